@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: repro test lint types setup
+
+repro: setup
+	llmens ui --background
+	dvc repro
+	@cat data/report/table.md
+
+test: lint types
+	pytest -n 2 --dist loadfile
+
+lint: setup
+	ruff check .
+	ruff format --check .
+	PYTHONPATH=build/names lint-imports
+
+# mypy names a package after its folder, so it reads flows/ and tasks/ through links with their real names.
+types: setup
+	MYPYPATH=build/names mypy -p llmens -p llmens_tasks -p llmens_flows
+
+setup: .venv/installed build/names
+
+.venv/installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps -e .
+	touch $@
+
+build/names:
+	mkdir -p $@
+	ln -s ../../tasks $@/llmens_tasks
+	ln -s ../../flows $@/llmens_flows

@@ -1,0 +1,1 @@
+"""What acting needs: networks, checkpoints and readers for other tools' files."""

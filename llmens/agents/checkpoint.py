@@ -1,0 +1,32 @@
+"""The one checkpoint format, for our learners and for agents read from other tools."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from llmens.agents.agent import Traits
+from llmens.agents.layers import Layer
+from llmens.config.strict import Settings, parse
+from llmens.files import Arrays, read_arrays, write_arrays
+
+
+class _Description(Settings):
+    traits: Traits
+    layers: list[Layer]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    traits: Traits
+    layers: list[Layer]
+    weights: Arrays
+    """The state dict of `build_network(layers)`."""
+
+    def save(self, path: Path) -> None:
+        description = _Description(traits=self.traits, layers=self.layers)
+        write_arrays(path, "agent", description.model_dump(mode="json"), self.weights)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        stored, weights = read_arrays(path, "agent")
+        description = parse(_Description, stored, str(path))
+        return cls(description.traits, description.layers, weights)

@@ -1,0 +1,1 @@
+"""Ways of playing with a pool: combiners, switching and selection."""

@@ -1,0 +1,26 @@
+"""Every choice made for one pool before its test episodes were played."""
+
+from pathlib import Path
+
+from llmens.config.strict import Settings, parse
+from llmens.ensemble.recipe import Recipe
+from llmens.files import read_json, write_json
+
+
+class Choices(Settings):
+    recipes: dict[str, Recipe]
+    """By method, `best_single` and `selected` included."""
+    validate_means: dict[str, float]
+    selected: str
+    """The method that `selected` plays."""
+    reason: str
+    semantic: str | None = None
+    """The best method on named situations, which is held against `controls`."""
+    controls: list[str] = []
+
+    def save(self, path: Path) -> None:
+        write_json(path, "choices", self.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, path: Path) -> "Choices":
+        return parse(cls, read_json(path, "choices"), str(path))

@@ -1,0 +1,1 @@
+"""Environments, and what agents and labellers may see of them."""

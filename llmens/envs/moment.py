@@ -1,0 +1,67 @@
+"""One instant of an episode, live or stored."""
+
+import hashlib
+from typing import Any, Protocol
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Frame = NDArray[np.uint8]
+"""[height, width, 3], RGB."""
+State = NDArray[np.float64]
+
+
+class Moment(Protocol):
+    """What a labeller may look at. Both parts are worked out on demand."""
+
+    @property
+    def frame(self) -> Frame: ...
+
+    @property
+    def state(self) -> State:
+        """The flattened observation; on Atari the 128 bytes of RAM; empty for other images."""
+
+
+class Scene(Moment, Protocol):
+    """What an agent may look at besides."""
+
+    @property
+    def observation(self) -> Any:
+        """As Gymnasium returns it."""
+
+    @property
+    def previous_frame(self) -> Frame:
+        """On Atari, the emulator frame before this one: some sprites are drawn only every other frame."""
+
+    @property
+    def lives(self) -> int: ...
+
+
+class StoredMoment:
+    def __init__(self, png: bytes | None, state: State | None = None) -> None:
+        self.png = png
+        self.state = np.empty(0) if state is None else state
+
+    @property
+    def frame(self) -> Frame:
+        if self.png is None:
+            raise ValueError("this moment was stored without a frame")
+        return decode_png(self.png)
+
+
+def encode_png(frame: Frame) -> bytes:
+    _, png = cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_PNG_COMPRESSION, 3])
+    return png.tobytes()
+
+
+def decode_png(png: bytes) -> Frame:
+    frame = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR_RGB)
+    if frame is None:
+        raise ValueError("not a PNG image")
+    return np.asarray(frame, np.uint8)
+
+
+def frame_hash(frame: Frame) -> str:
+    """Of the pixels, so that it does not depend on the PNG encoder."""
+    return hashlib.sha256(np.ascontiguousarray(frame).data).hexdigest()[:20]

@@ -1,0 +1,27 @@
+"""Which environment, and what is known of it without playing."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from llmens.config.strict import Settings
+
+
+class EnvSpec(Settings):
+    id: str
+    kwargs: dict[str, JsonValue] = {}
+
+
+class EnvInfo(Settings):
+    name: str
+    """The name that shipped descriptions, rules and labels go by: `MsPacman`, `CartPole`."""
+    kind: Literal["vector", "image", "atari"]
+    shape: list[int]
+    """[values] once flattened, or [height, width, channels]."""
+    actions: int
+    space: dict[str, JsonValue]
+    """The observation space, as `llmens.envs.spaces.describe` writes it."""
+    renders: bool
+    sticky: float | None = None
+    frame_skip: int | None = None
+    fire_action: int | None = None

@@ -1,0 +1,17 @@
+"""Errors that the user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """Names a cause and its cure. The command line prints it without a traceback and exits 2."""
+
+
+def did_you_mean(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid choice, or lists them when none is near."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    few = len(by_folded) <= 30
+    if nearest := get_close_matches(wrong.casefold(), by_folded, n=1, cutoff=0.6 if few else 0):
+        return f'Did you mean "{by_folded[nearest[0]]}"?'
+    return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "There are none."

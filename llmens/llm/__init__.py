@@ -1,0 +1,1 @@
+"""Language models: back ends, the answer cache and the budget."""

@@ -1,0 +1,1 @@
+"""Per-step logs: their schemas, views and checks."""

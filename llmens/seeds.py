@@ -1,0 +1,20 @@
+"""Episode seeds. Training and each phase of play own a separate range, so they can never overlap."""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+Phase = Literal["sample", "search", "validate", "test"]
+
+MAX_EPISODES = 1_000_000
+MAX_REPEATS = 100
+_RANGE = 400_000_000  # five of these stay below 2**31, which every library takes as a seed
+
+
+def episode_seed(root: int, repeat: int, phase: Phase, episode: int) -> int:
+    start = int(np.random.SeedSequence(root).generate_state(1)[0]) % (_RANGE // 2)
+    return (get_args(Phase).index(phase) + 1) * _RANGE + start + repeat * MAX_EPISODES + episode
+
+
+def training_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(_RANGE))

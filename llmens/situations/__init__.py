@@ -1,0 +1,1 @@
+"""The situations of a game, and the labellers that recognise them."""

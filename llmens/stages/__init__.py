@@ -1,0 +1,1 @@
+"""The work of each pipeline stage, free of any orchestrator."""

@@ -1,0 +1,1 @@
+"""Prefect tasks: load, call the library, validate, publish."""
