@@ -71,9 +71,7 @@ class Workspace:
     def finished(self, study: str, stage: Stage) -> Path:
         """The output of an earlier stage, which must be there."""
         if not (folder := self.output(study, stage)).is_dir():
-            raise UserError(
-                f"{study} has no output of `{stage}` yet. Run `llmens {stage} {study}` or `dvc repro`."
-            )
+            raise UserError(f"{study} has no output of `{stage}` yet. Run `llmens {stage} {study}` or `dvc repro`.")
         return folder
 
     def new_draft(self, output: Path) -> Path:

@@ -79,9 +79,7 @@ class Standardise(Settings):
         return _Standardise(self.size, self.clip)
 
 
-Layer = Annotated[
-    Linear | Conv | Activation | Flatten | Divide | QuantileMean | Standardise, Field(discriminator="op")
-]
+Layer = Annotated[Linear | Conv | Activation | Flatten | Divide | QuantileMean | Standardise, Field(discriminator="op")]
 
 
 def build_network(layers: Sequence[Layer]) -> nn.Sequential:

@@ -30,9 +30,7 @@ class NetworkAgent:
             self.network = build_network(checkpoint.layers)
         weights = {name: torch.tensor(array) for name, array in checkpoint.weights.items()}
         self.network.load_state_dict(weights, assign=True)
-        self.network.requires_grad_(False).to(
-            self._device, torch.float32 if self.takes_images else torch.float64
-        )
+        self.network.requires_grad_(False).to(self._device, torch.float32 if self.takes_images else torch.float64)
         if self.takes_images:
             self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

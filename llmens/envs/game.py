@@ -32,6 +32,7 @@ class Game:
         self._first_action = int(getattr(env.action_space, "start", 0))
         self._space = env.observation_space
         self._is_box = isinstance(self._space, spaces.Box)
+        env.unwrapped.render_mode = None  # with a render mode, LunarLander simulates its exhaust at every step
 
     def reset(self, seed: int | None) -> None:
         """Without a seed the random stream goes on, which on Atari saves loading the ROM again."""
@@ -71,7 +72,10 @@ class Game:
     def frame(self) -> Frame:
         if self.info.kind == "image":
             return image_as_frame(self.observation)
-        return np.asarray(self.env.render(), np.uint8)
+        self.env.unwrapped.render_mode = "rgb_array"
+        frame = np.asarray(self.env.unwrapped.render(), np.uint8)
+        self.env.unwrapped.render_mode = None
+        return frame
 
     @property
     def previous_frame(self) -> Frame:

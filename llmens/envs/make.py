@@ -1,7 +1,6 @@
 """From an environment's id to a game that we can play, or to the reason why not."""
 
 import importlib
-import os
 from typing import Any
 
 import ale_py
@@ -17,8 +16,6 @@ from llmens.envs.spaces import describe
 from llmens.envs.spec import EnvInfo, EnvSpec
 from llmens.errors import UserError, did_you_mean
 
-os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
@@ -40,9 +37,7 @@ def _registration(env_id: str) -> Registration:
         try:
             importlib.import_module(module)
         except ImportError as error:
-            raise UserError(
-                f'cannot import "{module}" ({error}). Install it, or put it in the workspace.'
-            ) from None
+            raise UserError(f'cannot import "{module}" ({error}). Install it, or put it in the workspace.') from None
     if name not in gymnasium.registry:
         raise UserError(f'no environment "{name}". {did_you_mean(name, gymnasium.registry)}')
     return gymnasium.registry[name]

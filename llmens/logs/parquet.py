@@ -45,8 +45,4 @@ def read_part(path: Path, columns: list[str] | None = None) -> pa.Table:
 def read_table(folder: Path, table: str, columns: list[str] | None = None) -> pa.Table:
     """Every part, or an empty table with the right columns."""
     parts = [read_part(path, columns) for path in table_parts(folder, table)]
-    return (
-        pa.concat_tables(parts)
-        if parts
-        else SCHEMAS[table].empty_table().select(columns or SCHEMAS[table].names)
-    )
+    return pa.concat_tables(parts) if parts else SCHEMAS[table].empty_table().select(columns or SCHEMAS[table].names)
