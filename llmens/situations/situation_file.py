@@ -1,0 +1,84 @@
+"""Situations as a user types them, and what any set of situations must satisfy."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from llmens.config.strict import parse
+from llmens.config.typed_files import read_yaml
+from llmens.errors import UserError
+from llmens.files import digest
+from llmens.situations.labeller import MAX_SITUATIONS, Situation
+
+
+def read_situations(path: Path) -> list[Situation]:
+    """A mapping of names to descriptions, or a list of {name, description}; either may stand under `situations:`."""
+    given = read_yaml(path)
+    if isinstance(given, dict) and len(given) == 1 and "situations" in folded_keys(given, str(path)):
+        [given] = given.values()
+    situations = [
+        parse(Situation, entry, str(path), f"situation {number}")
+        for number, entry in enumerate(named_entries(given, str(path), "description"), start=1)
+    ]
+    try:
+        check_situations(situations)
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+    return situations
+
+
+def check_situations(situations: Sequence[Situation]) -> None:
+    if not 2 <= len(situations) <= MAX_SITUATIONS:
+        raise ValueError(f"there must be from 2 to {MAX_SITUATIONS} situations, not {len(situations)}.")
+    names: dict[str, str] = {}
+    descriptions: dict[str, str] = {}
+    for situation in situations:
+        name, description = _folded(situation.name), _folded(situation.description)
+        if name in names:
+            raise ValueError(f'"{names[name]}" and "{situation.name}" are the same name. Give each situation its own.')
+        if description and description in descriptions:
+            raise ValueError(
+                f'"{descriptions[description]}" and "{situation.name}" have the same description. '
+                "Say what tells them apart."
+            )
+        names[name] = descriptions[description] = situation.name
+
+
+def situations_hash(situations: Sequence[Situation]) -> str:
+    """Order counts, since labels are indices. Where a line was wrapped does not."""
+    return digest([[" ".join(text.split()) for text in (each.name, each.description)] for each in situations])
+
+
+def named_entries(given: object, source: str, shorthand: str) -> list[dict[str, Any]]:
+    """Each way of typing situations, as a list of {name, ...}. `name: text` stands for `shorthand: text`."""
+    if isinstance(given, dict):
+        return [_entry(name, body, source, shorthand) for name, body in given.items()]
+    if not isinstance(given, list):
+        raise UserError(f"{source}: no situations found. Write one a line, as `name: {shorthand}`.")
+    entries = []
+    for item in given:
+        if isinstance(item, dict) and len(item) == 1 and "name" not in folded_keys(item, source):
+            entries += named_entries(item, source, shorthand)
+        elif isinstance(item, dict):
+            entries.append(_entry(None, item, source, shorthand))
+        elif item is not None:
+            entries.append(_entry(item, None, source, shorthand))
+    return entries
+
+
+def folded_keys(given: dict[Any, Any], source: str) -> dict[str, Any]:
+    folded = {str(key).strip().casefold(): value for key, value in given.items()}
+    if len(folded) < len(given):
+        raise UserError(f"{source}: two keys differ only in letter case or spaces. Keep one of them.")
+    return folded
+
+
+def _entry(name: object, body: object, source: str, shorthand: str) -> dict[str, Any]:
+    fields = {"name": name, **(folded_keys(body, source) if isinstance(body, dict) else {shorthand: body})}
+    if isinstance(fields["name"], int | float):  # YAML reads `1: ...` as a number
+        fields["name"] = str(fields["name"])
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _folded(text: str) -> str:
+    return "".join(text.replace("_", " ").casefold().split())
