@@ -1,0 +1,169 @@
+"""A study's answer in plain words: what to use, what it gains, and whether the situations helped."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import pandas as pd
+
+from llmens.ensemble.recipe import Actor, Recipe
+from llmens.report.comparison import interval_of, paired_scores, verdict_of
+from llmens.report.findings import Findings
+from llmens.report.statistics import corrected_level
+from llmens.report.text import counted, decimals_for, number, span
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Every part is plain text, which each format escapes in its own way."""
+
+    headline: str
+    use: str
+    gain: str
+    situations: str
+    notices: list[str]
+
+
+def answer_for(findings: Findings, results: pd.DataFrame, seed: int) -> Answer:
+    """`results` holds this study's rows."""
+    rows = results.set_index("method")
+    decimals = decimals_for(rows["mean"])
+    unchanged = all(
+        _same_play(choice.recipes["selected"], choice.recipes["best_single"]) for choice in findings.choices
+    )
+    notices = list(findings.notices)
+    if rows.at["best_single", "mean"] <= rows.at["random", "mean"]:
+        random = number(rows.at["random", "mean"], decimals)
+        notices.append(f"The best single agent scores no more than random play ({random}). Train the pool for longer.")
+    return Answer(
+        headline="Keep the best single agent" if unchanged else _headline(findings, rows),
+        use=_use(findings),
+        gain=_gain(rows, decimals, len(findings.choices), unchanged),
+        situations=_situations(findings, decimals, seed),
+        notices=notices,
+    )
+
+
+def actor_name(actor: Actor) -> str:
+    if actor.kind == "committee":
+        temperature = "" if actor.temperature is None else f" at temperature {actor.temperature:g}"
+        return f"the pool's {actor.name}{temperature}"
+    return "random play" if actor.kind == "random" else actor.name
+
+
+def situation_names(findings: Findings, labeller: str | None) -> dict[int, str]:
+    own = findings.situations[findings.situations["labeller"] == labeller].sort_values("situation")
+    return dict(zip(own["situation"], own["name"], strict=True))
+
+
+def describe(recipe: Recipe, names: dict[int, str]) -> str:
+    """For the rules that can be selected, which the references' cannot."""
+    every = "At every step" if recipe.interval == 1 else f"Every {recipe.interval} steps"
+    opening = f'{every} the labeller "{recipe.labeller}" names the situation'
+    if not recipe.switches:
+        words = f"Every action comes from {actor_name(recipe.actors[recipe.table[0] if recipe.table else 0])}."
+    elif recipe.rule == "online":
+        words = f"{opening}, and the agent with the highest mean reward in it so far acts."
+    else:
+        duties: dict[str, list[str]] = {}
+        for situation, actor in enumerate(recipe.table):
+            duties.setdefault(actor_name(recipe.actors[actor]), []).append(f'"{names.get(situation, situation)}"')
+        words = f"{opening}: {'; '.join(f'{actor} acts in ' + ', '.join(own) for actor, own in duties.items())}."
+    return words + (f" With probability {recipe.epsilon:g} an action is random instead." if recipe.epsilon else "")
+
+
+def _same_play(first: Recipe, second: Recipe) -> bool:
+    return not first.switches and describe(first, {}) == describe(second, {})
+
+
+def _headline(findings: Findings, rows: pd.DataFrame) -> str:
+    alone = all(choice.selected.startswith("best_single") for choice in findings.choices)
+    subject, rival = (
+        ("Tuned exploration", "the agent as it was") if alone else ("The ensemble", "the best single agent")
+    )
+    if rows.at["selected", "verdict"] == "better":
+        return f"{subject} beats {rival}"
+    if rows.at["selected", "verdict"] == "worse":
+        return f"{subject} did worse on test: keep {rival}"
+    return f"{subject} is not clearly better than {'random play' if rows.at['selected', 'gain_low'] > 0 else rival}"
+
+
+def _use(findings: Findings) -> str:
+    first = findings.choices[0]
+    recipe = first.recipes["selected"]
+    words = f"{first.selected}. {describe(recipe, situation_names(findings, recipe.labeller))} {first.reason}"
+    if len(findings.choices) == 1:
+        return words
+    counts = Counter(choice.selected for choice in findings.choices).most_common()
+    chosen = ", ".join(f"{method} in {count}" for method, count in counts)
+    return f"Each of {len(findings.choices)} repeats chose for its own pool ({chosen}). The first uses {words}"
+
+
+def _gain(rows: pd.DataFrame, decimals: int, repeats: int, unchanged: bool) -> str:
+    selected = rows.loc["selected"]
+    score, best, random = (number(rows.at[name, "mean"], decimals) for name in ("selected", "best_single", "random"))
+    played = counted(selected["n"], "test episode") + (f" of {repeats} repeats" if repeats > 1 else "")
+    if unchanged:
+        return f"None. It scores {score} over {played}; random play scores {random}."
+    bounds = span(selected["gain_low"], selected["gain_high"], decimals, signed=True)
+    interval = "too few episodes for an interval" if math.isnan(selected["gain_low"]) else f"95% interval {bounds}"
+    words = (
+        f"{number(selected['gain'], decimals, signed=True)} ({interval}): {score} against {best} for the best single "
+        f"agent and {random} for random play, over {played}. Verdict: {selected['verdict']}."
+    )
+    if selected["verdict"] != "unclear":
+        return words
+    if pd.isna(needed := selected["episodes_to_settle"]):
+        return f"{words} These scores point to no number of episodes that would settle it."
+    more = f" ({math.ceil(needed * repeats / selected['n'])} repeats of this length)" if repeats > 1 else ""
+    return f"{words} About {needed:,} episodes{more} would settle it."
+
+
+def _situations(findings: Findings, decimals: int, seed: int) -> str:
+    chosen = {repeat: choice.semantic for repeat, choice in enumerate(findings.choices) if choice.semantic}
+    if not chosen:
+        return "Not tested: no method switched on named situations."
+    recipes = [findings.choices[repeat].recipes[method] for repeat, method in chosen.items()]
+    methods = " or ".join(sorted(set(chosen.values())))
+    whose = " ".join(_whose(findings, labeller) for labeller in sorted({str(recipe.labeller) for recipe in recipes}))
+    still = sum(not recipe.switches for recipe in recipes)
+    if still == len(recipes):
+        return (
+            f"They play no part. The best method on named situations, {methods}, does not switch at all: "
+            f"its table gives every situation to the same actor. {whose}"
+        )
+    partly = f" In {still} of {len(recipes)} repeats its table does not switch at all." if still else ""
+    return f"{_against_controls(findings, chosen, methods, decimals, seed)}{partly} {whose}"
+
+
+def _against_controls(findings: Findings, chosen: dict[int, str], methods: str, decimals: int, seed: int) -> str:
+    scores = paired_scores(findings.episodes)
+    controls = [name for name in scores.columns if any(name in choice.controls for choice in findings.choices)]
+    if not controls or not set(chosen.values()) <= set(scores.columns):
+        return f"Not tested: {methods} was not played against a control."
+    semantic = pd.concat([scores.loc[[repeat], method] for repeat, method in chosen.items()])
+    gains = {name: interval_of(semantic - scores[name], seed, corrected_level(len(controls))) for name in controls}
+    verdicts = {verdict_of(gain) for gain in gains.values()}
+    if verdicts == {"better"}:
+        outcome = "They beat the controls."
+    elif "worse" in verdicts:
+        outcome = "They lose to a control."
+    else:
+        outcome = "They beat only some controls." if "better" in verdicts else "They do not clearly beat the controls."
+    details = "; ".join(
+        f"{number(gain.mean, decimals, signed=True)} against {name} "
+        f"({span(gain.low, gain.high, decimals, signed=True) if math.isfinite(gain.low) else 'too few episodes'}, "
+        f"{verdict_of(gain)})"
+        for name, gain in gains.items()
+    )
+    return f"{outcome} {methods} scores {details}."
+
+
+def _whose(findings: Findings, labeller: str) -> str:
+    sources = findings.situations.loc[findings.situations["labeller"] == labeller, "source"].dropna().unique()
+    words = f'The situations are those of the labeller "{labeller}"'
+    words += f" (source: {', '.join(sources)})." if len(sources) else "."
+    for audit in findings.audits:
+        if audit.labeller == labeller and audit.verdict == "untrusted":
+            words += f" That labeller is untrusted, so its names may not describe the frames. {audit.summary}"
+    return words

@@ -1,0 +1,55 @@
+"""A study's test scores, paired by repeat and seed."""
+
+import math
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from llmens.report.methods import in_order
+from llmens.report.statistics import (
+    LEVEL,
+    Interval,
+    Sample,
+    mean_interval,
+    repeats_interval,
+    size_to_settle,
+    smallest_sample,
+)
+from llmens.seeds import MAX_EPISODES
+
+Verdict = Literal["better", "worse", "unclear"]
+
+
+def paired_scores(episodes: pd.DataFrame) -> pd.DataFrame:
+    """A row for each (repeat, seed) and a column for each method; NaN where the method did not play."""
+    scores = episodes.pivot(index=["repeat", "seed"], columns="method", values="score")
+    return scores.sort_index()[in_order(scores.columns)].astype("float64")
+
+
+def by_repeat(column: pd.Series) -> list[Sample]:
+    """The values of a column of `paired_scores`, or of a difference of two, for each repeat of the study."""
+    values, repeats = column.to_numpy(), column.index.get_level_values("repeat").to_numpy()
+    return [values[(repeats == repeat) & ~np.isnan(values)] for repeat in np.unique(repeats)]
+
+
+def interval_of(column: pd.Series, seed: int, level: float = LEVEL) -> Interval:
+    # Every interval starts from the same seed, so that methods with equal scores get equal bounds.
+    rng = np.random.default_rng(seed)
+    repeats = by_repeat(column)
+    return mean_interval(repeats[0], rng, level) if len(repeats) == 1 else repeats_interval(repeats, rng, level)
+
+
+def verdict_of(gain: Interval) -> Verdict:
+    return "better" if gain.low > 0 else "worse" if gain.high < 0 else "unclear"
+
+
+def episodes_to_settle(differences: pd.Series, level: float) -> float:
+    """In all, and infinite if no run could play them. A study with repeats needs more repeats of the same length."""
+    repeats = by_repeat(differences)
+    if len(repeats) == 1:
+        needed = size_to_settle(repeats[0], level)
+    else:
+        means = np.array([values.mean() for values in repeats if len(values)])
+        needed = size_to_settle(means, level) * max(map(len, repeats))
+    return max(needed, smallest_sample(level)) if needed <= MAX_EPISODES else math.inf

@@ -1,0 +1,34 @@
+"""The kinds of method, and the order in which tables list them."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+Group = Literal["Alone", "Ensembles", "References"]
+
+AGENT_PREFIX = "agent:"
+_ORDER: dict[Group, list[str]] = {
+    "Alone": ["random", "agent", "best_single", "best_single_tuned"],
+    "Ensembles": ["llm_ens", "llm_ens_online", "search", "selected"],
+    "References": ["random_switch", "shuffled_labels", "lookahead", "trained_longer"],
+}
+
+
+def group_of(method: str) -> Group:
+    family = method.partition(":")[0]
+    return next((group for group, families in _ORDER.items() if family in families), "Ensembles")
+
+
+def is_agent(method: str) -> bool:
+    return method.startswith(AGENT_PREFIX)
+
+
+def in_order(methods: Iterable[str]) -> list[str]:
+    """Without duplicates. The combiners open their group, and `agent:2` comes before `agent:10`."""
+
+    def place(method: str) -> tuple[int, int, str, str]:
+        group, family = group_of(method), method.partition(":")[0]
+        within = _ORDER[group].index(family) if family in _ORDER[group] else -1
+        return get_args(Group).index(group), within, re.sub(r"\d+", lambda digits: digits[0].zfill(20), method), method
+
+    return sorted(set(methods), key=place)

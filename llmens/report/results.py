@@ -1,0 +1,54 @@
+"""The `results` table: each method's test score, its gain over the best single agent, and a verdict."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from llmens.logs.schemas import SCHEMAS
+from llmens.report.comparison import Verdict, episodes_to_settle, interval_of, paired_scores, verdict_of
+from llmens.report.statistics import LEVEL, Interval, corrected_level
+
+
+def results_table(study: str, env_id: str, episodes: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """`episodes` are one study's test episodes, those of `random` and `best_single` among them."""
+    scores = paired_scores(episodes)
+    corrected = corrected_level(len(set(scores.columns) - {"best_single", "selected"}))
+    rows = []
+    for method, played in scores.items():
+        score = interval_of(played, seed)
+        gain, verdict, needed = _judge(played, scores, seed, LEVEL if method == "selected" else corrected)
+        rows.append(
+            {
+                "study": study,
+                "env": env_id,
+                "method": method,
+                "n": played.count(),
+                "mean": score.mean,
+                "std": played.std(),
+                "ci_low": score.low,
+                "ci_high": score.high,
+                "gain": gain.mean,
+                "gain_low": gain.low,
+                "gain_high": gain.high,
+                "verdict": verdict,
+                "episodes_to_settle": needed,
+            }
+        )
+    table = pd.DataFrame(rows, columns=SCHEMAS["results"].names).replace([np.inf, -np.inf], np.nan)
+    return table.astype({"episodes_to_settle": "Int64"})
+
+
+def _judge(played: pd.Series, scores: pd.DataFrame, seed: int, level: float) -> tuple[Interval, Verdict, float]:
+    """The gain, the verdict and the episodes that would settle it."""
+    over_best, over_random = played - scores["best_single"], played - scores["random"]
+    gain = interval_of(over_best, seed, level)
+    verdict = verdict_of(gain)
+    if verdict == "worse":
+        return gain, verdict, math.inf
+    needed = [episodes_to_settle(over_best, level)] if verdict == "unclear" else []
+    # `better` takes both comparisons, so the second can only lower the rate of false verdicts and needs no correction.
+    if gain.mean > 0 and verdict_of(interval_of(over_random, seed, level)) != "better":
+        verdict = "unclear"
+        needed.append(episodes_to_settle(over_random, level) if over_random.mean() > 0 else math.inf)
+    return gain, verdict, max(needed, default=math.inf)

@@ -1,0 +1,98 @@
+"""Intervals for a mean that keep their level on skewed scores, and the sample size that a comparison needs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri, stdtrit
+
+Sample = NDArray[np.float64]
+
+LEVEL = 0.95
+POWER = 0.8
+_MIN_RESAMPLES = 1999
+_RESAMPLES_IN_TAIL = 4
+_DRAWS_AT_ONCE = 200_000
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def corrected_level(comparisons: int) -> float:
+    """Bonferroni's: that many intervals at this level all hold together at `LEVEL`."""
+    return 1 - (1 - LEVEL) / max(comparisons, 1)
+
+
+def smallest_sample(level: float) -> int:
+    """Below this size, coin tosses all fall the same way more often than the level allows."""
+    return math.ceil(1 - math.log2(1 - level))
+
+
+def mean_interval(values: Sample, rng: np.random.Generator, level: float = LEVEL) -> Interval:
+    """A two-sided interval for the mean of a 1-D sample; unbounded below `smallest_sample(level)` values.
+
+    Each bound is the widest of Student's t, the equal-tailed bootstrap-t and the symmetric bootstrap-t (Hall, 1988).
+    Alone, each of them misses too often on some small sample: skewed, heavy-tailed or tied.
+    """
+    values = np.asarray(values, np.float64)
+    mean = float(values.mean()) if len(values) else math.nan
+    if len(values) < smallest_sample(level):
+        return Interval(mean, -math.inf, math.inf)
+    if np.ptp(values) == 0:
+        return Interval(*[float(values[0])] * 3)
+    error = float(values.std(ddof=1)) / math.sqrt(len(values))
+    resamples = max(_MIN_RESAMPLES, math.ceil(2 * _RESAMPLES_IN_TAIL / (1 - level)))
+    pivots = _resampled_pivots((values - mean) / error, resamples, rng)
+    tail = (1 - level) / 2
+    both = max(stdtrit(len(values) - 1, 1 - tail), np.quantile(np.abs(pivots), level, method="weibull"))
+    lowest, highest = np.quantile(pivots, [tail, 1 - tail], method="weibull")
+    return Interval(mean, mean - error * float(max(both, highest)), mean + error * float(max(both, -lowest)))
+
+
+def repeats_interval(repeats: list[Sample], rng: np.random.Generator, level: float = LEVEL) -> Interval:
+    """The same over independently trained pools, given each one's values: it covers training seeds too.
+
+    A handful of pools is too few to resample, so their means get Student's t. They may agree by luck, so the
+    interval is never narrower than that of the episodes taken together.
+    """
+    pooled = mean_interval(np.concatenate(repeats), rng, level)
+    means = np.array([values.mean() for values in repeats if len(values)])
+    if len(means) < 2:
+        return Interval(pooled.mean, -math.inf, math.inf)
+    if len(means) >= smallest_sample(level):
+        _, low, high = mean_interval(means, rng, level)
+    else:
+        margin = stdtrit(len(means) - 1, (1 + level) / 2) * means.std(ddof=1) / math.sqrt(len(means))
+        low, high = means.mean() - margin, means.mean() + margin
+    return Interval(pooled.mean, float(min(low, pooled.low)), float(max(high, pooled.high)))
+
+
+def size_to_settle(values: Sample, level: float) -> float:
+    """How many values would give an interval without 0, with chance `POWER`, if their mean and spread are real.
+
+    For a sample whose own interval holds 0, so never less than twice its size. Infinite if there is no telling.
+    """
+    if len(values) < 2 or values.mean() == 0:
+        return math.inf
+    critical = ndtri((1 + level) / 2)
+    # The last term is Guenther's (1981) allowance for an estimated spread.
+    size = ((critical + ndtri(POWER)) * values.std(ddof=1) / values.mean()) ** 2 + critical**2 / 2
+    return float(max(np.ceil(size), 2 * len(values)))
+
+
+def _resampled_pivots(centred: Sample, resamples: int, rng: np.random.Generator) -> Sample:
+    """The t statistic of each resample of values with mean 0 and standard error 1."""
+    size = len(centred)
+    rows = max(1, _DRAWS_AT_ONCE // size)
+    pivots = []
+    for start in range(0, resamples, rows):
+        drawn = centred[rng.integers(size, size=(min(rows, resamples - start), size))]
+        means = drawn.mean(axis=1)
+        variances = (np.einsum("ij,ij->i", drawn, drawn) / size - means**2) / (size - 1)
+        # Where most scores are tied, a resample may have no spread. It gets a small one, so that bounds stay finite.
+        pivots.append(means / np.sqrt(np.where(variances > 1e-12, variances, 1 / size)))
+    return np.concatenate(pivots)

@@ -1,0 +1,135 @@
+"""The paper's table, with methods down the side and studies across, as Markdown, LaTeX and CSV."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import pandas as pd
+
+from llmens.report.answer import Answer
+from llmens.report.methods import Group, group_of, in_order, is_agent
+from llmens.report.text import MISSING, decimals_for, latex, markdown, number
+
+CAPTION = (
+    "Mean (std) of test scores. The best of a study is in bold and the second underlined; references are not ranked. "
+    "n is given where a method played fewer episodes."
+)
+MAX_AGENTS = 8
+_STUDIES_ACROSS = 4
+
+
+class Cell(NamedTuple):
+    text: str
+    place: str = ""
+    """`best`, `second` or nothing."""
+
+
+class Block(NamedTuple):
+    """As many studies as fit side by side."""
+
+    studies: list[str]
+    episodes: list[int]
+    groups: dict[Group, dict[str, list[Cell]]]
+
+
+def leading(results: pd.DataFrame) -> pd.DataFrame:
+    """Without the agents that are not among their study's best `MAX_AGENTS`."""
+    agents = results[results["method"].map(is_agent)]
+    ranks = agents.groupby("study")["mean"].rank(method="first", ascending=False)
+    return results.drop(ranks.index[ranks > MAX_AGENTS])
+
+
+def caption(results: pd.DataFrame) -> str:
+    cut = len(leading(results)) < len(results)
+    return CAPTION + (f" A large pool shows its {MAX_AGENTS} best agents; table.csv has them all." if cut else "")
+
+
+def blocks(results: pd.DataFrame) -> list[Block]:
+    shown = leading(results.assign(place=_places(results)))
+    columns = {study: _column(rows) for study, rows in shown.groupby("study", sort=False)}
+    episodes = results.groupby("study")["n"].max()
+    laid_out = []
+    for start in range(0, len(columns), _STUDIES_ACROSS):
+        studies = list(columns)[start : start + _STUDIES_ACROSS]
+        groups: dict[Group, dict[str, list[Cell]]] = {}
+        for method in in_order(method for study in studies for method in columns[study]):
+            cells = [columns[study].get(method, Cell(MISSING)) for study in studies]
+            groups.setdefault(group_of(method), {})[method] = cells
+        laid_out.append(Block(studies, episodes[studies].tolist(), groups))
+    return laid_out
+
+
+def as_markdown(results: pd.DataFrame, answers: Mapping[str, Answer]) -> str:
+    lines = []
+    for study, answer in answers.items():
+        parts = [("Selected", answer.use), ("Gain", answer.gain), ("Situations", answer.situations)]
+        parts += [("Notice", notice) for notice in answer.notices]
+        lines += [f"## {markdown(study)}: {answer.headline}", ""]
+        lines += [*(f"- **{title}:** {markdown(text)}" for title, text in parts), ""]
+    lines += ["## Scores", "", caption(results), ""]
+    marks = {"best": "**{}**", "second": "<ins>{}</ins>", "": "{}"}
+    for block in blocks(results):
+        rows = [["Method", *(f"{markdown(study)} (n={n})" for study, n in zip(*block[:2], strict=True))]]
+        for group, methods in block.groups.items():
+            rows.append([f"*{group}*", *[""] * len(block.studies)])
+            for method, cells in methods.items():
+                rows.append([markdown(method), *(marks[cell.place].format(cell.text) for cell in cells)])
+        lines += [*_aligned(rows), ""]
+    return "\n".join(lines)
+
+
+def as_latex(results: pd.DataFrame) -> str:
+    """Needs no package."""
+    marks = {"best": r"\textbf{%s}", "second": r"\underline{%s}", "": "%s"}
+    lines = [f"% {caption(results)}"]
+    for block in blocks(results):
+        heads = (f"{latex(study)} (n={n})" for study, n in zip(*block[:2], strict=True))
+        lines += [
+            rf"\begin{{tabular}}{{l{'r' * len(block.studies)}}}",
+            r"\hline",
+            " & ".join(["Method", *heads]) + r" \\",
+        ]
+        for group, methods in block.groups.items():
+            lines += [r"\hline", rf"\multicolumn{{{len(block.studies) + 1}}}{{l}}{{\textit{{{group}}}}} \\"]
+            for method, cells in methods.items():
+                scores = (marks[cell.place] % cell.text.replace("-", "$-$").replace(MISSING, "--") for cell in cells)
+                lines.append(" & ".join([latex(method), *scores]) + r" \\")
+        lines += [r"\hline", r"\end{tabular}", ""]
+    return "\n".join(lines)
+
+
+def as_frame(results: pd.DataFrame) -> pd.DataFrame:
+    """Every method, with each study's mean, std, n and place in columns of their own."""
+    methods = in_order(results["method"])
+    table = {"method": methods, "group": [group_of(method) for method in methods]}
+    for study, rows in results.assign(place=_places(results)).astype({"n": "Int64"}).groupby("study", sort=False):
+        own = rows.set_index("method").reindex(methods)
+        table |= {f"{study} {column}": own[column].array for column in ("mean", "std", "n", "place")}
+    return pd.DataFrame(table)
+
+
+def _places(results: pd.DataFrame) -> pd.Series:
+    """Equal means share a place, as `selected` does with the method that it plays."""
+    rivals = results[results["method"].map(group_of) != "References"]
+    ranks = rivals["mean"].round(9).groupby(rivals["study"]).rank(method="dense", ascending=False)
+    return ranks.map({1: "best", 2: "second"}).reindex(results.index).fillna("")
+
+
+def _column(rows: pd.DataFrame) -> dict[str, Cell]:
+    decimals, most = decimals_for(rows["mean"]), rows["n"].max()
+    return {
+        row.method: Cell(
+            f"{number(row.mean, decimals)} ({number(row.std, decimals)})" + (f" n={row.n}" if row.n < most else ""),
+            row.place,
+        )
+        for row in rows.itertuples()
+    }
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    """Padded, so that the table also reads in a terminal."""
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    rule = [":".ljust(first, "-"), *(":".rjust(width, "-") for width in others)]
+    return [
+        f"| {' | '.join([row[0].ljust(first), *map(str.rjust, row[1:], others)])} |"
+        for row in [rows[0], rule, *rows[1:]]
+    ]

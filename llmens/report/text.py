@@ -1,0 +1,80 @@
+"""Numbers for people, and names that stay text in every format."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from llmens.files import write_text
+
+MISSING = "–"
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # after \\ they would be read as its arguments
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
+
+def decimals_for(values: Iterable[float]) -> int:
+    """Enough to show the largest of the values with four digits, or three below 100."""
+    largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
+    if largest >= 100:
+        return int(largest < 1000)
+    return min(2 - math.floor(math.log10(largest)), 8) if largest else 1
+
+
+def number(value: float, decimals: int, signed: bool = False) -> str:
+    return f"{value:{'+' if signed else ''}z,.{decimals}f}" if math.isfinite(value) else MISSING
+
+
+def span(low: float, high: float, decimals: int, signed: bool = False) -> str:
+    if not (math.isfinite(low) and math.isfinite(high)):
+        return MISSING
+    return f"{number(low, decimals, signed)} to {number(high, decimals, signed)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def one_line(text: str) -> str:
+    """Without the control characters that break XML, steer a terminal or reverse the text around them."""
+    kept = (" " if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Cn") else character for character in text)
+    return " ".join("".join(kept).split())
+
+
+def shortened(text: str, width: int) -> str:
+    """Cut in the middle, because the names in a pool often differ only at the end."""
+    text = one_line(text)
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
+
+
+def markdown(text: str) -> str:
+    # An underscore inside a word means nothing to Markdown, and is left alone for those who read it in a terminal.
+    text = re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+]|:(?=//)", r"\\\g<0>", one_line(text))
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
+
+
+def latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in one_line(text))
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    words = table.select_dtypes(exclude="number").columns
+    safe = table.assign(**{column: table[column].map(_cell, na_action="ignore") for column in words})
+    write_text(path, safe.rename(columns=_cell).to_csv(index=False, lineterminator="\n"))
+
+
+def _cell(text: str) -> str:
+    text = one_line(text)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,28 @@
+"""Write every file of the report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from llmens.files import write_text
+from llmens.logs.parquet import write_table
+from llmens.report.answer import answer_for
+from llmens.report.exports import write_exports
+from llmens.report.findings import Findings
+from llmens.report.results import results_table
+from llmens.report.table import as_frame, as_latex, as_markdown
+from llmens.report.text import write_csv
+
+
+def write_report(folder: Path, findings: Sequence[Findings], seed: int) -> pd.DataFrame:
+    """Returns the results of all the studies. The same findings and seed give the same bytes."""
+    by_study = {found.study: results_table(found.study, found.env_id, found.episodes, seed) for found in findings}
+    answers = {found.study: answer_for(found, by_study[found.study], seed) for found in findings}
+    results = pd.concat(by_study.values(), ignore_index=True)
+    write_table(folder, "results", results)
+    write_exports(folder, findings, results)
+    write_text(folder / "table.md", as_markdown(results, answers))
+    write_text(folder / "table.tex", as_latex(results))
+    write_csv(folder / "table.csv", as_frame(results))
+    return results
