@@ -1,0 +1,72 @@
+"""Any Python function as a member of a pool."""
+
+import copy
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from llmens.agents.agent import Kind, Preferences, Traits
+from llmens.envs.views import View
+from llmens.errors import UserError, did_you_mean
+
+_UNCHOSEN = -100.0  # a probability of 4e-44, yet finite, so that combiners can add and subtract it
+
+
+class FunctionAgent:
+    """`function` takes one Gymnasium observation, and returns an action (from 0) or one number for each action."""
+
+    def __init__(
+        self, function: Callable[[Any], Any], actions: int, kind: Kind = "values", name: str = "function"
+    ) -> None:
+        self.function = function
+        self.actions = actions
+        self.name = name
+        self.traits = Traits(kind=kind, view=View(kind="raw"), algorithm="function", actions=actions)
+
+    def preferences(self, observations: Sequence[Any]) -> Preferences:
+        return np.array([self._ask(observation) for observation in observations]).reshape(-1, self.actions)
+
+    def _ask(self, observation: Any) -> Preferences:
+        try:
+            returned = self.function(copy.deepcopy(observation))  # other members see the same observation
+        except Exception as error:
+            raise UserError(f'the function "{self.name}" raised {type(error).__name__}: {error}') from error
+        try:
+            answer = np.asarray(returned)
+        except (TypeError, ValueError, RuntimeError):
+            raise self._wrong(returned) from None
+        if answer.size == 1 and answer.dtype.kind in "biu" and 0 <= answer.item() < self.actions:
+            return np.where(np.arange(self.actions) == answer.item(), 0.0, _UNCHOSEN)
+        is_row = answer.shape in ((self.actions,), (1, self.actions))
+        if is_row and answer.dtype.kind in "biuf" and np.isfinite(answer).all():
+            return answer.astype(np.float64).ravel()
+        raise self._wrong(returned)
+
+    def _wrong(self, returned: object) -> UserError:
+        return UserError(
+            f'the function "{self.name}" returned {repr(returned)[:80]}. It must return an action (an integer from 0 '
+            f"to {self.actions - 1}) or {self.actions} finite numbers, one for each action."
+        )
+
+
+def import_function(reference: str) -> Callable[..., Any]:
+    """`module:name`, where the name may be dotted."""
+    module, _, name = (part.strip() for part in reference.partition(":"))
+    if not all(part.isidentifier() for part in f"{module}.{name}".split(".")) or module.endswith(".py"):
+        raise UserError(f'"{reference}" is not of the form module:name. For act() in mine.py, write "mine:act".')
+    try:
+        found: Any = importlib.import_module(module)
+    except Exception as error:
+        cure = "Install what is missing, or put it in the workspace." if isinstance(error, ImportError) else "Mend it."
+        raise UserError(f'{reference}: cannot import "{module}" ({type(error).__name__}: {error}). {cure}') from error
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [other for other in dir(found) if not other.startswith("_")]
+            raise UserError(f'{reference}: "{module}" has no "{name}". {did_you_mean(part, public)}')
+        found = getattr(found, part)
+    if not callable(found):
+        raise UserError(f"{reference} is a {type(found).__name__}, not a function. Name a function of one observation.")
+    function: Callable[..., Any] = found
+    return function
