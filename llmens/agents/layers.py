@@ -79,7 +79,33 @@ class Standardise(Settings):
         return _Standardise(self.size, self.clip)
 
 
-Layer = Annotated[Linear | Conv | Activation | Flatten | Divide | QuantileMean | Standardise, Field(discriminator="op")]
+class LayerNorm(Settings):
+    """Over all of a sample's values, with a scale and a shift for each channel."""
+
+    op: Literal["layer_norm"] = "layer_norm"
+    channels: int
+    image: bool = False
+
+    def build(self) -> nn.Module:
+        return nn.GroupNorm(1, self.channels) if self.image else nn.LayerNorm(self.channels)
+
+
+class Lookup(Settings):
+    """Picks a row of the weight `table`: the sum of `strides[i]` wherever input `features[i]` exceeds `edges[i]`."""
+
+    op: Literal["lookup"] = "lookup"
+    cuts: int
+    rows: int
+    outputs: int
+
+    def build(self) -> nn.Module:
+        return _Lookup(self.cuts, self.rows, self.outputs)
+
+
+Layer = Annotated[
+    Linear | Conv | Activation | Flatten | Divide | QuantileMean | Standardise | LayerNorm | Lookup,
+    Field(discriminator="op"),
+]
 
 
 def build_network(layers: Sequence[Layer]) -> nn.Sequential:
@@ -105,3 +131,15 @@ class _Standardise(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return ((inputs - self.mean) / self.std).clamp(-self.clip, self.clip)
+
+
+class _Lookup(nn.Module):
+    def __init__(self, cuts: int, rows: int, outputs: int) -> None:
+        super().__init__()
+        self.features = nn.Buffer(torch.zeros(cuts, dtype=torch.int64))
+        self.edges = nn.Buffer(torch.zeros(cuts))
+        self.strides = nn.Buffer(torch.zeros(cuts, dtype=torch.int64))
+        self.table = nn.Buffer(torch.zeros(rows, outputs))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.table[((inputs[..., self.features] > self.edges) * self.strides).sum(-1)]

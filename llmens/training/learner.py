@@ -1,0 +1,56 @@
+"""What the training loop asks of a learner, and what it hands over."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmens.agents.layers import Layer
+from llmens.files import Arrays
+
+Observations = NDArray[Any]
+Actions = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Floats = NDArray[np.floating[Any]]
+
+
+class Transitions(NamedTuple):
+    """One step of every game: each array is [games, ...]."""
+
+    observations: Observations
+    actions: Actions
+    rewards: Floats
+    next_observations: Observations
+    """Where an episode ended, its true last observation."""
+    terminal: Flags
+    """Nothing follows that is worth anything. True for a lost life if the settings say so; never for a time limit."""
+    over: Flags
+    """The episode ended, for whatever reason, and the next step begins a new one."""
+
+
+class Learner(Protocol):
+    """`step` counts the steps of all games together, before the present ones."""
+
+    def act(self, observations: Observations, step: int) -> Actions: ...
+
+    def learn(self, transitions: Transitions, step: int) -> None:
+        """Called once after each `act`."""
+
+    def policy(self) -> tuple[list[Layer], Arrays]:
+        """The layers and weights that play."""
+
+    def state(self) -> Arrays:
+        """All that `restore` needs to carry on exactly, apart from the random generator."""
+
+    def restore(self, state: Arrays) -> None: ...
+
+
+def nest(**parts: Mapping[str, NDArray[Any]]) -> Arrays:
+    """Join the states of several parts into one."""
+    return {f"{name}/{key}": array for name, part in parts.items() for key, array in part.items()}
+
+
+def unnest(state: Arrays, name: str) -> Arrays:
+    prefix = f"{name}/"
+    return {key.removeprefix(prefix): array for key, array in state.items() if key.startswith(prefix)}

@@ -1,0 +1,177 @@
+"""The one loop that trains every learner, and carries on from its last save."""
+
+import logging
+import statistics
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from llmens.agents.agent import Traits
+from llmens.agents.checkpoint import Checkpoint
+from llmens.config.learners import (
+    DqnSettings,
+    LearnerSettings,
+    PqnSettings,
+    QLearningSettings,
+    ReinforceSettings,
+    SarsaSettings,
+)
+from llmens.envs.game import Game
+from llmens.envs.make import make_game
+from llmens.envs.spec import EnvSpec
+from llmens.envs.views import training_view
+from llmens.errors import UserError
+from llmens.files import digest, read_arrays, write_arrays
+from llmens.training.arena import Arena
+from llmens.training.binning import fit_binning
+from llmens.training.dqn import Dqn
+from llmens.training.feasibility import check_trainable
+from llmens.training.learner import Learner, Observations, nest, unnest
+from llmens.training.pqn import Pqn
+from llmens.training.q_learning import QLearning
+from llmens.training.reinforce import Reinforce
+from llmens.training.sarsa import Sarsa
+
+log = logging.getLogger(__name__)
+
+SAVE_NAME = "training.safetensors"
+_SAVE_SECONDS = 45.0  # leaves room within the minute for the writing itself
+_PROGRESS_SECONDS = 1.0
+_RECENT_EPISODES = 20
+_SURVEY_STEPS = 2000
+
+
+class Progress(NamedTuple):
+    step: int
+    total: int
+    steps_per_second: float
+    recent_score: float | None
+
+
+class Trained(NamedTuple):
+    checkpoint: Checkpoint
+    curve: list[tuple[int, float]]
+    """The step at which each episode ended, and its raw score."""
+
+
+def train(
+    env: EnvSpec,
+    settings: LearnerSettings,
+    seed: int,
+    folder: Path,
+    *,
+    device: str = "cpu",
+    progress: Callable[[Progress], None] | None = None,
+) -> Trained:
+    """Train one agent. `folder` is its own, and holds its state until it is done."""
+    with ExitStack() as cleanup:
+        # Sums round differently with the number of threads, and a result must not depend on the number of workers.
+        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        games = [make_game(env)]
+        cleanup.callback(lambda: [game.env.close() for game in games])
+        info = games[0].info
+        check_trainable(settings, info, at_once=1)
+        settings = settings.suited_to(info)
+        games += [make_game(env) for _ in range(settings.games - 1)]
+
+        rng = np.random.default_rng(seed)
+        run = _Run(
+            arena=Arena(games, settings, rng),
+            learner=_make_learner(settings, games, device, rng),
+            rng=rng,
+            path=folder / SAVE_NAME,
+            key=digest([env.model_dump(), settings.model_dump(), seed]),
+        )
+        if not run.resume():
+            run.arena.start()
+        _play(run, settings.steps, progress or (lambda _: None))
+    run.path.unlink(missing_ok=True)
+    view = training_view(info)
+    traits = Traits(
+        kind="logits" if isinstance(settings, ReinforceSettings) else "values",
+        view=view,
+        algorithm=settings.learner,
+        input_shape=view.shape(info),
+        actions=info.actions,
+        sticky=info.sticky,
+        frame_skip=info.frame_skip,
+    )
+    return Trained(Checkpoint(traits, *run.learner.policy()), run.arena.curve)
+
+
+class _Run(NamedTuple):
+    arena: Arena
+    learner: Learner
+    rng: np.random.Generator
+    path: Path
+    key: str
+
+    def save(self) -> None:
+        description = {"key": self.key, "rng": self.rng.bit_generator.state}
+        write_arrays(self.path, "training", description, nest(arena=self.arena.state(), learner=self.learner.state()))
+
+    def resume(self) -> bool:
+        for abandoned in self.path.parent.glob(".*.partial"):  # left by a kill during a save
+            abandoned.unlink()
+        if not self.path.exists():
+            return False
+        try:
+            description, state = read_arrays(self.path, "training")
+        except UserError:
+            log.warning("%s is damaged, so this agent's training starts again.", self.path)
+            return False
+        if description.get("key") != self.key:
+            log.warning("%s was saved with other settings, so this agent's training starts again.", self.path)
+            return False
+        self.rng.bit_generator.state = description["rng"]
+        self.arena.restore(unnest(state, "arena"))
+        self.learner.restore(unnest(state, "learner"))
+        log.info("Training resumes at step %d.", self.arena.steps)
+        return True
+
+
+def _play(run: _Run, total: int, progress: Callable[[Progress], None]) -> None:
+    arena, learner = run.arena, run.learner
+    first_step = arena.steps
+    started = saved = reported = monotonic()
+    while (step := arena.steps) < total:
+        learner.learn(arena.step(learner.act(arena.observations, step)), step)
+        now, done = monotonic(), arena.steps >= total
+        if now - saved >= _SAVE_SECONDS and not done:
+            run.save()
+            saved = monotonic()
+        if now - reported >= _PROGRESS_SECONDS or done:
+            recent = [score for _, score in arena.curve[-_RECENT_EPISODES:]]
+            rate = (arena.steps - first_step) / max(now - started, 1e-9)
+            progress(Progress(min(arena.steps, total), total, rate, statistics.fmean(recent) if recent else None))
+            reported = now
+
+
+def _make_learner(settings: LearnerSettings, games: list[Game], device: str, rng: np.random.Generator) -> Learner:
+    env = games[0].info
+    match settings:
+        case DqnSettings():
+            return Dqn(settings, env, device, rng)
+        case PqnSettings():
+            return Pqn(settings, env, device, rng)
+        case ReinforceSettings():
+            return Reinforce(settings, env, device, rng)
+        case SarsaSettings():
+            return Sarsa(settings, env, device, rng)
+        case QLearningSettings():
+            binning = fit_binning(env.space, _survey(games[0], settings, rng), settings.bins)
+            return QLearning(settings, binning, env.actions, rng)
+
+
+def _survey(game: Game, settings: LearnerSettings, rng: np.random.Generator) -> Observations:
+    """What random play sees. Nothing is learnt from it but where to put the edges of bins."""
+    arena = Arena([game], settings, rng)
+    arena.start()
+    actions = rng.integers(game.info.actions, size=(_SURVEY_STEPS, 1))
+    return np.concatenate([arena.step(action).observations for action in actions])
