@@ -54,7 +54,7 @@ def named_entries(given: object, source: str, shorthand: str) -> list[dict[str, 
     if isinstance(given, dict):
         return [_entry(name, body, source, shorthand) for name, body in given.items()]
     if not isinstance(given, list):
-        raise UserError(f"{source}: no situations found. Write one a line, as `name: {shorthand}`.")
+        raise UserError(f"{source}: expected one entry a line, as `name: {shorthand}` with a space after the colon.")
     entries = []
     for item in given:
         if isinstance(item, dict) and len(item) == 1 and "name" not in folded_keys(item, source):

@@ -1,0 +1,126 @@
+"""Conditions and formulas over numbers. Their text is parsed into a tree and only ever interpreted, never run."""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from llmens.errors import did_you_mean
+
+MAX_LENGTH = 1000
+MAX_DEPTH = 30
+
+Formula = Callable[[list[float]], float]
+"""From the state, followed by the variables' values, to a number. A condition gives 1 or 0."""
+
+_SPELLINGS = {"&&": " and ", "||": " or ", "≤": "<=", "≥": ">=", "≠": "!=", "−": "-", "–": "-", "×": "*"}
+_CONSTANTS = {"otherwise": 1.0, "true": 1.0, "false": 0.0}
+_COMPARISONS: dict[type, Callable[[float, float], bool]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_ARITHMETIC: dict[type, Callable[[float, float], float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: lambda a, b: a / b if b else math.nan,
+    ast.FloorDiv: lambda a, b: a // b if b else math.nan,
+    ast.Mod: lambda a, b: a % b if b else math.nan,
+}
+_FUNCTIONS: dict[str, Callable[[list[float]], float]] = {"min": min, "max": max}
+
+RESERVED = {"state", "abs", *_FUNCTIONS, *_CONSTANTS}
+GRAMMAR = "numbers, variables, + - * / // %, < <= > >= == !=, and, or, not, brackets, abs(a), min(a, b), max(a, b)"
+
+
+def parse_formula(text: str, places: Mapping[str, int], state_size: int) -> Formula:
+    """`places` gives the position of each variable's value. Raises ValueError with the cause."""
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"longer than the limit of {MAX_LENGTH} characters. Name parts of it under `variables`.")
+    source = text.casefold()
+    for spelling, meaning in _SPELLINGS.items():
+        source = source.replace(spelling, meaning)
+    source = " ".join(re.sub(r"(?<![<>=!])=(?!=)", "==", source).split())
+    try:
+        tree = ast.parse(source, mode="eval")
+        return _Interpreter(places, state_size).build(tree.body, depth=0)
+    except (SyntaxError, MemoryError, RecursionError, OverflowError):
+        raise ValueError(f'cannot read "{text[:80]}". Use {GRAMMAR}.') from None
+
+
+class _Interpreter:
+    def __init__(self, places: Mapping[str, int], state_size: int) -> None:
+        self.places = places
+        self.state_size = state_size
+
+    def build(self, node: ast.expr, depth: int) -> Formula:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"nested deeper than the limit of {MAX_DEPTH}. Name parts of it under `variables`.")
+
+        def built(*nodes: ast.expr) -> list[Formula]:
+            return [self.build(child, depth + 1) for child in nodes]
+
+        match node:
+            case ast.Constant(value=int() | float() as number):
+                return _constant(float(number))
+            case ast.Name(id=name):
+                return self._variable(name)
+            case ast.Subscript(value=ast.Name(id="state"), slice=ast.Constant(value=int(index))):
+                return self._state(index)
+            case ast.UnaryOp(op=ast.UAdd()):
+                return built(node.operand)[0]
+            case ast.UnaryOp(op=ast.USub() | ast.Not()):
+                return _unary(operator.not_ if isinstance(node.op, ast.Not) else operator.neg, *built(node.operand))
+            case ast.Call(func=ast.Name(id="abs"), args=[argument], keywords=[]):
+                return _unary(abs, *built(argument))
+            case ast.Call(func=ast.Name(id=name), args=[_, _, *_], keywords=[]) if name in _FUNCTIONS:
+                return _over(_FUNCTIONS[name], built(*node.args))
+            case ast.BinOp() if type(node.op) in _ARITHMETIC:
+                return _binary(_ARITHMETIC[type(node.op)], *built(node.left, node.right))
+            case ast.BoolOp():
+                return _over(all if isinstance(node.op, ast.And) else any, built(*node.values))
+            case ast.Compare() if all(type(sign) in _COMPARISONS for sign in node.ops):
+                terms = built(node.left, *node.comparators)
+                links = [_binary(_COMPARISONS[type(sign)], *terms[at : at + 2]) for at, sign in enumerate(node.ops)]
+                return _over(all, links) if len(links) > 1 else links[0]
+            case ast.Tuple():
+                raise ValueError(
+                    "has a stray comma. Write decimals with a point (0.5), and join conditions with `and`."
+                )
+        raise ValueError(f'"{ast.unparse(node)[:80]}" is not allowed. Use {GRAMMAR}.')
+
+    def _variable(self, name: str) -> Formula:
+        if name in _CONSTANTS:
+            return _constant(_CONSTANTS[name])
+        if name not in self.places:
+            cure = did_you_mean(name, self.places) if self.places else f"Define it, as `variables: {{{name}: ...}}`."
+            raise ValueError(f'no variable "{name}". {cure}')
+        return operator.itemgetter(self.places[name])
+
+    def _state(self, index: int) -> Formula:
+        if index >= self.state_size:
+            raise ValueError(f"there is no state[{index}]: the state has {self.state_size} values, counted from 0.")
+        return operator.itemgetter(index)
+
+
+def _constant(number: float) -> Formula:
+    return lambda values: number
+
+
+def _unary(function: Callable[[Any], Any], operand: Formula) -> Formula:
+    return lambda values: float(function(operand(values)))
+
+
+def _binary(function: Callable[[float, float], float], left: Formula, right: Formula) -> Formula:
+    # Truth values are integers, whose repeated products would grow without bound.
+    return lambda values: float(function(left(values), right(values)))
+
+
+def _over(function: Callable[[list[float]], float], operands: list[Formula]) -> Formula:
+    return lambda values: function([operand(values) for operand in operands])
