@@ -1,19 +1,67 @@
 """Which language model to ask, and within what limits."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from llmens.config.strict import Count, Settings, Whole
+from llmens.config.strict import Count, Positive, SettingError, Settings, Whole
+
+DEFAULT_MODELS = {"local": "HuggingFaceTB/SmolVLM-500M-Instruct", "openai": "gpt-4o-mini"}
+
+Dollars = Annotated[float, Field(ge=0)]
+
+
+class Price(Settings):
+    """US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    image_tokens: Whole | None = None
+    """What one low-detail frame counts as. Only forecasts use it: a bill goes by the server's own count."""
 
 
 class LlmSettings(Settings):
     """Fields marked `exclude` change no answer, so DVC does not watch them."""
 
     backend: Literal["local", "openai"] = "local"
-    model: str | None = None
+    model: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
     base_url: str | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] = 1.0
+    max_tokens: Count = 300
+    """The longest reply to a frame. Situations and rules get ten times as many."""
+    local_reasons: bool = False
+    """Whether the local model writes a reason for each label, which takes longer than the label."""
     max_calls: Whole | None = Field(default=None, exclude=True)
-    max_cost_usd: Annotated[float, Field(ge=0)] | None = Field(default=None, exclude=True)
-    concurrency: Count = Field(default=4, exclude=True)
+    max_cost_usd: Dollars | None = Field(default=None, exclude=True)
+    price: Price | None = Field(default=None, exclude=True)
+    concurrency: Annotated[Count, Field(le=256)] = Field(default=4, exclude=True)
+    timeout_seconds: Positive = Field(default=120.0, exclude=True)
+
+    @property
+    def model_name(self) -> str:
+        return self.model or DEFAULT_MODELS[self.backend]
+
+    @property
+    def hosted(self) -> bool:
+        """Whether the model runs on another machine, where calls may cost money."""
+        host = urlsplit(self.base_url or "").hostname
+        return self.backend == "openai" and host not in ("localhost", "127.0.0.1", "::1")
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("should be an address such as http://localhost:11434/v1.")
+        if parts.username or parts.password or parts.query:
+            raise ValueError("must hold no password or query. A key goes in the environment, as OPENAI_API_KEY.")
+        return parts.geturl().rstrip("/")
+
+    @model_validator(mode="after")
+    def _server_needs_its_backend(self) -> Self:
+        if self.backend == "local" and self.base_url:
+            raise SettingError("base_url", "the local back end calls no server. Add `backend: openai`, or remove it.")
+        return self

@@ -1,0 +1,210 @@
+"""The one way to a language model: cached, capped, retried and accounted for."""
+
+import itertools
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from llmens.config.llm import LlmSettings
+from llmens.errors import UserError
+from llmens.llm.budget import Budget, caps
+from llmens.llm.cache import claim, forget, load, request_key, store, stored_replies
+from llmens.llm.messages import CHARACTERS_PER_TOKEN, Answer, Backend, CallError, Reply, Request
+from llmens.llm.prices import cost_usd, price_of
+from llmens.llm.structured import json_object, strict_schema
+
+logger = logging.getLogger(__name__)
+
+MAX_ATTEMPTS = 4
+"""Askings of a model whose reply is not valid."""
+BACK_OFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
+"""One retry of a failed call for each."""
+MAX_TIMEOUTS = 2
+MAX_WAIT_SECONDS = 120.0
+
+_DEAREST_IMAGE_TOKENS = 3_000
+_CHECK_COLOUR, _CHECK_RGB = "blue", (0, 0, 255)
+
+_Shape = TypeVar("_Shape", bound=BaseModel)
+_Parsed = TypeVar("_Parsed")
+
+
+def generation_request(
+    settings: LlmSettings, prompt: str, shape: type[BaseModel], attempt: int = 0, complaint: str = ""
+) -> Request:
+    schema = strict_schema(shape)
+    if settings.backend == "openai":  # the local model is led through the schema, and a complaint only distracts it
+        prompt += f"\n\nReply with one JSON object that follows this schema, and nothing else:\n{json.dumps(schema)}"
+        prompt += f"\n\nYour last reply could not be used: {complaint}" if complaint else ""
+    return Request("generate", prompt, 10 * settings.max_tokens, schema, attempt=attempt)
+
+
+class Llm:
+    def __init__(self, settings: LlmSettings, cache: Path, *, study: str, stage: str, device: str = "cpu") -> None:
+        self.settings = settings
+        self.calls: list[dict[str, Any]] = []
+        """Rows of `llm_calls`: one for every try, failed and cached ones too."""
+        self._cache = cache
+        self._where = {"study": study, "stage": stage, "model": settings.model_name}
+        self._device = device
+        self._budget = Budget(settings, cache)
+        self._backend: Backend | None = None
+        self._connecting = threading.Lock()
+
+    def check(self, *, vision: bool = True) -> None:
+        """Find a missing key, a wrong model or a model without vision, before any work depends on it."""
+        caps(self.settings)
+        if self.settings.backend == "local":
+            if not any(stored_replies(self._cache, self.settings)):
+                from llmens.llm.local_files import check_local_model
+
+                check_local_model(self.settings.model_name)
+        elif vision:
+            self._check_vision()
+        else:
+            self.ask(Request("check", "Say yes.", self.settings.max_tokens), lambda answer: (None, "ok"))
+
+    def generate(self, prompt: str, shape: type[_Shape], check: Callable[[_Shape], None]) -> _Shape:
+        """A reply that has `shape` and passes `check`, which raises ValueError."""
+
+        def parse(answer: Answer) -> tuple[_Shape | str, str]:
+            if answer.ending == "refused":
+                return "the model refused", "refused"
+            try:
+                made = shape.model_validate_json(json.dumps(json_object(answer.text)))
+                check(made)
+            except ValueError as error:
+                if answer.ending == "cut_off":
+                    return "the reply was cut off at ten times llm.max_tokens", "cut_off"
+                return _complaint(error), "unreadable"
+            return made, "ok"
+
+        complaint = ""
+        for attempt in range(MAX_ATTEMPTS):
+            made = self.ask(generation_request(self.settings, prompt, shape, attempt, complaint), parse)
+            if not isinstance(made, str):
+                return made
+            complaint = made
+            logger.info("Reply %d of %s could not be used: %s", attempt + 1, self.settings.model_name, complaint)
+        raise UserError(
+            f'"{self.settings.model_name}" gave no usable reply in {MAX_ATTEMPTS} attempts (the last: {complaint}). '
+            "Reword the description, choose a stronger llm.model, or give the study its own situations or rules file."
+        )
+
+    def ask(self, request: Request, parse: Callable[[Answer], tuple[_Parsed, str]]) -> _Parsed:
+        """`parse` sees the answer once it is stored, and gives its meaning and a status. Safe in threads."""
+        key = request_key(self.settings, request)
+        reply, cached = load(self._cache, key), True
+        if reply is None:
+            with claim(self._cache, key):
+                if (reply := load(self._cache, key)) is None:
+                    reply, cached = self._call_with_retries(request, key), False
+        parsed, status = parse(reply.answer)
+        tokens = {"prompt_tokens": reply.prompt_tokens, "completion_tokens": reply.completion_tokens}
+        paid = {} if cached else {"cost_usd": reply.cost_usd, "seconds": reply.seconds}
+        self._record(key, status, cached=cached, reply=reply.model_dump_json(), **tokens, **paid)
+        return parsed
+
+    def _check_vision(self) -> None:
+        """Some servers drop an image without a word, so the model has to say what it sees."""
+        prompt = "What colour is this image? Answer with one word."
+        request = Request("check", prompt, self.settings.max_tokens, frame=np.full((64, 64, 3), _CHECK_RGB, np.uint8))
+
+        def parse(answer: Answer) -> tuple[Answer | None, str]:
+            return (None, "ok") if _CHECK_COLOUR in answer.text.casefold() else (answer, "unreadable")
+
+        if wrong := self.ask(request, parse):
+            # The server may be put right under the same name and address, so this answer must not last.
+            forget(self._cache, request_key(self.settings, request))
+            self.calls[-1]["reply"] = None
+            cure = "Raise llm.max_tokens." if wrong.ending == "cut_off" else "Set llm.model to a vision model."
+            raise UserError(
+                f'"{self.settings.model_name}" seems not to see images: asked for the colour of a {_CHECK_COLOUR} '
+                f"square, it said {wrong.text.strip()[:100]!r}. {cure}"
+            )
+
+    def _call_with_retries(self, request: Request, key: str) -> Reply:
+        back_offs = iter(BACK_OFF_SECONDS)
+        timeouts = itertools.count(1)
+        while True:
+            try:
+                return self._call(request, key)
+            except CallError as failure:
+                if failure.status == "unsupported":
+                    continue
+                back_off = next(back_offs, None)
+                wait = back_off if failure.wait is None else failure.wait
+                hopeless = failure.status == "error" or (failure.status == "timeout" and next(timeouts) >= MAX_TIMEOUTS)
+                if hopeless or back_off is None or wait is None or wait > MAX_WAIT_SECONDS:
+                    raise UserError(f"{failure} Answers so far are kept.") from None
+                logger.warning("Trying again in %.1f s: %s", wait, failure)
+                time.sleep(wait)
+
+    def _call(self, request: Request, key: str) -> Reply:
+        guess = self._guess_prompt_tokens(request)
+        reserved = cost_usd(self.settings, guess + request.characters / CHARACTERS_PER_TOKEN, request.max_tokens) or 0.0
+        self._budget.reserve(reserved)
+        try:
+            backend = self._connect()
+        except BaseException:
+            self._budget.correct(-1, -reserved)
+            raise
+        started = time.perf_counter()
+        try:
+            answer = backend.answer(request)
+        except CallError as failure:
+            if not failure.maybe_billed:
+                self._budget.correct(-1, -reserved)
+            cost = None if failure.maybe_billed else 0.0
+            self._record(key, failure.status, cost_usd=cost, seconds=time.perf_counter() - started)
+            raise
+        prompt_tokens = answer.prompt_tokens or guess
+        completion_tokens = answer.completion_tokens or round(len(answer.text) / CHARACTERS_PER_TOKEN)
+        reply = Reply(
+            answer=answer,
+            backend=self.settings.backend,
+            kind=request.kind,
+            prompt_characters=request.characters,
+            prompt_tokens=prompt_tokens,
+            completion_tokens=completion_tokens,
+            cost_usd=cost_usd(self.settings, prompt_tokens, completion_tokens),
+            seconds=time.perf_counter() - started,
+        )
+        store(self._cache, key, reply)
+        self._budget.correct(0, (reply.cost_usd or 0.0) - reserved)
+        return reply
+
+    def _guess_prompt_tokens(self, request: Request) -> int:
+        price = price_of(self.settings)
+        image = _DEAREST_IMAGE_TOKENS if price is None or price.image_tokens is None else price.image_tokens
+        return round(request.characters / CHARACTERS_PER_TOKEN) + (0 if request.frame is None else image)
+
+    def _connect(self) -> Backend:
+        with self._connecting:
+            if self._backend is None and self.settings.backend == "local":
+                from llmens.llm.local import Local
+
+                self._backend = Local(self.settings, self._device)
+            elif self._backend is None:
+                from llmens.llm.server import Server
+
+                self._backend = Server(self.settings)
+            return self._backend
+
+    def _record(self, key: str, status: str, **known: object) -> None:
+        free = {"cached": False, "prompt_tokens": 0, "completion_tokens": 0, "cost_usd": 0.0, "seconds": 0.0}
+        self.calls.append({**self._where, "status": status, **free, "key": key, "reply": None, **known})
+
+
+def _complaint(error: ValueError) -> str:
+    """Without pydantic's links, which hold its version: a complaint is part of the next request's key."""
+    if not isinstance(error, ValidationError):
+        return str(error)[:500]
+    return "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:3])[:500]

@@ -1,0 +1,139 @@
+"""Leads a model that cannot follow a format through a schema: we write the JSON, and it fills in each value."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from llmens.llm.local_model import Draft
+from llmens.llm.messages import Schema
+
+MAX_ITEMS = 4
+MAX_STRING_TOKENS = 36
+MAX_NUMBER_TOKENS = 8
+
+_REDRAWS = 4
+_CANDIDATES = 40
+_LEAST_RELATIVE_PROBABILITY = 0.1  # a small model's unlikely tokens are nonsense
+_NUMBER = {"integer": r"-?\d+", "number": r"-?\d+(\.\d+)?"}
+
+
+class Leader:
+    def __init__(self, draft: Draft, temperature: float, rng: np.random.Generator) -> None:
+        self._draft = draft
+        self._temperature = temperature
+        self._rng = rng
+        self._strings: list[set[str]] = []
+
+    def fill(self, schema: Schema, before: str = "") -> Any:
+        """A value of the schema. `before` is the JSON that leads up to it, not yet written."""
+        if "anyOf" in schema:
+            return self.fill(schema["anyOf"][0], before)
+        if "enum" in schema or schema["type"] == "boolean":
+            values = schema.get("enum", [True, False])
+            self._write(before)
+            return values[self._choose([f" {json.dumps(value)}" for value in values])]
+        if schema["type"] == "object":
+            return self._object(schema, before)
+        if schema["type"] == "array":
+            return self._array(schema, before)
+        if schema["type"] == "string":
+            self._write(f'{before} "')
+            return self._new_string()
+        self._write(before)
+        return self._number(schema["type"])
+
+    def sentence(self) -> str:
+        """Free text, up to a full stop or a closing quotation mark."""
+        ids: list[int] = []
+        for _ in range(MAX_STRING_TOKENS):
+            token = self._sample(lambda piece: bool(ids) or piece.strip()[:1].isalnum())
+            piece = self._decode([token])
+            if '"' in piece or "\n" in piece or token in self._draft.model.tokenizer.all_special_ids:
+                break
+            ids.append(token)
+            self._draft.add([token])
+            if re.search(r"\D\.$", self._decode(ids)):
+                break
+        return self._decode(ids).strip()
+
+    def _object(self, schema: Schema, before: str) -> dict[str, Any]:
+        made = {
+            name: self.fill(field, (", " if index else f"{before} {{") + f"{json.dumps(name)}:")
+            for index, (name, field) in enumerate(schema["properties"].items())
+        }
+        self._write("}")
+        return made
+
+    def _array(self, schema: Schema, before: str) -> list[Any]:
+        least = schema.get("minItems", 1)
+        most = max(least, min(schema.get("maxItems", MAX_ITEMS), MAX_ITEMS))
+        self._write(f"{before} [")
+        items: list[Any] = []
+        while len(items) < least or (len(items) < most and self._choose([" ]", "," if items else " {"])):
+            items.append(self.fill(schema["items"], "," if 0 < len(items) < least else ""))
+        if len(items) == most:
+            self._write(" ]")
+        return items
+
+    def _new_string(self) -> str:
+        """Left to itself a small model says the same thing again, so a near repeat is drawn anew."""
+        mark = self._draft.mark()
+        for redraw in range(_REDRAWS + 1):
+            if redraw:
+                self._draft.rewind(mark)
+            text = self.sentence()
+            words = set(re.findall(r"[^\W\d]+", text.casefold()))
+            if words and all(len(words & said) < 0.8 * len(words | said) for said in self._strings):
+                break
+        self._strings.append(words)
+        self._write('"')
+        return text
+
+    def _number(self, kind: str) -> float:
+        text = ""
+        for _ in range(MAX_NUMBER_TOKENS):
+            complete = re.fullmatch(_NUMBER[kind], text.strip())
+
+            def continues(piece: str, text: str = text) -> bool:
+                return bool(piece and re.fullmatch(f" ?{_NUMBER[kind]}", f"{text}{piece}0"))
+
+            token = self._sample(lambda piece, complete=complete: bool(complete) or continues(piece))
+            if not continues(piece := self._decode([token])):
+                break
+            text += piece
+            self._draft.add([token])
+        number = re.search(_NUMBER[kind], text)
+        return (int if kind == "integer" else float)(number[0] if number else "nan")
+
+    def _choose(self, options: Sequence[str]) -> int:
+        """Write one of the options, letting the model pick wherever their tokens part."""
+        left = {index: self._draft.model.encode(option) for index, option in enumerate(options)}
+        while len(left) > 1:
+            heads = sorted({ids[0] for ids in left.values() if ids})
+            if not heads:
+                break
+            token = heads[0] if len(heads) == 1 else self._draw(heads)
+            self._draft.add([token])
+            left = {index: ids[1:] for index, ids in left.items() if ids[:1] == [token]}
+        index, rest = next(iter(left.items()))
+        self._draft.add(rest)
+        return index
+
+    def _sample(self, allowed: Callable[[str], bool]) -> int:
+        likeliest = self._draft.next_logprobs().topk(_CANDIDATES).indices.tolist()
+        return self._draw([token for token in likeliest if allowed(self._decode([token]))] or likeliest)
+
+    def _draw(self, tokens: list[int]) -> int:
+        logprobs = self._draft.next_logprobs()[tokens].double().numpy()
+        odds = np.exp((logprobs - logprobs.max()) / max(self._temperature, 1e-6))
+        odds[odds < _LEAST_RELATIVE_PROBABILITY] = 0
+        return tokens[self._rng.choice(len(tokens), p=odds / odds.sum())]
+
+    def _write(self, text: str) -> None:
+        self._draft.add(self._draft.model.encode(text))
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self._draft.model.tokenizer.decode(ids))

@@ -1,0 +1,55 @@
+"""The embedded back end. Its model cannot follow a format, so it is never asked to."""
+
+import json
+import threading
+from string import ascii_uppercase
+
+import numpy as np
+
+from llmens.config.llm import LlmSettings
+from llmens.envs.moment import Frame
+from llmens.files import digest
+from llmens.llm.leading import Leader
+from llmens.llm.local_model import load_model
+from llmens.llm.messages import Answer, Request, Schema
+
+_QUESTION = "Which situation does this picture of the game show? Answer with the letter."
+
+_one_at_a_time = threading.Lock()
+
+
+class Local:
+    def __init__(self, settings: LlmSettings, device: str) -> None:
+        self._settings = settings
+        with _one_at_a_time:
+            self._model = load_model(settings.model_name, device)
+
+    def answer(self, request: Request) -> Answer:
+        with _one_at_a_time:
+            if request.frame is not None:
+                return self._score_options(request, request.frame)
+            assert request.schema is not None
+            return self._fill_in(request, request.schema)
+
+    def _fill_in(self, request: Request, schema: Schema) -> Answer:
+        draft = self._model.open(request.prompt)
+        rng = np.random.default_rng(int(digest([request.prompt, request.attempt]), 16))
+        made = Leader(draft, self._settings.temperature, rng).fill(schema)
+        written = draft.tokens - draft.prompt_tokens
+        return Answer(text=json.dumps(made), prompt_tokens=draft.prompt_tokens, completion_tokens=written)
+
+    def _score_options(self, request: Request, frame: Frame) -> Answer:
+        draft = self._model.look(request.prompt, frame, _QUESTION, opening=" Answer:")
+        letters = ascii_uppercase[: request.options]
+        tokens = [self._model.encode(f" {letter}")[-1] for letter in letters]
+        logprobs = draft.next_logprobs()[tokens].tolist()
+        reason = ""
+        if self._settings.local_reasons:
+            draft.add([tokens[int(np.argmax(logprobs))], *self._model.encode(". Reason: the picture shows")])
+            reason = "The picture shows " + Leader(draft, 0.0, np.random.default_rng(0)).sentence()
+        return Answer(
+            text=reason,
+            prompt_tokens=draft.prompt_tokens,
+            completion_tokens=max(1, draft.tokens - draft.prompt_tokens),
+            logprobs=list(zip(letters, logprobs, strict=True)),
+        )

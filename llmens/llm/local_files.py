@@ -1,0 +1,33 @@
+"""Finding a local model's files, without importing the libraries that run it."""
+
+import json
+from pathlib import Path
+
+from llmens.errors import UserError
+
+
+def check_local_model(model: str) -> None:
+    """Reads `config.json` and no weights."""
+    try:
+        config = json.loads(_config_path(model).read_bytes())
+    except (OSError, ValueError) as error:
+        raise cannot_load(model, error) from None
+    if not isinstance(config, dict) or "vision_config" not in config:
+        raise UserError(f'llm.model: "{model}" takes no images. Choose a vision model, or leave llm.model out.')
+
+
+def cannot_load(model: str, error: Exception) -> UserError:
+    cause = " ".join(str(error).split())[:300]
+    return UserError(
+        f'llm.model: cannot load "{model}" ({cause}). Give a folder or a Hugging Face name, check the connection '
+        "if it is not downloaded yet, or set `backend: openai` if it is a server's model."
+    )
+
+
+def _config_path(model: str) -> Path:
+    if Path(model).is_dir():
+        return Path(model) / "config.json"
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    downloaded = try_to_load_from_cache(model, "config.json")
+    return Path(downloaded if isinstance(downloaded, str) else hf_hub_download(model, "config.json"))

@@ -1,0 +1,148 @@
+"""A Hugging Face vision model in this process, and a reply that it reads and writes token by token."""
+
+import copy
+import logging
+from functools import cache, lru_cache
+from typing import Any
+
+import torch
+from PIL import Image
+from safetensors import SafetensorError
+from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCache
+
+from llmens.envs.moment import Frame
+from llmens.errors import UserError
+from llmens.llm.local_files import cannot_load, check_local_model
+
+logger = logging.getLogger(__name__)
+
+FRAME_SIDE = 512
+
+_SMOLVLM = ("idefics3", "smolvlm")
+
+
+@cache
+def load_model(name: str, device: str) -> "LocalModel":
+    return LocalModel(name, device)
+
+
+class LocalModel:
+    def __init__(self, name: str, device: str) -> None:
+        check_local_model(name)
+        logger.info("Loading %s on %s", name, device)
+        dtype = torch.float32 if device == "cpu" else "auto"  # most CPUs are far slower in half precision
+        try:
+            self._processor = _from_disk_first(AutoProcessor, name)
+            self._network = _from_disk_first(AutoModelForImageTextToText, name, dtype=dtype, use_safetensors=True)
+        except (OSError, ValueError, ImportError, SafetensorError) as error:
+            raise cannot_load(name, error) from None
+        self._network.to(device).eval()
+        self._name = name
+        self._is_smolvlm = self._network.config.model_type in _SMOLVLM
+        self._image_options: dict[str, Any] = {}
+        if self._is_smolvlm:
+            self._show_frames_whole()
+        self._read_prefix = lru_cache(maxsize=2)(self._read_prefix_afresh)
+        self.tokenizer = self._processor.tokenizer
+
+    def encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def open(self, prompt: str) -> "Draft":
+        """The start of a reply to text alone."""
+        ids = self.encode(self._chat([self._text(prompt)]))
+        return Draft(self, self._read_prefix(tuple(ids[:-1])), ids[-1:])
+
+    def look(self, before: str, frame: Frame, after: str, opening: str) -> "Draft":
+        """The start of a reply about a frame. What stands `before` it is read once for all frames."""
+        chat = self._chat([self._text(before), {"type": "image"}, self._text(after)]) + opening
+        inputs = self._processor(
+            text=[chat], images=[[Image.fromarray(frame)]], return_tensors="pt", **self._image_options
+        )
+        ids = inputs["input_ids"][0].tolist()
+        if not self._is_smolvlm:  # other families number an image's positions in ways of their own
+            del inputs["input_ids"], inputs["attention_mask"]
+            return Draft(self, self._read_prefix(()), ids, dict(inputs))
+        start = ids.index(self._network.config.image_token_id)
+        return Draft(self, self._read_prefix(tuple(ids[:start])), ids[start:], {"pixel_values": inputs["pixel_values"]})
+
+    @torch.inference_mode()
+    def read(self, memory: DynamicCache, ids: list[int], image: dict[str, Any]) -> torch.Tensor:
+        """Add `ids` to `memory`, and give the log-probabilities of the next token."""
+        limit = getattr(self._network.config.get_text_config(), "max_position_embeddings", None)
+        if limit and memory.get_seq_length() + len(ids) > limit:
+            raise UserError(
+                f'"{self._name}" reads at most {limit:,} tokens. Shorten the description or the situations.'
+            )
+        inputs = {
+            name: value.to(self._network.device) for name, value in {"input_ids": torch.tensor([ids]), **image}.items()
+        }
+        logits: torch.Tensor = self._network(**inputs, cache=memory, use_cache=True, logits_to_keep=1).logits
+        return logits[0, -1].float().log_softmax(-1).cpu()
+
+    def _read_prefix_afresh(self, ids: tuple[int, ...]) -> DynamicCache:
+        memory = DynamicCache(config=self._network.config)
+        if ids:
+            self.read(memory, list(ids), {})
+        return memory
+
+    def _show_frames_whole(self) -> None:
+        """By default SmolVLM enlarges a frame and cuts it into as many as 17 tiles."""
+        config = self._network.config
+        side = min(FRAME_SIDE, config.vision_config.image_size)
+        edge = {"longest_edge": side}
+        self._image_options = {"do_image_splitting": False, "size": edge, "max_image_size": edge}
+        self._processor.image_seq_len = (side // config.vision_config.patch_size // config.scale_factor) ** 2
+
+    def _chat(self, parts: list[dict[str, str]]) -> str:
+        messages = [{"role": "user", "content": parts}]
+        return str(self._processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
+
+    def _text(self, text: str) -> dict[str, str]:
+        """A description that holds `<image>` must stay text."""
+        for special in self.tokenizer.added_tokens_encoder:
+            text = text.replace(special, f"{special[0]} {special[1:]}") if special.startswith("<") else text
+        return {"type": "text", "text": text}
+
+
+class Draft:
+    """A reply under way. Tokens wait until the next one is asked for, so that they are read in one pass."""
+
+    def __init__(
+        self, model: LocalModel, prefix: DynamicCache, waiting: list[int], image: dict[str, Any] | None = None
+    ) -> None:
+        self.model = model
+        self._memory = copy.deepcopy(prefix)
+        self._waiting = waiting
+        self._image = image or {}
+        self._next = torch.empty(0)
+        self.prompt_tokens = self.tokens
+
+    @property
+    def tokens(self) -> int:
+        return int(self._memory.get_seq_length()) + len(self._waiting)
+
+    def add(self, ids: list[int]) -> None:
+        self._waiting = self._waiting + ids
+
+    def next_logprobs(self) -> torch.Tensor:
+        if self._waiting:
+            self._next = self.model.read(self._memory, self._waiting, self._image)
+            self._waiting, self._image = [], {}
+        return self._next
+
+    def mark(self) -> tuple[int, torch.Tensor]:
+        return self.tokens, self.next_logprobs()
+
+    def rewind(self, mark: tuple[int, torch.Tensor]) -> None:
+        tokens, self._next = mark
+        self._waiting = []
+        self._memory.crop(tokens - self.tokens)
+
+
+def _from_disk_first(loader: Any, name: str, **options: Any) -> Any:
+    """A downloaded model needs no network, and is not swapped for a newer one between two runs."""
+    try:
+        return loader.from_pretrained(name, trust_remote_code=False, local_files_only=True, **options)
+    except (OSError, ValueError):
+        return loader.from_pretrained(name, trust_remote_code=False, **options)
