@@ -47,9 +47,8 @@ def verdict_of(gain: Interval) -> Verdict:
 def episodes_to_settle(differences: pd.Series, level: float) -> float:
     """In all, and infinite if no run could play them. A study with repeats needs more repeats of the same length."""
     repeats = by_repeat(differences)
-    if len(repeats) == 1:
-        needed = size_to_settle(repeats[0], level)
-    else:
+    needed = size_to_settle(np.concatenate(repeats), level)
+    if len(repeats) > 1:
         means = np.array([values.mean() for values in repeats if len(values)])
-        needed = size_to_settle(means, level) * max(map(len, repeats))
+        needed = max(needed, size_to_settle(means, level) * max(map(len, repeats)))
     return max(needed, smallest_sample(level)) if needed <= MAX_EPISODES else math.inf

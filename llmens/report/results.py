@@ -1,6 +1,7 @@
 """The `results` table: each method's test score, its gain over the best single agent, and a verdict."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from llmens.report.statistics import LEVEL, Interval, corrected_level
 def results_table(study: str, env_id: str, episodes: pd.DataFrame, seed: int) -> pd.DataFrame:
     """`episodes` are one study's test episodes, those of `random` and `best_single` among them."""
     scores = paired_scores(episodes)
-    corrected = corrected_level(len(set(scores.columns) - {"best_single", "selected"}))
+    corrected = corrected_level(corrected_comparisons(scores.columns))
     rows = []
     for method, played in scores.items():
         score = interval_of(played, seed)
@@ -37,6 +38,11 @@ def results_table(study: str, env_id: str, episodes: pd.DataFrame, seed: int) ->
         )
     table = pd.DataFrame(rows, columns=SCHEMAS["results"].names).replace([np.inf, -np.inf], np.nan)
     return table.astype({"episodes_to_settle": "Int64"})
+
+
+def corrected_comparisons(methods: Iterable[str]) -> int:
+    """All but the primary one, `selected` against `best_single`."""
+    return len(set(methods) - {"best_single", "selected"})
 
 
 def _judge(played: pd.Series, scores: pd.DataFrame, seed: int, level: float) -> tuple[Interval, Verdict, float]:

@@ -60,7 +60,7 @@ def shortened(text: str, width: int) -> str:
 
 def markdown(text: str) -> str:
     # An underscore inside a word means nothing to Markdown, and is left alone for those who read it in a terminal.
-    text = re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+]|:(?=//)", r"\\\g<0>", one_line(text))
+    text = re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+] |:(?=//)", r"\\\g<0>", one_line(text))
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
 
 

@@ -10,6 +10,7 @@ from llmens.logs.parquet import write_table
 from llmens.report.answer import answer_for
 from llmens.report.exports import write_exports
 from llmens.report.findings import Findings
+from llmens.report.page import write_page
 from llmens.report.results import results_table
 from llmens.report.table import as_frame, as_latex, as_markdown
 from llmens.report.text import write_csv
@@ -25,4 +26,5 @@ def write_report(folder: Path, findings: Sequence[Findings], seed: int) -> pd.Da
     write_text(folder / "table.md", as_markdown(results, answers))
     write_text(folder / "table.tex", as_latex(results))
     write_csv(folder / "table.csv", as_frame(results))
+    write_page(folder, findings, results, answers, seed)
     return results

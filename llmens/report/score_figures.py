@@ -1,0 +1,113 @@
+"""Figures of scores: gains, histograms, learning curves, and the summary over studies."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from llmens.report.across import Across, performance_profile
+from llmens.report.canvas import ACCENT, BAD, FAINT, GOOD, GRID, INK, PALETTE, draw_intervals, name_rows, new_figure
+from llmens.report.methods import group_of, in_order, is_agent
+from llmens.report.statistics import Interval
+from llmens.report.text import shortened
+
+_BINS = 40
+_PROFILED_RIVALS = 4
+
+
+def gains_figure(results: pd.DataFrame) -> Figure:
+    # Random play lies so far off that it would squeeze the rest together.
+    rows = results[~results["method"].isin(["random", "best_single"])]
+    figure = new_figure(0.8 + 0.21 * len(rows))
+    axes = figure.subplots()
+    colours = [{"better": GOOD, "worse": BAD, "unclear": FAINT}[verdict] for verdict in rows["verdict"]]
+    draw_intervals(axes, [Interval(*row) for row in rows[["gain", "gain_low", "gain_high"]].to_numpy()], colours, 0)
+    name_rows(axes, rows["method"])
+    selected = rows["method"].tolist().index("selected")
+    axes.axhspan(selected - 0.5, selected + 0.5, color=ACCENT, alpha=0.08, linewidth=0)
+    axes.get_yticklabels()[selected].set_fontweight("bold")
+    axes.set_xlabel("gain over the best single agent")
+    return figure
+
+
+def histograms_figure(scores: pd.DataFrame) -> Figure:
+    """A row for each method, all on the same bins."""
+    edges = np.histogram_bin_edges(scores.stack().dropna().to_numpy(), _BINS)
+    columns = 1 if scores.shape[1] <= 8 else 2 if scores.shape[1] <= 60 else 3
+    rows = math.ceil(scores.shape[1] / columns)
+    figure = new_figure(0.8 + rows * (0.36 if columns < 3 else 0.2))
+    for column, axes in enumerate(figure.subplots(1, columns, squeeze=False)[0]):
+        methods = scores.columns[column * rows : (column + 1) * rows]
+        for row, method in enumerate(methods):
+            counts, _ = np.histogram(scores[method].dropna(), edges)
+            heights = row + 0.4 - 0.85 * np.append(counts, 0) / counts.max()
+            axes.fill_between(edges, row + 0.4, heights, step="post", color=_colour(method), linewidth=0.4)
+        axes.vlines(scores[methods].mean(), np.arange(len(methods)) - 0.45, np.arange(len(methods)) + 0.4, INK, lw=1)
+        axes.axvline(scores["best_single"].mean(), color=INK, linewidth=0.7, linestyle=(0, (3, 3)))
+        name_rows(axes, methods, width=(36, 28, 22)[columns - 1])
+        axes.set(ylim=(rows - 0.4, -0.6), xlabel="score")
+        axes.grid(axis="x")
+    return figure
+
+
+def curves_figure(curves: pd.DataFrame) -> Figure:
+    """Only the agents that end highest get a colour and a name."""
+    figure = new_figure(3.2)
+    axes = figure.subplots()
+    by_agent = dict(iter(curves.groupby("agent")))
+    named = in_order(curves.groupby("agent")["score"].last().nlargest(len(PALETTE)).index)
+    for agent in sorted(by_agent.keys() - set(named)):
+        axes.plot(by_agent[agent]["step"], by_agent[agent]["score"], color=GRID, linewidth=0.7)
+    lines = [
+        axes.plot(by_agent[agent]["step"], by_agent[agent]["score"], ".-", color=colour, markersize=3, lw=1.3)[0]
+        for agent, colour in zip(named, PALETTE, strict=False)
+    ]
+    axes.legend(lines, [shortened(agent, 36) for agent in named], loc="upper left", bbox_to_anchor=(1, 1))
+    axes.set(xlabel="training steps", ylabel="score in training")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid()
+    return figure
+
+
+def summary_figure(across: Across) -> Figure:
+    methods = {method: summary for method, summary in across.methods.items() if method != "best_single"}
+    figure = new_figure(0.9 + 0.22 * len(methods))
+    left, right = figure.subplots(1, 2, sharey=True)
+    colours = [ACCENT if method == "selected" else FAINT for method in methods]
+    draw_intervals(left, [summary.iqm for summary in methods.values()], colours, 1)
+    draw_intervals(right, [summary.improvement for summary in methods.values()], colours, 0.5)
+    name_rows(left, methods)
+    left.set_xlabel("interquartile mean of normalised scores")
+    right.set(xlabel="probability of improvement", xlim=(-0.02, 1.02))
+    return figure
+
+
+def profiles_figure(across: Across) -> Figure:
+    """`selected`, `best_single`, and the ensembles with the highest interquartile mean."""
+    rivals = [method for method in across.methods if group_of(method) == "Ensembles" and method != "selected"]
+    rivals = sorted(rivals, key=lambda method: -across.methods[method].iqm.mean)[:_PROFILED_RIVALS]
+    runs = {method: across.methods[method].runs for method in ["selected", "best_single", *rivals]}
+    every = np.concatenate(list(runs.values()))
+    margin = max(0.1 * float(np.ptp(every)), 0.05)
+    thresholds = np.unique([every.min() - margin, *every, every.max() + margin])
+    figure = new_figure(3.2)
+    axes = figure.subplots()
+    styles = [(ACCENT, 3.5, "-"), (INK, 1.2, "--"), *((colour, 1.3, "-") for colour in PALETTE[1:])]
+    for (method, scores), (colour, width, dashes) in zip(runs.items(), styles, strict=False):
+        shares = performance_profile(scores, thresholds)
+        axes.step(thresholds, shares, where="post", color=colour, linewidth=width, linestyle=dashes, label=method)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    axes.set(xlabel="normalised score", ylabel="pools that score higher")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid()
+    return figure
+
+
+def _colour(method: str) -> str:
+    if method == "selected":
+        return ACCENT
+    if method == "random" or group_of(method) == "References":
+        return "#b9c0cc"
+    return "#eab566" if is_agent(method) or group_of(method) == "Alone" else "#9db7f0"
