@@ -13,7 +13,7 @@ from llmens.agents.agent import Traits
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.conversion import Conversion
 from llmens.agents.foreign_files import UnsupportedError, cut_off, read_entry, read_tensors
-from llmens.agents.layers import ACTIVATIONS, Divide, Flatten, Linear, QuantileMean, Standardise
+from llmens.agents.layers import ACTIVATIONS, Conv, Divide, Flatten, Linear, QuantileMean, Standardise
 from llmens.agents.sb3_inputs import image_view, is_image, normalisation, space_shape, space_type, vector_view
 from llmens.agents.sources import companions
 from llmens.agents.vec_normalize import Statistics
@@ -51,7 +51,7 @@ def _check_supported(path: Path, data: dict[str, Any]) -> None:
     module = data["policy_class"].get("__module__")
     if module not in (*_VALUE_NETWORKS, _ACTOR_CRITIC):
         raise UnsupportedError(
-            path, f"its policy comes from {module}, and is not that of DQN, QR-DQN, PPO, A2C or TRPO"
+            path, f"its policy is from {module}, not that of DQN, QR-DQN, PPO, A2C or TRPO"
         )
     extractor = data["policy_kwargs"].get("features_extractor_class", _EXTRACTORS[0])
     if extractor not in _EXTRACTORS:
@@ -78,7 +78,7 @@ def _convert(network: Conversion, data: dict[str, Any], env: EnvInfo) -> Checkpo
 
     if is_image(space):
         view = image_view(shape, env)
-    elif len(shape) == 3 and not any(isinstance(layer, Linear) for layer in network.layers[:1]):
+    elif any(isinstance(layer, Conv) for layer in network.layers):
         raise UnsupportedError(path, "its images are not bytes, so it was trained behind a wrapper that scaled them")
     else:
         inputs = next(layer.inputs for layer in network.layers if isinstance(layer, Linear))
@@ -141,7 +141,7 @@ def _activation(path: Path, data: dict[str, Any], default: str) -> str:
 
 
 def _normalised_before_stacking(path: Path, statistics: Statistics, inputs: int, stack: int) -> bool:
-    """The Zoo's order. It pads with zeros after normalising, which a view cannot; a raw zero may be far out of range."""
+    """The Zoo's order. It pads with zeros after normalising, which a view cannot do. A raw zero may be an outlier."""
     if statistics.mean.size == inputs:
         return False
     if statistics.mean.size * stack != inputs:
@@ -150,6 +150,6 @@ def _normalised_before_stacking(path: Path, statistics: Statistics, inputs: int,
             "Put its own vecnormalize.pkl beside it."
         )
     logger.warning(
-        "%s: for an episode's first %d steps its stack is padded otherwise than in training.", path, stack - 1
+        "%s: in an episode's first %d steps its stack is padded unlike in training.", path, stack - 1
     )
     return True

@@ -65,7 +65,7 @@ def normalisation(path: Path, data: dict[str, Any], config: ZooConfig, statistic
             "vecnormalize.pkl beside it (or, if only rewards were normalised, a config.yml with `normalize: false`)."
         )
     found = read_statistics(statistics) if statistics and normalised is not False else None
-    if found and len(space_shape(data["observation_space"])) == 3:
+    if found and is_image(data["observation_space"]):
         raise UnsupportedError(path, "its images were normalised by VecNormalize")
     return found
 

@@ -72,10 +72,13 @@ def member_names(sources: Sequence[str]) -> list[str]:
         parts[-1] if _is_repository(source) else Path(parts[-1]).stem
         for source, parts in zip(sources, paths, strict=True)
     ]
-    names: list[str] = []
+    short = []
     for parts, stem in zip(paths, stems, strict=True):
         alike = [other for other, other_stem in zip(paths, stems, strict=True) if other_stem == stem]
-        wanted = _telling_part(parts, alike) if len(alike) > 1 else stem
+        short.append(_telling_part(parts, alike) if len(alike) > 1 else stem)
+    names: list[str] = []
+    for part, stem in zip(short, stems, strict=True):
+        wanted = f"{part}-{stem}" if short.count(part) > 1 and part != stem else part
         name = base = re.sub(r"[^A-Za-z0-9_.=-]+", "_", wanted)[-_MAX_NAME:].strip("._-") or "agent"
         number = 1
         while name.casefold() in map(str.casefold, names):  # names become files, and some disks ignore case

@@ -33,10 +33,11 @@ _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
     ast.FloorDiv: lambda a, b: a // b if b else math.nan,
     ast.Mod: lambda a, b: a % b if b else math.nan,
 }
-_FUNCTIONS: dict[str, Callable[[list[float]], float]] = {"min": min, "max": max}
+_OF_ONE: dict[str, Callable[[float], float]] = {"abs": abs, "sqrt": lambda a: math.sqrt(a) if a >= 0 else math.nan}
+_OF_SEVERAL: dict[str, Callable[[list[float]], float]] = {"min": min, "max": max}
 
-RESERVED = {"state", "abs", *_FUNCTIONS, *_CONSTANTS}
-GRAMMAR = "numbers, variables, + - * / // %, < <= > >= == !=, and, or, not, brackets, abs(a), min(a, b), max(a, b)"
+RESERVED = {"state", *_OF_ONE, *_OF_SEVERAL, *_CONSTANTS}
+GRAMMAR = "numbers, variables, + - * / // %, < <= > >= == !=, and, or, not, brackets, abs(), sqrt(), min(), max()"
 
 
 def parse_formula(text: str, places: Mapping[str, int], state_size: int) -> Formula:
@@ -77,10 +78,10 @@ class _Interpreter:
                 return built(node.operand)[0]
             case ast.UnaryOp(op=ast.USub() | ast.Not()):
                 return _unary(operator.not_ if isinstance(node.op, ast.Not) else operator.neg, *built(node.operand))
-            case ast.Call(func=ast.Name(id="abs"), args=[argument], keywords=[]):
-                return _unary(abs, *built(argument))
-            case ast.Call(func=ast.Name(id=name), args=[_, _, *_], keywords=[]) if name in _FUNCTIONS:
-                return _over(_FUNCTIONS[name], built(*node.args))
+            case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in _OF_ONE:
+                return _unary(_OF_ONE[name], *built(argument))
+            case ast.Call(func=ast.Name(id=name), args=[_, _, *_], keywords=[]) if name in _OF_SEVERAL:
+                return _over(_OF_SEVERAL[name], built(*node.args))
             case ast.BinOp() if type(node.op) in _ARITHMETIC:
                 return _binary(_ARITHMETIC[type(node.op)], *built(node.left, node.right))
             case ast.BoolOp():
@@ -91,7 +92,7 @@ class _Interpreter:
                 return _over(all, links) if len(links) > 1 else links[0]
             case ast.Tuple():
                 raise ValueError(
-                    "has a stray comma. Write decimals with a point (0.5), and join conditions with `and`."
+                    "has a stray comma. Write decimals with a point (0.5), and join with `and`."
                 )
         raise ValueError(f'"{ast.unparse(node)[:80]}" is not allowed. Use {GRAMMAR}.')
 
