@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from llmens.agents.layers import Conv, Layer, build_network
+from llmens.agents.layers import Conv, Divide, Layer, build_network
 from llmens.errors import UserError
 from llmens.files import Arrays
 from llmens.training.learner import Actions, Floats, Observations, nest, unnest
@@ -32,20 +33,30 @@ class Network:
             self.module = build_network(layers)
         self.module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._bfloat16 = convolves and self.device.type == "cpu" and cpu_has_bfloat16()
+        _, *self._body, self._head = self.module
+        self._pixels = torch.empty(0, device=self.device, dtype=torch.bfloat16 if self._bfloat16 else torch.float32)
 
     def __call__(self, observations: Observations) -> Tensor:
-        """[batch, ...] -> [batch, actions]."""
-        inputs = torch.from_numpy(observations).to(self.device)
-        if inputs.ndim == 4:
-            inputs = inputs.contiguous(memory_format=torch.channels_last)
-        if not self._bfloat16:
-            outputs: Tensor = self.module(inputs.float())
+        """[batch, ...] -> [batch, actions]. Take the gradient before the next call, which overwrites the input."""
+        first = self.layers[0]
+        if not isinstance(first, Divide):
+            outputs: Tensor = self.module(torch.from_numpy(observations).float())
             return outputs
-        with torch.autocast("cpu", torch.bfloat16):
-            features = self.module[:-1](inputs.bfloat16())
-        # Actions' values often differ by less than bfloat16 can tell apart.
-        outputs = self.module[-1](features.float())
+        features = self._scaled(observations, first.by)
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
+            for module in self._body:
+                features = module(features)
+        outputs = self._head(features.float())  # actions' values often differ by less than bfloat16 can tell
         return outputs
+
+    def _scaled(self, images: Observations, by: float) -> Tensor:
+        """Channels last, in memory that is used again. Left to torch, this costs more than the small network."""
+        batch, channels, height, width = images.shape
+        interleaved = np.empty((batch, height * width, channels), np.uint8)
+        for planes, pixels in zip(images.reshape(batch, channels, -1), interleaved, strict=True):
+            cv2.transpose(planes, pixels)
+        scaled = self._pixels.resize_(interleaved.shape).copy_(torch.from_numpy(interleaved).to(self.device)).div_(by)
+        return scaled.view(batch, height, width, channels).permute(0, 3, 1, 2)
 
     def predict(self, observations: Observations) -> Floats:
         with torch.no_grad():
