@@ -91,9 +91,7 @@ class _Interpreter:
                 links = [_binary(_COMPARISONS[type(sign)], *terms[at : at + 2]) for at, sign in enumerate(node.ops)]
                 return _over(all, links) if len(links) > 1 else links[0]
             case ast.Tuple():
-                raise ValueError(
-                    "has a stray comma. Write decimals with a point (0.5), and join with `and`."
-                )
+                raise ValueError("has a stray comma. Write decimals with a point (0.5), and join with `and`.")
         raise ValueError(f'"{ast.unparse(node)[:80]}" is not allowed. Use {GRAMMAR}.')
 
     def _variable(self, name: str) -> Formula:
