@@ -30,6 +30,8 @@ class LlmSettings(Settings):
     temperature: Annotated[float, Field(ge=0, le=2)] = 1.0
     max_tokens: Count = 300
     """The longest reply to a frame. Situations and rules get ten times as many."""
+    local_image_size: Annotated[Count, Field(ge=64)] = 256
+    """The side, in pixels, at which a local SmolVLM sees a frame."""
     local_reasons: bool = False
     """Whether the local model writes a reason for each label, which takes longer than the label."""
     max_calls: Whole | None = Field(default=None, exclude=True)

@@ -29,8 +29,8 @@ _MODEL_DIGITS = 8
 def request_key(settings: LlmSettings, request: Request) -> str:
     """Begins with the model's key, so that one model's replies lie in one folder."""
     frame = None if request.frame is None else [frame_hash(request.frame), request.frame.shape]
-    reasons = settings.local_reasons and request.options > 0
-    asked = {**vars(request), "frame": frame, "temperature": settings.temperature, "reasons": reasons}
+    scoring = [settings.local_image_size, settings.local_reasons] if request.options else None
+    asked = {**vars(request), "frame": frame, "temperature": settings.temperature, "scoring": scoring}
     return _model_key(settings) + digest(asked)
 
 

@@ -11,7 +11,7 @@ from llmens.llm.cache import stored_replies
 from llmens.llm.client import generation_request
 from llmens.llm.messages import CHARACTERS_PER_TOKEN, Reply, Request
 from llmens.llm.prices import cost_usd, price_of
-from llmens.situations.generate import Proposal, situations_prompt
+from llmens.situations.generate import situations_question
 from llmens.situations.labeller import Situation
 from llmens.situations.llm_labeller import label_request
 
@@ -40,7 +40,7 @@ _ASSUMED = {
     ("openai", "generate"): _Call(0, 120, 4.0),
     ("openai", "label"): _Call(256, 28, 2.0),
     ("local", "generate"): _Call(0, 100, 10.0),
-    ("local", "label"): _Call(90, 1, 2.0),
+    ("local", "label"): _Call(50, 1, 1.0),
 }
 
 
@@ -55,7 +55,7 @@ def estimate_usage(
 ) -> Usage:
     """For that many new requests. `situations` is None until they have been generated."""
     replies = list(islice(stored_replies(cache, settings), _REPLIES_READ))
-    proposing = generation_request(settings, situations_prompt(settings, _ENV_NAME, description), Proposal)
+    proposing = generation_request(settings, *situations_question(settings, _ENV_NAME, description))
     labelling = label_request(settings, _ENV_NAME, description, situations or _UNKNOWN_SITUATIONS)
     generation, label = _mean_call(settings, proposing, replies), _mean_call(settings, labelling, replies)
     prompt_tokens = generations * generation.prompt_tokens + labels * label.prompt_tokens

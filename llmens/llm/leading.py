@@ -16,7 +16,8 @@ MAX_NUMBER_TOKENS = 8
 
 _REDRAWS = 4
 _CANDIDATES = 40
-_LEAST_RELATIVE_PROBABILITY = 0.1  # a small model's unlikely tokens are nonsense
+_LEAST_RELATIVE_PROBABILITY = 0.3  # a small model's unlikely tokens are nonsense
+_SENTENCE_END = re.compile(r"[a-z]{3}\.$")  # not the stop in "Ms." or in "0.5"
 _NUMBER = {"integer": r"-?\d+", "number": r"-?\d+(\.\d+)?"}
 
 
@@ -26,6 +27,7 @@ class Leader:
         self._temperature = temperature
         self._rng = rng
         self._strings: list[set[str]] = []
+        self._unwritten = ""
 
     def fill(self, schema: Schema, before: str = "") -> Any:
         """A value of the schema. `before` is the JSON that leads up to it, not yet written."""
@@ -55,9 +57,9 @@ class Leader:
                 break
             ids.append(token)
             self._draft.add([token])
-            if re.search(r"\D\.$", self._decode(ids)):
+            if _SENTENCE_END.search(self._decode(ids)):
                 break
-        return self._decode(ids).strip()
+        return (self._decode(ids) + ("." if piece.startswith('."') else "")).strip()
 
     def _object(self, schema: Schema, before: str) -> dict[str, Any]:
         made = {
@@ -80,6 +82,7 @@ class Leader:
 
     def _new_string(self) -> str:
         """Left to itself a small model says the same thing again, so a near repeat is drawn anew."""
+        self._flush()
         mark = self._draft.mark()
         for redraw in range(_REDRAWS + 1):
             if redraw:
@@ -93,6 +96,7 @@ class Leader:
         return text
 
     def _number(self, kind: str) -> float:
+        self._flush()
         text = ""
         for _ in range(MAX_NUMBER_TOKENS):
             complete = re.fullmatch(_NUMBER[kind], text.strip())
@@ -110,7 +114,8 @@ class Leader:
 
     def _choose(self, options: Sequence[str]) -> int:
         """Write one of the options, letting the model pick wherever their tokens part."""
-        left = {index: self._draft.model.encode(option) for index, option in enumerate(options)}
+        left = {index: self._draft.model.encode(self._unwritten + option) for index, option in enumerate(options)}
+        self._unwritten = ""
         while len(left) > 1:
             heads = sorted({ids[0] for ids in left.values() if ids})
             if not heads:
@@ -133,7 +138,12 @@ class Leader:
         return tokens[self._rng.choice(len(tokens), p=odds / odds.sum())]
 
     def _write(self, text: str) -> None:
-        self._draft.add(self._draft.model.encode(text))
+        self._unwritten += text
+
+    def _flush(self) -> None:
+        """Punctuation is tokenised in runs, as the model has always seen it."""
+        self._draft.add(self._draft.model.encode(self._unwritten))
+        self._unwritten = ""
 
     def _decode(self, ids: list[int]) -> str:
         return str(self._draft.model.tokenizer.decode(ids))

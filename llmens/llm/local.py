@@ -39,7 +39,7 @@ class Local:
         return Answer(text=json.dumps(made), prompt_tokens=draft.prompt_tokens, completion_tokens=written)
 
     def _score_options(self, request: Request, frame: Frame) -> Answer:
-        draft = self._model.look(request.prompt, frame, _QUESTION, opening=" Answer:")
+        draft = self._model.look(request.prompt, frame, self._settings.local_image_size, _QUESTION, opening=" Answer:")
         letters = ascii_uppercase[: request.options]
         tokens = [self._model.encode(f" {letter}")[-1] for letter in letters]
         logprobs = draft.next_logprobs()[tokens].tolist()

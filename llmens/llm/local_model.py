@@ -16,8 +16,6 @@ from llmens.llm.local_files import cannot_load, check_local_model
 
 logger = logging.getLogger(__name__)
 
-FRAME_SIDE = 512
-
 _SMOLVLM = ("idefics3", "smolvlm")
 
 
@@ -30,18 +28,16 @@ class LocalModel:
     def __init__(self, name: str, device: str) -> None:
         check_local_model(name)
         logger.info("Loading %s on %s", name, device)
-        dtype = torch.float32 if device == "cpu" else "auto"  # most CPUs are far slower in half precision
         try:
             self._processor = _from_disk_first(AutoProcessor, name)
-            self._network = _from_disk_first(AutoModelForImageTextToText, name, dtype=dtype, use_safetensors=True)
+            self._network = _from_disk_first(AutoModelForImageTextToText, name, use_safetensors=True)
         except (OSError, ValueError, ImportError, SafetensorError) as error:
             raise cannot_load(name, error) from None
+        if device == "cpu":
+            _widen(self._network)
         self._network.to(device).eval()
         self._name = name
         self._is_smolvlm = self._network.config.model_type in _SMOLVLM
-        self._image_options: dict[str, Any] = {}
-        if self._is_smolvlm:
-            self._show_frames_whole()
         self._read_prefix = lru_cache(maxsize=2)(self._read_prefix_afresh)
         self.tokenizer = self._processor.tokenizer
 
@@ -53,12 +49,11 @@ class LocalModel:
         ids = self.encode(self._chat([self._text(prompt)]))
         return Draft(self, self._read_prefix(tuple(ids[:-1])), ids[-1:])
 
-    def look(self, before: str, frame: Frame, after: str, opening: str) -> "Draft":
+    def look(self, before: str, frame: Frame, size: int, after: str, opening: str) -> "Draft":
         """The start of a reply about a frame. What stands `before` it is read once for all frames."""
         chat = self._chat([self._text(before), {"type": "image"}, self._text(after)]) + opening
-        inputs = self._processor(
-            text=[chat], images=[[Image.fromarray(frame)]], return_tensors="pt", **self._image_options
-        )
+        options = self._whole_frame(size) if self._is_smolvlm else {}
+        inputs = self._processor(text=[chat], images=[[Image.fromarray(frame)]], return_tensors="pt", **options)
         ids = inputs["input_ids"][0].tolist()
         if not self._is_smolvlm:  # other families number an image's positions in ways of their own
             del inputs["input_ids"], inputs["attention_mask"]
@@ -86,13 +81,14 @@ class LocalModel:
             self.read(memory, list(ids), {})
         return memory
 
-    def _show_frames_whole(self) -> None:
-        """By default SmolVLM enlarges a frame and cuts it into as many as 17 tiles."""
+    def _whole_frame(self, size: int) -> dict[str, Any]:
+        """The processor's options for one square image. By default SmolVLM enlarges it and cuts it into 17."""
         config = self._network.config
-        side = min(FRAME_SIDE, config.vision_config.image_size)
-        edge = {"longest_edge": side}
-        self._image_options = {"do_image_splitting": False, "size": edge, "max_image_size": edge}
-        self._processor.image_seq_len = (side // config.vision_config.patch_size // config.scale_factor) ** 2
+        pixels_per_token = config.vision_config.patch_size * config.scale_factor
+        tokens_a_side = min(size, config.vision_config.image_size) // pixels_per_token
+        self._processor.image_seq_len = tokens_a_side**2  # it ignores this when it is given as an option
+        edge = {"longest_edge": tokens_a_side * pixels_per_token}
+        return {"do_image_splitting": False, "size": edge, "max_image_size": edge}
 
     def _chat(self, parts: list[dict[str, str]]) -> str:
         messages = [{"role": "user", "content": parts}]
@@ -138,6 +134,16 @@ class Draft:
         tokens, self._next = mark
         self._waiting = []
         self._memory.crop(tokens - self.tokens)
+
+
+def _widen(network: torch.nn.Module) -> None:
+    """To float32, since most CPUs are far slower in half precision.
+
+    The weights are first copied off their memory-mapped file, which would otherwise stay resident beside the wide ones.
+    """
+    for parameter in network.parameters():
+        parameter.data = parameter.data.clone()
+    network.float()
 
 
 def _from_disk_first(loader: Any, name: str, **options: Any) -> Any:
