@@ -50,9 +50,7 @@ def _check_supported(path: Path, data: dict[str, Any]) -> None:
         raise UnsupportedError(path, f"it takes {observations} observations")
     module = data["policy_class"].get("__module__")
     if module not in (*_VALUE_NETWORKS, _ACTOR_CRITIC):
-        raise UnsupportedError(
-            path, f"its policy is from {module}, not that of DQN, QR-DQN, PPO, A2C or TRPO"
-        )
+        raise UnsupportedError(path, f"its policy is from {module}, not that of DQN, QR-DQN, PPO, A2C or TRPO")
     extractor = data["policy_kwargs"].get("features_extractor_class", _EXTRACTORS[0])
     if extractor not in _EXTRACTORS:
         raise UnsupportedError(path, f"it has a custom feature extractor, {extractor}")
@@ -149,7 +147,5 @@ def _normalised_before_stacking(path: Path, statistics: Statistics, inputs: int,
             f"{path} takes {inputs} values, but the statistics found with it are for {statistics.mean.size}. "
             "Put its own vecnormalize.pkl beside it."
         )
-    logger.warning(
-        "%s: in an episode's first %d steps its stack is padded unlike in training.", path, stack - 1
-    )
+    logger.warning("%s: in an episode's first %d steps its stack is padded unlike in training.", path, stack - 1)
     return True

@@ -57,8 +57,9 @@ def vector_view(path: Path, space: Space, inputs: int, config: ZooConfig, env: E
 def normalisation(path: Path, data: dict[str, Any], config: ZooConfig, statistics: Path | None) -> Statistics | None:
     normalised = config.normalize
     # PPO, A2C and TRPO keep a raw observation only when they learn behind VecNormalize.
-    if normalised is None and "gae_lambda" in data and data.get("_last_obs") and "_last_original_obs" in data:
-        normalised = data["_last_original_obs"] is not None
+    has_played = data.get("_last_obs") or data.get("_last_original_obs")
+    if normalised is None and "gae_lambda" in data and has_played:
+        normalised = data.get("_last_original_obs") is not None
     if normalised and statistics is None:
         raise UserError(
             f"{path} was trained on normalised observations, and plays badly without their statistics. Put its "

@@ -106,7 +106,6 @@ def _telling_part(parts: tuple[str, ...], alike: list[tuple[str, ...]]) -> str:
 
 def _download(source: str) -> Path:
     import huggingface_hub
-    from huggingface_hub.errors import HTTPError  # type: ignore[attr-defined]
 
     parts = source.removeprefix(HUB).strip("/").split("/")
     if len(parts) < 2 or not all(parts) or ".." in parts:
@@ -119,7 +118,9 @@ def _download(source: str) -> Path:
             folder = PurePosixPath(glob.escape(str(file.parent)))
             patterns += [str(folder / f"*{name}") for name in (_CONFIG, *_STATISTICS, "_vecnormalize_*_steps.pkl")]
         path = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns)) / file
-    except (OSError, ValueError, HTTPError) as error:
+    except UserError:
+        raise
+    except Exception as error:  # the hub lets through the errors of whichever HTTP client it uses
         cause = " ".join(str(error).split())[:300]
         raise UserError(
             f"{source}: cannot download it ({cause}). Check the name and the connection; a private repository "

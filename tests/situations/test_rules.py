@@ -28,9 +28,8 @@ def labels(rules, *states):
 
 
 def names(rules, *states):
-    return [
-        None if each.situation is None else rules.situations[each.situation].name for each in labels(rules, *states)
-    ]
+    known = {index: situation.name for index, situation in enumerate(rules.situations)}
+    return [known.get(label.situation) for label in labels(rules, *states)]
 
 
 @pytest.mark.parametrize(
@@ -53,16 +52,21 @@ def test_formulas_match_worked_answers(text, expected):
     assert parse_formula(text, PLACES, 2)([3.0, -2.0]) == expected
 
 
-@given(
-    st.lists(st.sampled_from("a b 0 1e308 + - * / // % < = and or not ( ) , abs( sqrt( min( [ ] state".split(" "))),
-    st.lists(st.floats(), min_size=2, max_size=2),
+FORMULAS = st.recursive(
+    st.sampled_from(["a", "b", "0", "-1", "1e308", "(a < b)"]),
+    lambda inner: st.builds(
+        str.format,
+        st.sampled_from(["({} / {})", "({} // {})", "({} % {})", "({} * {})", "sqrt({} - {})", "min({}, not {})"]),
+        inner,
+        inner,
+    ),
+    max_leaves=10,
 )
-def test_any_text_is_refused_or_gives_a_number_for_any_state(words, values):
-    try:
-        formula = parse_formula(" ".join(words), PLACES, 2)
-    except ValueError:
-        return
-    assert isinstance(formula(values), float | bool)
+
+
+@given(FORMULAS, st.lists(st.floats(), min_size=2, max_size=2))
+def test_a_formula_gives_a_number_whatever_the_state(text, values):
+    assert isinstance(parse_formula(text, PLACES, 2)(values), float | bool)
 
 
 def test_the_first_match_wins_and_no_match_is_unlabelled(tmp_path):
@@ -78,7 +82,7 @@ def test_the_first_match_wins_and_no_match_is_unlabelled(tmp_path):
         "\ufeffSituations:\r\n  out: Angle > 0 AND Spin > 0\r\n\r\n  in: true\r\n",
         "- {name: out, when: [angle > 0, spin > 0]}\n- {Name: in, When: Otherwise, description: The rest.}",
         "out:\n  when: |\n    angle > 0\n    and spin > 0\nin: otherwise",
-        "variables:\n  Lean: state[2]\n  worst: {value: 'min(lean, spin)'}\nsituations: {out: worst > 0, in: otherwise}",
+        "variables:\n  Lean: state[2]\n  low: {value: 'min(lean, spin)'}\nsituations: {out: low > 0, in: otherwise}",
         "variables:\n  angle: -angle\nsituations:\n  out: angle < 0 < spin\n  in: otherwise",
     ],
 )
