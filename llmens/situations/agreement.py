@@ -23,7 +23,8 @@ def agreement(
         raise ValueError("agreement needs at least one reference label")
     names, group = np.unique(groups, return_inverse=True)
     by_group = np.zeros((len(names), count, count + 1), np.int64)
-    np.add.at(by_group, (group, np.asarray(truth), [count if label is None else label for label in given]), 1)
+    for row, true, label in zip(group, truth, given, strict=True):
+        by_group[row, true, count if label is None else label] += 1
     hits, totals = by_group.diagonal(axis1=1, axis2=2), by_group.sum(axis=2)
     low, high = _interval(hits, totals, rng)
     return Agreement(

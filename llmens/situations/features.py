@@ -117,7 +117,8 @@ def _extent(histogram: NDArray[np.intp], pixels: NDArray[np.intp]) -> Floats:
     places = histogram.shape[1]
     used = histogram > 0
     mean = histogram @ np.arange(places) / np.maximum(pixels, 1)
-    return np.array([used.argmax(axis=1), mean, places - 1 - used[:, ::-1].argmax(axis=1)]) / places
+    first, last = used.argmax(axis=1), places - 1 - used[:, ::-1].argmax(axis=1)
+    return np.array([first / places, mean / places, last / places])
 
 
 def _is_small(shapes: Floats) -> NDArray[np.bool_]:

@@ -63,7 +63,7 @@ def read_sheet(csv_path: Path) -> LabelledFrames:
         situations=situations,
         labels=[_situation(row, situations) for row in rows],
         moments=[_moment(row, png) for row, png in zip(rows, _pngs(csv_path, rows), strict=True)],
-        episodes=[" ".join(row.episode.split()).casefold().removeprefix(_EPISODE_PREFIX) for row in rows],
+        episodes=[row.episode.casefold().removeprefix(_EPISODE_PREFIX) for row in rows],
         reasons=[row.reason or None for row in rows],
         source=f"labels given in {csv_path.parent.name}/{csv_path.name}",
     )

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ MAX_ROWS = 10_000
 _MAX_BYTES = 10_000_000
 _REQUIRED = [column for column in COLUMNS if column != "reason"]
 _SEPARATORS = ",;\t|"
+_SWALLOWED_ROW = re.compile(r"\n[^\n]*frame\d+\.png")
 
 
 class Row(NamedTuple):
@@ -50,15 +52,20 @@ def _check_header(path: Path, header: list[str]) -> None:
 def _rows(path: Path, lines: list[str], start: int, header: list[str], separator: str) -> list[Row]:
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     rows = []
+    line = start + 1
     try:
         for cells in reader:
-            named = dict(zip(header, (cell.strip() for cell in cells), strict=False))
-            row = Row(f"{path}, line {start + reader.line_num}", *(named.get(column, "") for column in COLUMNS))
+            where = f"{path}, line {line}"
+            line = start + reader.line_num + 1
+            if any(_SWALLOWED_ROW.search(cell) for cell in cells):
+                raise UserError(f"{where}: a quote is not closed, so the rows below became part of one cell.")
+            named = dict(zip(header, (" ".join(cell.split()) for cell in cells), strict=False))
+            row = Row(where, *(named.get(column, "") for column in COLUMNS))
             is_note = not (row.situation or row.check or row.frame.casefold().endswith(".png"))
             if not is_note and row.frame.casefold() != "frame":
                 rows.append(row)
             if len(rows) > MAX_ROWS:
                 raise UserError(f"{path}: more than the limit of {MAX_ROWS:,} frames.")
     except csv.Error as error:
-        raise UserError(f"{path}, line {start + reader.line_num}: {error}. Look for an unclosed quote.") from None
+        raise UserError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
     return rows

@@ -1,0 +1,48 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from llmens.envs.make import make_game
+from llmens.envs.moment import frame_hash
+from llmens.envs.spec import EnvSpec
+from llmens.errors import UserError
+from llmens.situations.shipped_labels import has_shipped_labels, shipped_labels
+from llmens.situations.student import fit_student, held_out_agreement
+
+GAMES = ["BattleZone", "Breakout", "MsPacman"]
+
+
+@pytest.mark.parametrize("game", GAMES)
+def test_each_game_ships_distinct_frames_of_every_situation_with_reasons(game):
+    taught = shipped_labels(game)
+    assert has_shipped_labels(game)
+    assert "model-labelled" in taught.source
+    assert len({frame_hash(moment.frame) for moment in taught.moments}) == 200
+    assert len(set(taught.episodes)) == 25
+    assert min(Counter(taught.labels)[situation] for situation in range(3)) >= 25
+    assert all(taught.reasons)
+
+
+@pytest.mark.parametrize("game", GAMES)
+def test_the_student_is_right_four_times_in_five_on_unseen_episodes(game):
+    assert held_out_agreement(shipped_labels(game), np.random.default_rng(0)).balanced_accuracy >= 0.8
+
+
+def test_the_student_follows_a_live_ball_from_before_the_serve_down_to_the_paddle():
+    student = fit_student(shipped_labels("Breakout"))
+    game = make_game(EnvSpec(id="ALE/Breakout-v5", kwargs={"repeat_action_probability": 0.0}))
+    game.reset(0)
+    seen = []
+    for action in [0, 0, game.info.fire_action, *[0] * 15]:
+        game.step(action)
+        seen.append(student.situations[student.label([game])[0].situation].name)
+    assert seen == sorted(seen, key=["serve", "ball far", "ball near"].index)
+    assert len(set(seen)) == 3
+
+
+@pytest.mark.parametrize("name", ["Pong", "", "../labelled/Breakout"])
+def test_other_games_are_told_what_to_do(name):
+    assert not has_shipped_labels(name)
+    with pytest.raises(UserError, match="BattleZone, Breakout, MsPacman"):
+        shipped_labels(name)
