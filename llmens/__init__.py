@@ -1,7 +1,24 @@
 """Turn several weak reinforcement-learning agents into one stronger policy."""
 
+from typing import TYPE_CHECKING, Any
+
+from llmens.errors import UserError
 from llmens.telemetry import switch_off
+
+if TYPE_CHECKING:
+    from llmens.api import as_agent, build_ensemble, evaluate, load, load_agent, make_env
+    from llmens.ensemble.playable import Ensemble
 
 switch_off()
 
 __version__ = "0.1.0"
+__all__ = ["Ensemble", "UserError", "as_agent", "build_ensemble", "evaluate", "load", "load_agent", "make_env"]
+
+
+def __getattr__(name: str) -> Any:
+    """The interface loads torch, which the command line must not wait for."""
+    if name not in __all__:
+        raise AttributeError(f"module 'llmens' has no attribute '{name}'")
+    from llmens import api
+
+    return getattr(api, name)

@@ -62,6 +62,10 @@ class Workspace:
         return self.root / "data" / "work"
 
     @property
+    def videos(self) -> Path:
+        return self.root / "data" / "videos"
+
+    @property
     def prefect(self) -> Path:
         return self.root / "data" / "prefect"
 

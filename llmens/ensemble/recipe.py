@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from llmens.config.strict import Settings
+from llmens.config.strict import Count, Positive, Settings, Share
 
 
 class Actor(Settings):
@@ -10,7 +10,8 @@ class Actor(Settings):
 
     kind: Literal["member", "committee", "random"]
     name: str
-    temperature: float | None = None
+    temperature: Positive | None = None
+    """The Boltzmann temperature. A member that has one samples its actions; without one it is greedy."""
 
 
 class RewardMemory(Settings):
@@ -23,9 +24,9 @@ class RewardMemory(Settings):
 class Recipe(Settings):
     actors: list[Actor]
     """The first acts when there is no labeller or no label."""
-    epsilon: float = 0.0
+    epsilon: Share = 0.0
     rule: Literal["fixed", "table", "online", "random_switch", "shuffled", "lookahead"] = "fixed"
-    interval: int = 30
+    interval: Count = 30
     labeller: str | None = None
     table: list[int] = []
     """For each situation, an index into `actors`."""
@@ -33,7 +34,22 @@ class Recipe(Settings):
     """For the rule `online`."""
     shares: list[float] = []
     """For the rule `shuffled`: how often each situation is drawn."""
+    life_cost: float = 0.0
+    """For the rule `lookahead`: the points that a lost life takes off a trial."""
 
     @property
     def switches(self) -> bool:
         return self.rule != "fixed" and (self.rule not in ("table", "shuffled") or len(set(self.table)) > 1)
+
+    def simplest(self) -> "Recipe":
+        """The same play with nothing that it does not need: no idle actor, and no labeller if it never switches."""
+        if self.rule not in ("table", "shuffled"):
+            return self
+        if not self.switches:
+            return Recipe(actors=[self.actors[self.table[0]]], epsilon=self.epsilon)
+        kept = sorted({0, *self.table})
+        changes = {
+            "actors": [self.actors[actor] for actor in kept],
+            "table": [kept.index(actor) for actor in self.table],
+        }
+        return self.model_copy(update=changes)

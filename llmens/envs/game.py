@@ -29,7 +29,7 @@ class Game:
         self.info = info
         self.history: list[int] = []
         """The last seed, then every action and unseeded reset since. `replay` takes it."""
-        self._first_action = int(getattr(env.action_space, "start", 0))
+        self._frame: Frame | None = None
         self._space = env.observation_space
         self._is_box = isinstance(self._space, spaces.Box)
         env.unwrapped.render_mode = None  # with a render mode, LunarLander simulates its exhaust at every step
@@ -37,6 +37,7 @@ class Game:
     def reset(self, seed: int | None) -> None:
         """Without a seed the random stream goes on, which on Atari saves loading the ROM again."""
         self.observation, _ = self.env.reset(seed=seed)
+        self._frame = None
         if seed is None:
             self.history.append(_RESET)
         else:
@@ -44,7 +45,8 @@ class Game:
 
     def step(self, action: int) -> Outcome:
         self.history.append(action)
-        self.observation, reward, terminated, truncated, _ = self.env.step(action + self._first_action)
+        self.observation, reward, terminated, truncated, _ = self.env.step(action + self.info.first_action)
+        self._frame = None
         return Outcome(float(reward), bool(terminated), bool(truncated))
 
     def replay(self, history: Sequence[int]) -> None:
@@ -72,10 +74,11 @@ class Game:
     def frame(self) -> Frame:
         if self.info.kind == "image":
             return image_as_frame(self.observation)
-        self.env.unwrapped.render_mode = "rgb_array"
-        frame = np.asarray(self.env.unwrapped.render(), np.uint8)
-        self.env.unwrapped.render_mode = None
-        return frame
+        if self._frame is None:
+            self.env.unwrapped.render_mode = "rgb_array"
+            self._frame = np.asarray(self.env.unwrapped.render(), np.uint8)
+            self.env.unwrapped.render_mode = None
+        return self._frame
 
     @property
     def previous_frame(self) -> Frame:
@@ -89,3 +92,15 @@ class Game:
 def image_as_frame(image: Frame) -> Frame:
     """Colour images as they are; of any other the last channel, in grey."""
     return image if image.shape[2] == 3 else np.repeat(image[:, :, -1:], 3, axis=2)
+
+
+def can_restore(first: Game, second: Game, seed: int) -> bool:
+    """Whether a replay really reaches the same state. Some environments ignore their seed."""
+    first.reset(seed)
+    for step in range(10):
+        outcome = first.step(step % first.info.actions)
+        if outcome.terminated or outcome.truncated:
+            break
+    second.replay(first.history)
+    part = "state" if first.info.kind == "vector" else "frame"
+    return np.array_equal(getattr(first, part), getattr(second, part))

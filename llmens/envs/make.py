@@ -72,6 +72,7 @@ def _inspect(spec: EnvSpec, env: gymnasium.Env[Any, Any]) -> EnvInfo:
         kind="image" if is_image else "vector",
         shape=described["shape"] if is_image else [int(spaces.flatdim(space))],
         actions=int(env.action_space.n),
+        first_action=int(env.action_space.start),
         space=described,
         renders=is_image or env.render_mode == "rgb_array",
     )

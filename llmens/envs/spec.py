@@ -22,6 +22,8 @@ class EnvInfo(Settings):
     space: dict[str, JsonValue]
     """The observation space, as `llmens.envs.spaces.describe` writes it."""
     renders: bool
+    first_action: int = 0
+    """Gymnasium's number for our action 0."""
     sticky: float | None = None
     frame_skip: int | None = None
     fire_action: int | None = None

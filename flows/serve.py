@@ -1,0 +1,43 @@
+"""The Prefect server's process: `python -m llmens_flows.serve SOCKET [--temporary]`."""
+
+import os
+import socket
+import sys
+import threading
+import time
+
+_LAST_EVENTS_SECONDS = 0.5
+_STOP_SECONDS = 5
+
+
+def main() -> None:
+    temporary = "--temporary" in sys.argv
+    orphaned = threading.Event()
+
+    def follow_parent() -> None:
+        sys.stdin.read()  # ends when the parent closes it, or dies
+        time.sleep(_LAST_EVENTS_SECONDS)
+        orphaned.set()
+        time.sleep(_STOP_SECONDS)
+        os._exit(0)
+
+    if temporary:
+        threading.Thread(target=follow_parent, daemon=True).start()
+
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    config = uvicorn.Config(create_app(ephemeral=temporary, final=True), log_level="warning", lifespan="on")
+    server = uvicorn.Server(config)
+
+    def stop_when_orphaned() -> None:
+        orphaned.wait()
+        server.should_exit = True
+
+    threading.Thread(target=stop_when_orphaned, daemon=True).start()
+    server.run(sockets=[socket.socket(fileno=int(sys.argv[1]))])
+    os._exit(0)  # the database is closed by now, and unloading the modules would take another second
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""From a pool's entries to its named members."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, JsonValue
+
+from llmens.agents.agent import Kind
+from llmens.agents.sources import member_names
+from llmens.config.learners import LEARNERS, LearnerSettings
+from llmens.config.strict import OneOrMore, Settings, Whole, parse
+from llmens.errors import UserError, did_you_mean
+
+MAX_POOL = 1000
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.=-]{0,149}", name):
+        raise ValueError(f'"{name}" cannot be a name. Use letters, digits and _ . = - only.')
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+
+
+class TrainedMember(Settings):
+    name: str
+    settings: LearnerSettings
+    seed: int
+
+
+class FileMember(Settings):
+    file: str
+    name: Name = "_"
+
+
+class FunctionMember(Settings):
+    function: str
+    kind: Kind = "values"
+    name: Name = "_"
+
+
+Member = TrainedMember | FileMember | FunctionMember
+
+
+class _Variants(Settings):
+    """The keys of a learner's entry that are not the learner's own settings."""
+
+    name: Name | None = None
+    seeds: OneOrMore[Whole] = [0]
+    grid: dict[str, OneOrMore[JsonValue]] = {}
+
+
+def expand_pool(entries: list[Any], source: str, key: str) -> list[Member]:
+    members: list[Member] = []
+    for index, entry in enumerate(entries):
+        members += _expand_entry(entry, source, f"{key}.{index}")
+        _check_size(len(members), source, key)
+    files = [member.file for member in members if isinstance(member, FileMember) and member.name == "_"]
+    file_names = iter(member_names(files) if files else [])
+    for index, member in enumerate(members):
+        if member.name == "_" and not isinstance(member, TrainedMember):
+            name = next(file_names) if isinstance(member, FileMember) else member.function.rpartition(":")[2]
+            members[index] = member.model_copy(update={"name": name})
+    [(name, count)] = Counter(member.name.casefold() for member in members).most_common(1)
+    if count > 1:
+        raise UserError(f'{source}: {key}: {count} members are called "{name}". Give each its own `name` or seeds.')
+    return members
+
+
+def _expand_entry(entry: Any, source: str, key: str) -> list[Member]:
+    given = entry if isinstance(entry, dict) else {}
+    if "file" in given:
+        return [parse(FileMember, given, source, key)]
+    if "function" in given:
+        return [parse(FunctionMember, given, source, key)]
+    if "learner" not in given:
+        raise UserError(f"{source}: {key}: a member needs one of the keys `learner`, `file` and `function`.")
+    learner = str(given["learner"])
+    if learner not in LEARNERS:
+        raise UserError(f'{source}: {key}.learner: no learner "{learner}". {did_you_mean(learner, LEARNERS)}')
+    own = {name: value for name, value in given.items() if name not in _Variants.model_fields}
+    known = [*LEARNERS[learner].model_fields, *_Variants.model_fields]
+    if unknown := [str(name) for name in own if name not in known]:
+        raise UserError(f"{source}: {key}.{unknown[0]}: unknown key. {did_you_mean(unknown[0], known)}")
+    variants = parse(_Variants, {name: given[name] for name in given if name not in own}, source, key)
+    _check_size(len(variants.seeds) * math.prod(map(len, variants.grid.values())), source, key)
+    members: list[Member] = []
+    for values in itertools.product(*variants.grid.values()):
+        point = dict(zip(variants.grid, values, strict=True))
+        settings: Any = parse(LEARNERS[learner], own | point, source, key)
+        stem = "_".join([variants.name or learner, *(f"{name}={_brief(value)}" for name, value in point.items())])
+        members += [TrainedMember(name=f"{stem}_s{seed}", settings=settings, seed=seed) for seed in variants.seeds]
+    return members
+
+
+def _brief(value: JsonValue) -> str:
+    return "x".join(re.findall(r"[A-Za-z0-9_.-]+", str(value).lower()))
+
+
+def _check_size(size: int, source: str, key: str) -> None:
+    if size > MAX_POOL:
+        raise UserError(f"{source}: {key}: {size:,} members are more than the limit of {MAX_POOL:,}.")

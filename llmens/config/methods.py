@@ -1,0 +1,34 @@
+"""The names of methods."""
+
+from fnmatch import filter as matching
+
+from llmens.errors import did_you_mean
+
+COMBINERS = (
+    "majority_vote",
+    "rank_vote",
+    "aggregation",
+    "boltzmann_add",
+    "boltzmann_multiply",
+    "sampled_vote",
+    "average_probability",
+    "boltzmann_average",
+)
+VOTES = ("majority_vote", "rank_vote")
+"""The combiners that no temperature affects."""
+
+_LABELLERS = ("llm", "student", "rules", "cluster")
+_OTHERS = ("random", "best_single", "best_single_tuned", "selected", "random_switch", "shuffled_labels", "lookahead")
+
+
+def switching_method(rule: str, labeller: str) -> str:
+    """The paper's rules on live LLM labels go by their bare names."""
+    return rule if labeller == "llm" and rule != "search" else f"{rule}:{labeller}"
+
+
+def check_method_pattern(pattern: str) -> str:
+    rules = ("llm_ens", "llm_ens_online", "search")
+    known = [*_OTHERS, *COMBINERS, "agent:*", *(switching_method(rule, name) for rule in rules for name in _LABELLERS)]
+    if not pattern.startswith("agent:") and not matching(known, pattern):
+        raise ValueError(f'no method "{pattern}". {did_you_mean(pattern, known)}')
+    return pattern

@@ -1,0 +1,126 @@
+"""`params.yaml` as a whole, resolved into one complete set of settings for each study."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue
+
+from llmens.config.members import Member, expand_pool
+from llmens.config.sections import RuntimeSettings, Sections
+from llmens.config.strict import Count, OneOrMore, parse
+from llmens.config.typed_files import parse_yaml, read_yaml
+from llmens.envs.spec import EnvSpec
+from llmens.errors import UserError, did_you_mean
+from llmens.seeds import MAX_REPEATS
+
+SOURCE = "params.yaml"
+
+
+class _File(Sections):
+    studies: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+    pools: dict[str, OneOrMore[Any]]
+    runtime: RuntimeSettings = RuntimeSettings()
+
+
+class StudySettings(Sections):
+    env: str
+    env_kwargs: dict[str, JsonValue] = {}
+    pool: str
+    repeats: Annotated[Count, Field(le=MAX_REPEATS)] = 1
+    description: str | None = None
+    description_file: str | None = None
+    situations: str | None = None
+    rules: str | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    settings: StudySettings
+    members: list[Member]
+
+    @property
+    def env(self) -> EnvSpec:
+        return EnvSpec(id=self.settings.env, kwargs=self.settings.env_kwargs)
+
+
+@dataclass(frozen=True)
+class Params:
+    seed: int
+    studies: dict[str, Study]
+    runtime: RuntimeSettings
+
+    def study(self, name: str) -> Study:
+        if name not in self.studies:
+            raise UserError(f'{SOURCE}: no study "{name}". {did_you_mean(name, self.studies)}')
+        return self.studies[name]
+
+
+def read_params(path: Path, overrides: Sequence[str] = ()) -> Params:
+    return resolve(overridden(read_yaml(path), overrides))
+
+
+def resolve(content: Any) -> Params:
+    file = parse(_File, content, SOURCE)
+    pools = {name: expand_pool(entries, SOURCE, f"pools.{name}") for name, entries in file.pools.items()}
+    shared = {key: value for key, value in content.items() if key in Sections.model_fields}
+    studies = {}
+    for name, own in file.studies.items():
+        key = f"studies.{name}"
+        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}", name):
+            raise UserError(f"{SOURCE}: {key}: a study's name may hold letters, digits, _ and - only.")
+        settings = parse(StudySettings, _merged(shared, own), SOURCE, key)
+        if settings.pool not in pools:
+            raise UserError(f'{SOURCE}: {key}.pool: no pool "{settings.pool}". {did_you_mean(settings.pool, pools)}')
+        studies[name] = Study(name, settings, pools[settings.pool])
+        _check_member_references(studies[name])
+    return Params(file.seed, studies, file.runtime)
+
+
+def overridden(content: Any, overrides: Sequence[str]) -> Any:
+    """Apply `dotted.key=value` settings in place. A number in the key picks an entry of a list."""
+    for override in overrides:
+        dotted, equals, text = override.partition("=")
+        if not equals:
+            raise UserError(f'--set {override}: write it as dotted.key=value, like "evaluate.episodes=50".')
+        *parents, last = dotted.strip().split(".")
+        section = content
+        for part in parents:
+            slot = _slot(section, part, override)
+            if isinstance(section, dict) and section.get(slot) is None:
+                section[slot] = {}
+            section = section[slot]
+        section[_slot(section, last, override)] = parse_yaml(text, f"--set {dotted}")
+    return content
+
+
+def _slot(section: Any, part: str, override: str) -> Any:
+    if isinstance(section, dict):
+        return part
+    if not isinstance(section, list):
+        raise UserError(f'--set {override}: "{part}" is not inside a section of {SOURCE}.')
+    if not part.isdecimal() or int(part) >= len(section):
+        raise UserError(f'--set {override}: "{part}" should be a position in a list, from 0 to {len(section) - 1}.')
+    return int(part)
+
+
+def _merged(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """A study's section replaces only the keys that it names."""
+    merged = shared | own
+    for key, value in own.items():
+        if isinstance(shared.get(key), dict) and isinstance(value, dict | None):
+            merged[key] = shared[key] | (value or {})
+    return merged
+
+
+def _check_member_references(study: Study) -> None:
+    evaluate = study.settings.evaluate
+    names = [member.name for member in study.members]
+    agents = [method.removeprefix("agent:") for method in evaluate.methods if re.fullmatch(r"agent:[^*?\[]*", method)]
+    for name in (*evaluate.member_temperatures, *agents):
+        if name not in names:
+            problem = f'its pool has no member "{name}". {did_you_mean(name, names)}'
+            raise UserError(f"{SOURCE}: studies.{study.name}.evaluate: {problem}")

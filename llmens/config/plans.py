@@ -1,0 +1,100 @@
+"""What each stage is told. A stage sees its plan and nothing else, and DVC watches that same plan."""
+
+from typing import TypeVar
+
+from llmens.config.llm import LlmSettings
+from llmens.config.members import Member
+from llmens.config.sections import (
+    AggregateSettings,
+    AuditSettings,
+    ClusterSettings,
+    EvaluateSettings,
+    LabellerName,
+    SearchSettings,
+    StudentSettings,
+)
+from llmens.config.strict import Settings
+from llmens.envs.spec import EnvSpec
+
+
+class Plan(Settings):
+    study: str
+    inputs: dict[str, str] = {}
+    """Hashes of the user's files that the stage reads."""
+
+
+AnyPlan = TypeVar("AnyPlan", bound=Plan)
+
+
+class TrainPlan(Plan):
+    env: EnvSpec
+    env_source: list[str]
+    """The hash of a user's own environment."""
+    seed: int
+    repeats: int
+    members: list[Member]
+
+
+class SituationsPlan(Plan):
+    env: EnvSpec
+    description: str | None
+    situations: str | None
+    """`llm`, `shipped`, `rules` or a file. None when no labeller needs them."""
+    rules: str | None
+    """`llm`, `shipped` or a file. None when there are none."""
+    llm: LlmSettings | None
+    """None when no stage of the study calls one."""
+
+
+class SamplePlan(TrainPlan):
+    interval: int
+    episodes: int
+    max_steps: int
+    epsilon: float
+
+
+class LabelPlan(Plan):
+    env: EnvSpec
+    seed: int
+    interval: int
+    description: str | None
+    labellers: list[LabellerName]
+    """Those that have something to go on."""
+    llm: LlmSettings | None
+    student: StudentSettings
+    """Its teacher is no longer `auto`."""
+    cluster: ClusterSettings
+    audit: AuditSettings
+    llm_wrote_rules: bool
+    notices: list[str]
+
+
+class AggregatePlan(Plan):
+    interval: int
+    aggregate: AggregateSettings
+
+
+class EvaluatePlan(TrainPlan):
+    interval: int
+    description: str | None
+    labellers: list[LabellerName]
+    llm: LlmSettings | None
+    search: SearchSettings
+    evaluate: EvaluateSettings
+
+
+class ReportPlan(Plan):
+    env: EnvSpec
+    seed: int
+    repeats: int
+    max_steps: int
+
+
+class StudyPlan(Settings):
+    train: TrainPlan
+    situations: SituationsPlan
+    sample: SamplePlan
+    label: LabelPlan
+    aggregate: AggregatePlan
+    evaluate: EvaluatePlan
+    report: ReportPlan

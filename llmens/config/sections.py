@@ -1,0 +1,118 @@
+"""The sections of `params.yaml`. `docs/parameters.md` describes each key."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, field_validator
+
+from llmens.config.llm import LlmSettings
+from llmens.config.methods import check_method_pattern
+from llmens.config.strict import Count, OneOrMore, Positive, Settings, Share, Whole
+from llmens.seeds import MAX_EPISODES
+from llmens.situations.labeller import MAX_SITUATIONS
+
+LabellerName = Literal["llm", "student", "rules", "cluster"]
+Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
+MethodPattern = Annotated[str, AfterValidator(check_method_pattern)]
+
+_COSTLY_EPISODES = {"llm_ens": 5, "llm_ens_online": 5, "search:llm": 5, "lookahead": 10}
+_ONLY_BY_NAME = ("llm_ens_online", "search:llm")  # each pays for labels that `llm_ens` does not need
+
+
+class StudentSettings(Settings):
+    teacher: str = "auto"
+    frames: Count = 200
+
+    @property
+    def sheet(self) -> str | None:
+        return None if self.teacher in ("auto", "llm", "shipped") else self.teacher
+
+
+class ClusterSettings(Settings):
+    situations: Annotated[Count, Field(ge=2, le=MAX_SITUATIONS)] = 4
+
+
+class AuditSettings(Settings):
+    frames: Whole = 20
+
+
+class SampleSettings(Settings):
+    episodes: Episodes = 10
+    max_steps: Count | None = None
+    epsilon: Share | None = None
+
+
+class AggregateSettings(Settings):
+    weighting: Literal["step", "episode"] = "step"
+    spread_rewards: bool = False
+
+
+class SearchSettings(Settings):
+    budget_steps: Count = 300_000
+    committees: bool = True
+    intervals: list[Count] = [4]
+
+
+class EvaluateSettings(Settings):
+    episodes: Episodes = 100
+    episodes_for: dict[MethodPattern, Episodes] = {}
+    validate_episodes: Annotated[Episodes, Field(ge=2)] = 40
+    max_steps: Count = 27_000
+    epsilon: Share = 0.0
+    methods: OneOrMore[MethodPattern] = ["*"]
+    temperature: OneOrMore[Positive] = [0.5]
+    member_temperatures: dict[str, Positive] = {}
+    tuned_epsilons: list[Share] = [0.0, 0.05, 0.2]
+    allow_llm_at_play: bool = False
+
+    def wants(self, method: str) -> bool:
+        if method in _ONLY_BY_NAME:
+            return method in self.methods
+        return any(fnmatchcase(method, pattern) for pattern in self.methods)
+
+    def test_episodes(self, method: str) -> int:
+        for pattern, episodes in self.episodes_for.items():
+            if fnmatchcase(method, pattern):
+                return episodes
+        return min(self.episodes, _COSTLY_EPISODES.get(method, self.episodes))
+
+
+class RuntimeSettings(Settings):
+    workers: Count | None = None
+    device: str = "auto"
+    engine: Literal["local"] = "local"
+
+    @field_validator("device")
+    @classmethod
+    def _is_a_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d+)?", device):
+            raise ValueError(f'no device "{device}". Use auto, cpu, cuda, cuda:1, mps or xpu.')
+        return device
+
+    @property
+    def worker_count(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.workers or min(cores or 1, 8)
+
+
+class Sections(Settings):
+    """What stands at the top of `params.yaml` for every study, and what a study may override."""
+
+    seed: Whole = 0
+    labellers: list[LabellerName] = ["llm", "rules", "cluster"]
+    interval: Count = 30
+    llm: LlmSettings = LlmSettings()
+    student: StudentSettings = StudentSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    audit: AuditSettings = AuditSettings()
+    sample: SampleSettings = SampleSettings()
+    aggregate: AggregateSettings = AggregateSettings()
+    search: SearchSettings = SearchSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+
+    @field_validator("labellers")
+    @classmethod
+    def _once_each(cls, labellers: list[LabellerName]) -> list[LabellerName]:
+        return list(dict.fromkeys(labellers))

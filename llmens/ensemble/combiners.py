@@ -1,0 +1,94 @@
+"""Combiners: the preferences of all members to one distribution over actions.
+
+Each takes [members, batch, actions] and gives [batch, actions]. A greedy rule spreads its probability evenly over
+tied actions. The first five are those of Wiering and van Hasselt (2008) as the LLM-Ens paper uses them.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+_LOG_FLOOR = -1e300  # finite, so that members who each rule out the others' actions still leave a choice
+
+
+def greedy(scores: Array) -> Array:
+    best = scores == scores.max(axis=-1, keepdims=True)
+    return np.asarray(best / best.sum(axis=-1, keepdims=True))
+
+
+def log_boltzmann(preferences: Array, temperatures: Array | float) -> Array:
+    """Log of the softmax of preferences / temperatures, for preferences of any scale."""
+    with np.errstate(over="ignore"):
+        shifted = np.maximum((preferences - preferences.max(axis=-1, keepdims=True)) / temperatures, _LOG_FLOOR)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
+
+
+def sample(probabilities: Array, uniforms: Array) -> NDArray[np.int64]:
+    """[..., actions] and one draw from [0, 1) for each row, to actions."""
+    cumulative = probabilities.cumsum(axis=-1)
+    return np.asarray((cumulative <= uniforms[..., None] * cumulative[..., -1:]).sum(axis=-1))
+
+
+def majority_vote(preferences: Array) -> Array:
+    """A member that is torn between actions splits its vote."""
+    return greedy(_total(greedy(preferences)))
+
+
+def rank_vote(preferences: Array) -> Array:
+    """The highest sum of ranks. Tied actions share their mean rank."""
+    own, other = preferences[..., :, None], preferences[..., None, :]
+    ranks = (own > other).sum(axis=-1) + (own == other).sum(axis=-1) / 2
+    return greedy(ranks.sum(axis=0))
+
+
+def aggregation(log_probabilities: Array) -> Array:
+    return greedy(_total(np.exp(log_probabilities)))
+
+
+def boltzmann_add(log_probabilities: Array) -> Array:
+    """Also known as `average_probability`."""
+    return _total(np.exp(log_probabilities)) / len(log_probabilities)
+
+
+def boltzmann_multiply(log_probabilities: Array) -> Array:
+    return np.exp(log_boltzmann(_total(log_probabilities), 1.0))
+
+
+def boltzmann_average(log_probabilities: Array, temperature: float) -> Array:
+    return np.exp(log_boltzmann(boltzmann_add(log_probabilities), temperature))
+
+
+def sampled_vote(log_probabilities: Array, uniforms: Array) -> Array:
+    """Each member votes for an action drawn from its own distribution. `uniforms` is [members, batch]."""
+    # Draws are dealt out by what members prefer, not by their place in the pool, so that order cannot matter.
+    order = np.lexsort(log_probabilities.transpose(2, 0, 1), axis=0)
+    probabilities = np.exp(np.take_along_axis(log_probabilities, order[..., None], axis=0))
+    votes = np.eye(probabilities.shape[-1])[sample(probabilities, uniforms)]
+    return greedy(votes.sum(axis=0))
+
+
+def combine(name: str, preferences: Array, temperatures: Array, temperature: float, uniforms: Array) -> Array:
+    """The combiner called `name`. `temperatures` has each member's own; only `sampled_vote` reads `uniforms`."""
+    if name == "majority_vote":
+        return majority_vote(preferences)
+    if name == "rank_vote":
+        return rank_vote(preferences)
+    log_probabilities = log_boltzmann(preferences, temperatures[:, None, None])
+    match name:
+        case "aggregation":
+            return aggregation(log_probabilities)
+        case "boltzmann_add" | "average_probability":
+            return boltzmann_add(log_probabilities)
+        case "boltzmann_multiply":
+            return boltzmann_multiply(log_probabilities)
+        case "boltzmann_average":
+            return boltzmann_average(log_probabilities, temperature)
+        case "sampled_vote":
+            return sampled_vote(log_probabilities, uniforms)
+    raise ValueError(f"no combiner {name}")
+
+
+def _total(terms: Array) -> Array:
+    """Sum over members, in sorted order: rounding would otherwise let their order break a tie."""
+    return np.asarray(np.sort(terms, axis=0).sum(axis=0))

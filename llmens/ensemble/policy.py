@@ -1,0 +1,66 @@
+"""Observations to actions. Single agents, committees and switching ensembles are all this one policy."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from llmens.agents.pool import Pool
+from llmens.ensemble.combiners import Array, combine, greedy, log_boltzmann, sample
+from llmens.ensemble.recipe import Actor
+from llmens.episode import Episode
+
+
+class Chooser(Protocol):
+    def choose(self, episodes: Sequence[Episode]) -> None:
+        """Called before every step. Sets `actor` in the episodes that are due for a decision."""
+
+
+class Policy:
+    def __init__(self, pool: Pool, actors: Sequence[Actor], epsilon: float, chooser: Chooser | None = None) -> None:
+        self.pool = pool
+        self.actors = actors
+        self.epsilon = epsilon
+        self.chooser = chooser
+        everyone = any(actor.kind == "committee" for actor in actors)
+        members = list(pool.agents) if everyone else [actor.name for actor in actors if actor.kind == "member"]
+        self.views = pool.views(members)
+        self.watches_lives = pool.watches_lives(members)
+        self._temperatures = [pool.temperatures(actor.temperature or 1.0) for actor in actors]
+
+    def act(self, episodes: Sequence[Episode], *, deterministic: bool = False) -> list[int]:
+        """Only the actor that has the controls is run. Exploration applies once, to the final action."""
+        for episode in episodes:
+            episode.look(self.views, watch_lives=self.watches_lives)
+        if self.chooser:
+            self.chooser.choose(episodes)
+        rows_by_actor = defaultdict(list)
+        for row, episode in enumerate(episodes):
+            rows_by_actor[episode.actor].append(row)
+        count = self.pool.env.actions
+        probabilities = np.empty((len(episodes), count))
+        for actor, rows in rows_by_actor.items():
+            probabilities[rows] = self._probabilities(actor, [episodes[row] for row in rows])
+        choice, explore, chance = np.array([episode.action_rng.random(3) for episode in episodes]).T
+        probabilities, epsilon = (greedy(probabilities), 0.0) if deterministic else (probabilities, self.epsilon)
+        chosen = np.where(explore < epsilon, (chance * count).astype(int), sample(probabilities, choice))
+        actions: list[int] = chosen.tolist()
+        for episode, action in zip(episodes, actions, strict=True):
+            episode.actions.append(action)
+            episode.actors.append(episode.actor)
+        return actions
+
+    def _probabilities(self, index: int, episodes: Sequence[Episode]) -> Array:
+        actor, pool = self.actors[index], self.pool
+        if actor.kind == "random":
+            return greedy(np.zeros((len(episodes), pool.env.actions)))
+        if actor.kind == "member":
+            preferences = pool.preferences(actor.name, episodes)
+            if actor.temperature is None:
+                return greedy(preferences)
+            return np.exp(log_boltzmann(preferences, self._temperatures[index][list(pool.agents).index(actor.name)]))
+        voters = episodes if actor.name == "sampled_vote" else []
+        uniforms = np.array([episode.rng.random(len(pool.agents)) for episode in voters]).T
+        preferences = pool.all_preferences(episodes)
+        return combine(actor.name, preferences, self._temperatures[index], actor.temperature or 1.0, uniforms)

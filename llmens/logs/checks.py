@@ -1,0 +1,127 @@
+"""Great Expectations suites that decide whether a stage's output may be published.
+
+Importing this takes seconds, so workers and the command line must not.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import great_expectations as gx
+import pandas as pd
+import pyarrow as pa
+from great_expectations import expectations as gxe
+from great_expectations.data_context.types.base import ProgressBarsConfig
+
+from llmens.errors import UserError
+from llmens.logs.views import sql_file, views_over
+
+MAX_UNLABELLED = 0.5
+
+
+class CheckFailedError(UserError):
+    pass
+
+
+def check_steps(folder: Path, actions: int) -> None:
+    facts = views_over([folder], ["steps", "episodes"]).execute(sql_file("episode_facts")).df()
+    known_actions = {"min_value": 0, "max_value": actions - 1}
+    _validate(
+        "steps",
+        facts,
+        "episode",
+        {
+            "there is at least one episode": gxe.ExpectTableRowCountToBeBetween(min_value=1),
+            "each episode is logged once": gxe.ExpectColumnValuesToBeUnique(column="episode"),
+            "each episode has steps and a score": gxe.ExpectColumnValuesToNotBeNull(column="misplaced_steps"),
+            "no episode has a gap or a doubled step": _at_most("misplaced_steps", 0),
+            "each step has an action and a finite reward": _at_most("broken_steps", 0),
+            "step rewards sum to the episode's score": _at_most("score_error", 1e-9),
+            "no action is negative": gxe.ExpectColumnValuesToBeBetween(column="lowest_action", **known_actions),
+            "each action is known": gxe.ExpectColumnValuesToBeBetween(column="highest_action", **known_actions),
+        },
+    )
+
+
+def check_labels(folder: Path, situations: Mapping[str, int]) -> None:
+    """`situations` says how many each labeller has."""
+    query = """
+        SELECT labeller, min(situation) AS lowest, max(situation) AS highest,
+            avg((situation IS NULL)::INT) AS unlabelled,
+            count(*) FILTER ((situation IS NULL) = (status = 'ok')) AS wrong_status,
+            count(*) - count(DISTINCT (repeat, phase, method, episode, step)) AS doubled
+        FROM labels GROUP BY ALL
+    """
+    facts = views_over([folder], ["labels"]).execute(query).df()
+    if facts.empty:
+        return
+    facts["beyond"] = (facts["highest"] + 1 - facts["labeller"].map(situations)).astype(float)
+    _validate(
+        "labels",
+        facts.astype({"lowest": float}),
+        "labeller",
+        {
+            "each labeller is known": gxe.ExpectColumnValuesToBeInSet(column="labeller", value_set=list(situations)),
+            "each situation is known": _at_most("beyond", 0),
+            "no situation is negative": gxe.ExpectColumnValuesToBeBetween(column="lowest", min_value=0),
+            "a label has a situation exactly when its status is ok": _at_most("wrong_status", 0),
+            "no step is labelled twice": _at_most("doubled", 0),
+            f"at most {MAX_UNLABELLED:.0%} of moments are unlabelled (mend the rules, or use a model that follows "
+            "the format; `llm_calls` has its replies)": _at_most("unlabelled", MAX_UNLABELLED),
+        },
+    )
+
+
+def check_rewards(table: pa.Table, agents: Sequence[str], situations: pd.DataFrame, interval: int) -> None:
+    cells = table.to_pandas()
+    if cells.empty:
+        return
+    cells["situation"] = cells["labeller"] + " " + cells["situation"].astype(str)
+    cells["cell"] = cells["agent"] + " in " + cells["situation"] + ", repeat " + cells["repeat"].astype(str)
+    cells["steps_a_segment"] = cells["steps"] / cells["segments"]
+    known = list(situations["labeller"] + " " + situations["situation"].astype(str))
+    _validate(
+        "the reward distribution",
+        cells,
+        "cell",
+        {
+            "each cell stands once": gxe.ExpectColumnValuesToBeUnique(column="cell"),
+            "each agent is known": gxe.ExpectColumnValuesToBeInSet(column="agent", value_set=list(agents)),
+            "each situation is known": gxe.ExpectColumnValuesToBeInSet(column="situation", value_set=known),
+            "each cell has a mean": gxe.ExpectColumnValuesToNotBeNull(column="mean"),
+            "no spread is negative": gxe.ExpectColumnValuesToBeBetween(column="std", min_value=0),
+            "a segment has 1 to K steps": gxe.ExpectColumnValuesToBeBetween(
+                column="steps_a_segment", min_value=1, max_value=interval
+            ),
+        },
+    )
+
+
+def _at_most(column: str, limit: float) -> Any:
+    return gxe.ExpectColumnValuesToBeBetween(column=column, max_value=limit)
+
+
+@cache
+def _batch_definition() -> Any:
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    return (
+        context.data_sources.add_pandas("logs").add_dataframe_asset("facts").add_batch_definition_whole_dataframe("all")
+    )
+
+
+def _validate(what: str, facts: pd.DataFrame, name_column: str, expectations: Mapping[str, Any]) -> None:
+    batch = _batch_definition().get_batch({"dataframe": facts})
+    suite = gx.ExpectationSuite(what)
+    for claim, expectation in expectations.items():
+        expectation.meta = {"claim": claim}
+        suite.add_expectation(expectation)
+    failures = []
+    for result in batch.validate(suite, result_format="SUMMARY").results:
+        if not result.success:
+            rows = result.result.get("partial_unexpected_index_list", [])[:3]
+            where = f" (not so in: {'; '.join(facts.loc[rows, name_column])})" if rows else ""
+            failures.append(f"\n  expected that {result.expectation_config.meta['claim']}{where}")
+    if failures:
+        raise CheckFailedError(f"{what} failed validation, so nothing was published:{''.join(failures)}")

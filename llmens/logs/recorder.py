@@ -1,0 +1,81 @@
+"""Finished episodes to Parquet, in parts of bounded size."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from llmens.envs.moment import encode_png, frame_hash
+from llmens.episode import Episode
+from llmens.logs.parquet import write_table
+from llmens.logs.schemas import SCHEMAS
+
+_ROWS_A_PART = 250_000
+_FRAMES_A_PART = 2_000
+
+
+class Origin(NamedTuple):
+    study: str
+    repeat: int
+    phase: str
+    method: str
+
+
+class Recorder:
+    def __init__(self, folder: Path, origin: Origin, agents: Sequence[str], labeller: str | None) -> None:
+        self._folder = folder
+        self._origin = origin
+        self._agents = pa.array(agents)
+        self._labeller = labeller
+        self._rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._episodes: list[Episode] = []
+        self._moments: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        self._steps = self._frames = 0
+
+    def keep_moment(self, episode: Episode, *, with_frame: bool) -> None:
+        moment: dict[str, Any] = {"step": episode.step, "state": episode.scene.state}
+        if with_frame:
+            moment |= {"frame": frame_hash(episode.scene.frame), "png": encode_png(episode.scene.frame)}
+            self._frames += 1
+        self._moments[episode.index].append(moment)
+
+    def add(self, episode: Episode) -> None:
+        key = {**self._origin._asdict(), "episode": episode.index}
+        outcome = {"seed": episode.seed, "score": episode.score, "steps": episode.step, "truncated": episode.truncated}
+        self._rows["episodes"].append(key | outcome)
+        self._rows["moments"] += [key | moment for moment in self._moments.pop(episode.index, [])]
+        self._rows["labels"] += [
+            {**key, "step": step, "labeller": self._labeller, "frame": frame, **label._asdict()}
+            for step, label, frame in episode.labels
+        ]
+        self._episodes.append(episode)
+        self._steps += episode.step
+        if self._steps >= _ROWS_A_PART or self._frames >= _FRAMES_A_PART:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._episodes:
+            return
+        _, repeat, phase, method = self._origin
+        part = f"r{repeat}-{phase}-{method.replace(':', '-')}-{min(episode.index for episode in self._episodes):06}"
+        write_table(self._folder, "steps", self._step_table(), part)
+        for table, rows in self._rows.items():
+            if rows:
+                write_table(self._folder, table, rows, part)
+        self._rows.clear()
+        self._episodes.clear()
+        self._steps = self._frames = 0
+
+    def _step_table(self) -> pa.Table:
+        episodes = self._episodes
+        columns = {name: pa.repeat(value, self._steps) for name, value in self._origin._asdict().items()} | {
+            "episode": np.repeat([episode.index for episode in episodes], [episode.step for episode in episodes]),
+            "step": np.concatenate([np.arange(episode.step) for episode in episodes]),
+            "agent": self._agents.take(np.concatenate([episode.actors for episode in episodes])),
+            "action": np.concatenate([episode.actions for episode in episodes]),
+            "reward": np.concatenate([episode.rewards for episode in episodes]),
+        }
+        return pa.table(columns, schema=SCHEMAS["steps"])

@@ -1,0 +1,71 @@
+"""The SQL views: an in-memory DuckDB over the Parquet files, so that a query never locks out a run."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+import duckdb
+
+from llmens.files import DamagedFileError
+from llmens.logs.parquet import table_parts
+from llmens.logs.schemas import SCHEMAS
+from llmens.workspace import Workspace
+
+Connection = duckdb.DuckDBPyConnection
+
+_SQL_TYPES = {"string": "VARCHAR", "int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN"}
+_TABLES = [table for table in SCHEMAS if table != "moments"]
+
+
+def connect() -> Connection:
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def sql_file(name: str) -> str:
+    return files(__package__).joinpath(f"{name}.sql").read_text(encoding="utf-8")
+
+
+def define_view(connection: Connection, table: str, parts: Sequence[Path]) -> None:
+    if parts:
+        # DuckDB reads every path as a pattern, and a folder's name may hold [ or *.
+        patterns = ["".join(f"[{char}]" if char in "[*?" else char for char in str(part)) for part in parts]
+        connection.read_parquet(patterns, hive_partitioning=False).create_view(table)
+    else:
+        columns = ", ".join(f'NULL::{_SQL_TYPES[str(field.type)]} AS "{field.name}"' for field in SCHEMAS[table])
+        connection.execute(f"CREATE OR REPLACE VIEW {table} AS SELECT {columns} WHERE false")
+
+
+def views_over(
+    folders: Iterable[Path], tables: Sequence[str] = _TABLES, connection: Connection | None = None
+) -> Connection:
+    folders = list(folders)
+    connection = connection or connect()
+    for table in tables:
+        parts = [part for folder in folders for part in table_parts(folder, table)]
+        if table == "llm_calls":  # the journal and the stage's export hold the same file
+            parts = list({part.name: part for part in parts}.values())
+        define_view(connection, table, parts)
+    return connection
+
+
+def workspace_views(workspace: Workspace, connection: Connection | None = None) -> Connection:
+    """Everything published so far."""
+    folders = [*sorted(workspace.studies.glob("*/*")), workspace.report, workspace.cache]
+    connection = views_over(folders, connection=connection)
+    connection.execute(sql_file("situation_steps"))
+    return connection
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn DuckDB's complaint about one of our files into the usual message."""
+    try:
+        yield
+    except (duckdb.InvalidInputException, duckdb.IOException) as error:
+        if found := re.search(r"""['"](/.*/data/.*\.parquet)['"]""", str(error)):
+            raise DamagedFileError(Path(found[1]), "DuckDB cannot read it") from None
+        raise

@@ -1,0 +1,70 @@
+"""The one loop that plays episodes."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from llmens.ensemble.policy import Policy
+from llmens.envs.game import Game
+from llmens.envs.make import make_game
+from llmens.envs.spec import EnvSpec
+from llmens.episode import Episode
+
+
+class Games:
+    """Games of one environment, kept for reuse: making an Atari game takes as long as 400 of its steps."""
+
+    def __init__(self, spec: EnvSpec, lanes: int | None = None) -> None:
+        self.spec = spec
+        self._idle = [make_game(spec)]
+        self.info = self._idle[0].info
+        self.lanes = lanes or (50 if self.info.kind == "vector" else 16)
+        """How many episodes are played side by side."""
+
+    def take(self) -> Game:
+        return self._idle.pop() if self._idle else make_game(self.spec)
+
+    def give_back(self, game: Game) -> None:
+        self._idle.append(game)
+
+
+def play(
+    policy: Policy,
+    games: Games,
+    episodes: Iterable[Episode],
+    max_steps: int,
+    before_step: Callable[[Episode], None] | None = None,
+) -> Iterator[Episode]:
+    """Yield every episode as it ends. Each brings its seed, so short episodes are not favoured."""
+    waiting = iter(episodes)
+    running: list[tuple[Episode, Game]] = []
+    while True:
+        while len(running) < games.lanes and (episode := next(waiting, None)):
+            episode.scene = game = games.take()
+            game.reset(episode.seed)
+            running.append((episode, game))
+        if not running:
+            return
+        if before_step:
+            for episode, _ in running:
+                before_step(episode)
+        running, ended = advance(policy, running, max_steps)
+        for episode, game in ended:
+            games.give_back(game)
+            yield episode
+
+
+def advance(
+    policy: Policy, running: Sequence[tuple[Episode, Game]], max_steps: int
+) -> tuple[list[tuple[Episode, Game]], list[tuple[Episode, Game]]]:
+    """One step in each game. Returns those that go on and those that have ended."""
+    going, ended = [], []
+    actions = policy.act([episode for episode, _ in running])
+    for (episode, game), action in zip(running, actions, strict=True):
+        reward, terminated, truncated = game.step(action)
+        episode.rewards.append(reward)
+        episode.score += reward
+        if terminated or truncated or episode.step >= max_steps:
+            episode.truncated = not terminated
+            ended.append((episode, game))
+        else:
+            going.append((episode, game))
+    return going, ended

@@ -1,0 +1,44 @@
+"""Agents named on the command line, checked and turned into a pool whose files lie inside a workspace."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from llmens.agents.function_agent import import_function
+from llmens.agents.readers import read_checkpoint
+from llmens.agents.sources import agent_files, member_names
+from llmens.config.members import MAX_POOL
+from llmens.envs.make import env_info
+from llmens.envs.spec import EnvSpec
+from llmens.errors import UserError
+from llmens.stages.planning import module_file
+
+_INPUTS = Path("data", "inputs")
+
+
+class Adopted(NamedTuple):
+    entries: list[dict[str, str]]
+    files: list[tuple[Path, Path]]
+    """To be copied, each to its path within the workspace."""
+
+
+def adopt_agents(env_id: str, kwargs: dict[str, Any], sources: Sequence[str]) -> Adopted:
+    if len(sources) > MAX_POOL:
+        raise UserError(f"{len(sources):,} agents are more than the limit of {MAX_POOL:,}.")
+    env = env_info(EnvSpec(id=env_id, kwargs=kwargs))
+    functions = [one for one in sources if re.fullmatch(r"[\w.]+:[\w.]+", one) and not Path(one).exists()]
+    paths = [source for source in sources if source not in functions]
+    adopted = Adopted([], [])
+    for name, source in zip(member_names(paths), paths, strict=True):
+        main, *companions = agent_files(source, Path())
+        read_checkpoint(main, env)
+        folder = _INPUTS / "agents" / name
+        adopted.files.extend((path, folder / path.relative_to(main.parent)) for path in (main, *companions))
+        adopted.entries.append({"name": name, "file": (folder / main.name).as_posix()})
+    for function in functions:
+        import_function(function)
+        adopted.entries.append({"function": function})
+    modules = {path for reference in (env_id, *functions) for path in module_file(reference)}
+    adopted.files.extend((path, _INPUTS / path.name) for path in modules if path.parent == Path.cwd())
+    return adopted

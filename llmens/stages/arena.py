@@ -1,0 +1,61 @@
+"""A published pool, loaded and ready to play."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+from llmens.agents.agent import Agent
+from llmens.agents.checkpoint import Checkpoint
+from llmens.agents.function_agent import FunctionAgent, import_function
+from llmens.agents.network_agent import NetworkAgent
+from llmens.agents.pool import Pool
+from llmens.config.members import FunctionMember
+from llmens.config.plans import EvaluatePlan
+from llmens.rollout import Games
+from llmens.situations.labeller import Labeller
+from llmens.situations.llm_labeller import LlmLabeller
+from llmens.situations.stored import load_labeller
+from llmens.stages.label import labeller_path
+from llmens.stages.llm_access import open_llm
+from llmens.stages.play import Venue
+from llmens.stages.situations import stored_situations
+from llmens.stages.train import agent_path
+
+
+class Arena:
+    def __init__(self, venue: Venue, device: str) -> None:
+        self.venue = venue
+        self.device = device
+        plan = venue.plan
+        self.games = Games(plan.env)
+        train = venue.workspace.finished(plan.study, "train")
+        agents: dict[str, Agent] = {}
+        for member in plan.members:
+            if isinstance(member, FunctionMember):
+                function = import_function(member.function)
+                agents[member.name] = FunctionAgent(function, self.games.info.actions, member.kind, member.name)
+            else:
+                agents[member.name] = NetworkAgent(
+                    Checkpoint.load(agent_path(train, venue.repeat, member.name)), device
+                )
+        temperatures = plan.evaluate.member_temperatures if isinstance(plan, EvaluatePlan) else None
+        self.pool = Pool(agents, self.games.info, temperatures)
+
+    @contextmanager
+    def labeller(self, name: str | None) -> Iterator[Labeller | None]:
+        workspace, plan = self.venue.workspace, self.venue.plan
+        if name is None:
+            yield None
+        elif name != "llm":
+            yield load_labeller(name, labeller_path(workspace.finished(plan.study, "label"), name))
+        else:
+            assert isinstance(plan, EvaluatePlan) and plan.llm
+            situations, _ = stored_situations(workspace.finished(plan.study, "situations"), "llm")
+            with open_llm(plan.llm, workspace, plan.study, "evaluate", self.venue.draft, self.device) as llm:
+                yield LlmLabeller(llm, self.games.info.name, plan.description or "", situations)
+
+
+@lru_cache(maxsize=1)
+def arena_for(venue: Venue, device: str) -> Arena:
+    """A worker gets many jobs for the same pool, and loads it once."""
+    return Arena(venue, device)

@@ -1,0 +1,169 @@
+"""Every method's recipe for one pool, worked out on search and validation episodes alone."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from llmens.config.methods import COMBINERS, VOTES, switching_method
+from llmens.config.plans import EvaluatePlan
+from llmens.ensemble.choices import Choices
+from llmens.ensemble.combiners import Array
+from llmens.ensemble.llm_ens import best_agents, reward_memory
+from llmens.ensemble.recipe import Actor, Recipe
+from llmens.ensemble.selection import SHORTLIST, Validation, select
+from llmens.situations.audit_result import Audit
+from llmens.stages.jobs import RunJobs
+from llmens.stages.play import Played, PlayJob, SearchJob, Venue
+
+logger = logging.getLogger(__name__)
+
+_SEARCHED_COMMITTEES = 3
+_LOOKAHEAD_MEMBERS = 6
+
+
+class Contest:
+    def __init__(
+        self,
+        venue: Venue,
+        plan: EvaluatePlan,
+        audits: Sequence[Audit],
+        rewards: Sequence[Mapping[str, Any]],
+        run_jobs: RunJobs,
+    ) -> None:
+        self._venue = venue
+        self._plan = plan
+        self._settings = plan.evaluate
+        self._audits = {audit.labeller: audit for audit in audits}
+        self._rewards = rewards
+        self._run_jobs = run_jobs
+        self._validation = Validation(self._play, plan.evaluate.validate_episodes)
+        self._played: dict[str, Played] = {}
+
+    def hold(self, *, with_lookahead: bool) -> Choices:
+        validation, wants = self._validation, self._settings.wants
+        agents = {f"agent:{one.name}": self._alone(Actor(kind="member", name=one.name)) for one in self._plan.members}
+        agents = {method: agents[method] for method in validation.ranking(agents)}
+        members = [recipe.actors[0] for recipe in agents.values()]
+        best = next(iter(agents))
+        singles = {"best_single": agents[best], "best_single_tuned": self._tuned(agents[best])}
+        committees = self._committees()
+        ensembles = committees | self._paper_rules(members) | self._searches(agents, committees)
+        deployable = {
+            method: recipe
+            for method, recipe in ensembles.items()
+            if recipe.labeller != "llm" or self._settings.allow_llm_at_play
+        }
+        distinct = {method: recipe for method, recipe in deployable.items() if self._is_ensemble(recipe)}
+        selected, reason = select(validation, distinct, singles, np.random.default_rng(self._plan.seed))
+        logger.info("Selected for %s: %s. %s", self._plan.study, selected, reason)
+        means = validation.means(agents | singles | deployable)
+
+        semantic = self._best_semantic(ensembles, means)
+        references = {"random_switch": self._among(members, rule="random_switch")}
+        if semantic and ensembles[semantic].rule == "table":
+            references["shuffled_labels"] = self._shuffled(ensembles[semantic])
+        if with_lookahead:
+            life_cost = abs(means[best]) / max(self._played[best].lives, 1)
+            references["lookahead"] = self._among(members[:_LOOKAHEAD_MEMBERS], rule="lookahead", life_cost=life_cost)
+        optional = agents | singles | ensembles | references
+        recipes = {
+            "random": self._alone(Actor(kind="random", name="random")),
+            "best_single": agents[best],
+            **{method: recipe for method, recipe in optional.items() if wants(method) or method == selected},
+            "selected": optional[selected].simplest(),
+        }
+        controls = [f"{str(semantic).partition(':')[0]}:cluster", "shuffled_labels"]
+        return Choices(
+            recipes=recipes,
+            validate_means=means,
+            selected=selected,
+            reason=reason,
+            members=[member.name for member in self._plan.members],
+            semantic=semantic,
+            controls=[control for control in controls if control in recipes],
+        )
+
+    def _play(self, recipes: Mapping[str, Recipe], episodes: range) -> list[Array]:
+        jobs = [PlayJob(self._venue, recipe, "validate", {method: episodes}) for method, recipe in recipes.items()]
+        played = self._run_jobs(jobs)
+        self._played = dict(zip(recipes, played, strict=True)) | self._played
+        return [one.scores for one in played]
+
+    def _alone(self, actor: Actor) -> Recipe:
+        return Recipe(actors=[actor], epsilon=self._settings.epsilon)
+
+    def _among(self, actors: list[Actor], **fields: Any) -> Recipe:
+        return Recipe(actors=actors, epsilon=self._settings.epsilon, interval=self._plan.interval, **fields)
+
+    def _is_ensemble(self, recipe: Recipe) -> bool:
+        return len(self._plan.members) > 1 and (recipe.switches or recipe.simplest().actors[0].kind == "committee")
+
+    def _tuned(self, best: Recipe) -> Recipe:
+        """The best agent under each kind of randomness that an ensemble might bring with it."""
+        variants = {"best_single": best}
+        for epsilon in self._settings.tuned_epsilons:
+            variants[f"best_single_tuned@epsilon={epsilon}"] = best.model_copy(update={"epsilon": epsilon})
+        for temperature in self._settings.temperature:
+            sampling = best.actors[0].model_copy(update={"temperature": temperature})
+            variants[f"best_single_tuned@temperature={temperature}"] = self._alone(sampling)
+        return variants[self._validation.ranking(variants)[0]]
+
+    def _committees(self) -> dict[str, Recipe]:
+        """Each combiner at the best of the given temperatures."""
+        temperatures = self._settings.temperature
+        variants = {
+            name if name in VOTES or len(temperatures) == 1 else f"{name}@{temperature}": self._alone(
+                Actor(kind="committee", name=name, temperature=None if name in VOTES else temperature)
+            )
+            for name in filter(self._settings.wants, COMBINERS)
+            for temperature in temperatures
+        }
+        best = {variant.partition("@")[0]: variants[variant] for variant in reversed(self._validation.means(variants))}
+        return {name: best[name] for name in COMBINERS if name in best}
+
+    def _paper_rules(self, members: list[Actor]) -> dict[str, Recipe]:
+        """Members come best first, so a tie in R goes to the better one."""
+        recipes = {}
+        for labeller, audit in self._audits.items():
+            rows = [row for row in self._rewards if (row["repeat"], row["labeller"]) == (self._venue.repeat, labeller)]
+            memory = reward_memory(rows, [member.name for member in members], len(audit.situations))
+            table = best_agents(np.array(memory.mean), np.array(memory.weight))
+            plain = self._among(members, rule="table", labeller=labeller, table=table)
+            recipes[switching_method("llm_ens", labeller)] = plain
+            online = self._among(members, rule="online", labeller=labeller, memory=memory)
+            recipes[switching_method("llm_ens_online", labeller)] = online
+        return {method: recipe for method, recipe in recipes.items() if self._settings.wants(method)}
+
+    def _searches(self, agents: dict[str, Recipe], committees: dict[str, Recipe]) -> dict[str, Recipe]:
+        labellers = [name for name in self._audits if self._settings.wants(f"search:{name}")]
+        if not labellers:
+            return {}
+        joining = (
+            list(self._validation.means(committees))[:_SEARCHED_COMMITTEES] if self._plan.search.committees else []
+        )
+        entrants = agents | {name: committees[name] for name in joining}
+        ranking = self._validation.ranking(entrants)
+        incumbent, actors = ranking[0], [entrants[method].actors[0] for method in ranking]
+        played = self._played[incumbent]
+        jobs = [SearchJob(self._venue, name, actors, played.steps / len(played.scores)) for name in labellers]
+        found = dict(zip((f"search:{name}" for name in labellers), self._run_jobs(jobs), strict=True))
+        # The incumbent was chosen partly on these episodes and the tables were not, so any bias is in its favour.
+        means = self._validation.means({incumbent: entrants[incumbent], **found}, [SHORTLIST])
+        return {
+            method: recipe
+            if means[method] > means[incumbent]
+            else recipe.model_copy(update={"table": [0] * len(recipe.table), "interval": self._plan.interval})
+            for method, recipe in found.items()
+        }
+
+    def _best_semantic(self, ensembles: Mapping[str, Recipe], means: Mapping[str, float]) -> str | None:
+        named = [method for method, recipe in ensembles.items() if recipe.labeller not in (None, "cluster")]
+        tables = [method for method in named if ensembles[method].rule == "table"] or named
+        return max(tables, key=lambda method: (means.get(method, -np.inf), ensembles[method].switches), default=None)
+
+    def _shuffled(self, recipe: Recipe) -> Recipe:
+        """The same table on labels that keep their frequencies and lose their link to the screen."""
+        shares = self._audits[str(recipe.labeller)].shares
+        return recipe.model_copy(update={"rule": "shuffled", "labeller": None, "shares": shares})

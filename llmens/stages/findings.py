@@ -1,0 +1,71 @@
+"""`report`: from a study's published outputs to what the report says of it."""
+
+import duckdb
+import pandas as pd
+
+from llmens.config.plans import ReportPlan
+from llmens.ensemble.choices import Choices
+from llmens.envs.spec import EnvInfo
+from llmens.files import read_json
+from llmens.logs.views import sql_file, views_over
+from llmens.report.findings import Findings
+from llmens.stages.evaluate import choices_path
+from llmens.stages.label import LabelSummary
+from llmens.workspace import STAGES, Workspace
+
+_WHOLE_GAME_FRAMES = 108_000
+
+
+def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
+    folders = {stage: workspace.finished(plan.study, stage) for stage in STAGES}
+    views = views_over(folders.values())
+    views.execute(sql_file("situation_steps"))
+    pool, notes = (
+        read_json(folders["train"] / "pool.json", "pool"),
+        read_json(folders["evaluate"] / "notes.json", "notes"),
+    )
+    env = EnvInfo.model_validate(pool["env"])
+    labelled = LabelSummary.load(folders["label"])
+    choices = [Choices.load(choices_path(folders["evaluate"], repeat)) for repeat in range(plan.repeats)]
+    episodes = views.sql("FROM episodes WHERE phase = 'test' ORDER BY ALL").df()
+
+    costs = views.sql(sql_file("costs")).df()
+    costs["steps_to_test"] += [notes["trial_steps"].get(method, 0) for method in costs["method"]]
+    labellers = {method: recipe.labeller for method, recipe in choices[0].recipes.items()}
+    costs["llm_calls_to_prepare"] += [labelled.llm_requests.get(str(labellers.get(one)), 0) for one in costs["method"]]
+    return Findings(
+        study=plan.study,
+        env_id=plan.env.id,
+        env=env,
+        capped=plan.max_steps * (env.frame_skip or 1) < _WHOLE_GAME_FRAMES,
+        episodes=episodes,
+        choices=choices,
+        situations=views.sql("FROM situations ORDER BY ALL").df(),
+        reward_distribution=views.sql("FROM reward_distribution ORDER BY ALL").df(),
+        learning_curves=views.sql("FROM learning_curves ORDER BY ALL").df(),
+        costs=costs,
+        timeline=_timeline(views, choices[0]),
+        audits=labelled.audits,
+        notices=[*pool["notices"], *labelled.notices, *notes["notices"], *_sameness(env, episodes)],
+    )
+
+
+def _timeline(views: duckdb.DuckDBPyConnection, choices: Choices) -> pd.DataFrame:
+    """The first test episode of `selected`, or else of the best method that switches by situation."""
+    order = ["selected", *choices.validate_means, *choices.recipes]
+    recipes = {method: choices.recipes[method] for method in order if method in choices.recipes}
+    method = next((method for method, recipe in recipes.items() if recipe.switches and recipe.labeller), None)
+    query = """
+        SELECT method, step, agent, name AS situation, reward
+        FROM situation_steps LEFT JOIN situations USING (study, labeller, situation)
+        WHERE phase = 'test' AND repeat = 0 AND episode = 0 AND method = $method
+        ORDER BY step
+    """
+    return views.execute(query, {"method": method}).df()
+
+
+def _sameness(env: EnvInfo, episodes: pd.DataFrame) -> list[str]:
+    best = episodes[episodes["method"] == "best_single"]
+    if env.sticky == 0 and len(best) > 1 and best["steps"].nunique() == best["score"].nunique() == 1:
+        return ["Without sticky actions or exploration every episode is the same one. Set `evaluate.epsilon` above 0."]
+    return []

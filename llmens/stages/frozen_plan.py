@@ -1,0 +1,52 @@
+"""`plan`: the parameters, checked and frozen for DVC.
+
+DVC cannot watch a key that may be absent, nor a study's override of a section. So it watches one small file for each
+study and stage, which holds exactly that stage's plan. Stages read the frozen parameters too, so an edit made while
+they run is never recorded as if it had been used.
+"""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import llmens
+from llmens.config.plans import StudyPlan
+from llmens.errors import UserError
+from llmens.files import read_json, write_json
+from llmens.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+
+def freeze(workspace: Workspace, content: Any, plans: Mapping[str, StudyPlan]) -> Path:
+    draft = workspace.new_draft(workspace.plan)
+    write_json(draft / "params.json", "params", {"params": content})
+    for study, plan in plans.items():
+        for stage, stage_plan in plan.model_dump(mode="json").items():
+            path = draft / ("report" if stage == "report" else "studies") / study / f"{stage}.json"
+            write_json(path, "plan", {"llmens": llmens.__version__, **stage_plan})
+        watched = workspace.inputs.relative_to(workspace.root).as_posix() + "/"
+        inputs = {name for _, stage_plan in plan for name in stage_plan.inputs}
+        for name in sorted(name.partition("@")[0] for name in inputs if not name.startswith(watched)):
+            logger.warning(
+                "DVC does not watch %s. After editing it run `llmens plan`, or move it to %s.", name, watched
+            )
+    return workspace.publish(draft)
+
+
+def frozen_params(workspace: Workspace) -> Any:
+    if not (path := workspace.plan / "params.json").is_file():
+        raise UserError("there is no frozen plan yet. Run `dvc repro`, or leave out --planned.")
+    return read_json(path, "params")["params"]
+
+
+def check_unchanged(workspace: Workspace, plan: StudyPlan) -> None:
+    """The user's files are read where they lie, so they must still be the ones that DVC will record."""
+    for stage, stage_plan in plan:
+        if stage != "report":
+            frozen = read_json(workspace.plan / "studies" / stage_plan.study / f"{stage}.json", "plan")
+            if frozen["inputs"] != stage_plan.inputs:
+                raise UserError(
+                    f"a file that {stage_plan.study} reads has changed. Run `llmens plan`, then `dvc repro`."
+                )

@@ -1,0 +1,39 @@
+"""A stage's use of the LLM: earlier answers put back in the cache, and every call accounted for."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from llmens.config.llm import LlmSettings
+from llmens.config.plans import SituationsPlan
+from llmens.devices import resolve_device
+from llmens.llm.cache import refill
+from llmens.llm.client import Llm
+from llmens.logs.parquet import read_table, write_table
+from llmens.workspace import STAGES, Workspace
+
+
+@contextmanager
+def open_llm(
+    settings: LlmSettings, workspace: Workspace, study: str, stage: str, draft: Path | None, device: str = "cpu"
+) -> Iterator[Llm]:
+    """Calls go to the draft, which DVC will version, and to a journal that outlives a failed or repeated stage."""
+    for earlier in STAGES:
+        refill(workspace.cache, read_table(workspace.output(study, earlier), "llm_calls"))
+    device = resolve_device(device) if settings.backend == "local" else "cpu"
+    llm = Llm(settings, workspace.cache, study=study, stage=stage, device=device)
+    try:
+        yield llm
+    finally:
+        part = f"{study}-{stage}-{uuid.uuid4().hex}"
+        for folder in filter(None, [workspace.cache, draft] if llm.calls else []):
+            write_table(folder, "llm_calls", llm.calls, part)
+
+
+def check_models(workspace: Workspace, plans: Iterable[SituationsPlan]) -> None:
+    """Find a missing key or a wrong model before any training."""
+    for plan in plans:
+        if plan.llm:
+            with open_llm(plan.llm, workspace, plan.study, "plan", None) as llm:
+                llm.check(vision=plan.situations is not None)

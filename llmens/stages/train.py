@@ -1,0 +1,129 @@
+"""`train`: every member of the pool as a checkpoint of ours, trained here or read from another tool's file."""
+
+import hashlib
+import logging
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+import llmens
+from llmens.agents.fit import check_fit
+from llmens.agents.sources import agent_files
+from llmens.config.members import FileMember, TrainedMember
+from llmens.config.plans import TrainPlan
+from llmens.envs.make import env_info
+from llmens.envs.spec import EnvInfo, EnvSpec
+from llmens.errors import UserError
+from llmens.files import digest, read_arrays, write_arrays, write_json
+from llmens.logs.parquet import write_table
+from llmens.stages.jobs import OnTick, RunJobs, Tick
+from llmens.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+
+def agent_path(train: Path, repeat: int, name: str) -> Path:
+    return train / "agents" / f"r{repeat}" / f"{name}.safetensors"
+
+
+@dataclass(frozen=True)
+class TrainJob:
+    """Trains into the store of members, where a finished one is found again and an unfinished one resumes."""
+
+    name: str
+    env: EnvSpec
+    member: TrainedMember
+    seed: int
+    folder: Path
+    calls_llm = False
+
+    @property
+    def agent(self) -> Path:
+        return self.folder / "agent.safetensors"
+
+    def curve(self) -> list[tuple[int, float]] | None:
+        """None until the member is finished, and when what is stored of it is damaged."""
+        if not (self.folder / "curve.safetensors").exists():
+            return None
+        try:
+            read_arrays(self.agent, "agent")
+            _, curve = read_arrays(self.folder / "curve.safetensors", "curve")
+        except (UserError, FileNotFoundError):
+            logger.warning("What is stored of %s is damaged, so it is trained again.", self.member.name)
+            (self.folder / "curve.safetensors").unlink()
+            return None
+        return list(zip(curve["step"].tolist(), curve["score"].tolist(), strict=True))
+
+    def run(self, device: str, on_tick: OnTick) -> None:
+        from llmens.training.loop import Progress, train
+
+        def report(progress: Progress) -> None:
+            note = "" if progress.recent_score is None else f"recent score {progress.recent_score:.1f}"
+            on_tick(Tick(progress.step, progress.total, "steps", note))
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / "lock"):  # two studies may share a member
+            if self.curve() is not None:
+                return
+            trained = train(self.env, self.member.settings, self.seed, self.folder, device=device, progress=report)
+            trained.checkpoint.save(self.agent)
+            steps, scores = np.array(trained.curve, np.float64).reshape(-1, 2).T
+            curve = {"step": steps.astype(np.int64), "score": scores}
+            write_arrays(self.folder / "curve.safetensors", "curve", {}, curve)
+
+
+def build_pool(plan: TrainPlan, workspace: Workspace, draft: Path, run_jobs: RunJobs) -> None:
+    env = env_info(plan.env)
+    notices = _read_files(plan, workspace.root, env, draft)
+    jobs = {
+        (repeat, member.name): _job(plan, workspace, repeat, member)
+        for repeat in range(plan.repeats)
+        for member in plan.members
+        if isinstance(member, TrainedMember)
+    }
+    unfinished = [job for job in jobs.values() if job.curve() is None]
+    if jobs:
+        logger.info("Training %d of %d agents; the rest are in the store.", len(unfinished), len(jobs))
+    run_jobs(unfinished)
+    curves = []
+    for (repeat, name), job in jobs.items():
+        agent_path(draft, repeat, name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(job.agent, agent_path(draft, repeat, name))
+        origin = {"study": plan.study, "repeat": repeat, "agent": name}
+        curves += [origin | {"step": step, "score": score} for step, score in job.curve() or []]
+    write_table(draft, "learning_curves", curves)
+    write_json(draft / "pool.json", "pool", {"env": env.model_dump(), "notices": notices})
+
+
+def _read_files(plan: TrainPlan, root: Path, env: EnvInfo, draft: Path) -> list[str]:
+    notices = []
+    for member in plan.members:
+        if isinstance(member, FileMember):
+            from llmens.agents.readers import read_checkpoint
+
+            checkpoint = read_checkpoint(agent_files(member.file, root)[0], env)
+            notices += check_fit(member.name, checkpoint.traits, env)
+            for repeat in range(plan.repeats):
+                checkpoint.save(agent_path(draft, repeat, member.name))
+    for notice in notices:
+        logger.warning("%s", notice)
+    return notices
+
+
+def _job(plan: TrainPlan, workspace: Workspace, repeat: int, member: TrainedMember) -> TrainJob:
+    seed = int(np.random.SeedSequence([plan.seed, repeat, member.seed]).generate_state(1)[0])
+    key = digest([plan.env.model_dump(), plan.env_source, member.settings.model_dump(), seed, _training_code()])
+    name = f"train {plan.study} {member.name}" + (f" (repeat {repeat})" if plan.repeats > 1 else "")
+    return TrainJob(name, plan.env, member, seed, workspace.work / "members" / key)
+
+
+@cache
+def _training_code() -> str:
+    package = Path(llmens.__file__).parent
+    patterns = ("training/*.py", "envs/*.py", "agents/layers.py", "config/learners.py", "seeds.py")
+    sources = [path.read_bytes() for pattern in patterns for path in sorted(package.glob(pattern))]
+    return hashlib.sha256(b"".join(sources)).hexdigest()

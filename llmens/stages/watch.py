@@ -1,0 +1,40 @@
+"""`watch`: a test episode of a method beside the same episode of the best single agent."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from llmens.config.plans import EvaluatePlan
+from llmens.ensemble.build import build_policy
+from llmens.ensemble.recipe import Recipe
+from llmens.errors import UserError
+from llmens.report.video import Shot, write_video
+from llmens.rollout import advance
+from llmens.stages.arena import Arena
+from llmens.stages.evaluate import evaluated_recipe
+from llmens.stages.play import Venue
+from llmens.workspace import Workspace
+
+
+def film(plan: EvaluatePlan, workspace: Workspace, method: str, episode: int, path: Path) -> None:
+    if not 0 <= episode < plan.evaluate.episodes:
+        raise UserError(f"--episode {episode}: the test episodes are 0 to {plan.evaluate.episodes - 1}.")
+    arena = Arena(Venue(workspace, plan, 0, plan.evaluate.max_steps, None), "cpu")
+    env = arena.games.info
+    if not env.renders:
+        raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to film.")
+    sides = {name: _shots(arena, evaluated_recipe(plan, workspace, name), episode) for name in (method, "best_single")}
+    write_video(path, sides, fps=max(1, 60 // env.frame_skip) if env.frame_skip else 30)
+
+
+def _shots(arena: Arena, recipe: Recipe, index: int) -> Iterator[Shot]:
+    episode = arena.venue.episode("test", index)
+    episode.scene = game = arena.games.take()
+    game.reset(episode.seed)
+    with arena.labeller(recipe.labeller) as labeller:
+        policy = build_policy(recipe, arena.pool, labeller, arena.games)
+        running = [(episode, game)]
+        while running:
+            running, _ = advance(policy, running, arena.venue.max_steps)
+            found = episode.labels[-1].label.situation if episode.labels else None
+            situation = labeller.situations[found].name if labeller and found is not None else None
+            yield Shot(game.frame, situation, recipe.actors[episode.actor].name, episode.score)

@@ -1,0 +1,83 @@
+"""Running a stage's jobs as Prefect tasks."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Sequence
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.futures import as_completed
+from prefect.utilities.annotations import opaque
+
+from llmens.config.sections import RuntimeSettings
+from llmens.devices import resolve_device
+from llmens.errors import UserError
+from llmens.stages.jobs import Job
+from llmens_tasks.console import log_to_console
+from llmens_tasks.progress import progress_of
+
+_Result = TypeVar("_Result")
+
+
+def _worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
+    return not isinstance(state.result(raise_on_failure=False), UserError | OSError)
+
+
+@task(name="job", task_run_name="{name}", cache_policy=NO_CACHE, retries=1, retry_condition_fn=_worth_retrying)
+def run_job(name: str, job: Job[_Result], device: str) -> _Result:
+    import torch
+
+    log_to_console()
+    threads = torch.get_num_threads()
+    # One thread a job, however many workers there are: the number of threads changes how sums round.
+    torch.set_num_threads(threads if job.calls_llm else 1)
+    try:
+        with progress_of(name) as on_tick:
+            return job.run(resolve_device(device), on_tick)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@dataclass(frozen=True)
+class PrefectJobs:
+    runtime: RuntimeSettings
+
+    def __call__(self, jobs: Sequence[Job[_Result]]) -> list[_Result]:
+        device = self.runtime.device
+        futures = {
+            index: run_job.submit(job.name, _whole(job), device) for index, job in enumerate(jobs) if not job.calls_llm
+        }
+        try:
+            for future in as_completed(list(futures.values())):
+                future.result()  # waiting alone would not raise a job's error
+        except BrokenProcessPool:
+            raise UserError(
+                "a worker process was killed, perhaps for want of memory. Run the same command again to go on "
+                "from the last save, with a lower runtime.workers if it recurs."
+            ) from None
+        return [
+            futures[index].result() if index in futures else run_job(job.name, _whole(job), device)
+            for index, job in enumerate(jobs)
+        ]
+
+
+def _whole(job: Job[_Result]) -> Job[_Result]:
+    """Prefect would otherwise walk through every member of the pool, looking for futures."""
+    return cast(Job[_Result], opaque(job))
+
+
+def start_worker() -> None:
+    """A worker leaves Ctrl-C to the process that started it, and never outlives that process."""
+
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
