@@ -12,6 +12,8 @@ from llmens.report.findings import Findings
 from llmens.report.statistics import corrected_level
 from llmens.report.text import counted, decimals_for, number, span
 
+_SITUATIONS_IN_WORDS = 8
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -31,16 +33,13 @@ def answer_for(findings: Findings, results: pd.DataFrame, seed: int) -> Answer:
     unchanged = all(
         _same_play(choice.recipes["selected"], choice.recipes["best_single"]) for choice in findings.choices
     )
-    notices = list(findings.notices)
-    if rows.at["best_single", "mean"] <= rows.at["random", "mean"]:
-        random = number(rows.at["random", "mean"], decimals)
-        notices.append(f"The best single agent scores no more than random play ({random}). Train the pool for longer.")
+    situations = _situations(findings, decimals, seed)
     return Answer(
         headline="Keep the best single agent" if unchanged else _headline(findings, rows),
         use=_use(findings),
         gain=_gain(rows, decimals, len(findings.choices), unchanged),
-        situations=_situations(findings, decimals, seed),
-        notices=notices,
+        situations=situations,
+        notices=_notices(findings, rows, situations),
     )
 
 
@@ -60,10 +59,15 @@ def describe(recipe: Recipe, names: dict[int, str]) -> str:
     """For the rules that can be selected, which the references' cannot."""
     every = "At every step" if recipe.interval == 1 else f"Every {recipe.interval} steps"
     opening = f'{every} the labeller "{recipe.labeller}" names the situation'
-    if not recipe.switches:
-        words = f"Every action comes from {actor_name(recipe.actors[recipe.table[0] if recipe.table else 0])}."
+    if sole := _sole_actor(recipe):
+        words = f"Every action comes from {actor_name(sole)}."
     elif recipe.rule == "online":
         words = f"{opening}, and the agent with the highest mean reward in it so far acts."
+    elif len(recipe.table) > _SITUATIONS_IN_WORDS:
+        words = (
+            f"{opening}, one of {len(recipe.table)}, and one of {len(set(recipe.table))} actors takes over, "
+            'as index.html shows under "Who is best in which situation".'
+        )
     else:
         duties: dict[str, list[str]] = {}
         for situation, actor in enumerate(recipe.table):
@@ -72,12 +76,31 @@ def describe(recipe: Recipe, names: dict[int, str]) -> str:
     return words + (f" With probability {recipe.epsilon:g} an action is random instead." if recipe.epsilon else "")
 
 
+def _sole_actor(recipe: Recipe) -> Actor | None:
+    return None if recipe.switches else recipe.actors[recipe.table[0] if recipe.table else 0]
+
+
 def _same_play(first: Recipe, second: Recipe) -> bool:
-    return not first.switches and describe(first, {}) == describe(second, {})
+    return (_sole_actor(first), first.epsilon) == (_sole_actor(second), second.epsilon)
+
+
+def _notices(findings: Findings, rows: pd.DataFrame, already_said: str) -> list[str]:
+    notices = list(findings.notices)
+    for audit in findings.audits:
+        if audit.verdict == "untrusted" and not any(
+            audit.summary in said for said in [already_said, *findings.notices]
+        ):
+            notices.append(f'The labeller "{audit.labeller}" is untrusted. {audit.summary}')
+    if rows.at["best_single", "mean"] <= rows.at["random", "mean"]:
+        notices.append("The best single agent scores no more than random play: the pool has learnt too little.")
+    return notices
 
 
 def _headline(findings: Findings, rows: pd.DataFrame) -> str:
-    alone = all(choice.selected.startswith("best_single") for choice in findings.choices)
+    # The same agent with more randomness is no ensemble, and must not be credited as one.
+    alone = all(
+        _sole_actor(own.recipes["selected"]) == _sole_actor(own.recipes["best_single"]) for own in findings.choices
+    )
     subject, rival = (
         ("Tuned exploration", "the agent as it was") if alone else ("The ensemble", "the best single agent")
     )

@@ -30,7 +30,7 @@ def thinned_curves(findings: Findings) -> pd.DataFrame:
     curves = findings.learning_curves.astype({"step": "int64", "score": "float64"})
     curves = curves.sort_values(["agent", "step", "score"])
     last = curves.groupby("agent")["step"].transform("max").clip(lower=1)
-    stretches = curves.assign(stretch=np.ceil(curves["step"] / last * _CURVE_POINTS)).groupby(["agent", "stretch"])
+    stretches = curves.assign(stretch=np.ceil(curves["step"] * _CURVE_POINTS / last)).groupby(["agent", "stretch"])
     thinned = stretches.agg(step=("step", "max"), score=("score", "mean")).reset_index()
     return thinned.assign(study=findings.study)[["study", "agent", "step", "score"]]
 

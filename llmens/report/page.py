@@ -82,7 +82,7 @@ def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: pd.D
     by_method = {row.method: row for row in shown.itertuples()}
     curves = thinned_curves(findings)
     labellers = []
-    for labeller in findings.situations["labeller"].unique():
+    for labeller in sorted(findings.situations["labeller"].unique()):
         names = situation_names(findings, labeller)
         cells = findings.reward_distribution.query("labeller == @labeller and repeat == 0").dropna(subset="mean")
         grid = reward_grid(cells, names) if len(cells) else None
@@ -105,7 +105,10 @@ def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: pd.D
         "decimals": text.decimals_for(results["mean"]),
         "human": {method: human_normalised(findings, by_method[method].mean) for method in ("best_single", "selected")},
         "gains": picture(score_figures.gains_figure(shown), "gains"),
-        "histograms": picture(score_figures.histograms_figure(scores), "histograms"),
+        "histograms": picture(score_figures.histograms_figure(scores[list(by_method)]), "histograms"),
+        "all_histograms": picture(score_figures.histograms_figure(scores), "all_histograms")
+        if len(shown) < len(results)
+        else None,
         "labellers": labellers,
         "timelines": {
             method: picture(timeline_figure(timelines[method]), "timeline", method)

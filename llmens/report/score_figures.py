@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from llmens.report.across import Across, performance_profile
 from llmens.report.canvas import ACCENT, BAD, FAINT, GOOD, GRID, INK, PALETTE, draw_intervals, name_rows, new_figure
-from llmens.report.methods import group_of, in_order, is_agent
+from llmens.report.methods import AGENT_PREFIX, group_of, in_order
 from llmens.report.statistics import Interval
 from llmens.report.text import shortened
 
@@ -46,7 +46,7 @@ def histograms_figure(scores: pd.DataFrame) -> Figure:
             axes.fill_between(edges, row + 0.4, heights, step="post", color=_colour(method), linewidth=0.4)
         axes.vlines(scores[methods].mean(), np.arange(len(methods)) - 0.45, np.arange(len(methods)) + 0.4, INK, lw=1)
         axes.axvline(scores["best_single"].mean(), color=INK, linewidth=0.7, linestyle=(0, (3, 3)))
-        name_rows(axes, methods, width=(36, 28, 22)[columns - 1])
+        name_rows(axes, methods.str.removeprefix(AGENT_PREFIX), width=(36, 28, 22)[columns - 1])
         axes.set(ylim=(rows - 0.4, -0.6), xlabel="score")
         axes.grid(axis="x")
     return figure
@@ -110,4 +110,4 @@ def _colour(method: str) -> str:
         return ACCENT
     if method == "random" or group_of(method) == "References":
         return "#b9c0cc"
-    return "#eab566" if is_agent(method) or group_of(method) == "Alone" else "#9db7f0"
+    return "#eab566" if group_of(method) == "Alone" else "#9db7f0"

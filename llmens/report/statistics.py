@@ -13,7 +13,7 @@ LEVEL = 0.95
 POWER = 0.8
 _MIN_RESAMPLES = 1999
 _RESAMPLES_IN_TAIL = 4
-_DRAWS_AT_ONCE = 200_000
+_DRAWS_AT_ONCE = 15_000  # small enough to stay in the processor's cache
 
 
 class Interval(NamedTuple):
@@ -48,7 +48,7 @@ def mean_interval(values: Sample, rng: np.random.Generator, level: float = LEVEL
     resamples = max(_MIN_RESAMPLES, math.ceil(2 * _RESAMPLES_IN_TAIL / (1 - level)))
     pivots = _resampled_pivots((values - mean) / error, resamples, rng)
     tail = (1 - level) / 2
-    both = max(stdtrit(len(values) - 1, 1 - tail), np.quantile(np.abs(pivots), level, method="weibull"))
+    both = max(_cautious_t(len(values), tail), np.quantile(np.abs(pivots), level, method="weibull"))
     lowest, highest = np.quantile(pivots, [tail, 1 - tail], method="weibull")
     return Interval(mean, mean - error * float(max(both, highest)), mean + error * float(max(both, -lowest)))
 
@@ -82,6 +82,16 @@ def size_to_settle(values: Sample, level: float) -> float:
     # The last term is Guenther's (1981) allowance for an estimated spread.
     size = ((critical + ndtri(POWER)) * values.std(ddof=1) / values.mean()) ** 2 + critical**2 / 2
     return float(max(np.ceil(size), 2 * len(values)))
+
+
+def _cautious_t(size: int, tail: float) -> float:
+    """Student's quantile, moved by the Cornish-Fisher term for as much skewness as a sample this small can hide.
+
+    A sample that happens to miss a long tail looks symmetric, and no resampling of it can tell.
+    """
+    hidden_skewness = 2 * math.sqrt(6 / size)  # two standard errors
+    shift = hidden_skewness * (2 * ndtri(tail) ** 2 + 1) / (6 * math.sqrt(size))
+    return float(stdtrit(size - 1, 1 - tail) + shift)
 
 
 def _resampled_pivots(centred: Sample, resamples: int, rng: np.random.Generator) -> Sample:

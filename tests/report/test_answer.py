@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import pytest
+
+from llmens.ensemble.recipe import Actor, Recipe
+from llmens.report.answer import answer_for, describe
+from llmens.report.results import results_table
+from tests.report.synthetic import bare_findings, full_findings, switching_choices
+
+A, B = Actor(kind="member", name="a"), Actor(kind="member", name="b")
+VOTE = Actor(kind="committee", name="boltzmann_add", temperature=0.5)
+
+
+def answer(findings):
+    rows = findings.episodes[findings.episodes["method"].isin(["random", "best_single", "selected"])]
+    return answer_for(findings, results_table(findings.study, findings.env_id, rows, 0), 0)
+
+
+@pytest.mark.parametrize(
+    ("gain", "headline", "situations"),
+    [
+        (120, "The ensemble beats the best single agent", "They beat the controls."),
+        (-120, "The ensemble did worse on test: keep the best single agent", "They lose to a control."),
+    ],
+)
+def test_the_answer_follows_the_test_scores(gain, headline, situations):
+    said = answer(full_findings(gain=gain))
+    assert said.headline == headline
+    assert said.situations.startswith(situations)
+    assert 'labeller "rules" (source: shipped rules)' in said.situations
+
+
+def test_an_unclear_gain_comes_with_the_episodes_that_would_settle_it():
+    scores = {"random": [0] * 9, "best_single": [100] * 9, "selected": [91, 101, 111] * 3}
+    said = answer(bare_findings(scores, choices=[switching_choices(["a", "b"], 2, semantic=None)]))
+    assert said.headline == "The ensemble is not clearly better than the best single agent"
+    assert "About 591 episodes would settle it" in said.gain  # 7.849 * 75 / 1**2 + 1.92
+
+
+def test_a_table_that_never_switches_and_an_untrusted_labeller_are_said_plainly():
+    findings = full_findings(choices=[switching_choices(["a", "b"], 4, semantic="llm_ens")])
+    said = answer(findings)
+    assert "llm_ens, does not switch at all" in said.situations
+    assert "untrusted" in said.situations
+    assert "97% of its labels are one situation" in said.situations
+    assert said.notices == findings.notices
+
+
+def test_an_untrusted_labeller_gets_a_notice_even_when_nothing_chose_it():
+    assert 'The labeller "llm" is untrusted. 97% of its labels are one situation.' in answer(full_findings()).notices
+
+
+def test_each_repeat_is_held_against_the_controls_with_its_own_best_method():
+    scores = {"random": [[0] * 8] * 2, "best_single": [[5] * 8] * 2, "selected": [[5] * 8] * 2}
+    scores |= {"search:rules": [[9] * 8, [0] * 8], "llm_ens:rules": [[0] * 8, [9] * 8], "random_switch": [[2] * 8] * 2}
+    choices = [switching_choices(["a", "b"], 2, semantic=method) for method in ("search:rules", "llm_ens:rules")]
+    assert "+7.00 against random_switch" in answer(bare_findings(scores, choices=choices)).situations
+
+
+def test_added_randomness_is_not_called_an_ensemble():
+    findings = bare_findings({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
+    recipes = {"best_single": Recipe(actors=[A]), "selected": Recipe(actors=[A], epsilon=0.1)}
+    tuned = findings.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
+    assert answer(replace(findings, choices=[tuned])).headline == "Tuned exploration beats the agent as it was"
+
+
+def test_keeping_an_agent_that_is_below_random_play_comes_with_a_warning():
+    said = answer(bare_findings({"random": [9], "best_single": [5], "selected": [5]}))
+    assert said.headline == "Keep the best single agent"
+    assert "no more than random play" in said.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "words"),
+    [
+        (Recipe(actors=[VOTE]), "Every action comes from the pool's boltzmann_add at temperature 0.5."),
+        (Recipe(actors=[A, B], rule="table", labeller="rules", table=[1, 1, 1]), "Every action comes from b."),
+        (
+            Recipe(actors=[A, B], rule="table", labeller="rules", table=[1, 0, 1], interval=4, epsilon=0.1),
+            'Every 4 steps the labeller "rules" names the situation: b acts in "x", "z"; a acts in "y". '
+            "With probability 0.1 an action is random instead.",
+        ),
+    ],
+)
+def test_a_recipe_in_words(recipe, words):
+    assert describe(recipe, dict(enumerate("xyz"))) == words

@@ -1,0 +1,78 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.report.synthetic import MARKUP
+
+
+@pytest.fixture(scope="module")
+def visit(report, tmp_path_factory):
+    """The page in a browser, far from the report's other files, and all that the browser fetched or complained of."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no chromium on PATH to open the page in")
+    alone = tmp_path_factory.mktemp("page") / "index.html"
+    shutil.copy(report / "index.html", alone)
+    events = []
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        page = browser.new_page(viewport={"width": 1100, "height": 800})
+        page.on("request", lambda request: events.append(request.url.rpartition("/")[2]))
+        page.on("console", lambda message: events.append(message.text))
+        page.goto(alone.as_uri())
+        yield page, events
+
+
+@pytest.fixture
+def page(visit):
+    return visit[0]
+
+
+def test_the_page_needs_no_other_file_and_every_picture_loads(visit):
+    page, events = visit
+    assert events == ["index.html"]
+    assert page.locator("script").count() == 0
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) > 20
+    assert min(widths) > 0
+
+
+def test_the_answer_is_on_the_first_screen(page):
+    answer = page.locator(".answer").first
+    box = answer.bounding_box()
+    assert box["y"] + box["height"] < 800
+    assert "The ensemble beats the best single agent" in answer.inner_text()
+    assert "95% interval" in answer.inner_text()
+
+
+def test_markup_in_a_name_is_shown_and_not_obeyed(page):
+    for place in (".answer", "table.words", ".gallery", "table.confusion"):
+        assert MARKUP in page.locator(place).first.inner_text()
+    assert "agent:<b>third</b>" in page.locator("table.scores").inner_text()
+    assert page.locator("[onerror]").count() == 0
+
+
+def test_a_study_has_every_part(page):
+    assert page.locator("#study-1 h3").all_inner_texts() == [
+        "Gains over the best single agent",
+        "Score histograms",
+        "Who is best in which situation",
+        "Can the labels be trusted?",
+        "Switches in one episode",
+        "Learning curves",
+        "What each method cost",
+    ]
+    duties = page.locator("#study-1 table.words").last.locator("tbody tr").nth(1).locator("td")
+    assert duties.all_inner_texts() == ["<b>third</b>", "$x^$", "$x^$"]
+
+
+def test_the_page_says_what_its_summaries_cover(page):
+    assert "sets no scale: bare." in page.locator("#across").inner_text()
+    assert page.locator("#human tbody th").all_inner_texts() == ["boxing"]
+    assert "lander, bare: the test episodes of one pool" in page.locator("#intervals").inner_text()
+    assert "boxing: test episodes and training seeds, from 2 repeats" in page.locator("#intervals").inner_text()
+
+
+@pytest.mark.parametrize("width", [390, 1100])
+def test_the_page_never_scrolls_sideways(page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -1,0 +1,94 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from llmens.logs.schemas import SCHEMAS
+from llmens.report.results import results_table
+from tests.report.synthetic import episodes_of
+
+BEST = 100 + 30 * np.sin(np.arange(40))
+NOISE = np.tile([-3.0, -1, 1, 3], 10)
+"""Its mean is 0, and its standard error over 40 episodes 0.358."""
+
+
+def results(**scores):
+    episodes = episodes_of({"random": BEST - 80 + NOISE, "best_single": BEST, "selected": BEST, **scores})
+    return results_table("study", "Env-v0", episodes, seed=0).set_index("method")
+
+
+def test_pairing_finds_a_gain_far_smaller_than_the_spread_of_the_scores():
+    table = results(selected=BEST + 2 + NOISE, worse=BEST - 2 + NOISE)
+    assert table.loc["selected", ["n", "gain", "verdict"]].tolist() == [40, pytest.approx(2), "better"]
+    # 0.358 * (2.023 + 0.177): Student's t and the allowance for skew.
+    assert table.loc["selected", ["gain_low", "gain_high"]].tolist() == pytest.approx([1.21, 2.79], abs=0.01)
+    assert table.loc["selected", "ci_low"] < table.loc["best_single", "mean"]
+    assert table.loc["worse", "verdict"] == "worse"
+    assert table["episodes_to_settle"].isna().all()
+
+
+def test_only_the_primary_comparison_escapes_the_correction():
+    slightly_better = BEST + 0.9 + NOISE  # t = 2.5
+    table = results(selected=slightly_better, **{f"vote{index}": slightly_better for index in range(10)})
+    assert table.loc[["selected", "vote0"], "verdict"].tolist() == ["better", "unclear"]
+    assert table.loc["vote0", "gain_low"] < 0 < table.loc["selected", "gain_low"]
+    assert table.loc["vote0", "episodes_to_settle"] > 40
+
+
+def test_a_method_below_random_play_is_not_better_however_far_it_beats_the_best_agent():
+    selected = results(random=BEST + 50, selected=BEST + 20 + NOISE).loc["selected"]
+    assert selected["gain_low"] > 0
+    assert selected["verdict"] == "unclear"
+    assert pd.isna(selected["episodes_to_settle"])
+
+
+def test_a_method_barely_above_random_play_is_told_how_many_episodes_would_settle_that():
+    selected = results(random=BEST + 19.8, selected=BEST + 20 + NOISE).loc["selected"]
+    assert selected["verdict"] == "unclear"
+    assert selected["episodes_to_settle"] == pytest.approx(7.85 * 5.128 / 0.2**2, rel=0.01)
+
+
+def test_no_number_of_episodes_tells_a_method_from_itself():
+    selected = results().loc["selected"]
+    assert selected[["gain", "gain_low", "gain_high", "verdict"]].tolist() == [0, 0, 0, "unclear"]
+    assert pd.isna(selected["episodes_to_settle"])
+
+
+def test_a_method_that_played_few_seeds_is_paired_on_those_and_has_no_bounds():
+    table = results(two=BEST[:2] + np.array([4, 6]), one=BEST[:1] + 7)
+    assert table.loc[["two", "one"], "n"].tolist() == [2, 1]
+    assert table.loc[["two", "one"], "gain"].tolist() == pytest.approx([5, 7])
+    assert table.loc[["two", "one"], ["ci_low", "ci_high", "gain_low", "gain_high"]].isna().all(axis=None)
+    assert table.loc[["two", "one"], "verdict"].tolist() == ["unclear", "unclear"]
+    assert table.loc["two", "episodes_to_settle"] == 7  # the first n with 2 / 2**n below 0.05 / 3
+    assert table.loc["one", ["std", "episodes_to_settle"]].isna().all()
+
+
+def test_constant_scores_have_points_for_intervals():
+    table = results(random=[-200] * 40, best_single=[-200] * 40, selected=[-120] * 40)
+    assert table.loc["selected", ["std", "ci_low", "gain_low", "verdict"]].tolist() == [0, -120, 80, "better"]
+
+
+def test_a_gain_in_one_pool_of_three_is_unclear_however_many_episodes_show_it():
+    scores = {"random": [BEST - 80] * 3, "best_single": [BEST] * 3, "selected": [BEST + 30 + NOISE, BEST, BEST]}
+    table = results(**scores, first_pool_only=[BEST + 30 + NOISE])
+    assert table.loc["selected", ["n", "gain", "verdict"]].tolist() == [120, pytest.approx(10), "unclear"]
+    assert table.loc["selected", "episodes_to_settle"] == 26 * 40  # 7.85 * 300 / 10**2 + 1.92 repeats
+    assert pd.isna(table.loc["first_pool_only", "gain_low"])
+
+
+def test_the_table_has_the_stored_columns_and_ignores_the_order_of_the_episodes():
+    episodes = episodes_of(
+        {"selected": BEST + NOISE, "agent:10": BEST, "agent:2": BEST, "best_single": BEST, "random": NOISE}
+    )
+    table = results_table("study", "Env-v0", episodes, seed=0)
+    assert list(table.columns) == SCHEMAS["results"].names
+    assert table["method"].tolist() == ["random", "agent:2", "agent:10", "best_single", "selected"]
+    assert table.equals(results_table("study", "Env-v0", episodes.sample(frac=1, random_state=0), seed=0))
+
+
+def test_results_load_without_matplotlib():
+    check = "import sys, llmens.report.results; print('matplotlib' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "False"
