@@ -4,9 +4,9 @@ import itertools
 import json
 import logging
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
+from time import perf_counter, sleep
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from llmens.llm.budget import Budget, caps
 from llmens.llm.cache import claim, forget, load, request_key, store, stored_replies
 from llmens.llm.messages import CHARACTERS_PER_TOKEN, Answer, Backend, CallError, Reply, Request
 from llmens.llm.prices import cost_usd, price_of
-from llmens.llm.structured import json_object, strict_schema
+from llmens.llm.structured import json_object, outline, strict_schema
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def generation_request(
 ) -> Request:
     schema = strict_schema(shape)
     if settings.backend == "openai":  # the local model is led through the schema, and a complaint only distracts it
-        prompt += f"\n\nReply with one JSON object that follows this schema, and nothing else:\n{json.dumps(schema)}"
+        prompt += f"\n\nReply with one JSON object of this form, and nothing else:\n{outline(schema)}"
         prompt += f"\n\nYour last reply could not be used: {complaint}" if complaint else ""
     return Request("generate", prompt, 10 * settings.max_tokens, schema, attempt=attempt)
 
@@ -145,7 +145,7 @@ class Llm:
                 if hopeless or back_off is None or wait is None or wait > MAX_WAIT_SECONDS:
                     raise UserError(f"{failure} Answers so far are kept.") from None
                 logger.warning("Trying again in %.1f s: %s", wait, failure)
-                time.sleep(wait)
+                sleep(wait)
 
     def _call(self, request: Request, key: str) -> Reply:
         guess = self._guess_prompt_tokens(request)
@@ -156,14 +156,14 @@ class Llm:
         except BaseException:
             self._budget.correct(-1, -reserved)
             raise
-        started = time.perf_counter()
+        started = perf_counter()
         try:
             answer = backend.answer(request)
         except CallError as failure:
             if not failure.maybe_billed:
                 self._budget.correct(-1, -reserved)
             cost = None if failure.maybe_billed else 0.0
-            self._record(key, failure.status, cost_usd=cost, seconds=time.perf_counter() - started)
+            self._record(key, failure.status, cost_usd=cost, seconds=perf_counter() - started)
             raise
         prompt_tokens = answer.prompt_tokens or guess
         completion_tokens = answer.completion_tokens or round(len(answer.text) / CHARACTERS_PER_TOKEN)
@@ -175,7 +175,7 @@ class Llm:
             prompt_tokens=prompt_tokens,
             completion_tokens=completion_tokens,
             cost_usd=cost_usd(self.settings, prompt_tokens, completion_tokens),
-            seconds=time.perf_counter() - started,
+            seconds=perf_counter() - started,
         )
         store(self._cache, key, reply)
         self._budget.correct(0, (reply.cost_usd or 0.0) - reserved)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ _REDRAWS = 4
 _CANDIDATES = 40
 _LEAST_RELATIVE_PROBABILITY = 0.3  # a small model's unlikely tokens are nonsense
 _SENTENCE_END = re.compile(r"[a-z]{3}\.$")  # not the stop in "Ms." or in "0.5"
-_NUMBER = {"integer": r"-?\d+", "number": r"-?\d+(\.\d+)?"}
+_NUMBER = {"integer": r"-?[0-9]+", "number": r"-?[0-9]+(\.[0-9]+)?"}
 
 
 class Leader:
@@ -70,11 +71,11 @@ class Leader:
         return made
 
     def _array(self, schema: Schema, before: str) -> list[Any]:
-        least = schema.get("minItems", 1)
+        least = max(1, schema.get("minItems", 1))
         most = max(least, min(schema.get("maxItems", MAX_ITEMS), MAX_ITEMS))
         self._write(f"{before} [")
         items: list[Any] = []
-        while len(items) < least or (len(items) < most and self._choose([" ]", "," if items else " {"])):
+        while len(items) < least or (len(items) < most and self._choose([" ]", ","])):
             items.append(self.fill(schema["items"], "," if 0 < len(items) < least else ""))
         if len(items) == most:
             self._write(" ]")
@@ -109,8 +110,7 @@ class Leader:
                 break
             text += piece
             self._draft.add([token])
-        number = re.search(_NUMBER[kind], text)
-        return (int if kind == "integer" else float)(number[0] if number else "nan")
+        return int(text) if kind == "integer" else float(text)
 
     def _choose(self, options: Sequence[str]) -> int:
         """Write one of the options, letting the model pick wherever their tokens part."""
@@ -128,8 +128,8 @@ class Leader:
         return index
 
     def _sample(self, allowed: Callable[[str], bool]) -> int:
-        likeliest = self._draft.next_logprobs().topk(_CANDIDATES).indices.tolist()
-        return self._draw([token for token in likeliest if allowed(self._decode([token]))] or likeliest)
+        ranked = self._draft.next_logprobs().argsort(descending=True).tolist()
+        return self._draw(list(islice((token for token in ranked if allowed(self._decode([token]))), _CANDIDATES)))
 
     def _draw(self, tokens: list[int]) -> int:
         logprobs = self._draft.next_logprobs()[tokens].double().numpy()

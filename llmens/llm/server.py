@@ -108,7 +108,7 @@ class Server:
         if code == 404:
             return CallError(f'{said} Check llm.model ("{model}"), and llm.base_url, which usually ends in /v1.')
         # llama.cpp reports a model without vision as a 500.
-        if request.frame is not None and _NO_VISION.search(text) and (code <= 500 and request.kind == "check"):
+        if request.kind == "check" and request.frame is not None and code <= 500 and _NO_VISION.search(text):
             return CallError(f'{said} "{model}" seems to take no images. Set llm.model to a vision model.')
         if code in (408, 409) or code >= 500:
             cure = "Run again when the server is well."

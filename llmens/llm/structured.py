@@ -33,6 +33,20 @@ def strict_schema(shape: type[BaseModel]) -> Schema:
     return tighten(whole)
 
 
+def outline(schema: Schema) -> str:
+    """The shape as an example, for servers that ignore a schema. Shown the schema itself, a small model copies it."""
+    if "enum" in schema:
+        return " | ".join(map(json.dumps, schema["enum"]))
+    if "anyOf" in schema:
+        return " | ".join(map(outline, schema["anyOf"]))
+    if schema["type"] == "object":
+        fields = (f"{json.dumps(name)}: {outline(field)}" for name, field in schema["properties"].items())
+        return f"{{{', '.join(fields)}}}"
+    if schema["type"] == "array":
+        return f"[{outline(schema['items'])}, ...]"
+    return '"..."' if schema["type"] == "string" else f"<{schema['type']}>"
+
+
 def without_thoughts(text: str) -> str:
     """Open reasoning models think aloud, drafts included, before they answer."""
     return text.rpartition("</think>")[2].strip()

@@ -101,8 +101,7 @@ def read_label(answer: Answer, situations: Sequence[Situation]) -> Label:
         fields = {key.casefold(): value for key, value in json_object(said).items()}
         name, reason = fields.get("situation"), fields.get("reason")
     except ValueError:
-        # A small model on a server that ignores the schema often gives the bare name.
-        name, reason = (said if answer.ending == "stop" else None), None
+        name, reason = _loose_fields(said) if answer.ending == "stop" else (None, None)
     index = _named(name, situations) if isinstance(name, str) else None
     if index is None:
         status: Literal["cut_off", "unreadable"] = "cut_off" if answer.ending == "cut_off" else "unreadable"
@@ -111,8 +110,15 @@ def read_label(answer: Answer, situations: Sequence[Situation]) -> Label:
     return Label(index, _confidence(answer), reason)
 
 
+def _loose_fields(text: str) -> tuple[str, str | None]:
+    """On a server that ignores the schema, a small model writes `situation: x. reason: y`, or the bare name."""
+    name, *reason = re.split(r"""\breason["'*]*\s*:""", text, maxsplit=1, flags=re.IGNORECASE)
+    name = re.sub(r"""^\W*situation["'*]*\s*:""", "", name, flags=re.IGNORECASE)
+    return name, reason[0].strip(' \n"*}') if reason else None
+
+
 def _named(name: str, situations: Sequence[Situation]) -> int | None:
-    for tidy in (str.strip, lambda text: " ".join(text.replace("_", " ").casefold().split()).strip(" .*`'\"")):
+    for tidy in (str.strip, lambda text: " ".join(text.replace("_", " ").casefold().split()).strip(" .,;*`'\"{}")):
         matches = [index for index, situation in enumerate(situations) if tidy(situation.name) == tidy(name)]
         if len(matches) == 1:
             return matches[0]

@@ -1,0 +1,30 @@
+"""Short ways to put questions to a scripted server."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from llmens.config.llm import LlmSettings
+from llmens.llm.client import Llm
+from llmens.situations.labeller import Situation
+from llmens.situations.llm_labeller import LlmLabeller
+from tests.llm.scripted_server import SITUATIONS
+
+TWO = [Situation(**situation) for situation in SITUATIONS]
+DANGER = {"situation": "danger", "reason": "A ghost is near."}
+
+
+def connect(url, cache, **settings):
+    return Llm(LlmSettings(backend="openai", base_url=url, **settings), cache, study="maze", stage="label")
+
+
+def moment(shade, shape=(8, 6, 3)):
+    return SimpleNamespace(frame=np.full(shape, shade, np.uint8))
+
+
+def label(llm, *shades):
+    return LlmLabeller(llm, "Maze", "Eat the dots.", TWO).label([moment(shade) for shade in shades])
+
+
+def statuses(llm):
+    return [call["status"] for call in llm.calls]

@@ -1,0 +1,141 @@
+"""The local back end: leading, on a model that writes at random, and one test of the real model."""
+
+import json
+import shutil
+from typing import Annotated, Literal
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from pydantic import BaseModel, Field
+
+from llmens.config.llm import LlmSettings
+from llmens.envs.descriptions import shipped_description
+from llmens.errors import UserError
+from llmens.llm.cache import request_key
+from llmens.llm.client import Llm
+from llmens.llm.leading import Leader
+from llmens.llm.local_model import load_model
+from llmens.llm.messages import Request
+from llmens.llm.structured import strict_schema
+from llmens.situations.generate import generate_situations
+from llmens.situations.labeller import Situation
+from llmens.situations.llm_labeller import LlmLabeller
+from tests.llm.asking import moment
+
+
+class Babbler:
+    """Stands for a draft, its model and its tokenizer. A token is a character, and any may come next."""
+
+    all_special_ids = (0,)
+
+    def __init__(self, seed):
+        self.model = self.tokenizer = self
+        self.ids = []
+        self.noise = torch.Generator().manual_seed(seed)
+
+    def encode(self, text):
+        return list(text.encode())
+
+    def decode(self, ids):
+        return bytes(ids).decode()
+
+    def add(self, ids):
+        self.ids += ids
+
+    def next_logprobs(self):
+        return torch.rand(128, generator=self.noise)
+
+    def mark(self):
+        return len(self.ids)
+
+    def rewind(self, mark):
+        del self.ids[mark:]
+
+
+class Condition(BaseModel):
+    comparison: Literal["<", "<=", "="]
+    threshold: Annotated[float, Field(allow_inf_nan=False)]
+    count: int
+    only: Literal["one"]
+
+
+class Rule(BaseModel):
+    title: str
+    conditions: Annotated[list[Condition], Field(min_length=2, max_length=3)]
+
+
+def babble(seed, attempt=0):
+    return Leader(Babbler(seed), 1.0, np.random.default_rng(attempt)).fill(strict_schema(Rule))
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10_000))
+def test_even_a_random_model_is_led_to_a_reply_of_the_right_shape(seed):
+    assert Rule.model_validate_json(json.dumps(babble(seed)), strict=True).title
+    assert babble(seed) == babble(seed) != babble(seed, attempt=1)
+
+
+def local(cache, **given):
+    return Llm(LlmSettings(**given), cache, study="", stage="")
+
+
+@pytest.mark.parametrize(
+    ("config", "problem"), [('{"model_type": "llama"}', "takes no images"), ("{", "cannot load"), (None, "cannot load")]
+)
+def test_the_preflight_refuses_a_folder_without_a_vision_model(tmp_path, config, problem):
+    if config:
+        (tmp_path / "config.json").write_text(config)
+    with pytest.raises(UserError, match=problem):
+        local(tmp_path / "cache", model=str(tmp_path)).check()
+
+
+def test_the_preflight_needs_no_weights_and_a_missing_folder_is_named(tmp_path):
+    (tmp_path / "config.json").write_text('{"vision_config": {}}')
+    local(tmp_path / "cache", model=str(tmp_path)).check()
+    with pytest.raises(UserError, match=r"cannot load.*absent"):
+        local(tmp_path / "cache", model=str(tmp_path / "absent")).check()
+
+
+def test_a_model_in_a_folder_is_known_by_its_content(tmp_path):
+    for name in ("first", "retrained"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "model.safetensors").write_text(name)
+    shutil.copytree(tmp_path / "first", tmp_path / "moved")
+    first, moved, retrained = (
+        request_key(LlmSettings(model=str(tmp_path / name)), Request("label", "Which?", 9))
+        for name in ("first", "moved", "retrained")
+    )
+    assert first == moved != retrained
+
+
+def test_the_real_model_proposes_situations_and_tells_colours_apart(tmp_path):
+    llm = local(tmp_path, local_reasons=True)
+    llm.check()
+    situations = generate_situations(llm, "CartPole", shipped_description("CartPole"))
+    assert 2 <= len(situations) <= 4
+    assert any("pole" in situation.description for situation in situations)
+
+    colours = [Situation(name=name, description=f"The screen is {name}.") for name in ("red", "blue")]
+    frames = [moment(colour, (210, 160, 3)) for colour in ((0, 0, 255), (255, 0, 0))]
+    blue, red = LlmLabeller(llm, "Colours", "It shows an <image>.", colours).label(frames)
+    assert (blue.situation, red.situation) == (1, 0)
+    assert "blue" in blue.reason and 0.5 < blue.confidence <= 1
+
+    # Reading the text once for all frames must give what one plain pass over everything gives.
+    model = load_model(llm.settings.model_name, "cpu")
+    model.look("Look.", frames[0].frame, 128, "Colour?", "")
+    reused = model.look("Look.", frames[1].frame, 128, "Colour?", "").next_logprobs()
+    inputs = model._processor(
+        text="<|im_start|>User: Look.<image>Colour?<end_of_utterance>\nAssistant:",
+        images=[Image.fromarray(frames[1].frame)],
+        return_tensors="pt",
+        **model._whole_frame(128),
+    )
+    with torch.inference_mode():
+        plain = model._network(**inputs).logits[0, -1].log_softmax(-1)
+    assert torch.allclose(reused, plain, atol=1e-2)
+    load_model.cache_clear()
