@@ -40,7 +40,7 @@ def read_zoo_config(path: Path | None) -> ZooConfig:
 
 
 def _atari_settings(path: Path, wrappers: Any) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for wrapper in filter(None, wrappers if isinstance(wrappers, list) else [wrappers]):
         name, arguments = next(iter(wrapper.items())) if isinstance(wrapper, dict) else (wrapper, None)
         if not str(name).endswith(".AtariWrapper"):

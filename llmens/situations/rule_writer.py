@@ -65,8 +65,13 @@ def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
     return labeller(llm.generate(prompt, _reply_shape(variables), check))
 
 
+def _range(variable: Variable) -> list[float]:
+    assert variable.range, "every shipped variable has one"
+    return variable.range
+
+
 def _listed(variable: Variable) -> str:
-    low, high = variable.range or ()
+    low, high = _range(variable)
     return f"- {variable.name} ({low:g} to {high:g}): {variable.description}"
 
 
@@ -75,12 +80,12 @@ def _as_text(condition: Any) -> str:
 
 
 def _reply_shape(variables: Sequence[Variable]) -> type[BaseModel]:
-    condition = create_model(
-        "Condition",
-        variable=Literal[tuple(variable.name for variable in variables)],
-        comparison=Literal[tuple(_COMPARISONS)],
-        threshold=Annotated[float, Field(allow_inf_nan=False)],
-    )
+    fields: dict[str, Any] = {
+        "variable": Literal[tuple(variable.name for variable in variables)],
+        "comparison": Literal[tuple(_COMPARISONS)],
+        "threshold": Annotated[float, Field(allow_inf_nan=False)],
+    }
+    condition = create_model("Condition", **fields)
     situation = create_model("Situation", __base__=_Named, conditions=_some(condition, _MAX_CONDITIONS))
     return create_model("Rules", situations=_some(situation, MAX_SITUATIONS - 1), otherwise=_Named)
 
@@ -95,7 +100,7 @@ def _check_all_occur(reply: Any, variables: Sequence[Variable]) -> None:
     conditions = [condition for situation in reply.situations for condition in situation.conditions]
     values = {}
     for variable in variables:
-        low, high = variable.range or ()
+        low, high = _range(variable)
         cuts = [condition.threshold for condition in conditions if condition.variable == variable.name]
         edges = np.unique(np.clip([low, high, *cuts], low, high))
         values[variable.name] = rng.choice([*edges, *(edges[1:] + edges[:-1]) / 2], _TRIED_STATES)

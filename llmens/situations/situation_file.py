@@ -77,7 +77,12 @@ def _entry(name: object, body: object, source: str, shorthand: str) -> dict[str,
     fields = {"name": name, **(folded_keys(body, source) if isinstance(body, dict) else {shorthand: body})}
     if isinstance(fields["name"], int | float):  # YAML reads `1: ...` as a number
         fields["name"] = str(fields["name"])
-    return {key: value for key, value in fields.items() if value is not None}
+    return {key: _plain_spaces(value) for key, value in fields.items() if value is not None}
+
+
+def _plain_spaces(value: object) -> object:
+    """Text pasted from a page has line breaks and no-break spaces in it."""
+    return " ".join(value.split()) if isinstance(value, str) else value
 
 
 def _folded(text: str) -> str:

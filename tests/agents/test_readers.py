@@ -5,7 +5,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium import wrappers
+from gymnasium import spaces, wrappers
 from numpy.testing import assert_allclose, assert_array_equal
 from sb3_contrib import QRDQN, TRPO
 from stable_baselines3 import A2C, DQN, PPO
@@ -105,19 +105,24 @@ def test_the_zoos_atari_settings_are_followed(tmp_path, breakout):
     assert read_checkpoint(path, info(BREAKOUT)).traits.sticky == 0.25
 
 
-class Pictures(gymnasium.Env):
-    observation_space = gymnasium.spaces.Box(0, 255, (36, 40, 3), np.uint8)
-    action_space = gymnasium.spaces.Discrete(2)
+class Samples(gymnasium.Env):
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, space):
+        self.observation_space = space
 
     def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return self.step(0)[0], {}
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
 
     def step(self, action):
-        return self.np_random.integers(256, size=(36, 40, 3), dtype=np.uint8), 0.0, False, False, {}
+        return self.observation_space.sample(), 0.0, False, False, {}
 
 
-gymnasium.register("ReaderPictures-v0", Pictures)
+gymnasium.register("ReaderPictures-v0", Samples, kwargs={"space": spaces.Box(0, 255, (36, 40, 3), np.uint8)})
+gymnasium.register("ReaderGrid-v0", Samples, kwargs={"space": spaces.Box(-1, 1, (2, 3, 2))})
+gymnasium.register("ReaderDice-v0", Samples, kwargs={"space": spaces.MultiDiscrete([3, 6])})
+gymnasium.register("ReaderCoins-v0", Samples, kwargs={"space": spaces.MultiBinary(5)})
 
 
 @pytest.mark.parametrize(
@@ -126,6 +131,9 @@ gymnasium.register("ReaderPictures-v0", Pictures)
         ("CartPole-v1", "MlpPolicy", lambda env: VecFrameStack(DummyVecEnv([lambda: env]), 3)),
         ("CartPole-v1", "MlpPolicy", lambda env: DummyVecEnv([lambda: wrappers.FrameStackObservation(env, 3)])),
         ("Taxi-v4", "MlpPolicy", lambda env: DummyVecEnv([lambda: env])),
+        ("ReaderGrid-v0", "MlpPolicy", lambda env: DummyVecEnv([lambda: env])),
+        ("ReaderDice-v0", "MlpPolicy", lambda env: DummyVecEnv([lambda: env])),
+        ("ReaderCoins-v0", "MlpPolicy", lambda env: DummyVecEnv([lambda: env])),
         ("ReaderPictures-v0", "CnnPolicy", lambda env: VecFrameStack(DummyVecEnv([lambda: env]), 2)),
         ("ReaderPictures-v0", "MlpPolicy", lambda env: DummyVecEnv([lambda: env])),
     ],
@@ -192,7 +200,7 @@ def test_cleanrl_atari_files_agree_and_see_what_its_wrappers_give(tmp_path):
 
     # CleanRL pins a Gymnasium whose grey wrapper was OpenCV's; today's weighs the colours otherwise.
     env = wrappers.ResizeObservation(MaxAndSkipEnv(unskipped("MsPacman")), (84, 84))
-    grey = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
+    grey = spaces.Box(0, 255, (84, 84), np.uint8)
     env = wrappers.TransformObservation(env, lambda frame: cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), grey)
     env, actions = wrappers.FrameStackObservation(env, 4), [3] * 90
     expected = [env.reset(seed=0)[0], *(env.step(action)[0] for action in actions)]

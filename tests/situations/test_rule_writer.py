@@ -70,6 +70,22 @@ def test_a_narrow_situation_is_not_taken_for_an_impossible_one(tmp_path):
         assert written(server, tmp_path).situations[0].name == "upright"
 
 
+@pytest.mark.parametrize(
+    ("env", "variable"),
+    [
+        ("Acrobot-v1", "tip_height"),
+        ("MountainCar-v0", "position"),
+        ("LunarLander-v3", "legs_down"),
+        ("ALE/Breakout-v5", "ball_in_play"),
+        ("ALE/Boxing-v5", "gap_x"),
+        ("ALE/MsPacman-v5", "edible_ghosts"),
+    ],
+)
+def test_every_shipped_set_of_variables_can_be_offered(tmp_path, env, variable):
+    with ScriptedServer(reply(first=[(variable, ">", 0.5)])) as server:
+        assert written(server, tmp_path, env).rules[0].when == f"{variable} > 0.5"
+
+
 def test_asking_stops(tmp_path):
     with ScriptedServer(respond=lambda body: Say("No.")) as server, pytest.raises(UserError, match="no usable reply"):
         written(server, tmp_path)

@@ -1,13 +1,16 @@
 """The Atari rules read RAM. Here the same situations are worked out from the pixels alone."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import llmens.situations
 from llmens.envs.make import make_game
 from llmens.envs.spec import EnvSpec
 from llmens.situations.rules import shipped_rules
+from llmens.situations.situation_file import read_situations
 
 MARGIN = 4  # pixels: RAM runs a frame ahead of the picture, so a sprite this near a boundary decides nothing
 GHOSTS = [(180, 122, 48), (84, 184, 153), (198, 89, 179), (200, 72, 72)]
@@ -70,6 +73,13 @@ def test_ram_rules_agree_with_the_picture(name, judge, steps, situations):
     for situation in shown:
         total = sum(count for (seen, _), count in pairs.items() if seen == situation)
         assert pairs[situation, situation] >= max(10, 0.95 * total), pairs
+
+
+@pytest.mark.parametrize("name", ["Breakout", "MsPacman"])
+def test_rules_name_the_situations_of_the_shipped_labels(name):
+    rules = shipped_rules(make_game(EnvSpec(id=f"ALE/{name}-v5")).info)
+    labelled = read_situations(Path(llmens.situations.__file__).parent / "labelled" / name / "situations.yaml")
+    assert [each.name for each in rules.situations] == [each.name for each in labelled]
 
 
 def test_breakout_waits_for_a_serve_exactly_when_no_ball_is_drawn():

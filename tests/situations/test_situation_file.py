@@ -18,7 +18,7 @@ def read(tmp_path, text):
     [
         "calm: All is well.\nno: Act now.\n",
         "\ufeff# mine\r\n\r\ncalm:   All is well.  \r\n\r\nno: Act now.",
-        "- calm: All is well.\n- no: Act now.\n-\n",
+        "- calm: All is well.\n- no: Act\xa0now.\n-\n",
         "- {name: calm, description: All is well.}\n- {Description: Act now., NAME: no}\n",
         "Situations:\n  calm: >\n    All is\n    well.\n  no:\n    description: Act now.\n",
         '{"situations": [\n\t{"name": "calm", "description": "All is well."},\n\t{"no": "Act now."}\n]}',
