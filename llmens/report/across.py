@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import percentileofscore, trim_mean
 
-from llmens.report.comparison import by_repeat, interval_of
+from llmens.report.comparison import by_repeat
 from llmens.report.findings import Findings
 from llmens.report.methods import in_order, is_agent
-from llmens.report.statistics import LEVEL, Interval, Sample, smallest_sample
+from llmens.report.statistics import LEVEL, Interval, Sample, mean_interval, smallest_sample
 
 _RESAMPLES = 2000
 
@@ -38,12 +38,7 @@ class Across:
 
 def across_studies(scores: Mapping[str, pd.DataFrame], seed: int) -> Across:
     """`scores` holds the `paired_scores` of each study."""
-    # Dividing by a distance that may be 0 would turn noise into any score at all.
-    used = {
-        study: table
-        for study, table in scores.items()
-        if interval_of(table["best_single"] - table["random"], seed).low > 0
-    }
+    used = {study: table for study, table in scores.items() if _has_scale(table, seed)}
     shared = set.intersection(*(set(table.columns) for table in used.values())) if len(used) > 1 else set()
     methods = {
         method: _summary(list(used.values()), method, np.random.default_rng(seed))
@@ -105,6 +100,12 @@ def human_normalised(findings: Findings, score: float) -> float | None:
         return None
     random, human = games.loc[findings.env.name, ["random", "human"]]
     return float((score - random) / (human - random))
+
+
+def _has_scale(scores: pd.DataFrame, seed: int) -> bool:
+    """Dividing by a distance that may be 0 would turn noise into any score at all."""
+    distances = (scores["best_single"] - scores["random"]).dropna().to_numpy()
+    return mean_interval(distances, np.random.default_rng(seed)).low > 0
 
 
 def _summary(studies: list[pd.DataFrame], method: str, rng: np.random.Generator) -> Summary:

@@ -28,6 +28,10 @@ def gains_figure(results: pd.DataFrame) -> Figure:
     selected = rows["method"].tolist().index("selected")
     axes.axhspan(selected - 0.5, selected + 0.5, color=ACCENT, alpha=0.08, linewidth=0)
     axes.get_yticklabels()[selected].set_fontweight("bold")
+    # Few repeats give corrected intervals so wide that they must run off the edge for the rest to be seen.
+    reach = 3 * rows["gain"].abs().max()
+    if reach > 0:
+        axes.set_xlim(np.clip(axes.get_xlim(), -reach, reach).tolist())
     axes.set_xlabel("gain over the best single agent")
     return figure
 
