@@ -97,10 +97,11 @@ class PqnSettings(NeuralSettings, ExploringSettings):
     rollout_steps: Annotated[Count, Field(le=4096)] = 16
     batch_size: BatchSize = 32
     epochs: Count = 2
-    trace_decay: Share = 0.8
+    epsilon_end: Share = 0.2
+    trace_decay: Share = 0.9
     """The lambda of Q(lambda)."""
 
-    FOR_IMAGES = {"learning_rate": 5e-4, "trace_decay": 0.65}
+    FOR_IMAGES = {"learning_rate": 5e-4, "epsilon_end": 0.05, "trace_decay": 0.65}
 
 
 class ReinforceSettings(NeuralSettings):
@@ -124,6 +125,9 @@ class SarsaSettings(NeuralSettings, ExploringSettings):
 class QLearningSettings(ExploringSettings):
     learner: Literal["q_learning"] = "q_learning"
     learning_rate: Fraction = 0.3
+    games: Games = 4
+    epsilon_end: Share = 0.2
+    epsilon_share: Fraction = 0.6
     bins: Annotated[Count, Field(ge=2, le=1000)] = 6
 
 

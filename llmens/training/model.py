@@ -33,7 +33,6 @@ class Network:
             self.module = build_network(layers)
         self.module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._bfloat16 = convolves and self.device.type == "cpu" and cpu_has_bfloat16()
-        _, *self._body, self._head = self.module
         self._pixels = torch.empty(0, device=self.device, dtype=torch.bfloat16 if self._bfloat16 else torch.float32)
 
     def __call__(self, observations: Observations) -> Tensor:
@@ -42,11 +41,12 @@ class Network:
         if not isinstance(first, Divide):
             outputs: Tensor = self.module(torch.from_numpy(observations).float())
             return outputs
+        _, *body, head = self.module
         features = self._scaled(observations, first.by)
         with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
-            for module in self._body:
+            for module in body:
                 features = module(features)
-        outputs = self._head(features.float())  # actions' values often differ by less than bfloat16 can tell
+        outputs = head(features.float())  # actions' values often differ by less than bfloat16 can tell
         return outputs
 
     def _scaled(self, images: Observations, by: float) -> Tensor:

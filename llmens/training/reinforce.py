@@ -39,7 +39,8 @@ class Reinforce:
     def __init__(self, settings: ReinforceSettings, env: EnvInfo, device: str, rng: np.random.Generator) -> None:
         self._settings = settings
         self._rng = rng
-        self._model = Model(architecture(settings, env, layer_norm=False), device, rng)
+        # On pixels, without layer norm, the policy often settles on one action before it has learnt to see.
+        self._model = Model(architecture(settings, env, layer_norm=env.kind != "vector"), device, rng)
         self._steps: dict[str, list[Observations]] = {"observations": [], "actions": [], "rewards": [], "ends": []}
 
     def act(self, observations: Observations, step: int) -> Actions:
