@@ -1,8 +1,10 @@
 """A flow for each stage, and one for the whole run."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from prefect import flow
 from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner, ThreadPoolTaskRunner
@@ -13,8 +15,14 @@ from llmens.workspace import STAGES, Stage, Workspace
 from llmens_tasks import stages
 from llmens_tasks.jobs import start_worker
 
+_STUDIES_AT_ONCE = 16
+
 
 def task_runner(runtime: RuntimeSettings) -> TaskRunner[Any]:
+    if runtime.engine == "ray":
+        from prefect_ray import RayTaskRunner
+
+        return cast(TaskRunner[Any], RayTaskRunner(address=runtime.address))
     if runtime.worker_count == 1:
         return ThreadPoolTaskRunner(max_workers=1)
     return ProcessPoolTaskRunner(max_workers=runtime.worker_count, initializer=start_worker)
@@ -41,11 +49,20 @@ def run_report(studies: Sequence[ReportPlan], workspace: Workspace) -> Path:
 def run_everything(studies: Sequence[StudyPlan], workspace: Workspace, runtime: RuntimeSettings) -> Path:
     reports = [study.report for study in studies]
 
+    def run_study(study: StudyPlan) -> None:
+        for stage in STAGES:
+            run_stage(stage, study, workspace, runtime)
+
     @flow(name="run", flow_run_name=f"run {_listed(reports)}")
     def whole_flow() -> Path:
-        for study in studies:
-            for stage in STAGES:
-                run_stage(stage, study, workspace, runtime)
+        if runtime.engine == "ray":  # one study's jobs cannot fill a cluster
+            with ThreadPoolExecutor(_STUDIES_AT_ONCE) as threads:
+                running = [threads.submit(copy_context().run, run_study, study) for study in studies]
+            for one in running:
+                one.result()
+        else:
+            for study in studies:
+                run_study(study)
         return run_report(reports, workspace)
 
     return whole_flow()

@@ -10,6 +10,7 @@ from llmens.errors import UserError
 from llmens.stages.frozen_plan import check_unchanged, freeze
 from llmens.stages.llm_access import check_models
 from llmens.workspace import Workspace
+from llmens_flows.cluster import check_cluster, joined
 from llmens_flows.opening import Opened, open_workspace
 from llmens_flows.server import connected
 from llmens_tasks.console import printable
@@ -33,7 +34,7 @@ def stage(arguments: Namespace) -> None:
             check_unchanged(workspace, study)
         elif arguments.command == "train":
             _preflight(opened, [study])
-        with connected(workspace):
+        with connected(workspace), joined(workspace, opened.params.runtime):
             from llmens_flows.pipeline import run_stage
 
             run_stage(arguments.command, study, workspace, opened.params.runtime)
@@ -56,7 +57,7 @@ def run(arguments: Namespace) -> None:
     studies = list(opened.plans().values())
     with opened.workspace.locked():
         _preflight(opened, studies)
-        with connected(opened.workspace):
+        with connected(opened.workspace), joined(opened.workspace, opened.params.runtime):
             from llmens_flows.pipeline import run_everything
 
             run_everything(studies, opened.workspace, opened.params.runtime)
@@ -64,8 +65,11 @@ def run(arguments: Namespace) -> None:
 
 
 def _preflight(opened: Opened, studies: Iterable[StudyPlan]) -> None:
-    if opened.params.runtime.device != "auto":
-        resolve_device(opened.params.runtime.device)
+    runtime = opened.params.runtime
+    if runtime.own_device != "auto":
+        resolve_device(runtime.own_device)
+    if runtime.engine == "ray":
+        check_cluster(runtime)
     check_models(opened.workspace, [study.situations for study in studies])
 
 

@@ -89,7 +89,7 @@ class Workspace:
         """Put a draft in the place of its output, by renaming, so that no reader meets half of it."""
         output = self.root / "data" / draft.relative_to(self.work / "drafts")
         output.parent.mkdir(parents=True, exist_ok=True)
-        replaced = self.work / "replaced"
+        replaced = draft.with_name(f"{draft.name}.replaced")
         shutil.rmtree(replaced, ignore_errors=True)
         if output.exists():
             output.rename(replaced)

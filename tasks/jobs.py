@@ -4,8 +4,9 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -16,6 +17,8 @@ from prefect.utilities.annotations import opaque
 
 from llmens.config.sections import RuntimeSettings
 from llmens.devices import resolve_device
+from llmens.envs.make import env_info
+from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError
 from llmens.stages.jobs import Job
 from llmens_tasks.console import log_to_console
@@ -46,12 +49,12 @@ def run_job(name: str, job: Job[_Result], device: str) -> _Result:
 @dataclass(frozen=True)
 class PrefectJobs:
     runtime: RuntimeSettings
+    env: EnvSpec
 
     def __call__(self, jobs: Sequence[Job[_Result]]) -> list[_Result]:
-        device = self.runtime.device
-        futures = {
-            index: run_job.submit(job.name, _whole(job), device) for index, job in enumerate(jobs) if not job.calls_llm
-        }
+        with self._placed() as device:
+            sent = {index: job for index, job in enumerate(jobs) if not job.calls_llm}
+            futures = {index: run_job.submit(job.name, _whole(job), device) for index, job in sent.items()}
         try:
             for future in as_completed(list(futures.values())):
                 future.result()  # waiting alone would not raise a job's error
@@ -61,9 +64,24 @@ class PrefectJobs:
                 "from the last save, with a lower runtime.workers if it recurs."
             ) from None
         return [
-            futures[index].result() if index in futures else run_job(job.name, _whole(job), device)
+            futures[index].result() if index in futures else run_job(job.name, _whole(job), self.runtime.own_device)
             for index, job in enumerate(jobs)
         ]
+
+    @contextmanager
+    def _placed(self) -> Iterator[str]:
+        """Declare what a job needs of a cluster, and give its device. Only networks on pixels gain from a GPU."""
+        if self.runtime.engine != "ray":
+            yield self.runtime.device
+            return
+        import ray
+        from prefect_ray.context import remote_options
+
+        gpu = (
+            self.runtime.device != "cpu" and ray.cluster_resources().get("GPU") and env_info(self.env).kind != "vector"
+        )
+        with remote_options(num_cpus=1, num_gpus=self.runtime.gpu_share if gpu else 0):
+            yield "auto" if gpu else "cpu"
 
 
 def _whole(job: Job[_Result]) -> Job[_Result]:

@@ -23,7 +23,7 @@ def train(plan: plans.TrainPlan, workspace: Workspace, runtime: RuntimeSettings)
     from llmens.stages.train import build_pool
 
     draft = workspace.new_draft(workspace.output(plan.study, "train"))
-    build_pool(plan, workspace, draft, PrefectJobs(runtime))
+    build_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
     return workspace.publish(draft)
 
 
@@ -32,7 +32,7 @@ def situations(plan: plans.SituationsPlan, workspace: Workspace, runtime: Runtim
     from llmens.stages.situations import define_situations
 
     draft = workspace.new_draft(workspace.output(plan.study, "situations"))
-    define_situations(plan, workspace, draft, runtime.device)
+    define_situations(plan, workspace, draft, runtime.own_device)
     return workspace.publish(draft)
 
 
@@ -41,7 +41,7 @@ def sample(plan: plans.SamplePlan, workspace: Workspace, runtime: RuntimeSetting
     from llmens.stages.sample import sample_pool
 
     draft = workspace.new_draft(workspace.output(plan.study, "sample"))
-    sample_pool(plan, workspace, draft, PrefectJobs(runtime))
+    sample_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
 
     from llmens.logs.checks import check_steps
 
@@ -56,7 +56,7 @@ def label(plan: plans.LabelPlan, workspace: Workspace, runtime: RuntimeSettings)
 
     draft = workspace.new_draft(workspace.output(plan.study, "label"))
     with progress_of(f"label {plan.study}") as on_tick:
-        counts = label_sample(plan, workspace, draft, runtime.device, on_tick)
+        counts = label_sample(plan, workspace, draft, runtime.own_device, on_tick)
     check_labels(draft, counts)
     return workspace.publish(draft)
 
@@ -86,7 +86,7 @@ def evaluate(plan: plans.EvaluatePlan, workspace: Workspace, runtime: RuntimeSet
     from llmens.stages.label import LabelSummary
 
     draft = workspace.new_draft(workspace.output(plan.study, "evaluate"))
-    evaluate_pool(plan, workspace, draft, PrefectJobs(runtime))
+    evaluate_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
 
     from llmens.logs.checks import check_labels, check_steps
 

@@ -3,13 +3,13 @@
 import os
 import re
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from llmens.config.llm import LlmSettings
 from llmens.config.methods import check_method_pattern
-from llmens.config.strict import Count, OneOrMore, Positive, Settings, Share, Whole
+from llmens.config.strict import Count, OneOrMore, Positive, SettingError, Settings, Share, Whole
 from llmens.seeds import MAX_EPISODES
 from llmens.situations.labeller import MAX_SITUATIONS
 
@@ -82,7 +82,9 @@ class EvaluateSettings(Settings):
 class RuntimeSettings(Settings):
     workers: Count | None = None
     device: str = "auto"
-    engine: Literal["local"] = "local"
+    engine: Literal["local", "ray"] = "local"
+    address: str | None = None
+    gpu_share: Annotated[float, Field(gt=0, le=1)] = 0.25
 
     @field_validator("device")
     @classmethod
@@ -90,6 +92,17 @@ class RuntimeSettings(Settings):
         if not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d+)?", device):
             raise ValueError(f'no device "{device}". Use auto, cpu, cuda, cuda:1, mps or xpu.')
         return device
+
+    @model_validator(mode="after")
+    def _ray_needs_its_head(self) -> Self:
+        if self.engine == "ray" and not re.fullmatch(r"[^\s/]+:\d{1,5}", self.address or ""):
+            raise SettingError("address", "the engine `ray` needs its head as HOST:PORT, such as 127.0.0.1:6379.")
+        return self
+
+    @property
+    def own_device(self) -> str:
+        """Of the process that runs a stage, and with it the local model. A cluster's GPUs may lie elsewhere."""
+        return "auto" if self.engine == "ray" and self.device != "cpu" else self.device
 
     @property
     def worker_count(self) -> int:

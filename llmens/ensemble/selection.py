@@ -11,7 +11,7 @@ from llmens.report.statistics import mean_interval
 PlayValidation = Callable[[Mapping[str, Recipe], range], list[Array]]
 
 SCREEN, SHORTLIST, CONFIRM = 0, 1, 2
-"""Blocks of validation episodes. No choice looks at `CONFIRM` before the last, so a lead there is not the winner's luck."""
+"""Blocks of validation episodes. Only the last choice sees `CONFIRM`, so a lead there is not the winner's luck."""
 
 _SHORTLISTED = 3
 

@@ -3,6 +3,7 @@
 Importing this takes seconds, so workers and the command line must not.
 """
 
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from llmens.errors import UserError
 from llmens.logs.views import sql_file, views_over
 
 MAX_UNLABELLED = 0.5
+_one_at_a_time = threading.Lock()  # Great Expectations keeps the batch in one context for the whole process
 
 
 class CheckFailedError(UserError):
@@ -112,13 +114,15 @@ def _batch_definition() -> Any:
 
 
 def _validate(what: str, facts: pd.DataFrame, name_column: str, expectations: Mapping[str, Any]) -> None:
-    batch = _batch_definition().get_batch({"dataframe": facts})
-    suite = gx.ExpectationSuite(what)
-    for claim, expectation in expectations.items():
-        expectation.meta = {"claim": claim}
-        suite.add_expectation(expectation)
+    with _one_at_a_time:
+        batch = _batch_definition().get_batch({"dataframe": facts})
+        suite = gx.ExpectationSuite(what)
+        for claim, expectation in expectations.items():
+            expectation.meta = {"claim": claim}
+            suite.add_expectation(expectation)
+        results = batch.validate(suite, result_format="SUMMARY").results
     failures = []
-    for result in batch.validate(suite, result_format="SUMMARY").results:
+    for result in results:
         if not result.success:
             rows = result.result.get("partial_unexpected_index_list", [])[:3]
             where = f" (not so in: {'; '.join(facts.loc[rows, name_column])})" if rows else ""

@@ -20,9 +20,14 @@ def write_exports(folder: Path, findings: Sequence[Findings], results: pd.DataFr
     write_csv(folder / "episodes.csv", pd.concat(map(_episodes, findings)))
     metrics = {study: _metrics(rows) for study, rows in results.groupby("study", sort=False)}
     write_text(folder / "metrics.json", json.dumps(metrics, indent=1) + "\n")
-    write_csv(folder / "plots" / "scores.csv", results[["study", "method", "mean"]])
+    write_csv(folder / "plots" / "scores.csv", _labelled(results[["study", "method", "mean"]]))
     write_csv(folder / "plots" / "learning_curves.csv", pd.concat(map(thinned_curves, findings)))
-    write_csv(folder / "plots" / "reward_distribution.csv", pd.concat(map(_rewards, findings)))
+    write_csv(folder / "plots" / "reward_distribution.csv", _labelled(pd.concat(map(_rewards, findings))))
+
+
+def _labelled(bars: pd.DataFrame) -> pd.DataFrame:
+    """A DVC plot names its bars by one column."""
+    return bars.assign(label=[" / ".join(names) for names in bars.drop(columns="mean").itertuples(index=False)])
 
 
 def thinned_curves(findings: Findings) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from llmens.files import write_text
+from llmens.spreadsheets import as_text
 
 MISSING = "–"
 
@@ -76,5 +77,4 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 
 def _cell(text: str) -> str:
-    text = one_line(text)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+    return as_text(one_line(text))

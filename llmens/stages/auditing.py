@@ -26,7 +26,7 @@ def audit_labeller(
         found = _against_given(maker, labeller, given)
     if name == "llm":
         reordered = _reordered(maker, labeller.situations, labels[name])
-    return audit(
+    result = audit(
         name,
         made[name].source,
         labeller.situations,
@@ -36,6 +36,10 @@ def audit_labeller(
         agreement=found,
         has_frames=maker.env.renders,
     )
+    if result.verdict == "trusted" and found is made[name].held_out and maker.plan.student.teacher == "llm":
+        summary = f"It copies its teacher well, which does not show that the teacher is right. {result.summary}"
+        return result.model_copy(update={"verdict": "unverified", "summary": summary})
+    return result
 
 
 def _same(labeller: Labeller, situations: Sequence[Situation]) -> bool:

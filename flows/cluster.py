@@ -1,0 +1,80 @@
+"""Joining a Ray cluster that is already running. llmens never starts one."""
+
+import importlib.util
+import logging
+import os
+import socket
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from llmens.config.sections import RuntimeSettings
+from llmens.errors import UserError
+from llmens.files import write_text
+from llmens.workspace import Workspace
+
+_CONNECT_SECONDS = 10
+
+
+def check_cluster(runtime: RuntimeSettings) -> None:
+    """Ray itself would go on trying a dead address for minutes."""
+    if importlib.util.find_spec("prefect_ray") is None:
+        raise UserError("runtime.engine is ray, whose extra is not installed. Run: pip install 'prefect-ray>=0.6'.")
+    host, _, port = str(runtime.address).rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except OSError:
+        raise UserError(
+            f"no Ray head answers at {runtime.address}. Start one with `ray start --head`, or mend runtime.address."
+        ) from None
+
+
+@contextmanager
+def joined(workspace: Workspace, runtime: RuntimeSettings) -> Iterator[None]:
+    """One connection for all flows: a task runner that made its own would close it under the other studies."""
+    if runtime.engine != "ray":
+        yield
+        return
+    check_cluster(runtime)
+    import ray
+
+    modules = [str(workspace.inputs), str(workspace.root), os.environ.get("PYTHONPATH")]
+    variables = {"PYTHONPATH": os.pathsep.join(filter(None, modules)), "SDL_VIDEODRIVER": "dummy"}
+    try:
+        ray.init(runtime.address, runtime_env={"env_vars": variables}, logging_level=logging.ERROR)
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise UserError(f"cannot join the Ray cluster at {runtime.address}: {error}") from None
+    try:
+        _check_nodes(ray, workspace, runtime)
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _check_nodes(ray: Any, workspace: Workspace, runtime: RuntimeSettings) -> None:
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    if runtime.device.startswith("cuda") and not ray.cluster_resources().get("GPU"):
+        raise UserError(f'params.yaml: runtime.device: the cluster has no GPU for "{runtime.device}". Use "auto".')
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    others = {node["NodeManagerAddress"] for node in nodes} - {ray.util.get_node_ip_address()}
+    if others and urlsplit(os.environ["PREFECT_API_URL"]).hostname in ("127.0.0.1", "localhost"):
+        raise UserError(
+            f"the node {min(others)} cannot reach a Prefect server on this machine's loopback. "
+            "Set PREFECT_API_URL to one that every node reaches."
+        )
+    token = workspace.work / f"seen-{uuid.uuid4().hex}"
+    write_text(token, "")
+    try:
+        look = ray.remote(num_cpus=0)(lambda path: os.access(path, os.W_OK))
+        for node in nodes:
+            there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+            if not ray.get(look.options(scheduling_strategy=there).remote(str(token))):
+                raise UserError(
+                    f"the node {node['NodeManagerAddress']} cannot write to {workspace.root}. "
+                    "Put the workspace on a file system that every node mounts at this path."
+                )
+    finally:
+        token.unlink()
