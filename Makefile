@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: repro test lint types setup
+.PHONY: repro test bench lint types setup
 
 repro: setup
 	llmens ui --background
@@ -11,6 +11,9 @@ repro: setup
 
 test: lint types
 	pytest -n 2 --dist loadfile
+
+bench: setup
+	python benchmarks/speed.py
 
 lint: setup
 	ruff check .

@@ -6,7 +6,6 @@ import math
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -61,11 +60,6 @@ def _answer(workspace: Workspace, query: str, form: str, connection: duckdb.Duck
         raise UserError(str(error)) from None
 
 
-def _rows(result: duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
-    while batch := result.fetchmany(10_000):
-        yield from batch
-
-
 def _table(result: duckdb.DuckDBPyRelation) -> None:
     result.show(max_rows=_SHOWN_ROWS, max_width=None if sys.stdout.isatty() else 10_000)
 
@@ -73,7 +67,7 @@ def _table(result: duckdb.DuckDBPyRelation) -> None:
 def _csv(result: duckdb.DuckDBPyRelation) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(result.columns)
-    writer.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in _rows(result))
+    writer.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in result.iter_rows())
 
 
 def _json(result: duckdb.DuckDBPyRelation) -> None:
@@ -83,7 +77,7 @@ def _json(result: duckdb.DuckDBPyRelation) -> None:
         return float(cell) if isinstance(cell, Decimal) else cell
 
     columns, opening = result.columns, "["
-    for row in _rows(result):
+    for row in result.iter_rows():
         print(opening, json.dumps(dict(zip(columns, map(plain, row), strict=True)), default=str), end="")
         opening = ",\n "
     print("[]" if opening == "[" else " ]")

@@ -10,13 +10,13 @@ from llmens.episode import Episode
 
 
 class Games:
-    """Games of one environment, kept for reuse: making an Atari game takes as long as 400 of its steps."""
+    """Games of one environment, kept for reuse: making an Atari game takes as long as 800 of its steps."""
 
     def __init__(self, spec: EnvSpec, lanes: int | None = None) -> None:
         self.spec = spec
         self._idle = [make_game(spec)]
         self.info = self._idle[0].info
-        self.lanes = lanes or (50 if self.info.kind == "vector" else 16)
+        self.lanes = lanes or (100 if self.info.kind == "vector" else 32)
         """How many episodes are played side by side."""
 
     def take(self) -> Game:

@@ -65,7 +65,7 @@ class QuantileMean(Settings):
     quantiles: int
 
     def build(self) -> nn.Module:
-        return _Function(lambda inputs: inputs.unflatten(-1, (self.quantiles, -1)).mean(-2))
+        return _Function(lambda inputs: torch.unflatten(inputs, -1, (self.quantiles, -1)).mean(-2))
 
 
 class Standardise(Settings):

@@ -8,7 +8,8 @@ import torch
 
 from llmens.agents.agent import Preferences
 from llmens.agents.checkpoint import Checkpoint
-from llmens.agents.layers import build_network
+from llmens.agents.layers import Divide, build_network
+from llmens.agents.pixels import Pixels
 
 _MIN_IMAGE_BATCH = 4
 
@@ -33,11 +34,18 @@ class NetworkAgent:
         self.network.requires_grad_(False).to(self._device, torch.float32 if self.takes_images else torch.float64)
         if self.takes_images:
             self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        first = checkpoint.layers[0]
+        self._divisor = first.by if self.takes_images and isinstance(first, Divide) else 1.0
+        self._pixels = Pixels(self._device)
+        # Calling a module costs more than a small layer's arithmetic.
+        self._forwards = [module.forward for module in self.network][self._divisor != 1 :]
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
-        if not self.takes_images:
-            return np.asarray(self.network(torch.from_numpy(np.array(observations, np.float64))).numpy())
-        padded = [*observations, *[observations[0]] * (_MIN_IMAGE_BATCH - len(observations))]
-        images = torch.from_numpy(np.stack(padded)).to(self._device)
-        outputs = self.network(images.contiguous(memory_format=torch.channels_last).float())
-        return np.asarray(outputs[: len(observations)].cpu().numpy(), np.float64)
+        if self.takes_images:
+            padded = [*observations, *[observations[0]] * (_MIN_IMAGE_BATCH - len(observations))]
+            values = self._pixels(padded, self._divisor)
+        else:
+            values = torch.from_numpy(np.array(observations, np.float64))
+        for forward in self._forwards:
+            values = forward(values)
+        return np.asarray(values.numpy(force=True)[: len(observations)], np.float64)

@@ -55,12 +55,15 @@ class Pool:
         """[members, batch, actions]."""
         names = list(self.agents)
         preferences = np.empty((len(names), len(episodes), self.env.actions))
+        batches = {}
         for rows, stack in self._stacks:
             if stack is None:
                 preferences[rows] = self.preferences(names[rows[0]], episodes)
             else:
                 key = self._view_keys[names[rows[0]]]
-                preferences[rows] = stack.preferences([episode.seen[key] for episode in episodes])
+                if key not in batches:
+                    batches[key] = np.array([episode.seen[key] for episode in episodes])
+                preferences[rows] = stack.preferences(batches[key])
         return preferences
 
     @cached_property

@@ -1,9 +1,11 @@
 """Files that users type, read within stated limits."""
 
+import re
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
 from llmens.errors import UserError
@@ -30,6 +32,10 @@ def read_yaml(path: Path) -> Any:
 
 def parse_yaml(text: str, source: str) -> Any:
     """YAML 1.2, as DVC reads it: `5e-5` is a number and `no` is text. JSON is YAML too."""
+    # To YAML it is part of a word, so a pasted line would be misread rather than refused.
+    if pasted := re.search(r"^ *-? *\u00a0|:\u00a0", text, re.MULTILINE):
+        number = text.count("\n", 0, pasted.start()) + 1
+        raise UserError(f"{source}, line {number}: a no-break space stands for a plain one. Type the spaces again.")
     try:
         _check_size(text, source)
         return YAML(typ="safe", pure=True).load(text)

@@ -33,7 +33,7 @@ class Ensemble:
         """
         self._episodes: list[Episode] = []
         self._seeds = None if seed is None else np.asarray(seed)
-        self._later_seeds = np.random.default_rng(self._seeds)
+        self._later_seeds = np.random.default_rng(seed)
 
     def predict(
         self,
@@ -82,7 +82,7 @@ class Ensemble:
         return [None if index is None else names[index] for index in found]
 
     def _first_seeds(self, count: int) -> list[int]:
-        seeds = self._later_seeds.integers(2**31) if self._seeds is None or self._episodes else self._seeds
+        seeds = np.asarray(self._later_seeds.integers(2**31) if self._seeds is None or self._episodes else self._seeds)
         if seeds.ndim and len(seeds) != count:
             raise UserError(f"reset was given {len(seeds)} seeds, and predict {count} observations.")
         return [int(seed) for seed in (seeds if seeds.ndim else seeds + np.arange(count))]

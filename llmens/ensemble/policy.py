@@ -40,8 +40,16 @@ class Policy:
             rows_by_actor[episode.actor].append(row)
         count = self.pool.env.actions
         probabilities = np.empty((len(episodes), count))
+        voting = {actor: rows for actor, rows in rows_by_actor.items() if self.actors[actor].kind == "committee"}
+        if voters := [episodes[row] for rows in voting.values() for row in rows]:
+            opinions = self.pool.all_preferences(voters)  # one pass of the pool serves every committee
         for actor, rows in rows_by_actor.items():
-            probabilities[rows] = self._probabilities(actor, [episodes[row] for row in rows])
+            own = [episodes[row] for row in rows]
+            if actor in voting:
+                probabilities[rows] = self._combined(actor, own, opinions[:, : len(rows)])
+                opinions = opinions[:, len(rows) :]
+            else:
+                probabilities[rows] = self._alone(actor, own)
         choice, explore, chance = np.array([episode.action_rng.random(3) for episode in episodes]).T
         probabilities, epsilon = (greedy(probabilities), 0.0) if deterministic else (probabilities, self.epsilon)
         chosen = np.where(explore < epsilon, (chance * count).astype(int), sample(probabilities, choice))
@@ -51,16 +59,17 @@ class Policy:
             episode.actors.append(episode.actor)
         return actions
 
-    def _probabilities(self, index: int, episodes: Sequence[Episode]) -> Array:
+    def _alone(self, index: int, episodes: Sequence[Episode]) -> Array:
         actor, pool = self.actors[index], self.pool
         if actor.kind == "random":
             return greedy(np.zeros((len(episodes), pool.env.actions)))
-        if actor.kind == "member":
-            preferences = pool.preferences(actor.name, episodes)
-            if actor.temperature is None:
-                return greedy(preferences)
-            return np.exp(log_boltzmann(preferences, self._temperatures[index][list(pool.agents).index(actor.name)]))
-        voters = episodes if actor.name == "sampled_vote" else []
-        uniforms = np.array([episode.rng.random(len(pool.agents)) for episode in voters]).T
-        preferences = pool.all_preferences(episodes)
+        preferences = pool.preferences(actor.name, episodes)
+        if actor.temperature is None:
+            return greedy(preferences)
+        return np.exp(log_boltzmann(preferences, self._temperatures[index][list(pool.agents).index(actor.name)]))
+
+    def _combined(self, index: int, episodes: Sequence[Episode], preferences: Array) -> Array:
+        actor = self.actors[index]
+        sampling = episodes if actor.name == "sampled_vote" else []
+        uniforms = np.array([episode.rng.random(len(preferences)) for episode in sampling]).T
         return combine(actor.name, preferences, self._temperatures[index], actor.temperature or 1.0, uniforms)

@@ -1,5 +1,6 @@
 """Atari games, step for step as `gymnasium.make` plays them, with RAM and the frame before the last."""
 
+from functools import cached_property
 from typing import Any, cast
 
 import gymnasium
@@ -8,6 +9,7 @@ from ale_py.env import AtariEnv
 
 from llmens.envs.game import Game, Outcome
 from llmens.envs.moment import Frame, State
+from llmens.envs.reseeding import Reseeder
 from llmens.envs.spec import EnvInfo
 
 
@@ -17,16 +19,21 @@ class AtariGame(Game):
         self._ale = cast(AtariEnv, env.unwrapped).ale
         self._buttons = cast(AtariEnv, env.unwrapped)._action_set
         self._frame_skip = cast(int, info.frame_skip)
+        self._keeps_previous = False  # until someone asks, which a view does at an episode's first step
 
     def reset(self, seed: int | None) -> None:
-        super().reset(seed)
+        if seed is not None and self._reseeder.usable:
+            self._reseeder.reset(seed)
+            self.observation, self.history = self._ale.getScreenRGB(), [seed]
+        else:
+            super().reset(seed)
         self._previous_frame: Frame = self.observation
 
     def step(self, action: int) -> Outcome:
         self.history.append(action)
         ale, buttons = self._ale, self._buttons[action]
         reward = sum(ale.act(buttons) for _ in range(self._frame_skip - 1))
-        self._previous_frame = ale.getScreenRGB()
+        self._previous_frame = ale.getScreenRGB() if self._keeps_previous else self.observation
         reward += ale.act(buttons)
         self.observation = ale.getScreenRGB()
         return Outcome(float(reward), ale.game_over(with_truncation=False), ale.game_truncated())
@@ -39,6 +46,13 @@ class AtariGame(Game):
         self._ale.restoreState(other._ale.cloneState())
         self.history = self.history[:1]
         self.observation, self._previous_frame = other.observation, other._previous_frame
+        self._keeps_previous = other._keeps_previous
+
+    @cached_property
+    def _reseeder(self) -> Reseeder:
+        reseeder = Reseeder(cast(AtariEnv, self.env.unwrapped), self.info.sticky or 0)
+        self.env.reset()  # its wrappers must have seen a reset
+        return reseeder
 
     @property
     def state(self) -> State:
@@ -50,6 +64,7 @@ class AtariGame(Game):
 
     @property
     def previous_frame(self) -> Frame:
+        self._keeps_previous = True
         return self._previous_frame
 
     @property

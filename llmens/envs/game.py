@@ -35,7 +35,7 @@ class Game:
         env.unwrapped.render_mode = None  # with a render mode, LunarLander simulates its exhaust at every step
 
     def reset(self, seed: int | None) -> None:
-        """Without a seed the random stream goes on, which on Atari saves loading the ROM again."""
+        """Without a seed the random stream goes on."""
         self.observation, _ = self.env.reset(seed=seed)
         self._frame = None
         if seed is None:

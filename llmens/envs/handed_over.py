@@ -1,7 +1,7 @@
 """Scenes from what a user's own Gymnasium loop hands to `predict`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -84,7 +84,9 @@ class HandedScene:
         if self._env is None:
             raise UserError(f"this ensemble looks at {need}. Pass the environment as env=.")
         env = self._env.unwrapped
-        return (env.game.env.unwrapped if isinstance(env, GameEnv) else env).ale
+        if isinstance(env, GameEnv):
+            return cast(Any, env.game.env.unwrapped).ale
+        return env.ale
 
 
 def split_batch(observation: Any, space: spaces.Space[Any]) -> tuple[list[Any], bool]:

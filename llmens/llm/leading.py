@@ -105,7 +105,7 @@ class Leader:
             def continues(piece: str, text: str = text) -> bool:
                 return bool(piece and re.fullmatch(f" ?{_NUMBER[kind]}", f"{text}{piece}0"))
 
-            token = self._sample(lambda piece, complete=complete: bool(complete) or continues(piece))
+            token = self._sample((lambda _: True) if complete else continues)
             if not continues(piece := self._decode([token])):
                 break
             text += piece

@@ -20,9 +20,9 @@ def reward_distribution(sample: Path, label: Path, interval: int, settings: Aggr
     for part in table_parts(label, "labels"):
         connection.register("labels", read_part(part))
         connection.register("steps", read_part(sample / "steps" / part.name))
-        cells.append(connection.execute(query, {"interval": interval}).to_arrow_table())
+        cells.append(connection.sql(query, params={"interval": interval}).to_arrow_table())
     if not cells:
         return SCHEMAS["reward_distribution"].empty_table()
     connection.register("episode_cells", pa.concat_tables(cells))
     by_episode = settings.weighting == "episode"
-    return connection.execute(sql_file("reward_distribution"), {"by_episode": by_episode}).to_arrow_table()
+    return connection.sql(sql_file("reward_distribution"), params={"by_episode": by_episode}).to_arrow_table()

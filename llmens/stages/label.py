@@ -44,7 +44,7 @@ def label_sample(plan: LabelPlan, workspace: Workspace, draft: Path, device: str
     sample, defined = workspace.finished(plan.study, "sample"), workspace.finished(plan.study, "situations")
     with open_llm(plan.llm, workspace, plan.study, "label", draft, device) if plan.llm else nullcontext() as llm:
         maker = LabellerMaker(plan, workspace.root, env_info(plan.env), sample, defined, llm)
-        made = {name: maker.make(name, labeller_path(draft, name)) for name in plan.labellers}
+        made: dict[str, Made] = {name: maker.make(name, labeller_path(draft, name)) for name in plan.labellers}
         drawn = _label_moments(plan, sample, draft, made, maker.drawn, on_tick)
         audits = [audit_labeller(maker, name, made, drawn) for name in made]
     rows = []

@@ -45,7 +45,7 @@ class Arena:
             rewards[index], terminal[index], over[index] = self._play(index, int(actions[index]))
             following[index] = self._view.advance(seen[index], game)
         self.observations = following.copy()
-        for index in over.nonzero()[0]:
+        for index in over.nonzero()[0].tolist():
             self.observations[index] = self._begin_episode(index)
         if self._settings.clip_rewards:
             rewards = rewards.clip(-1, 1)

@@ -73,13 +73,17 @@ def train(
         # Sums round differently with the number of threads, and a result must not depend on the number of workers.
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
+        # The gradients and moments of idle units sink into denormal numbers, on which a CPU is many times slower.
+        cleanup.callback(torch.set_flush_denormal, False)
+        torch.set_flush_denormal(True)
         games = [make_game(env)]
-        cleanup.callback(lambda: [game.env.close() for game in games])
         info = games[0].info
         check_trainable(settings, info, at_once=1)
         settings = settings.suited_to(info)
         games += [make_game(env) for _ in range(settings.games - 1)]
 
+        for game in games:
+            cleanup.callback(game.env.close)
         rng = np.random.default_rng(seed)
         run = _Run(
             arena=Arena(games, settings, rng),

@@ -1,14 +1,15 @@
 """A network in training: NumPy in, gradient steps by fused Adam, and a state that restores exactly."""
 
 from collections.abc import Iterable
+from typing import cast
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
 from llmens.agents.layers import Conv, Divide, Layer, build_network
+from llmens.agents.pixels import Pixels
 from llmens.errors import UserError
 from llmens.files import Arrays
 from llmens.training.learner import Actions, Floats, Observations, nest, unnest
@@ -33,30 +34,19 @@ class Network:
             self.module = build_network(layers)
         self.module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._bfloat16 = convolves and self.device.type == "cpu" and cpu_has_bfloat16()
-        self._pixels = torch.empty(0, device=self.device, dtype=torch.bfloat16 if self._bfloat16 else torch.float32)
+        self._pixels = Pixels(self.device, torch.bfloat16 if self._bfloat16 else torch.float32)
 
     def __call__(self, observations: Observations) -> Tensor:
         """[batch, ...] -> [batch, actions]. Take the gradient before the next call, which overwrites the input."""
         first = self.layers[0]
         if not isinstance(first, Divide):
-            outputs: Tensor = self.module(torch.from_numpy(observations).float())
-            return outputs
+            return cast(Tensor, self.module(torch.from_numpy(observations).float()))
         _, *body, head = self.module
-        features = self._scaled(observations, first.by)
+        features = self._pixels(observations, first.by)
         with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
             for module in body:
                 features = module(features)
-        outputs = head(features.float())  # actions' values often differ by less than bfloat16 can tell
-        return outputs
-
-    def _scaled(self, images: Observations, by: float) -> Tensor:
-        """Channels last, in memory that is used again. Left to torch, this costs more than the small network."""
-        batch, channels, height, width = images.shape
-        interleaved = np.empty((batch, height * width, channels), np.uint8)
-        for planes, pixels in zip(images.reshape(batch, channels, -1), interleaved, strict=True):
-            cv2.transpose(planes, pixels)
-        scaled = self._pixels.resize_(interleaved.shape).copy_(torch.from_numpy(interleaved).to(self.device)).div_(by)
-        return scaled.view(batch, height, width, channels).permute(0, 3, 1, 2)
+        return cast(Tensor, head(features.float()))  # actions' values often differ by less than bfloat16 can tell
 
     def predict(self, observations: Observations) -> Floats:
         with torch.no_grad():

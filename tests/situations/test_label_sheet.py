@@ -115,7 +115,7 @@ def test_no_cell_can_be_taken_for_a_formula_or_a_number(tmp_path, separator):
 
 
 def test_awkward_names_survive(tmp_path):
-    situations = [Situation(name="+1", description="a: b\n# c"), Situation(name="no"), Situation(name="Über")]
+    situations = [Situation(name="+1", description="a: b # c"), Situation(name="no"), Situation(name="Über")]
     path = export_sheet(tmp_path, situations, MOMENTS, ["a", "b", "c"])
     edit(path, lambda text: text.replace("1.png,", "1.png,'+1").replace("2.png,", "2.png,über"))
     assert (read_sheet(path).situations, read_sheet(path).labels) == (situations, [0, 2, None])

@@ -1,0 +1,101 @@
+"""Start-up times, the cost of a stage that has next to nothing to do, and how time and memory grow with the logs."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from llmens.logs.parquet import write_table
+from llmens.workspace import STAGES
+
+TRIVIAL = {
+    "studies": {"pole": {"env": "CartPole-v1", "pool": "pair"}},
+    "pools": {"pair": [{"learner": "q_learning", "steps": 8, "seeds": [0, 1]}]},
+    "labellers": ["rules"],
+    "sample": {"episodes": 1},
+    "evaluate": {"episodes": 2, "validate_episodes": 2, "methods": ["llm_ens:rules"], "tuned_epsilons": []},
+}
+AGGREGATE = """
+import sys, pathlib
+from llmens.config.sections import AggregateSettings
+from llmens.logs.rewards import reward_distribution
+folder = pathlib.Path(sys.argv[1])
+table = reward_distribution(folder, folder, 30, AggregateSettings(spread_rewards=sys.argv[2] == "True"))
+assert sum(table["steps"].to_pylist()) == 100_000_000
+"""
+
+
+def measure(*command: str | Path) -> tuple[float, float]:
+    """Seconds, and the peak GiB of the largest process."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return time.perf_counter() - started, usage.ru_maxrss / 2**20
+
+
+def show(what: str, *command: str | Path, times: int = 1) -> None:
+    seconds, memory = zip(*(measure(*command) for _ in range(times)), strict=True)
+    print(f"| {what} | {statistics.median(seconds):.2f} s | {max(memory):.2f} GiB |", flush=True)
+
+
+def commands(root: Path) -> None:
+    for stage in STAGES:
+        show(f"`{stage}`", "llmens", "-w", root, stage, "pole")
+    show("`report`", "llmens", "-w", root, "report")
+    show("`llmens --help`", "llmens", "--help", times=5)
+    show("`llmens sql`", "llmens", "-w", root, "sql", "FROM results", times=5)
+
+
+def growth(root: Path) -> None:
+    measure("llmens", "-w", root, "train", "pole")
+    for episodes in (5_000, 50_000):
+        sets = ["--set", f"sample.episodes={episodes}", "--set", "labellers=[]", "--set", "interval=1000"]
+        show(f"`sample`, {episodes:,} episodes an agent", "llmens", "-w", root, "sample", "pole", *sets)
+
+
+def aggregate(root: Path) -> None:
+    """Parts as `sample` writes them: 250 episodes of 1,000 steps, a reward on one step in ten."""
+    rng, (episode, step) = np.random.default_rng(0), np.divmod(np.arange(250_000), 1000)
+    for part in range(400):
+        origin = {"study": "big", "repeat": 0, "phase": "sample", "method": f"agent:{part % 4}"}
+        steps = {name: [value] * len(step) for name, value in origin.items()} | {"episode": episode + 250 * part}
+        played = {"agent": [str(part % 4)] * len(step), "action": rng.integers(9, size=len(step))}
+        rewards = 10.0 * (rng.random(len(step)) < 0.1)
+        write_table(root, "steps", steps | played | {"step": step, "reward": rewards}, str(part))
+        labels = [
+            origin | {"episode": 250 * part + one, "step": at, "labeller": "rules", "situation": (one + at) % 7}
+            for one in range(250)
+            for at in range(0, 1000, 30)
+        ]
+        write_table(root, "labels", labels, str(part))
+    for spread in (False, True):
+        show(f"R over 100 million steps, spreading {spread}", sys.executable, "-c", AGGREGATE, root, str(spread))
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (commands, growth, aggregate)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
+    chosen = parser.parse_args().parts or parts
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        (root / "params.yaml").write_text(json.dumps(TRIVIAL))
+        measure("llmens", "-w", root, "ui", "--background", "--port", "0")
+        try:
+            for name in chosen:
+                parts[name](root)
+        finally:
+            measure("llmens", "-w", root, "ui", "--stop")
+
+
+if __name__ == "__main__":
+    main()

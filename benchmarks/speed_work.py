@@ -1,0 +1,154 @@
+"""What `speed.py` times. Each function sets up, waits for its fellow processes, and returns steps and seconds."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ale_py
+import numpy as np
+import torch
+
+from llmens.agents.network_agent import NetworkAgent
+from llmens.agents.pool import Pool
+from llmens.config.learners import DqnSettings
+from llmens.ensemble.build import build_policy
+from llmens.ensemble.recipe import Actor, Recipe
+from llmens.envs.spec import EnvSpec
+from llmens.episode import Episode
+from llmens.logs.recorder import Origin, Recorder
+from llmens.rollout import Games, play
+from llmens.situations.shipped_labels import shipped_labels
+from llmens.situations.student import fit_student
+from llmens.training.loop import train
+
+PACMAN = EnvSpec(id="ALE/MsPacman-v5")
+EPSILON = 0.1
+TRAINING = {"batch_size": 32, "learning_rate": 2.5e-4, "learning_starts": 200}
+Timed = tuple[int, float]
+Wait = Callable[[], object]
+
+
+def _timed(wait: Wait, work: Callable[[], int]) -> Timed:
+    wait()
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
+
+
+def _trained(env: EnvSpec, seed: int, **settings: Any) -> NetworkAgent:
+    with tempfile.TemporaryDirectory() as folder:
+        return NetworkAgent(train(env, DqnSettings(**settings), seed, Path(folder)).checkpoint)
+
+
+def our_training(wait: Wait, agents: int, steps: int) -> Timed:
+    def work() -> int:
+        for seed in range(agents):
+            _trained(PACMAN, seed, network="nature", steps=steps, games=4, update_every=4, **TRAINING)
+        return agents * steps
+
+    return _timed(wait, work)
+
+
+def _our_play(wait: Wait, env: EnvSpec, recipe: Recipe, agents: dict[str, Any], episodes: int, logged: bool) -> Timed:
+    torch.set_num_threads(1)
+    games = Games(env)
+    labeller = fit_student(shipped_labels(games.info.name)) if recipe.labeller else None
+    policy = build_policy(recipe, Pool(agents, games.info), labeller)
+    list(play(policy, games, (Episode(0, seed) for seed in range(games.lanes)), 2))  # makes the games
+
+    def work() -> int:
+        steps = 0
+        with tempfile.TemporaryDirectory() as folder:
+            names = [actor.name for actor in recipe.actors]
+            recorder = Recorder(Path(folder), Origin("bench", 0, "test", "bench"), names, recipe.labeller)
+            for episode in play(policy, games, (Episode(seed, seed) for seed in range(episodes)), 27_000):
+                steps += episode.step
+                if logged:
+                    recorder.add(episode)
+            recorder.flush()
+        return steps
+
+    return _timed(wait, work)
+
+
+def our_play(wait: Wait, episodes: int) -> Timed:
+    recipe = Recipe(actors=[Actor(kind="member", name="one")], epsilon=EPSILON)
+    return _our_play(wait, PACMAN, recipe, {"one": _trained(PACMAN, 0, network="nature", steps=4)}, episodes, False)
+
+
+def our_switching(wait: Wait, episodes: int) -> Timed:
+    agents = {str(seed): _trained(PACMAN, seed, steps=4, games=1) for seed in range(3)}
+    actors = [Actor(kind="member", name=name) for name in agents]
+    recipe = Recipe(actors=actors, epsilon=EPSILON, rule="table", labeller="student", table=[0, 1, 2])
+    return _our_play(wait, PACMAN, recipe, agents, episodes, True)
+
+
+def our_vote(wait: Wait, members: int, episodes: int) -> Timed:
+    """Every member is a copy of one agent, so that a vote plays the very episodes that the agent plays alone."""
+    env = EnvSpec(id="CartPole-v1")
+    one = _trained(env, 0, steps=20_000)
+    agents = {str(member): NetworkAgent(one.checkpoint) for member in range(members)}
+    actor = Actor(kind="committee", name="majority_vote") if members > 1 else Actor(kind="member", name="0")
+    return _our_play(wait, env, Recipe(actors=[actor]), agents, episodes, True)
+
+
+def bare_emulator(wait: Wait, steps: int) -> Timed:
+    """Random actions, four frames each. No screen is read."""
+    ale = ale_py.ALEInterface()
+    ale.loadROM(ale_py.roms.get_rom_path("ms_pacman"))
+    buttons = ale.getMinimalActionSet()
+
+    def work() -> int:
+        for action in np.random.default_rng(0).integers(len(buttons), size=steps).tolist():
+            for _ in range(4):
+                ale.act(buttons[action])
+            if ale.game_over():
+                ale.reset_game()
+        return steps
+
+    return _timed(wait, work)
+
+
+def _peer(games: int, threads: int, **settings: Any) -> Any:
+    """With one thread its games run in the process; with more, each in a process of its own."""
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
+
+    torch.set_num_threads(threads)
+    env = make_atari_env(
+        f"ale_py:{PACMAN.id}",
+        games,
+        wrapper_kwargs={"frame_skip": 1, "noop_max": 0},  # the environment already skips four frames
+        vec_env_cls=DummyVecEnv if threads == 1 else SubprocVecEnv,
+        vec_env_kwargs=None if threads == 1 else {"start_method": "fork"},
+    )
+    return DQN("CnnPolicy", VecFrameStack(env, 4), buffer_size=50_000, device="cpu", **settings)
+
+
+def peer_training(wait: Wait, agents: int, steps: int, threads: int) -> Timed:
+    """Four games and an update after each step of them all: one every 4 steps, as ours."""
+    import stable_baselines3  # noqa: F401  # imports are not timed
+
+    def work() -> int:
+        for _ in range(agents):
+            model = _peer(4, threads, train_freq=1, target_update_interval=1000, **TRAINING)
+            model.learn(steps).env.close()
+        return agents * steps
+
+    return _timed(wait, work)
+
+
+def peer_play(wait: Wait, steps: int, threads: int) -> Timed:
+    model, rng = _peer(16, threads), np.random.default_rng(0)
+    first = model.env.reset()
+
+    def work() -> int:
+        observations = first
+        for _ in range(steps // 16):
+            actions = model.predict(observations, deterministic=True)[0]
+            observations, *_ = model.env.step(np.where(rng.random(16) < EPSILON, rng.integers(9, size=16), actions))
+        return steps // 16 * 16
+
+    return _timed(wait, work)

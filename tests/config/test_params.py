@@ -1,0 +1,127 @@
+import re
+
+import pytest
+
+from llmens.config.params import overridden, resolve
+from llmens.config.typed_files import parse_yaml, read_yaml
+from llmens.errors import UserError
+from llmens.stages.planning import plan_study
+from llmens_flows.scaffold import preset
+
+TEXT = """\
+studies:
+  pole: {env: CartPole-v1, pool: weak, evaluate: {episodes: 7}}
+pools:
+  weak:
+    - {learner: dqn, steps: 1e3, learning_rate: 5e-5}
+evaluate: {episodes: 9, epsilon: 0.1}
+"""
+
+
+def planned(root, *overrides):
+    return plan_study(root, resolve(overridden(parse_yaml(TEXT, "params.yaml"), overrides)).study("pole"), 2)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("evaluate.episdes=5", 'evaluate.episdes: unknown key. Did you mean "episodes"?'),
+        ("studys.x=1", 'studys: unknown key. Did you mean "studies"?'),
+        ("studies.pole.sample.episodes=many", "studies.pole.sample.episodes: should be a valid integer"),
+        ("evaluate.epsilon=1.5", "evaluate.epsilon: should be less than or equal to 1"),
+        ("evaluate.epsilon=.nan", "evaluate.epsilon: should be a finite number"),
+        ("interval=0", "interval: should be greater than or equal to 1"),
+        ("interval=true", "interval: should be a valid integer"),
+        ("labellers=[rule]", 'Did you mean "rules"?'),
+        ("evaluate.methods=[majority]", 'Did you mean "majority_vote"?'),
+        ("evaluate.methods=[agent:dqn_s1]", 'Did you mean "dqn_s0"?'),
+        ("studies.pole.pool=week", 'studies.pole.pool: no pool "week". Did you mean "weak"?'),
+        (
+            "studies.pole.env=ALE/MsPacMan-v5",
+            'studies.pole.env: no environment "ALE/MsPacMan-v5". Did you mean "ALE/MsP',
+        ),
+        ("studies.pole.env=Pendulum-v1", "has continuous actions"),
+        ("studies.pole.env_kwargs.gravity=1", "cannot make"),
+        ("pools.weak.0.learner=dqm", 'Did you mean "dqn"?'),
+        ("pools.weak.0.lerning_rate=1", 'pools.weak.0.lerning_rate: unknown key. Did you mean "learning_rate"?'),
+        ("pools.weak.0.replay_size=1e12", "replay_size of 1,000,000,000,000 needs"),
+        ("pools.weak.0.seeds=[1, 1]", '2 members are called "dqn_s1"'),
+        (f"pools.weak.0.grid={{steps: {list(range(1, 41))}, hidden: {list(range(1, 41))}}}", "limit of 1,000"),
+        ("runtime.device=gpu", 'no device "gpu"'),
+        ("runtime.engine=ray", "runtime.address: the engine `ray` needs its head"),
+        ("studies.pole.situations=nowhere.yaml", "no such file"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_key_and_cure(tmp_path, override, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        planned(tmp_path, override)
+
+
+def test_a_study_overrides_only_the_keys_that_it_names(tmp_path):
+    plan = planned(tmp_path)
+    assert (plan.evaluate.evaluate.episodes, plan.evaluate.evaluate.epsilon) == (7, 0.1)
+    assert (plan.train.members[0].settings.steps, plan.train.members[0].settings.learning_rate) == (1000, 0.00005)
+
+
+def test_a_grid_is_one_entry(tmp_path):
+    members = planned(tmp_path, "pools.weak.0.grid={hidden: [8, 16]}", "pools.weak.0.seeds=[0, 1]").train.members
+    assert [one.name for one in members] == [f"dqn_hidden={size}_s{seed}" for size in (8, 16) for seed in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("override", "stages"),
+    [
+        ("studies.pole.evaluate.episodes=8", ["evaluate"]),
+        ("search.budget_steps=5", ["evaluate"]),
+        ("aggregate.spread_rewards=true", ["aggregate"]),
+        ("sample.episodes=3", ["sample"]),
+        ("llm.temperature=0", ["situations", "label", "evaluate"]),
+        ("llm.max_calls=3", []),
+        ("runtime.workers=7", []),
+    ],
+)
+def test_a_setting_reaches_only_the_stages_that_use_it(tmp_path, override, stages):
+    before, after = planned(tmp_path).model_dump(), planned(tmp_path, override).model_dump()
+    assert [stage for stage in before if before[stage] != after[stage]] == stages
+
+
+def test_without_a_description_cluster_takes_over(tmp_path):
+    label = planned(tmp_path, "studies.pole.env=Blackjack-v1", "labellers=[llm, rules]").label
+    assert (label.labellers, label.llm) == (["cluster"], None)
+    assert "has no description" in label.notices[0]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [TEXT.replace("\n", "\r\n"), TEXT.replace("\n", "\r"), "\ufeff" + TEXT, "---\n" + TEXT.replace("\n", "  \n\n")],
+    ids=["CRLF", "CR", "byte order mark", "spaces and empty lines"],
+)
+def test_editors_habits_change_nothing(tmp_path, saved):
+    (tmp_path / "params.yaml").write_bytes(saved.encode())
+    assert read_yaml(tmp_path / "params.yaml") == parse_yaml(TEXT, "")
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (TEXT.encode("utf-16"), "Save it as UTF-8"),
+        (TEXT.replace("  pole", "\tpole").encode(), "line 2.*not tabs"),
+        (TEXT.replace("env: ", "env:\u00a0").encode(), "line 2.*no-break space"),
+        (TEXT.replace("  pole", "\u00a0\u00a0pole").encode(), "line 2.*no-break space"),
+        (TEXT.encode() + b"evaluate: {}", "duplicate key"),
+        (b"a: " + b"[" * 5000, "nested deeper"),
+        (b"#" * 1_000_001, "larger than the limit"),
+        (b"a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)).encode(), "50,000"),
+    ],
+    ids=range(8),
+)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, saved, message):
+    (tmp_path / "params.yaml").write_bytes(saved)
+    with pytest.raises(UserError, match=message):
+        read_yaml(tmp_path / "params.yaml")
+
+
+@pytest.mark.parametrize(("name", "studies"), [("tiny", 1), ("demo", 2), ("paper", 13)])
+def test_every_preset_can_be_planned(tmp_path, name, studies):
+    params = resolve(parse_yaml(preset(name), name))
+    assert len([plan_study(tmp_path, study, 2) for study in params.studies.values()]) == studies

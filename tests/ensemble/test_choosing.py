@@ -1,0 +1,62 @@
+"""The paper's rule, the search and the selection, on scores that are made up and so known."""
+
+import numpy as np
+import pytest
+
+from llmens.ensemble.llm_ens import best_agents
+from llmens.ensemble.recipe import Actor, Recipe
+from llmens.ensemble.search import TableSearch
+from llmens.ensemble.selection import Validation, select
+from llmens.ensemble.switching import Table
+
+
+def test_a_cell_never_visited_is_missing_and_not_zero():
+    mean, weight = np.array([[-2, 0, -1], [0, 0, 0], [3, 3, 1]]), np.array([[5, 0, 5], [0, 0, 0], [1, 1, 1]])
+    assert best_agents(mean, weight) == [2, 0, 0]
+
+
+def searched(score, budget, seed):
+    """Every episode has 100 steps. A seed's luck is far larger than what a table can gain."""
+    noise = np.random.default_rng(seed)
+
+    def play(pairs):
+        for position, (table, trial) in enumerate(pairs):
+            yield position, score(table) + 100 * np.sin(trial) + noise.normal(), 100
+
+    search = TableSearch(play, budget, 100, np.random.default_rng(seed))
+    return search.run(4, 3, [30, 4]), search.steps
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_search_finds_the_planted_table_and_interval(seed):
+    def score(table):
+        return np.equal(table.actors, (2, 0, 1, 1)).sum() + (table.interval == 4)
+
+    assert searched(score, 200_000, seed)[0] == Table((2, 0, 1, 1), 4)
+
+
+@pytest.mark.parametrize("budget", [100, 1_000, 30_000])
+def test_the_search_keeps_to_its_budget(budget):
+    assert budget / 2 <= searched(lambda table: 0, budget, 0)[1] <= budget
+
+
+def selected(true_means, seed):
+    rng = np.random.default_rng(seed)
+    recipes = {method: Recipe(actors=[Actor(kind="member", name=method)]) for method in true_means}
+    validation = Validation(lambda some, episodes: [rng.normal(true_means[one], 1, len(episodes)) for one in some], 40)
+    singles = {method: recipes.pop(method) for method in ("best_single", "best_single_tuned")}
+    return select(validation, recipes, singles, rng)[0]
+
+
+def test_a_clear_lead_is_selected():
+    assert selected({"best_single": 0, "best_single_tuned": 0, "poor": -1, "good": 1}, 0) == "good"
+
+
+def test_what_randomness_alone_gains_is_not_credited_to_an_ensemble():
+    picks = [selected({"best_single": 0, "best_single_tuned": 1, "vote": 1}, seed) for seed in range(40)]
+    assert picks.count("best_single_tuned") >= 35
+
+
+def test_the_luckiest_of_thirty_equal_ensembles_is_seldom_selected():
+    equal = dict.fromkeys(["best_single", "best_single_tuned", *map(str, range(30))], 0)
+    assert sum(selected(equal, seed).isdigit() for seed in range(100)) <= 5

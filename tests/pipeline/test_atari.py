@@ -1,0 +1,64 @@
+"""A real game through every stage, with the shipped labels and no LLM."""
+
+import gymnasium
+import pytest
+
+import llmens
+from tests.pipeline.workspaces import query, run, write_inputs
+
+PARAMS = {
+    "studies": {"pacman": {"env": "ALE/MsPacman-v5", "pool": "unlike"}},
+    "pools": {"unlike": [{"learner": "dqn", "steps": 200, "learning_starts": 100}, {"learner": "pqn", "steps": 256}]},
+    "labellers": ["student", "rules"],
+    "sample": {"episodes": 2, "max_steps": 2000},
+    "evaluate": {
+        "episodes": 3,
+        "validate_episodes": 2,
+        "max_steps": 200,
+        "epsilon": 0.1,
+        "tuned_epsilons": [],
+        "episodes_for": {"lookahead": 1},
+        "methods": ["llm_ens:*", "rank_vote", "lookahead"],
+    },
+    "runtime": {"workers": 1},
+}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory, prefect):
+    root = write_inputs(tmp_path_factory.mktemp("atari"), PARAMS)
+    run(root, "llmens", "run", env=prefect)
+    return root
+
+
+def test_logged_scores_equal_a_replay_of_the_logged_actions_in_a_bare_emulator(root):
+    logged = """
+        SELECT seed, score, truncated, list(action ORDER BY step)
+        FROM episodes JOIN steps USING (phase, method, episode)
+        WHERE phase = 'sample' OR method IN ('lookahead', 'llm_ens:student') GROUP BY phase, method, 1, 2, 3
+    """
+    env, episodes = gymnasium.make("ALE/MsPacman-v5").unwrapped, query(root, logged)
+    assert {truncated for _, _, truncated, _ in episodes} == {True, False}
+    for seed, score, truncated, actions in episodes:
+        env.reset(seed=seed)
+        buttons = env.ale.getMinimalActionSet()
+        assert sum(env.ale.act(buttons[action]) for action in actions for _ in range(4)) == score
+        assert env.ale.game_over() != truncated
+
+
+def test_the_student_plays_with_no_llm_and_says_who_taught_it(root):
+    assert query(root, "FROM llm_calls") == []
+    assert "model-labelled" in (root / "data/report/index.html").read_text()
+
+
+@pytest.mark.parametrize("method", ["rank_vote", "llm_ens:rules"])
+def test_an_export_repeats_the_actions_of_a_test_episode(root, tmp_path, method):
+    run(root, "llmens", "export", "pacman", tmp_path, "--method", method)
+    where = f"WHERE phase = 'test' AND method = '{method}' AND episode = 1"
+    [(seed,)] = query(root, f"SELECT seed FROM episodes {where}")
+    ensemble, env = llmens.load(tmp_path), gymnasium.make("ALE/MsPacman-v5")
+    ensemble.reset(seed)
+    observation, _ = env.reset(seed=seed)
+    for (action,) in query(root, f"SELECT action FROM steps {where} ORDER BY step"):
+        assert ensemble.predict(observation, env=env)[0] == action
+        observation, *_ = env.step(action)

@@ -1,0 +1,88 @@
+"""Every example in the docs. Blocks marked `text` need a network or files of the reader's, and are not run."""
+
+import re
+
+import pytest
+
+from llmens.config.learners import LEARNERS
+from llmens.config.llm import LlmSettings
+from llmens.config.params import StudySettings, resolve
+from llmens.config.sections import RuntimeSettings
+from llmens.config.strict import Settings
+from llmens.config.typed_files import parse_yaml
+from llmens.envs.make import env_info
+from llmens.envs.spec import EnvSpec
+from llmens.logs.schemas import SCHEMAS
+from llmens.situations.rules import read_rules
+from llmens.situations.situation_file import read_situations
+from llmens.stages.planning import plan_study
+from tests.pipeline.workspaces import CHECKOUT, query, run
+
+PAGES = {path: path.read_text() for path in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]}
+STUDY = {"studies": {"cartpole": {"env": "CartPole-v1", "pool": "weak"}}, "pools": {"weak": [{"learner": "dqn"}]}}
+
+
+def blocks(language):
+    found = [
+        (path, block) for path, text in PAGES.items() for block in re.findall(rf"```{language}\n(.*?)```", text, re.S)
+    ]
+    return [pytest.param(block, id=path.stem) for path, block in found]
+
+
+@pytest.fixture(scope="module")
+def mine(tmp_path_factory, prefect):
+    """The workspace that the shell example makes."""
+    folder, [script] = tmp_path_factory.mktemp("docs"), blocks("sh")
+    run(folder, "sh", "-ec", *script.values, env=prefect)
+    return folder / "mine"
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python(code, mine, monkeypatch):
+    monkeypatch.chdir(mine)
+    exec(code, {})
+
+
+@pytest.mark.parametrize("sql", blocks("sql"))
+def test_sql(sql, rooms_run):
+    assert query(rooms_run.root, sql)
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_yaml(text, tmp_path):
+    path = tmp_path / text.splitlines()[0].removeprefix("# ")
+    path.write_text(text)
+    if path.name == "params.yaml":
+        studies = resolve(STUDY | parse_yaml(text, "")).studies.values()
+        assert [plan_study(tmp_path, study, 1) for study in studies]
+    elif path.name == "rules.yaml":
+        assert read_rules(path, env_info(EnvSpec(id="CartPole-v1"))).situations
+    else:
+        assert read_situations(path)
+
+
+def keys(model, prefix=""):
+    for name, field in model.model_fields.items():
+        nested = isinstance(field.default, Settings) and name != "llm"
+        yield from keys(type(field.default), f"{name}.") if nested else [prefix + name]
+
+
+def test_every_parameter_and_column_is_documented():
+    wanted = {
+        "parameters": [*keys(StudySettings), *keys(RuntimeSettings, "runtime.")],
+        "llm": keys(LlmSettings),
+        "learners": {key for model in LEARNERS.values() for key in keys(model)} - {"learner"},
+    }
+    for page, names in wanted.items():
+        assert [name for name in names if f"`{name}`" not in PAGES[CHECKOUT / "docs" / f"{page}.md"]] == []
+    for table in set(SCHEMAS) - {"moments"}:
+        assert ", ".join(SCHEMAS[table].names) in PAGES[CHECKOUT / "docs/sql.md"]
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
+def test_links_lead_somewhere(path):
+    for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)(.+?)\)", PAGES[path])):
+        page = (path.parent / target).resolve() if target else path
+        headings = re.findall(r"^#+ (.+)", PAGES.get(page, ""), re.M)
+        assert page.exists()
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]

@@ -1,0 +1,162 @@
+"""Kills, damage and dead servers end in the results of an unbroken run, or in a message with the cure."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+
+import psutil
+import pytest
+
+from tests.llm.scripted_server import HANG
+from tests.pipeline.workspaces import (
+    assert_all_end,
+    everything_played,
+    finish,
+    query,
+    rooms_params,
+    run,
+    start,
+    wait_until,
+    write_inputs,
+)
+
+# Put before the user's module, it makes the nth write of a file go wrong in whichever stage is running.
+SABOTAGE = """
+import errno, itertools, os, signal
+writes, sync = itertools.count(1), os.fsync
+def fsync(file):
+    if os.environ.get("FAULT") and next(writes) == int(os.environ["AT"]):
+        if os.environ["FAULT"] == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    sync(file)
+os.fsync = fsync
+"""
+LONG_TRAINING = {"pair": [{"learner": "dqn", "steps": 10**7, "seeds": [0, 1]}]}
+
+
+def prepend(root, code):
+    module = root / "data/inputs/rooms.py"
+    module.write_text(code + module.read_text())
+
+
+def training(root):
+    return len(list(root.glob("data/work/members/*/lock"))) == 2
+
+
+@pytest.fixture
+def copy(rooms_run, tmp_path):
+    return shutil.copytree(rooms_run.root, tmp_path / "copy")
+
+
+def test_a_kill_during_a_write_in_each_stage_changes_no_result(rooms_run, copy, prefect):
+    prepend(copy, SABOTAGE)
+    shutil.rmtree(copy / "data/report")
+    for stage, write in {"train": 2, "situations": 1, "sample": 4, "label": 3, "aggregate": 1, "evaluate": 40}.items():
+        run(copy, "llmens", stage, "rooms", status=-signal.SIGKILL, env={**prefect, "FAULT": "kill", "AT": str(write)})
+    run(copy, "llmens", "report", status=-signal.SIGKILL, env={**prefect, "FAULT": "kill", "AT": "3"})
+    assert everything_played(copy) == (everything_played(rooms_run.root)[0], [])
+    next(copy.glob("data/cache/replies/**/*.json")).write_text("{")
+    run(copy, "llmens", "run", "--set", "runtime.workers=2", env=prefect)
+    assert everything_played(copy) == everything_played(rooms_run.root)
+    assert not list(copy.glob("data/studies/**/*.partial"))
+
+
+def test_a_cap_and_a_kill_cost_only_the_calls_in_flight(rooms_run, tmp_path, prefect, server):
+    root = write_inputs(tmp_path, rooms_params(server.url))
+    assert "max_calls" in run(root, "llmens", "run", "--set", "llm.max_calls=20", status=2, env=prefect)
+    assert len(server.requests) == 20
+    server.respond = lambda body: HANG if len(server.requests) > 40 else None
+    process = start(root, "llmens", "label", "rooms", env=prefect)
+    wait_until(lambda: len(server.requests) == 44, process)
+    process.kill()
+    process.communicate()
+    server.respond = None
+    run(root, "llmens", "run", env=prefect)
+    assert len(server.requests) == len(rooms_run.requests) + 4
+    assert everything_played(root) == everything_played(rooms_run.root)
+    assert query(root, "SELECT count(*) FROM llm_calls WHERE NOT cached AND status = 'ok'") == [
+        (len(rooms_run.requests),)
+    ]
+
+
+def test_a_full_disk_is_named_and_harms_nothing(rooms_run, copy, prefect):
+    prepend(copy, SABOTAGE)
+    output = run(copy, "llmens", "sample", "rooms", status=2, env={**prefect, "FAULT": "full", "AT": "2"})
+    assert "the disk is full" in output
+    assert everything_played(copy) == everything_played(rooms_run.root)
+
+
+def test_a_failed_check_publishes_nothing(rooms_run, copy, prefect):
+    module = copy / "data/inputs/rooms.py"
+    module.write_text(module.read_text().replace("float(action == self.room)", "float('nan')"))
+    output = run(copy, "llmens", "sample", "rooms", status=2, env=prefect)
+    assert "nothing was published" in output and "finite reward (not so in: sample agent:" in output
+    assert everything_played(copy) == everything_played(rooms_run.root)
+
+
+def test_damaged_files_are_named_with_the_cure(copy, prefect):
+    part = next(copy.glob("data/studies/rooms/sample/steps/*.parquet"))
+    part.write_bytes(part.read_bytes()[:-20])
+    labeller = copy / "data/studies/rooms/label/labellers/rules.safetensors"
+    labeller.write_bytes(b"")
+    for file, command in [
+        (part, ["sql", "SELECT sum(reward) FROM steps"]),
+        (part, ["aggregate", "rooms"]),
+        (labeller, ["export", "rooms", "out", "--method", "llm_ens:rules"]),
+    ]:
+        output = run(copy, "llmens", *command, status=2, env=prefect)
+        assert f"{file} is damaged" in output and "dvc checkout" in output
+
+
+def test_ctrl_c_leaves_no_process_and_a_second_run_is_refused(tmp_path):
+    root = write_inputs(tmp_path, rooms_params(pools=LONG_TRAINING, runtime={"workers": 2}))
+    process = start(root, "llmens", "run")
+    wait_until(lambda: training(root), process)
+    children = psutil.Process(process.pid).children(recursive=True)
+    assert any("llmens_flows.serve" in child.cmdline() for child in children)
+    assert "another llmens run is using" in run(root, "llmens", "run", status=2)
+    assert run(root, "llmens", "sql", "SELECT count(*) AS n FROM steps", "--format", "csv") == "n\n0\n"
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Stopped" in finish(process, 130)
+    assert_all_end(children)
+
+
+def test_workers_do_not_outlive_a_killed_run_and_a_killed_worker_is_reported(tmp_path, prefect):
+    for victim in ("run", "worker"):
+        root = write_inputs(tmp_path / victim, rooms_params(pools=LONG_TRAINING, runtime={"workers": 2}))
+        process = start(root, "llmens", "train", "rooms", env=prefect)
+        wait_until(lambda root=root: training(root), process)
+        children = psutil.Process(process.pid).children(recursive=True)
+        if victim == "run":
+            process.kill()
+        else:
+            next(child for child in children if "--multiprocessing-fork" in child.cmdline()).kill()
+            assert "a worker process was killed" in finish(process, 2)
+        assert_all_end(children)
+
+
+def test_a_dead_prefect_server_and_a_taken_port(tmp_path):
+    root = write_inputs(tmp_path, rooms_params())
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"cannot listen on port {port}" in run(root, "llmens", "ui", "--port", str(port), status=2)
+    dead = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
+    assert "no Prefect server answers" in run(root, "llmens", "run", status=2, env=dead)
+
+    process = start(root, "llmens", "run")
+    wait_until((root / "data/studies/rooms/train").exists, process)
+    next(one for one in psutil.Process(process.pid).children() if "llmens_flows.serve" in one.cmdline()).kill()
+    assert "the Prefect server stopped answering" in finish(process, 2)
+
+
+def test_a_stage_under_dvc_uses_what_was_planned_or_stops(copy, prefect):
+    run(copy, "llmens", "plan")
+    params = json.loads((copy / "params.yaml").read_text())
+    (copy / "params.yaml").write_text(json.dumps(params | {"sample": {"episodes": 2}}))
+    run(copy, "llmens", "sample", "rooms", "--planned", env=prefect)
+    assert query(copy, "SELECT count(*) FROM episodes WHERE phase = 'sample'") == [(10,)]
+    (copy / "data/inputs/rules.yaml").write_text("one: state[0] > 2\nother: otherwise")
+    assert "has changed" in run(copy, "llmens", "situations", "rooms", "--planned", status=2, env=prefect)

@@ -1,0 +1,66 @@
+"""The package outside the checkout. Its dependencies are those of the environment that runs the tests."""
+
+import json
+import shutil
+import sys
+import zipfile
+
+import pytest
+
+from tests.pipeline.workspaces import CHECKOUT, query, run
+
+GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+BRIEF = ["evaluate={episodes: 6, validate_episodes: 2, methods: [llm_ens:rules]}", "pools.weak.0.steps=100"]
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    copy = tmp_path_factory.mktemp("source")
+    for name in ("llmens", "flows", "tasks"):
+        shutil.copytree(CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(CHECKOUT / name, copy)
+    for command in (["init"], ["add", "."], ["commit", "-m", "Source"]):
+        run(copy, *GIT, *command)
+    return copy
+
+
+def installed(target, what):
+    run(target.parent, sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, what)
+    env = {"PYTHONPATH": str(target)}
+    where = "import llmens, llmens_flows, llmens_tasks; print(llmens, llmens_flows, llmens_tasks)"
+    assert run(target.parent, sys.executable, "-c", where, env=env).count(str(target)) == 3
+    return env
+
+
+def test_a_wheel_holds_every_file_and_runs_the_pipeline(source, tmp_path, prefect):
+    run(tmp_path, sys.executable, "-m", "pip", "wheel", "--no-deps", source)
+    [wheel] = tmp_path.glob("*.whl")
+    tracked = run(source, "git", "ls-files", "llmens", "flows", "tasks").splitlines()
+    wanted = {name if name.startswith("llmens/") else f"llmens_{name}" for name in tracked}
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name} == wanted
+    env = installed(tmp_path / "site", wheel) | prefect
+    run(tmp_path, "llmens", "init", "work", "--preset", "tiny", *(f"--set={one}" for one in BRIEF), env=env)
+    assert "llm_ens:rules" in run(tmp_path / "work", "llmens", "run", env=env)
+
+
+def test_a_git_url_installs_and_makes_an_ensemble_of_public_agents(source, tmp_path, prefect, shared_agents):
+    env = installed(tmp_path / "site", f"git+{source.as_uri()}") | prefect
+    files = sorted(shared_agents.glob("*/Acrobot-v1_1/*.zip"))
+    settings = "evaluate={episodes: 6, validate_episodes: 2, methods: ['agent:*', majority_vote]}"
+    run(tmp_path, "llmens", "ensemble", "--env", "Acrobot-v1", "--out", "out", "--set", settings, *files, env=env)
+    means = query(tmp_path / "out", "SELECT method, mean > -120 FROM results WHERE method LIKE 'agent:%' ORDER BY 1")
+    assert means == [("agent:a2c", True), ("agent:dqn", True), ("agent:ppo", True)]
+    assert json.loads((tmp_path / "out/ensemble/ensemble.json").read_text())["method"] == "selected"
+
+
+def test_mypy_reads_flows_and_tasks_under_their_real_names(source, tmp_path):
+    shutil.copy(CHECKOUT / "Makefile", tmp_path)
+    for name in ("flows", "tasks"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "__init__.py").write_text("planted: int = 'text'\n")
+    run(tmp_path, "make", "build/names")
+    output = run(
+        tmp_path, "mypy", "-p", "llmens_tasks", "-p", "llmens_flows", status=1, env={"MYPYPATH": "build/names"}
+    )
+    assert "Found 2 errors in 2 files" in output

@@ -1,0 +1,109 @@
+"""What one run on the two specialists leaves behind, and the commands that read it."""
+
+import json
+import re
+import shutil
+
+import gymnasium
+import imageio_ffmpeg
+import pytest
+from playwright.sync_api import sync_playwright
+
+import llmens
+from llmens.config.methods import COMBINERS
+from tests.pipeline import rooms
+from tests.pipeline.workspaces import query, run
+
+SWITCHING = ["llm_ens", "llm_ens:student", "llm_ens:rules", "llm_ens:cluster", "llm_ens_online:rules", "search:rules"]
+
+
+def test_llm_ens_picks_each_specialist_where_it_is_right_and_beats_both(rooms_run):
+    acted = """
+        SELECT DISTINCT name, agent FROM situation_steps JOIN situations USING (study, labeller, situation)
+        WHERE method = 'llm_ens' ORDER BY ALL
+    """
+    assert query(rooms_run.root, acted) == [("blue", "right"), ("red", "left")]
+    results = {method: rest for method, *rest in query(rooms_run.root, "SELECT method, mean, verdict FROM results")}
+    assert {method: results[method][0] for method in SWITCHING} == dict.fromkeys(SWITCHING, 60)
+    assert results["selected"] == [60, "better"]
+    assert results["agent:left"][0] + results["agent:right"][0] == 60
+    assert {*COMBINERS, "random", "random_switch", "shuffled_labels", "lookahead"} < set(results)
+
+
+def test_phases_never_share_a_seed_and_methods_always_do(rooms_run):
+    assert query(rooms_run.root, "SELECT seed FROM episodes GROUP BY ALL HAVING count(DISTINCT phase) > 1") == []
+    assert query(rooms_run.root, "SELECT count(DISTINCT (episode, seed)) FROM episodes WHERE phase = 'test'") == [(20,)]
+    assert query(rooms_run.root, "SELECT n FROM results WHERE method = 'llm_ens'") == [(12,)]
+
+
+def test_every_request_is_accounted_for_and_none_is_repeated(rooms_run):
+    [(paid, tokens)] = query(rooms_run.root, "SELECT count(*), sum(prompt_tokens) FROM llm_calls WHERE NOT cached")
+    assert paid == len(rooms_run.requests) == len({json.dumps(request) for request in rooms_run.requests})
+    calls, prompt_tokens = (int(cell.replace(",", "")) for cell in rooms_run.estimate.splitlines()[1].split()[2:4])
+    assert (calls, prompt_tokens) == pytest.approx((paid, tokens), rel=0.2)
+
+
+def test_the_key_reaches_no_file(rooms_run):
+    files = [path for path in rooms_run.root.rglob("*") if path.is_file()]
+    assert len(files) > 100 and not [path for path in files if b"sk-never-stored" in path.read_bytes()]
+    assert "sk-never-stored" not in rooms_run.output
+
+
+def test_the_audit_holds_labels_against_the_rules(rooms_run):
+    llm, student, *_ = run(rooms_run.root, "llmens", "audit", "rooms").split("\n\n")
+    assert "100% of frames keep their label" in llm and "Verdict: trusted" in llm and "Verdict: trusted" in student
+
+
+def test_sql_answers_from_any_folder_in_each_format(rooms_run, tmp_path):
+    sql = "SELECT '=' || method AS method, mean FROM results WHERE method = 'selected'"
+    as_json = run(tmp_path, "llmens", "sql", sql, "-w", rooms_run.root, "--format", "json")
+    assert json.loads(as_json) == [{"method": "=selected", "mean": 60}]
+    assert run(rooms_run.root / "data", "llmens", "sql", sql, "--format", "csv") == "method,mean\n'=selected,60.0\n"
+    assert "scor" in run(rooms_run.root, "llmens", "sql", "SELECT scor FROM episodes", status=2)
+
+
+@pytest.mark.parametrize("method", ["selected", "llm_ens:student", "llm_ens_online:rules", "sampled_vote"])
+def test_an_export_repeats_the_pipelines_scores_in_a_plain_loop(rooms_run, tmp_path, method):
+    run(rooms_run.root, "llmens", "export", "rooms", tmp_path, "--method", method)
+    ensemble = llmens.load(tmp_path, functions={"left": rooms.left, "right": rooms.right})
+    env = gymnasium.make("Rooms-v0", render_mode="rgb_array")
+    episodes = query(rooms_run.root, f"SELECT seed, score FROM episodes WHERE phase = 'test' AND method = '{method}'")
+    assert len(episodes) == 20
+    for seed, score in episodes:
+        ensemble.reset(seed)
+        (observation, _), rewards = env.reset(seed=seed), [None]
+        while len(rewards) <= 60:
+            observation, reward, *_ = env.step(ensemble.predict(observation, env=env, reward=rewards[-1])[0])
+            rewards.append(reward)
+        assert sum(rewards[1:]) == score
+    with pytest.raises(llmens.UserError, match="never imports code"):
+        llmens.load(tmp_path)
+
+
+def test_watch_films_a_whole_episode(rooms_run, tmp_path):
+    run(rooms_run.root, "llmens", "watch", "rooms", "--out", tmp_path / "film.mp4")
+    assert imageio_ffmpeg.count_frames_and_secs(str(tmp_path / "film.mp4"))[0] >= 60
+
+
+def test_a_sheet_that_the_user_fills_in_teaches_the_student(rooms_run, tmp_path, prefect):
+    root = shutil.copytree(rooms_run.root, tmp_path / "copy")
+    run(root, "llmens", "frames", "rooms", "data/inputs/sheet")
+    sheet = root / "data/inputs/sheet/labels.csv"
+    header, *rows = sheet.read_text(encoding="utf-8-sig").splitlines()
+    sheet.write_text("\r\n".join([header, *(row.replace(".png,", ".png,Blue") for row in rows)]).replace(",", ";"))
+    settings = ["--set", "labellers=[student]", "--set", "student.teacher=data/inputs/sheet/labels.csv"]
+    assert '100% of its labels are "blue"' in run(root, "llmens", "label", "rooms", *settings, env=prefect)
+
+
+def test_the_prefect_ui_shows_runs_and_tables(rooms_run, prefect):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium on PATH to open the UI in")
+    address = prefect["PREFECT_API_URL"].removesuffix("/api")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        page = browser.new_page(viewport={"width": 1200, "height": 6000})  # its lists draw only what is in view
+        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        page.goto(f"{address}/v2/runs")
+        page.get_by_text(re.compile(r"(sample|label|evaluate) rooms")).first.wait_for()
+        page.goto(f"{address}/v2/artifacts")
+        for key in ("results-rooms", "rewards-rooms"):
+            assert key in page.get_by_text(key).first.inner_text()
