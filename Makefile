@@ -10,7 +10,7 @@ repro: setup
 	@cat data/report/table.md
 
 test: lint types
-	pytest -n 2 --dist loadfile
+	pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 bench: setup
 	python benchmarks/speed.py

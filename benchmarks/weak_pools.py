@@ -54,9 +54,8 @@ def main() -> None:
         solved, best, selected = RECIPE[env][2], rows["best_single"], rows["selected"]
         closed = (selected.clip(upper=solved) - best.clip(upper=solved)).sum() / (solved - best).clip(lower=0).sum()
         verdicts = " | ".join(str((rows["verdict"] == verdict).sum()) for verdict in ("better", "worse"))
-        print(
-            f"| {env} | {len(rows)} | {verdicts} | {best.mean():.0f} | {selected.mean():.0f} | {solved} | {closed:.0%} |"
-        )
+        scores = f"{best.mean():.0f} | {selected.mean():.0f} | {solved}"
+        print(f"| {env} | {len(rows)} | {verdicts} | {scores} | {closed:.0%} |")
 
 
 if __name__ == "__main__":

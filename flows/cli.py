@@ -13,6 +13,7 @@ from pathlib import Path
 import llmens
 from llmens.errors import UserError
 from llmens_tasks.console import log_to_console, printable
+from llmens_tasks.startup import spare_the_collector
 
 _STAGES = {
     "train": "train a study's agents, and read its agent files",
@@ -86,6 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ["PYGAME_HIDE_SUPPORT_PROMPT"] = "1"
     signal.signal(signal.SIGINT, _interrupt)
     log_to_console()
+    spare_the_collector()
     module, _, function = arguments.handler.partition(".")
     try:
         getattr(importlib.import_module(f"llmens_flows.{module}"), function)(arguments)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from prefect import flow
 from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner, ThreadPoolTaskRunner
@@ -18,6 +19,30 @@ from llmens_tasks.jobs import start_worker
 _STUDIES_AT_ONCE = 16
 
 
+class _SharedWorkers(ProcessPoolTaskRunner):
+    """Prefect gives each flow a copy of its runner. This one lasts until the outermost flow ends, since a worker takes
+    seconds to start."""
+
+    _flows = 0
+
+    def duplicate(self) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task is sent with its flow, and so with this runner, whose processes must stay behind."""
+        return ProcessPoolTaskRunner, (1,)
+
+    def __enter__(self) -> Self:
+        self._flows += 1
+        return super().__enter__() if self._flows == 1 else self
+
+    def __exit__(self, *error: Any) -> None:
+        self._flows -= 1
+        if not self._flows:
+            super().__exit__(*error)
+
+
+@cache
 def task_runner(runtime: RuntimeSettings) -> TaskRunner[Any]:
     if runtime.engine == "ray":
         from prefect_ray import RayTaskRunner
@@ -25,7 +50,7 @@ def task_runner(runtime: RuntimeSettings) -> TaskRunner[Any]:
         return cast(TaskRunner[Any], RayTaskRunner(address=runtime.address))
     if runtime.worker_count == 1:
         return ThreadPoolTaskRunner(max_workers=1)
-    return ProcessPoolTaskRunner(max_workers=runtime.worker_count, initializer=start_worker)
+    return _SharedWorkers(max_workers=runtime.worker_count, initializer=start_worker)
 
 
 def run_stage(stage: Stage, study: StudyPlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
@@ -53,7 +78,7 @@ def run_everything(studies: Sequence[StudyPlan], workspace: Workspace, runtime: 
         for stage in STAGES:
             run_stage(stage, study, workspace, runtime)
 
-    @flow(name="run", flow_run_name=f"run {_listed(reports)}")
+    @flow(name="run", flow_run_name=f"run {_listed(reports)}", task_runner=task_runner(runtime))
     def whole_flow() -> Path:
         if runtime.engine == "ray":  # one study's jobs cannot fill a cluster
             with ThreadPoolExecutor(_STUDIES_AT_ONCE) as threads:

@@ -6,11 +6,14 @@ import sys
 import threading
 import time
 
+from llmens_tasks.startup import spare_the_collector
+
 _LAST_EVENTS_SECONDS = 0.5
 _STOP_SECONDS = 5
 
 
 def main() -> None:
+    spare_the_collector()
     temporary = "--temporary" in sys.argv
     orphaned = threading.Event()
 

@@ -23,6 +23,7 @@ from llmens.errors import UserError
 from llmens.stages.jobs import Job
 from llmens_tasks.console import log_to_console
 from llmens_tasks.progress import progress_of
+from llmens_tasks.startup import spare_the_collector
 
 _Result = TypeVar("_Result")
 
@@ -97,5 +98,6 @@ def start_worker() -> None:
             parent.join()
             os._exit(1)
 
+    spare_the_collector()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()

@@ -47,10 +47,20 @@ def generation_request(
 
 
 class Llm:
-    def __init__(self, settings: LlmSettings, cache: Path, *, study: str, stage: str, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        settings: LlmSettings,
+        cache: Path,
+        *,
+        study: str,
+        stage: str,
+        device: str = "cpu",
+        note: Callable[[dict[str, Any]], None] = lambda call: None,
+    ) -> None:
         self.settings = settings
         self.calls: list[dict[str, Any]] = []
         """Rows of `llm_calls`: one for every try, failed and cached ones too."""
+        self._note = note
         self._cache = cache
         self._where = {"study": study, "stage": stage, "model": settings.model_name}
         self._device = device
@@ -123,7 +133,6 @@ class Llm:
         if wrong := self.ask(request, parse):
             # The server may be put right under the same name and address, so this answer must not last.
             forget(self._cache, request_key(self.settings, request))
-            self.calls[-1]["reply"] = None
             cure = "Raise llm.max_tokens." if wrong.ending == "cut_off" else "Set llm.model to a vision model."
             raise UserError(
                 f'"{self.settings.model_name}" seems not to see images: asked for the colour of a {_CHECK_COLOUR} '
@@ -200,7 +209,9 @@ class Llm:
 
     def _record(self, key: str, status: str, **known: object) -> None:
         free = {"cached": False, "prompt_tokens": 0, "completion_tokens": 0, "cost_usd": 0.0, "seconds": 0.0}
-        self.calls.append({**self._where, "status": status, **free, "key": key, "reply": None, **known})
+        call = {**self._where, "status": status, **free, "key": key, "reply": None, **known}
+        self.calls.append(call)
+        self._note(call)
 
 
 def _complaint(error: ValueError) -> str:

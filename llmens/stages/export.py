@@ -9,6 +9,8 @@ from llmens.config.plans import EvaluatePlan
 from llmens.ensemble.exported import LABELLER, MANIFEST, ExportedMember, Manifest, member_path
 from llmens.envs.make import env_info
 from llmens.errors import UserError
+from llmens.files import read_arrays
+from llmens.situations.stored import load_labeller
 from llmens.stages.evaluate import evaluated_recipe
 from llmens.stages.label import labeller_path
 from llmens.stages.situations import stored_situations
@@ -47,9 +49,12 @@ def export_method(plan: EvaluatePlan, workspace: Workspace, method: str, folder:
         for member in manifest.members:
             if member.function is None:
                 trained = agent_path(workspace.finished(plan.study, "train"), 0, member.name)
+                read_arrays(trained, "agent")  # damage is found now, not where the export is deployed
                 shutil.copyfile(trained, member_path(draft, member.name))
         if recipe.labeller and not live:
-            shutil.copyfile(labeller_path(workspace.finished(plan.study, "label"), recipe.labeller), draft / LABELLER)
+            labeller = labeller_path(workspace.finished(plan.study, "label"), recipe.labeller)
+            load_labeller(recipe.labeller, labeller)
+            shutil.copyfile(labeller, draft / LABELLER)
         manifest.save(draft)
         (folder / MANIFEST).unlink(missing_ok=True)  # so that a mix of two exports can never be loaded
         (folder / LABELLER).unlink(missing_ok=True)

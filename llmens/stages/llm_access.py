@@ -10,6 +10,7 @@ from llmens.config.plans import SituationsPlan
 from llmens.devices import resolve_device
 from llmens.llm.cache import refill
 from llmens.llm.client import Llm
+from llmens.llm.journal import journal
 from llmens.logs.parquet import read_table, write_table
 from llmens.workspace import STAGES, Workspace
 
@@ -22,13 +23,12 @@ def open_llm(
     for earlier in STAGES:
         refill(workspace.cache, read_table(workspace.output(study, earlier), "llm_calls"))
     device = resolve_device(device) if settings.backend == "local" else "cpu"
-    llm = Llm(settings, workspace.cache, study=study, stage=stage, device=device)
-    try:
+    part = f"{study}-{stage}-{uuid.uuid4().hex}"
+    with journal(workspace.cache, part) as note:
+        llm = Llm(settings, workspace.cache, study=study, stage=stage, device=device, note=note)
         yield llm
-    finally:
-        part = f"{study}-{stage}-{uuid.uuid4().hex}"
-        for folder in filter(None, [workspace.cache, draft] if llm.calls else []):
-            write_table(folder, "llm_calls", llm.calls, part)
+    if draft and llm.calls:
+        write_table(draft, "llm_calls", llm.calls, part)
 
 
 def check_models(workspace: Workspace, plans: Iterable[SituationsPlan]) -> None:

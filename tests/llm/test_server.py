@@ -195,7 +195,6 @@ def test_the_preflight_names_the_fault_and_passes_once_it_is_mended(server, tmp_
     llm = connect(server.url, tmp_path)
     with pytest.raises(UserError, match=cure):
         llm.check()
-    assert [call["reply"] for call in llm.calls] == [None]
     llm.check()
     assert statuses(llm)[1:] == ["ok"]
 

@@ -20,7 +20,7 @@ class Rooms(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.time = 0
+        self.time = self.pressed = 0
         return self.enter(), {}
 
     def enter(self):
@@ -30,13 +30,14 @@ class Rooms(gymnasium.Env):
 
     def step(self, action):
         reward = float(action == self.room)
-        self.time += 1
+        self.time, self.pressed = self.time + 1, action
         return self.enter(), reward, self.time == 60, False, {}
 
     def render(self):
         frame = np.zeros((32, 32, 3), np.uint8)
         frame[..., 2 * self.room] = 200
-        frame[0, 0] = self.speck  # so that no two frames are alike
+        frame[0, 0] = self.speck  # so that frames differ, as a real game's do
+        frame[0, 1] = self.pressed
         return frame
 
 

@@ -1,6 +1,7 @@
 """A real Ray head and workers on loopback."""
 
 import contextlib
+import secrets
 import socket
 import tempfile
 from pathlib import Path
@@ -46,6 +47,7 @@ class Cluster:
         # Without this file a head asks the clouds' metadata services where it runs, even with usage statistics off.
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         self.env = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        self.env["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
         self.address, self.nodes, self.home = free_address(), [], home
 
     def add(self, *options, **variables):

@@ -42,7 +42,7 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     asked = len(server.requests)
     moved = shutil.move(clone, tmp_path / "moved")
     params["evaluate"]["episodes"] = 15
-    (moved / "params.yaml").write_text(json.dumps(params | {"runtime": {"workers": 2}}))
+    (moved / "params.yaml").write_text(json.dumps(params))
     assert stages_run(run(moved, "dvc", "repro", env=prefect)) == ["plan", "evaluate", "report"]
     assert query(moved, "SELECT n FROM results WHERE method = 'selected'") == [(15,)]
     assert len(server.requests) == asked

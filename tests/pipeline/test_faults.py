@@ -146,7 +146,7 @@ def test_a_dead_prefect_server_and_a_taken_port(tmp_path):
     dead = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
     assert "no Prefect server answers" in run(root, "llmens", "run", status=2, env=dead)
 
-    process = start(root, "llmens", "run")
+    process = start(root, "llmens", "run", env={"PREFECT_CLIENT_MAX_RETRIES": "0"})
     wait_until((root / "data/studies/rooms/train").exists, process)
     next(one for one in psutil.Process(process.pid).children() if "llmens_flows.serve" in one.cmdline()).kill()
     assert "the Prefect server stopped answering" in finish(process, 2)

@@ -48,7 +48,21 @@ def test_a_git_url_installs_and_makes_an_ensemble_of_public_agents(source, tmp_p
     env = installed(tmp_path / "site", f"git+{source.as_uri()}") | prefect
     files = sorted(shared_agents.glob("*/Acrobot-v1_1/*.zip"))
     settings = "evaluate={episodes: 6, validate_episodes: 2, methods: ['agent:*', majority_vote]}"
-    run(tmp_path, "llmens", "ensemble", "--env", "Acrobot-v1", "--out", "out", "--set", settings, *files, env=env)
+    run(
+        tmp_path,
+        "llmens",
+        "ensemble",
+        "--env",
+        "Acrobot-v1",
+        "--out",
+        "out",
+        "--set",
+        settings,
+        "--set",
+        "runtime.workers=1",
+        *files,
+        env=env,
+    )
     means = query(tmp_path / "out", "SELECT method, mean > -120 FROM results WHERE method LIKE 'agent:%' ORDER BY 1")
     assert means == [("agent:a2c", True), ("agent:dqn", True), ("agent:ppo", True)]
     assert json.loads((tmp_path / "out/ensemble/ensemble.json").read_text())["method"] == "selected"

@@ -50,6 +50,7 @@ def write_inputs(root, params):
 
 def start(root, *command, env=None):
     variables = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "DVC_NO_ANALYTICS": "1", **(env or {})}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
     return subprocess.Popen(command, cwd=root, env=variables, text=True, start_new_session=True, **pipes)
 
