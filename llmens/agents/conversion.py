@@ -24,14 +24,21 @@ class Conversion:
         self.weights |= {f"{len(self.layers)}.{name}": np.asarray(array) for name, array in weights.items()}
         self.layers.append(layer)
 
-    def linear(self, name: str, activation: str | None = None) -> int:
-        """Returns the number of outputs."""
+    def linear(self, name: str, activation: str | None = None) -> None:
         weights = self._take(name, dimensions=2)
         outputs, inputs = weights["weight"].shape
         self.add(Linear(inputs=inputs, outputs=outputs), **weights)
         if activation:
             self.add(Activation(name=activation))
-        return int(outputs)
+
+    def quantile_mean(self, name: str, actions: int) -> None:
+        """The mean over a linear layer's quantiles is itself a linear layer, and a far smaller one."""
+        weights = self._take(name, dimensions=2)
+        outputs, inputs = weights["weight"].shape
+        if outputs % actions:
+            raise UnsupportedError(self.path, f"its {outputs} quantiles cannot be shared among {actions} actions")
+        means = {part: array.reshape(-1, actions, *array.shape[1:]).mean(0, float) for part, array in weights.items()}
+        self.add(Linear(inputs=inputs, outputs=actions), **means)
 
     def nature_convolutions(self, prefix: str) -> None:
         """Mnih et al. (2015). Strides are not in the weights, so only these kernels are taken for it."""

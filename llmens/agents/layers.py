@@ -58,16 +58,6 @@ class Divide(Settings):
         return _Function(lambda inputs: inputs / self.by)
 
 
-class QuantileMean(Settings):
-    """[batch, quantiles * actions] -> [batch, actions]."""
-
-    op: Literal["quantile_mean"] = "quantile_mean"
-    quantiles: int
-
-    def build(self) -> nn.Module:
-        return _Function(lambda inputs: torch.unflatten(inputs, -1, (self.quantiles, -1)).mean(-2))
-
-
 class Standardise(Settings):
     """Has the weights `mean` and `std`."""
 
@@ -103,7 +93,7 @@ class Lookup(Settings):
 
 
 Layer = Annotated[
-    Linear | Conv | Activation | Flatten | Divide | QuantileMean | Standardise | LayerNorm | Lookup,
+    Linear | Conv | Activation | Flatten | Divide | Standardise | LayerNorm | Lookup,
     Field(discriminator="op"),
 ]
 

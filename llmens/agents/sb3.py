@@ -13,7 +13,7 @@ from llmens.agents.agent import Traits
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.conversion import Conversion
 from llmens.agents.foreign_files import UnsupportedError, cut_off, read_entry, read_tensors
-from llmens.agents.layers import ACTIVATIONS, Conv, Divide, Flatten, Linear, QuantileMean, Standardise
+from llmens.agents.layers import ACTIVATIONS, Conv, Divide, Flatten, Linear, Standardise
 from llmens.agents.sb3_inputs import image_view, is_image, normalisation, space_shape, space_type, vector_view
 from llmens.agents.sources import companions
 from llmens.agents.vec_normalize import Statistics
@@ -103,9 +103,10 @@ def _add_value_network(network: Conversion, data: dict[str, Any], name: str, act
     *hidden, last = network.sequence(f"{name}.{name}")
     for layer in hidden:
         network.linear(layer, activation)
-    outputs = network.linear(last)
     if name == "quantile_net":
-        network.add(QuantileMean(quantiles=outputs // actions))
+        network.quantile_mean(last, actions)
+    else:
+        network.linear(last)
     network.check_nothing_left(f"{name}_target.", "features_extractor.")
 
 

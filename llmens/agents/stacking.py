@@ -51,5 +51,5 @@ def stack_alike(agents: Sequence[Agent]) -> list[tuple[list[int], Stack | None]]
 
 
 def _is_stackable(agent: NetworkAgent) -> bool:
-    simple = ("linear", "activation", "divide", "quantile_mean")
+    simple = ("linear", "activation", "divide")
     return not agent.takes_images and all(layer.op in simple for layer in agent.checkpoint.layers)

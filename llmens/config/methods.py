@@ -14,6 +14,8 @@ COMBINERS = (
     "average_probability",
     "boltzmann_average",
 )
+SYNONYMS = {"average_probability": "boltzmann_add"}
+"""One function under two names, which is played once."""
 VOTES = ("majority_vote", "rank_vote")
 """The combiners that no temperature affects."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from llmens.config.methods import COMBINERS, VOTES, switching_method
+from llmens.config.methods import COMBINERS, SYNONYMS, VOTES, switching_method
 from llmens.config.plans import EvaluatePlan
 from llmens.ensemble.choices import Choices
 from llmens.ensemble.combiners import Array
@@ -115,7 +115,9 @@ class Contest:
         temperatures = self._settings.temperature
         variants = {
             name if name in VOTES or len(temperatures) == 1 else f"{name}@{temperature}": self._alone(
-                Actor(kind="committee", name=name, temperature=None if name in VOTES else temperature)
+                Actor(
+                    kind="committee", name=SYNONYMS.get(name, name), temperature=None if name in VOTES else temperature
+                )
             )
             for name in filter(self._settings.wants, COMBINERS)
             for temperature in temperatures
@@ -140,9 +142,8 @@ class Contest:
         labellers = [name for name in self._audits if self._settings.wants(f"search:{name}")]
         if not labellers:
             return {}
-        joining = (
-            list(self._validation.means(committees))[:_SEARCHED_COMMITTEES] if self._plan.search.committees else []
-        )
+        distinct = [name for name in self._validation.means(committees) if SYNONYMS.get(name) not in committees]
+        joining = distinct[:_SEARCHED_COMMITTEES] if self._plan.search.committees else []
         entrants = agents | {name: committees[name] for name in joining}
         ranking = self._validation.ranking(entrants)
         incumbent, actors = ranking[0], [entrants[method].actors[0] for method in ranking]
