@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import as_completed
-from prefect.utilities.annotations import opaque
 
 from llmens.config.sections import RuntimeSettings
 from llmens.devices import resolve_device
@@ -28,16 +27,23 @@ from llmens_tasks.startup import spare_the_collector
 _Result = TypeVar("_Result")
 
 
+class _Sealed(Generic[_Result]):
+    """Prefect would otherwise walk through every member of the pool, looking for futures."""
+
+    def __init__(self, job: Job[_Result]) -> None:
+        self.job = job
+
+
 def _worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
     return not isinstance(state.result(raise_on_failure=False), UserError | OSError)
 
 
 @task(name="job", task_run_name="{name}", cache_policy=NO_CACHE, retries=1, retry_condition_fn=_worth_retrying)
-def run_job(name: str, job: Job[_Result], device: str) -> _Result:
+def run_job(name: str, sealed: _Sealed[_Result], device: str) -> _Result:
     import torch
 
     log_to_console()
-    threads = torch.get_num_threads()
+    job, threads = sealed.job, torch.get_num_threads()
     # One thread a job, however many workers there are: the number of threads changes how sums round.
     torch.set_num_threads(threads if job.calls_llm else 1)
     try:
@@ -55,7 +61,7 @@ class PrefectJobs:
     def __call__(self, jobs: Sequence[Job[_Result]]) -> list[_Result]:
         with self._placed() as device:
             sent = {index: job for index, job in enumerate(jobs) if not job.calls_llm}
-            futures = {index: run_job.submit(job.name, _whole(job), device) for index, job in sent.items()}
+            futures = {index: run_job.submit(job.name, _Sealed(job), device) for index, job in sent.items()}
         try:
             for future in as_completed(list(futures.values())):
                 future.result()  # waiting alone would not raise a job's error
@@ -65,7 +71,7 @@ class PrefectJobs:
                 "from the last save, with a lower runtime.workers if it recurs."
             ) from None
         return [
-            futures[index].result() if index in futures else run_job(job.name, _whole(job), self.runtime.own_device)
+            futures[index].result() if index in futures else run_job(job.name, _Sealed(job), self.runtime.own_device)
             for index, job in enumerate(jobs)
         ]
 
@@ -83,11 +89,6 @@ class PrefectJobs:
         )
         with remote_options(num_cpus=1, num_gpus=self.runtime.gpu_share if gpu else 0):
             yield "auto" if gpu else "cpu"
-
-
-def _whole(job: Job[_Result]) -> Job[_Result]:
-    """Prefect would otherwise walk through every member of the pool, looking for futures."""
-    return cast(Job[_Result], opaque(job))
 
 
 def start_worker() -> None:

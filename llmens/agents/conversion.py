@@ -24,12 +24,14 @@ class Conversion:
         self.weights |= {f"{len(self.layers)}.{name}": np.asarray(array) for name, array in weights.items()}
         self.layers.append(layer)
 
-    def linear(self, name: str, activation: str | None = None) -> None:
+    def linear(self, name: str, activation: str | None = None) -> int:
+        """Returns the number of outputs."""
         weights = self._take(name, dimensions=2)
         outputs, inputs = weights["weight"].shape
         self.add(Linear(inputs=inputs, outputs=outputs), **weights)
         if activation:
             self.add(Activation(name=activation))
+        return int(outputs)
 
     def quantile_mean(self, name: str, actions: int) -> None:
         """The mean over a linear layer's quantiles is itself a linear layer, and a far smaller one."""
