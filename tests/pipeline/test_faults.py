@@ -5,11 +5,12 @@ import os
 import shutil
 import signal
 import socket
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.llm.scripted_server import HANG
+from tests.llm.scripted_server import HANG, Say
 from tests.pipeline.workspaces import (
     assert_all_end,
     everything_played,
@@ -82,6 +83,13 @@ def test_a_cap_and_a_kill_cost_only_the_calls_in_flight(rooms_run, tmp_path, pre
     ]
 
 
+def test_a_model_without_vision_is_found_before_training(tmp_path, server):
+    server.script = [Say("I see no image.")]
+    root = write_inputs(tmp_path, rooms_params(server.url, pools=LONG_TRAINING))
+    assert "seems not to see images" in run(root, "llmens", "run", status=2)
+    assert query(root, "SELECT stage, status FROM llm_calls") == [("plan", "unreadable")]
+
+
 def test_a_full_disk_is_named_and_harms_nothing(rooms_run, copy, prefect):
     prepend(copy, SABOTAGE)
     output = run(copy, "llmens", "sample", "rooms", status=2, env={**prefect, "FAULT": "full", "AT": "2"})
@@ -136,6 +144,14 @@ def test_workers_do_not_outlive_a_killed_run_and_a_killed_worker_is_reported(tmp
             next(child for child in children if "--multiprocessing-fork" in child.cmdline()).kill()
             assert "a worker process was killed" in finish(process, 2)
         assert_all_end(children)
+
+
+def test_the_server_listens_on_loopback_and_rests_when_idle(prefect):
+    server = psutil.Process(
+        json.loads(Path(prefect["PREFECT_HOME"], "../data/prefect/server.json").resolve().read_text())["pid"]
+    )
+    assert {one.laddr.ip for one in server.net_connections() if one.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    assert min(server.cpu_percent(1) for _ in range(3)) < 25  # a flush interval below a second made it spin
 
 
 def test_a_dead_prefect_server_and_a_taken_port(tmp_path):

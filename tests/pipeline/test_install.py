@@ -10,7 +10,11 @@ import pytest
 from tests.pipeline.workspaces import CHECKOUT, query, run
 
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-BRIEF = ["evaluate={episodes: 6, validate_episodes: 2, methods: [llm_ens:rules]}", "pools.weak.0.steps=100"]
+BRIEF = [
+    "evaluate={episodes: 6, validate_episodes: 2, methods: [llm_ens:rules]}",
+    "pools.weak.0.steps=100",
+    "studies.cartpole.repeats=2",
+]
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +46,7 @@ def test_a_wheel_holds_every_file_and_runs_the_pipeline(source, tmp_path, prefec
     env = installed(tmp_path / "site", wheel) | prefect
     run(tmp_path, "llmens", "init", "work", "--preset", "tiny", *(f"--set={one}" for one in BRIEF), env=env)
     assert "llm_ens:rules" in run(tmp_path / "work", "llmens", "run", env=env)
+    assert query(tmp_path / "work", "SELECT DISTINCT n FROM results") == [(2 * 6,)]
 
 
 def test_a_git_url_installs_and_makes_an_ensemble_of_public_agents(source, tmp_path, prefect, shared_agents):

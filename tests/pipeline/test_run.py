@@ -95,6 +95,12 @@ def test_a_sheet_that_the_user_fills_in_teaches_the_student(rooms_run, tmp_path,
     assert '100% of its labels are "blue"' in run(root, "llmens", "label", "rooms", *settings, env=prefect)
 
 
+def test_a_student_is_not_trusted_for_copying_an_llm(rooms_run, tmp_path, prefect):
+    root = shutil.copytree(rooms_run.root, tmp_path / "copy")
+    run(root, "llmens", "label", "rooms", "--set", "labellers=[student]", env=prefect)
+    assert "Verdict: unverified. It copies its teacher well" in run(root, "llmens", "audit", "rooms")
+
+
 def test_the_prefect_ui_shows_runs_and_tables(rooms_run, prefect):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("there is no chromium on PATH to open the UI in")
