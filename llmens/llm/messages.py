@@ -2,7 +2,9 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import Strict
 
 from llmens.config.strict import Settings
 from llmens.envs.moment import Frame
@@ -37,7 +39,7 @@ class Answer(Settings):
     ending: Literal["stop", "cut_off", "refused"] = "stop"
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    logprobs: list[tuple[str, float]] = []
+    logprobs: list[Annotated[tuple[str, float], Strict(False)]] = []  # JSON gives the pairs back as lists
     """A server's tokens of `text`; for the local model, the letter of each option."""
 
 

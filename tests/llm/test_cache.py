@@ -20,6 +20,24 @@ def test_a_call_has_every_column_and_costs_what_its_tokens_do(server, tmp_path):
     assert cached == {**paid, "cached": True, "cost_usd": 0.0, "seconds": 0.0}
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Say({"situation": "calm"}, logprobs=[('{"situation": "', -0.0), ("calm", -0.5), ('"}', -9999)]),
+        Say(None, refusal="No."),
+        Say("{", "length", usage=False),
+    ],
+    ids=["logprobs", "refusal", "cut off"],
+)
+def test_every_kind_of_reply_is_read_back_from_the_cache_and_from_an_export(server, tmp_path, reply):
+    server.script = [reply]
+    first = connect(server.url, tmp_path / "first")
+    labels = label(first, 1)
+    refill(tmp_path / "clone", pa.Table.from_pylist(first.calls))
+    assert label(first, 1) == label(connect(server.url, tmp_path / "clone"), 1) == labels
+    assert len(server.requests) == 1
+
+
 def test_the_key_holds_what_affects_the_answer_and_nothing_else(server, tmp_path):
     def key(url=server.url, asked=(), **settings):
         fields = {"kind": "label", "prompt": "Which?", "max_tokens": 9, "frame": moment(1).frame, **dict(asked)}
