@@ -57,7 +57,7 @@ def start(root, *command, env=None):
 
 def finish(process, status=0):
     output, _ = process.communicate(timeout=600)
-    assert process.returncode == status and "Traceback" not in output, output
+    assert process.returncode == status and "Traceback" not in output and "leaked" not in output, output
     return output
 
 
