@@ -1,5 +1,6 @@
 """Commands that run the pipeline or a stage of it."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Iterable
 
@@ -14,6 +15,8 @@ from llmens_flows.cluster import check_cluster, joined
 from llmens_flows.opening import Opened, open_workspace
 from llmens_flows.server import connected
 from llmens_tasks.console import printable
+
+logger = logging.getLogger(__name__)
 
 
 def plan(arguments: Namespace) -> None:
@@ -65,6 +68,9 @@ def run(arguments: Namespace) -> None:
 
 
 def _preflight(opened: Opened, studies: Iterable[StudyPlan]) -> None:
+    for folder in sorted(opened.workspace.studies.glob("*/")):
+        if folder.name not in opened.params.studies:
+            logger.warning("%s is no study of params.yaml, and stays in the SQL views until you delete it.", folder)
     runtime = opened.params.runtime
     if runtime.own_device != "auto":
         resolve_device(runtime.own_device)

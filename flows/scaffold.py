@@ -36,12 +36,13 @@ def create_workspace(folder: Path, params: str) -> Workspace:
     for name in ("params.yaml", "dvc.yaml", "data"):
         if (folder / name).exists():
             raise UserError(f"{folder / name} exists already, and is left as it is. Name a new or empty folder.")
+    workspace.root.mkdir(parents=True, exist_ok=True)
+    _init_dvc(workspace.root)  # first, so that a failure leaves nothing that bars another try
     write_text(workspace.inputs / "README.md", _INPUTS_NOTE)
     write_text(workspace.root / "dvc.yaml", dvc_yaml(checkout=False))
     for name, lines in ((".gitignore", _IGNORED), (".dvcignore", "__pycache__\n")):
         with (workspace.root / name).open("a", encoding="utf-8") as file:
             file.write(("\n" if file.tell() else "") + lines)
-    _init_dvc(workspace.root)
     write_text(workspace.params, params)
     return workspace
 

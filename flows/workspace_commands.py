@@ -43,6 +43,11 @@ def ensemble(arguments: Namespace) -> None:
     workspace = Workspace(arguments.out.resolve())
     resuming = workspace.params.is_file() and read_yaml(workspace.params) == content
     if not resuming:
+        if workspace.params.is_file():
+            raise UserError(
+                f"{arguments.out} is a workspace with other settings. Name a new folder, or edit its params.yaml and "
+                f"run `llmens run` and `llmens export {study} ensemble` there."
+            )
         create_workspace(arguments.out, _dump(content))
     for source, target in adopted.files:
         (workspace.root / target).parent.mkdir(parents=True, exist_ok=True)

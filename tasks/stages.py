@@ -13,6 +13,7 @@ from llmens.config import plans
 from llmens.config.sections import RuntimeSettings
 from llmens.envs.make import env_info
 from llmens.logs.parquet import read_table, write_table
+from llmens.stages.provenance import begin
 from llmens.workspace import Workspace
 from llmens_tasks.jobs import PrefectJobs
 from llmens_tasks.progress import progress_of
@@ -22,7 +23,7 @@ from llmens_tasks.progress import progress_of
 def train(plan: plans.TrainPlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
     from llmens.stages.train import build_pool
 
-    draft = workspace.new_draft(workspace.output(plan.study, "train"))
+    draft = begin(workspace, "train", plan)
     build_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
     return workspace.publish(draft)
 
@@ -31,7 +32,7 @@ def train(plan: plans.TrainPlan, workspace: Workspace, runtime: RuntimeSettings)
 def situations(plan: plans.SituationsPlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
     from llmens.stages.situations import define_situations
 
-    draft = workspace.new_draft(workspace.output(plan.study, "situations"))
+    draft = begin(workspace, "situations", plan)
     define_situations(plan, workspace, draft, runtime.own_device)
     return workspace.publish(draft)
 
@@ -40,7 +41,7 @@ def situations(plan: plans.SituationsPlan, workspace: Workspace, runtime: Runtim
 def sample(plan: plans.SamplePlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
     from llmens.stages.sample import sample_pool
 
-    draft = workspace.new_draft(workspace.output(plan.study, "sample"))
+    draft = begin(workspace, "sample", plan)
     sample_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
 
     from llmens.logs.checks import check_steps
@@ -54,7 +55,7 @@ def label(plan: plans.LabelPlan, workspace: Workspace, runtime: RuntimeSettings)
     from llmens.logs.checks import check_labels
     from llmens.stages.label import label_sample
 
-    draft = workspace.new_draft(workspace.output(plan.study, "label"))
+    draft = begin(workspace, "label", plan)
     with progress_of(f"label {plan.study}") as on_tick:
         counts = label_sample(plan, workspace, draft, runtime.own_device, on_tick)
     check_labels(draft, counts)
@@ -68,12 +69,12 @@ def aggregate(plan: plans.AggregatePlan, workspace: Workspace, runtime: RuntimeS
     from llmens.logs.views import views_over
     from llmens_tasks.artifacts import show_table
 
+    draft = begin(workspace, "aggregate", plan)
     sampled, labelled, defined = (workspace.finished(plan.study, stage) for stage in ("sample", "label", "situations"))
     table = reward_distribution(sampled, labelled, plan.interval, plan.aggregate)
     named = views_over([defined, labelled], ["situations"]).sql("FROM situations").df()
     methods = read_table(sampled, "episodes", ["method"])["method"].unique().to_pylist()
     check_rewards(table, [method.removeprefix("agent:") for method in methods], named, plan.interval)
-    draft = workspace.new_draft(workspace.output(plan.study, "aggregate"))
     write_table(draft, "reward_distribution", table)
     shown = table.to_pandas().merge(named)[["repeat", "labeller", "name", "agent", "mean", "std", "steps"]]
     show_table(f"rewards {plan.study}", shown.rename(columns={"name": "situation"}), "Mean reward a step")
@@ -85,7 +86,7 @@ def evaluate(plan: plans.EvaluatePlan, workspace: Workspace, runtime: RuntimeSet
     from llmens.stages.evaluate import evaluate_pool
     from llmens.stages.label import LabelSummary
 
-    draft = workspace.new_draft(workspace.output(plan.study, "evaluate"))
+    draft = begin(workspace, "evaluate", plan)
     evaluate_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
 
     from llmens.logs.checks import check_labels, check_steps

@@ -60,15 +60,21 @@ def expand_pool(entries: list[Any], source: str, key: str) -> list[Member]:
         members += _expand_entry(entry, source, f"{key}.{index}")
         _check_size(len(members), source, key)
     files = [member.file for member in members if isinstance(member, FileMember) and member.name == "_"]
+    functions = Counter(one.function.rpartition(":")[2] for one in members if isinstance(one, FunctionMember))
     file_names = iter(member_names(files) if files else [])
     for index, member in enumerate(members):
         if member.name == "_" and not isinstance(member, TrainedMember):
-            name = next(file_names) if isinstance(member, FileMember) else member.function.rpartition(":")[2]
+            name = next(file_names) if isinstance(member, FileMember) else _function_name(member, functions)
             members[index] = member.model_copy(update={"name": name})
     [(name, count)] = Counter(member.name.casefold() for member in members).most_common(1)
     if count > 1:
         raise UserError(f'{source}: {key}: {count} members are called "{name}". Give each its own `name` or seeds.')
     return members
+
+
+def _function_name(member: FunctionMember, names: Counter[str]) -> str:
+    name = member.function.rpartition(":")[2]
+    return name if names[name] == 1 else member.function.replace(":", ".")
 
 
 def _expand_entry(entry: Any, source: str, key: str) -> list[Member]:

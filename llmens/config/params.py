@@ -1,5 +1,6 @@
 """`params.yaml` as a whole, resolved into one complete set of settings for each study."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from llmens.config.typed_files import parse_yaml, read_yaml
 from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError, did_you_mean
 from llmens.seeds import MAX_REPEATS
+
+logger = logging.getLogger(__name__)
 
 SOURCE = "params.yaml"
 
@@ -92,9 +95,21 @@ def overridden(content: Any, overrides: Sequence[str]) -> Any:
             slot = _slot(section, part, override)
             if isinstance(section, dict) and section.get(slot) is None:
                 section[slot] = {}
+            if type(section[slot]) in (dict, list):  # a YAML alias may share it with another study
+                section[slot] = section[slot].copy()
             section = section[slot]
         section[_slot(section, last, override)] = parse_yaml(text, f"--set {dotted}")
+        _warn_if_shadowed(content, [*parents, last])
     return content
+
+
+def _warn_if_shadowed(content: Any, key: list[str]) -> None:
+    studies = content.get("studies") if isinstance(content, dict) and key[0] in Sections.model_fields else None
+    for name, own in studies.items() if isinstance(studies, dict) else []:
+        for part in key[:2]:
+            own = own.get(part) if isinstance(own, dict) else None
+        if own is not None and not (len(key) == 1 and isinstance(own, dict)):
+            logger.warning("%s has its own %s, which --set studies.%s.%s=... changes.", *[name, ".".join(key)] * 2)
 
 
 def _slot(section: Any, part: str, override: str) -> Any:

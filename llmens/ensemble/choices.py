@@ -17,7 +17,6 @@ class Choices(Settings):
     semantic: str | None = None
     """The best method on named situations, which is held against `controls`."""
     controls: list[str] = []
-    members: list[str] = []
 
     def save(self, path: Path) -> None:
         write_json(path, "choices", self.model_dump(mode="json"))

@@ -54,7 +54,7 @@ def _make_env(spec: EnvSpec) -> gymnasium.Env[Any, Any]:
     except gymnasium.error.DependencyNotInstalled as error:
         cure = "Install the extra: pip install 'box2d>=2.3.10'." if "Box2D" in str(error) else error
         raise UserError(f'"{spec.id}" needs a package that is missing. {cure}') from None
-    except (TypeError, ValueError, AssertionError, RuntimeError, gymnasium.error.Error) as error:
+    except Exception as error:  # an environment may refuse its arguments in any way
         cause = str(error).split(" was raised from")[0]
         raise UserError(f'cannot make "{spec.id}" with arguments {spec.kwargs}: {cause}') from None
     return env

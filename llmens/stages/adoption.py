@@ -12,7 +12,7 @@ from llmens.config.members import MAX_POOL
 from llmens.envs.make import env_info
 from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError
-from llmens.stages.planning import module_file
+from llmens.stages.planning import module_files
 
 _INPUTS = Path("data", "inputs")
 
@@ -39,6 +39,12 @@ def adopt_agents(env_id: str, kwargs: dict[str, Any], sources: Sequence[str]) ->
     for function in functions:
         import_function(function)
         adopted.entries.append({"function": function})
-    modules = {path for reference in (env_id, *functions) for path in module_file(reference)}
-    adopted.files.extend((path, _INPUTS / path.name) for path in modules if path.parent == Path.cwd())
+    for reference in (env_id, *functions):
+        top = reference.partition(":")[0].partition(".")[0]
+        own = [
+            path
+            for path in module_files(reference)
+            if path.is_relative_to(Path.cwd() / top) or path.parent == Path.cwd()
+        ]
+        adopted.files.extend((path, _INPUTS / path.relative_to(Path.cwd())) for path in own)
     return adopted

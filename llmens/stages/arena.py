@@ -11,6 +11,7 @@ from llmens.agents.network_agent import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.config.members import FunctionMember
 from llmens.config.plans import EvaluatePlan
+from llmens.errors import UserError
 from llmens.rollout import Games
 from llmens.situations.labeller import Labeller
 from llmens.situations.llm_labeller import LlmLabeller
@@ -49,7 +50,9 @@ class Arena:
         elif name != "llm":
             yield load_labeller(name, labeller_path(workspace.finished(plan.study, "label"), name))
         else:
-            assert isinstance(plan, EvaluatePlan) and plan.llm
+            assert isinstance(plan, EvaluatePlan)
+            if plan.llm is None:
+                raise UserError("this method calls the LLM as it plays. Put `llm` back among the study's labellers.")
             situations, _ = stored_situations(workspace.finished(plan.study, "situations"), "llm")
             with open_llm(plan.llm, workspace, plan.study, "evaluate", self.venue.draft, self.device) as llm:
                 yield LlmLabeller(llm, self.games.info.name, plan.description or "", situations)

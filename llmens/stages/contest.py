@@ -80,7 +80,6 @@ class Contest:
             validate_means=means,
             selected=selected,
             reason=reason,
-            members=[member.name for member in self._plan.members],
             semantic=semantic,
             controls=[control for control in controls if control in recipes],
         )

@@ -44,8 +44,11 @@ def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
         live = [method for method in ("llm_ens", "llm_ens_online", "search:llm") if evaluate.wants(method)]
         episodes = sum(map(evaluate.test_episodes, live))
         if evaluate.allow_llm_at_play:
-            episodes += len(live) * evaluate.validate_episodes
-        searched = plan.evaluate.search.budget_steps / plan.evaluate.interval * ("search:llm" in live)
+            episodes += 2 * len(live) * evaluate.validate_episodes  # one block, or up to four for a leader
+        elif "search:llm" in live:
+            episodes += evaluate.validate_episodes
+        rate = np.mean([1 / interval for interval in {plan.evaluate.interval, *plan.evaluate.search.intervals}])
+        searched = plan.evaluate.search.budget_steps * float(rate) * ("search:llm" in live)
         labels += frames.sampled + min(label.audit.frames, frames.sampled)
         labels += label.audit.frames * (plan.situations.situations == "shipped")
         labels += plan.train.repeats * (episodes * frames.an_episode + searched)

@@ -34,10 +34,6 @@ def evaluated_recipe(plan: EvaluatePlan, workspace: Workspace, method: str) -> R
     recipes = choices.recipes
     if method not in recipes:
         raise UserError(f'{plan.study} has no method "{method}". {did_you_mean(method, recipes)}')
-    if choices.members != [member.name for member in plan.members]:
-        raise UserError(
-            f"the pool of {plan.study} has changed since it was evaluated. Run `dvc repro` or `llmens run`."
-        )
     return recipes[method]
 
 
@@ -78,8 +74,9 @@ def _lookahead_obstacle(plan: EvaluatePlan, workspace: Workspace) -> str | None:
     game = make_game(plan.env)
     if game.info.kind == "atari":
         return None
-    lengths = read_table(workspace.finished(plan.study, "sample"), "episodes", ["steps"])["steps"].to_numpy()
-    if lengths.max() > MAX_REPLAYED_STEPS:
+    sampled = read_table(workspace.finished(plan.study, "sample"), "episodes").to_pydict()
+    limit = min(plan.evaluate.max_steps, getattr(game.env.spec, "max_episode_steps", None) or plan.evaluate.max_steps)
+    if (limit if any(sampled["truncated"]) else min(limit, max(sampled["steps"]))) > MAX_REPLAYED_STEPS:
         return f"a state is restored by replaying its episode, too slow beyond {MAX_REPLAYED_STEPS:,} steps"
     if not can_restore(game, make_game(plan.env), episode_seed(plan.seed, 0, "sample", 0)):
         return f"{plan.env.id} does not repeat an episode from its seed, so its state cannot be restored"

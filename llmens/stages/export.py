@@ -9,10 +9,11 @@ from llmens.config.plans import EvaluatePlan
 from llmens.ensemble.exported import LABELLER, MANIFEST, ExportedMember, Manifest, member_path
 from llmens.envs.make import env_info
 from llmens.errors import UserError
-from llmens.files import read_arrays
+from llmens.files import read_arrays, read_json
 from llmens.situations.stored import load_labeller
 from llmens.stages.evaluate import evaluated_recipe
 from llmens.stages.label import labeller_path
+from llmens.stages.provenance import as_evaluated
 from llmens.stages.situations import stored_situations
 from llmens.stages.train import agent_path
 from llmens.workspace import Workspace
@@ -20,10 +21,13 @@ from llmens.workspace import Workspace
 
 def export_method(plan: EvaluatePlan, workspace: Workspace, method: str, folder: Path) -> None:
     """The pool of the first repeat. An earlier export is replaced; any other folder with content is refused."""
+    plan = as_evaluated(workspace, plan)
     recipe = evaluated_recipe(plan, workspace, method).simplest()
     if recipe.rule not in ("fixed", "table", "online"):
         raise UserError(f"{method} is a reference for comparison, and cannot be deployed. Export `selected`.")
-    if folder.exists() and not (folder / MANIFEST).exists() and (folder.is_file() or any(folder.iterdir())):
+    if (folder / MANIFEST).exists():
+        read_json(folder / MANIFEST, "ensemble")  # refuses another program's file of that name
+    elif folder.is_file() or set(folder.glob("*")) - set(folder.glob(".partial*")):
         raise UserError(f"{folder} exists and is not an exported ensemble. Name a new or empty folder.")
     everyone = any(actor.kind == "committee" for actor in recipe.actors)
     members = [one for one in plan.members if everyone or one.name in {actor.name for actor in recipe.actors}]

@@ -11,12 +11,14 @@ from llmens.logs.views import sql_file, views_over
 from llmens.report.findings import Findings
 from llmens.stages.evaluate import choices_path
 from llmens.stages.label import LabelSummary
+from llmens.stages.provenance import check_fit
 from llmens.workspace import STAGES, Workspace
 
 _WHOLE_GAME_FRAMES = 108_000
 
 
 def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
+    check_fit(workspace, plan)
     folders = {stage: workspace.finished(plan.study, stage) for stage in STAGES}
     views = views_over(folders.values())
     views.execute(sql_file("situation_steps"))

@@ -28,10 +28,9 @@ def freeze(workspace: Workspace, content: Any, plans: Mapping[str, StudyPlan]) -
             write_json(path, "plan", {"llmens": llmens.__version__, **stage_plan})
         watched = workspace.inputs.relative_to(workspace.root).as_posix() + "/"
         inputs = {name for _, stage_plan in plan for name in stage_plan.inputs}
-        for name in sorted(name.partition("@")[0] for name in inputs if not name.startswith(watched)):
-            logger.warning(
-                "DVC does not watch %s. After editing it run `llmens plan`, or move it to %s.", name, watched
-            )
+        if others := sorted(name.partition("@")[0] for name in inputs if not name.startswith(watched)):
+            names = ", ".join(others[:5]) + " and others" * (len(others) > 5)
+            logger.warning("DVC watches only %s. After editing %s, run `llmens plan`.", watched, names)
     return workspace.publish(draft)
 
 

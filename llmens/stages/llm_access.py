@@ -12,7 +12,7 @@ from llmens.llm.cache import refill
 from llmens.llm.client import Llm
 from llmens.llm.journal import journal
 from llmens.logs.parquet import read_table, write_table
-from llmens.workspace import STAGES, Workspace
+from llmens.workspace import Workspace
 
 
 @contextmanager
@@ -20,8 +20,9 @@ def open_llm(
     settings: LlmSettings, workspace: Workspace, study: str, stage: str, draft: Path | None, device: str = "cpu"
 ) -> Iterator[Llm]:
     """Calls go to the draft, which DVC will version, and to a journal that outlives a failed or repeated stage."""
-    for earlier in STAGES:
-        refill(workspace.cache, read_table(workspace.output(study, earlier), "llm_calls"))
+    fresh = not (workspace.cache / "replies").exists()  # in a clone, the study may since have been renamed
+    for output in workspace.studies.glob(f"{'*' if fresh else study}/*"):
+        refill(workspace.cache, read_table(output, "llm_calls"))
     device = resolve_device(device) if settings.backend == "local" else "cpu"
     part = f"{study}-{stage}-{uuid.uuid4().hex}"
     with journal(workspace.cache, part) as note:

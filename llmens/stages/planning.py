@@ -37,7 +37,7 @@ def plan_study(root: Path, study: Study, workers: int) -> plans.StudyPlan:
     with blaming(study, "env"):
         env = env_info(study.env)
     with blaming(study, "pool"):
-        env_source = _hashes(root, module_file(settings.env))
+        env_source = _hashes(root, module_files(settings.env))
         pool_inputs = _check_members(root, study, env, workers) | env_source
     with blaming(study, "description_file"):
         description = _description(root, settings, env)
@@ -109,7 +109,7 @@ def _check_members(root: Path, study: Study, env: EnvInfo, workers: int) -> dict
                 files += agent_files(member.file, root)
             case FunctionMember():
                 import_function(member.function)
-                files += module_file(member.function)
+                files += module_files(member.function)
     return _hashes(root, files)
 
 
@@ -180,10 +180,12 @@ def _check_teacher(root: Path, teacher: str, env: EnvInfo) -> dict[str, str]:
     return {teacher: digest([file_digest(path) for path in sheet_files(root / teacher)])}
 
 
-def module_file(reference: str) -> list[Path]:
-    """The source of `module:name`, which has been imported by now."""
-    module = reference.rpartition(":")[0]
-    spec = importlib.util.find_spec(module) if module else None
+def module_files(reference: str) -> list[Path]:
+    """The source of `module:name`, which has been imported by now: one file, or the whole package that holds it."""
+    top = reference.rpartition(":")[0].partition(".")[0]
+    spec = importlib.util.find_spec(top) if top else None
+    if spec and spec.submodule_search_locations:
+        return sorted(path for folder in spec.submodule_search_locations for path in Path(folder).rglob("*.py"))
     return [Path(spec.origin)] if spec and spec.origin and spec.has_location else []
 
 

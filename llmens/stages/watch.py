@@ -12,10 +12,12 @@ from llmens.rollout import advance
 from llmens.stages.arena import Arena
 from llmens.stages.evaluate import evaluated_recipe
 from llmens.stages.play import Venue
+from llmens.stages.provenance import as_evaluated
 from llmens.workspace import Workspace
 
 
 def film(plan: EvaluatePlan, workspace: Workspace, method: str, episode: int, path: Path) -> None:
+    plan = as_evaluated(workspace, plan)
     if not 0 <= episode < plan.evaluate.episodes:
         raise UserError(f"--episode {episode}: the test episodes are 0 to {plan.evaluate.episodes - 1}.")
     arena = Arena(Venue(workspace, plan, 0, plan.evaluate.max_steps, None), "cpu")

@@ -42,6 +42,7 @@ def planned(root, *overrides):
         ),
         ("studies.pole.env=Pendulum-v1", "has continuous actions"),
         ("studies.pole.env_kwargs.gravity=1", "cannot make"),
+        ("studies.pole={env: FrozenLake-v1, pool: weak, env_kwargs: {map_name: 5x5}}", "cannot make"),
         ("pools.weak.0.learner=dqm", 'Did you mean "dqn"?'),
         ("pools.weak.0.lerning_rate=1", 'pools.weak.0.lerning_rate: unknown key. Did you mean "learning_rate"?'),
         ("pools.weak.0.replay_size=1e12", "replay_size of 1,000,000,000,000 needs"),
@@ -83,6 +84,29 @@ def test_a_grid_is_one_entry(tmp_path):
 def test_a_setting_reaches_only_the_stages_that_use_it(tmp_path, override, stages):
     before, after = planned(tmp_path).model_dump(), planned(tmp_path, override).model_dump()
     assert [stage for stage in before if before[stage] != after[stage]] == stages
+
+
+def test_an_edit_anywhere_in_a_users_package_makes_training_stale(tmp_path, monkeypatch):
+    (tmp_path / "own_package").mkdir()
+    (tmp_path / "own_package/__init__.py").write_text("def act(observation): return 0")
+    (tmp_path / "own_package/other.py").write_text("def act(observation): return 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = [
+        "studies.pole.env=own_package:CartPole-v1",
+        "pools.weak=[function: own_package:act, function: own_package.other:act]",
+    ]
+    before = planned(tmp_path, *settings).train
+    (tmp_path / "own_package/other.py").write_text("def act(observation): return 0")
+    assert planned(tmp_path, *settings).train.env_source != before.env_source
+    assert [member.name for member in before.members] == ["own_package.act", "own_package.other.act"]
+
+
+def test_set_spares_an_alias_and_says_when_it_is_shadowed(caplog):
+    content = parse_yaml("studies: {a: {evaluate: &e {episodes: 1}}, b: {evaluate: *e}}", "")
+    studies = overridden(content, ["studies.a.evaluate.episodes=2", "evaluate.epsilon=0.1"])["studies"]
+    assert ([study["evaluate"]["episodes"] for study in studies.values()], caplog.text) == ([2, 1], "")
+    overridden(content, ["evaluate.episodes=3"])
+    assert "b has its own evaluate.episodes" in caplog.text
 
 
 def test_without_a_description_cluster_takes_over(tmp_path):

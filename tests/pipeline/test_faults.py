@@ -55,7 +55,7 @@ def copy(rooms_run, tmp_path):
 def test_a_kill_during_a_write_in_each_stage_changes_no_result(rooms_run, copy, prefect):
     prepend(copy, SABOTAGE)
     shutil.rmtree(copy / "data/report")
-    for stage, write in {"train": 2, "situations": 1, "sample": 4, "label": 3, "aggregate": 1, "evaluate": 40}.items():
+    for stage, write in {"train": 2, "situations": 2, "sample": 4, "label": 3, "aggregate": 2, "evaluate": 40}.items():
         run(copy, "llmens", stage, "rooms", status=-signal.SIGKILL, env={**prefect, "FAULT": "kill", "AT": str(write)})
     run(copy, "llmens", "report", status=-signal.SIGKILL, env={**prefect, "FAULT": "kill", "AT": "3"})
     assert everything_played(copy) == (everything_played(rooms_run.root)[0], [])

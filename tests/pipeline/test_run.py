@@ -11,6 +11,9 @@ from playwright.sync_api import sync_playwright
 
 import llmens
 from llmens.config.methods import COMBINERS
+from llmens.config.plans import AggregatePlan
+from llmens.stages.provenance import begin
+from llmens.workspace import Workspace
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import query, run
 
@@ -99,6 +102,19 @@ def test_a_student_is_not_trusted_for_copying_an_llm(rooms_run, tmp_path, prefec
     root = shutil.copytree(rooms_run.root, tmp_path / "copy")
     run(root, "llmens", "label", "rooms", "--set", "labellers=[student]", env=prefect)
     assert "Verdict: unverified. It copies its teacher well" in run(root, "llmens", "audit", "rooms")
+    assert "`label` of rooms has changed since" in run(root, "llmens", "export", "rooms", "out", status=2)
+
+
+def test_a_stage_refuses_logs_of_another_interval(rooms_run):
+    plan = AggregatePlan(study="rooms", interval=2, aggregate={})
+    with pytest.raises(llmens.UserError, match="`sample` of rooms was run with another setting of interval"):
+        begin(Workspace(rooms_run.root), "aggregate", plan)
+
+
+def test_export_leaves_another_programs_folder_alone(rooms_run, tmp_path):
+    (tmp_path / "ensemble.json").write_text("{}")
+    assert "not an llmens ensemble" in run(rooms_run.root, "llmens", "export", "rooms", tmp_path, status=2)
+    assert (tmp_path / "ensemble.json").read_text() == "{}"
 
 
 def test_the_prefect_ui_shows_runs_and_tables(rooms_run, prefect):
