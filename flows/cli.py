@@ -86,6 +86,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", SDL_NO_SIGNAL_HANDLERS="1")
     os.environ["PYGAME_HIDE_SUPPORT_PROMPT"] = "1"
     signal.signal(signal.SIGINT, _interrupt)
+    # The tracker frees a killed worker's semaphores, then warns that they leaked. It starts with our -W options.
+    sys.warnoptions.append("ignore::UserWarning:multiprocessing.resource_tracker")
     log_to_console()
     spare_the_collector()
     module, _, function = arguments.handler.partition(".")

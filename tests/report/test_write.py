@@ -26,9 +26,12 @@ def test_a_study_with_nothing_but_scores_still_gets_every_file(tmp_path):
         files
     )
     assert files["episodes.csv"].startswith(b"study,env,method,seed,score\nbare,CartPole-v1,best_single,0,4.0\n")
-    assert files["plots/scores.csv"] == b"study,method,mean\nbare,random,1.0\nbare,best_single,4.0\nbare,selected,4.0\n"
+    assert files["plots/scores.csv"] == (
+        b"study,method,mean,label\nbare,random,1.0,bare / random\n"
+        b"bare,best_single,4.0,bare / best_single\nbare,selected,4.0,bare / selected\n"
+    )
     assert files["plots/learning_curves.csv"] == b"study,agent,step,score\n"
-    assert files["plots/reward_distribution.csv"] == b"study,labeller,agent,situation,mean\n"
+    assert files["plots/reward_distribution.csv"] == b"study,labeller,agent,situation,mean,label\n"
     assert json.loads(files["metrics.json"]) == {
         "bare": {
             "random": 1,
