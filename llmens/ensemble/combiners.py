@@ -13,6 +13,7 @@ _LOG_FLOOR = -1e300  # finite, so that members who each rule out the others' act
 
 
 def greedy(scores: Array) -> Array:
+    scores = np.asfortranarray(scores)  # NumPy is slow to reduce along a short axis that is contiguous
     best = scores == scores.max(axis=-1, keepdims=True)
     return np.asarray(best / best.sum(axis=-1, keepdims=True))
 
