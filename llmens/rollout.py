@@ -10,7 +10,7 @@ from llmens.episode import Episode
 
 
 class Games:
-    """Games of one environment, kept for reuse: making an Atari game takes as long as 800 of its steps."""
+    """Games of one environment, kept for reuse: making an Atari game takes as long as 400 of its steps."""
 
     def __init__(self, spec: EnvSpec, lanes: int | None = None) -> None:
         self.spec = spec

@@ -1,6 +1,5 @@
 """Atari games, step for step as `gymnasium.make` plays them, with RAM and the frame before the last."""
 
-from functools import cached_property
 from typing import Any, cast
 
 import gymnasium
@@ -20,6 +19,8 @@ class AtariGame(Game):
         self._buttons = cast(AtariEnv, env.unwrapped)._action_set
         self._frame_skip = cast(int, info.frame_skip)
         self._keeps_previous = False  # until someone asks, which a view does at an episode's first step
+        self._reseeder = Reseeder(cast(AtariEnv, env.unwrapped), info.sticky or 0)
+        env.reset()  # its wrappers must have seen a reset
 
     def reset(self, seed: int | None) -> None:
         if seed is not None and self._reseeder.usable:
@@ -47,12 +48,6 @@ class AtariGame(Game):
         self.history = self.history[:1]
         self.observation, self._previous_frame = other.observation, other._previous_frame
         self._keeps_previous = other._keeps_previous
-
-    @cached_property
-    def _reseeder(self) -> Reseeder:
-        reseeder = Reseeder(cast(AtariEnv, self.env.unwrapped), self.info.sticky or 0)
-        self.env.reset()  # its wrappers must have seen a reset
-        return reseeder
 
     @property
     def state(self) -> State:

@@ -15,13 +15,14 @@ _MOST_STICKY = 0.5
 class Reseeder:
     """Keeps the state of a freshly loaded ROM, and writes each seed's generator into it.
 
-    The generator is a Mersenne Twister, stored as text. Where this build of ALE stores it otherwise, `usable` is false.
+    The generator is a Mersenne Twister, stored as text. Where this build of ALE stores it otherwise, or the game draws
+    from it while loading, `usable` is false.
     """
 
     def __init__(self, env: AtariEnv, sticky: float) -> None:
+        """`env` has just been made."""
         self._env = env
-        words = _twister_words(env.seed_game(0)[1])
-        env.load_game()
+        words = _twister_words(env.ale.getInt("random_seed") % 2**32)
         loaded = env.ale.cloneState(include_rng=True).__getstate__()
         self._before, found, self._after = (loaded[0] if isinstance(loaded, tuple) else loaded).partition(words)
         self._words = len(words)

@@ -12,6 +12,7 @@ from llmens.envs.spec import EnvSpec
         ("MsPacman", {}),
         ("BattleZone", {"repeat_action_probability": 0.5}),
         ("Breakout", {"repeat_action_probability": 0.0, "mode": 8}),
+        ("Berzerk", {}),  # draws random numbers as it loads
         ("Boxing", {"repeat_action_probability": 0.9, "difficulty": 2}),
     ],
 )
