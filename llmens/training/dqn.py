@@ -51,7 +51,7 @@ class Dqn:
         self._online.regress(batch.observations, batch.actions, targets, learning_rate)
 
     def _copy_to_target(self) -> None:
-        self._target.module.load_state_dict(self._online.module.state_dict())
+        self._target.load_weights(self._online.weights())
 
     def policy(self) -> tuple[list[Layer], Arrays]:
         return self._online.layers, self._online.weights()

@@ -1,11 +1,12 @@
 """A network in training: NumPy in, gradient steps by fused Adam, and a state that restores exactly."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from llmens.agents.layers import Conv, Divide, Layer, build_network
@@ -23,7 +24,15 @@ def cpu_has_bfloat16() -> bool:
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it stops handing smaller ones back to the system. Otherwise every
+    gradient may land on fresh pages, which costs a fifth of the time."""
+    np.empty(30 << 20, np.uint8)
+
+
 class Network:
+    """`module` holds the weights. A CPU with bfloat16 computes with a rounded copy, renewed when they change."""
+
     def __init__(self, layers: list[Layer], device: str, rng: np.random.Generator) -> None:
         self.layers = layers
         convolves = any(isinstance(layer, Conv) for layer in layers)
@@ -35,18 +44,24 @@ class Network:
         self.module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._bfloat16 = convolves and self.device.type == "cpu" and cpu_has_bfloat16()
         self._pixels = Pixels(self.device, torch.bfloat16 if self._bfloat16 else torch.float32)
+        self._working = deepcopy(self.module) if self._bfloat16 else self.module
+        # The last layer keeps its precision: actions' values often differ by less than bfloat16 can tell.
+        for module in list(self._working)[:-1]:
+            if self._bfloat16 and isinstance(module, nn.Conv2d | nn.Linear):
+                module.bfloat16()
+        pairs = zip(self.module.parameters(), self._working.parameters(), strict=True)
+        self._copies = [(weights, copy) for weights, copy in pairs if copy is not weights]
 
     def __call__(self, observations: Observations) -> Tensor:
         """[batch, ...] -> [batch, actions]. Take the gradient before the next call, which overwrites the input."""
         first = self.layers[0]
         if not isinstance(first, Divide):
             return cast(Tensor, self.module(torch.from_numpy(observations).float()))
-        _, *body, head = self.module
+        _, *body, head = self._working
         features = self._pixels(observations, first.by)
-        with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
-            for module in body:
-                features = module(features)
-        return cast(Tensor, head(features.float()))  # actions' values often differ by less than bfloat16 can tell
+        for module in body:
+            features = features.relu_() if isinstance(module, nn.ReLU) else module(features)
+        return cast(Tensor, head(features.float()))
 
     def predict(self, observations: Observations) -> Floats:
         with torch.no_grad():
@@ -57,6 +72,11 @@ class Network:
 
     def load_weights(self, weights: Arrays) -> None:
         _fill(self.module.state_dict(), weights)
+        self._renew_copies()
+
+    def _renew_copies(self) -> None:
+        for weights, copy in self._copies:
+            copy.detach().copy_(weights.detach())
 
 
 class Model(Network):
@@ -65,6 +85,7 @@ class Model(Network):
 
     def __init__(self, layers: list[Layer], device: str, rng: np.random.Generator) -> None:
         super().__init__(layers, device, rng)
+        _keep_freed_memory()
         self._parameters: list[Tensor] = list(self.module.parameters())
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
@@ -80,6 +101,9 @@ class Model(Network):
         """One step on the sum of `losses`. Given by a generator, only one of them is in memory at a time."""
         for loss in losses:
             loss.backward()  # type: ignore[no-untyped-call]
+            for weights, copy in self._copies:
+                gradient, copy.grad = cast(Tensor, copy.grad).float(), None
+                weights.grad = gradient if weights.grad is None else weights.grad.add_(gradient)
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients).item()
         if not np.isfinite(norm):
@@ -109,6 +133,7 @@ class Model(Network):
             )
         for parameter in self._parameters:
             parameter.grad = None
+        self._renew_copies()
 
     def state(self) -> Arrays:
         return nest(weights=self.weights(), adam=_as_arrays(self._moments()))
