@@ -1,10 +1,11 @@
 """An agent that plays from a checkpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from llmens.agents.agent import Preferences
 from llmens.agents.checkpoint import Checkpoint
@@ -37,8 +38,13 @@ class NetworkAgent:
         first = checkpoint.layers[0]
         self._divisor = first.by if self.takes_images and isinstance(first, Divide) else 1.0
         self._pixels = Pixels(self._device)
+        pack = self.takes_images and self._device.type == "cpu" and _can_pack()
         # Calling a module costs more than a small layer's arithmetic.
-        self._forwards = [module.forward for module in self.network][self._divisor != 1 :]
+        self._forwards = [_forward(module, pack=pack) for module in self.network][self._divisor != 1 :]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Packed weights cannot be copied."""
+        return type(self), (self.checkpoint, str(self._device))
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
         if self.takes_images:
@@ -49,3 +55,17 @@ class NetworkAgent:
         for forward in self._forwards:
             values = forward(values)
         return np.asarray(values.numpy(force=True)[: len(observations)], np.float64)
+
+
+def _can_pack() -> bool:
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2"))  # type: ignore[no-untyped-call]
+
+
+def _forward(module: nn.Module, *, pack: bool) -> Callable[[Tensor], Tensor]:
+    """A linear layer lays its weights out for the CPU at every call, which for a few images is most of its work."""
+    if isinstance(module, nn.ReLU):
+        return torch.relu_
+    if not (pack and isinstance(module, nn.Linear)):
+        return module.forward
+    packed, bias = torch.ops.mkldnn._reorder_linear_weight(module.weight), module.bias
+    return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
