@@ -10,6 +10,7 @@ import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import speed_work as work
 
@@ -18,6 +19,10 @@ from llmens.files import write_text
 
 CORES = min(RuntimeSettings().worker_count, 4)
 POOL = 4
+ROUNDS = 3
+Setup = tuple[Any, ...]
+"""The arguments of `rate`."""
+Rounds = list[tuple[float, float]]
 
 
 def rate(processes: int, function: Callable[..., work.Timed], *arguments: int) -> float:
@@ -31,24 +36,30 @@ def rate(processes: int, function: Callable[..., work.Timed], *arguments: int) -
     return float(sum(steps) / max(seconds))
 
 
-def train_vs_sb3() -> tuple[float, float]:
+def in_turns(ours: Setup, *others: Setup) -> Rounds:
+    """Both rates in each round, since a machine's speed drifts. Only the best of `others` goes on after the first."""
+    first = {setup: rate(*setup) for setup in others}
+    best = max(first, key=first.__getitem__)
+    return [(rate(*ours), rate(*best) if turn else first[best]) for turn in range(ROUNDS)]
+
+
+def train_vs_sb3() -> Rounds:
     each, steps = POOL // CORES, 2000
-    peer = max(rate(CORES, work.peer_training, each, steps, 1), rate(1, work.peer_training, POOL, steps, CORES))
-    return rate(CORES, work.our_training, each, steps), peer
+    peers = (CORES, work.peer_training, each, steps, 1), (1, work.peer_training, POOL, steps, CORES)
+    return in_turns((CORES, work.our_training, each, steps), *peers)
 
 
-def play_vs_sb3() -> tuple[float, float]:
-    peer = max(rate(CORES, work.peer_play, 12_000, 1), rate(1, work.peer_play, 12_000, CORES))
-    return rate(CORES, work.our_play, 64), peer
+def play_vs_sb3() -> Rounds:
+    return in_turns((CORES, work.our_play, 64), (CORES, work.peer_play, 24_000, 1), (1, work.peer_play, 12_000, CORES))
 
 
-def play_vs_emulator() -> tuple[float, float]:
-    return rate(CORES, work.our_switching, 64), rate(CORES, work.bare_emulator, 30_000)
+def play_vs_emulator() -> Rounds:
+    return in_turns((CORES, work.our_switching, 64), (CORES, work.bare_emulator, 50_000))
 
 
-def vote_100_vs_1() -> tuple[float, float]:
+def vote_100_vs_1() -> Rounds:
     """A ratio of times, so the single agent's rate comes first."""
-    return rate(CORES, work.our_vote, 1, 300), rate(CORES, work.our_vote, 100, 300)
+    return in_turns((CORES, work.our_vote, 1, 300), (CORES, work.our_vote, 100, 300))
 
 
 TARGETS = {
@@ -64,10 +75,15 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="default: all")
     names = parser.parse_args().names
     rates = {measure: measure() for measure in TARGETS if measure.__name__ in names or not names}
-    print(f"\nOn {CORES} cores:\n\n| Name | Steps/s | Against | Ratio | Target |\n|---|--:|--:|--:|---|")
-    for measure, (ours, other) in rates.items():
-        print(f"| `{measure.__name__}` | {ours:,.0f} | {other:,.0f} | {ours / other:.2f} | {TARGETS[measure]} |")
-    ratios = {measure.__name__: round(ours / other, 3) for measure, (ours, other) in rates.items()}
+    print(f"\nOn {CORES} cores, the middle of {ROUNDS} rounds:\n")
+    print("| Name | Steps/s | Against | Ratio | Range | Target |\n|---|--:|--:|--:|--:|---|")
+    ratios = {}
+    for measure, rounds in rates.items():
+        ranked = sorted((ours / other, ours, other) for ours, other in rounds)
+        ratio, ours, other = ranked[ROUNDS // 2]
+        ratios[measure.__name__] = round(ratio, 3)
+        figures = f"{ours:,.0f} | {other:,.0f} | {ratio:.2f} | {ranked[0][0]:.2f} to {ranked[-1][0]:.2f}"
+        print(f"| `{measure.__name__}` | {figures} | {TARGETS[measure]} |")
     write_text(Path(__file__).parents[1] / "data" / "bench.json", json.dumps(ratios, indent=1) + "\n")
 
 

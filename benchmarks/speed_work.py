@@ -51,6 +51,8 @@ def our_training(wait: Wait, agents: int, steps: int) -> Timed:
 
 
 def _our_play(wait: Wait, env: EnvSpec, recipe: Recipe, agents: dict[str, Any], episodes: int, logged: bool) -> Timed:
+    import pandas  # noqa: F401  # Arrow loads it on first use, and imports are not timed
+
     torch.set_num_threads(1)
     games = Games(env)
     labeller = fit_student(shipped_labels(games.info.name)) if recipe.labeller else None
@@ -110,7 +112,7 @@ def bare_emulator(wait: Wait, steps: int) -> Timed:
     return _timed(wait, work)
 
 
-def _peer(games: int, threads: int, **settings: Any) -> Any:
+def peer(games: int, threads: int, **settings: Any) -> Any:
     """With one thread its games run in the process; with more, each in a process of its own."""
     from stable_baselines3 import DQN
     from stable_baselines3.common.env_util import make_atari_env
@@ -133,7 +135,7 @@ def peer_training(wait: Wait, agents: int, steps: int, threads: int) -> Timed:
 
     def work() -> int:
         for _ in range(agents):
-            model = _peer(4, threads, train_freq=1, target_update_interval=1000, **TRAINING)
+            model = peer(4, threads, train_freq=1, target_update_interval=1000, **TRAINING)
             model.learn(steps).env.close()
         return agents * steps
 
@@ -141,7 +143,7 @@ def peer_training(wait: Wait, agents: int, steps: int, threads: int) -> Timed:
 
 
 def peer_play(wait: Wait, steps: int, threads: int) -> Timed:
-    model, rng = _peer(16, threads), np.random.default_rng(0)
+    model, rng = peer(16, threads), np.random.default_rng(0)
     first = model.env.reset()
 
     def work() -> int:
