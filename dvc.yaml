@@ -118,7 +118,6 @@ stages:
         - llmens/logs/episode_cells.sql
         - llmens/logs/reward_distribution.sql
         - llmens/logs/rewards.py
-        - llmens/logs/spread_rewards.sql
       outs:
         - data/studies/${key}/aggregate:
             persist: true

@@ -3,7 +3,7 @@
 WITH segments AS (
     SELECT study, repeat, method, episode, agent, step // $interval * $interval AS step,
         count(*) AS steps, avg(reward) AS mean, var_pop(reward) AS variance
-    FROM rewards
+    FROM steps
     GROUP BY 1, 2, 3, 4, 5, 6
 )
 SELECT study, repeat, labeller, agent, situation, episode,

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from llmens.config.sections import AggregateSettings
@@ -10,16 +12,29 @@ from llmens.logs.schemas import SCHEMAS
 from llmens.logs.views import connect, sql_file
 
 
+def spread(rewards: npt.NDArray[np.float64], steps: npt.NDArray[np.int64]) -> npt.NDArray[np.float64]:
+    """Share each reward evenly between its own step and the run of zero rewards before it.
+
+    Episodes lie one after another, as `Recorder` writes them, and `steps` counts from 0 in each.
+    """
+    ends = np.flatnonzero((rewards != 0) | (np.roll(steps, -1) == 0))
+    lengths = np.diff(ends, prepend=-1)
+    return np.repeat(rewards[ends] / lengths, lengths)
+
+
 def reward_distribution(sample: Path, label: Path, interval: int, settings: AggregateSettings) -> pa.Table:
     """Part by part, so that memory does not grow with the logs. A part of labels has the name of its steps."""
     connection = connect()
     connection.execute("SET threads = 1")  # sums in a fixed order give the same bits, and so the same DVC hash
-    rewards = sql_file("spread_rewards") if settings.spread_rewards else "FROM steps"
-    query = sql_file("episode_cells").replace("FROM rewards", f"FROM ({rewards})")
+    query = sql_file("episode_cells")
     cells = []
     for part in table_parts(label, "labels"):
         connection.register("labels", read_part(part))
-        connection.register("steps", read_part(sample / "steps" / part.name))
+        steps = read_part(sample / "steps" / part.name)
+        if settings.spread_rewards:  # as window functions, this takes five times as long as all the rest
+            shared = spread(steps["reward"].to_numpy(), steps["step"].to_numpy())
+            steps = steps.drop_columns("reward").append_column("reward", pa.array(shared))
+        connection.register("steps", steps)
         cells.append(connection.sql(query, params={"interval": interval}).to_arrow_table())
     if not cells:
         return SCHEMAS["reward_distribution"].empty_table()

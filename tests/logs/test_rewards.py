@@ -1,10 +1,11 @@
 """R on an example worked by hand, with K = 2."""
 
+import numpy as np
 import pytest
 
 from llmens.config.sections import AggregateSettings
 from llmens.logs.parquet import write_table
-from llmens.logs.rewards import reward_distribution
+from llmens.logs.rewards import reward_distribution, spread
 from llmens.logs.views import sql_file, views_over
 
 ORIGIN = {"study": "s", "repeat": 0, "phase": "sample", "method": "agent:a"}
@@ -41,6 +42,19 @@ def logs(tmp_path):
 def test_means(logs, settings, means):
     table = reward_distribution(logs, logs, 2, AggregateSettings(**settings))
     assert table["mean"].to_pylist() == pytest.approx(means)
+
+
+def test_spreading_stops_at_the_start_of_an_episode():
+    rewards, steps = np.array([0, -4, 0, 0, 0, 0, 6, 5.0]), np.array([0, 1, 2, 3, 0, 1, 2, 0])
+    assert spread(rewards, steps).tolist() == [-2, -2, 0, 0, 2, 2, 2, 5]
+
+
+def test_spreading_keeps_the_score_of_every_episode():
+    rng = np.random.default_rng(0)
+    steps = np.concatenate([np.arange(length) for length in rng.integers(1, 20, size=200)])
+    rewards = rng.normal(size=len(steps)) * (rng.random(len(steps)) < 0.2)
+    starts = np.flatnonzero(steps == 0)
+    assert np.add.reduceat(spread(rewards, steps), starts) == pytest.approx(np.add.reduceat(rewards, starts))
 
 
 def test_counts_and_spread_leave_out_what_is_unlabelled(logs):
