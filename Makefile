@@ -1,16 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/python -m pip install
+PYTEST := pytest -n 2 --dist loadgroup --no-loadscope-reorder
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: repro test bench lint types setup
+.PHONY: repro test test-slow suite bench lint types setup
 
 repro: setup
 	llmens ui --background
 	dvc repro
 	@cat data/report/table.md
 
-test: lint types
-	pytest -n 2 --dist loadfile --no-loadscope-reorder
+test: lint types suite
+
+suite: setup
+	$(PYTEST) -m "not slow"
+
+test-slow: setup
+	$(PYTEST) -m slow
 
 bench: setup
 	python benchmarks/speed.py
@@ -28,8 +35,8 @@ setup: .venv/installed build/names
 
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) -r requirements.txt
-	$(BIN)/python -m pip install --quiet --no-deps -e .
+	$(INSTALL) --quiet -r requirements.txt
+	$(INSTALL) --quiet --no-deps -e .
 	touch $@
 
 build/names:

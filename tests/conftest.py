@@ -15,6 +15,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one worker, so that it is built once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("rooms" if "rooms_run" in item.fixturenames else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def shared_agents():
     folder = Path(__file__).parents[2] / "shared" / "agents"

@@ -51,6 +51,7 @@ def cluster(monkeypatch):
         cluster.shutdown()
 
 
+@pytest.mark.slow
 def test_results_equal_the_local_engines_though_a_worker_is_killed(tmp_path, prefect, cluster, server, monkeypatch):
     params = rooms_params(server.url, labellers=["llm", "rules"])
     params["studies"]["second"] = params["studies"]["rooms"] | {"seed": 1}

@@ -52,6 +52,7 @@ def copy(rooms_run, tmp_path):
     return shutil.copytree(rooms_run.root, tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_write_in_each_stage_changes_no_result(rooms_run, copy, prefect):
     prepend(copy, SABOTAGE)
     shutil.rmtree(copy / "data/report")
@@ -132,6 +133,7 @@ def test_ctrl_c_leaves_no_process_and_a_second_run_is_refused(tmp_path):
     assert_all_end(children)
 
 
+@pytest.mark.slow
 def test_workers_do_not_outlive_a_killed_run_and_a_killed_worker_is_reported(tmp_path, prefect):
     for victim in ("run", "worker"):
         root = write_inputs(tmp_path / victim, rooms_params(pools=LONG_TRAINING, runtime={"workers": 2}))
@@ -154,6 +156,7 @@ def test_the_server_listens_on_loopback_and_rests_when_idle(prefect):
     assert min(server.cpu_percent(1) for _ in range(3)) < 25  # a flush interval below a second made it spin
 
 
+@pytest.mark.slow
 def test_a_dead_prefect_server_and_a_taken_port(tmp_path):
     root = write_inputs(tmp_path, rooms_params())
     with socket.create_server(("127.0.0.1", 0)) as taken:

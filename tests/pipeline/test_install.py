@@ -29,6 +29,14 @@ def source(tmp_path_factory):
     return copy
 
 
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(folder, sys.executable, "-m", "pip", "wheel", "--no-deps", source)
+    [built] = folder.glob("*.whl")
+    return built
+
+
 def installed(target, what):
     run(target.parent, sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, what)
     env = {"PYTHONPATH": str(target)}
@@ -37,12 +45,14 @@ def installed(target, what):
     return env
 
 
-def test_a_wheel_holds_every_file_and_runs_the_pipeline(source, tmp_path, prefect):
-    run(tmp_path, sys.executable, "-m", "pip", "wheel", "--no-deps", source)
-    [wheel] = tmp_path.glob("*.whl")
+def test_a_wheel_holds_every_file(source, wheel):
     tracked = run(source, "git", "ls-files", "llmens", "flows", "tasks").splitlines()
     wanted = {name if name.startswith("llmens/") else f"llmens_{name}" for name in tracked}
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name} == wanted
+
+
+@pytest.mark.slow
+def test_a_wheel_runs_the_pipeline(wheel, tmp_path, prefect):
     env = installed(tmp_path / "site", wheel) | prefect
     run(tmp_path, "llmens", "init", "work", "--preset", "tiny", *(f"--set={one}" for one in BRIEF), env=env)
     assert "llm_ens:rules" in run(tmp_path / "work", "llmens", "run", env=env)
