@@ -37,7 +37,7 @@ def test_logged_scores_equal_a_replay_of_the_logged_actions_in_a_bare_emulator(r
         FROM episodes JOIN steps USING (phase, method, episode)
         WHERE phase = 'sample' OR method IN ('lookahead', 'llm_ens:student') GROUP BY phase, method, 1, 2, 3
     """
-    env, episodes = gymnasium.make("ALE/MsPacman-v5").unwrapped, query(root, logged)
+    env, episodes = gymnasium.make("ale_py:ALE/MsPacman-v5").unwrapped, query(root, logged)
     assert {truncated for _, _, truncated, _ in episodes} == {True, False}
     for seed, score, truncated, actions in episodes:
         env.reset(seed=seed)
@@ -56,7 +56,7 @@ def test_an_export_repeats_the_actions_of_a_test_episode(root, tmp_path, method)
     run(root, "llmens", "export", "pacman", tmp_path, "--method", method)
     where = f"WHERE phase = 'test' AND method = '{method}' AND episode = 1"
     [(seed,)] = query(root, f"SELECT seed FROM episodes {where}")
-    ensemble, env = llmens.load(tmp_path), gymnasium.make("ALE/MsPacman-v5")
+    ensemble, env = llmens.load(tmp_path), gymnasium.make("ale_py:ALE/MsPacman-v5")
     ensemble.reset(seed)
     observation, _ = env.reset(seed=seed)
     for (action,) in query(root, f"SELECT action FROM steps {where} ORDER BY step"):
