@@ -1,7 +1,6 @@
 """Steps a second of the `paper` preset's DQN on one core, in training and in play. They size the paper's study."""
 
 import tempfile
-from importlib.resources import files
 from pathlib import Path
 
 import speed_work as work
@@ -9,6 +8,7 @@ import speed_work as work
 from llmens.config.learners import DqnSettings
 from llmens.config.typed_files import parse_yaml
 from llmens.training.loop import Progress, train
+from llmens_flows.scaffold import preset
 
 WARM_UP = 1100
 """Updates begin at step 1,000."""
@@ -16,8 +16,8 @@ STEPS = 1600
 
 
 def training_rate() -> float:
-    preset = parse_yaml(files("llmens.presets").joinpath("paper.yaml").read_text(), "paper.yaml")
-    entry = {key: value for key, value in preset["pools"]["dqn"][0].items() if key != "seeds"}
+    params = parse_yaml(preset("paper"), "paper.yaml")
+    entry = {key: value for key, value in params["pools"]["dqn"][0].items() if key != "seeds"}
     seen: list[Progress] = []
     with tempfile.TemporaryDirectory() as folder:
         train(work.PACMAN, DqnSettings(**entry | {"steps": STEPS}), 0, Path(folder), progress=seen.append)
