@@ -33,8 +33,10 @@ types: setup
 
 setup: .venv/installed build/names
 
-.venv/installed: pyproject.toml requirements.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml requirements.txt | $(BIN)/pip
 	$(INSTALL) --quiet -r requirements.txt
 	$(INSTALL) --quiet --no-deps -e .
 	touch $@
