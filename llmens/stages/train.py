@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -18,9 +18,10 @@ from llmens.config.plans import TrainPlan
 from llmens.envs.make import env_info
 from llmens.envs.spec import EnvInfo, EnvSpec
 from llmens.errors import UserError
-from llmens.files import digest, read_arrays, write_arrays, write_json
+from llmens.files import digest, file_digest, read_arrays, write_arrays, write_json
 from llmens.logs.parquet import write_table
 from llmens.stages.jobs import OnTick, RunJobs, Tick
+from llmens.training.schedules import continued
 from llmens.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,8 @@ class TrainJob:
     member: TrainedMember
     seed: int
     folder: Path
+    start: Path | None = None
+    """A checkpoint to train on from."""
     calls_llm = False
 
     @property
@@ -59,6 +62,7 @@ class TrainJob:
         return list(zip(curve["step"].tolist(), curve["score"].tolist(), strict=True))
 
     def run(self, device: str, on_tick: OnTick) -> None:
+        from llmens.agents.checkpoint import Checkpoint
         from llmens.training.loop import Progress, train
 
         def report(progress: Progress) -> None:
@@ -69,7 +73,8 @@ class TrainJob:
         with FileLock(self.folder / "lock"):  # two studies may share a member
             if self.curve() is not None:
                 return
-            trained = train(self.env, self.member.settings, self.seed, self.folder, device=device, progress=report)
+            settings, start = self.member.settings, Checkpoint.load(self.start) if self.start else None
+            trained = train(self.env, settings, self.seed, self.folder, start=start, device=device, progress=report)
             trained.checkpoint.save(self.agent)
             steps, scores = np.array(trained.curve, np.float64).reshape(-1, 2).T
             curve = {"step": steps.astype(np.int64), "score": scores}
@@ -119,6 +124,15 @@ def _job(plan: TrainPlan, workspace: Workspace, repeat: int, member: TrainedMemb
     key = digest([plan.env.model_dump(), plan.env_source, member.settings.model_dump(), seed, _training_code()])
     name = f"train {plan.study} {member.name}" + (f" (repeat {repeat})" if plan.repeats > 1 else "")
     return TrainJob(name, plan.env, member, seed, workspace.work / "members" / key)
+
+
+def longer_job(plan: TrainPlan, workspace: Workspace, repeat: int, member: TrainedMember, steps: int) -> TrainJob:
+    """Trains a copy of a published member for so many steps more, on games that it has not played."""
+    start = agent_path(workspace.finished(plan.study, "train"), repeat, member.name)
+    member = member.model_copy(update={"settings": continued(member.settings.suited_to(env_info(plan.env)), steps)})
+    job = _job(plan, workspace, repeat, member)
+    folder = job.folder.with_name(digest([job.folder.name, file_digest(start)]))
+    return replace(job, name=f"{job.name} for longer", seed=job.seed + 1, folder=folder, start=start)
 
 
 @cache

@@ -53,6 +53,10 @@ class Dqn:
     def _copy_to_target(self) -> None:
         self._target.load_weights(self._online.weights())
 
+    def start_from(self, weights: Arrays) -> None:
+        self._online.load_weights(weights)
+        self._copy_to_target()
+
     def policy(self) -> tuple[list[Layer], Arrays]:
         return self._online.layers, self._online.weights()
 

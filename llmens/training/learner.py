@@ -37,6 +37,9 @@ class Learner(Protocol):
     def learn(self, transitions: Transitions, step: int) -> None:
         """Called once after each `act`."""
 
+    def start_from(self, weights: Arrays) -> None:
+        """Take on the weights that `policy` gave at the end of an earlier run."""
+
     def policy(self) -> tuple[list[Layer], Arrays]:
         """The layers and weights that play."""
 

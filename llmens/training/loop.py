@@ -65,10 +65,11 @@ def train(
     seed: int,
     folder: Path,
     *,
+    start: Checkpoint | None = None,
     device: str = "cpu",
     progress: Callable[[Progress], None] | None = None,
 ) -> Trained:
-    """Train one agent. `folder` is its own, and holds its state until it is done."""
+    """Train one agent, afresh or on from `start`. `folder` is its own, and holds its state until it is done."""
     with ExitStack() as cleanup:
         # Sums round differently with the number of threads, and a result must not depend on the number of workers.
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
@@ -92,6 +93,8 @@ def train(
             path=folder / SAVE_NAME,
             key=digest([env.model_dump(), settings.model_dump(), seed]),
         )
+        if start:
+            run.learner.start_from(start.weights)
         if not run.resume():
             run.arena.start()
         _play(run, settings.steps, progress or (lambda _: None))

@@ -72,6 +72,9 @@ class Pqn:
     def _time(self, step: int) -> int:
         return step // self._settings.games % self._settings.rollout_steps
 
+    def start_from(self, weights: Arrays) -> None:
+        self._model.load_weights(weights)
+
     def policy(self) -> tuple[list[Layer], Arrays]:
         return self._model.layers, self._model.weights()
 

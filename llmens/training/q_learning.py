@@ -30,6 +30,10 @@ class QLearning:
             target = transitions.rewards[game] + self._settings.gamma * following
             self._table[cell] += rate * (target - self._table[cell])
 
+    def start_from(self, weights: Arrays) -> None:
+        self._table = weights["0.table"].copy()
+        self._binning = Binning(weights["0.features"], weights["0.edges"], weights["0.strides"], len(self._table))
+
     def policy(self) -> tuple[list[Layer], Arrays]:
         features, edges, strides, rows = self._binning
         lookup = Lookup(cuts=len(edges), rows=rows, outputs=self._table.shape[1])

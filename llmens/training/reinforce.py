@@ -67,6 +67,9 @@ class Reinforce:
             logits = self._model(np.stack(steps["observations"][rows]))
             yield policy_gradient_loss(logits, np.array(steps["actions"][rows]), weights[rows])
 
+    def start_from(self, weights: Arrays) -> None:
+        self._model.load_weights(weights)
+
     def policy(self) -> tuple[list[Layer], Arrays]:
         return self._model.layers, self._model.weights()
 

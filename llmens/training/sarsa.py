@@ -43,6 +43,9 @@ class Sarsa:
         self._model.regress(transitions.observations, transitions.actions, targets, learning_rate_at(step, settings))
         self._planned = np.where(transitions.over, _UNPLANNED, next_actions)
 
+    def start_from(self, weights: Arrays) -> None:
+        self._model.load_weights(weights)
+
     def policy(self) -> tuple[list[Layer], Arrays]:
         return self._model.layers, self._model.weights()
 

@@ -1,9 +1,13 @@
 """Exploration and the learning rate as training goes on."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from llmens.config.learners import ExploringSettings, TrainingSettings
 from llmens.training.learner import Actions, Floats
+
+_Settings = TypeVar("_Settings", bound=TrainingSettings)
 
 
 def learning_rate_at(step: int, settings: TrainingSettings) -> float:
@@ -15,6 +19,14 @@ def epsilon_at(step: int, settings: ExploringSettings) -> float:
     if settings.epsilon_decay is not None:
         return max(end, start * settings.epsilon_decay**step)
     return start + (end - start) * min(1, step / (settings.epsilon_share * settings.steps))
+
+
+def continued(settings: _Settings, steps: int) -> _Settings:
+    """For so many steps more. Exploration goes on from where it was; an annealed rate, being at zero, starts again."""
+    changes: dict[str, float] = {"steps": steps}
+    if isinstance(settings, ExploringSettings):
+        changes["epsilon_start"] = epsilon_at(settings.steps, settings)
+    return settings.model_validate(settings.model_dump() | changes)
 
 
 def epsilon_greedy(values: Floats, epsilon: float, rng: np.random.Generator) -> Actions:

@@ -11,6 +11,7 @@ from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError
 from llmens.training import model
 from llmens.training.loop import train
+from llmens.training.schedules import continued, epsilon_at
 from tests.training.toys import CARTPOLE, LAMP, PACMAN, SLIDE, greedy_mean, started_arena, trained
 
 NEURAL = ["dqn", "pqn", "reinforce", "sarsa"]
@@ -119,3 +120,18 @@ def test_progress_ends_at_the_total_with_the_recent_score(tmp_path):
 def test_divergence_is_reported_with_its_cure(tmp_path):
     with pytest.raises(UserError, match=r"diverged.*Lower learning_rate"):
         trained(CARTPOLE, tmp_path, "dqn", steps=1000, learning_rate=1e20)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_training_on_starts_from_the_members_weights_and_not_from_new_ones(tmp_path, learner):
+    first, _ = trained(CARTPOLE, tmp_path, learner, steps=600)
+    settings = LEARNERS[learner](steps=600, learning_rate=1e-12)
+    later, _ = train(CARTPOLE, settings, 1, tmp_path, start=first)
+    states = np.random.default_rng(0).normal(0, 0.1, (50, 4))
+    assert NetworkAgent(later).preferences(states) == pytest.approx(NetworkAgent(first).preferences(states), abs=1e-5)
+
+
+@pytest.mark.parametrize(("given", "epsilon"), [({}, 0.05), ({"epsilon_decay": 0.5, "epsilon_end": 0.0}, 0.125)])
+def test_training_on_keeps_the_settings_and_does_not_explore_all_over_again(given, epsilon):
+    more = continued(DqnSettings(steps=3, n_step=5, **given), 1000)
+    assert (more.steps, more.n_step, epsilon_at(0, more)) == pytest.approx((1000, 5, epsilon))
