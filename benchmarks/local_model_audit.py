@@ -18,7 +18,7 @@ from llmens.situations.agreement import agreement
 from llmens.situations.labelled_frames import LabelledFrames
 from llmens.situations.labeller import Situation
 from llmens.situations.llm_labeller import label_request
-from llmens.situations.shipped_labels import labelled_games, shipped_labels
+from llmens.situations.shipped_labels import shipped_labels
 
 
 def balanced_sample(labelled: LabelledFrames, per_situation: int, rng: np.random.Generator) -> list[int]:
@@ -83,7 +83,7 @@ def main() -> None:
     print(f"{settings.model_name} at {settings.local_image_size} pixels\n")
     print("| Game | Frames | Corrected | Balanced accuracy (95%) | Kappa | Commonest answer | Same when reordered |")
     print("|---" * 7 + "|")
-    for game in labelled_games():
+    for game in ("BattleZone", "Breakout", "MsPacman"):
         audit_game(llm, game, options.per_situation, not options.no_reorder)
 
 

@@ -3,28 +3,32 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from llmens.config.typed_files import parse_yaml
 from llmens.envs.make import make_game
 from llmens.envs.moment import frame_hash
 from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError
 from llmens.situations.shipped_labels import has_shipped_labels, shipped_labels
 from llmens.situations.student import fit_student, held_out_agreement
+from llmens_flows.scaffold import preset
 
-GAMES = ["BattleZone", "Breakout", "MsPacman"]
+FAVOURING_RARE_SITUATIONS = ["BattleZone", "Breakout", "MsPacman"]
+OF_THE_PAPER = [study["env"][4:-3] for study in parse_yaml(preset("paper"), "")["studies"].values()]
 
 
-@pytest.mark.parametrize("game", GAMES)
+@pytest.mark.parametrize("game", OF_THE_PAPER)
 def test_each_game_ships_distinct_frames_of_every_situation_with_reasons(game):
     taught = shipped_labels(game)
     assert has_shipped_labels(game)
     assert "model-labelled" in taught.source
     assert len({frame_hash(moment.frame) for moment in taught.moments}) == 200
     assert len(set(taught.episodes)) == 25
-    assert min(Counter(taught.labels)[situation] for situation in range(3)) >= 25
+    rarest = min(Counter(taught.labels)[situation] for situation in range(len(taught.situations)))
+    assert rarest >= (25 if game in FAVOURING_RARE_SITUATIONS else 10)
     assert all(taught.reasons)
 
 
-@pytest.mark.parametrize("game", GAMES)
+@pytest.mark.parametrize("game", FAVOURING_RARE_SITUATIONS)
 def test_the_student_is_right_four_times_in_five_on_unseen_episodes(game):
     assert held_out_agreement(shipped_labels(game), np.random.default_rng(0)).balanced_accuracy >= 0.8
 
@@ -44,5 +48,5 @@ def test_the_student_follows_a_live_ball_from_before_the_serve_down_to_the_paddl
 @pytest.mark.parametrize("name", ["Pong", "", "../labelled/Breakout"])
 def test_other_games_are_told_what_to_do(name):
     assert not has_shipped_labels(name)
-    with pytest.raises(UserError, match="BattleZone, Breakout, MsPacman"):
+    with pytest.raises(UserError, match="BattleZone, Boxing, Breakout, "):
         shipped_labels(name)
