@@ -45,8 +45,8 @@ stages:
         - llmens/logs/schemas.py
         - tasks/stages.py
         - llmens/agents
-        - llmens/config/learners.py
         - llmens/seeds.py
+        - llmens/config/learners.py
         - llmens/stages/train.py
         - llmens/training
       outs:
@@ -149,10 +149,15 @@ stages:
         - llmens/llm
         - llmens/situations
         - llmens/stages/situations.py
+        - llmens/config/learners.py
+        - llmens/stages/train.py
+        - llmens/training
         - llmens/config/sections.py
+        - llmens/config/subsets.py
         - llmens/report/statistics.py
         - llmens/stages/contest.py
         - llmens/stages/evaluate.py
+        - llmens/stages/learning.py
       outs:
         - data/studies/${key}/evaluate:
             persist: true

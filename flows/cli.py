@@ -49,7 +49,7 @@ def parser() -> argparse.ArgumentParser:
 
     init = command("init", "workspace_commands.init", "make a new workspace", "set")
     init.add_argument("folder", type=Path, metavar="DIR")
-    init.add_argument("--preset", default="demo", help="demo (default), tiny or paper")
+    init.add_argument("--preset", default="demo", help="demo (default), tiny, gate, atari13, sweep, article or paper")
     command("run", "run_commands.run", "run the whole pipeline as one flow, without DVC")
     ensemble = command("ensemble", "workspace_commands.ensemble", "turn existing agents into an ensemble", "set")
     ensemble.add_argument("files", nargs="+", metavar="FILE", help="a file, hf://owner/repo, or module:function")
@@ -60,6 +60,9 @@ def parser() -> argparse.ArgumentParser:
     for stage, purpose in _STAGES.items():
         command(stage, "run_commands.stage", purpose, "study workspace set planned")
     command("report", "run_commands.report", "write the tables, figures and page", "workspace set planned")
+    redraw = command("redraw", "study_commands.redraw", "draw tables and figures from files of test episodes", "")
+    redraw.add_argument("files", nargs="+", type=Path, metavar="FILE", help="such as data/report/episodes.csv")
+    redraw.add_argument("--out", type=Path, metavar="DIR", help="default: beside each file")
     sql = command("sql", "sql_command.sql", "query the logs", "workspace")
     sql.add_argument("query", nargs="?", metavar="QUERY", help="without one, a shell")
     sql.add_argument("--format", choices=["table", "csv", "json"], default="table")

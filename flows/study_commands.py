@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from llmens.errors import UserError
 from llmens_flows.opening import open_workspace
 from llmens_tasks.console import printable
 
@@ -32,6 +33,17 @@ def frames(arguments: Namespace) -> None:
     situations = opened.params.study(arguments.study).settings.situations
     sheet = export_frames(opened.plan(arguments.study).label, opened.workspace, situations, arguments.folder)
     print(f"Fill in {sheet}, then name it as student.teacher.")
+
+
+def redraw(arguments: Namespace) -> None:
+    from llmens.report.episode_files import read_episodes
+    from llmens.report.redraw import redraw
+
+    pages = {(arguments.out or path.parent, path.stem): read_episodes(path) for path in arguments.files}
+    if len(pages) < len(arguments.files):
+        raise UserError("two of the files have one name, and so would their pages. Rename one.")
+    for (folder, name), episodes in pages.items():
+        print(f"Wrote {redraw(episodes, name, folder)}")
 
 
 def watch(arguments: Namespace) -> None:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from llmens.envs.moment import Scene
 from llmens.envs.views import View
@@ -29,6 +30,8 @@ class Episode:
         """Drawn from equally by every method at every step, so that paired episodes share their luck."""
         self.seen: dict[int, Any] = {}
         self.actor = 0
+        self.preferences: NDArray[np.float64] | None = None
+        """The actor's at this step, where the rule that picked it had to work them out."""
         self.memory: Any = None
         """Belongs to the rule that picks the actor."""
         self.new_life = True
@@ -39,7 +42,7 @@ class Episode:
         self.rewards: list[float] = []
         self.labels: list[Labelled] = []
         self.score = 0.0
-        self.truncated = False
+        self.over = self.truncated = False
 
     @cached_property
     def rng(self) -> np.random.Generator:

@@ -52,6 +52,23 @@ def play(
             yield episode
 
 
+def within_budget(episodes: Iterable[Episode], steps: int, usual_steps: float) -> Iterator[Episode]:
+    """For `play`. None starts once those begun are expected to take `steps`, each at least as long as is usual.
+
+    What is usual follows the episodes as they end.
+    """
+    running: list[Episode] = []
+    spent = 0
+    for episode in episodes:
+        yield episode
+        for ended in (one for one in running if one.over):
+            spent += ended.step
+            usual_steps += 0.1 * (ended.step - usual_steps)
+        running = [one for one in (*running, episode) if not one.over]
+        if spent + sum(max(one.step, usual_steps) for one in running) >= steps:
+            return
+
+
 def advance(
     policy: Policy, running: Sequence[tuple[Episode, Game]], max_steps: int
 ) -> tuple[list[tuple[Episode, Game]], list[tuple[Episode, Game]]]:
@@ -63,7 +80,7 @@ def advance(
         episode.rewards.append(reward)
         episode.score += reward
         if terminated or truncated or episode.step >= max_steps:
-            episode.truncated = not terminated
+            episode.over, episode.truncated = True, not terminated
             ended.append((episode, game))
         else:
             going.append((episode, game))

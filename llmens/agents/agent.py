@@ -10,6 +10,8 @@ from llmens.config.strict import Settings
 from llmens.envs.views import View
 
 Preferences = NDArray[np.float64]
+Perception = tuple[list[NDArray[Any]], Preferences]
+"""Features, as arrays of [batch, values], and the preferences that follow from them."""
 Kind = Literal["values", "logits"]
 
 

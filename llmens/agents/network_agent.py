@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from llmens.agents.agent import Preferences
+from llmens.agents.agent import Perception, Preferences
 from llmens.agents.checkpoint import Checkpoint
-from llmens.agents.layers import Divide, build_network
+from llmens.agents.layers import Conv, Divide, Linear, build_network
 from llmens.agents.pixels import Pixels
 
 _MIN_IMAGE_BATCH = 4
@@ -41,20 +41,32 @@ class NetworkAgent:
         pack = self.takes_images and self._device.type == "cpu" and _can_pack()
         # Calling a module costs more than a small layer's arithmetic.
         self._forwards = [_forward(module, pack=pack) for module in self.network][self._divisor != 1 :]
+        learning = [place for place, layer in enumerate(checkpoint.layers) if isinstance(layer, Conv | Linear)]
+        self._takes_features = [
+            isinstance(layer, Linear) and place in learning[1:] for place, layer in enumerate(checkpoint.layers)
+        ][self._divisor != 1 :]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Packed weights cannot be copied."""
         return type(self), (self.checkpoint, str(self._device))
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
+        return self.perceive(observations, with_features=False)[1]
+
+    def perceive(self, observations: Sequence[Any], *, with_features: bool = True) -> Perception:
+        """Its features are what enters each linear layer, the input itself aside: the convolutions' output and the
+        hidden units."""
         if self.takes_images:
             padded = [*observations, *[observations[0]] * (_MIN_IMAGE_BATCH - len(observations))]
             values = self._pixels(padded, self._divisor)
         else:
             values = torch.from_numpy(np.array(observations, np.float64))
-        for forward in self._forwards:
+        features, count = [], len(observations)
+        for forward, takes_features in zip(self._forwards, self._takes_features, strict=True):
+            if takes_features and with_features:
+                features.append(values.numpy(force=True)[:count])
             values = forward(values)
-        return np.asarray(values.numpy(force=True)[: len(observations)], np.float64)
+        return features, np.asarray(values.numpy(force=True)[:count], np.float64)
 
 
 def _can_pack() -> bool:

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import Agent, Preferences
+from llmens.agents.agent import Agent, Perception, Preferences
 from llmens.agents.fit import check_fit
+from llmens.agents.network_agent import NetworkAgent
 from llmens.agents.stacking import Stack, stack_alike
 from llmens.envs.spec import EnvInfo
 from llmens.envs.views import View
@@ -29,6 +30,9 @@ class Pool:
             name for name, agent in agents.items() if agent.traits.fire_on_new_life and env.fire_action is not None
         }
 
+    def only(self, names: Iterable[str]) -> "Pool":
+        return Pool({name: self.agents[name] for name in names}, self.env, self.own_temperatures)
+
     def views(self, names: Iterable[str]) -> dict[int, View]:
         """What `Episode.look` must keep up for these members. Members with equal views share one."""
         return {self._view_keys[name]: self.agents[name].traits.view for name in names}
@@ -45,7 +49,16 @@ class Pool:
     def preferences(self, name: str, episodes: Sequence[Episode]) -> Preferences:
         """[batch, actions]."""
         key = self._view_keys[name]
-        preferences = self.agents[name].preferences([episode.seen[key] for episode in episodes])
+        return self._serving(name, episodes, self.agents[name].preferences([episode.seen[key] for episode in episodes]))
+
+    def perceive(self, name: str, episodes: Sequence[Episode]) -> Perception:
+        """Only a network has features."""
+        if not isinstance(agent := self.agents[name], NetworkAgent):
+            return [], self.preferences(name, episodes)
+        features, preferences = agent.perceive([episode.seen[self._view_keys[name]] for episode in episodes])
+        return features, self._serving(name, episodes, preferences)
+
+    def _serving(self, name: str, episodes: Sequence[Episode], preferences: Preferences) -> Preferences:
         if name in self._needing_fire:
             serving = [episode.new_life for episode in episodes]
             preferences[serving, self.env.fire_action] = preferences[serving].max(axis=-1) + 100

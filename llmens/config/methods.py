@@ -14,13 +14,15 @@ COMBINERS = (
     "average_probability",
     "boltzmann_average",
 )
+PAPER_BASELINES = COMBINERS[:5]
 SYNONYMS = {"average_probability": "boltzmann_add"}
 """One function under two names, which is played once."""
 VOTES = ("majority_vote", "rank_vote")
 """The combiners that no temperature affects."""
 
 _LABELLERS = ("llm", "student", "rules", "cluster")
-_OTHERS = ("random", "best_single", "best_single_tuned", "selected", "random_switch", "shuffled_labels", "lookahead")
+_OTHERS = ("random", "best_single", "best_single_tuned", "gate", "selected")
+REFERENCES = ("random_switch", "shuffled_labels", "lookahead", "trained_longer")
 
 
 def switching_method(rule: str, labeller: str) -> str:
@@ -30,7 +32,8 @@ def switching_method(rule: str, labeller: str) -> str:
 
 def check_method_pattern(pattern: str) -> str:
     rules = ("llm_ens", "llm_ens_online", "search")
-    known = [*_OTHERS, *COMBINERS, "agent:*", *(switching_method(rule, name) for rule in rules for name in _LABELLERS)]
+    switching = [switching_method(rule, name) for rule in rules for name in _LABELLERS]
+    known = [*_OTHERS, *REFERENCES, *COMBINERS, "agent:*", *switching]
     if not pattern.startswith("agent:") and not matching(known, pattern):
         raise ValueError(f'no method "{pattern}". {did_you_mean(pattern, known)}')
     return pattern

@@ -12,6 +12,7 @@ from pydantic import Field, JsonValue
 from llmens.config.members import Member, expand_pool
 from llmens.config.sections import RuntimeSettings, Sections
 from llmens.config.strict import Count, OneOrMore, parse
+from llmens.config.subsets import Subsets, subsets_problem
 from llmens.config.typed_files import parse_yaml, read_yaml
 from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError, did_you_mean
@@ -33,6 +34,7 @@ class StudySettings(Sections):
     env_kwargs: dict[str, JsonValue] = {}
     pool: str
     repeats: Annotated[Count, Field(le=MAX_REPEATS)] = 1
+    subsets: Subsets = []
     description: str | None = None
     description_file: str | None = None
     situations: str | None = None
@@ -80,6 +82,8 @@ def resolve(content: Any) -> Params:
             raise UserError(f'{SOURCE}: {key}.pool: no pool "{settings.pool}". {did_you_mean(settings.pool, pools)}')
         studies[name] = Study(name, settings, pools[settings.pool])
         _check_member_references(studies[name])
+        if problem := subsets_problem(len(pools[settings.pool]), settings.subsets):
+            raise UserError(f"{SOURCE}: {key}.subsets: {problem}")
     return Params(file.seed, studies, file.runtime)
 
 

@@ -14,6 +14,7 @@ from llmens.config.sections import (
     StudentSettings,
 )
 from llmens.config.strict import Settings
+from llmens.config.subsets import Subsets
 from llmens.envs.spec import EnvSpec
 
 
@@ -81,6 +82,7 @@ class EvaluatePlan(TrainPlan):
     llm: LlmSettings | None
     search: SearchSettings
     evaluate: EvaluateSettings
+    subsets: Subsets = []
 
 
 class ReportPlan(Plan):

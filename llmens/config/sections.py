@@ -18,7 +18,8 @@ Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
 MethodPattern = Annotated[str, AfterValidator(check_method_pattern)]
 
 _COSTLY_EPISODES = {"llm_ens": 5, "llm_ens_online": 5, "search:llm": 5, "lookahead": 10}
-_ONLY_BY_NAME = ("llm_ens_online", "search:llm")  # each pays for labels that `llm_ens` does not need
+# Two pay for labels that `llm_ens` does not need, and two train a network.
+_ONLY_BY_NAME = ("llm_ens_online", "search:llm", "gate", "trained_longer")
 
 
 class StudentSettings(Settings):
@@ -51,8 +52,14 @@ class AggregateSettings(Settings):
 
 class SearchSettings(Settings):
     budget_steps: Count = 300_000
+    gate_steps: Count | None = None
     committees: bool = True
     intervals: list[Count] = [4]
+
+    @property
+    def learning_steps(self) -> int:
+        """Of the gate, and so of `trained_longer`."""
+        return self.gate_steps or self.budget_steps
 
 
 class EvaluateSettings(Settings):

@@ -1,6 +1,7 @@
 """From a recipe to the policy that plays it."""
 
 from llmens.agents.pool import Pool
+from llmens.ensemble.gate import Gate, GateChooser, Panel
 from llmens.ensemble.llm_ens import OnlineChooser
 from llmens.ensemble.lookahead import LookaheadChooser
 from llmens.ensemble.policy import Chooser, Policy
@@ -11,7 +12,9 @@ from llmens.rollout import Games
 from llmens.situations.labeller import Labeller
 
 
-def build_policy(recipe: Recipe, pool: Pool, labeller: Labeller | None = None, games: Games | None = None) -> Policy:
+def build_policy(
+    recipe: Recipe, pool: Pool, labeller: Labeller | None = None, games: Games | None = None, gate: Gate | None = None
+) -> Policy:
     chooser: Chooser | None = None
     match recipe.rule:
         case "table":
@@ -20,6 +23,9 @@ def build_policy(recipe: Recipe, pool: Pool, labeller: Labeller | None = None, g
         case "online":
             assert labeller and recipe.memory
             chooser = OnlineChooser(labeller, recipe.memory, recipe.interval)
+        case "gate":
+            assert gate
+            chooser = GateChooser(Panel(pool, recipe, labeller), gate)
         case "random_switch":
             chooser = ChanceChooser(range(len(recipe.actors)), [1] * len(recipe.actors), recipe.interval)
         case "shuffled":

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from llmens.config.strict import Settings, parse
+from llmens.config.subsets import Subset
+from llmens.ensemble.gate_account import GateAccount
 from llmens.ensemble.recipe import Recipe
 from llmens.files import read_json, write_json
 
@@ -17,6 +19,20 @@ class Choices(Settings):
     semantic: str | None = None
     """The best method on named situations, which is held against `controls`."""
     controls: list[str] = []
+    gate: GateAccount | None = None
+    longer_steps: int = 0
+    """Those that `trained_longer` was given."""
+    notices: list[str] = []
+    subsets: dict[str, "Choices"] = {}
+    """By the subset's name."""
+
+    def every_recipe(self) -> dict[str, Recipe]:
+        """By the name in the logs, those of the subsets too."""
+        return self.recipes | {
+            Subset(name, []).method(method): recipe
+            for name, choices in self.subsets.items()
+            for method, recipe in choices.recipes.items()
+        }
 
     def save(self, path: Path) -> None:
         write_json(path, "choices", self.model_dump(mode="json"))

@@ -12,6 +12,7 @@ from llmens.agents.pool import Pool
 from llmens.config.llm import LlmSettings
 from llmens.config.members import Name
 from llmens.config.strict import Settings, parse
+from llmens.ensemble.gate import Gate
 from llmens.ensemble.playable import Ensemble
 from llmens.ensemble.recipe import Recipe
 from llmens.envs.spec import EnvInfo, EnvSpec
@@ -24,6 +25,7 @@ from llmens.situations.stored import load_labeller
 
 MANIFEST = "ensemble.json"
 LABELLER = "labeller.safetensors"
+GATE = "gate.safetensors"
 
 
 class ExportedMember(Settings):
@@ -75,7 +77,8 @@ def load_ensemble(
                 f'code. Import it yourself, and pass functions={{"{member.name}": ...}}.'
             )
     pool = Pool(agents, manifest.env_info, manifest.member_temperatures)
-    return Ensemble(manifest.recipe, pool, _labeller(folder, manifest, llm, device))
+    gate = Gate.load(folder / GATE) if manifest.recipe.rule == "gate" else None
+    return Ensemble(manifest.recipe, pool, _labeller(folder, manifest, llm, device), gate)
 
 
 def _labeller(folder: Path, manifest: Manifest, llm: Mapping[str, Any] | None, device: str) -> Labeller | None:

@@ -1,11 +1,12 @@
 """A reference that needs the simulator: try every member from the present state, and follow the best."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
 
 from llmens.agents.pool import Pool
+from llmens.ensemble.combiners import Array
 from llmens.ensemble.policy import Policy
 from llmens.ensemble.recipe import Recipe
 from llmens.envs.game import Game
@@ -13,6 +14,7 @@ from llmens.episode import Episode
 from llmens.rollout import Games, advance
 
 _MIN_HORIZON = 45
+_EPISODES_AT_ONCE = 8  # enough to fill a network's batch, and few enough games to make
 
 
 class LookaheadChooser:
@@ -27,21 +29,25 @@ class LookaheadChooser:
         self.trial_steps = 0
 
     def choose(self, episodes: Sequence[Episode]) -> None:
-        for episode in episodes:
-            if episode.step % self.recipe.interval == 0:
-                episode.actor = int(np.argmax(self._trial_values(episode)))
+        due = [episode for episode in episodes if episode.step % self.recipe.interval == 0]
+        for episode, values in zip(due, self.trial_values(due), strict=True):
+            episode.actor = int(np.argmax(values))
 
-    def _trial_values(self, episode: Episode) -> list[float]:
-        luck = int(episode.rng.integers(2**31))
-        running = trials = [self._branch(episode, actor, luck) for actor in range(len(self.recipe.actors))]
-        while running:
-            running, _ = advance(self.policy, running, self.horizon)
-        values = []
-        for trial, game in reversed(trials):
-            values.append(trial.score - self.recipe.life_cost * max(0, episode.scene.lives - game.lives))
-            self.trial_steps += trial.step
-            self.games.give_back(game)
-        return values[::-1]
+    def trial_values(self, episodes: Sequence[Episode]) -> Iterator[Array]:
+        """For each episode, the score of each member's trial, less the cost of the lives that it lost."""
+        actors = range(len(self.recipe.actors))
+        for start in range(0, len(episodes), _EPISODES_AT_ONCE):
+            some = episodes[start : start + _EPISODES_AT_ONCE]
+            lucks = [(episode, int(episode.rng.integers(2**31))) for episode in some]
+            running = trials = [self._branch(episode, actor, luck) for episode, luck in lucks for actor in actors]
+            while running:
+                running, _ = advance(self.policy, running, self.horizon)
+            scores, lives = np.array([(trial.score, game.lives) for trial, game in trials]).T.reshape(2, len(some), -1)
+            for trial, game in reversed(trials):
+                self.trial_steps += trial.step
+                self.games.give_back(game)
+            lost = np.maximum(0, np.array([[episode.scene.lives] for episode in some]) - lives)
+            yield from scores - self.recipe.life_cost * lost
 
     def _branch(self, episode: Episode, actor: int, luck: int) -> tuple[Episode, Game]:
         trial = episode.branch(luck)

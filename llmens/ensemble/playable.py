@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from llmens.agents.pool import Pool
 from llmens.ensemble.build import build_policy
+from llmens.ensemble.gate import Gate
 from llmens.ensemble.recipe import Recipe
 from llmens.envs.handed_over import HandedScene, one_each, split_batch
 from llmens.envs.spaces import rebuild
@@ -19,10 +20,10 @@ from llmens.situations.labeller import Labeller
 class Ensemble:
     """Made by `llmens.load` and `llmens.build_ensemble`."""
 
-    def __init__(self, recipe: Recipe, pool: Pool, labeller: Labeller | None = None) -> None:
+    def __init__(self, recipe: Recipe, pool: Pool, labeller: Labeller | None = None, gate: Gate | None = None) -> None:
         self._recipe = recipe
         self._labeller = labeller
-        self._policy = build_policy(recipe, pool, labeller)
+        self._policy = build_policy(recipe, pool, labeller, gate=gate)
         self._space = rebuild(pool.env.space)
         self.reset()
 

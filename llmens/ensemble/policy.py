@@ -8,7 +8,7 @@ import numpy as np
 
 from llmens.agents.pool import Pool
 from llmens.ensemble.combiners import Array, combine, greedy, log_boltzmann, sample
-from llmens.ensemble.recipe import Actor
+from llmens.ensemble.recipe import Actor, consulted
 from llmens.episode import Episode
 
 
@@ -19,12 +19,11 @@ class Chooser(Protocol):
 
 class Policy:
     def __init__(self, pool: Pool, actors: Sequence[Actor], epsilon: float, chooser: Chooser | None = None) -> None:
-        self.pool = pool
+        members = consulted(actors, pool.agents)
+        self.pool = pool = pool.only(members) if any(actor.members for actor in actors) else pool
         self.actors = actors
         self.epsilon = epsilon
         self.chooser = chooser
-        everyone = any(actor.kind == "committee" for actor in actors)
-        members = list(pool.agents) if everyone else [actor.name for actor in actors if actor.kind == "member"]
         self.views = pool.views(members)
         self.watches_lives = pool.watches_lives(members)
         self._temperatures = [pool.temperatures(actor.temperature or 1.0) for actor in actors]
@@ -63,7 +62,8 @@ class Policy:
         actor, pool = self.actors[index], self.pool
         if actor.kind == "random":
             return greedy(np.zeros((len(episodes), pool.env.actions)))
-        preferences = pool.preferences(actor.name, episodes)
+        known = [episode.preferences for episode in episodes if episode.preferences is not None]
+        preferences = np.array(known) if known else pool.preferences(actor.name, episodes)
         if actor.temperature is None:
             return greedy(preferences)
         return np.exp(log_boltzmann(preferences, self._temperatures[index][list(pool.agents).index(actor.name)]))

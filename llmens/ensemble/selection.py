@@ -9,6 +9,8 @@ from llmens.ensemble.recipe import Recipe
 from llmens.report.statistics import mean_interval
 
 PlayValidation = Callable[[Mapping[str, Recipe], range], list[Array]]
+Known = dict[tuple[str, int], Array]
+"""Scores by a recipe's key and the block."""
 
 SCREEN, SHORTLIST, CONFIRM = 0, 1, 2
 """Blocks of validation episodes. Only the last choice sees `CONFIRM`, so a lead there is not the winner's luck."""
@@ -19,13 +21,13 @@ _SHORTLISTED = 3
 class Validation:
     """Scores on validation seeds. Recipes that play alike are played once."""
 
-    def __init__(self, play: PlayValidation, episodes: int) -> None:
+    def __init__(self, play: PlayValidation, episodes: int, known: Known | None = None) -> None:
         self._play = play
         self._blocks = [range(episodes), range(episodes, 2 * episodes), range(2 * episodes, 4 * episodes)]
-        self._scores: dict[tuple[str, int], Array] = {}
+        self._scores = {} if known is None else known
 
     def scores(self, recipes: Mapping[str, Recipe], block: int) -> dict[str, Array]:
-        keys = {method: (recipe.simplest().model_dump_json(), block) for method, recipe in recipes.items()}
+        keys = {method: (recipe.key, block) for method, recipe in recipes.items()}
         missing = {key: method for method, key in reversed(keys.items()) if key not in self._scores}
         played = self._play({method: recipes[method].simplest() for method in missing.values()}, self._blocks[block])
         self._scores.update(zip(missing, played, strict=True))

@@ -1,20 +1,20 @@
--- Environment steps of each method: those that choosing it took, and those of its test.
+-- Environment steps of each method of the whole pool: those that choosing it took, and those of its test.
 WITH spent AS (
-    SELECT split_part(method, '@', 1) AS method, phase, sum(steps) AS steps FROM episodes GROUP BY ALL
+    SELECT regexp_replace(method, '@[^/]*', '') AS method, phase, sum(steps) AS steps FROM episodes GROUP BY ALL
 ), tested AS (
-    SELECT method, steps FROM spent WHERE phase = 'test'
+    SELECT method, steps FROM spent WHERE phase = 'test' AND method NOT LIKE '%/%'
 )
 SELECT
     method,
     coalesce((
         SELECT sum(spent.steps) FROM spent
         WHERE spent.phase <> 'test' AND (
-            tested.method = 'selected'
+            (tested.method = 'selected' AND spent.method NOT LIKE '%/%')
             OR (spent.phase <> 'sample' AND spent.method = tested.method)
             OR (spent.phase = 'sample' AND (tested.method LIKE 'llm_ens%' OR tested.method LIKE 'search:%'))
             OR (
                 spent.phase = 'validate' AND spent.method LIKE 'agent:%'
-                AND (tested.method LIKE 'best_single%' OR tested.method LIKE 'search:%')
+                AND regexp_matches(tested.method, '^(best_single|search:|gate|trained_longer)')
             )
         )
     ), 0)::BIGINT AS steps_to_choose,

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from llmens.config.subsets import split_method
 from llmens.envs.moment import encode_png, frame_hash
 from llmens.episode import Episode
+from llmens.files import digest
 from llmens.logs.parquet import write_table
 from llmens.logs.schemas import SCHEMAS
 
@@ -60,7 +62,9 @@ class Recorder:
         if not self._episodes:
             return
         _, repeat, phase, method = self._origin
-        part = f"r{repeat}-{phase}-{method.replace(':', '-')}-{min(episode.index for episode in self._episodes):06}"
+        method, subset = split_method(method)
+        name = method.replace(":", "-") + (f"-{digest(subset)}" if subset else "")  # a pair's names may be too long
+        part = f"r{repeat}-{phase}-{name}-{min(episode.index for episode in self._episodes):06}"
         write_table(self._folder, "steps", self._step_table(), part)
         for table, rows in self._rows.items():
             if rows:

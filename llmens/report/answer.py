@@ -61,6 +61,11 @@ def describe(recipe: Recipe, names: dict[int, str]) -> str:
     opening = f'{every} the labeller "{recipe.labeller}" names the situation'
     if sole := _sole_actor(recipe):
         words = f"Every action comes from {actor_name(sole)}."
+    elif recipe.rule == "gate":
+        words = (
+            f"At every step {', '.join(actor.name for actor in recipe.actors)} each propose an action, and a gate that "
+            'reads their features picks one, as index.html shows under "Whom the gate trusts, and why".'
+        )
     elif recipe.rule == "online":
         words = f"{opening}, and the agent with the highest mean reward in it so far acts."
     elif len(recipe.table) > _SITUATIONS_IN_WORDS:

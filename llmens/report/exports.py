@@ -10,6 +10,7 @@ import pandas as pd
 from llmens.files import write_text
 from llmens.report.answer import situation_names
 from llmens.report.findings import Findings
+from llmens.report.subsets import of_whole_pool
 from llmens.report.text import write_csv
 
 _CURVE_POINTS = 50
@@ -20,7 +21,7 @@ def write_exports(folder: Path, findings: Sequence[Findings], results: pd.DataFr
     write_csv(folder / "episodes.csv", pd.concat(map(_episodes, findings)))
     metrics = {study: _metrics(rows) for study, rows in results.groupby("study", sort=False)}
     write_text(folder / "metrics.json", json.dumps(metrics, indent=1) + "\n")
-    write_csv(folder / "plots" / "scores.csv", _labelled(results[["study", "method", "mean"]]))
+    write_csv(folder / "plots" / "scores.csv", _labelled(of_whole_pool(results)[["study", "method", "mean"]]))
     write_csv(folder / "plots" / "learning_curves.csv", pd.concat(map(thinned_curves, findings)))
     write_csv(folder / "plots" / "reward_distribution.csv", _labelled(pd.concat(map(_rewards, findings))))
 

@@ -19,7 +19,7 @@ class Findings:
     capped: bool
     """Whether episodes were cut shorter than the published human and random scores assume."""
     episodes: pd.DataFrame
-    """Of the `test` phase."""
+    """Of the `test` phase, those of subsets too."""
     choices: list[Choices]
     """One for each repeat."""
     situations: pd.DataFrame

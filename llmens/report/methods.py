@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterable
 from typing import Literal, get_args
 
+from llmens.config.methods import REFERENCES
+
 Group = Literal["Alone", "Ensembles", "References"]
 
 AGENT_PREFIX = "agent:"
 _ORDER: dict[Group, list[str]] = {
     "Alone": ["random", "agent", "best_single", "best_single_tuned"],
-    "Ensembles": ["llm_ens", "llm_ens_online", "search", "selected"],
-    "References": ["random_switch", "shuffled_labels", "lookahead", "trained_longer"],
+    "Ensembles": ["llm_ens", "llm_ens_online", "search", "gate", "selected"],
+    "References": list(REFERENCES),
 }
 
 

@@ -22,6 +22,8 @@ from llmens.report.findings import Findings
 from llmens.report.methods import group_of, in_order
 from llmens.report.results import corrected_comparisons
 from llmens.report.situation_figures import reward_grid, rewards_figure, timeline_figure
+from llmens.report.subset_figures import subsets_caption, subsets_figure
+from llmens.report.subsets import of_whole_pool, with_subset
 
 _MAX_TIMELINES = 2
 
@@ -66,8 +68,8 @@ def write_page(
     page = templates.get_template("page.html.jinja").render(
         studies=studies,
         answers=answers,
-        blocks=table.blocks(results),
-        caption=table.caption(results),
+        blocks=table.blocks(of_whole_pool(results)),
+        caption=table.caption(of_whole_pool(results)),
         across=across,
         overall=overall,
     )
@@ -78,6 +80,7 @@ def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: pd.D
     def picture(figure: Figure, *name: str) -> Picture:
         return _picture(folder, figure, findings.study, *name)
 
+    subsets, results = with_subset(results), of_whole_pool(results)
     shown = table.leading(results)
     by_method = {row.method: row for row in shown.itertuples()}
     curves = thinned_curves(findings)
@@ -109,6 +112,8 @@ def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: pd.D
         "all_histograms": picture(score_figures.histograms_figure(scores), "all_histograms")
         if len(shown) < len(results)
         else None,
+        "subsets": picture(subsets_figure(subsets), "subsets") if len(subsets) else None,
+        "subsets_caption": subsets_caption(subsets) if len(subsets) else None,
         "labellers": labellers,
         "timelines": {
             method: picture(timeline_figure(timelines[method]), "timeline", method)

@@ -11,14 +11,20 @@ from llmens.report.comparison import Verdict, episodes_to_settle, interval_of, p
 from llmens.report.statistics import LEVEL, Interval, corrected_level
 
 
-def results_table(study: str, env_id: str, episodes: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """`episodes` are one study's test episodes, those of `random` and `best_single` among them."""
+def results_table(
+    study: str, env_id: str, episodes: pd.DataFrame, seed: int, comparisons: int | None = None
+) -> pd.DataFrame:
+    """`episodes` are one study's test episodes, those of `random` and `best_single` among them.
+
+    `comparisons` corrects every method, `selected` too, for being judged in so many pools.
+    """
     scores = paired_scores(episodes)
-    corrected = corrected_level(corrected_comparisons(scores.columns))
+    corrected = corrected_level(comparisons or corrected_comparisons(scores.columns))
+    primary = corrected if comparisons else LEVEL
     rows = []
     for method, played in scores.items():
         score = interval_of(played, seed)
-        gain, verdict, needed = _judge(played, scores, seed, LEVEL if method == "selected" else corrected)
+        gain, verdict, needed = _judge(played, scores, seed, primary if method == "selected" else corrected)
         rows.append(
             {
                 "study": study,

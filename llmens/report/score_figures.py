@@ -36,6 +36,28 @@ def gains_figure(results: pd.DataFrame) -> Figure:
     return figure
 
 
+def studies_figure(results: pd.DataFrame) -> Figure:
+    """A row for each study, with the gains of `selected` and its references as shares of the best agent's score."""
+    results = results[~results["method"].isin(["random", "best_single"])]
+    studies = list(results["study"].unique())
+    styles = {"selected": (ACCENT, 0.0), "trained_longer": (PALETTE[1], 0.24), "lookahead": (FAINT, -0.24)}
+    figure = new_figure(1.1 + 0.36 * len(studies))
+    axes = figure.subplots()
+    axes.axvline(0, color=INK, linewidth=0.8)
+    for method, own in results.groupby("method", sort=False):
+        colour, shift = styles[method]
+        rows = own["study"].map(studies.index) + shift
+        scale = (own["mean"] - own["gain"]).abs().replace(0, np.nan)
+        axes.plot(own["gain"] / scale, rows, "o", color=colour, markersize=5, label=method, zorder=3)
+        axes.hlines(rows, own["gain_low"] / scale, own["gain_high"] / scale, colour, linewidth=1.6)
+    name_rows(axes, studies)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    axes.set_xlabel("gain over the best single agent, as a share of the size of its score")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid()
+    return figure
+
+
 def histograms_figure(scores: pd.DataFrame) -> Figure:
     """A row for each method, all on the same bins."""
     edges = np.histogram_bin_edges(scores.stack().dropna().to_numpy(), _BINS)

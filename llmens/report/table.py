@@ -7,7 +7,7 @@ import pandas as pd
 
 from llmens.report.answer import Answer
 from llmens.report.methods import Group, group_of, in_order, is_agent
-from llmens.report.text import MISSING, decimals_for, latex, markdown, number
+from llmens.report.text import MISSING, decimals_for, latex, markdown, markdown_table, number
 
 CAPTION = (
     "Mean (std) of test scores. The best of a study is in bold and the second underlined; references are not ranked. "
@@ -65,7 +65,11 @@ def as_markdown(results: pd.DataFrame, answers: Mapping[str, Answer]) -> str:
         parts += [("Notice", notice) for notice in answer.notices]
         lines += [f"## {markdown(study)}: {answer.headline}", ""]
         lines += [*(f"- **{title}:** {markdown(text)}" for title, text in parts), ""]
-    lines += ["## Scores", "", caption(results), ""]
+    return "\n".join([*lines, scores_section(results), ""])
+
+
+def scores_section(results: pd.DataFrame) -> str:
+    parts = ["## Scores", caption(results)]
     marks = {"best": "**{}**", "second": "<ins>{}</ins>", "": "{}"}
     for block in blocks(results):
         rows = [["Method", *(f"{markdown(study)} (n={n})" for study, n in zip(*block[:2], strict=True))]]
@@ -73,8 +77,8 @@ def as_markdown(results: pd.DataFrame, answers: Mapping[str, Answer]) -> str:
             rows.append([f"*{group}*", *[""] * len(block.studies)])
             for method, cells in methods.items():
                 rows.append([markdown(method), *(marks[cell.place].format(cell.text) for cell in cells)])
-        lines += [*_aligned(rows), ""]
-    return "\n".join(lines)
+        parts.append(markdown_table(rows))
+    return "\n\n".join(parts)
 
 
 def as_latex(results: pd.DataFrame) -> str:
@@ -123,13 +127,3 @@ def _column(rows: pd.DataFrame) -> dict[str, Cell]:
         )
         for row in rows.itertuples()
     }
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    """Padded, so that the table also reads in a terminal."""
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    rule = [":".ljust(first, "-"), *(":".rjust(width, "-") for width in others)]
-    return [
-        f"| {' | '.join([row[0].ljust(first), *map(str.rjust, row[1:], others)])} |"
-        for row in [rows[0], rule, *rows[1:]]
-    ]

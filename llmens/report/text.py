@@ -65,6 +65,16 @@ def markdown(text: str) -> str:
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
 
 
+def markdown_table(rows: list[list[str]]) -> str:
+    """Padded, so that the table also reads in a terminal."""
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    rule = [":".ljust(first, "-"), *(":".rjust(width, "-") for width in others)]
+    return "\n".join(
+        f"| {' | '.join([row[0].ljust(first), *map(str.rjust, row[1:], others)])} |"
+        for row in [rows[0], rule, *rows[1:]]
+    )
+
+
 def latex(text: str) -> str:
     return "".join(_LATEX.get(character, character) for character in one_line(text))
 

@@ -11,6 +11,10 @@ from llmens.agents.network_agent import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.config.members import FunctionMember
 from llmens.config.plans import EvaluatePlan
+from llmens.ensemble.build import build_policy
+from llmens.ensemble.gate import Gate
+from llmens.ensemble.policy import Policy
+from llmens.ensemble.recipe import Recipe
 from llmens.errors import UserError
 from llmens.rollout import Games
 from llmens.situations.labeller import Labeller
@@ -41,6 +45,15 @@ class Arena:
                 )
         temperatures = plan.evaluate.member_temperatures if isinstance(plan, EvaluatePlan) else None
         self.pool = Pool(agents, self.games.info, temperatures)
+
+    def policy(self, recipe: Recipe, labeller: Labeller | None) -> Policy:
+        pool, gate = self.pool, None
+        if recipe.rule == "trained_longer":
+            agent = NetworkAgent(Checkpoint.load(self.venue.learnt(recipe)), self.device)
+            pool = Pool({recipe.actors[0].name: agent}, pool.env)
+        elif recipe.rule == "gate":
+            gate = Gate.load(self.venue.learnt(recipe))
+        return build_policy(recipe, pool, labeller, self.games, gate)
 
     @contextmanager
     def labeller(self, name: str | None) -> Iterator[Labeller | None]:

@@ -1,55 +1,62 @@
-"""Every method's recipe for one pool, worked out on search and validation episodes alone."""
+"""Every method's recipe for one pool or subset, worked out on search and validation episodes alone."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from llmens.config.methods import COMBINERS, SYNONYMS, VOTES, switching_method
 from llmens.config.plans import EvaluatePlan
+from llmens.config.subsets import Subset
 from llmens.ensemble.choices import Choices
 from llmens.ensemble.combiners import Array
 from llmens.ensemble.llm_ens import best_agents, reward_memory
 from llmens.ensemble.recipe import Actor, Recipe
-from llmens.ensemble.selection import SHORTLIST, Validation, select
+from llmens.ensemble.selection import SHORTLIST, Known, Validation, select
 from llmens.situations.audit_result import Audit
 from llmens.stages.jobs import RunJobs
+from llmens.stages.learning import Learnt, learn_further
 from llmens.stages.play import Played, PlayJob, SearchJob, Venue
 
 logger = logging.getLogger(__name__)
 
 _SEARCHED_COMMITTEES = 3
-_LOOKAHEAD_MEMBERS = 6
+_CONSULTED_MEMBERS = 6  # the gate and `lookahead` run every one of theirs
+
+
+class Evidence(NamedTuple):
+    """What the contests of one repeat share, so that no subset plays again what another has played."""
+
+    audits: Sequence[Audit]
+    rewards: Sequence[Mapping[str, Any]]
+    scores: Known
+    played: dict[str, Played]
+    """The first validation of each recipe, by its key."""
 
 
 class Contest:
-    def __init__(
-        self,
-        venue: Venue,
-        plan: EvaluatePlan,
-        audits: Sequence[Audit],
-        rewards: Sequence[Mapping[str, Any]],
-        run_jobs: RunJobs,
-    ) -> None:
+    def __init__(self, venue: Venue, plan: EvaluatePlan, subset: Subset, evidence: Evidence, run_jobs: RunJobs) -> None:
         self._venue = venue
         self._plan = plan
+        self._subset = subset
         self._settings = plan.evaluate
-        self._audits = {audit.labeller: audit for audit in audits}
-        self._rewards = rewards
+        self._evidence = evidence
+        self._audits = {audit.labeller: audit for audit in evidence.audits}
         self._run_jobs = run_jobs
-        self._validation = Validation(self._play, plan.evaluate.validate_episodes)
-        self._played: dict[str, Played] = {}
+        self._validation = Validation(self._play, plan.evaluate.validate_episodes, evidence.scores)
 
     def hold(self, *, with_lookahead: bool) -> Choices:
-        validation, wants = self._validation, self._settings.wants
-        agents = {f"agent:{one.name}": self._alone(Actor(kind="member", name=one.name)) for one in self._plan.members}
+        """A subset has its ensembles and its best member. The rest is the whole pool's to show."""
+        validation, wants, whole = self._validation, self._settings.wants, not self._subset.name
+        agents = {f"agent:{name}": self._alone(Actor(kind="member", name=name)) for name in self._subset.members}
         agents = {method: agents[method] for method in validation.ranking(agents)}
         members = [recipe.actors[0] for recipe in agents.values()]
         best = next(iter(agents))
         singles = {"best_single": agents[best], "best_single_tuned": self._tuned(agents[best])}
+        learnt = self._learnt(members, agents[best])
         committees = self._committees()
-        ensembles = committees | self._paper_rules(members) | self._searches(agents, committees)
+        ensembles = committees | self._paper_rules(members) | self._searches(agents, committees) | learnt.ensembles
         deployable = {
             method: recipe
             for method, recipe in ensembles.items()
@@ -57,19 +64,19 @@ class Contest:
         }
         distinct = {method: recipe for method, recipe in deployable.items() if self._is_ensemble(recipe)}
         selected, reason = select(validation, distinct, singles, np.random.default_rng(self._plan.seed))
-        logger.info("Selected for %s: %s. %s", self._plan.study, selected, reason)
+        logger.info("Selected for %s: %s. %s", self._subset.method(self._plan.study), selected, reason)
         means = validation.means(agents | singles | deployable)
 
         semantic = self._best_semantic(ensembles, means)
-        references = {"random_switch": self._among(members, rule="random_switch")}
+        references = {"random_switch": self._among(members, rule="random_switch"), **learnt.references}
         if semantic and ensembles[semantic].rule == "table":
             references["shuffled_labels"] = self._shuffled(ensembles[semantic])
         if with_lookahead:
-            life_cost = abs(means[best]) / max(self._played[best].lives, 1)
-            references["lookahead"] = self._among(members[:_LOOKAHEAD_MEMBERS], rule="lookahead", life_cost=life_cost)
-        optional = agents | singles | ensembles | references
+            life_cost = abs(means[best]) / max(self._evidence.played[agents[best].key].lives, 1)
+            references["lookahead"] = self._among(members[:_CONSULTED_MEMBERS], rule="lookahead", life_cost=life_cost)
+        optional = agents | singles | ensembles | references if whole else singles | ensembles
         recipes = {
-            "random": self._alone(Actor(kind="random", name="random")),
+            **({"random": self._alone(Actor(kind="random", name="random"))} if whole else {}),
             "best_single": agents[best],
             **{method: recipe for method, recipe in optional.items() if wants(method) or method == selected},
             "selected": optional[selected].simplest(),
@@ -82,13 +89,23 @@ class Contest:
             reason=reason,
             semantic=semantic,
             controls=[control for control in controls if control in recipes],
+            gate=learnt.account,
+            longer_steps=learnt.longer_steps,
+            notices=learnt.notices,
         )
 
     def _play(self, recipes: Mapping[str, Recipe], episodes: range) -> list[Array]:
-        jobs = [PlayJob(self._venue, recipe, "validate", {method: episodes}) for method, recipe in recipes.items()]
+        jobs = [
+            PlayJob(self._venue, recipe, "validate", {self._logged_as(method): episodes})
+            for method, recipe in recipes.items()
+        ]
         played = self._run_jobs(jobs)
-        self._played = dict(zip(recipes, played, strict=True)) | self._played
+        for recipe, one in zip(recipes.values(), played, strict=True):
+            self._evidence.played.setdefault(recipe.key, one)
         return [one.scores for one in played]
+
+    def _logged_as(self, method: str) -> str:
+        return method if method.startswith("agent:") else self._subset.method(method)
 
     def _alone(self, actor: Actor) -> Recipe:
         return Recipe(actors=[actor], epsilon=self._settings.epsilon)
@@ -97,7 +114,7 @@ class Contest:
         return Recipe(actors=actors, epsilon=self._settings.epsilon, interval=self._plan.interval, **fields)
 
     def _is_ensemble(self, recipe: Recipe) -> bool:
-        return len(self._plan.members) > 1 and (recipe.switches or recipe.simplest().actors[0].kind == "committee")
+        return len(self._subset.members) > 1 and (recipe.switches or recipe.simplest().actors[0].kind == "committee")
 
     def _tuned(self, best: Recipe) -> Recipe:
         """The best agent under each kind of randomness that an ensemble might bring with it."""
@@ -109,13 +126,21 @@ class Contest:
             variants[f"best_single_tuned@temperature={temperature}"] = self._alone(sampling)
         return variants[self._validation.ranking(variants)[0]]
 
+    def _learnt(self, members: list[Actor], best: Recipe) -> Learnt:
+        consulted, played = self._among(members[:_CONSULTED_MEMBERS]), self._evidence.played[best.key]
+        return learn_further(self._venue, self._plan, self._subset, consulted, played.episode_steps, self._run_jobs)
+
     def _committees(self) -> dict[str, Recipe]:
         """Each combiner at the best of the given temperatures."""
         temperatures = self._settings.temperature
+        voters = self._subset.members if len(self._subset.members) < len(self._plan.members) else []
         variants = {
             name if name in VOTES or len(temperatures) == 1 else f"{name}@{temperature}": self._alone(
                 Actor(
-                    kind="committee", name=SYNONYMS.get(name, name), temperature=None if name in VOTES else temperature
+                    kind="committee",
+                    name=SYNONYMS.get(name, name),
+                    temperature=None if name in VOTES else temperature,
+                    members=voters,
                 )
             )
             for name in filter(self._settings.wants, COMBINERS)
@@ -126,10 +151,10 @@ class Contest:
 
     def _paper_rules(self, members: list[Actor]) -> dict[str, Recipe]:
         """Members come best first, so a tie in R goes to the better one."""
-        recipes = {}
+        recipes, names = {}, [member.name for member in members]
+        own = [row for row in self._evidence.rewards if row["repeat"] == self._venue.repeat and row["agent"] in names]
         for labeller, audit in self._audits.items():
-            rows = [row for row in self._rewards if (row["repeat"], row["labeller"]) == (self._venue.repeat, labeller)]
-            memory = reward_memory(rows, [member.name for member in members], len(audit.situations))
+            memory = reward_memory([row for row in own if row["labeller"] == labeller], names, len(audit.situations))
             table = best_agents(np.array(memory.mean), np.array(memory.weight))
             plain = self._among(members, rule="table", labeller=labeller, table=table)
             recipes[switching_method("llm_ens", labeller)] = plain
@@ -138,7 +163,7 @@ class Contest:
         return {method: recipe for method, recipe in recipes.items() if self._settings.wants(method)}
 
     def _searches(self, agents: dict[str, Recipe], committees: dict[str, Recipe]) -> dict[str, Recipe]:
-        labellers = [name for name in self._audits if self._settings.wants(f"search:{name}")]
+        labellers = {f"search:{name}": name for name in self._audits if self._settings.wants(f"search:{name}")}
         if not labellers:
             return {}
         distinct = [name for name in self._validation.means(committees) if SYNONYMS.get(name) not in committees]
@@ -146,9 +171,12 @@ class Contest:
         entrants = agents | {name: committees[name] for name in joining}
         ranking = self._validation.ranking(entrants)
         incumbent, actors = ranking[0], [entrants[method].actors[0] for method in ranking]
-        played = self._played[incumbent]
-        jobs = [SearchJob(self._venue, name, actors, played.steps / len(played.scores)) for name in labellers]
-        found = dict(zip((f"search:{name}" for name in labellers), self._run_jobs(jobs), strict=True))
+        episode_steps = self._evidence.played[entrants[incumbent].key].episode_steps
+        jobs = [
+            SearchJob(self._venue, self._subset.method(method), labeller, actors, episode_steps)
+            for method, labeller in labellers.items()
+        ]
+        found = dict(zip(labellers, self._run_jobs(jobs), strict=True))
         # The incumbent was chosen partly on these episodes and the tables were not, so any bias is in its favour.
         means = self._validation.means({incumbent: entrants[incumbent], **found}, [SHORTLIST])
         return {
@@ -159,7 +187,11 @@ class Contest:
         }
 
     def _best_semantic(self, ensembles: Mapping[str, Recipe], means: Mapping[str, float]) -> str | None:
-        named = [method for method, recipe in ensembles.items() if recipe.labeller not in (None, "cluster")]
+        named = [
+            method
+            for method, recipe in ensembles.items()
+            if recipe.rule in ("table", "online") and recipe.labeller != "cluster"
+        ]
         tables = [method for method in named if ensembles[method].rule == "table"] or named
         return max(tables, key=lambda method: (means.get(method, -np.inf), ensembles[method].switches), default=None)
 

@@ -4,7 +4,10 @@ import logging
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import numpy as np
+
 from llmens.config.plans import EvaluatePlan
+from llmens.config.subsets import Subset, split_method, subsets_of
 from llmens.ensemble.choices import Choices
 from llmens.ensemble.recipe import Recipe
 from llmens.envs.game import can_restore
@@ -13,7 +16,7 @@ from llmens.errors import UserError, did_you_mean
 from llmens.files import write_json
 from llmens.logs.parquet import read_table
 from llmens.seeds import episode_seed
-from llmens.stages.contest import Contest
+from llmens.stages.contest import Contest, Evidence
 from llmens.stages.jobs import RunJobs
 from llmens.stages.label import LabelSummary
 from llmens.stages.play import PlayJob, Venue
@@ -30,8 +33,7 @@ def choices_path(evaluate: Path, repeat: int) -> Path:
 
 def evaluated_recipe(plan: EvaluatePlan, workspace: Workspace, method: str) -> Recipe:
     """Of the first repeat."""
-    choices = Choices.load(choices_path(workspace.finished(plan.study, "evaluate"), 0))
-    recipes = choices.recipes
+    recipes = Choices.load(choices_path(workspace.finished(plan.study, "evaluate"), 0)).every_recipe()
     if method not in recipes:
         raise UserError(f'{plan.study} has no method "{method}". {did_you_mean(method, recipes)}')
     return recipes[method]
@@ -45,8 +47,9 @@ def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, draft: Path, run_job
     trial_steps: Counter[str] = Counter()
     for repeat in range(plan.repeats):
         venue = Venue(workspace, plan, repeat, plan.evaluate.max_steps, draft)
-        choices = Contest(venue, plan, audits, rewards, run_jobs).hold(with_lookahead=not obstacle)
+        choices = _choose(venue, plan, Evidence(audits, rewards, {}, {}), run_jobs, with_lookahead=not obstacle)
         choices.save(choices_path(draft, repeat))
+        notices += [notice for notice in choices.notices if notice not in notices]
         jobs = _test_jobs(venue, plan, choices)
         for job, played in zip(jobs, run_jobs(jobs), strict=True):
             trial_steps.update(dict.fromkeys(job.episodes, played.trial_steps))
@@ -55,14 +58,25 @@ def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, draft: Path, run_job
     write_json(draft / "notes.json", "notes", {"notices": notices, "trial_steps": +trial_steps})
 
 
-def _test_jobs(venue: Venue, plan: EvaluatePlan, choices: Choices) -> list[PlayJob]:
-    counts = {method: plan.evaluate.test_episodes(method) for method in choices.recipes}
-    for rival in ("best_single", "random"):  # every method is paired with these
-        counts[rival] = max(counts.values())
-    # A table that never switches is its one actor. Live labels are still asked for: they are the method's cost.
-    plain = {
-        method: recipe if recipe.labeller == "llm" else recipe.simplest() for method, recipe in choices.recipes.items()
+def _choose(
+    venue: Venue, plan: EvaluatePlan, evidence: Evidence, run_jobs: RunJobs, *, with_lookahead: bool
+) -> Choices:
+    names = [member.name for member in plan.members]
+    whole = Contest(venue, plan, Subset("", names), evidence, run_jobs).hold(with_lookahead=with_lookahead)
+    subsets = {
+        subset.name: Contest(venue, plan, subset, evidence, run_jobs).hold(with_lookahead=False)
+        for subset in subsets_of(names, plan.subsets, np.random.default_rng([plan.seed, venue.repeat]))
     }
+    return whole.model_copy(update={"subsets": subsets})
+
+
+def _test_jobs(venue: Venue, plan: EvaluatePlan, choices: Choices) -> list[PlayJob]:
+    recipes = choices.every_recipe()
+    counts = {method: plan.evaluate.test_episodes(split_method(method)[0]) for method in recipes}
+    rivals = [method for method in recipes if split_method(method)[0] in ("best_single", "random")]
+    counts |= dict.fromkeys(rivals, max(counts.values()))  # every method is paired with these
+    # A table that never switches is its one actor. Live labels are still asked for: they are the method's cost.
+    plain = {method: recipe if recipe.labeller == "llm" else recipe.simplest() for method, recipe in recipes.items()}
     alike: dict[str, dict[str, range]] = defaultdict(dict)
     for method, recipe in plain.items():
         alike[recipe.model_dump_json()][method] = range(counts[method])

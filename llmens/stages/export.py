@@ -6,13 +6,15 @@ from tempfile import TemporaryDirectory
 
 from llmens.config.members import FunctionMember
 from llmens.config.plans import EvaluatePlan
-from llmens.ensemble.exported import LABELLER, MANIFEST, ExportedMember, Manifest, member_path
+from llmens.ensemble.exported import GATE, LABELLER, MANIFEST, ExportedMember, Manifest, member_path
+from llmens.ensemble.recipe import consulted
 from llmens.envs.make import env_info
 from llmens.errors import UserError
 from llmens.files import read_arrays, read_json
 from llmens.situations.stored import load_labeller
 from llmens.stages.evaluate import evaluated_recipe
 from llmens.stages.label import labeller_path
+from llmens.stages.play import learnt_path
 from llmens.stages.provenance import as_evaluated
 from llmens.stages.situations import stored_situations
 from llmens.stages.train import agent_path
@@ -23,14 +25,16 @@ def export_method(plan: EvaluatePlan, workspace: Workspace, method: str, folder:
     """The pool of the first repeat. An earlier export is replaced; any other folder with content is refused."""
     plan = as_evaluated(workspace, plan)
     recipe = evaluated_recipe(plan, workspace, method).simplest()
-    if recipe.rule not in ("fixed", "table", "online"):
+    if recipe.rule not in ("fixed", "table", "online", "gate"):
         raise UserError(f"{method} is a reference for comparison, and cannot be deployed. Export `selected`.")
+    if recipe.rule == "gate":  # its labels only explain it, and might need RAM or rendering
+        recipe = recipe.model_copy(update={"labeller": None})
     if (folder / MANIFEST).exists():
         read_json(folder / MANIFEST, "ensemble")  # refuses another program's file of that name
     elif folder.is_file() or set(folder.glob("*")) - set(folder.glob(".partial*")):
         raise UserError(f"{folder} exists and is not an exported ensemble. Name a new or empty folder.")
-    everyone = any(actor.kind == "committee" for actor in recipe.actors)
-    members = [one for one in plan.members if everyone or one.name in {actor.name for actor in recipe.actors}]
+    needed = consulted(recipe.actors, (one.name for one in plan.members))
+    members = [one for one in plan.members if one.name in needed]
     live = recipe.labeller == "llm"
     manifest = Manifest(
         method=method,
@@ -59,9 +63,14 @@ def export_method(plan: EvaluatePlan, workspace: Workspace, method: str, folder:
             labeller = labeller_path(workspace.finished(plan.study, "label"), recipe.labeller)
             load_labeller(recipe.labeller, labeller)
             shutil.copyfile(labeller, draft / LABELLER)
+        if recipe.rule == "gate":
+            gate = learnt_path(workspace.finished(plan.study, "evaluate"), recipe)
+            read_arrays(gate, "gate")
+            shutil.copyfile(gate, draft / GATE)
         manifest.save(draft)
         (folder / MANIFEST).unlink(missing_ok=True)  # so that a mix of two exports can never be loaded
         (folder / LABELLER).unlink(missing_ok=True)
+        (folder / GATE).unlink(missing_ok=True)
         shutil.rmtree(folder / "agents", ignore_errors=True)
         for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
             path.rename(folder / path.name)

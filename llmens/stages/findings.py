@@ -32,6 +32,7 @@ def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
     episodes = views.sql("FROM episodes WHERE phase = 'test' ORDER BY ALL").df()
 
     costs = views.sql(sql_file("costs")).df()
+    costs.loc[costs["method"] == "trained_longer", "steps_to_choose"] += sum(one.longer_steps for one in choices)
     costs["steps_to_test"] += [notes["trial_steps"].get(method, 0) for method in costs["method"]]
     labellers = {method: recipe.labeller for method, recipe in choices[0].recipes.items()}
     costs["llm_calls_to_prepare"] += [labelled.llm_requests.get(str(labellers.get(one)), 0) for one in costs["method"]]

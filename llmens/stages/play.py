@@ -18,6 +18,10 @@ from llmens.stages.jobs import OnTick, Tick
 from llmens.workspace import Workspace
 
 
+def learnt_path(evaluate: Path, recipe: Recipe) -> Path:
+    return evaluate / "learnt" / f"{recipe.weights}.safetensors"
+
+
 @dataclass(frozen=True)
 class Venue:
     """One repeat of one study, in one run of a stage. Only `token` tells venues apart."""
@@ -37,6 +41,9 @@ class Venue:
         origin = Origin(self.plan.study, self.repeat, phase, method)
         return Recorder(self.draft, origin, [actor.name for actor in actors], labeller)
 
+    def learnt(self, recipe: Recipe) -> Path:
+        return learnt_path(self.draft or self.workspace.finished(self.plan.study, "evaluate"), recipe)
+
     def job_name(self, phase: Phase, method: str) -> str:
         return f"{phase} {self.plan.study} {method}" + (f" (repeat {self.repeat})" if self.plan.repeats > 1 else "")
 
@@ -48,6 +55,10 @@ class Played(NamedTuple):
     """At the start of an episode."""
     trial_steps: int
     """Steps that `lookahead` tried besides those it played."""
+
+    @property
+    def episode_steps(self) -> float:
+        return self.steps / len(self.scores)
 
 
 @dataclass(frozen=True)
@@ -68,7 +79,6 @@ class PlayJob:
         return self.recipe.labeller == "llm"
 
     def run(self, device: str, on_tick: OnTick) -> Played:
-        from llmens.ensemble.build import build_policy
         from llmens.rollout import play
         from llmens.stages.arena import arena_for
 
@@ -90,7 +100,7 @@ class PlayJob:
                         recorder.keep_moment(episode, with_frame=due and env.renders)
 
         with arena.labeller(recipe.labeller) as labeller:
-            policy = build_policy(recipe, arena.pool, labeller, arena.games)
+            policy = arena.policy(recipe, labeller)
             episodes = (venue.episode(self.phase, index) for index in indices)
             for done, episode in enumerate(play(policy, arena.games, episodes, venue.max_steps, before_step), 1):
                 scores[episode.index - indices.start] = episode.score
@@ -107,6 +117,7 @@ class PlayJob:
 @dataclass(frozen=True)
 class SearchJob:
     venue: Venue
+    method: str
     labeller: str
     actors: list[Actor]
     """Best first."""
@@ -114,7 +125,7 @@ class SearchJob:
 
     @property
     def name(self) -> str:
-        return self.venue.job_name("search", self.labeller)
+        return self.venue.job_name("search", self.method.removeprefix("search:"))
 
     @property
     def calls_llm(self) -> bool:
@@ -130,7 +141,7 @@ class SearchJob:
         venue, plan = self.venue, self.venue.plan
         assert isinstance(plan, EvaluatePlan)
         arena = arena_for(venue, device)
-        recorder = venue.recorder("search", f"search:{self.labeller}", self.actors, self.labeller)
+        recorder = venue.recorder("search", self.method, self.actors, self.labeller)
         played = 0
 
         def start(index: int, table: Table, trial: int) -> Episode:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from llmens.config.plans import EvaluatePlan
-from llmens.ensemble.build import build_policy
+from llmens.config.subsets import Subset, split_method
 from llmens.ensemble.recipe import Recipe
 from llmens.errors import UserError
 from llmens.report.video import Shot, write_video
@@ -24,7 +24,8 @@ def film(plan: EvaluatePlan, workspace: Workspace, method: str, episode: int, pa
     env = arena.games.info
     if not env.renders:
         raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to film.")
-    sides = {name: _shots(arena, evaluated_recipe(plan, workspace, name), episode) for name in (method, "best_single")}
+    best = Subset(split_method(method)[1], []).method("best_single")
+    sides = {name: _shots(arena, evaluated_recipe(plan, workspace, name), episode) for name in (method, best)}
     write_video(path, sides, fps=max(1, 60 // env.frame_skip) if env.frame_skip else 30)
 
 
@@ -33,7 +34,7 @@ def _shots(arena: Arena, recipe: Recipe, index: int) -> Iterator[Shot]:
     episode.scene = game = arena.games.take()
     game.reset(episode.seed)
     with arena.labeller(recipe.labeller) as labeller:
-        policy = build_policy(recipe, arena.pool, labeller, arena.games)
+        policy = arena.policy(recipe, labeller)
         running = [(episode, game)]
         while running:
             running, _ = advance(policy, running, arena.venue.max_steps)

@@ -1,6 +1,7 @@
 """A network in training: NumPy in, gradient steps by fused Adam, and a state that restores exactly."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import cast
 
@@ -24,6 +25,14 @@ def cpu_has_bfloat16() -> bool:
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
+@contextmanager
+def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
+    """For what draws from torch's own generator, which is left as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+        yield
+
+
 def _keep_freed_memory() -> None:
     """Once glibc has freed a block this large, it stops handing smaller ones back to the system. Otherwise every
     gradient may land on fresh pages, which costs a fifth of the time."""
@@ -38,8 +47,7 @@ class Network:
         convolves = any(isinstance(layer, Conv) for layer in layers)
         # Moving a vector to an accelerator takes longer than its whole network does on the CPU.
         self.device = torch.device(device if convolves else "cpu")
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(rng.integers(2**63)))
+        with seeded_torch(rng):
             self.module = build_network(layers)
         self.module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._bfloat16 = convolves and self.device.type == "cpu" and cpu_has_bfloat16()

@@ -1,0 +1,100 @@
+"""The gate's critic in training: the value of each action, given that the gate goes on choosing afterwards."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.signal import lfilter
+from torch import Tensor
+
+from llmens.ensemble.combiners import Array
+from llmens.ensemble.gate import Features, critic_network, worth
+from llmens.files import Arrays
+from llmens.training.model import seeded_torch
+
+_HIDDEN = 256
+_GAMMA = 0.99
+_TRACE_DECAY = 0.9
+_BATCH = 256
+_LEARNING_RATE = 1e-3
+_WEIGHT_DECAY = 0.1
+_AVERAGING = 0.01
+
+
+class Life(NamedTuple):
+    """Steps up to a lost life or the end of an episode."""
+
+    features: NDArray[np.float16]
+    """[steps, features], compressed."""
+    proposed: NDArray[np.bool_]
+    """[steps, members, actions]."""
+    actions: NDArray[np.int64]
+    rewards: Array
+    cut_off: bool
+    """By a time limit, so that more was to come."""
+
+    @property
+    def proposals(self) -> Array:
+        return np.asarray(self.proposed / self.proposed.sum(axis=-1, keepdims=True))
+
+
+def corrected_returns(life: Life, values: Array, epsilon: float, gamma: float, trace_decay: float) -> Array:
+    """Q(lambda) with off-policy corrections (Harutyunyan et al., 2016), for a policy that takes the best proposal.
+
+    `values` is [steps, actions]. What followed a cut is not known, so the last step stands in for it.
+    """
+    expected = (1 - epsilon) * worth(life.proposals, values).max(axis=1) + epsilon * values.mean(axis=1)
+    taken = values[np.arange(len(values)), life.actions]
+    errors = life.rewards + gamma * np.append(expected[1:], expected[-1] * life.cut_off) - taken
+    return np.asarray(taken + lfilter([1], [1, -gamma * trace_decay], errors[::-1])[::-1])
+
+
+class Critic:
+    """Targets and choices come from a running average of its weights, which is steadier than they are."""
+
+    def __init__(self, inputs: int, actions: int, epsilon: float, rng: np.random.Generator) -> None:
+        self._epsilon = epsilon
+        self._rng = rng
+        with seeded_torch(rng):
+            self._network = critic_network(inputs, _HIDDEN, 1 + actions)
+        for parameter in self._network[-1].parameters():
+            torch.nn.init.zeros_(parameter)  # every proposal ties, so that an untaught gate plays the best member
+        self._average = deepcopy(self._network).requires_grad_(False)
+        self._adam = torch.optim.AdamW(self._network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
+        # A duelling head (Wang et al., 2016): what a step teaches of the state's value reaches every action.
+        self._duel = torch.cat([torch.ones(1, actions), torch.eye(actions) - 1 / actions])
+
+    def values(self, features: Features | NDArray[np.float16]) -> Array:
+        """[batch, features] -> [batch, actions]."""
+        return np.asarray((self._average(torch.from_numpy(features).float()) @ self._duel).numpy(), np.float64)
+
+    def learn(self, lives: Sequence[Life], rate_share: float) -> None:
+        """One pass over these lives, at a share of the full learning rate."""
+        features = np.concatenate([life.features for life in lives], dtype=np.float32)
+        values = np.split(self.values(features), np.cumsum([len(life.actions) for life in lives[:-1]], dtype=int))
+        returns = [
+            corrected_returns(life, own, self._epsilon, _GAMMA, _TRACE_DECAY)
+            for life, own in zip(lives, values, strict=True)
+        ]
+        inputs, targets = torch.from_numpy(features), torch.from_numpy(np.concatenate(returns)).float()
+        actions = torch.from_numpy(np.concatenate([life.actions for life in lives]))
+        self._adam.param_groups[0]["lr"] = _LEARNING_RATE * rate_share
+        for rows in np.array_split(self._rng.permutation(len(targets)), max(1, len(targets) // _BATCH)):
+            self._descend(inputs[rows], actions[rows], targets[rows])
+
+    def _descend(self, inputs: Tensor, actions: Tensor, targets: Tensor) -> None:
+        taken = (self._network(inputs) @ self._duel).gather(1, actions[:, None])[:, 0]
+        self._adam.zero_grad()
+        torch.nn.functional.mse_loss(taken, targets).backward()  # type: ignore[no-untyped-call]
+        self._adam.step()
+        for average, latest in zip(self._average.parameters(), self._network.parameters(), strict=True):
+            average.lerp_(latest.detach(), _AVERAGING)
+
+    def weights(self) -> Arrays:
+        """Of a `critic_network` with one output for each action."""
+        weights = self._average.state_dict()
+        weights |= {name: self._duel.T @ weights[name] for name in ("3.weight", "3.bias")}
+        return {name: tensor.numpy().copy() for name, tensor in weights.items()}

@@ -1,0 +1,110 @@
+"""Tables that set many studies side by side, from their test scores alone."""
+
+from collections import Counter
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+
+from llmens.config.methods import PAPER_BASELINES
+from llmens.report.comparison import Verdict, interval_of, paired_scores, verdict_of
+from llmens.report.methods import in_order
+from llmens.report.results import results_table
+from llmens.report.statistics import corrected_level
+from llmens.report.text import MISSING, decimals_for, markdown, number, span
+
+Rows = list[list[str]]
+"""Cells in Markdown, the header first."""
+
+BESIDE_SELECTED = ("trained_longer", "lookahead")
+
+
+def corrected_results(studies: Mapping[str, pd.DataFrame], seed: int) -> pd.DataFrame:
+    """`results` for `selected` and its references, with each one's verdicts holding together over the studies."""
+    shown = ["random", "best_single", "selected", *BESIDE_SELECTED]
+    return pd.concat(
+        results_table(study, episodes["env"].iloc[0], episodes[episodes["method"].isin(shown)], seed, len(studies))
+        for study, episodes in studies.items()
+    )
+
+
+def gains_table(results: pd.DataFrame) -> Rows:
+    references = [method for method in BESIDE_SELECTED if method in set(results["method"])]
+    rows = [["Study", "n", "random", "best_single", "selected", "Gain", "Interval", "Verdict", *references]]
+    for study, own in results.set_index("method").groupby("study", sort=False):
+        decimals, selected = decimals_for(own["mean"]), own.loc["selected"]
+        means = own["mean"].map(lambda mean, decimals=decimals: number(mean, decimals))
+        gain = number(selected["gain"], decimals, signed=True) + _in_percent(relative_gain(selected), " ({})")
+        bounds = span(selected["gain_low"], selected["gain_high"], decimals, signed=True)
+        rows.append(
+            [
+                *(markdown(study), str(selected["n"]), *means[["random", "best_single", "selected"]]),
+                *((gain, bounds) if selected["gain"] or selected["gain_high"] else ("none", MISSING)),
+                selected["verdict"],
+                *(f"{means[one]}, {own.at[one, 'verdict']}" if one in means else MISSING for one in references),
+            ]
+        )
+    return rows
+
+
+def gains_in_words(results: pd.DataFrame) -> str:
+    selected = results[results["method"] == "selected"]
+    counts, shares = Counter(selected["verdict"]), selected.apply(relative_gain, axis=1).dropna()
+    words = f"`selected` is `better` in {counts['better']} of {len(selected)} and `worse` in {counts['worse']}."
+    if shares.empty:
+        return words
+    among = f", over the {len(shares)} whose best agent scores above 0" if len(shares) < len(selected) else ""
+    return f"{words} Its median gain is {_in_percent(shares.median())}{among}."
+
+
+def relative_gain(row: pd.Series) -> float:
+    """Of a row of `results`. NaN where the best agent's score is not above 0."""
+    best = row["mean"] - row["gain"]
+    return float(row["gain"] / best) if best > 0 else np.nan
+
+
+def duels_table(studies: Mapping[str, pd.DataFrame], seed: int) -> Rows:
+    """In how many studies one method beats another, on the seeds that both played."""
+    scores = [paired_scores(episodes) for episodes in studies.values()]
+    rows = [["Method", "Against", *get_args(Verdict), "Higher mean", "Equal"]]
+    for method in in_order(method for table in scores for method in table.columns):
+        for rival in _rivals(method):
+            leads = [table[method] - table[rival] for table in scores if method in table and rival in table]
+            gains = [interval_of(lead, seed, corrected_level(len(leads))) for lead in leads]
+            counts = Counter(map(verdict_of, gains))
+            cells = [*(counts[verdict] for verdict in get_args(Verdict)), sum(gain.mean > 0 for gain in gains)]
+            if gains:
+                rows.append([markdown(method), rival, *map(str, [*cells, sum(gain.mean == 0 for gain in gains)])])
+    return rows
+
+
+def paper_table(results: pd.DataFrame) -> Rows:
+    """Each cell has our mean, then the paper's. Only the studies of its games that played its rule have a row."""
+    with (files("llmens.report") / "llm_ens_table1.csv").open(encoding="utf-8") as file:
+        published = pd.read_csv(file, comment="#").pivot(index="game", columns="method", values="mean")
+    methods = ["best_single", *PAPER_BASELINES, "llm_ens"]
+    rows = [["Study", *methods]]
+    for (study, env), own in results.groupby(["study", "env"], sort=False):
+        game = env.removeprefix("ALE/").removesuffix("-v5")
+        ours = own.set_index("method")["mean"].to_dict()
+        ours.setdefault("llm_ens", ours.get("llm_ens:student"))
+        if game in published.index and ours["llm_ens"] is not None:
+            means = [(ours.get(method, np.nan), published.at[game, method]) for method in methods]
+            decimals = int(np.nanmax(np.abs(means)) < 100)
+            rows.append([markdown(study), *(" / ".join(number(mean, decimals) for mean in pair) for pair in means)])
+    return rows
+
+
+def _rivals(method: str) -> list[str]:
+    family, _, labeller = method.partition(":")
+    if family == "llm_ens" and labeller != "cluster":
+        return ["best_single", *PAPER_BASELINES, "llm_ens:cluster"]
+    if family == "search" and labeller != "cluster":
+        return ["best_single", "search:cluster", "shuffled_labels"]
+    return ["trained_longer"] if method == "selected" else []
+
+
+def _in_percent(share: float, form: str = "{}") -> str:
+    return form.format(f"{share:+z.0%}") if np.isfinite(share) else ""

@@ -1,0 +1,117 @@
+"""Pages drawn from files of test episodes, whose gains are made up and so known."""
+
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from llmens.errors import UserError
+from llmens.report.episode_files import read_episodes
+from llmens.report.subset_figures import short_names
+from llmens.report.subsets import study_results
+from llmens_flows.cli import parser
+from llmens_flows.study_commands import redraw
+from tests.report.synthetic import MARKUP, episodes_of
+
+LUCK = np.tile([-1.0, 1.0], 10)
+WHOLE = {"random": [0] * 20, "best_single": [100] * 20, "selected": 130 + LUCK}
+PAIRS = {
+    **{f"best_single/{pair}": [best] * 20 for pair, best in {"a+b": 100, "a+c": 100, "b+c": 50}.items()},
+    "selected/a+b": 120 + LUCK,
+    "selected/a+c": 101 + 30 * LUCK,
+    "selected/b+c": 45 + LUCK,
+}
+
+
+def saved(path, env="ALE/Breakout-v5", **studies):
+    tables = [episodes_of(scores).assign(study=study, env=env) for study, scores in studies.items()]
+    pd.concat(tables)[["study", "env", "method", "seed", "score"]].to_csv(path, index=False)
+    return path
+
+
+def drawn(path):
+    redraw(parser().parse_args(["redraw", str(path)]))
+    return " ".join(path.with_suffix(".md").read_text().split())
+
+
+def texts(path):
+    return set(ElementTree.parse(path).getroot().itertext())
+
+
+def test_the_page_counts_verdicts_and_sets_our_means_beside_the_papers(tmp_path):
+    rule = {"llm_ens:student": 90 + LUCK, "trained_longer": 200 + LUCK}
+    page = drawn(saved(tmp_path / "run.csv", up=WHOLE | rule, flat=WHOLE | {"selected": [100] * 20}))
+    assert "`selected` is `better` in 1 of 2 and `worse` in 0. Its median gain is +15%." in page
+    assert "| up | 20 | 0.0 | 100.0 | 130.0 | +30.0 (+30%) |" in page and "| better | 200.0, better |" in page
+    assert "| llm_ens:student | best_single | 0 | 1 | 0 | 0 | 0 |" in page
+    assert "| selected | trained_longer | 0 | 1 | 0 | 0 | 0 |" in page
+    assert "| up | 100 / 4 |" in page
+
+
+def test_a_gain_that_is_clear_alone_is_unclear_among_many_studies(tmp_path):
+    slight = WHOLE | {"selected": 100.7 + LUCK}
+    assert "`better` in 1 of 1" in drawn(saved(tmp_path / "one.csv", only=slight))
+    assert "`better` in 0 of 13" in drawn(saved(tmp_path / "many.csv", **dict.fromkeys("abcdefghijklm", slight)))
+
+
+def test_each_pair_is_judged_against_its_own_better_member(tmp_path):
+    results = study_results("s", "e", episodes_of(WHOLE | PAIRS), 0).set_index("method")
+    assert results.loc[["selected/a+b", "selected/a+c", "selected/b+c"], ["gain", "verdict"]].to_numpy().tolist() == [
+        [20, "better"],
+        [1, "unclear"],
+        [-5, "worse"],
+    ]
+    drawn(saved(tmp_path / "run.csv", pairs=WHOLE | PAIRS))
+    assert {"+20%", "(+1%)", "-10%"} <= texts(tmp_path / "run" / "pairs.subsets.svg")
+
+
+def test_sizes_are_drawn_and_names_stay_text(tmp_path):
+    sizes = {f"{method}/{size}": size + LUCK for method in ("best_single", "selected") for size in (7, 200)}
+    assert "<img" not in drawn(saved(tmp_path / "run.csv", **{MARKUP: WHOLE | sizes})).replace(r"\<", "")
+    [figure] = (tmp_path / "run").glob("*.subsets.svg")
+    assert {"7", "200", "members"} <= texts(figure)
+
+
+def test_members_of_a_grid_go_by_what_differs():
+    assert short_names(["dqn_learning_rate=0.1_s0", "dqn_learning_rate=0.2_s1"]) == ["rate=0.1 s0", "rate=0.2 s1"]
+
+
+def test_repeats_are_told_by_their_seeds(tmp_path):
+    rows = [f"s,e,{method},{1_700_000_123 + seed},1\n" for method in WHOLE for seed in (0, 1, 10**6, 10**6 + 1)]
+    (tmp_path / "run.csv").write_text("study,env,method,seed,score\n" + "".join(rows))
+    assert read_episodes(tmp_path / "run.csv")["repeat"].tolist() == [0, 0, 1, 1] * 3
+
+
+def test_a_file_that_was_resaved_or_joined_reads_the_same(tmp_path):
+    header, *rows = saved(tmp_path / "run.csv", up=WHOLE).read_text().replace(",", "; ").splitlines()
+    lines = ["My results", "", header.upper(), *rows[:9], ";;;;", header, *rows[9:], ""]
+    (tmp_path / "again.csv").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    pd.testing.assert_frame_equal(read_episodes(tmp_path / "again.csv"), read_episodes(tmp_path / "run.csv"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("selected,0,129.0", 'selected,0,"129,0"', 'line 42: the score "129,0" is not a number'),
+        ("selected,0,129.0", "selected,0,129,5", "line 42: it has more cells than the header"),
+        ("selected,0,", "selected,1.7E+09,", "is not a whole number"),
+        ("selected,0,", "selected,1,", "has the seed 1 twice for selected"),
+        ("best_single,0,", "best_single,77,", "lacks episodes of random"),
+        ("selected", "vote", "has no episodes of selected"),
+        ("selected,0,", "selected/x,0,", "neither all pairs nor all sizes"),
+        (",seed,", ",episode,", 'the column "seed" is missing'),
+    ],
+)
+def test_a_file_that_cannot_be_judged_says_why(tmp_path, old, new, message):
+    path = saved(tmp_path / "run.csv", up=WHOLE)
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(UserError, match=message):
+        read_episodes(path)
+
+
+def test_a_page_of_the_users_own_is_not_overwritten(tmp_path):
+    (tmp_path / "run.md").write_text("My notes")
+    with pytest.raises(UserError, match="left as it is"):
+        drawn(saved(tmp_path / "run.csv", up=WHOLE))
+    assert (tmp_path / "run.md").read_text() == "My notes"
