@@ -16,11 +16,12 @@ from llmens.files import Arrays
 from llmens.training.model import seeded_torch
 
 _HIDDEN = 256
-_GAMMA = 0.99
-_TRACE_DECAY = 0.9
+_GAMMA = 0.98
+_TRACE_DECAY = 0.8
 _BATCH = 256
 _LEARNING_RATE = 1e-3
-_WEIGHT_DECAY = 0.1
+_WEIGHT_DECAY = 0.3
+_SHRINKAGE = 0.05  # of the differences between actions, most of which are noise
 _AVERAGING = 0.01
 
 
@@ -86,9 +87,10 @@ class Critic:
             self._descend(inputs[rows], actions[rows], targets[rows])
 
     def _descend(self, inputs: Tensor, actions: Tensor, targets: Tensor) -> None:
-        taken = (self._network(inputs) @ self._duel).gather(1, actions[:, None])[:, 0]
+        values = self._network(inputs) @ self._duel
+        error = torch.nn.functional.mse_loss(values.gather(1, actions[:, None])[:, 0], targets)
         self._adam.zero_grad()
-        torch.nn.functional.mse_loss(taken, targets).backward()  # type: ignore[no-untyped-call]
+        (error + _SHRINKAGE * values.var(dim=1).mean()).backward()
         self._adam.step()
         for average, latest in zip(self._average.parameters(), self._network.parameters(), strict=True):
             average.lerp_(latest.detach(), _AVERAGING)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.ensemble.combiners import greedy
+from llmens.ensemble.combiners import Array, greedy
 from llmens.ensemble.compression import Compression
 from llmens.ensemble.critic import Critic, Life
 from llmens.ensemble.gate import Features, Gate, Panel, hand_over, worth
@@ -25,6 +25,8 @@ _REMEMBERED_STEPS = 1_000_000
 _EXPLORING_SHARE = 0.1
 _LAST_EXPLORATION = 0.1
 _ACCOUNTED_STEPS = 50_000
+_ATARI_REWARD_POWER = 0.8  # a rare bonus should count, but not drown the rest
+_LIFE_COST_SHARE = 0.2  # of what a life earns in the survey
 
 
 class _Surveying:
@@ -37,6 +39,8 @@ class _Surveying:
 
     def choose(self, episodes: Sequence[Episode]) -> None:
         opinions = self.panel.consult(episodes)
+        for episode in episodes:
+            episode.memory = episode.memory or episode.scene.lives  # those that it began with
         kept = [episode.step == 0 or episode.rng.random() < self.share_kept for episode in episodes]
         if len(self.kept) < 2 * _SURVEY_SAMPLE and any(kept):  # an episode may run far beyond the survey
             self.kept += [[kind[row] for kind in opinions.features] for row in np.flatnonzero(kept)]
@@ -73,6 +77,7 @@ class GateLearning:
         self._situations: list[NDArray[np.int64]] = []
         """For each step of each of those lives; -1 where it has no label."""
         self._reward_unit = 1.0
+        self._life_cost = 0.0
         self.steps = 0
 
     def run(self, budget: int) -> tuple[Gate, GateAccount]:
@@ -92,25 +97,32 @@ class GateLearning:
         return compression.before(critic.weights()), self._account(critic)
 
     def _survey(self, steps: int) -> Compression:
-        surveying, sizes = _Surveying(self._panel, _SURVEY_SAMPLE / steps), []
+        surveying, rewards, lives = _Surveying(self._panel, _SURVEY_SAMPLE / steps), [], 0
         for episode in self._play(surveying, steps):
             self.steps += episode.step
-            sizes += [abs(reward) for reward in episode.rewards if reward]
-        self._reward_unit = float(np.median(sizes)) if sizes else 1.0
+            rewards += [reward for reward in episode.rewards if reward]
+            lives += max(episode.memory - episode.scene.lives, 1)
+        self._reward_unit = float(np.median(np.abs(rewards))) if rewards else 1.0
+        self._life_cost = _LIFE_COST_SHARE * abs(self._scaled(rewards).sum()) / lives
         return Compression([np.array(kind) for kind in zip(*surveying.kept, strict=True)], self._rng)
 
+    def _scaled(self, rewards: Sequence[float]) -> Array:
+        """Elsewhere than on Atari they stay linear: shaped rewards are made to cancel out."""
+        power = _ATARI_REWARD_POWER if self._panel.pool.env.kind == "atari" else 1
+        return np.asarray(np.sign(rewards) * (np.abs(rewards) / self._reward_unit) ** power)
+
     def _remember(self, episode: Episode) -> None:
-        """A lost life is an end, beyond which nothing is earned."""
+        """A lost life has a cost, and is an end beyond which nothing is earned."""
         features, proposed, lives = map(np.array, zip(*episode.memory, strict=True))
-        rewards = np.array(episode.rewards) / self._reward_unit
-        if self._panel.pool.env.kind == "atari":  # a rare bonus of a hundred times the usual would drown the rest
-            rewards = np.sign(rewards) * np.sqrt(np.abs(rewards))
+        lost = np.diff(lives, append=episode.scene.lives) < 0
+        lost[-1] |= lives[-1] > 0 and not episode.truncated  # some games end without counting their last life off
+        rewards = self._scaled(episode.rewards) - self._life_cost * lost
         situations = np.full(episode.step, -1)
         for step, label, _ in episode.labels:
             situations[step:] = -1 if label.situation is None else label.situation
         actions = np.array(episode.actions)
-        for steps in np.split(np.arange(episode.step), np.flatnonzero(np.diff(lives) < 0) + 1):
-            cut_off = episode.truncated and steps[-1] == episode.step - 1
+        for steps in np.split(np.arange(episode.step), np.flatnonzero(lost[:-1]) + 1):
+            cut_off = episode.truncated and not lost[steps[-1]]
             self._lives.append(Life(features[steps], proposed[steps], actions[steps], rewards[steps], cut_off))
             self._situations.append(situations[steps])
         self.steps += episode.step

@@ -1,30 +1,60 @@
 """The gate, `trained_longer` and subsets, through every stage."""
 
+import itertools
+import json
+from contextlib import nullcontext
+
 import gymnasium
 import pytest
 
 import llmens
+from llmens.config.params import resolve
+from llmens.config.sections import RuntimeSettings
+from llmens.stages.planning import plan_study
+from llmens.workspace import STAGES, Workspace
+from llmens_flows import study_commands
+from llmens_flows.cli import parser
+from llmens_tasks import artifacts, stages
 from tests.pipeline import rooms
-from tests.pipeline.workspaces import query, rooms_params, run, write_inputs
+from tests.pipeline.workspaces import query, rooms_params, write_inputs
 
+THREE = {"left": "left", "right": "right", "twin": "left"}
 PARAMS = rooms_params(
-    search={"gate_steps": 4000},
+    search={"gate_steps": 2400},
     evaluate={"episodes": 12, "validate_episodes": 4, "tuned_epsilons": [], "methods": ["gate", "trained_longer"]},
 )
-PARAMS["pools"]["barely"] = [{"learner": "q_learning", "steps": 4, "epsilon_end": 1.0, "gamma": 0.0}]
-PARAMS["pools"]["three"] = [*PARAMS["pools"]["pair"], {"function": "rooms:left", "name": "twin"}]
+PARAMS["pools"]["barely"] = [{"learner": "q_learning", "steps": 1, "games": 1, "epsilon_end": 1.0, "gamma": 0.0}]
+PARAMS["pools"]["three"] = [{"function": f"rooms:{side}", "name": name} for name, side in THREE.items()]
 PARAMS["studies"] |= {
     "longer": PARAMS["studies"]["rooms"] | {"pool": "barely"},
     "pairs": PARAMS["studies"]["rooms"]
     | {"pool": "three", "subsets": "pairs", "evaluate": {"methods": ["llm_ens:rules", "majority_vote"]}},
 }
+PARAMS = json.loads(json.dumps(PARAMS).replace('"rooms:', f'"{rooms.__name__}:'))  # as this process knows it
+
+
+def run_jobs(jobs):
+    return [job.run("cpu", lambda _: None) for job in jobs]
+
+
+def command(root, *words):
+    arguments = parser().parse_args(["-w", str(root), *map(str, words)])
+    getattr(study_commands, words[0])(arguments)
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory, prefect):
-    root = write_inputs(tmp_path_factory.mktemp("learning"), PARAMS)
-    run(root, "llmens", "run", env=prefect)
-    return root
+def root(tmp_path_factory):
+    """The tasks' own functions, with their checks, but without Prefect, which would take most of the time."""
+    workspace = Workspace(write_inputs(tmp_path_factory.mktemp("learning"), PARAMS))
+    plans = [plan_study(workspace.root, study, 1) for study in resolve(PARAMS).studies.values()]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages, "PrefectJobs", lambda *_: run_jobs)
+        patch.setattr(stages, "progress_of", lambda _: nullcontext(lambda _: None))
+        patch.setattr(artifacts, "show_table", lambda *_: None)
+        for plan, stage in itertools.product(plans, STAGES):
+            getattr(stages, stage).fn(getattr(plan, stage), workspace, RuntimeSettings())
+        stages.report.fn([plan.report for plan in plans], workspace)
+    return workspace.root
 
 
 def means(root, study):
@@ -41,11 +71,11 @@ def test_the_gate_is_selected_and_the_report_says_who_acts_where(root):
     """
     assert query(root, acted) == [("blue", "right"), ("red", "left")]
     [(steps,)] = query(root, "SELECT sum(steps) FROM episodes WHERE method = 'gate' AND phase = 'search'")
-    assert steps == pytest.approx(4000, abs=60)
+    assert steps == pytest.approx(2400, abs=60)
 
 
 def test_an_exported_gate_needs_nothing_but_observations(root, tmp_path):
-    run(root, "llmens", "export", "rooms", tmp_path)
+    command(root, "export", "rooms", tmp_path)
     ensemble = llmens.load(tmp_path, functions={"left": rooms.left, "right": rooms.right})
     env = gymnasium.make("Rooms-v0")
     observation, _ = env.reset(seed=0)
@@ -60,7 +90,8 @@ def test_trained_longer_goes_on_learning_and_is_never_selected(root):
     assert "`trained_longer` is skipped: the best member" in (root / "data/report/table.md").read_text().replace(
         "\\", ""
     )
-    assert "is a reference" in run(root, "llmens", "export", "longer", "out", "--method", "trained_longer", status=2)
+    with pytest.raises(llmens.UserError, match="is a reference"):
+        command(root, "export", "longer", root / "out", "--method", "trained_longer")
 
 
 def test_each_pair_has_its_own_members_alone_and_nobody_is_profiled_twice(root):
@@ -72,3 +103,11 @@ def test_each_pair_has_its_own_members_alone_and_nobody_is_profiled_twice(root):
     assert scores["majority_vote/left+right"] != scores["majority_vote"] == scores["best_single/left+twin"]
     assert query(root, "SELECT count(*) FROM episodes WHERE study = 'pairs' AND phase = 'sample'") == [(15,)]
     assert (root / "data/report/figures/pairs.subsets.svg").exists()
+
+
+def test_a_pair_is_exported_and_filmed_without_the_rest_of_the_pool(root, tmp_path):
+    command(root, "export", "pairs", tmp_path / "pair", "--method", "majority_vote/left+twin")
+    ensemble = llmens.load(tmp_path / "pair", functions={"left": rooms.left, "twin": rooms.left})
+    assert ensemble.predict([1.0])[0] == 0
+    command(root, "watch", "pairs", "--method", "selected/left+right", "--out", tmp_path / "film.mp4")
+    assert (tmp_path / "film.mp4").stat().st_size
