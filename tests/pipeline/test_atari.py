@@ -11,6 +11,7 @@ PARAMS = {
     "pools": {"unlike": [{"learner": "dqn", "steps": 200, "learning_starts": 100}, {"learner": "pqn", "steps": 256}]},
     "labellers": ["student", "rules"],
     "sample": {"episodes": 2, "max_steps": 2000},
+    "search": {"gate_steps": 400},
     "evaluate": {
         "episodes": 3,
         "validate_episodes": 2,
@@ -18,7 +19,7 @@ PARAMS = {
         "epsilon": 0.1,
         "tuned_epsilons": [],
         "episodes_for": {"lookahead": 1},
-        "methods": ["llm_ens:*", "rank_vote", "lookahead"],
+        "methods": ["llm_ens:*", "rank_vote", "gate", "lookahead"],
     },
     "runtime": {"workers": 1},
 }
@@ -51,7 +52,7 @@ def test_the_student_plays_with_no_llm_and_says_who_taught_it(root):
     assert "model-labelled" in (root / "data/report/index.html").read_text()
 
 
-@pytest.mark.parametrize("method", ["rank_vote", "llm_ens:rules"])
+@pytest.mark.parametrize("method", ["rank_vote", "llm_ens:rules", "gate"])
 def test_an_export_repeats_the_actions_of_a_test_episode(root, tmp_path, method):
     run(root, "llmens", "export", "pacman", tmp_path, "--method", method)
     where = f"WHERE phase = 'test' AND method = '{method}' AND episode = 1"
