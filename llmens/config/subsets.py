@@ -36,7 +36,9 @@ class Subset(NamedTuple):
 
 
 def split_method(name: str) -> tuple[str, str]:
-    """The method, and the name of its subset."""
+    """The method, and the name of its subset. An agent alone is in none."""
+    if name.startswith("agent:"):
+        return name, ""
     method, _, subset = name.partition(SEPARATOR)
     return method, subset
 

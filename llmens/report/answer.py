@@ -9,7 +9,7 @@ import pandas as pd
 from llmens.ensemble.recipe import Actor, Recipe
 from llmens.report.comparison import interval_of, paired_scores, verdict_of
 from llmens.report.findings import Findings
-from llmens.report.statistics import corrected_level
+from llmens.report.statistics import Interval, corrected_level
 from llmens.report.text import counted, decimals_for, number, span
 
 _SITUATIONS_IN_WORDS = 8
@@ -37,7 +37,7 @@ def answer_for(findings: Findings, results: pd.DataFrame, seed: int) -> Answer:
     return Answer(
         headline="Keep the best single agent" if unchanged else _headline(findings, rows),
         use=_use(findings),
-        gain=_gain(rows, decimals, len(findings.choices), unchanged),
+        gain=_gain(rows, decimals, len(findings.choices), unchanged) + _against_longer(findings, decimals, seed),
         situations=situations,
         notices=_notices(findings, rows, situations),
     )
@@ -63,7 +63,7 @@ def describe(recipe: Recipe, names: dict[int, str]) -> str:
         words = f"Every action comes from {actor_name(sole)}."
     elif recipe.rule == "gate":
         words = (
-            f"At every step {', '.join(actor.name for actor in recipe.actors)} each propose an action, and a gate that "
+            f"At every step each of {counted(len(recipe.actors), 'member')} proposes an action, and a gate that "
             'reads their features picks one, as index.html shows under "Whom the gate trusts, and why".'
         )
     elif recipe.rule == "online":
@@ -147,6 +147,22 @@ def _gain(rows: pd.DataFrame, decimals: int, repeats: int, unchanged: bool) -> s
     return f"{words} About {needed:,} episodes{more} would settle it."
 
 
+def _against_longer(findings: Findings, decimals: int, seed: int) -> str:
+    scores = paired_scores(findings.episodes)
+    if "trained_longer" not in scores:
+        return ""
+    lead = interval_of(scores["selected"] - scores["trained_longer"], seed)
+    return (
+        f" Against the best member trained on for {max(one.longer_steps for one in findings.choices):,} steps it "
+        f"scores {number(lead.mean, decimals, signed=True)} ({_judged(lead, decimals)})."
+    )
+
+
+def _judged(gain: Interval, decimals: int) -> str:
+    bounds = span(gain.low, gain.high, decimals, signed=True) if math.isfinite(gain.low) else "too few episodes"
+    return f"{bounds}, {verdict_of(gain)}"
+
+
 def _situations(findings: Findings, decimals: int, seed: int) -> str:
     chosen = {repeat: choice.semantic for repeat, choice in enumerate(findings.choices) if choice.semantic}
     if not chosen:
@@ -179,9 +195,7 @@ def _against_controls(findings: Findings, chosen: dict[int, str], methods: str, 
     else:
         outcome = "They beat only some controls." if "better" in verdicts else "They do not clearly beat the controls."
     details = "; ".join(
-        f"{number(gain.mean, decimals, signed=True)} against {name} "
-        f"({span(gain.low, gain.high, decimals, signed=True) if math.isfinite(gain.low) else 'too few episodes'}, "
-        f"{verdict_of(gain)})"
+        f"{number(gain.mean, decimals, signed=True)} against {name} ({_judged(gain, decimals)})"
         for name, gain in gains.items()
     )
     return f"{outcome} {methods} scores {details}."

@@ -9,6 +9,7 @@ from llmens.config.methods import REFERENCES
 Group = Literal["Alone", "Ensembles", "References"]
 
 AGENT_PREFIX = "agent:"
+_NUMBER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
 _ORDER: dict[Group, list[str]] = {
     "Alone": ["random", "agent", "best_single", "best_single_tuned"],
     "Ensembles": ["llm_ens", "llm_ens_online", "search", "gate", "selected"],
@@ -26,11 +27,16 @@ def is_agent(method: str) -> bool:
 
 
 def in_order(methods: Iterable[str]) -> list[str]:
-    """Without duplicates. The combiners open their group, and `agent:2` comes before `agent:10`."""
+    """Without duplicates. The combiners open their group, and numbers in names go by their value."""
 
     def place(method: str) -> tuple[int, int, str, str]:
         group, family = group_of(method), method.partition(":")[0]
         within = _ORDER[group].index(family) if family in _ORDER[group] else -1
-        return get_args(Group).index(group), within, re.sub(r"\d+", lambda digits: digits[0].zfill(20), method), method
+        return (
+            get_args(Group).index(group),
+            within,
+            _NUMBER.sub(lambda found: f"{float(found[0]):040.20f}", method),
+            method,
+        )
 
     return sorted(set(methods), key=place)

@@ -47,4 +47,4 @@ def relative_gains(results: pd.DataFrame) -> pd.Series | None:
 
 
 def _in_subset(table: pd.DataFrame) -> pd.Series:
-    return table["method"].str.contains(SEPARATOR, regex=False).astype(bool)
+    return table["method"].isin([method for method in table["method"].unique() if split_method(method)[1]])

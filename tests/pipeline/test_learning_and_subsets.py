@@ -90,6 +90,8 @@ def test_trained_longer_goes_on_learning_and_is_never_selected(root):
     assert "`trained_longer` is skipped: the best member" in (root / "data/report/table.md").read_text().replace(
         "\\", ""
     )
+    lead = scores["selected"] - 60
+    assert f"trained on for 2,400 steps it scores {lead:.1f} (" in (root / "data/report/table.md").read_text()
     with pytest.raises(llmens.UserError, match="is a reference"):
         command(root, "export", "longer", root / "out", "--method", "trained_longer")
 

@@ -8,6 +8,7 @@ import pytest
 
 from llmens.errors import UserError
 from llmens.report.episode_files import read_episodes
+from llmens.report.methods import in_order
 from llmens.report.subset_figures import short_names
 from llmens.report.subsets import study_results
 from llmens_flows.cli import parser
@@ -75,6 +76,11 @@ def test_sizes_are_drawn_and_names_stay_text(tmp_path):
 
 def test_members_of_a_grid_go_by_what_differs():
     assert short_names(["dqn_learning_rate=0.1_s0", "dqn_learning_rate=0.2_s1"]) == ["rate=0.1 s0", "rate=0.2 s1"]
+
+
+def test_members_are_ordered_by_the_values_in_their_names():
+    names = ["rate=5e-05_s0", "rate=0.0005_s2", "rate=0.0005_s10", "rate=0.001_s0", "rate=2_s0"]
+    assert in_order(reversed(names)) == names
 
 
 def test_repeats_are_told_by_their_seeds(tmp_path):
