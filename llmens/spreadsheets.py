@@ -28,14 +28,14 @@ def as_text(cell: str) -> str:
 
 
 def open_sheet(path: Path, columns: Sequence[str], optional: Sequence[str], max_bytes: int) -> Sheet:
-    """The header is the first line that names two of the columns, and it settles the separator."""
+    """The header is the first line that names the first two columns, and it settles the separator."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UserError(f"{path}: a workbook cannot be read. Save it as CSV (UTF-8), in the same folder.")
     lines = io.StringIO(read_text(path, max_bytes)).readlines()
     for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
         for separator in _SEPARATORS:
             header = [cell.strip(' "\n\t\xa0').casefold() for cell in line.split(separator)]
-            if len(set(columns) & set(header)) >= 2:
+            if set(columns[:2]) <= set(header):
                 _check_header(path, header, columns, optional)
                 return Sheet(header, separator, lines[number:], number)
     raise UserError(f"{path}: no header found. Keep the row that names the columns: {', '.join(columns)}.")
