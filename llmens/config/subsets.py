@@ -51,8 +51,12 @@ def subsets_of(members: Sequence[str], wanted: Subsets, rng: np.random.Generator
     return [Subset(str(size), [members[index] for index in sorted(shuffled[:size])]) for size in wanted]
 
 
+def subset_count(pool_size: int, wanted: Subsets) -> int:
+    return pool_size * (pool_size - 1) // 2 if wanted == "pairs" else len(wanted)
+
+
 def subsets_problem(pool_size: int, wanted: Subsets) -> str | None:
-    count = pool_size * (pool_size - 1) // 2 if wanted == "pairs" else len(wanted)
+    count = subset_count(pool_size, wanted)
     largest = 2 if wanted == "pairs" else max(wanted, default=0)
     if largest > pool_size:
         return f"a subset of {largest} is larger than the pool, which has {pool_size}. Add members."

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from llmens.config.plans import StudyPlan
+from llmens.config.subsets import subset_count
 from llmens.envs.make import make_game
 from llmens.llm.estimate import Usage, estimate_usage
 from llmens.logs.parquet import read_table
@@ -51,7 +52,8 @@ def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
         searched = plan.evaluate.search.budget_steps * float(rate) * ("search:llm" in live)
         labels += frames.sampled + min(label.audit.frames, frames.sampled)
         labels += label.audit.frames * (plan.situations.situations == "shipped")
-        labels += plan.train.repeats * (episodes * frames.an_episode + searched)
+        pools = plan.train.repeats * (1 + subset_count(len(plan.train.members), plan.evaluate.subsets))
+        labels += pools * (episodes * frames.an_episode + searched)
     elif label.llm:  # with `llm` beside it, the student's frames are among those already counted
         labels += min(label.student.frames, frames.sampled)
     situations = stored_situations(workspace.output(study, "situations"), "llm")[0]

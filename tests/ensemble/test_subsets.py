@@ -5,6 +5,9 @@ import llmens
 from llmens.config.params import resolve
 from llmens.config.subsets import subsets_of
 from llmens.ensemble.recipe import Actor, Recipe
+from llmens.stages.estimate import estimate_study
+from llmens.stages.planning import plan_study
+from llmens.workspace import Workspace
 from tests.ensemble.test_play import ROOMS, played
 from tests.pipeline import rooms
 
@@ -22,6 +25,14 @@ def test_a_larger_subset_holds_the_smaller_ones_and_mixes_the_pools_entries():
     one, ten, whole = subsets_of(range(100), [1, 10, 100], np.random.default_rng(0))
     assert [len(subset.members) for subset in (one, ten, whole)] == [1, 10, 100]
     assert set(one.members) < set(ten.members) and min(ten.members) < 50 < max(ten.members)
+
+
+def test_the_estimate_counts_the_live_labels_of_each_subset(tmp_path):
+    none, one, three = (
+        estimate_study(plan_study(tmp_path, study(subsets).study("a"), 1), Workspace(tmp_path)).usage.calls
+        for subsets in ([], [2], "pairs")
+    )
+    assert one > none and three - none == pytest.approx(3 * (one - none), abs=3)
 
 
 def test_sizes_may_come_in_any_order():
