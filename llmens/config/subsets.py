@@ -32,11 +32,16 @@ class Subset(NamedTuple):
     members: list[str]
 
     def method(self, method: str) -> str:
-        return f"{method}{SEPARATOR}{self.name}" if self.name else method
+        return join_method(method, self.name)
+
+
+def join_method(method: str, subset: str) -> str:
+    """Its name in the logs. An agent alone is in no subset."""
+    return f"{method}{SEPARATOR}{subset}" if subset and not method.startswith("agent:") else method
 
 
 def split_method(name: str) -> tuple[str, str]:
-    """The method, and the name of its subset. An agent alone is in none."""
+    """The inverse of `join_method`."""
     if name.startswith("agent:"):
         return name, ""
     method, _, subset = name.partition(SEPARATOR)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from llmens.config.strict import Settings, parse
-from llmens.config.subsets import Subset
+from llmens.config.subsets import join_method
 from llmens.ensemble.gate_account import GateAccount
 from llmens.ensemble.recipe import Recipe
 from llmens.files import read_json, write_json
@@ -29,7 +29,7 @@ class Choices(Settings):
     def every_recipe(self) -> dict[str, Recipe]:
         """By the name in the logs, those of the subsets too."""
         return self.recipes | {
-            Subset(name, []).method(method): recipe
+            join_method(method, name): recipe
             for name, choices in self.subsets.items()
             for method, recipe in choices.recipes.items()
         }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from llmens.config.subsets import JOINER, Subset, split_method
+from llmens.config.subsets import JOINER, join_method, split_method
 from llmens.errors import UserError
 from llmens.seeds import MAX_EPISODES
 from llmens.spreadsheets import open_sheet
@@ -65,10 +65,10 @@ def _problem(episodes: pd.DataFrame) -> str | None:
     if not (pairs or all(subset.isdecimal() and int(subset) for subset in subsets)):
         return "has subsets, after the / of a method, that are neither all pairs nor all sizes"
     for method, played in seeds.items():
-        subset = Subset(split_method(method)[1], [])
-        if subset.method("selected") not in seeds or "selected" not in seeds:
+        subset = split_method(method)[1]
+        if join_method("selected", subset) not in seeds or "selected" not in seeds:
             return f"has no episodes of selected to go with {method}"
-        for rival in ("random", subset.method("best_single")):
+        for rival in ("random", join_method("best_single", subset)):
             if not played <= seeds.get(rival, set()):
                 return f"lacks episodes of {rival}, which must have played every seed that {method} did"
     return None

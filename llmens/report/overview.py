@@ -11,7 +11,7 @@ import pandas as pd
 from llmens.config.methods import PAPER_BASELINES
 from llmens.report.comparison import Verdict, interval_of, paired_scores, verdict_of
 from llmens.report.methods import in_order
-from llmens.report.results import results_table
+from llmens.report.results import relative_gains, results_table
 from llmens.report.statistics import corrected_level
 from llmens.report.text import MISSING, decimals_for, markdown, number, span
 
@@ -36,7 +36,7 @@ def gains_table(results: pd.DataFrame) -> Rows:
     for study, own in results.set_index("method").groupby("study", sort=False):
         decimals, selected = decimals_for(own["mean"]), own.loc["selected"]
         means = own["mean"].map(lambda mean, decimals=decimals: number(mean, decimals))
-        gain = number(selected["gain"], decimals, signed=True) + _in_percent(relative_gain(selected), " ({})")
+        gain = number(selected["gain"], decimals, signed=True) + _in_percent(relative_gains(own)["selected"], " ({})")
         bounds = span(selected["gain_low"], selected["gain_high"], decimals, signed=True)
         rows.append(
             [
@@ -51,18 +51,12 @@ def gains_table(results: pd.DataFrame) -> Rows:
 
 def gains_in_words(results: pd.DataFrame) -> str:
     selected = results[results["method"] == "selected"]
-    counts, shares = Counter(selected["verdict"]), selected.apply(relative_gain, axis=1).dropna()
+    counts, shares = Counter(selected["verdict"]), relative_gains(selected).dropna()
     words = f"`selected` is `better` in {counts['better']} of {len(selected)} and `worse` in {counts['worse']}."
     if shares.empty:
         return words
     among = f", over the {len(shares)} whose best agent scores above 0" if len(shares) < len(selected) else ""
     return f"{words} Its median gain is {_in_percent(shares.median())}{among}."
-
-
-def relative_gain(row: pd.Series) -> float:
-    """Of a row of `results`. NaN where the best agent's score is not above 0."""
-    best = row["mean"] - row["gain"]
-    return float(row["gain"] / best) if best > 0 else np.nan
 
 
 def duels_table(studies: Mapping[str, pd.DataFrame], seed: int) -> Rows:

@@ -51,11 +51,13 @@ def redraw(episodes: pd.DataFrame, name: str, folder: Path) -> Path:
             caption = "Our mean / that of Table 1 of the LLM-Ens paper. Without live labels, ours is `llm_ens:student`."
             parts += ["## Beside the paper", caption, markdown_table(paper)]
         parts.append(table.scores_section(of_wholes))
+        by_subset = {study: with_subset(own) for study, own in results.items()}
+        with_histograms = sum(subsets.empty for subsets in by_subset.values()) <= _MOST_HISTOGRAMS
         for study, own in results.items():
             figures = []
-            if len(subsets := with_subset(own)):
+            if len(subsets := by_subset[study]):
                 figures += [subsets_caption(subsets), picture(subsets_figure(subsets), study, "subsets")]
-            elif sum(len(with_subset(other)) == 0 for other in results.values()) <= _MOST_HISTOGRAMS:
+            elif with_histograms:
                 shown = paired_scores(wholes[study])[list(table.leading(own)["method"])]
                 figures.append(picture(histograms_figure(shown), study, "histograms"))
             parts += [f"## {markdown(study)}", *figures] if figures else []

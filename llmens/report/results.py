@@ -46,6 +46,12 @@ def results_table(
     return table.astype({"episodes_to_settle": "Int64"})
 
 
+def relative_gains(results: pd.DataFrame) -> pd.Series:
+    """As shares of the best agent's score on the same seeds. NaN where that score is not above 0."""
+    best = results["mean"] - results["gain"]
+    return results["gain"] / best.where(best > 0)
+
+
 def corrected_comparisons(methods: Iterable[str]) -> int:
     """All but the primary one, `selected` against `best_single`."""
     return len(set(methods) - {"best_single", "selected"})

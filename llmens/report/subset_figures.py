@@ -12,7 +12,8 @@ from matplotlib.ticker import NullLocator
 from llmens.config.subsets import JOINER
 from llmens.report.canvas import ACCENT, INK, PALETTE, WIDTH, name_rows, new_figure
 from llmens.report.methods import in_order
-from llmens.report.subsets import are_pairs, ensembles_of, relative_gains
+from llmens.report.results import relative_gains
+from llmens.report.subsets import are_pairs, ensembles_of
 from llmens.report.text import counted, decimals_for, number, shortened
 
 _MEMBERS_SIDE_BY_SIDE = 8
@@ -51,8 +52,9 @@ def _pairs_figure(results: pd.DataFrame) -> Figure:
     results = results[results["method"].isin(methods)]
     members = in_order(member for pair in results["subset"] for member in pair.split(JOINER))
     shares = relative_gains(results)
-    gains = results["gain"] if shares is None else 100 * shares
-    decimals, unit = (decimals_for(gains), "") if shares is None else (0, "%")
+    in_points = shares.isna().any()
+    gains = results["gain"] if in_points else 100 * shares
+    decimals, unit = (decimals_for(gains), "") if in_points else (0, "%")
     texts = [number(gain, decimals, signed=bool(gain)) + unit for gain in gains]
     cells = results.assign(shade=gains / (gains.abs().max() or 1), text=texts)
     columns = min(len(methods), 2 if len(members) <= _MEMBERS_SIDE_BY_SIDE else 1)

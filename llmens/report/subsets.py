@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from llmens.config.subsets import JOINER, SEPARATOR, split_method
+from llmens.config.subsets import JOINER, join_method, split_method
 from llmens.report.methods import group_of, in_order
 from llmens.report.results import results_table
 
@@ -25,7 +25,7 @@ def study_results(study: str, env_id: str, episodes: pd.DataFrame, seed: int) ->
     for subset, own in subsets:
         table = results_table(study, env_id, pd.concat([own, random]), seed, comparisons=subsets.ngroups)
         table = table[table["method"] != "random"]
-        tables.append(table.assign(method=table["method"] + SEPARATOR + str(subset)))
+        tables.append(table.assign(method=[join_method(method, str(subset)) for method in table["method"]]))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -38,12 +38,6 @@ def ensembles_of(results: pd.DataFrame) -> list[str]:
     """Those that played in every subset."""
     counts = results["method"].value_counts()
     return [method for method in in_order(counts.index[counts == counts.max()]) if group_of(method) == "Ensembles"]
-
-
-def relative_gains(results: pd.DataFrame) -> pd.Series | None:
-    """As a share of the best member's score on the same seeds. None unless every such score is above 0."""
-    best = results["mean"] - results["gain"]
-    return results["gain"] / best if (best > 0).all() else None
 
 
 def _in_subset(table: pd.DataFrame) -> pd.Series:

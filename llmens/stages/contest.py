@@ -96,16 +96,13 @@ class Contest:
 
     def _play(self, recipes: Mapping[str, Recipe], episodes: range) -> list[Array]:
         jobs = [
-            PlayJob(self._venue, recipe, "validate", {self._logged_as(method): episodes})
+            PlayJob(self._venue, recipe, "validate", {self._subset.method(method): episodes})
             for method, recipe in recipes.items()
         ]
         played = self._run_jobs(jobs)
         for recipe, one in zip(recipes.values(), played, strict=True):
             self._evidence.played.setdefault(recipe.key, one)
         return [one.scores for one in played]
-
-    def _logged_as(self, method: str) -> str:
-        return method if method.startswith("agent:") else self._subset.method(method)
 
     def _alone(self, actor: Actor) -> Recipe:
         return Recipe(actors=[actor], epsilon=self._settings.epsilon)

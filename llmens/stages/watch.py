@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from llmens.config.plans import EvaluatePlan
-from llmens.config.subsets import Subset, split_method
+from llmens.config.subsets import join_method, split_method
 from llmens.ensemble.recipe import Recipe
 from llmens.errors import UserError
 from llmens.report.video import Shot, write_video
@@ -24,7 +24,7 @@ def film(plan: EvaluatePlan, workspace: Workspace, method: str, episode: int, pa
     env = arena.games.info
     if not env.renders:
         raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to film.")
-    best = Subset(split_method(method)[1], []).method("best_single")
+    best = join_method("best_single", split_method(method)[1])
     sides = {name: _shots(arena, evaluated_recipe(plan, workspace, name), episode) for name in (method, best)}
     write_video(path, sides, fps=max(1, 60 // env.frame_skip) if env.frame_skip else 30)
 
