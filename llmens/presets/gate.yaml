@@ -20,7 +20,7 @@ pools:
 
 labellers: [student]
 sample: {episodes: 3}
-search: {gate_steps: 500000}
+search: {gate_steps: 300000}
 evaluate:
   episodes: 200
   episodes_for: {lookahead: 20}
