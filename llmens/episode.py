@@ -53,6 +53,15 @@ class Episode:
     def step(self) -> int:
         return len(self.actions)
 
+    @property
+    def lives_left(self) -> int:
+        """Some games end without counting their last life off."""
+        return 0 if self.over and not self.truncated else self.scene.lives
+
+    @property
+    def situation(self) -> int | None:
+        return self.labels[-1].label.situation if self.labels else None
+
     def look(self, views: Mapping[int, View], *, watch_lives: bool) -> None:
         """Call once a step: a member that is not acting must still keep up its stack of frames."""
         if self._looked_at == self.step:

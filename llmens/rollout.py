@@ -61,10 +61,11 @@ def within_budget(episodes: Iterable[Episode], steps: int, usual_steps: float) -
     spent = 0
     for episode in episodes:
         yield episode
+        running.append(episode)
         for ended in (one for one in running if one.over):
             spent += ended.step
             usual_steps += 0.1 * (ended.step - usual_steps)
-        running = [one for one in (*running, episode) if not one.over]
+        running = [one for one in running if not one.over]
         if spent + sum(max(one.step, usual_steps) for one in running) >= steps:
             return
 

@@ -85,7 +85,7 @@ class GateLearning:
         critic = Critic(compression.size, self._panel.pool.env.actions, self._panel.recipe.epsilon, self._rng)
         player = _Exploring(self._panel, compression, critic)
         lesson, taught_at = min(_LESSON_STEPS, budget // _LEAST_LESSONS + 1), self.steps
-        for episode in self._play(player, budget - self.steps):
+        for episode in self._until(budget, player):
             self._remember(episode)
             if self.steps - taught_at >= lesson:
                 taught_at = self.steps
@@ -95,6 +95,11 @@ class GateLearning:
         for rate_share in np.linspace(1, 0, 2 * _PASSES, endpoint=False).tolist():
             critic.learn(self._drawn(lesson), rate_share)
         return compression.before(critic.weights()), self._account(critic)
+
+    def _until(self, budget: int, player: Chooser) -> Iterator[Episode]:
+        """Episodes may end much sooner than was expected of them."""
+        while self.steps < budget:
+            yield from self._play(player, budget - self.steps)
 
     def _survey(self, steps: int) -> Compression:
         surveying, rewards, lives = _Surveying(self._panel, _SURVEY_SAMPLE / steps), [], 0
@@ -114,8 +119,7 @@ class GateLearning:
     def _remember(self, episode: Episode) -> None:
         """A lost life has a cost, and is an end beyond which nothing is earned."""
         features, proposed, lives = map(np.array, zip(*episode.memory, strict=True))
-        lost = np.diff(lives, append=episode.scene.lives) < 0
-        lost[-1] |= lives[-1] > 0 and not episode.truncated  # some games end without counting their last life off
+        lost = np.diff(lives, append=episode.lives_left) < 0
         rewards = self._scaled(episode.rewards) - self._life_cost * lost
         situations = np.full(episode.step, -1)
         for step, label, _ in episode.labels:

@@ -49,8 +49,8 @@ class OnlineChooser:
     def _learn(self, episode: Episode) -> None:
         if episode.step == 0:
             episode.memory = np.array(self.memory.mean), np.array(self.memory.weight)
-        elif (situation := episode.labels[-1].label.situation) is not None:
+        elif episode.situation is not None:
             mean, weight = episode.memory
-            cell = situation, episode.actor
+            cell = episode.situation, episode.actor
             weight[cell] += self.interval
             mean[cell] += (sum(episode.rewards[-self.interval :]) - self.interval * mean[cell]) / weight[cell]

@@ -24,8 +24,7 @@ class LookaheadChooser:
         self.recipe = recipe
         self.policy = Policy(pool, recipe.actors, recipe.epsilon)
         self.horizon = max(_MIN_HORIZON, recipe.interval * 3 // 2)
-        # Games of its own: an Atari game keeps its random stream, which must not depend on earlier use.
-        self.games = Games(games.spec)
+        self.games = games
         self.trial_steps = 0
 
     def choose(self, episodes: Sequence[Episode]) -> None:
@@ -42,7 +41,7 @@ class LookaheadChooser:
             running = trials = [self._branch(episode, actor, luck) for episode, luck in lucks for actor in actors]
             while running:
                 running, _ = advance(self.policy, running, self.horizon)
-            scores, lives = np.array([(trial.score, game.lives) for trial, game in trials]).T.reshape(2, len(some), -1)
+            scores, lives = np.array([(one.score, one.lives_left) for one, _ in trials]).T.reshape(2, len(some), -1)
             for trial, game in reversed(trials):
                 self.trial_steps += trial.step
                 self.games.give_back(game)

@@ -79,8 +79,7 @@ class Ensemble:
     def situation(self) -> list[str | None]:
         """In which situation each was chosen."""
         names = dict(enumerate(one.name for one in self._labeller.situations)) if self._labeller else {}
-        found = [episode.labels[-1].label.situation if episode.labels else None for episode in self._episodes]
-        return [None if index is None else names[index] for index in found]
+        return [None if one.situation is None else names[one.situation] for one in self._episodes]
 
     def _first_seeds(self, count: int) -> list[int]:
         seeds = np.asarray(self._later_seeds.integers(2**31) if self._seeds is None or self._episodes else self._seeds)

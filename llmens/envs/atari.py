@@ -42,10 +42,8 @@ class AtariGame(Game):
     def branch_from(self, other: Game, rng: np.random.Generator) -> None:
         """The emulator's state is copied without its random stream, so sticky actions fall afresh."""
         assert isinstance(other, AtariGame)
-        if not self.history:
-            self.reset(int(rng.integers(2**31)))
+        self.reset(int(rng.integers(2**31)))
         self._ale.restoreState(other._ale.cloneState())
-        self.history = self.history[:1]
         self.observation, self._previous_frame = other.observation, other._previous_frame
         self._keeps_previous = other._keeps_previous
 

@@ -138,6 +138,6 @@ def longer_job(plan: TrainPlan, workspace: Workspace, repeat: int, member: Train
 @cache
 def _training_code() -> str:
     package = Path(llmens.__file__).parent
-    patterns = ("training/*.py", "envs/*.py", "agents/layers.py", "config/learners.py", "seeds.py")
-    sources = [path.read_bytes() for pattern in patterns for path in sorted(package.glob(pattern))]
+    parts = ("training/*.py", "envs/*.py", "agents/layers.py", "agents/pixels.py", "config/learners.py", "seeds.py")
+    sources = [path.read_bytes() for part in parts for path in sorted(package.glob(part))]
     return hashlib.sha256(b"".join(sources)).hexdigest()

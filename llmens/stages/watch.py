@@ -38,6 +38,6 @@ def _shots(arena: Arena, recipe: Recipe, index: int) -> Iterator[Shot]:
         running = [(episode, game)]
         while running:
             running, _ = advance(policy, running, arena.venue.max_steps)
-            found = episode.labels[-1].label.situation if episode.labels else None
+            found = episode.situation
             situation = labeller.situations[found].name if labeller and found is not None else None
             yield Shot(game.frame, situation, recipe.actors[episode.actor].name, episode.score)

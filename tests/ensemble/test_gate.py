@@ -60,8 +60,9 @@ def test_returns_allow_for_exploration():
     assert corrected_returns(life([[0], [0]], [0, 0], [0, 3]), values, 0.5, 1, 0)[0] == (3 + 4) / 2
 
 
-def test_the_gate_finds_each_specialists_room_within_its_budget():
-    played, steps = learnt(SPECIALISTS, EnvSpec(id=ROOMS), 6000, 60)
+@pytest.mark.parametrize("expected_length", [60, 600])
+def test_the_gate_finds_each_specialists_room_within_its_budget(expected_length):
+    played, steps = learnt(SPECIALISTS, EnvSpec(id=ROOMS), 6000, expected_length)
     assert mean_score(played(None)) == 60
     assert steps == pytest.approx(6000, abs=60)
 

@@ -1,6 +1,7 @@
 """The one play loop, under each rule."""
 
 import csv
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from llmens.ensemble.build import build_policy
 from llmens.ensemble.recipe import Actor, Recipe, RewardMemory
 from llmens.envs.spec import EnvSpec
 from llmens.episode import Episode
-from llmens.rollout import Games, play
+from llmens.rollout import Games, play, within_budget
 from llmens.situations.rules import read_rules
 from tests.pipeline import rooms
 
@@ -62,6 +63,20 @@ def test_lookahead_finds_room_without_foreseeing_the_episodes_luck():
     """Rooms change every 10 steps. Deciding every 20, one who knew the future would average 45; so would one who
     knew only the present room. Trials whose luck is their own do worse than that, and better than chance's 30."""
     assert 33 < mean_score(played(Recipe(actors=MEMBERS, rule="lookahead", interval=20), count=100)) < 43
+
+
+def test_a_budget_counts_episodes_that_are_played_one_at_a_time():
+    games = Games(EnvSpec(id=ROOMS), lanes=1)
+    policy = build_policy(Recipe(actors=MEMBERS[:1]), Pool(SPECIALISTS, games.info), None, games)
+    episodes = within_budget((Episode(index, index) for index in range(9)), steps=180, usual_steps=60)
+    assert [episode.step for episode in play(policy, games, episodes, 1000)] == [60] * 3
+
+
+@pytest.mark.parametrize(("truncated", "left"), [(False, 0), (True, 1)])
+def test_a_game_that_is_over_has_no_life_left_whatever_its_counter_says(truncated, left):
+    episode = Episode(0, 0)
+    episode.scene, episode.over, episode.truncated = SimpleNamespace(lives=1), True, truncated
+    assert episode.lives_left == left
 
 
 def test_exploration_falls_on_the_final_action():

@@ -39,3 +39,16 @@ def test_a_branch_starts_from_the_same_state_and_leaves_the_episode_alone():
         game.step(action)
     twin.replay([7, *actions])
     assert np.array_equal(game.state, twin.state)
+
+
+def test_a_branchs_sticky_actions_do_not_depend_on_what_its_game_played_before():
+    game, fresh, used = (make_game(EnvSpec(id="ALE/Breakout-v5")) for _ in range(3))
+    game.reset(7)
+    used.replay([8, 2, 3, 2])
+    states = {fresh: [], used: []}
+    for branch, seen in states.items():
+        branch.branch_from(game, np.random.default_rng(0))
+        for step in range(40):
+            branch.step(2 + step % 2)
+            seen.append(branch.state.tolist())
+    assert states[fresh] == states[used]
