@@ -95,6 +95,7 @@ stages:
         - llmens/situations
         - llmens/stages/situations.py
         - llmens/logs/moments.py
+        - llmens/spreadsheets.py
         - llmens/stages/auditing.py
         - llmens/stages/label.py
         - llmens/stages/labellers.py
@@ -169,6 +170,7 @@ stages:
       - data/studies
       - llmens/logs
       - llmens/report
+      - llmens/spreadsheets.py
       - llmens/stages/findings.py
     outs:
       - data/report:

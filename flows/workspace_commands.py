@@ -19,7 +19,10 @@ from llmens_flows.server import running_server, start_ui, stop_ui
 
 
 def init(arguments: Namespace) -> None:
-    params = _dump(overridden(YAML().load(preset(arguments.preset)), arguments.set))
+    params = preset(arguments.preset)
+    if arguments.set:
+        unshared = _dump(YAML().load(params))  # so that setting one study's key spares those that had an alias of it
+        params = _dump(overridden(YAML().load(unshared), arguments.set))
     resolve(parse_yaml(params, "params.yaml"))
     workspace = create_workspace(arguments.folder, params)
     print(f"Made {workspace.root}. Edit its params.yaml, then run `dvc repro` or `llmens run` there.")
@@ -31,7 +34,7 @@ def ensemble(arguments: Namespace) -> None:
 
     sys.path.append(str(Path.cwd()))
     study = re.sub(r"[^a-z0-9_]+", "-", re.sub(r"^.*[:/]|-v\d+$", "", arguments.env).lower()).strip("-") or "study"
-    kwargs = overridden({}, arguments.env_kwarg)
+    kwargs = overridden({}, arguments.env_kwarg, "--env-kwarg")
     adopted = adopt_agents(arguments.env, kwargs, arguments.files)
     content: dict[str, Any] = {
         "seed": 0,
@@ -80,6 +83,7 @@ def ui(arguments: Namespace) -> None:
 def _dump(content: Any) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.width = 120
+    yaml.representer.ignore_aliases = lambda _: True
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(content, text)
     return text.getvalue()

@@ -10,6 +10,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from llmens.config import plans
+from llmens.config.methods import AGENT_PREFIX
 from llmens.config.sections import RuntimeSettings
 from llmens.envs.make import env_info
 from llmens.logs.parquet import read_table, write_table
@@ -74,7 +75,7 @@ def aggregate(plan: plans.AggregatePlan, workspace: Workspace, runtime: RuntimeS
     table = reward_distribution(sampled, labelled, plan.interval, plan.aggregate)
     named = views_over([defined, labelled], ["situations"]).sql("FROM situations").df()
     methods = read_table(sampled, "episodes", ["method"])["method"].unique().to_pylist()
-    check_rewards(table, [method.removeprefix("agent:") for method in methods], named, plan.interval)
+    check_rewards(table, [method.removeprefix(AGENT_PREFIX) for method in methods], named, plan.interval)
     write_table(draft, "reward_distribution", table)
     shown = table.to_pandas().merge(named)[["repeat", "labeller", "name", "agent", "mean", "std", "steps"]]
     show_table(f"rewards {plan.study}", shown.rename(columns={"name": "situation"}), "Mean reward a step")

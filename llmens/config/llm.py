@@ -45,6 +45,10 @@ class LlmSettings(Settings):
         return self.model or DEFAULT_MODELS[self.backend]
 
     @property
+    def calls_at_once(self) -> int:
+        return 1 if self.backend == "local" else self.concurrency
+
+    @property
     def hosted(self) -> bool:
         """Whether the model runs on another machine, where calls may cost money."""
         host = urlsplit(self.base_url or "").hostname

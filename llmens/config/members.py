@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, JsonValue
 
 from llmens.agents.agent import Kind
-from llmens.agents.sources import member_names
+from llmens.agents.names import member_names
 from llmens.config.learners import LEARNERS, LearnerSettings
 from llmens.config.strict import OneOrMore, Settings, Whole, parse
 from llmens.errors import UserError, did_you_mean

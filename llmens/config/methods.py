@@ -1,6 +1,7 @@
 """The names of methods."""
 
 from fnmatch import filter as matching
+from typing import Literal, get_args
 
 from llmens.errors import did_you_mean
 
@@ -20,9 +21,14 @@ SYNONYMS = {"average_probability": "boltzmann_add"}
 VOTES = ("majority_vote", "rank_vote")
 """The combiners that no temperature affects."""
 
-_LABELLERS = ("llm", "student", "rules", "cluster")
+LabellerName = Literal["llm", "student", "rules", "cluster"]
+AGENT_PREFIX = "agent:"
 _OTHERS = ("random", "best_single", "best_single_tuned", "gate", "selected")
 REFERENCES = ("random_switch", "shuffled_labels", "lookahead", "trained_longer")
+
+
+def is_agent(method: str) -> bool:
+    return method.startswith(AGENT_PREFIX)
 
 
 def switching_method(rule: str, labeller: str) -> str:
@@ -32,8 +38,8 @@ def switching_method(rule: str, labeller: str) -> str:
 
 def check_method_pattern(pattern: str) -> str:
     rules = ("llm_ens", "llm_ens_online", "search")
-    switching = [switching_method(rule, name) for rule in rules for name in _LABELLERS]
-    known = [*_OTHERS, *REFERENCES, *COMBINERS, "agent:*", *switching]
-    if not pattern.startswith("agent:") and not matching(known, pattern):
+    switching = [switching_method(rule, name) for rule in rules for name in get_args(LabellerName)]
+    known = [*_OTHERS, *REFERENCES, *COMBINERS, f"{AGENT_PREFIX}*", *switching]
+    if not is_agent(pattern) and not matching(known, pattern):
         raise ValueError(f'no method "{pattern}". {did_you_mean(pattern, known)}')
     return pattern

@@ -4,12 +4,14 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from glob import has_magic
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, JsonValue
 
 from llmens.config.members import Member, expand_pool
+from llmens.config.methods import AGENT_PREFIX, is_agent
 from llmens.config.sections import RuntimeSettings, Sections
 from llmens.config.strict import Count, OneOrMore, parse
 from llmens.config.subsets import Subsets, subsets_problem
@@ -54,7 +56,6 @@ class Study:
 
 @dataclass(frozen=True)
 class Params:
-    seed: int
     studies: dict[str, Study]
     runtime: RuntimeSettings
 
@@ -84,25 +85,25 @@ def resolve(content: Any) -> Params:
         _check_member_references(studies[name])
         if problem := subsets_problem(len(pools[settings.pool]), settings.subsets):
             raise UserError(f"{SOURCE}: {key}.subsets: {problem}")
-    return Params(file.seed, studies, file.runtime)
+    return Params(studies, file.runtime)
 
 
-def overridden(content: Any, overrides: Sequence[str]) -> Any:
+def overridden(content: Any, overrides: Sequence[str], flag: str = "--set") -> Any:
     """Apply `dotted.key=value` settings in place. A number in the key picks an entry of a list."""
     for override in overrides:
         dotted, equals, text = override.partition("=")
         if not equals:
-            raise UserError(f'--set {override}: write it as dotted.key=value, like "evaluate.episodes=50".')
+            raise UserError(f"{flag} {override}: write it as key=value, with dots in a key that lies inside a section.")
         *parents, last = dotted.strip().split(".")
         section = content
         for part in parents:
-            slot = _slot(section, part, override)
+            slot = _slot(section, part, f"{flag} {override}")
             if isinstance(section, dict) and section.get(slot) is None:
                 section[slot] = {}
             if type(section[slot]) in (dict, list):  # a YAML alias may share it with another study
                 section[slot] = section[slot].copy()
             section = section[slot]
-        section[_slot(section, last, override)] = parse_yaml(text, f"--set {dotted}")
+        section[_slot(section, last, f"{flag} {override}")] = parse_yaml(text, f"{flag} {dotted}")
         _warn_if_shadowed(content, [*parents, last])
     return content
 
@@ -116,13 +117,13 @@ def _warn_if_shadowed(content: Any, key: list[str]) -> None:
             logger.warning("%s has its own %s, which --set studies.%s.%s=... changes.", *[name, ".".join(key)] * 2)
 
 
-def _slot(section: Any, part: str, override: str) -> Any:
+def _slot(section: Any, part: str, typed: str) -> Any:
     if isinstance(section, dict):
         return part
     if not isinstance(section, list):
-        raise UserError(f'--set {override}: "{part}" is not inside a section of {SOURCE}.')
+        raise UserError(f'{typed}: "{part}" is not inside a section of {SOURCE}.')
     if not part.isdecimal() or int(part) >= len(section):
-        raise UserError(f'--set {override}: "{part}" should be a position in a list, from 0 to {len(section) - 1}.')
+        raise UserError(f'{typed}: "{part}" should be a position in a list, from 0 to {len(section) - 1}.')
     return int(part)
 
 
@@ -138,7 +139,7 @@ def _merged(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 def _check_member_references(study: Study) -> None:
     evaluate = study.settings.evaluate
     names = [member.name for member in study.members]
-    agents = [method.removeprefix("agent:") for method in evaluate.methods if re.fullmatch(r"agent:[^*?\[]*", method)]
+    agents = [one.removeprefix(AGENT_PREFIX) for one in evaluate.methods if is_agent(one) and not has_magic(one)]
     for name in (*evaluate.member_temperatures, *agents):
         if name not in names:
             problem = f'its pool has no member "{name}". {did_you_mean(name, names)}'

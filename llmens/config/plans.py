@@ -4,12 +4,12 @@ from typing import TypeVar
 
 from llmens.config.llm import LlmSettings
 from llmens.config.members import Member
+from llmens.config.methods import LabellerName
 from llmens.config.sections import (
     AggregateSettings,
     AuditSettings,
     ClusterSettings,
     EvaluateSettings,
-    LabellerName,
     SearchSettings,
     StudentSettings,
 )

@@ -8,12 +8,11 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from llmens.config.llm import LlmSettings
-from llmens.config.methods import check_method_pattern
+from llmens.config.methods import LabellerName, check_method_pattern
 from llmens.config.strict import Count, OneOrMore, Positive, SettingError, Settings, Share, Whole
 from llmens.seeds import MAX_EPISODES
 from llmens.situations.labeller import MAX_SITUATIONS
 
-LabellerName = Literal["llm", "student", "rules", "cluster"]
 Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
 MethodPattern = Annotated[str, AfterValidator(check_method_pattern)]
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator
 
+from llmens.config.methods import is_agent
 from llmens.config.strict import Count
 
 MAX_SUBSETS = 200
@@ -37,12 +38,12 @@ class Subset(NamedTuple):
 
 def join_method(method: str, subset: str) -> str:
     """Its name in the logs. An agent alone is in no subset."""
-    return f"{method}{SEPARATOR}{subset}" if subset and not method.startswith("agent:") else method
+    return f"{method}{SEPARATOR}{subset}" if subset and not is_agent(method) else method
 
 
 def split_method(name: str) -> tuple[str, str]:
     """The inverse of `join_method`."""
-    if name.startswith("agent:"):
+    if is_agent(name):
         return name, ""
     method, _, subset = name.partition(SEPARATOR)
     return method, subset

@@ -60,13 +60,12 @@ def estimate_usage(
     generation, label = _mean_call(settings, proposing, replies), _mean_call(settings, labelling, replies)
     prompt_tokens = generations * generation.prompt_tokens + labels * label.prompt_tokens
     completion_tokens = generations * generation.completion_tokens + labels * label.completion_tokens
-    at_once = 1 if settings.backend == "local" else settings.concurrency
     return Usage(
         calls=generations + labels,
         prompt_tokens=round(prompt_tokens),
         completion_tokens=round(completion_tokens),
         cost_usd=cost_usd(settings, prompt_tokens, completion_tokens),
-        seconds=generations * generation.seconds + labels * label.seconds / at_once,
+        seconds=generations * generation.seconds + labels * label.seconds / settings.calls_at_once,
     )
 
 

@@ -19,7 +19,7 @@ _REDRAWS = 4
 _CANDIDATES = 40
 _LEAST_RELATIVE_PROBABILITY = 0.3  # a small model's unlikely tokens are nonsense
 _SENTENCE_END = re.compile(r"[a-z]{3}\.$")  # not the stop in "Ms." or in "0.5"
-_NUMBER = {"integer": r"-?[0-9]+", "number": r"-?[0-9]+(\.[0-9]+)?"}
+_NUMBER = r"-?[0-9]+(\.[0-9]+)?"
 
 
 class Leader:
@@ -32,10 +32,7 @@ class Leader:
 
     def fill(self, schema: Schema, before: str = "") -> Any:
         """A value of the schema. `before` is the JSON that leads up to it, not yet written."""
-        if "anyOf" in schema:
-            return self.fill(schema["anyOf"][0], before)
-        if "enum" in schema or schema["type"] == "boolean":
-            values = schema.get("enum", [True, False])
+        if values := schema.get("enum"):
             self._write(before)
             return values[self._choose([f" {json.dumps(value)}" for value in values])]
         if schema["type"] == "object":
@@ -46,7 +43,7 @@ class Leader:
             self._write(f'{before} "')
             return self._new_string()
         self._write(before)
-        return self._number(schema["type"])
+        return self._number()
 
     def sentence(self) -> str:
         """Free text, up to a full stop or a closing quotation mark."""
@@ -96,21 +93,21 @@ class Leader:
         self._write('"')
         return text
 
-    def _number(self, kind: str) -> float:
+    def _number(self) -> float:
         self._flush()
         text = ""
         for _ in range(MAX_NUMBER_TOKENS):
-            complete = re.fullmatch(_NUMBER[kind], text.strip())
+            complete = re.fullmatch(_NUMBER, text.strip())
 
             def continues(piece: str, text: str = text) -> bool:
-                return bool(piece and re.fullmatch(f" ?{_NUMBER[kind]}", f"{text}{piece}0"))
+                return bool(piece and re.fullmatch(f" ?{_NUMBER}", f"{text}{piece}0"))
 
             token = self._sample((lambda _: True) if complete else continues)
             if not continues(piece := self._decode([token])):
                 break
             text += piece
             self._draft.add([token])
-        return int(text) if kind == "integer" else float(text)
+        return float(text)
 
     def _choose(self, options: Sequence[str]) -> int:
         """Write one of the options, letting the model pick wherever their tokens part."""

@@ -23,8 +23,6 @@ def strict_schema(shape: type[BaseModel]) -> Schema:
             node["enum"] = [node.pop("const")]
         if "items" in node:
             node["items"] = tighten(node["items"])
-        if "anyOf" in node:
-            node["anyOf"] = [tighten(choice) for choice in node["anyOf"]]
         if "properties" in node:
             fields = {name: tighten(field) for name, field in node["properties"].items()}
             node |= {"properties": fields, "required": list(fields), "additionalProperties": False}
@@ -37,8 +35,6 @@ def outline(schema: Schema) -> str:
     """The shape as an example, for servers that ignore a schema. Shown the schema itself, a small model copies it."""
     if "enum" in schema:
         return " | ".join(map(json.dumps, schema["enum"]))
-    if "anyOf" in schema:
-        return " | ".join(map(outline, schema["anyOf"]))
     if schema["type"] == "object":
         fields = (f"{json.dumps(name)}: {outline(field)}" for name, field in schema["properties"].items())
         return f"{{{', '.join(fields)}}}"

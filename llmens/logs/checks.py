@@ -22,10 +22,6 @@ MAX_UNLABELLED = 0.5
 _one_at_a_time = threading.Lock()  # Great Expectations keeps the batch in one context for the whole process
 
 
-class CheckFailedError(UserError):
-    pass
-
-
 def check_steps(folder: Path, actions: int) -> None:
     facts = views_over([folder], ["steps", "episodes"]).execute(sql_file("episode_facts")).df()
     known_actions = {"min_value": 0, "max_value": actions - 1}
@@ -128,4 +124,4 @@ def _validate(what: str, facts: pd.DataFrame, name_column: str, expectations: Ma
             where = f" (not so in: {'; '.join(facts.loc[rows, name_column])})" if rows else ""
             failures.append(f"\n  expected that {result.expectation_config.meta['claim']}{where}")
     if failures:
-        raise CheckFailedError(f"{what} failed validation, so nothing was published:{''.join(failures)}")
+        raise UserError(f"{what} failed validation, so nothing was published:{''.join(failures)}")

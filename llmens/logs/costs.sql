@@ -21,7 +21,8 @@ SELECT
     steps::BIGINT AS steps_to_test,
     (
         SELECT count(DISTINCT frame) FROM labels
-        WHERE labels.method = tested.method AND labeller = 'llm' AND phase IN ('search', 'validate')
+        WHERE (labels.method = tested.method OR (tested.method = 'selected' AND labels.method NOT LIKE '%/%'))
+            AND labeller = 'llm' AND phase IN ('search', 'validate')
     ) AS llm_calls_to_prepare,
     (
         SELECT count(DISTINCT frame) FROM labels

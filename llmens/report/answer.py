@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from llmens.ensemble.recipe import Actor, Recipe
+from llmens.ensemble.recipe import Recipe
 from llmens.report.comparison import interval_of, paired_scores, verdict_of
 from llmens.report.findings import Findings
+from llmens.report.recipe_text import describe, situation_names, sole_actor
 from llmens.report.statistics import Interval, corrected_level
 from llmens.report.text import counted, decimals_for, number, span
-
-_SITUATIONS_IN_WORDS = 8
 
 
 @dataclass(frozen=True)
@@ -43,50 +42,8 @@ def answer_for(findings: Findings, results: pd.DataFrame, seed: int) -> Answer:
     )
 
 
-def actor_name(actor: Actor) -> str:
-    if actor.kind == "committee":
-        temperature = "" if actor.temperature is None else f" at temperature {actor.temperature:g}"
-        return f"the pool's {actor.name}{temperature}"
-    return "random play" if actor.kind == "random" else actor.name
-
-
-def situation_names(findings: Findings, labeller: str | None) -> dict[int, str]:
-    own = findings.situations[findings.situations["labeller"] == labeller].sort_values("situation")
-    return dict(zip(own["situation"], own["name"], strict=True))
-
-
-def describe(recipe: Recipe, names: dict[int, str]) -> str:
-    """For the rules that can be selected, which the references' cannot."""
-    every = "At every step" if recipe.interval == 1 else f"Every {recipe.interval} steps"
-    opening = f'{every} the labeller "{recipe.labeller}" names the situation'
-    if sole := _sole_actor(recipe):
-        words = f"Every action comes from {actor_name(sole)}."
-    elif recipe.rule == "gate":
-        words = (
-            f"At every step each of {counted(len(recipe.actors), 'member')} proposes an action, and a gate that "
-            'reads their features picks one, as index.html shows under "Whom the gate trusts, and why".'
-        )
-    elif recipe.rule == "online":
-        words = f"{opening}, and the agent with the highest mean reward in it so far acts."
-    elif len(recipe.table) > _SITUATIONS_IN_WORDS:
-        words = (
-            f"{opening}, one of {len(recipe.table)}, and one of {len(set(recipe.table))} actors takes over, "
-            'as index.html shows under "Who is best in which situation".'
-        )
-    else:
-        duties: dict[str, list[str]] = {}
-        for situation, actor in enumerate(recipe.table):
-            duties.setdefault(actor_name(recipe.actors[actor]), []).append(f'"{names.get(situation, situation)}"')
-        words = f"{opening}: {'; '.join(f'{actor} acts in ' + ', '.join(own) for actor, own in duties.items())}."
-    return words + (f" With probability {recipe.epsilon:g} an action is random instead." if recipe.epsilon else "")
-
-
-def _sole_actor(recipe: Recipe) -> Actor | None:
-    return None if recipe.switches else recipe.actors[recipe.table[0] if recipe.table else 0]
-
-
 def _same_play(first: Recipe, second: Recipe) -> bool:
-    return (_sole_actor(first), first.epsilon) == (_sole_actor(second), second.epsilon)
+    return (sole_actor(first), first.epsilon) == (sole_actor(second), second.epsilon)
 
 
 def _notices(findings: Findings, rows: pd.DataFrame, already_said: str) -> list[str]:
@@ -103,9 +60,7 @@ def _notices(findings: Findings, rows: pd.DataFrame, already_said: str) -> list[
 
 def _headline(findings: Findings, rows: pd.DataFrame) -> str:
     # The same agent with more randomness is no ensemble, and must not be credited as one.
-    alone = all(
-        _sole_actor(own.recipes["selected"]) == _sole_actor(own.recipes["best_single"]) for own in findings.choices
-    )
+    alone = all(own.selected in ("best_single", "best_single_tuned") for own in findings.choices)
     subject, rival = (
         ("Tuned exploration", "the agent as it was") if alone else ("The ensemble", "the best single agent")
     )

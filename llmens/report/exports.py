@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from llmens.files import write_text
-from llmens.report.answer import situation_names
 from llmens.report.findings import Findings
+from llmens.report.recipe_text import situation_names
 from llmens.report.subsets import of_whole_pool
 from llmens.report.text import write_csv
 

@@ -8,7 +8,6 @@ from llmens.config.methods import REFERENCES
 
 Group = Literal["Alone", "Ensembles", "References"]
 
-AGENT_PREFIX = "agent:"
 _NUMBER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
 _ORDER: dict[Group, list[str]] = {
     "Alone": ["random", "agent", "best_single", "best_single_tuned"],
@@ -20,10 +19,6 @@ _ORDER: dict[Group, list[str]] = {
 def group_of(method: str) -> Group:
     family = method.partition(":")[0]
     return next((group for group, families in _ORDER.items() if family in families), "Ensembles")
-
-
-def is_agent(method: str) -> bool:
-    return method.startswith(AGENT_PREFIX)
 
 
 def in_order(methods: Iterable[str]) -> list[str]:

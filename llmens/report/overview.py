@@ -97,6 +97,8 @@ def _rivals(method: str) -> list[str]:
         return ["best_single", *PAPER_BASELINES, "llm_ens:cluster"]
     if family == "search" and labeller != "cluster":
         return ["best_single", "search:cluster", "shuffled_labels"]
+    if method == "gate":
+        return ["best_single", "trained_longer"]
     return ["trained_longer"] if method == "selected" else []
 
 

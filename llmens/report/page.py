@@ -14,18 +14,17 @@ from llmens.ensemble.choices import Choices
 from llmens.files import write_text
 from llmens.report import score_figures, table, text
 from llmens.report.across import across_studies, human_normalised
-from llmens.report.answer import Answer, actor_name, situation_names
+from llmens.report.answer import Answer
 from llmens.report.canvas import as_svg, house_style
 from llmens.report.comparison import paired_scores
 from llmens.report.exports import thinned_curves
 from llmens.report.findings import Findings
 from llmens.report.methods import group_of, in_order
+from llmens.report.recipe_text import actor_name, situation_names
 from llmens.report.results import corrected_comparisons
 from llmens.report.situation_figures import reward_grid, rewards_figure, timeline_figure
 from llmens.report.subset_figures import subsets_caption, subsets_figure
 from llmens.report.subsets import of_whole_pool, with_subset
-
-_MAX_TIMELINES = 2
 
 
 class Picture(NamedTuple):
@@ -98,7 +97,6 @@ def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: pd.D
                 "duties": _duties(findings.choices, labeller),
             }
         )
-    timelines = dict(iter(findings.timeline.groupby("method")))
     costs = {row.method: row for row in findings.costs.itertuples()}
     return {
         "findings": findings,
@@ -116,8 +114,8 @@ def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: pd.D
         "subsets_caption": subsets_caption(subsets) if len(subsets) else None,
         "labellers": labellers,
         "timelines": {
-            method: picture(timeline_figure(timelines[method]), "timeline", method)
-            for method in sorted(in_order(timelines), key=lambda method: method != "selected")[:_MAX_TIMELINES]
+            method: picture(timeline_figure(steps), "timeline", str(method))
+            for method, steps in findings.timeline.groupby("method")
         },
         "curves": picture(score_figures.curves_figure(curves), "learning_curves") if len(curves) else None,
         "costs": [costs[method] for method in by_method if method in costs],

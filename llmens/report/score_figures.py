@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
+from llmens.config.methods import AGENT_PREFIX
 from llmens.report.across import Across, performance_profile
 from llmens.report.canvas import ACCENT, BAD, FAINT, GOOD, GRID, INK, PALETTE, draw_intervals, name_rows, new_figure
-from llmens.report.methods import AGENT_PREFIX, group_of, in_order
+from llmens.report.methods import group_of, in_order
 from llmens.report.statistics import Interval
 from llmens.report.text import shortened
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from llmens.config.methods import is_agent
 from llmens.report.answer import Answer
-from llmens.report.methods import Group, group_of, in_order, is_agent
+from llmens.report.methods import Group, group_of, in_order
 from llmens.report.text import MISSING, decimals_for, latex, markdown, markdown_table, number
 
 CAPTION = (

@@ -8,11 +8,9 @@ import cv2
 import numpy as np
 
 from llmens.envs.moment import Frame, Moment, encode_png
-from llmens.situations.agreement import agreement, kappa
+from llmens.situations.agreement import kappa
 from llmens.situations.audit_result import Agreement, Audit, Example
 from llmens.situations.labeller import Label, Situation
-
-__all__ = ["agreement", "audit"]
 
 MAX_SHARE = 0.95
 MAX_UNLABELLED = 0.2

@@ -17,7 +17,7 @@ from llmens.files import FORMAT_VERSION, DamagedFileError, atomic, check_version
 from llmens.situations.labelled_frames import LabelledFrames
 from llmens.situations.labeller import Situation
 from llmens.situations.sheet_rows import COLUMNS, MAX_ROWS, Row, read_rows
-from llmens.situations.situation_file import read_situations, situations_hash
+from llmens.situations.situation_file import folded, read_situations, situations_hash
 
 LABELS = "labels.csv"
 _SITUATIONS = "situations.yaml"
@@ -64,7 +64,6 @@ def read_sheet(csv_path: Path) -> LabelledFrames:
         labels=[_situation(row, situations) for row in rows],
         moments=[_moment(row, png) for row, png in zip(rows, _pngs(csv_path, rows), strict=True)],
         episodes=[row.episode.casefold().removeprefix(_EPISODE_PREFIX) for row in rows],
-        reasons=[row.reason or None for row in rows],
         source=f"labels given in {csv_path.parent.name}/{csv_path.name}",
     )
 
@@ -114,16 +113,12 @@ def _situation(row: Row, situations: list[Situation]) -> int | None:
     # An apostrophe in front is how a spreadsheet is told that a name such as "+x" is text.
     for typed in (row.situation, row.situation.removeprefix("'")):
         for index, name in enumerate(names):
-            if _letters(typed) == _letters(name):
+            if folded(typed) == folded(name):
                 return index
     raise UserError(
         f'{row.where}: no situation "{row.situation[:100]}". {did_you_mean(row.situation[:100], names)} '
         "Leave the cell empty to skip the frame."
     )
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\s_]", "", name).casefold()
 
 
 def _frame_path(csv_path: Path, row: Row) -> Path:

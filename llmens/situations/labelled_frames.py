@@ -13,6 +13,5 @@ class LabelledFrames:
     labels: list[int | None]
     episodes: list[str]
     """A group for each frame. Frames of one group are alike, so they are held out together."""
-    reasons: list[str | None]
     source: str
     """Where the labels came from, in words."""

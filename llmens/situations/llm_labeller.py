@@ -72,8 +72,7 @@ class LlmLabeller:
             frame = moment.frame
             keys.append((frame_hash(frame), frame.shape))
             frames.setdefault(keys[-1], frame)
-        settings = self._llm.settings
-        threads = 1 if settings.backend == "local" else settings.concurrency
+        threads = self._llm.settings.calls_at_once
         labels = dict(zip(frames, map_in_threads(self._label_frame, list(frames.values()), threads), strict=True))
         return [labels[key] for key in keys]
 

@@ -33,7 +33,7 @@ def check_situations(situations: Sequence[Situation]) -> None:
     names: dict[str, str] = {}
     descriptions: dict[str, str] = {}
     for situation in situations:
-        name, description = _folded(situation.name), _folded(situation.description)
+        name, description = folded(situation.name), folded(situation.description)
         if name in names:
             raise ValueError(f'"{names[name]}" and "{situation.name}" are the same name. Give each situation its own.')
         if description and description in descriptions:
@@ -85,5 +85,5 @@ def _plain_spaces(value: object) -> object:
     return " ".join(value.split()) if isinstance(value, str) else value
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return "".join(text.replace("_", " ").casefold().split())

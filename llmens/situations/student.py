@@ -17,8 +17,6 @@ from llmens.situations.forest import Forest
 from llmens.situations.labelled_frames import LabelledFrames
 from llmens.situations.labeller import Label, Situation
 
-__all__ = ["LabelledFrames", "StudentLabeller", "fit_student", "held_out_agreement", "varied_subset"]
-
 FOLDS = 5
 _CANDIDATES_A_FRAME = 10
 

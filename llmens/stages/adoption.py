@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmens.agents.function_agent import import_function
+from llmens.agents.names import member_names
 from llmens.agents.readers import read_checkpoint
-from llmens.agents.sources import agent_files, member_names
+from llmens.agents.sources import agent_files
 from llmens.config.members import MAX_POOL
 from llmens.envs.make import env_info
 from llmens.envs.spec import EnvSpec

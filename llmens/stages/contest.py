@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from llmens.config.methods import COMBINERS, SYNONYMS, VOTES, switching_method
+from llmens.config.methods import AGENT_PREFIX, COMBINERS, SYNONYMS, VOTES, switching_method
 from llmens.config.plans import EvaluatePlan
 from llmens.config.subsets import Subset
 from llmens.ensemble.choices import Choices
@@ -49,7 +49,7 @@ class Contest:
     def hold(self, *, with_lookahead: bool) -> Choices:
         """A subset has its ensembles and its best member. The rest is the whole pool's to show."""
         validation, wants, whole = self._validation, self._settings.wants, not self._subset.name
-        agents = {f"agent:{name}": self._alone(Actor(kind="member", name=name)) for name in self._subset.members}
+        agents = {AGENT_PREFIX + name: self._alone(Actor(kind="member", name=name)) for name in self._subset.members}
         agents = {method: agents[method] for method in validation.ranking(agents)}
         members = [recipe.actors[0] for recipe in agents.values()]
         best = next(iter(agents))

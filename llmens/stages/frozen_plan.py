@@ -7,7 +7,6 @@ they run is never recorded as if it had been used.
 
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import llmens
@@ -19,7 +18,7 @@ from llmens.workspace import Workspace
 logger = logging.getLogger(__name__)
 
 
-def freeze(workspace: Workspace, content: Any, plans: Mapping[str, StudyPlan]) -> Path:
+def freeze(workspace: Workspace, content: Any, plans: Mapping[str, StudyPlan]) -> None:
     draft = workspace.new_draft(workspace.plan)
     write_json(draft / "params.json", "params", {"params": content})
     for study, plan in plans.items():
@@ -31,7 +30,7 @@ def freeze(workspace: Workspace, content: Any, plans: Mapping[str, StudyPlan]) -
         if others := sorted(name.partition("@")[0] for name in inputs if not name.startswith(watched)):
             names = ", ".join(others[:5]) + " and others" * (len(others) > 5)
             logger.warning("DVC watches only %s. After editing %s, run `llmens plan`.", watched, names)
-    return workspace.publish(draft)
+    workspace.publish(draft)
 
 
 def frozen_params(workspace: Workspace) -> Any:

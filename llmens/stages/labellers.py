@@ -93,6 +93,5 @@ class LabellerMaker:
             moments=chosen.moments,
             labels=[label.situation for label in labels],
             episodes=chosen.episodes,
-            reasons=[label.reason for label in labels],
             source=source,
         )

@@ -9,8 +9,8 @@ from llmens.agents.function_agent import import_function
 from llmens.agents.sources import agent_files
 from llmens.config import plans
 from llmens.config.members import FileMember, FunctionMember, TrainedMember
+from llmens.config.methods import LabellerName
 from llmens.config.params import SOURCE, Study, StudySettings
-from llmens.config.sections import LabellerName
 from llmens.config.typed_files import read_text
 from llmens.envs.descriptions import shipped_description
 from llmens.envs.make import env_info
@@ -49,6 +49,8 @@ def plan_study(root: Path, study: Study, workers: int) -> plans.StudyPlan:
     rules = (settings.rules or "shipped") if "rules" in labellers or situations == "rules" else None
     with blaming(study, "situations"):
         situation_inputs = _check_situations(root, situations, env)
+    if settings.description_file:
+        situation_inputs |= _hashes(root, [root / settings.description_file])
     with blaming(study, "rules"):
         situation_inputs |= _check_rules(root, rules, env, description)
     with blaming(study, "student.teacher"):

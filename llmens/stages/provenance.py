@@ -19,7 +19,7 @@ _NEEDS: dict[Stage, list[Stage]] = {
     "aggregate": ["situations", "sample", "label"],
     "evaluate": ["train", "situations", "sample", "label", "aggregate"],
 }
-_SHARED = ("env", "seed", "repeats", "members", "interval")
+_SHARED = ("env", "seed", "repeats", "members", "interval", "labellers")
 
 
 def begin(workspace: Workspace, stage: Stage, plan: Plan) -> Path:
@@ -35,22 +35,26 @@ def check_fit(workspace: Workspace, plan: Plan, stages: Iterable[Stage] = STAGES
     records = {stage: _record(workspace, plan.study, stage) for stage in stages}
     digests = {stage: digest(record) for stage, record in records.items()}
     wanted = plan.model_dump(mode="json")
+
+    def misfit(stage: Stage, cause: str) -> UserError:
+        return UserError(f"{cause}. Run `llmens {stage} {plan.study}` and the stages after it, or `llmens run`.")
+
     for stage, record in records.items():
-        cure = f"Run `llmens {stage} {plan.study}` and the stages after it, or `llmens run`."
-        for key in _SHARED:
-            if key in wanted and record["plan"].get(key, wanted[key]) != wanted[key]:
-                raise UserError(f"`{stage}` of {plan.study} was run with another setting of {key}. {cure}")
         for need, used in record["earlier"].items():
             if digests.get(need, used) != used:
-                raise UserError(f"`{need}` of {plan.study} has changed since `{stage}` was run. {cure}")
+                raise misfit(stage, f"`{need}` of {plan.study} has changed since `{stage}` was run")
+    for stage, record in records.items():
+        for key in _SHARED:
+            if key in wanted and record["plan"].get(key, wanted[key]) != wanted[key]:
+                raise misfit(stage, f"`{stage}` of {plan.study} was run with another setting of {key}")
     return digests
 
 
 def as_evaluated(workspace: Workspace, plan: EvaluatePlan) -> EvaluatePlan:
-    """The plan that `evaluate` ran, whatever the parameters say now. Only the LLM's address and caps are today's."""
+    """The plan that `evaluate` ran, whatever the parameters say now."""
     stored = parse(EvaluatePlan, _record(workspace, plan.study, "evaluate")["plan"], _NAME)
     check_fit(workspace, stored)
-    return stored.model_copy(update={"llm": plan.llm})
+    return stored
 
 
 def _record(workspace: Workspace, study: str, stage: Stage) -> dict[str, Any]:

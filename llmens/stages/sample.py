@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from llmens.config.methods import AGENT_PREFIX
 from llmens.config.plans import SamplePlan
 from llmens.ensemble.recipe import Actor, Recipe
 from llmens.stages.jobs import RunJobs
@@ -10,7 +11,6 @@ from llmens.workspace import Workspace
 
 
 def sample_pool(plan: SamplePlan, workspace: Workspace, draft: Path, run_jobs: RunJobs) -> None:
-    workspace.finished(plan.study, "train")
     venues = [Venue(workspace, plan, repeat, plan.max_steps, draft) for repeat in range(plan.repeats)]
     run_jobs(
         [
@@ -18,7 +18,7 @@ def sample_pool(plan: SamplePlan, workspace: Workspace, draft: Path, run_jobs: R
                 venue,
                 Recipe(actors=[Actor(kind="member", name=member.name)], epsilon=plan.epsilon),
                 "sample",
-                {f"agent:{member.name}": range(plan.episodes)},
+                {AGENT_PREFIX + member.name: range(plan.episodes)},
                 keep_frames_every=plan.interval,
             )
             for venue in venues

@@ -17,15 +17,21 @@ from llmens.workspace import Workspace
 
 
 def film(plan: EvaluatePlan, workspace: Workspace, method: str, episode: int, path: Path) -> None:
-    plan = as_evaluated(workspace, plan)
-    if not 0 <= episode < plan.evaluate.episodes:
-        raise UserError(f"--episode {episode}: the test episodes are 0 to {plan.evaluate.episodes - 1}.")
+    today, plan = plan, as_evaluated(workspace, plan)
+    best = join_method("best_single", split_method(method)[1])
+    recipes = {name: evaluated_recipe(plan, workspace, name) for name in (method, best)}
+    if not 0 <= episode < (tested := plan.evaluate.test_episodes(split_method(method)[0])):
+        raise UserError(f"--episode {episode}: the test episodes of {method} are 0 to {tested - 1}.")
+    if recipes[method].labeller == "llm":
+        now, then = (one.llm and one.llm.model_dump(exclude={"base_url"}) for one in (today, plan))
+        if now != then:
+            raise UserError(f"{method} was tested with other settings of llm. Give the same ones to film it.")
+        plan = plan.model_copy(update={"llm": today.llm})  # today's address and caps
     arena = Arena(Venue(workspace, plan, 0, plan.evaluate.max_steps, None), "cpu")
     env = arena.games.info
     if not env.renders:
         raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to film.")
-    best = join_method("best_single", split_method(method)[1])
-    sides = {name: _shots(arena, evaluated_recipe(plan, workspace, name), episode) for name in (method, best)}
+    sides = {name: _shots(arena, recipe, episode) for name, recipe in recipes.items()}
     write_video(path, sides, fps=max(1, 60 // env.frame_skip) if env.frame_skip else 30)
 
 

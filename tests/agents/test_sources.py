@@ -7,7 +7,8 @@ from huggingface_hub.utils import filter_repo_objects
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmens.agents.sources import agent_files, member_names
+from llmens.agents.names import member_names
+from llmens.agents.sources import agent_files
 from llmens.errors import UserError
 
 

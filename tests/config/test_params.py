@@ -1,4 +1,5 @@
 import re
+from argparse import Namespace
 
 import pytest
 
@@ -6,6 +7,7 @@ from llmens.config.params import overridden, resolve
 from llmens.config.typed_files import parse_yaml, read_yaml
 from llmens.errors import UserError
 from llmens.stages.planning import plan_study
+from llmens_flows import workspace_commands
 from llmens_flows.scaffold import preset
 
 TEXT = """\
@@ -107,6 +109,26 @@ def test_set_spares_an_alias_and_says_when_it_is_shadowed(caplog):
     assert ([study["evaluate"]["episodes"] for study in studies.values()], caplog.text) == ([2, 1], "")
     overridden(content, ["evaluate.episodes=3"])
     assert "b has its own evaluate.episodes" in caplog.text
+
+
+def test_init_sets_one_studys_key_although_the_preset_shares_it(tmp_path):
+    key = "studies.cartpole_like.evaluate.episodes"
+    workspace_commands.init(Namespace(folder=tmp_path / "new", preset="article", set=[f"{key}=7"]))
+    studies = resolve(read_yaml(tmp_path / "new/params.yaml")).studies
+    assert [studies[name].settings.evaluate.episodes for name in ("cartpole_like", "cartpole_unlike")] == [7, 100]
+
+
+def test_a_mistake_names_the_flag_that_it_was_made_in():
+    with pytest.raises(UserError, match=r"^--env-kwarg is_slippery: write it as key=value"):
+        overridden({}, ["is_slippery"], "--env-kwarg")
+
+
+def test_an_edited_description_file_changes_the_plans_inputs(tmp_path):
+    inputs = []
+    for text in ("Balance the pole.", "Drop the pole."):
+        (tmp_path / "task.txt").write_text(text)
+        inputs.append(planned(tmp_path, "studies.pole.description_file=task.txt").situations.inputs["task.txt"])
+    assert inputs[0] != inputs[1]
 
 
 def test_without_a_description_cluster_takes_over(tmp_path):

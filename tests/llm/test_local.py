@@ -59,7 +59,6 @@ class Babbler:
 class Condition(BaseModel):
     comparison: Literal["<", "<=", "="]
     threshold: Annotated[float, Field(allow_inf_nan=False)]
-    count: int
     only: Literal["one"]
 
 

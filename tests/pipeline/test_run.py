@@ -11,8 +11,12 @@ from playwright.sync_api import sync_playwright
 
 import llmens
 from llmens.config.methods import COMBINERS
+from llmens.config.params import overridden, resolve
 from llmens.config.plans import AggregatePlan
+from llmens.config.typed_files import read_yaml
+from llmens.stages.planning import plan_study
 from llmens.stages.provenance import begin
+from llmens.stages.watch import film
 from llmens.workspace import Workspace
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import query, run
@@ -109,6 +113,25 @@ def test_a_stage_refuses_logs_of_another_interval(rooms_run):
     plan = AggregatePlan(study="rooms", interval=2, aggregate={})
     with pytest.raises(llmens.UserError, match="`sample` of rooms was run with another setting of interval"):
         begin(Workspace(rooms_run.root), "aggregate", plan)
+
+
+def planned(root, *overrides):
+    return plan_study(root, resolve(overridden(read_yaml(root / "params.yaml"), overrides)).study("rooms"), 1)
+
+
+def test_evaluate_refuses_labellers_other_than_those_that_labelled(rooms_run):
+    with pytest.raises(llmens.UserError, match="`label` of rooms was run with another setting of labellers"):
+        begin(Workspace(rooms_run.root), "evaluate", planned(rooms_run.root, "labellers=[rules]").evaluate)
+
+
+@pytest.mark.parametrize(
+    ("override", "episode", "message"),
+    [("seed=0", 12, "test episodes of llm_ens are 0 to 11"), ("llm.model=other", 0, "other settings of llm")],
+)
+def test_watch_refuses_to_film_what_was_not_tested(rooms_run, tmp_path, override, episode, message):
+    plan = planned(rooms_run.root, override).evaluate
+    with pytest.raises(llmens.UserError, match=message):
+        film(plan, Workspace(rooms_run.root), "llm_ens", episode, tmp_path / "film.mp4")
 
 
 def test_export_leaves_another_programs_folder_alone(rooms_run, tmp_path):

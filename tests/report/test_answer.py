@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from llmens.ensemble.recipe import Actor, Recipe
-from llmens.report.answer import answer_for, describe
+from llmens.report.answer import answer_for
+from llmens.report.recipe_text import describe
 from llmens.report.results import results_table
 from tests.report.synthetic import bare_findings, full_findings, switching_choices
 
@@ -57,9 +58,12 @@ def test_each_repeat_is_held_against_the_controls_with_its_own_best_method():
     assert "+7.00 against random_switch" in answer(bare_findings(scores, choices=choices)).situations
 
 
-def test_added_randomness_is_not_called_an_ensemble():
+@pytest.mark.parametrize(
+    "random_too", [Recipe(actors=[A], epsilon=0.1), Recipe(actors=[A.model_copy(update={"temperature": 0.5})])]
+)
+def test_added_randomness_is_not_called_an_ensemble(random_too):
     findings = bare_findings({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
-    recipes = {"best_single": Recipe(actors=[A]), "selected": Recipe(actors=[A], epsilon=0.1)}
+    recipes = {"best_single": Recipe(actors=[A]), "selected": random_too}
     tuned = findings.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
     assert answer(replace(findings, choices=[tuned])).headline == "Tuned exploration beats the agent as it was"
 

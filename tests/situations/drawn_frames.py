@@ -3,8 +3,8 @@
 import numpy as np
 
 from llmens.envs.moment import StoredMoment, encode_png
+from llmens.situations.labelled_frames import LabelledFrames
 from llmens.situations.labeller import Situation
-from llmens.situations.student import LabelledFrames
 
 SITUATIONS = [
     Situation(name="no ball", description="The field is empty."),
@@ -32,4 +32,4 @@ def ball_game(count, seed):
         ball = (rng.integers(15) + 23 * (label - 1), rng.integers(48), RED)
         moments.append(drawn(decoy, ball) if label else drawn(decoy))
     episodes = [str(index // 6) for index in range(count)]
-    return LabelledFrames(SITUATIONS, moments, labels, episodes, [None] * count, "drawn")
+    return LabelledFrames(SITUATIONS, moments, labels, episodes, "drawn")

@@ -7,6 +7,7 @@ import pytest
 from llmens.errors import UserError
 from llmens.situations.label_sheet import export_sheet, read_sheet, sheet_files
 from llmens.situations.labeller import Situation
+from llmens.situations.sheet_rows import read_rows
 from tests.situations.drawn_frames import SITUATIONS, ball_game
 
 MOMENTS = ball_game(3, seed=0).moments
@@ -47,7 +48,7 @@ SAVED = {
 def test_a_filled_in_sheet_reads_the_same_however_it_was_saved(sheet, saved):
     edit(sheet, SAVED[saved])
     found = read_sheet(sheet)
-    assert (found.labels, found.reasons) == ([2, None, 0], ["très bas", None, None])
+    assert (found.labels, {row.reason for row in read_rows(sheet)}) == ([2, None, 0], {"très bas", ""})
     assert (found.situations, found.episodes) == (SITUATIONS, ["1-2", "1-2", "007"])
     assert [moment.png for moment in found.moments] == [moment.png for moment in MOMENTS]
 

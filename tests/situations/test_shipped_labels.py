@@ -1,4 +1,5 @@
 from collections import Counter
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from llmens.envs.make import make_game
 from llmens.envs.moment import frame_hash
 from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError
+from llmens.situations.sheet_rows import read_rows
 from llmens.situations.shipped_labels import has_shipped_labels, shipped_labels
 from llmens.situations.student import fit_student, held_out_agreement
 from llmens_flows.scaffold import preset
@@ -25,7 +27,7 @@ def test_each_game_ships_distinct_frames_of_every_situation_with_reasons(game):
     assert len(set(taught.episodes)) == 25
     rarest = min(Counter(taught.labels)[situation] for situation in range(len(taught.situations)))
     assert rarest >= (25 if game in FAVOURING_RARE_SITUATIONS else 10)
-    assert all(taught.reasons)
+    assert all(row.reason for row in read_rows(files("llmens.situations") / "labelled" / game / "labels.csv"))
 
 
 @pytest.mark.parametrize("game", FAVOURING_RARE_SITUATIONS)

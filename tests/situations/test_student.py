@@ -11,8 +11,9 @@ from llmens.envs.moment import StoredMoment, encode_png
 from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError
 from llmens.situations.forest import Forest
+from llmens.situations.labelled_frames import LabelledFrames
 from llmens.situations.labeller import Label, Situation
-from llmens.situations.student import LabelledFrames, StudentLabeller, fit_student, held_out_agreement, varied_subset
+from llmens.situations.student import StudentLabeller, fit_student, held_out_agreement, varied_subset
 from tests.situations.drawn_frames import GREEN, RED, ball_game, drawn
 
 
@@ -38,7 +39,7 @@ def test_the_student_learns_which_way_a_rendered_pole_leans():
         game.env.unwrapped.state = np.array([rng.uniform(-1, 1), 0, (2 * label - 1) * rng.uniform(0.04, 0.2), 0])
         moments.append(StoredMoment(encode_png(game.frame)))
     sides = [Situation(name="left"), Situation(name="right")]
-    student = fit_student(LabelledFrames(sides, moments[:40], labels[:40], ["0"] * 40, [None] * 40, "angles"))
+    student = fit_student(LabelledFrames(sides, moments[:40], labels[:40], ["0"] * 40, "angles"))
     assert [label.situation for label in student.label(moments[40:])] == labels[40:]
 
 
