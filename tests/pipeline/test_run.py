@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 
 import gymnasium
 import imageio_ffmpeg
@@ -115,21 +116,24 @@ def test_a_stage_refuses_logs_of_another_interval(rooms_run):
         begin(Workspace(rooms_run.root), "aggregate", plan)
 
 
-def planned(root, *overrides):
-    return plan_study(root, resolve(overridden(read_yaml(root / "params.yaml"), overrides)).study("rooms"), 1)
+@pytest.fixture
+def planned(rooms_run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rooms", rooms)  # the name that the workspace knows it by
+    content = read_yaml(rooms_run.root / "params.yaml")
+    return lambda override: plan_study(rooms_run.root, resolve(overridden(content, [override])).study("rooms"), 1)
 
 
-def test_evaluate_refuses_labellers_other_than_those_that_labelled(rooms_run):
+def test_evaluate_refuses_labellers_other_than_those_that_labelled(rooms_run, planned):
     with pytest.raises(llmens.UserError, match="`label` of rooms was run with another setting of labellers"):
-        begin(Workspace(rooms_run.root), "evaluate", planned(rooms_run.root, "labellers=[rules]").evaluate)
+        begin(Workspace(rooms_run.root), "evaluate", planned("labellers=[rules]").evaluate)
 
 
 @pytest.mark.parametrize(
     ("override", "episode", "message"),
     [("seed=0", 12, "test episodes of llm_ens are 0 to 11"), ("llm.model=other", 0, "other settings of llm")],
 )
-def test_watch_refuses_to_film_what_was_not_tested(rooms_run, tmp_path, override, episode, message):
-    plan = planned(rooms_run.root, override).evaluate
+def test_watch_refuses_to_film_what_was_not_tested(rooms_run, planned, tmp_path, override, episode, message):
+    plan = planned(override).evaluate
     with pytest.raises(llmens.UserError, match=message):
         film(plan, Workspace(rooms_run.root), "llm_ens", episode, tmp_path / "film.mp4")
 
