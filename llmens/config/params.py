@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from glob import has_magic
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, JsonValue
@@ -15,7 +14,7 @@ from llmens.config.methods import AGENT_PREFIX, is_agent
 from llmens.config.sections import RuntimeSettings, Sections
 from llmens.config.strict import Count, OneOrMore, parse
 from llmens.config.subsets import Subsets, subsets_problem
-from llmens.config.typed_files import parse_yaml, read_yaml
+from llmens.config.typed_files import parse_yaml
 from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError, did_you_mean
 from llmens.seeds import MAX_REPEATS
@@ -63,10 +62,6 @@ class Params:
         if name not in self.studies:
             raise UserError(f'{SOURCE}: no study "{name}". {did_you_mean(name, self.studies)}')
         return self.studies[name]
-
-
-def read_params(path: Path, overrides: Sequence[str] = ()) -> Params:
-    return resolve(overridden(read_yaml(path), overrides))
 
 
 def resolve(content: Any) -> Params:

@@ -1,5 +1,7 @@
-"""Pages drawn from files of test episodes, whose gains are made up and so known."""
+"""Pages drawn from files of test episodes, whose gains are made up and so known, and the published pages."""
 
+import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,6 +15,7 @@ from llmens.report.subset_figures import short_names
 from llmens.report.subsets import study_results
 from llmens_flows.cli import parser
 from llmens_flows.study_commands import redraw
+from tests.pipeline.workspaces import CHECKOUT
 from tests.report.synthetic import MARKUP, episodes_of
 
 LUCK = np.tile([-1.0, 1.0], 10)
@@ -48,6 +51,11 @@ def test_the_page_counts_verdicts_and_sets_our_means_beside_the_papers(tmp_path)
     assert "| llm_ens:student | best_single | 0 | 1 | 0 | 0 | 0 |" in page
     assert "| selected | trained_longer | 0 | 1 | 0 | 0 | 0 |" in page
     assert "| up | 100 / 4 |" in page
+
+
+@pytest.mark.parametrize("published", sorted(CHECKOUT.glob("docs/results/*.csv")), ids=lambda path: path.stem)
+def test_a_published_page_follows_from_its_episodes(published, tmp_path):
+    assert drawn(Path(shutil.copy(published, tmp_path))).split() == published.with_suffix(".md").read_text().split()
 
 
 def test_a_gain_that_is_clear_alone_is_unclear_among_many_studies(tmp_path):
