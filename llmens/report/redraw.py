@@ -23,7 +23,9 @@ _MOST_HISTOGRAMS = 4
 
 def redraw(episodes: pd.DataFrame, name: str, folder: Path) -> Path:
     """Writes `<name>.md`, and its figures in `<name>/`. The same episodes give the same bytes."""
-    if (page := folder / f"{name}.md").exists() and _SIGNATURE.encode() not in page.read_bytes():
+    page = folder / f"{name}.md"
+    earlier = page.read_text(encoding="utf-8", errors="replace") if page.exists() else _SIGNATURE
+    if _SIGNATURE not in earlier:
         raise UserError(f"{page} is not a page that this command drew, and is left as it is. Give another --out.")
     studies = dict(iter(episodes.groupby("study", sort=False)))
     wholes = {study: of_whole_pool(own) for study, own in studies.items()}
@@ -34,7 +36,7 @@ def redraw(episodes: pd.DataFrame, name: str, folder: Path) -> Path:
     def picture(figure: Figure, *words: str) -> str:
         file = ".".join([*(quote(word, safe="") for word in words), "svg"])
         write_text(folder / name / file, as_svg(figure))
-        return f"![{markdown(' '.join(words))}]({quote(name)}/{quote(file)})"
+        return f"![{markdown(' '.join(words))}]{_link(name, file)}"
 
     parts = [f"# {markdown(name)}", f"{_SIGNATURE} from {len(episodes):,} test episodes."]
     with house_style():
@@ -61,5 +63,12 @@ def redraw(episodes: pd.DataFrame, name: str, folder: Path) -> Path:
                 shown = paired_scores(wholes[study])[list(table.leading(own)["method"])]
                 figures.append(picture(histograms_figure(shown), study, "histograms"))
             parts += [f"## {markdown(study)}", *figures] if figures else []
-    write_text(page, "\n\n".join(parts) + "\n")
+    write_text(page, text := "\n\n".join(parts) + "\n")
+    for figure in (folder / name).glob("*.svg"):
+        if (link := _link(name, figure.name)) in earlier and link not in text:
+            figure.unlink()
     return page
+
+
+def _link(name: str, file: str) -> str:
+    return f"({quote(name)}/{quote(file)})"

@@ -129,3 +129,10 @@ def test_a_page_of_the_users_own_is_not_overwritten(tmp_path):
     with pytest.raises(UserError, match="left as it is"):
         drawn(saved(tmp_path / "run.csv", up=WHOLE))
     assert (tmp_path / "run.md").read_text() == "My notes"
+
+
+def test_a_new_drawing_deletes_the_figures_of_the_old_one_and_no_other_file(tmp_path):
+    drawn(saved(tmp_path / "run.csv", **{"the old": WHOLE}))
+    (tmp_path / "run" / "mine.svg").write_text("<svg/>")
+    drawn(saved(tmp_path / "run.csv", new=WHOLE))
+    assert {path.name for path in (tmp_path / "run").iterdir()} == {"gains.svg", "new.histograms.svg", "mine.svg"}
