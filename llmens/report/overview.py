@@ -11,7 +11,7 @@ import pandas as pd
 from llmens.config.methods import PAPER_BASELINES
 from llmens.report.comparison import Verdict, interval_of, paired_scores, verdict_of
 from llmens.report.methods import in_order
-from llmens.report.results import relative_gains, results_table
+from llmens.report.results import results_table, with_shares
 from llmens.report.statistics import corrected_level
 from llmens.report.text import MISSING, decimals_for, markdown, number, span
 
@@ -22,12 +22,13 @@ BESIDE_SELECTED = ("trained_longer", "lookahead")
 
 
 def corrected_results(studies: Mapping[str, pd.DataFrame], seed: int) -> pd.DataFrame:
-    """`results` for `selected` and its references, with each one's verdicts holding together over the studies."""
+    """`results` and shares for `selected` and its references. A method's verdicts hold together over the studies."""
     shown = ["random", "best_single", "selected", *BESIDE_SELECTED]
-    return pd.concat(
+    tables = [
         results_table(study, episodes["env"].iloc[0], episodes[episodes["method"].isin(shown)], seed, len(studies))
         for study, episodes in studies.items()
-    )
+    ]
+    return with_shares(pd.concat(tables, ignore_index=True))
 
 
 def gains_table(results: pd.DataFrame) -> Rows:
@@ -36,7 +37,7 @@ def gains_table(results: pd.DataFrame) -> Rows:
     for study, own in results.set_index("method").groupby("study", sort=False):
         decimals, selected = decimals_for(own["mean"]), own.loc["selected"]
         means = own["mean"].map(lambda mean, decimals=decimals: number(mean, decimals))
-        gain = number(selected["gain"], decimals, signed=True) + _in_percent(relative_gains(own)["selected"], " ({})")
+        gain = number(selected["gain"], decimals, signed=True) + _in_percent(selected["share"], " ({})")
         bounds = span(selected["gain_low"], selected["gain_high"], decimals, signed=True)
         rows.append(
             [
@@ -51,11 +52,11 @@ def gains_table(results: pd.DataFrame) -> Rows:
 
 def gains_in_words(results: pd.DataFrame) -> str:
     selected = results[results["method"] == "selected"]
-    counts, shares = Counter(selected["verdict"]), relative_gains(selected).dropna()
+    counts, shares = Counter(selected["verdict"]), selected["share"].dropna()
     words = f"`selected` is `better` in {counts['better']} of {len(selected)} and `worse` in {counts['worse']}."
     if shares.empty:
         return words
-    among = f", over the {len(shares)} whose best agent scores above 0" if len(shares) < len(selected) else ""
+    among = f", over the {len(shares)} whose best agent scores clearly above 0" if len(shares) < len(selected) else ""
     return f"{words} Its median gain is {_in_percent(shares.median())}{among}."
 
 

@@ -46,10 +46,16 @@ def results_table(
     return table.astype({"episodes_to_settle": "Int64"})
 
 
-def relative_gains(results: pd.DataFrame) -> pd.Series:
-    """As shares of the best agent's score on the same seeds. NaN where that score is not above 0."""
+def with_shares(results: pd.DataFrame, pool: str = "study") -> pd.DataFrame:
+    """Adds `best`, the best agent's score on each row's seeds, and `share`, the gain over it where it is above 0.
+
+    Both are NaN where that agent's interval holds 0: a share of next to nothing is huge, and of chance size.
+    The column `pool` tells whose `best_single` a row is held against.
+    """
+    near_zero = (results["method"] == "best_single") & (results["ci_low"] <= 0) & (results["ci_high"] >= 0)
     best = results["mean"] - results["gain"]
-    return results["gain"] / best.where(best > 0)
+    best = best.mask(results[pool].isin(results.loc[near_zero, pool]) | (best == 0))
+    return results.assign(best=best, share=results["gain"] / best.where(best > 0))
 
 
 def corrected_comparisons(methods: Iterable[str]) -> int:

@@ -48,9 +48,11 @@ def studies_figure(results: pd.DataFrame) -> Figure:
     for method, own in results.groupby("method", sort=False):
         colour, shift = styles[method]
         rows = own["study"].map(studies.index) + shift
-        scale = (own["mean"] - own["gain"]).abs().replace(0, np.nan)
+        scale = own["best"].abs()
         axes.plot(own["gain"] / scale, rows, "o", color=colour, markersize=5, label=method, zorder=3)
         axes.hlines(rows, own["gain_low"] / scale, own["gain_high"] / scale, colour, linewidth=1.6)
+    for study in results.loc[results["best"].isna() & (results["method"] == "selected"), "study"]:
+        axes.text(0, studies.index(study), "  no share: the best agent scores about 0", va="center", size=8)
     name_rows(axes, studies)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     axes.set_xlabel("gain over the best single agent, as a share of the size of its score")

@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator
 from llmens.config.subsets import JOINER
 from llmens.report.canvas import ACCENT, INK, PALETTE, WIDTH, name_rows, new_figure
 from llmens.report.methods import in_order
-from llmens.report.results import relative_gains
+from llmens.report.results import with_shares
 from llmens.report.subsets import are_pairs, ensembles_of
 from llmens.report.text import counted, decimals_for, number, shortened
 
@@ -49,11 +49,10 @@ def short_names(names: Sequence[str]) -> list[str]:
 def _pairs_figure(results: pd.DataFrame) -> Figure:
     """A map for each ensemble, all on one scale: red for a gain over the pair's better member, blue for a loss."""
     methods = ensembles_of(results)
-    results = results[results["method"].isin(methods)]
+    results = with_shares(results, "subset")[results["method"].isin(methods)]
     members = in_order(member for pair in results["subset"] for member in pair.split(JOINER))
-    shares = relative_gains(results)
-    in_points = shares.isna().any()
-    gains = results["gain"] if in_points else 100 * shares
+    in_points = results["share"].isna().any()
+    gains = results["gain"] if in_points else 100 * results["share"]
     decimals, unit = (decimals_for(gains), "") if in_points else (0, "%")
     texts = [number(gain, decimals, signed=bool(gain)) + unit for gain in gains]
     cells = results.assign(shade=gains / (gains.abs().max() or 1), text=texts)

@@ -75,6 +75,15 @@ def test_each_pair_is_judged_against_its_own_better_member(tmp_path):
     assert {"+20%", "(+1%)", "-10%"} <= texts(tmp_path / "run" / "pairs.subsets.svg")
 
 
+def test_a_gain_over_a_score_of_about_zero_is_no_percentage(tmp_path):
+    level = {"random": [-9] * 20, "best_single": 0.1 + 5 * LUCK, "selected": 4.1 + 6 * LUCK}
+    pairs = WHOLE | PAIRS | {"best_single/b+c": level["best_single"], "selected/b+c": level["selected"]}
+    page = drawn(saved(tmp_path / "run.csv", level=level, pairs=pairs))
+    assert "| 4.10 | +4.00 |" in page and "+30%, over the 1 whose best agent scores clearly above 0" in page
+    assert any("no share" in text for text in texts(tmp_path / "run" / "gains.svg"))
+    assert {"+20.0", "(+4.0)"} <= texts(tmp_path / "run" / "pairs.subsets.svg")
+
+
 def test_sizes_are_drawn_and_names_stay_text(tmp_path):
     sizes = {f"{method}/{size}": size + LUCK for method in ("best_single", "selected") for size in (7, 200)}
     assert "<img" not in drawn(saved(tmp_path / "run.csv", **{MARKUP: WHOLE | sizes})).replace(r"\<", "")
