@@ -18,7 +18,6 @@ from llmens.report.text import markdown, markdown_table
 
 _SEED = 0
 _SIGNATURE = "Drawn by `llmens redraw`"
-_MOST_HISTOGRAMS = 4
 
 
 def redraw(episodes: pd.DataFrame, name: str, folder: Path) -> Path:
@@ -53,16 +52,13 @@ def redraw(episodes: pd.DataFrame, name: str, folder: Path) -> Path:
             caption = "Our mean / that of Table 1 of the LLM-Ens paper. Without live labels, ours is `llm_ens:student`."
             parts += ["## Beside the paper", caption, markdown_table(paper)]
         parts.append(table.scores_section(of_wholes))
-        by_subset = {study: with_subset(own) for study, own in results.items()}
-        with_histograms = sum(subsets.empty for subsets in by_subset.values()) <= _MOST_HISTOGRAMS
         for study, own in results.items():
-            figures = []
-            if len(subsets := by_subset[study]):
-                figures += [subsets_caption(subsets), picture(subsets_figure(subsets), study, "subsets")]
-            elif with_histograms:
+            parts.append(f"## {markdown(study)}")
+            if len(subsets := with_subset(own)):
+                parts += [subsets_caption(subsets), picture(subsets_figure(subsets), study, "subsets")]
+            else:
                 shown = paired_scores(wholes[study])[list(table.leading(own)["method"])]
-                figures.append(picture(histograms_figure(shown), study, "histograms"))
-            parts += [f"## {markdown(study)}", *figures] if figures else []
+                parts.append(picture(histograms_figure(shown), study, "histograms"))
     write_text(page, text := "\n\n".join(parts) + "\n")
     for figure in (folder / name).glob("*.svg"):
         if (link := _link(name, figure.name)) in earlier and link not in text:

@@ -84,6 +84,12 @@ def test_a_gain_over_a_score_of_about_zero_is_no_percentage(tmp_path):
     assert {"+20.0", "(+4.0)"} <= texts(tmp_path / "run" / "pairs.subsets.svg")
 
 
+def test_every_study_without_subsets_has_its_histograms(tmp_path):
+    page = drawn(saved(tmp_path / "run.csv", **dict.fromkeys("abcdef", WHOLE)))
+    for study in "abcdef":
+        assert f"(run/{study}.histograms.svg)" in page and (tmp_path / "run" / f"{study}.histograms.svg").exists()
+
+
 def test_sizes_are_drawn_and_names_stay_text(tmp_path):
     sizes = {f"{method}/{size}": size + LUCK for method in ("best_single", "selected") for size in (7, 200)}
     assert "<img" not in drawn(saved(tmp_path / "run.csv", **{MARKUP: WHOLE | sizes})).replace(r"\<", "")
