@@ -75,20 +75,26 @@ def duels_table(studies: Mapping[str, pd.DataFrame], seed: int) -> Rows:
     return rows
 
 
-def paper_table(results: pd.DataFrame) -> Rows:
-    """Each cell has our mean, then the paper's. Only the studies of its games that played its rule have a row."""
+def paper_table(studies: Mapping[str, pd.DataFrame]) -> Rows:
+    """Each cell has our mean, on the seeds that the whole row played, then the paper's.
+
+    Only the studies of its games that played its rule have a row.
+    """
     with (files("llmens.report") / "llm_ens_table1.csv").open(encoding="utf-8") as file:
         published = pd.read_csv(file, comment="#").pivot(index="game", columns="method", values="mean")
     methods = ["best_single", *PAPER_BASELINES, "llm_ens"]
-    rows = [["Study", *methods]]
-    for (study, env), own in results.groupby(["study", "env"], sort=False):
-        game = env.removeprefix("ALE/").removesuffix("-v5")
-        ours = own.set_index("method")["mean"].to_dict()
-        ours.setdefault("llm_ens", ours.get("llm_ens:student"))
-        if game in published.index and ours["llm_ens"] is not None:
-            means = [(ours.get(method, np.nan), published.at[game, method]) for method in methods]
+    rows = [["Study", "n", *methods]]
+    for study, episodes in studies.items():
+        game = episodes["env"].iloc[0].removeprefix("ALE/").removesuffix("-v5")
+        scores = paired_scores(episodes)
+        if "llm_ens" not in scores:
+            scores = scores.rename(columns={"llm_ens:student": "llm_ens"})
+        if game in published.index and "llm_ens" in scores:
+            shared = scores.filter(items=methods).dropna()
+            means = [(ours, published.at[game, method]) for method, ours in shared.mean().reindex(methods).items()]
             decimals = int(np.nanmax(np.abs(means)) < 100)
-            rows.append([markdown(study), *(" / ".join(number(mean, decimals) for mean in pair) for pair in means)])
+            cells = [" / ".join(number(mean, decimals) for mean in pair) for pair in means]
+            rows.append([markdown(study), str(len(shared)), *cells])
     return rows
 
 

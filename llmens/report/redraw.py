@@ -48,8 +48,11 @@ def redraw(episodes: pd.DataFrame, name: str, folder: Path) -> Path:
         if len(duels := overview.duels_table(wholes, _SEED)) > 1:
             caption = "The number of studies with each verdict, paired by seed. A row's verdicts hold together at 95%."
             parts += ["## One method against another", caption, markdown_table(duels)]
-        if len(paper := overview.paper_table(of_wholes)) > 1:
-            caption = "Our mean / that of Table 1 of the LLM-Ens paper. Without live labels, ours is `llm_ens:student`."
+        if len(paper := overview.paper_table(wholes)) > 1:
+            caption = (
+                "Our mean, on the n seeds that the whole row played / that of Table 1 of the LLM-Ens paper. "
+                "Without live labels, ours is `llm_ens:student`."
+            )
             parts += ["## Beside the paper", caption, markdown_table(paper)]
         parts.append(table.scores_section(of_wholes))
         for study, own in results.items():

@@ -12,7 +12,7 @@ from llmens.report.text import MISSING, decimals_for, latex, markdown, markdown_
 
 CAPTION = (
     "Mean (std) of test scores. The best of a study is in bold and the second underlined; references are not ranked. "
-    "n is given where a method played fewer episodes."
+    "n is given where a method played fewer episodes; places go by the gain over the best agent on the same seeds."
 )
 MAX_AGENTS = 8
 _STUDIES_ACROSS = 4
@@ -35,7 +35,7 @@ class Block(NamedTuple):
 def leading(results: pd.DataFrame) -> pd.DataFrame:
     """Without the agents that are not among their study's best `MAX_AGENTS`."""
     agents = results[results["method"].map(is_agent)]
-    ranks = agents.groupby("study")["mean"].rank(method="first", ascending=False)
+    ranks = agents.groupby("study")["gain"].rank(method="first", ascending=False)
     return results.drop(ranks.index[ranks > MAX_AGENTS])
 
 
@@ -113,9 +113,9 @@ def as_frame(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _places(results: pd.DataFrame) -> pd.Series:
-    """Equal means share a place, as `selected` does with the method that it plays."""
+    """By the paired gain: a mean of fewer episodes has the luck of their seeds in it. Equal gains share a place."""
     rivals = results[results["method"].map(group_of) != "References"]
-    ranks = rivals["mean"].round(9).groupby(rivals["study"]).rank(method="dense", ascending=False)
+    ranks = rivals["gain"].round(9).groupby(rivals["study"]).rank(method="dense", ascending=False)
     return ranks.map({1: "best", 2: "second"}).reindex(results.index).fillna("")
 
 

@@ -50,7 +50,17 @@ def test_the_page_counts_verdicts_and_sets_our_means_beside_the_papers(tmp_path)
     assert "| up | 20 | 0.0 | 100.0 | 130.0 | +30.0 (+30%) |" in page and "| better | 200.0, better |" in page
     assert "| llm_ens:student | best_single | 0 | 1 | 0 | 0 | 0 |" in page
     assert "| selected | trained_longer | 0 | 1 | 0 | 0 | 0 |" in page
-    assert "| up | 100 / 4 |" in page
+    assert "| up | 20 | 100 / 4 |" in page
+
+
+def test_the_best_agent_does_not_beat_itself_by_playing_only_the_lucky_seeds(tmp_path):
+    best = np.repeat([400.0, 200.0], 10)
+    scores = WHOLE | {"best_single": best, "selected": best + 10, "llm_ens:student": best[:10]}
+    page = drawn(saved(tmp_path / "run.csv", game=scores))
+    assert "| game | 10 | 400 / 4 |" in page and "| 400 / 5 |" in page
+    assert "| selected | **310.0 (102.6)** |" in page
+    assert "| best_single | <ins>300.0 (102.6)</ins> |" in page
+    assert "| llm_ens:student | <ins>400.0 (0.0) n=10</ins> |" in page
 
 
 @pytest.mark.parametrize("published", sorted(CHECKOUT.glob("docs/results/*.csv")), ids=lambda path: path.stem)
