@@ -107,6 +107,7 @@ def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: pd.D
         "human": {method: human_normalised(findings, by_method[method].mean) for method in ("best_single", "selected")},
         "gains": picture(score_figures.gains_figure(shown), "gains"),
         "histograms": picture(score_figures.histograms_figure(scores[list(by_method)]), "histograms"),
+        "histograms_caption": score_figures.HISTOGRAMS_CAPTION,
         "all_histograms": picture(score_figures.histograms_figure(scores), "all_histograms")
         if len(shown) < len(results)
         else None,

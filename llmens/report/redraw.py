@@ -11,7 +11,7 @@ from llmens.files import write_text
 from llmens.report import overview, table
 from llmens.report.canvas import as_svg, house_style
 from llmens.report.comparison import paired_scores
-from llmens.report.score_figures import histograms_figure, studies_figure
+from llmens.report.score_figures import HISTOGRAMS_CAPTION, histograms_figure, studies_figure
 from llmens.report.subset_figures import subsets_caption, subsets_figure
 from llmens.report.subsets import of_whole_pool, study_results, with_subset
 from llmens.report.text import markdown, markdown_table
@@ -61,7 +61,7 @@ def redraw(episodes: pd.DataFrame, name: str, folder: Path) -> Path:
                 parts += [subsets_caption(subsets), picture(subsets_figure(subsets), study, "subsets")]
             else:
                 shown = paired_scores(wholes[study])[list(table.leading(own)["method"])]
-                parts.append(picture(histograms_figure(shown), study, "histograms"))
+                parts += [HISTOGRAMS_CAPTION, picture(histograms_figure(shown), study, "histograms")]
     write_text(page, text := "\n\n".join(parts) + "\n")
     for figure in (folder / name).glob("*.svg"):
         if (link := _link(name, figure.name)) in earlier and link not in text:

@@ -14,6 +14,11 @@ from llmens.report.methods import group_of, in_order
 from llmens.report.statistics import Interval
 from llmens.report.text import shortened
 
+HISTOGRAMS_CAPTION = (
+    "Test episodes of single agents (amber), ensembles (blue), and random play and references (grey). A tick marks "
+    "each mean, and the dashed line that of the best single agent on the same seeds."
+)
+
 _BINS = 40
 _PROFILED_RIVALS = 4
 
@@ -73,8 +78,10 @@ def histograms_figure(scores: pd.DataFrame) -> Figure:
             counts, _ = np.histogram(scores[method].dropna(), edges)
             heights = row + 0.4 - 0.85 * np.append(counts, 0) / counts.max()
             axes.fill_between(edges, row + 0.4, heights, step="post", color=_colour(method), linewidth=0.4)
-        axes.vlines(scores[methods].mean(), np.arange(len(methods)) - 0.45, np.arange(len(methods)) + 0.4, INK, lw=1)
-        axes.axvline(scores["best_single"].mean(), color=INK, linewidth=0.7, linestyle=(0, (3, 3)))
+        places = np.arange(len(methods))
+        axes.vlines(scores[methods].mean(), places - 0.45, places + 0.4, INK, lw=1, label="mean")
+        best = [scores["best_single"][scores[method].notna()].mean() for method in methods]
+        axes.vlines(best, places - 0.5, places + 0.5, INK, lw=0.7, linestyle=(0, (3, 3)), label="best_single")
         name_rows(axes, methods.str.removeprefix(AGENT_PREFIX), width=(36, 28, 22)[columns - 1])
         axes.set(ylim=(rows - 0.4, -0.6), xlabel="score")
         axes.grid(axis="x")
