@@ -13,6 +13,7 @@ from llmens.report.comparison import Verdict, interval_of, paired_scores, verdic
 from llmens.report.methods import in_order
 from llmens.report.results import results_table, with_shares
 from llmens.report.statistics import corrected_level
+from llmens.report.subsets import are_pairs, ensembles_of, with_subset
 from llmens.report.text import MISSING, decimals_for, markdown, number, span
 
 Rows = list[list[str]]
@@ -72,6 +73,23 @@ def duels_table(studies: Mapping[str, pd.DataFrame], seed: int) -> Rows:
             cells = [*(counts[verdict] for verdict in get_args(Verdict)), sum(gain.mean > 0 for gain in gains)]
             if gains:
                 rows.append([markdown(method), rival, *map(str, [*cells, sum(gain.mean == 0 for gain in gains)])])
+    return rows
+
+
+def pairs_table(results: Mapping[str, pd.DataFrame]) -> Rows:
+    """What each heat map comes to, from each study's `results`."""
+    rows = [["Study", "Method", *get_args(Verdict), "Equal", "Lowest gain", "Highest gain"]]
+    for study, own in results.items():
+        pairs = with_subset(own)
+        if pairs.empty or not are_pairs(pairs):
+            continue
+        by_method = with_shares(pairs, "subset").groupby("method")
+        for method in ensembles_of(pairs):
+            cells = by_method.get_group(method)
+            verdicts = Counter(cells["verdict"])
+            counts = [*(verdicts[verdict] for verdict in get_args(Verdict)), (cells["gain"] == 0).sum()]
+            ends = [_in_percent(share) or MISSING for share in np.quantile(cells["share"], [0, 1])]
+            rows.append([markdown(study), markdown(method), *map(str, counts), *ends])
     return rows
 
 

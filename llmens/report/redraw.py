@@ -48,6 +48,9 @@ def redraw(episodes: pd.DataFrame, name: str, folder: Path) -> Path:
         if len(duels := overview.duels_table(wholes, _SEED)) > 1:
             caption = "The number of studies with each verdict, paired by seed. A row's verdicts hold together at 95%."
             parts += ["## One method against another", caption, markdown_table(duels)]
+        if len(pairs := overview.pairs_table(results)) > 1:
+            caption = "The number of pairs with each verdict, against the member that did better in validation."
+            parts += ["## Pairs", caption, markdown_table(pairs)]
         if len(paper := overview.paper_table(wholes)) > 1:
             caption = (
                 "Our mean, on the n seeds that the whole row played / that of Table 1 of the LLM-Ens paper. "

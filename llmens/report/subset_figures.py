@@ -52,10 +52,12 @@ def _pairs_figure(results: pd.DataFrame) -> Figure:
     results = with_shares(results, "subset")[results["method"].isin(methods)]
     members = in_order(member for pair in results["subset"] for member in pair.split(JOINER))
     in_points = results["share"].isna().any()
-    gains = results["gain"] if in_points else 100 * results["share"]
+    spans = results[["gain", "gain_low", "gain_high"]].mul(1 if in_points else 100 / results["best"], axis=0)
+    gains = spans["gain"]
     decimals, unit = (decimals_for(gains), "") if in_points else (0, "%")
     texts = [number(gain, decimals, signed=bool(gain)) + unit for gain in gains]
-    cells = results.assign(shade=gains / (gains.abs().max() or 1), text=texts)
+    # The scale takes in the intervals, or a map of nothing but noise would be drawn in full colour.
+    cells = results.assign(shade=gains / (spans.abs().max().max() or 1), text=texts)
     columns = min(len(methods), 2 if len(members) <= _MEMBERS_SIDE_BY_SIDE else 1)
     rows = math.ceil(len(methods) / columns)
     figure = new_figure(rows * (1.2 + 0.36 * len(members)), min(WIDTH, columns * (2 + 0.6 * len(members))))

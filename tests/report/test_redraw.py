@@ -11,8 +11,8 @@ import pytest
 from llmens.errors import UserError
 from llmens.report.episode_files import read_episodes
 from llmens.report.methods import in_order
-from llmens.report.subset_figures import short_names
-from llmens.report.subsets import study_results
+from llmens.report.subset_figures import short_names, subsets_figure
+from llmens.report.subsets import study_results, with_subset
 from llmens_flows.cli import parser
 from llmens_flows.study_commands import redraw
 from tests.pipeline.workspaces import CHECKOUT
@@ -83,6 +83,21 @@ def test_each_pair_is_judged_against_its_own_better_member(tmp_path):
     ]
     drawn(saved(tmp_path / "run.csv", pairs=WHOLE | PAIRS))
     assert {"+20%", "(+1%)", "-10%"} <= texts(tmp_path / "run" / "pairs.subsets.svg")
+
+
+def test_the_page_counts_the_verdicts_of_pairs(tmp_path):
+    same = PAIRS | {"selected/b+c": [50] * 20}
+    page = drawn(saved(tmp_path / "run.csv", mixed=WHOLE | PAIRS, same=WHOLE | same, whole=WHOLE))
+    assert (
+        "| mixed | selected | 1 | 1 | 1 | 0 | -10% | +20% | | same | selected | 1 | 0 | 2 | 1 | +0% | +20% | ##" in page
+    )
+
+
+@pytest.mark.parametrize(("noise", "low", "high"), [(0.01, 0.9, 1), (30, 0.01, 0.3)])
+def test_a_gain_is_pale_where_it_is_small_beside_the_noise(noise, low, high):
+    scores = WHOLE | {"best_single/a+b": [100] * 20, "selected/a+b": 102 + noise * LUCK}
+    figure = subsets_figure(with_subset(study_results("s", "e", episodes_of(scores), 0)))
+    assert low < figure.axes[0].collections[0].get_array().item() <= high
 
 
 def test_a_gain_over_a_score_of_about_zero_is_no_percentage(tmp_path):
