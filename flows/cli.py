@@ -8,6 +8,8 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import llmens
@@ -99,8 +101,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UserError as error:
         return _fail(str(error))
     except KeyboardInterrupt:
-        print("\nStopped. The same command goes on from here.", file=sys.stderr)
-        return 130
+        return _stopped()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
@@ -117,13 +118,20 @@ def _fail(message: str) -> int:
     return 2
 
 
+@cache  # said once, though the deadline may pass after the command has ended
+def _stopped() -> int:
+    with suppress(BrokenPipeError):  # Ctrl-C also ends a reader such as `tee`
+        print("\nStopped. The same command goes on from here.", file=sys.stderr, flush=True)
+    return 130
+
+
 def _interrupt(*_: object) -> None:
     """End the workers at once, and give Prefect a moment to record that the run was stopped."""
     import multiprocessing
 
     for worker in multiprocessing.active_children():
         worker.kill()
-    deadline = threading.Timer(_GRACE_SECONDS, os._exit, [130])
+    deadline = threading.Timer(_GRACE_SECONDS, lambda: os._exit(_stopped()))
     deadline.daemon = True
     deadline.start()
     raise KeyboardInterrupt

@@ -1,5 +1,7 @@
 """A flow for each stage, and one for the whole run."""
 
+import signal
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -56,6 +58,7 @@ def task_runner(runtime: RuntimeSettings) -> TaskRunner[Any]:
 def run_stage(stage: Stage, study: StudyPlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
     @flow(name=stage, flow_run_name=f"{stage} {study.train.study}", task_runner=task_runner(runtime))
     def stage_flow(plan: Any) -> Path:
+        _stop_on_kill()
         output: Path = getattr(stages, stage)(plan, workspace, runtime)
         return output
 
@@ -80,6 +83,7 @@ def run_everything(studies: Sequence[StudyPlan], workspace: Workspace, runtime: 
 
     @flow(name="run", flow_run_name=f"run {_listed(reports)}", task_runner=task_runner(runtime))
     def whole_flow() -> Path:
+        _stop_on_kill()
         if runtime.engine == "ray":  # one study's jobs cannot fill a cluster
             with ThreadPoolExecutor(_STUDIES_AT_ONCE) as threads:
                 running = [threads.submit(copy_context().run, run_study, study) for study in studies]
@@ -91,6 +95,12 @@ def run_everything(studies: Sequence[StudyPlan], workspace: Workspace, runtime: 
         return run_report(reports, workspace)
 
     return whole_flow()
+
+
+def _stop_on_kill() -> None:
+    """Make SIGTERM act as Ctrl-C. Each flow starts with Prefect's handler, which waits for the running jobs to end."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
 
 
 def _listed(studies: Sequence[Plan]) -> str:

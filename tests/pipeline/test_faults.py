@@ -133,6 +133,17 @@ def test_ctrl_c_leaves_no_process_and_a_second_run_is_refused(tmp_path):
     assert_all_end(children)
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_plain_kill_does_not_wait_for_the_running_jobs(tmp_path, prefect, workers):
+    root = write_inputs(tmp_path, rooms_params(pools=LONG_TRAINING, runtime={"workers": workers}))
+    process = start(root, "llmens", "train", "rooms", env=prefect)
+    wait_until(lambda: any(root.glob("data/work/members/*/lock")), process)
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()
+    assert "Stopped" in finish(process, 130)
+    assert_all_end(children)
+
+
 @pytest.mark.slow
 def test_workers_do_not_outlive_a_killed_run_and_a_killed_worker_is_reported(tmp_path, prefect):
     for victim in ("run", "worker"):
