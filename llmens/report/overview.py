@@ -1,7 +1,7 @@
 """Tables that set many studies side by side, from their test scores alone."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from typing import get_args
 
@@ -69,8 +69,7 @@ def duels_table(studies: Mapping[str, pd.DataFrame], seed: int) -> Rows:
         for rival in _rivals(method):
             leads = [table[method] - table[rival] for table in scores if method in table and rival in table]
             gains = [interval_of(lead, seed, corrected_level(len(leads))) for lead in leads]
-            counts = Counter(map(verdict_of, gains))
-            cells = [*(counts[verdict] for verdict in get_args(Verdict)), sum(gain.mean > 0 for gain in gains)]
+            cells = [*_verdict_counts(map(verdict_of, gains)), sum(gain.mean > 0 for gain in gains)]
             if gains:
                 rows.append([markdown(method), rival, *map(str, [*cells, sum(gain.mean == 0 for gain in gains)])])
     return rows
@@ -86,8 +85,7 @@ def pairs_table(results: Mapping[str, pd.DataFrame]) -> Rows:
         by_method = with_shares(pairs, "subset").groupby("method")
         for method in ensembles_of(pairs):
             cells = by_method.get_group(method)
-            verdicts = Counter(cells["verdict"])
-            counts = [*(verdicts[verdict] for verdict in get_args(Verdict)), (cells["gain"] == 0).sum()]
+            counts = [*_verdict_counts(cells["verdict"]), (cells["gain"] == 0).sum()]
             ends = [_in_percent(share) or MISSING for share in np.quantile(cells["share"], [0, 1])]
             rows.append([markdown(study), markdown(method), *map(str, counts), *ends])
     return rows
@@ -114,6 +112,11 @@ def paper_table(studies: Mapping[str, pd.DataFrame]) -> Rows:
             cells = [" / ".join(number(mean, decimals) for mean in pair) for pair in means]
             rows.append([markdown(study), str(len(shared)), *cells])
     return rows
+
+
+def _verdict_counts(verdicts: Iterable[Verdict]) -> list[int]:
+    counts = Counter(verdicts)
+    return [counts[verdict] for verdict in get_args(Verdict)]
 
 
 def _rivals(method: str) -> list[str]:
