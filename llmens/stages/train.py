@@ -13,6 +13,7 @@ from filelock import FileLock
 import llmens
 from llmens.agents.fit import check_fit
 from llmens.agents.sources import agent_files
+from llmens.config.learners import TrainingSettings
 from llmens.config.members import FileMember, TrainedMember
 from llmens.config.plans import TrainPlan
 from llmens.envs.make import env_info
@@ -85,7 +86,7 @@ def build_pool(plan: TrainPlan, workspace: Workspace, draft: Path, run_jobs: Run
     env = env_info(plan.env)
     notices = _read_files(plan, workspace.root, env, draft)
     jobs = {
-        (repeat, member.name): _job(plan, workspace, repeat, member)
+        (repeat, member.name): _job(plan, workspace, env, repeat, member)
         for repeat in range(plan.repeats)
         for member in plan.members
         if isinstance(member, TrainedMember)
@@ -119,18 +120,25 @@ def _read_files(plan: TrainPlan, root: Path, env: EnvInfo, draft: Path) -> list[
     return notices
 
 
-def _job(plan: TrainPlan, workspace: Workspace, repeat: int, member: TrainedMember) -> TrainJob:
+def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, member: TrainedMember) -> TrainJob:
     seed = int(np.random.SeedSequence([plan.seed, repeat, member.seed]).generate_state(1)[0])
-    key = digest([plan.env.model_dump(), plan.env_source, member.settings.model_dump(), seed, _training_code()])
+
+    def folder(settings: TrainingSettings) -> Path:
+        key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, _training_code()])
+        return workspace.work / "members" / key
+
+    # With the defaults filled in, spelling one out names the same agent. Older stores go by the settings as typed.
+    as_typed, in_full = folder(member.settings), folder(member.settings.suited_to(env))
     name = f"train {plan.study} {member.name}" + (f" (repeat {repeat})" if plan.repeats > 1 else "")
-    return TrainJob(name, plan.env, member, seed, workspace.work / "members" / key)
+    return TrainJob(name, plan.env, member, seed, as_typed if as_typed.exists() else in_full)
 
 
 def longer_job(plan: TrainPlan, workspace: Workspace, repeat: int, member: TrainedMember, steps: int) -> TrainJob:
     """Trains a copy of a published member for so many steps more, on games that it has not played."""
     start = agent_path(workspace.finished(plan.study, "train"), repeat, member.name)
-    member = member.model_copy(update={"settings": continued(member.settings.suited_to(env_info(plan.env)), steps)})
-    job = _job(plan, workspace, repeat, member)
+    env = env_info(plan.env)
+    member = member.model_copy(update={"settings": continued(member.settings.suited_to(env), steps)})
+    job = _job(plan, workspace, env, repeat, member)
     folder = job.folder.with_name(digest([job.folder.name, file_digest(start)]))
     return replace(job, name=f"{job.name} for longer", seed=job.seed + 1, folder=folder, start=start)
 

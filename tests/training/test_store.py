@@ -1,0 +1,48 @@
+"""The store of members: which entries of a pool name one agent."""
+
+import pytest
+
+from llmens.config.members import expand_pool
+from llmens.config.plans import TrainPlan
+from llmens.envs.spec import EnvSpec
+from llmens.files import digest
+from llmens.stages.train import _training_code, agent_path, build_pool
+from llmens.workspace import Workspace
+
+CARTPOLE = EnvSpec(id="CartPole-v1")
+DQN = {"learner": "dqn", "steps": 40}
+
+
+def build(root, entry):
+    """The jobs that had to run, and the pool's checkpoint."""
+    members = expand_pool([entry], "params.yaml", "pool")
+    plan = TrainPlan(study="study", env=CARTPOLE, env_source=[], seed=0, repeats=1, members=members)
+    ran = []
+
+    def run_jobs(jobs):
+        ran.extend(jobs)
+        return [job.run("cpu", lambda _: None) for job in jobs]
+
+    build_pool(plan, Workspace(root), root / "draft", run_jobs)
+    return ran, agent_path(root / "draft", 0, members[0].name).read_bytes()
+
+
+@pytest.mark.parametrize("default", [{"hidden": 64}, {"grid": {"gamma": [0.99]}}, {"epsilon_start": 1}])
+def test_a_default_spelled_out_names_the_same_agent(tmp_path, default):
+    _, agent = build(tmp_path, DQN)
+    assert build(tmp_path, DQN | default) == ([], agent)
+
+
+@pytest.mark.parametrize("change", [{"hidden": 32}, {"seeds": [1]}])
+def test_another_setting_or_seed_trains_another_agent(tmp_path, change):
+    _, agent = build(tmp_path, DQN)
+    ran, other = build(tmp_path, DQN | change)
+    assert len(ran) == 1
+    assert other != agent
+
+
+def test_an_agent_stored_by_its_settings_as_typed_is_found(tmp_path):
+    [job], agent = build(tmp_path, DQN)
+    job.folder.rename(job.folder.with_name(digest([CARTPOLE.model_dump(), [], DQN, job.seed, _training_code()])))
+    assert not job.folder.exists()
+    assert build(tmp_path, DQN) == ([], agent)
