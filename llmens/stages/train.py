@@ -1,16 +1,13 @@
 """`train`: every member of the pool as a checkpoint of ours, trained here or read from another tool's file."""
 
-import hashlib
 import logging
 import shutil
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
-import llmens
 from llmens.agents.fit import check_fit
 from llmens.agents.sources import agent_files
 from llmens.config.learners import TrainingSettings
@@ -26,6 +23,9 @@ from llmens.training.schedules import continued
 from llmens.workspace import Workspace
 
 logger = logging.getLogger(__name__)
+
+TRAINING_VERSION = "145342f82e835e45e542d0904cd6f2ff5056988eb585929e1f07ca58c781b3a8"
+"""Part of each stored member's key. Replace it with any new text when training comes to give other weights."""
 
 
 def agent_path(train: Path, repeat: int, name: str) -> Path:
@@ -124,7 +124,7 @@ def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, membe
     seed = int(np.random.SeedSequence([plan.seed, repeat, member.seed]).generate_state(1)[0])
 
     def folder(settings: TrainingSettings) -> Path:
-        key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, _training_code()])
+        key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION])
         return workspace.work / "members" / key
 
     # With the defaults filled in, spelling one out names the same agent. Older stores go by the settings as typed.
@@ -141,11 +141,3 @@ def longer_job(plan: TrainPlan, workspace: Workspace, repeat: int, member: Train
     job = _job(plan, workspace, env, repeat, member)
     folder = job.folder.with_name(digest([job.folder.name, file_digest(start)]))
     return replace(job, name=f"{job.name} for longer", seed=job.seed + 1, folder=folder, start=start)
-
-
-@cache
-def _training_code() -> str:
-    package = Path(llmens.__file__).parent
-    parts = ("training/*.py", "envs/*.py", "agents/layers.py", "agents/pixels.py", "config/learners.py", "seeds.py")
-    sources = [path.read_bytes() for part in parts for path in sorted(package.glob(part))]
-    return hashlib.sha256(b"".join(sources)).hexdigest()

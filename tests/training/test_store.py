@@ -6,7 +6,7 @@ from llmens.config.members import expand_pool
 from llmens.config.plans import TrainPlan
 from llmens.envs.spec import EnvSpec
 from llmens.files import digest
-from llmens.stages.train import _training_code, agent_path, build_pool
+from llmens.stages.train import TRAINING_VERSION, agent_path, build_pool
 from llmens.workspace import Workspace
 
 CARTPOLE = EnvSpec(id="CartPole-v1")
@@ -43,6 +43,6 @@ def test_another_setting_or_seed_trains_another_agent(tmp_path, change):
 
 def test_an_agent_stored_by_its_settings_as_typed_is_found(tmp_path):
     [job], agent = build(tmp_path, DQN)
-    job.folder.rename(job.folder.with_name(digest([CARTPOLE.model_dump(), [], DQN, job.seed, _training_code()])))
+    job.folder.rename(job.folder.with_name(digest([CARTPOLE.model_dump(), [], DQN, job.seed, TRAINING_VERSION])))
     assert not job.folder.exists()
     assert build(tmp_path, DQN) == ([], agent)
