@@ -10,10 +10,18 @@ from llmens.agents.fit import check_fit
 from llmens.agents.foreign_files import MAX_UNPACKED_BYTES, ZIP_SIGNATURE, UnsupportedError, file_start, open_zip
 from llmens.agents.network_agent import NetworkAgent
 from llmens.agents.sb3 import read_sb3
-from llmens.envs.spec import EnvInfo
+from llmens.agents.sources import member_files
+from llmens.config.members import FileMember
+from llmens.envs.make import env_info
+from llmens.envs.spec import EnvInfo, EnvSpec
 from llmens.errors import UserError
 
 _OLD_TORCH_SIGNATURE = b"\x80\x02\x8a\x0a"  # before PyTorch 1.6 its files were not zips
+
+
+def read_member(member: FileMember, root: Path, env: EnvSpec) -> Checkpoint:
+    """Read a pool's entry, whose paths are relative to `root`."""
+    return read_checkpoint(member_files(member, root)[0], env_info(env))
 
 
 def read_checkpoint(path: Path, env: EnvInfo) -> Checkpoint:

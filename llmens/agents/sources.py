@@ -5,9 +5,12 @@ import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from llmens.errors import UserError, did_you_mean
+
+if TYPE_CHECKING:
+    from llmens.config.members import FileMember
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +35,10 @@ def agent_files(source: str, root: Path) -> list[Path]:
     if shared and not found.config and len(list(path.parent.glob("*.zip"))) > 1:
         logger.warning("%s lies beside several agents. If it is not %s's, move it away.", found.statistics, path.name)
     return [path, *filter(None, found)]
+
+
+def member_files(member: "FileMember", root: Path) -> list[Path]:
+    return agent_files(member.file, root)
 
 
 def require_file(path: Path) -> None:

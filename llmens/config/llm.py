@@ -41,6 +41,11 @@ class LlmSettings(Settings):
     timeout_seconds: Positive = Field(default=120.0, exclude=True)
 
     @property
+    def configured(self) -> bool:
+        """Whether the user has asked for a model."""
+        return self.model is not None or "backend" in self.model_fields_set
+
+    @property
     def model_name(self) -> str:
         return self.model or DEFAULT_MODELS[self.backend]
 

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from glob import has_magic
 from typing import Annotated, Any
@@ -51,6 +52,14 @@ class Study:
     @property
     def env(self) -> EnvSpec:
         return EnvSpec(id=self.settings.env, kwargs=self.settings.env_kwargs)
+
+    @contextmanager
+    def error_context(self, key: str) -> Iterator[None]:
+        """Start the message of a `UserError` with the study's key that caused it."""
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{SOURCE}: studies.{self.name}.{key}: {error}") from None
 
 
 @dataclass(frozen=True)

@@ -27,3 +27,5 @@ class EnvInfo(Settings):
     sticky: float | None = None
     frame_skip: int | None = None
     fire_action: int | None = None
+    channels_first: bool = False
+    """Whether the environment gives its images as [channels, height, width]. `shape` ends in the channels anyway."""

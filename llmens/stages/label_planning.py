@@ -1,0 +1,141 @@
+"""Which labellers a study can use, and where their situations, rules and labels come from."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from llmens.config import plans
+from llmens.config.llm import LlmSettings
+from llmens.config.methods import LabellerName
+from llmens.config.params import Study, StudySettings
+from llmens.config.typed_files import read_text
+from llmens.envs.descriptions import shipped_description
+from llmens.envs.spec import EnvInfo
+from llmens.errors import UserError
+from llmens.files import digest, file_digest
+from llmens.situations.label_sheet import read_sheet, sheet_files
+from llmens.situations.rules import read_rules, shipped_rules
+from llmens.situations.shipped_labels import has_shipped_labels
+from llmens.situations.situation_file import read_situations
+from llmens.stages.user_files import file_hashes
+
+
+class Labelling(NamedTuple):
+    situations: plans.SituationsPlan
+    label: plans.LabelPlan
+    llm_at_play: LlmSettings | None
+    """The model that labels frames while a method plays."""
+
+
+def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
+    settings = study.settings
+    with study.error_context("description_file"):
+        description = _description(root, settings, env)
+    student = settings.student.model_copy(update={"teacher": _teacher(settings, env)})
+    labellers, notices = _usable_labellers(settings, student.teacher, env, description)
+
+    llm_labels = "llm" in labellers or ("student" in labellers and student.teacher == "llm")
+    situations = (settings.situations or "llm") if llm_labels else None
+    rules = (settings.rules or "shipped") if "rules" in labellers or situations == "rules" else None
+    with study.error_context("situations"):
+        situation_inputs = _check_situations(root, situations, env)
+    if settings.description_file:
+        situation_inputs |= file_hashes(root, [root / settings.description_file])
+    with study.error_context("rules"):
+        situation_inputs |= _check_rules(root, rules, env, description)
+    with study.error_context("student.teacher"):
+        sheet_inputs = _check_teacher(root, student.teacher, env) if "student" in labellers else {}
+
+    return Labelling(
+        situations=plans.SituationsPlan(
+            study=study.name,
+            inputs=situation_inputs,
+            env=study.env,
+            description=description,
+            situations=situations,
+            rules=rules,
+            llm=settings.llm if llm_labels or rules == "llm" else None,
+        ),
+        label=plans.LabelPlan(
+            study=study.name,
+            inputs=sheet_inputs,
+            env=study.env,
+            seed=settings.seed,
+            interval=settings.interval,
+            description=description,
+            labellers=labellers,
+            llm=settings.llm if llm_labels else None,
+            student=student,
+            cluster=settings.cluster,
+            audit=settings.audit,
+            llm_wrote_rules=rules == "llm",
+            notices=notices,
+        ),
+        llm_at_play=settings.llm if "llm" in labellers else None,
+    )
+
+
+def _description(root: Path, settings: StudySettings, env: EnvInfo) -> str | None:
+    if settings.description and settings.description_file:
+        raise UserError("give either `description` or `description_file`, not both.")
+    if settings.description_file:
+        if not (text := " ".join(read_text(root / settings.description_file).split())):
+            raise UserError(f"{settings.description_file} is empty. Describe the task in it.")
+        return text
+    return " ".join((settings.description or "").split()) or shipped_description(env.name)
+
+
+def _teacher(settings: StudySettings, env: EnvInfo) -> str:
+    if settings.student.teacher != "auto":
+        return settings.student.teacher
+    own_situations = settings.situations not in (None, "shipped")
+    use_shipped = settings.llm.backend == "local" and has_shipped_labels(env.name) and not own_situations
+    return "shipped" if use_shipped else "llm"
+
+
+def _usable_labellers(
+    settings: StudySettings, teacher: str, env: EnvInfo, description: str | None
+) -> tuple[list[LabellerName], list[str]]:
+    no_frames = None if env.renders else f"{settings.env} does not render `rgb_array` frames"
+    no_situations = None
+    if description is None and settings.situations in (None, "llm"):
+        no_situations = f"{settings.env} has no description. Give the study a `description` or a `situations` file"
+    no_rules = None
+    if settings.rules is None and shipped_rules(env) is None:
+        no_rules = f"none are shipped for {settings.env}. Give the study a `rules` file"
+    lacks = {
+        "llm": no_frames or no_situations,
+        "student": no_frames or (no_situations if teacher == "llm" else None),
+        "rules": no_rules,
+    }
+    usable = [name for name in settings.labellers if not lacks.get(name)]
+    notices = [f"The labeller `{name}` is skipped: {lacks[name]}." for name in settings.labellers if lacks.get(name)]
+    if notices and not usable:
+        return ["cluster"], [*notices, "Going on with `cluster`, which needs nothing."]
+    return usable, notices
+
+
+def _check_situations(root: Path, situations: str | None, env: EnvInfo) -> dict[str, str]:
+    if situations == "shipped":
+        return _check_teacher(root, "shipped", env)
+    if situations in (None, "llm", "rules"):
+        return {}
+    read_situations(root / situations)
+    return file_hashes(root, [root / situations])
+
+
+def _check_rules(root: Path, rules: str | None, env: EnvInfo, description: str | None) -> dict[str, str]:
+    if rules in ("shipped", "llm") and (shipped_rules(env) is None or description is None):
+        raise UserError(f"no named state variables are shipped for {env.name}. Give a rules file that names its own.")
+    if rules in (None, "shipped", "llm"):
+        return {}
+    read_rules(root / rules, env)
+    return file_hashes(root, [root / rules])
+
+
+def _check_teacher(root: Path, teacher: str, env: EnvInfo) -> dict[str, str]:
+    if teacher == "shipped" and not has_shipped_labels(env.name):
+        raise UserError(f"no labelled frames are shipped for {env.name}. Use `llm`, or a file of your own.")
+    if teacher in ("shipped", "llm"):
+        return {}
+    read_sheet(root / teacher)
+    return {teacher: digest([file_digest(path) for path in sheet_files(root / teacher)])}
