@@ -2,6 +2,8 @@
 
 from typing import TypeVar
 
+from pydantic import Field
+
 from llmens.config.llm import LlmSettings
 from llmens.config.members import Member
 from llmens.config.methods import LabellerName
@@ -22,6 +24,8 @@ class Plan(Settings):
     study: str
     inputs: dict[str, str] = {}
     """Hashes of the user's files that the stage reads."""
+    typed: str | None = Field(default=None, exclude=True)
+    """A digest of the stage's settings as `params.yaml` has them, without `--set`. It shows a later edit of the file."""
 
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
