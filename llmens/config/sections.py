@@ -36,6 +36,8 @@ class ClusterSettings(Settings):
 
 class AuditSettings(Settings):
     frames: Whole = 20
+    exam: bool = Field(default=True, exclude_if=lambda exam: exam)
+    """Whether a model must pass the exam before it labels."""
 
 
 class SampleSettings(Settings):
