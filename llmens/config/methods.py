@@ -24,7 +24,8 @@ VOTES = ("majority_vote", "rank_vote")
 LabellerName = Literal["llm", "student", "rules", "cluster"]
 AGENT_PREFIX = "agent:"
 _OTHERS = ("random", "best_single", "best_single_tuned", "gate", "selected")
-REFERENCES = ("random_switch", "shuffled_labels", "lookahead", "trained_longer")
+SHUFFLED = "shuffled_labels"
+REFERENCES = ("random_switch", SHUFFLED, "lookahead", "trained_longer")
 
 
 def is_agent(method: str) -> bool:
@@ -34,6 +35,16 @@ def is_agent(method: str) -> bool:
 def switching_method(rule: str, labeller: str) -> str:
     """The paper's rules on live LLM labels go by their bare names."""
     return rule if labeller == "llm" and rule != "search" else f"{rule}:{labeller}"
+
+
+def shuffled_control(method: str) -> str:
+    """Name the control that plays this method's table on shuffled labels."""
+    return f"{SHUFFLED}:{method}"
+
+
+def settings_name(method: str) -> str:
+    """Return the name that `evaluate.methods` and `episodes_for` know a method by. Shuffled controls share one."""
+    return SHUFFLED if method.startswith(shuffled_control("")) else method
 
 
 def check_method_pattern(pattern: str) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from llmens.config.llm import LlmSettings
-from llmens.config.methods import LabellerName, check_method_pattern
+from llmens.config.methods import LabellerName, check_method_pattern, settings_name
 from llmens.config.strict import Count, OneOrMore, Positive, SettingError, Settings, Share, Whole
 from llmens.seeds import MAX_EPISODES
 from llmens.situations.labeller import MAX_SITUATIONS
@@ -16,7 +16,8 @@ from llmens.situations.labeller import MAX_SITUATIONS
 Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
 MethodPattern = Annotated[str, AfterValidator(check_method_pattern)]
 
-_COSTLY_EPISODES = {"llm_ens": 5, "llm_ens_online": 5, "search:llm": 5, "lookahead": 10}
+_COSTLY_METHODS = ("llm_ens", "llm_ens_online", "search:llm", "lookahead")
+_COSTLY_EPISODES = 10
 # Two pay for labels that `llm_ens` does not need, and two train a network.
 _ONLY_BY_NAME = ("llm_ens_online", "search:llm", "gate", "trained_longer")
 
@@ -78,13 +79,19 @@ class EvaluateSettings(Settings):
     def wants(self, method: str) -> bool:
         if method in _ONLY_BY_NAME:
             return method in self.methods
-        return any(fnmatchcase(method, pattern) for pattern in self.methods)
+        return any(fnmatchcase(settings_name(method), pattern) for pattern in self.methods)
+
+    def episodes_setting(self, method: str) -> tuple[str, int]:
+        """Return the key that sets a method's test episodes, and its value."""
+        for pattern, episodes in self.episodes_for.items():
+            if fnmatchcase(settings_name(method), pattern):
+                return f"episodes_for.{pattern}", episodes
+        return "episodes", self.episodes
 
     def test_episodes(self, method: str) -> int:
-        for pattern, episodes in self.episodes_for.items():
-            if fnmatchcase(method, pattern):
-                return episodes
-        return min(self.episodes, _COSTLY_EPISODES.get(method, self.episodes))
+        """Return the test episodes that are asked for. `EpisodeCounts` gives those that are played."""
+        key, episodes = self.episodes_setting(method)
+        return min(episodes, _COSTLY_EPISODES) if key == "episodes" and method in _COSTLY_METHODS else episodes
 
 
 class RuntimeSettings(Settings):

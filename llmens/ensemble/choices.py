@@ -19,6 +19,7 @@ class Choices(Settings):
     semantic: str | None = None
     """The best method on named situations, which is held against `controls`."""
     controls: list[str] = []
+    """The same rule on clusters, and the same table on shuffled labels, where they play."""
     gate: GateAccount | None = None
     longer_steps: int = 0
     """Those that `trained_longer` was given."""

@@ -1,12 +1,13 @@
 """Choosing on validation episodes: the best single agent, its tuned rival, and `selected`."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from llmens.ensemble.combiners import Array
 from llmens.ensemble.recipe import Recipe
-from llmens.report.statistics import mean_interval
+from llmens.report.statistics import mean_interval, smallest_sample
 
 PlayValidation = Callable[[Mapping[str, Recipe], range], list[Array]]
 Known = dict[tuple[str, int], Array]
@@ -16,6 +17,9 @@ SCREEN, SHORTLIST, CONFIRM = 0, 1, 2
 """Blocks of validation episodes. Only the last choice sees `CONFIRM`, so a lead there is not the winner's luck."""
 
 _SHORTLISTED = 3
+_LEVEL = 0.9  # one-sided, 95%
+MIN_VALIDATION_EPISODES = math.ceil(smallest_sample(_LEVEL) / 2)
+"""The smallest block that lets a lead be clear. `CONFIRM` is twice as long."""
 
 
 class Validation:
@@ -58,7 +62,7 @@ def select(
     episodes = f"on {len(scores['best_single'])} fresh validation episodes"
 
     def clearly_beats(method: str, rival: str) -> bool:
-        return bool(mean_interval(scores[method] - scores[rival], rng, level=0.9).low > 0)
+        return bool(mean_interval(scores[method] - scores[rival], rng, _LEVEL).low > 0)
 
     def lead(method: str, rival: str) -> str:
         return f"{np.mean(scores[method] - scores[rival]):+.4g}"

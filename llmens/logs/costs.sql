@@ -1,32 +1,44 @@
--- Environment steps of each method of the whole pool: those that choosing it took, and those of its test.
+-- Environment steps and LLM calls of each method of the whole pool: those that choosing it took, and those of its test.
 WITH spent AS (
-    SELECT regexp_replace(method, '@[^/]*', '') AS method, phase, sum(steps) AS steps FROM episodes GROUP BY ALL
-), tested AS (
-    SELECT method, steps FROM spent WHERE phase = 'test' AND method NOT LIKE '%/%'
+    SELECT
+        regexp_replace(method, '@[^/]*', '') AS method,
+        coalesce(sum(steps) FILTER (phase = 'sample'), 0) AS sampled,
+        coalesce(sum(steps) FILTER (phase = 'search'), 0) AS searched,
+        coalesce(sum(steps) FILTER (phase = 'validate'), 0) AS validated,
+        sum(steps) FILTER (phase = 'test') AS tested
+    FROM episodes
+    GROUP BY ALL
+), shared AS (
+    SELECT
+        sum(sampled) AS sample_steps,
+        coalesce(sum(validated) FILTER (method LIKE 'agent:%'), 0) AS ranking_steps,
+        sum(sampled + searched + validated) FILTER (method NOT LIKE '%/%') AS all_steps,
+        (
+            SELECT count(DISTINCT frame) FROM labels
+            WHERE labeller = 'llm' AND phase IN ('search', 'validate') AND labels.method NOT LIKE '%/%'
+        ) AS all_calls
+    FROM spent
+), asked AS (
+    SELECT
+        method,
+        count(DISTINCT frame) FILTER (phase IN ('search', 'validate')) AS to_prepare,
+        count(DISTINCT frame) FILTER (phase = 'test') AS in_test
+    FROM labels
+    WHERE labeller = 'llm'
+    GROUP BY ALL
 )
 SELECT
     method,
-    coalesce((
-        SELECT sum(spent.steps) FROM spent
-        WHERE spent.phase <> 'test' AND (
-            (tested.method = 'selected' AND spent.method NOT LIKE '%/%')
-            OR (spent.phase <> 'sample' AND spent.method = tested.method)
-            OR (spent.phase = 'sample' AND (tested.method LIKE 'llm_ens%' OR tested.method LIKE 'search:%'))
-            OR (
-                spent.phase = 'validate' AND spent.method LIKE 'agent:%'
-                AND regexp_matches(tested.method, '^(best_single|search:|gate|trained_longer)')
-            )
-        )
-    ), 0)::BIGINT AS steps_to_choose,
-    steps::BIGINT AS steps_to_test,
-    (
-        SELECT count(DISTINCT frame) FROM labels
-        WHERE (labels.method = tested.method OR (tested.method = 'selected' AND labels.method NOT LIKE '%/%'))
-            AND labeller = 'llm' AND phase IN ('search', 'validate')
-    ) AS llm_calls_to_prepare,
-    (
-        SELECT count(DISTINCT frame) FROM labels
-        WHERE labels.method = tested.method AND labeller = 'llm' AND phase = 'test'
-    ) AS llm_calls_in_test
-FROM tested
+    if(
+        method = 'selected',
+        all_steps,
+        searched + validated
+        + if(regexp_matches(method, '^(llm_ens|search:)'), sample_steps, 0)
+        + if(regexp_matches(method, '^(best_single|search:|gate|trained_longer)'), ranking_steps, 0)
+    )::BIGINT AS steps_to_choose,
+    tested::BIGINT AS steps_to_test,
+    if(method = 'selected', all_calls, coalesce(to_prepare, 0)) AS llm_calls_to_prepare,
+    coalesce(in_test, 0) AS llm_calls_in_test
+FROM spent LEFT JOIN asked USING (method) CROSS JOIN shared
+WHERE tested IS NOT NULL AND method NOT LIKE '%/%'
 ORDER BY method

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from llmens.config.methods import settings_name
 from llmens.ensemble.recipe import Recipe
-from llmens.report.comparison import interval_of, paired_scores, verdict_of
+from llmens.report.comparison import PairedScores, count_comparisons, interval_of, verdict_of
 from llmens.report.findings import Findings
 from llmens.report.recipe_text import describe, situation_names, sole_actor
 from llmens.report.statistics import Interval, corrected_level
@@ -34,7 +35,7 @@ def answer_for(findings: Findings, results: pd.DataFrame, seed: int) -> Answer:
     )
     situations = _situations(findings, decimals, seed)
     return Answer(
-        headline="Keep the best single agent" if unchanged else _headline(findings, rows),
+        headline=_headline(findings, rows, unchanged),
         use=_use(findings),
         gain=_gain(rows, decimals, len(findings.choices), unchanged) + _against_longer(findings, decimals, seed),
         situations=situations,
@@ -54,11 +55,28 @@ def _notices(findings: Findings, rows: pd.DataFrame, already_said: str) -> list[
         ):
             notices.append(f'The labeller "{audit.labeller}" is untrusted. {audit.summary}')
     if rows.at["best_single", "mean"] <= rows.at["random", "mean"]:
-        notices.append("The best single agent scores no more than random play: the pool has learnt too little.")
+        cure = "Check that the environment has the wrappers that the agents were trained with."
+        cause = f". {cure}" if findings.untrained else ": the pool has learnt too little."
+        notices.append(f"The best single agent scores no more than random play{cause}")
+    if any(_explores_less(own.recipes) for own in findings.choices):
+        notices.append(
+            "best_single_tuned explored less than `evaluate.epsilon`, so its gain is not a fair one. "
+            f"Run `llmens evaluate {findings.study}` again."
+        )
     return notices
 
 
-def _headline(findings: Findings, rows: pd.DataFrame) -> str:
+def _explores_less(recipes: dict[str, Recipe]) -> bool:
+    """Tell whether stored choices let a method explore less than the protocol, as an earlier version could."""
+    return min(recipe.epsilon for recipe in recipes.values()) < recipes["best_single"].epsilon
+
+
+def _headline(findings: Findings, rows: pd.DataFrame, unchanged: bool) -> str:
+    if rows.loc[["best_single", "selected"], "gain"].max() <= rows.at["random", "gain"]:
+        subject = "The best single agent does not beat" if unchanged else "Neither the best agent nor selected beats"
+        return f"{subject} random play"
+    if unchanged:
+        return "Keep the best single agent"
     # The same agent with more randomness is no ensemble, and must not be credited as one.
     alone = all(own.selected in ("best_single", "best_single_tuned") for own in findings.choices)
     subject, rival = (
@@ -79,7 +97,8 @@ def _use(findings: Findings) -> str:
         return words
     counts = Counter(choice.selected for choice in findings.choices).most_common()
     chosen = ", ".join(f"{method} in {count}" for method, count in counts)
-    return f"Each of {len(findings.choices)} repeats chose for its own pool ({chosen}). The first uses {words}"
+    pool = "its own pool" if findings.trained else "the same agents"
+    return f"Each of {len(findings.choices)} repeats chose for {pool} ({chosen}). The first uses {words}"
 
 
 def _gain(rows: pd.DataFrame, decimals: int, repeats: int, unchanged: bool) -> str:
@@ -103,10 +122,10 @@ def _gain(rows: pd.DataFrame, decimals: int, repeats: int, unchanged: bool) -> s
 
 
 def _against_longer(findings: Findings, decimals: int, seed: int) -> str:
-    scores = paired_scores(findings.episodes)
-    if "trained_longer" not in scores:
+    scores = PairedScores(findings.episodes)
+    if "trained_longer" not in scores.table:
         return ""
-    lead = interval_of(scores["selected"] - scores["trained_longer"], seed)
+    lead = interval_of(scores.lead("selected", "trained_longer"), seed)
     return (
         f" Against the best member trained on for {max(one.longer_steps for one in findings.choices):,} steps it "
         f"scores {number(lead.mean, decimals, signed=True)} ({_judged(lead, decimals)})."
@@ -136,12 +155,10 @@ def _situations(findings: Findings, decimals: int, seed: int) -> str:
 
 
 def _against_controls(findings: Findings, chosen: dict[int, str], methods: str, decimals: int, seed: int) -> str:
-    scores = paired_scores(findings.episodes)
-    controls = [name for name in scores.columns if any(name in choice.controls for choice in findings.choices)]
-    if not controls or not set(chosen.values()) <= set(scores.columns):
+    if not (leads := _leads_over_controls(findings, chosen)):
         return f"Not tested: {methods} was not played against a control."
-    semantic = pd.concat([scores.loc[[repeat], method] for repeat, method in chosen.items()])
-    gains = {name: interval_of(semantic - scores[name], seed, corrected_level(len(controls))) for name in controls}
+    level = corrected_level(count_comparisons(leads.values()))
+    gains = {name: interval_of(lead, seed, level) for name, lead in leads.items()}
     verdicts = {verdict_of(gain) for gain in gains.values()}
     if verdicts == {"better"}:
         outcome = "They beat the controls."
@@ -154,6 +171,26 @@ def _against_controls(findings: Findings, chosen: dict[int, str], methods: str, 
         for name, gain in gains.items()
     )
     return f"{outcome} {methods} scores {details}."
+
+
+def _leads_over_controls(findings: Findings, chosen: dict[int, str]) -> dict[str, pd.Series]:
+    """Pair the method of each repeat with that method's own controls, and join the repeats for each kind of control."""
+    scores = PairedScores(findings.episodes)
+    kinds: dict[str, dict[int, tuple[str, str]]] = {}
+    for repeat, method in chosen.items():
+        for control in findings.choices[repeat].controls:
+            if method in scores.table and control in scores.table:
+                kind = settings_name(control).rpartition(":")[2]
+                kinds.setdefault(kind, {})[repeat] = method, control
+    leads = {}
+    for pairs in kinds.values():
+        name = " or ".join(sorted({control for _, control in pairs.values()}))
+        if len(set(pairs.values())) == 1 and len(pairs) == len(findings.choices):
+            leads[name] = scores.lead(*pairs[0])
+        else:
+            own = (scores.table.loc[[repeat], list(pair)] for repeat, pair in pairs.items())
+            leads[name] = pd.concat([both.iloc[:, 0] - both.iloc[:, 1] for both in own])
+    return leads
 
 
 def _whose(findings: Findings, labeller: str) -> str:

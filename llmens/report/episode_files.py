@@ -11,21 +11,26 @@ from llmens.errors import UserError
 from llmens.seeds import MAX_EPISODES
 from llmens.spreadsheets import open_sheet
 
-COLUMNS = ("study", "env", "method", "seed", "score")
+COLUMNS = ("study", "env", "method", "seed", "score", "repeat", "same_policy")
+_OPTIONAL = COLUMNS[5:]
+_TEST_SEEDS = range(1_600_000_000, 2_000_000_000)
 MAX_BYTES = 100_000_000
 
 
 def read_episodes(path: Path) -> pd.DataFrame:
-    """With the columns of the file, and `repeat`, which a seed's range tells."""
-    header, separator, lines, skipped = open_sheet(path, COLUMNS, [], MAX_BYTES)
+    """Return a table with all the `COLUMNS`. The file may lack the last two."""
+    header, separator, lines, skipped = open_sheet(path, COLUMNS, _OPTIONAL, MAX_BYTES)
     reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
     try:
         for cells in reader:
+            if set(COLUMNS[:5]) <= set(names := [cell.strip().casefold() for cell in cells]):
+                header = names  # each of several joined files brings its own
+                continue
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise ValueError("it has more cells than the header. Write a score with a decimal point")
             named = dict(zip(header, map(str.strip, cells), strict=False))
             row = [named.get(column, "") for column in COLUMNS]
-            if any(row) and tuple(map(str.casefold, row)) != COLUMNS:  # joined files repeat their header
+            if any(row):
                 rows.append(_parsed(row))
     except (csv.Error, ValueError) as error:
         raise UserError(f"{path}, line {skipped + reader.line_num}: {error}.") from None
@@ -33,33 +38,55 @@ def read_episodes(path: Path) -> pd.DataFrame:
         raise UserError(f"{path} holds no episodes.")
     episodes = pd.DataFrame(rows, columns=COLUMNS)
     for study, own in episodes.groupby("study"):
-        if problem := _problem(own):
+        if own["repeat"].isna().all():
+            episodes.loc[own.index, "repeat"] = _recorded_in_seeds(own["seed"])
+        if problem := _problem(episodes.loc[own.index]):
             raise UserError(f"{path}: the study {study} {problem}.")
-    first = episodes.groupby("study")["seed"].transform("min")
-    return episodes.assign(repeat=(episodes["seed"] - first) // MAX_EPISODES)
+    return episodes.astype({"repeat": "int64"})
 
 
-def _parsed(row: list[str]) -> tuple[str, str, str, int, float]:
-    study, env, method, seed, score = row
-    if not all(row):
+def _recorded_in_seeds(seeds: pd.Series) -> pd.Series:
+    """Return the repeats of a study that has no column for them. It has one, unless its seeds are exactly llmens's.
+
+    Those are equally long runs of consecutive test seeds, which start `MAX_EPISODES` apart.
+    """
+    repeats, episodes = divmod(seeds - seeds.min(), MAX_EPISODES)
+    complete = seeds.nunique() == (repeats.max() + 1) * (episodes.max() + 1)
+    return repeats * (complete and int(seeds.min()) in _TEST_SEEDS)
+
+
+def _parsed(row: list[str]) -> tuple[str, str, str, int, float, float, bool]:
+    study, env, method, seed, score, repeat, same_policy = row
+    if not all(row[:5]):
         raise ValueError(f"its {COLUMNS[row.index('')]} is missing")
     if not (seed.isdecimal() and len(seed) <= 10):
         raise ValueError(f'the seed "{seed[:40]}" is not a whole number of at most 10 digits')
+    if repeat and not (repeat.isdecimal() and len(repeat) <= 10):
+        raise ValueError(f'the repeat "{repeat[:40]}" is not a whole number such as 0')
+    if same_policy not in ("", "0", "1"):
+        raise ValueError(f'its same_policy "{same_policy[:40]}" is neither 0 nor 1')
     try:
         points = float(score)
     except ValueError:
         points = math.nan
     if not math.isfinite(points):
         raise ValueError(f'the score "{score[:40]}" is not a number such as -1234.5')
-    return study, env, method, int(seed), points
+    return study, env, method, int(seed), points, float(repeat or "nan"), same_policy == "1"
 
 
 def _problem(episodes: pd.DataFrame) -> str | None:
     if episodes["env"].nunique() > 1:
         return "has more than one env. Give each its own study"
-    for method, seed in episodes.loc[episodes.duplicated(["method", "seed"]), ["method", "seed"]].to_numpy():
+    if episodes["repeat"].isna().any():
+        return "has a repeat in only some of its rows. Give each row one"
+    twice = episodes.duplicated(["method", "repeat", "seed"]) | (
+        episodes.duplicated(["method", "seed"]) & episodes["same_policy"]
+    )
+    for method, seed in episodes.loc[twice, ["method", "seed"]].to_numpy():
         return f"has the seed {seed} twice for {method}. Keep one run of each study"
-    seeds = episodes.groupby("method")["seed"].agg(set)
+    seeds = (
+        pd.Series(zip(episodes["repeat"], episodes["seed"], strict=True), episodes["method"]).groupby(level=0).agg(set)
+    )
     subsets = {split_method(method)[1] for method in seeds.index} - {""}
     pairs = all(len(set(subset.split(JOINER))) == subset.count(JOINER) + 1 == 2 for subset in subsets)
     if not (pairs or all(subset.isdecimal() and int(subset) for subset in subsets)):

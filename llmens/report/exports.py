@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from llmens.files import write_text
+from llmens.report.episode_files import COLUMNS
 from llmens.report.findings import Findings
 from llmens.report.recipe_text import situation_names
 from llmens.report.subsets import of_whole_pool
@@ -43,7 +44,8 @@ def thinned_curves(findings: Findings) -> pd.DataFrame:
 
 def _episodes(findings: Findings) -> pd.DataFrame:
     episodes = findings.episodes.sort_values(["method", "repeat", "seed"])
-    return episodes.assign(study=findings.study, env=findings.env_id)[["study", "env", "method", "seed", "score"]]
+    episodes = episodes.assign(study=findings.study, env=findings.env_id).astype({"same_policy": int})
+    return episodes[list(COLUMNS)]
 
 
 def _metrics(rows: pd.DataFrame) -> dict[str, float | str | None]:

@@ -19,7 +19,11 @@ class Findings:
     capped: bool
     """Whether episodes were cut shorter than the published human and random scores assume."""
     episodes: pd.DataFrame
-    """Of the `test` phase, those of subsets too."""
+    """Of the `test` phase, those of subsets too. `same_policy` marks the methods that no repeat plays differently."""
+    trained: list[str]
+    """The members that each repeat trains afresh."""
+    untrained: list[str]
+    """The files and functions, which are the same in every repeat."""
     choices: list[Choices]
     """One for each repeat."""
     situations: pd.DataFrame

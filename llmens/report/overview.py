@@ -8,8 +8,8 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from llmens.config.methods import PAPER_BASELINES
-from llmens.report.comparison import Verdict, interval_of, paired_scores, verdict_of
+from llmens.config.methods import PAPER_BASELINES, SHUFFLED, shuffled_control
+from llmens.report.comparison import PairedScores, Verdict, count_comparisons, interval_of, paired_scores, verdict_of
 from llmens.report.methods import in_order
 from llmens.report.results import results_table, with_shares
 from llmens.report.statistics import corrected_level
@@ -20,15 +20,17 @@ Rows = list[list[str]]
 """Cells in Markdown, the header first."""
 
 BESIDE_SELECTED = ("trained_longer", "lookahead")
+PAPER_RULES = ("llm_ens", "llm_ens:student", "llm_ens:rules")
+"""The paper's rule on named situations, from the labeller nearest to the paper's to the furthest."""
 
 
 def corrected_results(studies: Mapping[str, pd.DataFrame], seed: int) -> pd.DataFrame:
     """`results` and shares for `selected` and its references. A method's verdicts hold together over the studies."""
     shown = ["random", "best_single", "selected", *BESIDE_SELECTED]
-    tables = [
-        results_table(study, episodes["env"].iloc[0], episodes[episodes["method"].isin(shown)], seed, len(studies))
-        for study, episodes in studies.items()
-    ]
+    studies = {study: episodes[episodes["method"].isin(shown)] for study, episodes in studies.items()}
+    scores = [PairedScores(episodes) for episodes in studies.values()]
+    pools = {method: _over_studies(own.lead(method) for own in scores if method in own.table) for method in shown}
+    tables = [results_table(study, own["env"].iloc[0], own, seed, pools) for study, own in studies.items()]
     return with_shares(pd.concat(tables, ignore_index=True))
 
 
@@ -63,16 +65,30 @@ def gains_in_words(results: pd.DataFrame) -> str:
 
 def duels_table(studies: Mapping[str, pd.DataFrame], seed: int) -> Rows:
     """In how many studies one method beats another, on the seeds that both played."""
-    scores = [paired_scores(episodes) for episodes in studies.values()]
+    scores = [PairedScores(_with_own_controls(episodes)) for episodes in studies.values()]
     rows = [["Method", "Against", *get_args(Verdict), "Higher mean", "Equal"]]
-    for method in in_order(method for table in scores for method in table.columns):
+    for method in in_order(method for own in scores for method in own.table):
         for rival in _rivals(method):
-            leads = [table[method] - table[rival] for table in scores if method in table and rival in table]
-            gains = [interval_of(lead, seed, corrected_level(len(leads))) for lead in leads]
+            leads = [own.lead(method, rival) for own in scores if method in own.table and rival in own.table]
+            level = corrected_level(_over_studies(leads))
+            gains = [interval_of(lead, seed, level) for lead in leads]
             cells = [*_verdict_counts(map(verdict_of, gains)), sum(gain.mean > 0 for gain in gains)]
             if gains:
-                rows.append([markdown(method), rival, *map(str, [*cells, sum(gain.mean == 0 for gain in gains)])])
+                against = SHUFFLED if rival == shuffled_control(method) else rival
+                rows.append([markdown(method), against, *map(str, [*cells, sum(gain.mean == 0 for gain in gains)])])
     return rows
+
+
+def duels_caption(studies: Mapping[str, pd.DataFrame]) -> str:
+    caption = "The number of studies with each verdict, paired by seed. A row's verdicts hold together at 95%."
+    methods = {study: set(_with_own_controls(episodes)["method"]) for study, episodes in studies.items()}
+    unknown = [study for study, own in methods.items() if SHUFFLED in own and not _has_own_controls(own)]
+    if not unknown:
+        return caption
+    return (
+        f"{caption} A table is held only against its own shuffled labels. The file does not say which table "
+        f"`{SHUFFLED}` plays in {', '.join(map(markdown, unknown))}, so it is not used there."
+    )
 
 
 def pairs_table(results: Mapping[str, pd.DataFrame]) -> Rows:
@@ -99,19 +115,44 @@ def paper_table(studies: Mapping[str, pd.DataFrame]) -> Rows:
     with (files("llmens.report") / "llm_ens_table1.csv").open(encoding="utf-8") as file:
         published = pd.read_csv(file, comment="#").pivot(index="game", columns="method", values="mean")
     methods = ["best_single", *PAPER_BASELINES, "llm_ens"]
-    rows = [["Study", "n", *methods]]
+    rows = [["Study", "n", *methods, "Ours is"]]
     for study, episodes in studies.items():
         game = episodes["env"].iloc[0].removeprefix("ALE/").removesuffix("-v5")
         scores = paired_scores(episodes)
-        if "llm_ens" not in scores:
-            scores = scores.rename(columns={"llm_ens:student": "llm_ens"})
-        if game in published.index and "llm_ens" in scores:
-            shared = scores.filter(items=methods).dropna()
+        rule = next((rule for rule in PAPER_RULES if rule in scores), None)
+        if game in published.index and rule:
+            shared = scores.assign(llm_ens=scores[rule]).filter(items=methods).dropna()
             means = [(ours, published.at[game, method]) for method, ours in shared.mean().reindex(methods).items()]
             decimals = int(np.nanmax(np.abs(means)) < 100)
             cells = [" / ".join(number(mean, decimals) for mean in pair) for pair in means]
-            rows.append([markdown(study), str(len(shared)), *cells])
+            rows.append([markdown(study), str(len(shared)), *cells, rule])
     return rows
+
+
+def _over_studies(leads: Iterable[pd.Series]) -> int:
+    """Count the studies in which two methods differ."""
+    return sum(count_comparisons([lead]) for lead in leads)
+
+
+def _has_own_controls(methods: set[str]) -> bool:
+    return any(shuffled_control(method) in methods for method in methods)
+
+
+def _with_own_controls(episodes: pd.DataFrame) -> pd.DataFrame:
+    """Give `shuffled_labels` the name of its table's control, where a study has no other control.
+
+    It plays the best table on named situations, which the episodes identify only if there was one such table.
+    """
+    methods = set(episodes["method"])
+    tables = [method for method in methods if _is_named_table(method)]
+    if len(tables) != 1 or _has_own_controls(methods):
+        return episodes
+    return episodes.replace({"method": {SHUFFLED: shuffled_control(tables[0])}})
+
+
+def _is_named_table(method: str) -> bool:
+    family, _, labeller = method.partition(":")
+    return family in ("llm_ens", "search") and labeller != "cluster"
 
 
 def _verdict_counts(verdicts: Iterable[Verdict]) -> list[int]:
@@ -120,11 +161,10 @@ def _verdict_counts(verdicts: Iterable[Verdict]) -> list[int]:
 
 
 def _rivals(method: str) -> list[str]:
-    family, _, labeller = method.partition(":")
-    if family == "llm_ens" and labeller != "cluster":
-        return ["best_single", *PAPER_BASELINES, "llm_ens:cluster"]
-    if family == "search" and labeller != "cluster":
-        return ["best_single", "search:cluster", "shuffled_labels"]
+    if _is_named_table(method):
+        family = method.partition(":")[0]
+        baselines = PAPER_BASELINES if family == "llm_ens" else ()
+        return ["best_single", *baselines, f"{family}:cluster", shuffled_control(method)]
     if method == "gate":
         return ["best_single", "trained_longer"]
     return ["trained_longer"] if method == "selected" else []

@@ -16,7 +16,7 @@ from llmens.report import score_figures, table, text
 from llmens.report.across import across_studies, human_normalised
 from llmens.report.answer import Answer
 from llmens.report.canvas import as_svg, house_style
-from llmens.report.comparison import paired_scores
+from llmens.report.comparison import PairedScores, paired_scores
 from llmens.report.exports import thinned_curves
 from llmens.report.findings import Findings
 from llmens.report.methods import group_of, in_order
@@ -45,8 +45,13 @@ class Duties(NamedTuple):
 def write_page(
     folder: Path, findings: Sequence[Findings], results: pd.DataFrame, answers: Mapping[str, Answer], seed: int
 ) -> None:
-    scores = {found.study: paired_scores(found.episodes) for found in findings}
-    across = across_studies(scores, seed) if len(findings) > 1 else None
+    scores = {found.study: PairedScores(found.episodes) for found in findings}
+    # Repeats of files and functions are one pool, and count once.
+    pools = {
+        found.study: scores[found.study].table if found.trained else paired_scores(found.episodes.assign(repeat=0))
+        for found in findings
+    }
+    across = across_studies(pools, seed) if len(findings) > 1 else None
     with house_style():
         studies = [
             _study(folder, found, results[results["study"] == found.study], scores[found.study]) for found in findings
@@ -75,7 +80,7 @@ def write_page(
     write_text(folder / "index.html", page)
 
 
-def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: pd.DataFrame) -> dict[str, Any]:
+def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: PairedScores) -> dict[str, Any]:
     def picture(figure: Figure, *name: str) -> Picture:
         return _picture(folder, figure, findings.study, *name)
 
@@ -101,14 +106,15 @@ def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: pd.D
     return {
         "findings": findings,
         "repeats": len(findings.choices),
+        "coverage": _coverage(findings),
         "results": by_method,
-        "comparisons": corrected_comparisons(results["method"]),
+        "comparisons": max(corrected_comparisons(scores), 1),
         "decimals": text.decimals_for(results["mean"]),
         "human": {method: human_normalised(findings, by_method[method].mean) for method in ("best_single", "selected")},
         "gains": picture(score_figures.gains_figure(shown), "gains"),
-        "histograms": picture(score_figures.histograms_figure(scores[list(by_method)]), "histograms"),
+        "histograms": picture(score_figures.histograms_figure(scores.table[list(by_method)]), "histograms"),
         "histograms_caption": score_figures.HISTOGRAMS_CAPTION,
-        "all_histograms": picture(score_figures.histograms_figure(scores), "all_histograms")
+        "all_histograms": picture(score_figures.histograms_figure(scores.table), "all_histograms")
         if len(shown) < len(results)
         else None,
         "subsets": picture(subsets_figure(subsets), "subsets") if len(subsets) else None,
@@ -121,6 +127,21 @@ def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: pd.D
         "curves": picture(score_figures.curves_figure(curves), "learning_curves") if len(curves) else None,
         "costs": [costs[method] for method in by_method if method in costs],
     }
+
+
+def _coverage(findings: Findings) -> str:
+    """Say what a study's intervals cover."""
+    repeats, words = len(findings.choices), "They say nothing of how another training run would turn out"
+    if repeats == 1:
+        return f"the test episodes of one pool. {words}{'; set repeats for that' if findings.trained else ''}."
+    if not findings.trained:
+        return f"the test episodes of one pool, and the choices that its {repeats} repeats made differently. {words}."
+    if findings.untrained:
+        return (
+            f"test episodes, and the training of {text.counted(len(findings.trained), 'member')} in {repeats} repeats. "
+            "The files and functions are the same in each, so their training is not covered."
+        )
+    return f"test episodes and training seeds, from {repeats} repeats, each with its own pool."
 
 
 def _duties(choices: list[Choices], labeller: str) -> list[Duties]:

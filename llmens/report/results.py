@@ -1,30 +1,40 @@
 """The `results` table: each method's test score, its gain over the best single agent, and a verdict."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from llmens.logs.schemas import SCHEMAS
-from llmens.report.comparison import Verdict, episodes_to_settle, interval_of, paired_scores, verdict_of
+from llmens.report.comparison import (
+    PairedScores,
+    Verdict,
+    count_comparisons,
+    episodes_to_settle,
+    interval_of,
+    verdict_of,
+)
 from llmens.report.statistics import LEVEL, Interval, corrected_level
 
 
 def results_table(
-    study: str, env_id: str, episodes: pd.DataFrame, seed: int, comparisons: int | None = None
+    study: str, env_id: str, episodes: pd.DataFrame, seed: int, pools: Mapping[str, int] | None = None
 ) -> pd.DataFrame:
     """`episodes` are one study's test episodes, those of `random` and `best_single` among them.
 
-    `comparisons` corrects every method, `selected` too, for being judged in so many pools.
+    With `pools`, each method, `selected` too, is corrected for the number of pools that it is compared in.
     """
-    scores = paired_scores(episodes)
-    corrected = corrected_level(comparisons or corrected_comparisons(scores.columns))
-    primary = corrected if comparisons else LEVEL
+    scores = PairedScores(episodes)
+    if pools is None:
+        levels = dict.fromkeys(scores.table, corrected_level(corrected_comparisons(scores))) | {"selected": LEVEL}
+    else:
+        levels = {method: corrected_level(pools.get(method, 1)) for method in scores.table}
     rows = []
-    for method, played in scores.items():
+    for method in scores.table:
+        played = scores.of(method)
         score = interval_of(played, seed)
-        gain, verdict, needed = _judge(played, scores, seed, primary if method == "selected" else corrected)
+        gain, verdict, needed = _judge(method, scores, seed, levels[method])
         rows.append(
             {
                 "study": study,
@@ -58,14 +68,14 @@ def with_shares(results: pd.DataFrame, pool: str = "study") -> pd.DataFrame:
     return results.assign(best=best, share=results["gain"] / best.where(best > 0))
 
 
-def corrected_comparisons(methods: Iterable[str]) -> int:
-    """All but the primary one, `selected` against `best_single`."""
-    return len(set(methods) - {"best_single", "selected"})
+def corrected_comparisons(scores: PairedScores) -> int:
+    """Count a pool's comparisons with `best_single`, but for aliases and the primary one, that of `selected`."""
+    return count_comparisons(map(scores.lead, scores.table)) - count_comparisons([scores.lead("selected")])
 
 
-def _judge(played: pd.Series, scores: pd.DataFrame, seed: int, level: float) -> tuple[Interval, Verdict, float]:
+def _judge(method: str, scores: PairedScores, seed: int, level: float) -> tuple[Interval, Verdict, float]:
     """The gain, the verdict and the episodes that would settle it."""
-    over_best, over_random = played - scores["best_single"], played - scores["random"]
+    over_best, over_random = scores.lead(method), scores.lead(method, "random")
     gain = interval_of(over_best, seed, level)
     verdict = verdict_of(gain)
     if verdict == "worse":

@@ -12,6 +12,7 @@ Sample = NDArray[np.float64]
 LEVEL = 0.95
 POWER = 0.8
 _MIN_RESAMPLES = 1999
+_MAX_RESAMPLES = 8000  # enough for 50 comparisons
 _RESAMPLES_IN_TAIL = 4
 _DRAWS_AT_ONCE = 15_000  # small enough to stay in the processor's cache
 
@@ -45,16 +46,16 @@ def mean_interval(values: Sample, rng: np.random.Generator, level: float = LEVEL
     if np.ptp(values) == 0:
         return Interval(*[float(values[0])] * 3)
     error = float(values.std(ddof=1)) / math.sqrt(len(values))
-    resamples = max(_MIN_RESAMPLES, math.ceil(2 * _RESAMPLES_IN_TAIL / (1 - level)))
+    resamples = min(max(_MIN_RESAMPLES, math.ceil(2 * _RESAMPLES_IN_TAIL / (1 - level))), _MAX_RESAMPLES)
     pivots = _resampled_pivots((values - mean) / error, resamples, rng)
     tail = (1 - level) / 2
-    both = max(_cautious_t(len(values), tail), np.quantile(np.abs(pivots), level, method="weibull"))
-    lowest, highest = np.quantile(pivots, [tail, 1 - tail], method="weibull")
-    return Interval(mean, mean - error * float(max(both, highest)), mean + error * float(max(both, -lowest)))
+    both = max(_cautious_t(len(values), tail), _upper_quantile(np.abs(pivots), 2 * tail))
+    below, above = max(both, _upper_quantile(pivots, tail)), max(both, _upper_quantile(-pivots, tail))
+    return Interval(mean, mean - error * below, mean + error * above)
 
 
 def repeats_interval(repeats: list[Sample], rng: np.random.Generator, level: float = LEVEL) -> Interval:
-    """The same over independently trained pools, given each one's values: it covers training seeds too.
+    """The same over repeats, given each one's values. It also covers whatever varies between them, such as training.
 
     A handful of pools is too few to resample, so their means get Student's t. They may agree by luck, so the
     interval is never narrower than that of the episodes taken together.
@@ -92,6 +93,17 @@ def _cautious_t(size: int, tail: float) -> float:
     hidden_skewness = 2 * math.sqrt(6 / size)  # two standard errors
     shift = hidden_skewness * (2 * ndtri(tail) ** 2 + 1) / (6 * math.sqrt(size))
     return float(stdtrit(size - 1, 1 - tail) + shift)
+
+
+def _upper_quantile(pivots: Sample, tail: float) -> float:
+    """Estimate the value that a share `tail` of the pivots' distribution lies above.
+
+    Resampling enough for the far tail would cost each method time in proportion to the number of methods. Beyond what
+    `_MAX_RESAMPLES` can resolve, the tail is extended as a power law, which falls off more slowly than Student's t.
+    """
+    resolved = max(tail, _RESAMPLES_IN_TAIL / _MAX_RESAMPLES)
+    outer, inner = np.quantile(pivots, [1 - resolved, 1 - min(10 * resolved, 0.5)], method="weibull")
+    return float(outer * (outer / inner) ** math.log10(resolved / tail) if inner > 0 else outer)
 
 
 def _resampled_pivots(centred: Sample, resamples: int, rng: np.random.Generator) -> Sample:

@@ -14,7 +14,7 @@ from llmens.report.canvas import ACCENT, INK, PALETTE, WIDTH, name_rows, new_fig
 from llmens.report.methods import in_order
 from llmens.report.results import with_shares
 from llmens.report.subsets import are_pairs, ensembles_of
-from llmens.report.text import counted, decimals_for, number, shortened
+from llmens.report.text import decimals_for, number, shortened
 
 _MEMBERS_SIDE_BY_SIDE = 8
 _DASHES = ("-", "--", ":")
@@ -33,7 +33,7 @@ def subsets_caption(results: pd.DataFrame) -> str:
         )
     return (
         "The gain of each pair over its better member: red above 0, blue below. A cell in brackets is unclear, "
-        f"after correcting for the map's {counted(results['subset'].nunique(), 'pair')}."
+        "after correcting for the pairs of its map that do not play just as their better member does."
     )
 
 

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from llmens.config.subsets import JOINER, join_method, split_method
+from llmens.report.comparison import PairedScores, count_comparisons
 from llmens.report.methods import group_of, in_order
 from llmens.report.results import results_table
 
@@ -22,8 +23,13 @@ def study_results(study: str, env_id: str, episodes: pd.DataFrame, seed: int) ->
     """The rows of `results` for the whole pool and each subset. Over subsets, a method's verdicts hold together."""
     subsets, random = with_subset(episodes).groupby("subset"), episodes[episodes["method"] == "random"]
     tables = [results_table(study, env_id, of_whole_pool(episodes), seed)]
+    scores = [PairedScores(own) for _, own in subsets]
+    pools = {
+        method: count_comparisons(own.lead(method) for own in scores if method in own.table)
+        for method in {method for own in scores for method in own.table}
+    }
     for subset, own in subsets:
-        table = results_table(study, env_id, pd.concat([own, random]), seed, comparisons=subsets.ngroups)
+        table = results_table(study, env_id, pd.concat([own, random]), seed, pools)
         table = table[table["method"] != "random"]
         tables.append(table.assign(method=[join_method(method, str(subset)) for method in table["method"]]))
     return pd.concat(tables, ignore_index=True)

@@ -41,7 +41,13 @@ def leading(results: pd.DataFrame) -> pd.DataFrame:
 
 def caption(results: pd.DataFrame) -> str:
     cut = len(leading(results)) < len(results)
-    return CAPTION + (f" A large pool shows its {MAX_AGENTS} best agents; table.csv has them all." if cut else "")
+    rules = [rule for rule in ("llm_ens:student", "llm_ens:rules") if rule in set(results["method"])]
+    words = f" The paper's rule is llm_ens; as {' and '.join(rules)} it plays on that labeller in place of an LLM."
+    return (
+        CAPTION
+        + words * bool(rules)
+        + (f" A large pool shows its {MAX_AGENTS} best agents; table.csv has them all." if cut else "")
+    )
 
 
 def blocks(results: pd.DataFrame) -> list[Block]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from llmens.config.methods import AGENT_PREFIX, COMBINERS, SYNONYMS, VOTES, switching_method
+from llmens.config.methods import AGENT_PREFIX, COMBINERS, SHUFFLED, SYNONYMS, VOTES, shuffled_control, switching_method
 from llmens.config.plans import EvaluatePlan
 from llmens.config.subsets import Subset
 from llmens.ensemble.choices import Choices
@@ -15,6 +15,7 @@ from llmens.ensemble.llm_ens import best_agents, reward_memory
 from llmens.ensemble.recipe import Actor, Recipe
 from llmens.ensemble.selection import SHORTLIST, Known, Validation, select
 from llmens.situations.audit_result import Audit
+from llmens.stages.episode_counts import EpisodeCounts
 from llmens.stages.jobs import RunJobs
 from llmens.stages.learning import Learnt, learn_further
 from llmens.stages.play import Played, PlayJob, SearchJob, Venue
@@ -44,7 +45,8 @@ class Contest:
         self._evidence = evidence
         self._audits = {audit.labeller: audit for audit in evidence.audits}
         self._run_jobs = run_jobs
-        self._validation = Validation(self._play, plan.evaluate.validate_episodes, evidence.scores)
+        self._counts = EpisodeCounts(plan)
+        self._validation = Validation(self._play, self._counts.validation, evidence.scores)
 
     def hold(self, *, with_lookahead: bool) -> Choices:
         """A subset has its ensembles and its best member. The rest is the whole pool's to show."""
@@ -69,8 +71,10 @@ class Contest:
 
         semantic = self._best_semantic(ensembles, means)
         references = {"random_switch": self._among(members, rule="random_switch"), **learnt.references}
-        if semantic and ensembles[semantic].rule == "table":
-            references["shuffled_labels"] = self._shuffled(ensembles[semantic])
+        tables = {method: recipe for method, recipe in ensembles.items() if recipe.rule == "table"}
+        references |= {shuffled_control(method): self._shuffled(recipe) for method, recipe in tables.items()}
+        if semantic in tables:
+            references[SHUFFLED] = references[shuffled_control(semantic)]
         if with_lookahead:
             life_cost = abs(means[best]) / max(self._evidence.played[agents[best].key].lives, 1)
             references["lookahead"] = self._among(members[:_CONSULTED_MEMBERS], rule="lookahead", life_cost=life_cost)
@@ -81,7 +85,7 @@ class Contest:
             **{method: recipe for method, recipe in optional.items() if wants(method) or method == selected},
             "selected": optional[selected].simplest(),
         }
-        controls = [f"{str(semantic).partition(':')[0]}:cluster", "shuffled_labels"]
+        controls = [f"{str(semantic).partition(':')[0]}:cluster", shuffled_control(str(semantic))]
         return Choices(
             recipes=recipes,
             validate_means=means,
@@ -91,7 +95,7 @@ class Contest:
             controls=[control for control in controls if control in recipes],
             gate=learnt.account,
             longer_steps=learnt.longer_steps,
-            notices=learnt.notices,
+            notices=[*self._counts.notices(recipes), *learnt.notices],
         )
 
     def _play(self, recipes: Mapping[str, Recipe], episodes: range) -> list[Array]:
@@ -114,10 +118,14 @@ class Contest:
         return len(self._subset.members) > 1 and (recipe.switches or recipe.simplest().actors[0].kind == "committee")
 
     def _tuned(self, best: Recipe) -> Recipe:
-        """The best agent under each kind of randomness that an ensemble might bring with it."""
+        """The best agent under each kind of randomness that an ensemble might bring with it.
+
+        No variant explores less than `evaluate.epsilon`, which binds every method.
+        """
         variants = {"best_single": best}
         for epsilon in self._settings.tuned_epsilons:
-            variants[f"best_single_tuned@epsilon={epsilon}"] = best.model_copy(update={"epsilon": epsilon})
+            if epsilon > self._settings.epsilon:
+                variants[f"best_single_tuned@epsilon={epsilon}"] = best.model_copy(update={"epsilon": epsilon})
         for temperature in self._settings.temperature:
             sampling = best.actors[0].model_copy(update={"temperature": temperature})
             variants[f"best_single_tuned@temperature={temperature}"] = self._alone(sampling)

@@ -3,8 +3,11 @@
 import duckdb
 import pandas as pd
 
-from llmens.config.plans import ReportPlan
+from llmens.config.members import TrainedMember
+from llmens.config.plans import ReportPlan, TrainPlan
+from llmens.config.strict import parse
 from llmens.ensemble.choices import Choices
+from llmens.ensemble.recipe import consulted
 from llmens.envs.spec import EnvInfo
 from llmens.files import read_json
 from llmens.logs.views import sql_file, views_over
@@ -30,6 +33,10 @@ def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
     labelled = LabelSummary.load(folders["label"])
     choices = [Choices.load(choices_path(folders["evaluate"], repeat)) for repeat in range(plan.repeats)]
     episodes = views.sql("FROM episodes WHERE phase = 'test' ORDER BY ALL").df()
+    origin = folders["train"] / "made_from.json"
+    members = parse(TrainPlan, read_json(origin, "made_from")["plan"], str(origin)).members
+    trained = [member.name for member in members if isinstance(member, TrainedMember)]
+    episodes["same_policy"] = episodes["method"].isin(_same_in_every_repeat(choices, trained))
 
     costs = views.sql(sql_file("costs")).df()
     costs.loc[costs["method"] == "trained_longer", "steps_to_choose"] += sum(one.longer_steps for one in choices)
@@ -42,6 +49,8 @@ def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
         env=env,
         capped=plan.max_steps * (env.frame_skip or 1) < _WHOLE_GAME_FRAMES,
         episodes=episodes,
+        trained=trained,
+        untrained=[member.name for member in members if not isinstance(member, TrainedMember)],
         choices=choices,
         situations=views.sql("FROM situations ORDER BY ALL").df(),
         reward_distribution=views.sql("FROM reward_distribution ORDER BY ALL").df(),
@@ -51,6 +60,17 @@ def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
         audits=labelled.audits,
         notices=[*pool["notices"], *labelled.notices, *notes["notices"], *_sameness(env, episodes)],
     )
+
+
+def _same_in_every_repeat(choices: list[Choices], trained: list[str]) -> list[str]:
+    """List the methods that every repeat chose alike, and that use no member which is trained afresh."""
+    first, *others = (one.every_recipe() for one in choices)
+    return [
+        method
+        for method, recipe in first.items()
+        if all(method in own and own[method].key == recipe.key for own in others)
+        and not (others and consulted(recipe.simplest().actors, trained))
+    ]
 
 
 def _timeline(views: duckdb.DuckDBPyConnection, choices: Choices) -> pd.DataFrame:

@@ -35,9 +35,25 @@ def test_the_search_finds_the_planted_table_and_interval(seed):
     assert searched(score, 200_000, seed)[0] == Table((2, 0, 1, 1), 4)
 
 
-@pytest.mark.parametrize("budget", [100, 1_000, 30_000])
+@pytest.mark.parametrize("budget", [800, 1_000, 2_100, 5_000, 30_000])
 def test_the_search_keeps_to_its_budget(budget):
     assert budget / 2 <= searched(lambda table: 0, budget, 0)[1] <= budget
+
+
+@pytest.mark.parametrize("budget", [1, 1_000, 3_000])
+@pytest.mark.parametrize("expected_steps", [5, 100])
+def test_the_race_is_played_however_small_the_budget_or_long_the_episodes(budget, expected_steps):
+    batches = []
+
+    def play(pairs):
+        batches.append([])
+        for position, (table, _) in enumerate(pairs):
+            batches[-1].append(table)
+            yield position, float(sum(table.actors)), 100
+
+    found = TableSearch(play, budget, expected_steps, np.random.default_rng(0)).run(4, 3, [30])
+    assert len(final := set(batches[-1])) == 2
+    assert found in final and sum(found.actors) == max(sum(table.actors) for table in final)
 
 
 def selected(true_means, seed):

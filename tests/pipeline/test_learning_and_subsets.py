@@ -10,6 +10,9 @@ import pytest
 import llmens
 from llmens.config.params import resolve
 from llmens.config.sections import RuntimeSettings
+from llmens.ensemble.choices import Choices
+from llmens.report.episode_files import read_episodes
+from llmens.report.subsets import study_results
 from llmens.stages.planning import plan_study
 from llmens.workspace import STAGES, Workspace
 from llmens_flows import study_commands
@@ -29,6 +32,18 @@ PARAMS["studies"] |= {
     "longer": PARAMS["studies"]["rooms"] | {"pool": "barely"},
     "pairs": PARAMS["studies"]["rooms"]
     | {"pool": "three", "subsets": "pairs", "evaluate": {"methods": ["llm_ens:rules", "majority_vote"]}},
+    "few": PARAMS["studies"]["rooms"]
+    | {
+        "repeats": 2,
+        "search": {"budget_steps": 3000, "intervals": [5]},
+        "evaluate": {
+            "episodes": 1,
+            "validate_episodes": 2,
+            "epsilon": 0.1,
+            "tuned_epsilons": [0.0, 0.05, 0.5],
+            "methods": ["best_single_tuned", "llm_ens:rules", "search:rules", "shuffled_labels"],
+        },
+    },
 }
 PARAMS = json.loads(json.dumps(PARAMS).replace('"rooms:', f'"{rooms.__name__}:'))  # as this process knows it
 
@@ -94,6 +109,38 @@ def test_trained_longer_goes_on_learning_and_is_never_selected(root):
     assert f"trained on for 2,400 steps it scores {lead:.1f} (" in (root / "data/report/table.md").read_text()
     with pytest.raises(llmens.UserError, match="is a reference"):
         command(root, "export", "longer", root / "out", "--method", "trained_longer")
+
+
+def test_the_smallest_counts_are_raised_until_a_clear_gain_is_selected_and_better(root):
+    # Seven comparisons need 9 episodes, so 5 in each of the two repeats.
+    assert query(root, "SELECT DISTINCT n FROM results WHERE study = 'few'") == [(10,)]
+    assert query(root, "SELECT verdict FROM results WHERE study = 'few' AND method = 'llm_ens:rules'") == [("better",)]
+    assert means(root, "few")["selected"] > 50
+    said = (root / "data/report/table.md").read_text()
+    assert "is raised from 1 to 5" in said and "is raised from 2 to 3" in said
+
+
+def test_no_method_explores_less_than_the_protocol_and_each_table_has_its_control(root):
+    tuned = "SELECT DISTINCT method FROM episodes WHERE study = 'few' AND method LIKE '%@epsilon%'"
+    assert query(root, tuned) == [("best_single_tuned@epsilon=0.5",)]
+    choices = Choices.load(root / "data/studies/few/evaluate/choices/r0.json")
+    assert {recipe.epsilon for recipe in choices.recipes.values()} == {0.1}
+    for method in ("llm_ens:rules", "search:rules"):
+        table, control = choices.recipes[method], choices.recipes[f"shuffled_labels:{method}"]
+        assert control.rule == "shuffled"
+        assert (control.actors, control.table, control.interval) == (table.actors, table.table, table.interval)
+    scores = means(root, "few")
+    assert scores["shuffled_labels"] < 40 < scores["llm_ens:rules"]
+
+
+def test_repeats_of_functions_claim_no_training_seeds_and_are_redrawn_as_reported(root):
+    page = (root / "data/report/index.html").read_text()
+    assert "<b>few</b>: the test episodes of one pool, and the choices" in page and "training seeds" not in page
+    episodes = read_episodes(root / "data/report/episodes.csv").query("study == 'few'")
+    assert set(episodes["repeat"]) == {0, 1} and episodes.query("method == 'random'")["same_policy"].all()
+    redrawn = study_results("few", "", episodes, 0)
+    reported = query(root, "SELECT method, gain_low FROM results WHERE study = 'few'")
+    assert dict(reported) == pytest.approx(dict(zip(redrawn["method"], redrawn["gain_low"], strict=True)))
 
 
 def test_each_pair_has_its_own_members_alone_and_nobody_is_profiled_twice(root):

@@ -46,7 +46,9 @@ def bare_findings(scores, study="bare", **changes):
         "env_id": "CartPole-v1",
         "env": EnvInfo(name="CartPole", kind="vector", shape=[4], actions=2, space={}, renders=True),
         "capped": False,
-        "episodes": episodes,
+        "episodes": episodes.assign(same_policy=False),
+        "trained": [],
+        "untrained": ["only"],
         "choices": [choices] * episodes["repeat"].nunique(),
         "costs": pd.DataFrame(columns=COSTS),
         "timeline": pd.DataFrame(columns=TIMELINE),
@@ -67,6 +69,8 @@ def full_findings(study="lander", agents=4, repeats=1, episodes=40, gain=80, sit
     scores["llm_ens"] = scores["llm_ens"][:, :2]
     parts = {
         "env_id": "LunarLander-v3",
+        "trained": names,
+        "untrained": [],
         "choices": [switching_choices(names, len(situations))] * repeats,
         "situations": pd.DataFrame(
             [

@@ -70,8 +70,32 @@ def test_added_randomness_is_not_called_an_ensemble(random_too):
 
 def test_keeping_an_agent_that_is_below_random_play_comes_with_a_warning():
     said = answer(bare_findings({"random": [9], "best_single": [5], "selected": [5]}))
-    assert said.headline == "Keep the best single agent"
-    assert "no more than random play" in said.notices[0]
+    assert said.headline == "The best single agent does not beat random play"
+    assert "no more than random play. Check that the environment has the wrappers" in said.notices[0]
+
+
+def test_stored_choices_that_explored_less_than_the_protocol_are_named():
+    findings = bare_findings({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
+    recipes = {"best_single": Recipe(actors=[A], epsilon=0.1), "selected": Recipe(actors=[A])}
+    tuned = findings.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
+    assert "explored less than `evaluate.epsilon`" in answer(replace(findings, choices=[tuned])).notices[0]
+
+
+def test_no_repeat_is_held_against_the_control_of_another_repeats_method():
+    scores = {"random": 0, "best_single": 5, "selected": 5, "search:rules": 9, "llm_ens:rules": 6}
+    scores |= {"shuffled_labels:search:rules": 7, "shuffled_labels:llm_ens:rules": 4}
+    scores |= {"search:cluster": 8, "llm_ens:cluster": 5}
+    choices = [
+        switching_choices(
+            ["a", "b"], 2, semantic=f"{rule}:rules", controls=[f"{rule}:cluster", f"shuffled_labels:{rule}:rules"]
+        )
+        for rule in ("search", "llm_ens")
+    ]
+    said = answer(bare_findings({method: [[score] * 8] * 2 for method, score in scores.items()}, choices=choices))
+    assert (
+        "+1.00 against llm_ens:cluster or search:cluster (+1.00 to +1.00, better); +2.00 against shuffled"
+        in said.situations
+    )
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ PAIRS = {
 
 def saved(path, env="ALE/Breakout-v5", **studies):
     tables = [episodes_of(scores).assign(study=study, env=env) for study, scores in studies.items()]
-    pd.concat(tables)[["study", "env", "method", "seed", "score"]].to_csv(path, index=False)
+    pd.concat(tables)[["study", "env", "method", "seed", "score", "repeat"]].to_csv(path, index=False)
     return path
 
 
@@ -57,7 +57,7 @@ def test_the_best_agent_does_not_beat_itself_by_playing_only_the_lucky_seeds(tmp
     best = np.repeat([400.0, 200.0], 10)
     scores = WHOLE | {"best_single": best, "selected": best + 10, "llm_ens:student": best[:10]}
     page = drawn(saved(tmp_path / "run.csv", game=scores))
-    assert "| game | 10 | 400 / 4 |" in page and "| 400 / 5 |" in page
+    assert "| game | 10 | 400 / 4 |" in page and "| 400 / 5 | llm_ens:student |" in page
     assert "| selected | **310.0 (102.6)** |" in page
     assert "| best_single | <ins>300.0 (102.6)</ins> |" in page
     assert "| llm_ens:student | <ins>400.0 (0.0) n=10</ins> |" in page
@@ -131,10 +131,46 @@ def test_members_are_ordered_by_the_values_in_their_names():
     assert in_order(reversed(names)) == names
 
 
-def test_repeats_are_told_by_their_seeds(tmp_path):
-    rows = [f"s,e,{method},{1_700_000_123 + seed},1\n" for method in WHOLE for seed in (0, 1, 10**6, 10**6 + 1)]
+@pytest.mark.parametrize(
+    ("first", "offsets", "repeats"),
+    [
+        (1_700_000_123, [0, 1, 10**6, 10**6 + 1], [0, 0, 1, 1]),
+        (1_700_000_123, [0, 1, 5_432_100, 5_432_101], [0, 0, 0, 0]),
+        (0, [0, 10**6, 2 * 10**6, 3 * 10**6], [0, 0, 0, 0]),
+    ],
+)
+def test_without_the_column_only_llmenss_own_seeds_make_repeats(tmp_path, first, offsets, repeats):
+    rows = [f"s,e,{method},{first + offset},1\n" for method in WHOLE for offset in offsets]
     (tmp_path / "run.csv").write_text("study,env,method,seed,score\n" + "".join(rows))
-    assert read_episodes(tmp_path / "run.csv")["repeat"].tolist() == [0, 0, 1, 1] * 3
+    assert read_episodes(tmp_path / "run.csv")["repeat"].tolist() == repeats * 3
+
+
+def test_the_column_tells_repeats_that_share_their_seeds_also_below_a_file_without_it(tmp_path):
+    old = "study,env,method,seed,score\n" + "".join(f"old,e,{method},7,1\n" for method in WHOLE)
+    new = "study,env,method,seed,score,repeat\n" + "".join(f"new,e,{one},7,1,{n}\n" for one in WHOLE for n in (0, 1))
+    (tmp_path / "run.csv").write_text(old + new)
+    assert read_episodes(tmp_path / "run.csv")["repeat"].tolist() == [0, 0, 0, *[0, 1] * 3]
+
+
+def test_each_table_is_held_against_its_own_control_or_none(tmp_path):
+    tables = WHOLE | {"llm_ens:rules": 150 + LUCK, "search:rules": 120 + LUCK, "shuffled_labels": [140] * 20}
+    own = {"shuffled_labels:llm_ens:rules": [140] * 20, "shuffled_labels:search:rules": [110] * 20}
+    page = drawn(saved(tmp_path / "new.csv", game=tables | own))
+    assert "| search:rules | shuffled_labels | 1 | 0 | 0 |" in page and "does not say" not in page
+    assert "| llm_ens:rules | shuffled_labels | 1 | 0 | 0 |" in page and "| llm_ens:rules | ## Scores" in page
+
+    one_table = {method: scores for method, scores in tables.items() if method != "llm_ens:rules"}
+    page = drawn(saved(tmp_path / "old.csv", two=tables, one=one_table))
+    assert "| search:rules | shuffled_labels | 0 | 1 | 0 |" in page and "| llm_ens:rules | shuffled" not in page
+    assert "`shuffled_labels` plays in two, so" in page
+
+
+def test_studies_and_pairs_that_keep_the_best_agent_are_no_comparisons(tmp_path):
+    slight, kept = WHOLE | {"selected": 100.7 + LUCK}, WHOLE | {"selected": WHOLE["best_single"]}
+    assert "`better` in 1 of 13" in drawn(saved(tmp_path / "run.csv", z=slight, **dict.fromkeys("abcdefghijkl", kept)))
+    pairs = {f"{method}/a+{other}": [100] * 20 for method in ("best_single", "selected") for other in "bcdefghijklmn"}
+    results = study_results("s", "e", episodes_of(WHOLE | pairs | {"selected/a+b": slight["selected"]}), 0)
+    assert results.set_index("method").at["selected/a+b", "verdict"] == "better"
 
 
 def test_a_file_that_was_resaved_or_joined_reads_the_same(tmp_path):
@@ -154,6 +190,8 @@ def test_a_file_that_was_resaved_or_joined_reads_the_same(tmp_path):
         ("best_single,0,", "best_single,77,", "lacks episodes of random"),
         ("selected", "vote", "has no episodes of selected"),
         ("selected,0,", "selected/x,0,", "neither all pairs nor all sizes"),
+        ("selected,0,129.0,0", "selected,0,129.0,", "has a repeat in only some of its rows"),
+        ("selected,0,129.0,0", "selected,0,129.0,x", 'the repeat "x" is not a whole number'),
         (",seed,", ",episode,", 'the column "seed" is missing'),
     ],
 )
@@ -164,15 +202,34 @@ def test_a_file_that_cannot_be_judged_says_why(tmp_path, old, new, message):
         read_episodes(path)
 
 
-def test_a_page_of_the_users_own_is_not_overwritten(tmp_path):
-    (tmp_path / "run.md").write_text("My notes")
-    with pytest.raises(UserError, match="left as it is"):
-        drawn(saved(tmp_path / "run.csv", up=WHOLE))
-    assert (tmp_path / "run.md").read_text() == "My notes"
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("drawn_before", [False, True])
+@pytest.mark.parametrize("name", ["run.md", "run/gains.svg"])
+def test_a_file_that_the_user_wrote_or_edited_is_not_overwritten(tmp_path, name, drawn_before):
+    (tmp_path / "run").mkdir()
+    if drawn_before:
+        drawn(saved(tmp_path / "run.csv", old=WHOLE))
+    with (tmp_path / name).open("a") as file:
+        file.write("Drawn by `llmens redraw`, with my notes")
+    path, before = saved(tmp_path / "run.csv", new=WHOLE), contents(tmp_path)
+    with pytest.raises(UserError, match=f"{name}, which it cannot tell"):
+        drawn(path)
+    assert contents(tmp_path) == before
+    (tmp_path / name).rename(tmp_path / "mine")
+    assert "## new" in drawn(path)
 
 
 def test_a_new_drawing_deletes_the_figures_of_the_old_one_and_no_other_file(tmp_path):
-    drawn(saved(tmp_path / "run.csv", **{"the old": WHOLE}))
-    (tmp_path / "run" / "mine.svg").write_text("<svg/>")
+    drawn(saved(tmp_path / "run.csv", **{"the old": WHOLE, "edited": WHOLE}))
+    shutil.copy(tmp_path / "run" / "gains.svg", tmp_path / "run" / "mine.svg")
+    (tmp_path / "run" / "edited.histograms.svg").write_text("<svg/>")
     drawn(saved(tmp_path / "run.csv", new=WHOLE))
-    assert {path.name for path in (tmp_path / "run").iterdir()} == {"gains.svg", "new.histograms.svg", "mine.svg"}
+    assert {path.name for path in (tmp_path / "run").iterdir()} == {
+        "gains.svg",
+        "new.histograms.svg",
+        "mine.svg",
+        "edited.histograms.svg",
+    }

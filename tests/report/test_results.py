@@ -31,10 +31,35 @@ def test_pairing_finds_a_gain_far_smaller_than_the_spread_of_the_scores():
 
 def test_only_the_primary_comparison_escapes_the_correction():
     slightly_better = BEST + 0.9 + NOISE  # t = 2.5
-    table = results(selected=slightly_better, **{f"vote{index}": slightly_better for index in range(10)})
+    table = results(selected=slightly_better, **{f"vote{index}": slightly_better + index for index in range(10)})
     assert table.loc[["selected", "vote0"], "verdict"].tolist() == ["better", "unclear"]
     assert table.loc["vote0", "gain_low"] < 0 < table.loc["selected", "gain_low"]
     assert table.loc["vote0", "episodes_to_settle"] > 40
+
+
+def test_aliases_change_no_interval_and_a_real_rival_widens_it():
+    real = {"selected": BEST + 5 + NOISE, "boltzmann_add": BEST + 1 + NOISE}
+    aliases = {
+        "average_probability": real["boltzmann_add"],
+        "search:rules": real["selected"],
+        "agent:best": BEST,
+        "llm_ens": BEST[:10],
+    }
+    alone, beside_aliases, beside_rival = (
+        results(**real, **more).loc["boltzmann_add", "gain_low"] for more in ({}, aliases, {"vote": BEST - NOISE})
+    )
+    assert alone == pytest.approx(1 - 0.358 * (2.331 + 0.226), abs=0.02)  # two comparisons, `random` being the other
+    assert beside_rival < beside_aliases == alone
+
+
+def test_repeats_of_one_policy_are_one_sample_and_repeats_of_different_policies_are_not():
+    scores = {"random": [BEST - 80] * 2, "best_single": [BEST] * 2}
+    scores |= {"vote": [BEST + 2 + NOISE, BEST + 3 + NOISE], "selected": [BEST + 2 + NOISE, BEST + 3.5 + NOISE]}
+    episodes = episodes_of(scores)
+    table = results_table("", "", episodes.assign(same_policy=episodes["method"] != "selected"), 0).set_index("method")
+    one_run = results_table("", "", episodes.assign(repeat=0), 0).set_index("method")
+    assert table.loc["vote"].equals(one_run.loc["vote"])
+    assert table.loc[["vote", "selected"], "verdict"].tolist() == ["better", "unclear"]
 
 
 def test_a_method_below_random_play_is_not_better_however_far_it_beats_the_best_agent():

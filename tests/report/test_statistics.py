@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.false_verdicts import clear_share, clear_share_of_repeats
+from llmens.report import statistics
 from llmens.report.statistics import corrected_level, mean_interval, repeats_interval, size_to_settle
 
 TRIALS = 1000
@@ -34,6 +35,26 @@ def test_bounds_are_infinite_while_a_run_of_one_sign_could_be_luck(level, smalle
     # 2 / 2**6 < 0.05 < 2 / 2**5, and 2 / 2**10 < 0.002 < 2 / 2**9.
     assert interval([5] * (smallest - 1), level) == (5, -math.inf, math.inf)
     assert interval([5] * smallest, level) == (5, 5, 5)
+
+
+def test_an_interval_among_a_thousand_comparisons_draws_no_more_than_among_fifty():
+    states = []
+    for comparisons in (50, 1000):
+        mean_interval(np.arange(30.0), rng := np.random.default_rng(0), corrected_level(comparisons))
+        states.append(rng.bit_generator.state)
+    assert states[0] == states[1]
+
+
+@pytest.mark.parametrize("draw", ["normal", "exponential", "lognormal"])
+def test_the_extended_tail_is_on_the_whole_no_narrower_than_a_fully_resampled_one(draw, monkeypatch):
+    samples = getattr(np.random.default_rng(1), draw)(size=(10, 30))
+
+    def widths():
+        return np.array([np.ptp(interval(sample, corrected_level(400))) for sample in samples])
+
+    extended = widths()
+    monkeypatch.setattr(statistics, "_MAX_RESAMPLES", 10**6)
+    assert 0.98 < np.mean(extended / widths()) < 1.3
 
 
 def test_an_empty_sample_has_no_mean_and_no_bounds():

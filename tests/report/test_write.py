@@ -25,7 +25,9 @@ def test_a_study_with_nothing_but_scores_still_gets_every_file(tmp_path):
     assert {"index.html", "results.csv", "table.md", "table.csv", "table.tex", "figures/bare.histograms.svg"} < set(
         files
     )
-    assert files["episodes.csv"].startswith(b"study,env,method,seed,score\nbare,CartPole-v1,best_single,0,4.0\n")
+    assert files["episodes.csv"].startswith(
+        b"study,env,method,seed,score,repeat,same_policy\nbare,CartPole-v1,best_single,0,4.0,0,0\n"
+    )
     assert files["plots/scores.csv"] == (
         b"study,method,mean,label\nbare,random,1.0,bare / random\n"
         b"bare,best_single,4.0,bare / best_single\nbare,selected,4.0,bare / selected\n"
