@@ -4,22 +4,25 @@ import itertools
 import math
 import re
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, JsonValue
+from pydantic import AfterValidator, Field, JsonValue
 
 from llmens.agents.agent import Kind
 from llmens.agents.names import member_names
 from llmens.config.learners import LEARNERS, LearnerSettings
-from llmens.config.strict import OneOrMore, Settings, Whole, parse
+from llmens.config.strict import Count, OneOrMore, Settings, Whole, parse
 from llmens.errors import UserError, did_you_mean
 
 MAX_POOL = 1000
+_MAX_NAME_BYTES = 150
 
 
 def _check_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.=-]{0,149}", name):
-        raise ValueError(f'"{name}" cannot be a name. Use letters, digits and _ . = - only.')
+    # A member may be named after a function, so every letter of a Python identifier is allowed.
+    letters = re.sub(r"(?<=.)[.=-]", "", name)
+    if not (name and f"_{letters}".isidentifier() and len(name.encode()) <= _MAX_NAME_BYTES):
+        raise ValueError(f'"{name}" cannot be a name. Use at most 150 letters, digits and _ . = - only.')
     return name
 
 
@@ -32,9 +35,24 @@ class TrainedMember(Settings):
     seed: int
 
 
+def _optional(default: Any) -> Any:
+    """Declare a field that stays out of stored plans while it has its default, so that they compare as before."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class FileMember(Settings):
+    """An agent's file, and the settings that say what the file leaves open. `docs/agents.md` describes each."""
+
     file: str
     name: Name = "_"
+    statistics: str | None = _optional(None)
+    """The path of the agent's VecNormalize statistics, or `none`."""
+    frame_stack: Count | None = _optional(None)
+    padding: Literal["zeros", "repeat"] | None = _optional(None)
+    shift_actions: bool = _optional(False)
+    check_bounds: bool = _optional(True)
+    check_config: bool = _optional(True)
+    check_score: bool = _optional(True)
 
 
 class FunctionMember(Settings):
@@ -74,7 +92,8 @@ def expand_pool(entries: list[Any], source: str, key: str) -> list[Member]:
 
 def _function_name(member: FunctionMember, names: Counter[str]) -> str:
     name = member.function.rpartition(":")[2]
-    return name if names[name] == 1 else member.function.replace(":", ".")
+    name = "".join((name if names[name] == 1 else member.function.replace(":", ".")).split())
+    return name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
 
 
 def _expand_entry(entry: Any, source: str, key: str) -> list[Member]:
