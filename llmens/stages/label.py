@@ -1,18 +1,21 @@
-"""`label`: make each labeller, give every kept moment a situation, and audit the result."""
+"""`label`: examine the model, make each labeller, give every kept moment a situation, and audit the result."""
 
 import logging
 from contextlib import nullcontext
 from pathlib import Path
 
+from llmens.config.methods import LabellerName
 from llmens.config.plans import LabelPlan
 from llmens.config.strict import Settings, parse
 from llmens.envs.make import env_info
+from llmens.errors import UserError
 from llmens.files import read_json, write_json
 from llmens.logs.moments import Kept, kept_parts
 from llmens.logs.parquet import read_table, write_table
 from llmens.situations.audit_result import Audit
 from llmens.situations.labeller import Label
-from llmens.stages.auditing import audit_labeller
+from llmens.situations.shipped_labels import has_shipped_labels
+from llmens.stages.auditing import audit_labeller, examine_model
 from llmens.stages.jobs import OnTick, Tick
 from llmens.stages.labellers import LabellerMaker, Made
 from llmens.stages.llm_access import open_llm
@@ -44,7 +47,8 @@ def label_sample(plan: LabelPlan, workspace: Workspace, draft: Path, device: str
     sample, defined = workspace.finished(plan.study, "sample"), workspace.finished(plan.study, "situations")
     with open_llm(plan.llm, workspace, plan.study, "label", draft, device) if plan.llm else nullcontext() as llm:
         maker = LabellerMaker(plan, workspace.root, env_info(plan.env), sample, defined, llm)
-        made: dict[str, Made] = {name: maker.make(name, labeller_path(draft, name)) for name in plan.labellers}
+        names, exam_notices = _after_exam(maker)
+        made: dict[str, Made] = {name: maker.make(name, labeller_path(draft, name)) for name in names}
         drawn = _label_moments(plan, sample, draft, made, maker.drawn, on_tick)
         audits = [audit_labeller(maker, name, made, drawn) for name in made]
     rows = []
@@ -52,19 +56,45 @@ def label_sample(plan: LabelPlan, workspace: Workspace, draft: Path, device: str
         if name in made:
             rows += situation_rows(plan.study, name, made[name].labeller.situations, made[name].source)
     write_table(draft, "situations", rows)
-    notices = plan.notices + [
+    for notice in plan.notices:
+        logger.info("%s", notice)
+    warnings = exam_notices + [
         f"The labeller `{audit.labeller}` cannot be trusted. {audit.summary}"
         for audit in audits
         if audit.verdict == "untrusted"
     ]
-    for notice in notices:
-        logger.warning("%s", notice)
+    for warning in warnings:
+        logger.warning("%s", warning)
     requests = {name: one.llm_requests for name, one in made.items()}
     if "llm" in made:
         requests["llm"] += len(set(read_table(draft, "labels", ["frame"])["frame"].to_pylist()))
-    summary = LabelSummary(audits=audits, llm_requests=requests, notices=notices)
+    summary = LabelSummary(audits=audits, llm_requests=requests, notices=plan.notices + warnings)
     write_json(draft / "audit.json", "audit", summary.model_dump(mode="json"))
     return {name: len(one.labeller.situations) for name, one in made.items()}
+
+
+def _after_exam(maker: LabellerMaker) -> tuple[list[LabellerName], list[str]]:
+    """Examine the model, if one is to label. Return the labellers that go on, and what the report must say of it."""
+    plan = maker.plan
+    if plan.llm is None:
+        return plan.labellers, []
+    model = f'"{plan.llm.model_name}"'
+    if not plan.audit.exam:
+        return plan.labellers, [f"{model} labelled without an exam, because `audit.exam` is false."]
+    result = examine_model(maker)
+    if result.passed:
+        logger.info("%s passed the exam for %s. %s", model, plan.study, result.summary)
+        return plan.labellers, []
+    dependent = ("llm", "student") if plan.student.teacher == "llm" else ("llm",)
+    left = [name for name in plan.labellers if name not in dependent]
+    failure = f"{model} failed the exam for {plan.study}, and labels nothing more. {result.summary}"
+    cure = "Choose a stronger `llm.model`, or give the study `situations` that one frame tells apart."
+    if not left:
+        shipped = has_shipped_labels(maker.env.name)
+        other = "`labellers: [student]` with `student.teacher: shipped`" if shipped else "`labellers: [rules, cluster]`"
+        raise UserError(f"{failure} {cure} To go on without a model, set {other}.")
+    dropped = " and ".join(f"`{name}`" for name in plan.labellers if name in dependent)
+    return left, [f"{failure} The study went on without {dropped}. {cure}"]
 
 
 def _label_moments(

@@ -51,6 +51,10 @@ class LabellerMaker:
         assert self._llm
         return LlmLabeller(self._llm, self.env.name, self.plan.description or "", situations)
 
+    def rules(self) -> RulesLabeller | None:
+        path = self._defined / "rules.safetensors"
+        return RulesLabeller.load(path) if path.exists() else None
+
     def make(self, name: str, path: Path) -> Made:
         """Those that need no LLM to play are saved to `path`."""
         if name == "rules":
@@ -70,10 +74,10 @@ class LabellerMaker:
             student.save(path)
             requests = len(taught.moments) if self.plan.student.teacher == "llm" else 0
             return Made(student, taught.source, requests, held_out_agreement(taught, self.rng("folds")))
-        situations, source = self._llm_situations()
+        situations, source = self.llm_situations()
         return Made(self.llm_labeller(situations), source)
 
-    def _llm_situations(self) -> tuple[list[Situation], str]:
+    def llm_situations(self) -> tuple[list[Situation], str]:
         assert self.plan.llm
         situations, source = stored_situations(self._defined, "llm")
         return situations, f"situations {source}, labelled by {self.plan.llm.model_name}"
@@ -85,7 +89,7 @@ class LabellerMaker:
         if settings.sheet:
             return replace(read_sheet(self.root / settings.sheet), source=f"labels from {settings.sheet}")
         chosen = self.drawn.pick(varied_subset(self.drawn.moments, settings.frames, self.rng("lesson")))
-        situations, source = self._llm_situations()
+        situations, source = self.llm_situations()
         teacher = self.llm_labeller(situations)
         labels = teacher.label(chosen.moments)
         return LabelledFrames(
