@@ -1,0 +1,139 @@
+"""The exam in the `label` stage, and `frames`, on a game whose situations are the colours of two rooms."""
+
+import shutil
+import sys
+import zlib
+
+import pytest
+
+from llmens.config.params import overridden, resolve
+from llmens.errors import UserError
+from llmens.logs.parquet import read_table
+from llmens.situations.label_sheet import read_sheet
+from llmens.stages.auditing import exam_calls
+from llmens.stages.label import LabelSummary, label_sample
+from llmens.stages.planning import plan_study
+from llmens.stages.provenance import begin
+from llmens.stages.sample import sample_pool
+from llmens.stages.sheet import export_frames
+from llmens.stages.situations import define_situations
+from llmens.stages.train import build_pool
+from llmens.workspace import Workspace
+from tests.llm.scripted_server import ScriptedServer
+from tests.pipeline import rooms
+from tests.pipeline.workspaces import SITUATIONS, by_colour, rooms_params, write_inputs
+
+SAMPLE = "sample.episodes=12"
+
+
+def planned(workspace, url, *overrides):
+    study = resolve(overridden(rooms_params(url), [SAMPLE, *overrides])).study("rooms")
+    return plan_study(workspace.root, study, 1)
+
+
+def run_jobs(jobs):
+    return [job.run("cpu", lambda tick: None) for job in jobs]
+
+
+def run_stage(workspace, plan, stage, function, *arguments):
+    draft = begin(workspace, stage, getattr(plan, stage))
+    function(getattr(plan, stage), workspace, draft, *arguments)
+    return workspace.publish(draft)
+
+
+def label(workspace, server, *overrides):
+    plan = planned(workspace, server.url, *overrides)
+    run_stage(workspace, plan, "situations", define_situations, "cpu")
+    return LabelSummary.load(run_stage(workspace, plan, "label", label_sample, "cpu", lambda tick: None))
+
+
+@pytest.fixture(scope="module")
+def sampled(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "rooms", rooms)
+        workspace = Workspace(write_inputs(tmp_path_factory.mktemp("rooms"), rooms_params()))
+        plan = planned(workspace, None)
+        run_stage(workspace, plan, "train", build_pool, run_jobs)
+        run_stage(workspace, plan, "sample", sample_pool, run_jobs)
+        yield workspace
+
+
+@pytest.fixture
+def workspace(sampled, tmp_path):
+    return Workspace(shutil.copytree(sampled.root, tmp_path / "copy"))
+
+
+@pytest.fixture
+def server():
+    with ScriptedServer(choose=by_colour, situations=SITUATIONS) as running:
+        yield running
+
+
+def by_chance(frame, names):
+    return sorted(names)[zlib.crc32(frame.tobytes()) % 2]
+
+
+def first_option(frame, names):
+    return names[0]
+
+
+def test_a_capable_model_passes_on_replies_that_labels_and_audit_need_anyway(workspace, server):
+    unexamined = label(workspace, server, "audit.exam=false")
+    assert "without an exam" in unexamined.notices[0]
+    asked = len(server.requests)
+    examined = label(workspace, server)
+    assert (examined.audits, examined.notices) == (unexamined.audits, [])
+    assert len(server.requests) - asked == exam_calls(planned(workspace, server.url).label) == 0
+
+
+@pytest.mark.parametrize(
+    ("choose", "overrides", "cause"),
+    [
+        (by_chance, [], "known frames"),
+        (first_option, ["audit.frames=0"], "known frames"),
+        (first_option, ["studies.rooms.rules=null"], "0 of 8 frames kept their label"),
+    ],
+)
+def test_a_model_that_fails_labels_nothing_and_costs_nothing_more(workspace, server, choose, overrides, cause):
+    server.choose = choose
+    summary = label(workspace, server, *overrides)
+    labelled = set(read_table(workspace.output("rooms", "label"), "labels")["labeller"].to_pylist())
+    assert labelled == {audit.labeller for audit in summary.audits} <= {"rules", "cluster"}
+    assert cause in summary.notices[-1] and "went on without `llm` and `student`" in summary.notices[-1]
+    asked = len(server.requests)
+    assert asked <= 2 + 48
+    assert label(workspace, server, *overrides) == summary
+    assert len(server.requests) == asked
+
+
+@pytest.mark.parametrize("labeller", ["llm", "student"])
+def test_a_study_that_has_only_the_failed_model_stops_with_a_cure_that_works(workspace, server, labeller):
+    server.choose = first_option
+    with pytest.raises(UserError, match=r"failed the exam.*set `labellers: \[rules, cluster\]`"):
+        label(workspace, server, f"labellers=[{labeller}]")
+    assert len(server.requests) == 2 + 16
+    assert len(label(workspace, server, "labellers=[rules, cluster]").audits) == 2
+
+
+def test_frames_are_never_written_over_files_or_where_a_stage_would_delete_them(workspace):
+    plan = planned(workspace, None)
+    run_stage(workspace, plan, "situations", define_situations, "cpu")
+    for folder in (workspace.output("rooms", "sample") / "sheet", workspace.report / "sheet"):
+        with pytest.raises(UserError, match="your labels would be lost"):
+            export_frames(plan.label, workspace, None, folder)
+        assert not folder.exists()
+    sheet = export_frames(plan.label, workspace, None, workspace.inputs / "sheet")
+    sheet.write_text(filled := sheet.read_text().replace(".png,", ".png,red"))
+    with pytest.raises(UserError, match="not an empty folder"):
+        export_frames(plan.label, workspace, None, sheet.parent)
+    assert sheet.read_text() == filled
+
+
+def test_frames_take_the_situations_that_the_study_names_now_and_refuse_an_old_sample(workspace, server):
+    server.situations = [{"name": "warm", "description": "Red."}, {"name": "cold", "description": "Blue."}]
+    plan = planned(workspace, server.url)
+    run_stage(workspace, plan, "situations", define_situations, "cpu")
+    sheets = [export_frames(plan.label, workspace, one, workspace.inputs / one) for one in ("llm", "rules")]
+    assert [read_sheet(sheet).situations[0].name for sheet in sheets] == ["warm", "red"]
+    with pytest.raises(UserError, match="`sample` of rooms"):
+        export_frames(planned(workspace, None, "seed=1").label, workspace, None, workspace.inputs / "new")
