@@ -25,7 +25,7 @@ class Plan(Settings):
     inputs: dict[str, str] = {}
     """Hashes of the user's files that the stage reads."""
     typed: str | None = Field(default=None, exclude=True)
-    """A digest of the stage's settings as `params.yaml` has them, without `--set`. It shows a later edit of the file."""
+    """A digest of the stage's settings in `params.yaml`, without `--set`. It shows a later edit of the file."""
 
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)

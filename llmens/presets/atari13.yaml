@@ -1,5 +1,5 @@
 # Table 1 of the LLM-Ens paper at a size for CPUs: its 13 games and its authors' way of playing them, with a smaller
-# DQN, and a student of the shipped labels in place of gpt-4o-mini. It calls no LLM. The `paper` preset is exact.
+# DQN, and a student of the shipped labels in place of gpt-4o-mini. It calls no LLM. The `paper` preset is full size.
 seed: 0
 
 studies:
@@ -33,7 +33,7 @@ evaluate:
   validate_episodes: 15
   max_steps: 1000
   epsilon: 0.1
-  tuned_epsilons: [0.2]  # less exploration than the protocol's would be a gain from breaking it
+  tuned_epsilons: [0.2]
   methods:
     - "agent:*"
     - majority_vote
@@ -47,3 +47,4 @@ evaluate:
     - random_switch
     - shuffled_labels
     - lookahead
+runtime: {workers: null, device: auto}

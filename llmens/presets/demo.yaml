@@ -1,5 +1,9 @@
-# Weak agents on CartPole and MsPacman, labelled by a small local vision model. No API key is needed.
-# docs/parameters.md describes every key.
+# Weak agents on CartPole and MsPacman. docs/parameters.md describes every key.
+# No model is downloaded or called: rules label CartPole, and a student of shipped model-labelled frames MsPacman.
+# To have a model name the situations and label the frames too, uncomment one of these lines (docs/llm.md):
+# llm: {backend: openai}  # needs OPENAI_API_KEY
+# llm: {backend: openai, base_url: "http://localhost:11434/v1", model: "qwen3-vl:8b-instruct"}  # Ollama
+# llm: {backend: local, model: Qwen/Qwen3-VL-4B-Instruct}  # in process; needs the extra `local`
 seed: 0
 
 studies:
@@ -8,22 +12,26 @@ studies:
     pool: unlike
     labellers: [llm, rules, cluster]
     interval: 10
-    sample: {episodes: 4, max_steps: 60}  # few frames, since the local model looks at every one
-    search: {budget_steps: 150000}
-    evaluate: {episodes_for: {llm_ens: 3}}
   pacman:
     env: ALE/MsPacman-v5
     pool: dqn_seeds
-    labellers: [llm, student, rules]
-    sample: {episodes: 1}
-    search: {budget_steps: 15000}
+    labellers: [llm, student, rules]  # the rules read RAM, and the audit holds the student against them
+    student: {teacher: shipped}
     evaluate:
-      episodes: 12
-      validate_episodes: 3
-      episodes_for: {llm_ens: 2, lookahead: 2}
+      validate_episodes: 12
       max_steps: 1000
       epsilon: 0.05
       tuned_epsilons: [0.2]
+      methods:
+        - "agent:*"
+        - majority_vote
+        - rank_vote
+        - aggregation
+        - boltzmann_add
+        - boltzmann_multiply
+        - llm_ens  # plays once a model is configured
+        - "llm_ens:student"
+        - shuffled_labels
 
 pools:
   unlike:
@@ -36,6 +44,7 @@ pools:
     - {learner: dqn, seeds: [0, 1, 2], steps: 20000, n_step: 3, learning_rate: 5e-4, target_every: 500}
 
 interval: 30
-audit: {frames: 12}
-llm: {backend: local, model: HuggingFaceTB/SmolVLM-500M-Instruct}
-runtime: {device: auto}
+sample: {episodes: 10}
+search: {budget_steps: 150000}
+evaluate: {episodes: 64, validate_episodes: 40, max_steps: 27000, epsilon: 0.0}
+runtime: {workers: null, device: auto}

@@ -3,10 +3,10 @@
 seed: 0
 
 studies:
-  mspacman_seeds: {env: ALE/MsPacman-v5, pool: seeds, evaluate: &fewer {validate_episodes: 25}}
+  mspacman_seeds: {env: ALE/MsPacman-v5, pool: seeds, evaluate: {validate_episodes: 25}}
   breakout_seeds: {env: ALE/Breakout-v5, pool: seeds}
   battlezone_seeds: {env: ALE/BattleZone-v5, pool: seeds}
-  mspacman_unlike: {env: ALE/MsPacman-v5, pool: unlike, evaluate: *fewer}
+  mspacman_unlike: {env: ALE/MsPacman-v5, pool: unlike, evaluate: {validate_episodes: 25}}
   breakout_unlike: {env: ALE/Breakout-v5, pool: unlike}
   battlezone_unlike: {env: ALE/BattleZone-v5, pool: unlike}
 
@@ -19,13 +19,15 @@ pools:
     - {learner: sarsa, steps: 100000}
 
 labellers: [student]
+interval: 30
 sample: {episodes: 3}
-search: {gate_steps: 300000}
+search: {budget_steps: 300000, gate_steps: 300000}
 evaluate:
   episodes: 200
   episodes_for: {lookahead: 20}
   validate_episodes: 40
   max_steps: 1000
   epsilon: 0.1
-  tuned_epsilons: [0.2]  # less exploration than the protocol's would be a gain from breaking it
+  tuned_epsilons: [0.2]
   methods: [gate, trained_longer, lookahead]
+runtime: {workers: null, device: auto}

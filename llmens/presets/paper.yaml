@@ -1,5 +1,6 @@
 # The settings of the LLM-Ens paper and of its authors' code. It needs OPENAI_API_KEY, and a GPU or a cluster.
 # Run `llmens estimate` first, and raise the cap to what you mean to spend.
+# The paper used gpt-4o-mini, which OpenAI shuts down on 2027-01-14, so this asks the default model of docs/llm.md.
 # The paper states neither its pool size nor which game got how many steps (100k to 500k).
 seed: 0
 
@@ -42,9 +43,10 @@ pools:
 
 labellers: [llm]
 interval: 30
-llm: {backend: openai, model: gpt-4o-mini, temperature: 1.0, max_cost_usd: 5}
+llm: {backend: openai, temperature: 1.0, max_cost_usd: 5}
 sample: {episodes: 10}
 aggregate: {weighting: episode, spread_rewards: true}
+search: {budget_steps: 300000}
 evaluate:
   episodes: 30
   validate_episodes: 10
@@ -53,3 +55,4 @@ evaluate:
   epsilon: 0.1
   temperature: 0.5
   methods: ["agent:*", majority_vote, rank_vote, aggregation, boltzmann_add, boltzmann_multiply, llm_ens]
+runtime: {workers: null, device: auto}

@@ -18,6 +18,7 @@ pools:
   rates:
     - learner: dqn
       seeds: [0, 1]
+      steps: 100000
       grid: {learning_rate: [1e-4, 5e-4, 1e-3]}
       hidden: 128
       n_step: 3
@@ -25,20 +26,22 @@ pools:
   sizes:
     - learner: dqn
       seeds: [0, 1]
+      steps: 100000
       grid: {hidden: [64, 128, 256]}
       learning_rate: 5e-4
       n_step: 3
       target_every: 500
   unlike:
-    - {learner: dqn, hidden: 128, learning_rate: 5e-4, n_step: 3, target_every: 500}
-    - {learner: pqn}
-    - {learner: sarsa}
+    - {learner: dqn, steps: 100000, hidden: 128, learning_rate: 5e-4, n_step: 3, target_every: 500}
+    - {learner: pqn, steps: 100000}
+    - {learner: sarsa, steps: 100000}
 
 labellers: [student]
 student: {teacher: shipped}
 interval: 30
 sample: {episodes: 10}
 aggregate: {weighting: episode, spread_rewards: true}
+search: {budget_steps: 300000}
 evaluate:
   episodes: 30
   validate_episodes: 10
@@ -46,3 +49,4 @@ evaluate:
   epsilon: 0.1
   tuned_epsilons: []
   methods: ["agent:*", "llm_ens:student"]
+runtime: {workers: null, device: auto}

@@ -15,5 +15,5 @@ interval: 10
 
 sample: {episodes: 10}
 search: {budget_steps: 50000}
-evaluate: {episodes: 50, validate_episodes: 20}
-runtime: {workers: 1}
+evaluate: {episodes: 50, validate_episodes: 20, max_steps: 27000, epsilon: 0.0}
+runtime: {workers: 1, device: auto}

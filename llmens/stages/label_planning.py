@@ -1,11 +1,11 @@
 """Which labellers a study can use, and where their situations, rules and labels come from."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from llmens.config import plans
 from llmens.config.llm import LlmSettings
-from llmens.config.methods import LabellerName
+from llmens.config.methods import LabellerName, switching_method
 from llmens.config.params import Study, StudySettings
 from llmens.config.typed_files import read_text
 from llmens.envs.descriptions import shipped_description
@@ -17,6 +17,8 @@ from llmens.situations.rules import read_rules, shipped_rules
 from llmens.situations.shipped_labels import has_shipped_labels
 from llmens.situations.situation_file import read_situations
 from llmens.stages.user_files import file_hashes
+
+_SET_LLM = "Name one under `llm`, as in `llm: {backend: openai}`"
 
 
 class Labelling(NamedTuple):
@@ -53,7 +55,7 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
             description=description,
             situations=situations,
             rules=rules,
-            llm=settings.llm if llm_labels or rules == "llm" else None,
+            llm=settings.llm if llm_labels or (rules == "llm" and settings.llm.configured) else None,
         ),
         label=plans.LabelPlan(
             study=study.name,
@@ -84,34 +86,83 @@ def _description(root: Path, settings: StudySettings, env: EnvInfo) -> str | Non
     return " ".join((settings.description or "").split()) or shipped_description(env.name)
 
 
+def check_model_configured(study: Study, plan: plans.LabelPlan) -> None:
+    """Refuse to run a study that has no model, if a setting asks for what only a model can do.
+
+    Planning does not refuse it, so that its stored results can be read and its frames exported.
+    """
+    settings, asked = study.settings, study.settings.labellers
+    if settings.llm.configured:
+        return
+
+    def refuse(key: str, cause: str, other_cure: str) -> NoReturn:
+        with study.error_context(key):
+            raise UserError(f"{cause}, and no model is configured. {_SET_LLM}. Or {other_cure}.")
+
+    if settings.rules == "llm" and "rules" in plan.labellers:
+        refuse("rules", "a model is to write the rules", "give a rules file, or leave `rules` out for the shipped ones")
+    if settings.student.teacher == "llm" and "student" in asked:
+        other = "shipped, or a sheet from `llmens frames`"
+        refuse("student.teacher", "a model is to teach the student", f"set it to {other}")
+    unlabelled = ("llm" in asked and not plan.student.sheet) or ("student" in asked and plan.student.teacher == "llm")
+    if unlabelled and settings.situations not in (None, "llm", "shipped", "rules"):
+        cure = (
+            f"run `llmens train {study.name}`, `llmens sample {study.name}` and `llmens frames {study.name} DIR`, "
+            "fill in the sheet, and name it as student.teacher"
+        )
+        refuse("situations", f"frames have to be labelled with the situations of {settings.situations}", cure)
+    named = [name for name in plan.labellers if name != "cluster"]
+    for rule in ("llm_ens", "llm_ens_online", "search") if "llm" in asked else ():
+        live = switching_method(rule, "llm")
+        if live in settings.evaluate.methods and not any(settings.evaluate.wants(f"{rule}:{name}") for name in named):
+            other = f"{rule}:{(named or plan.labellers)[0]}"
+            refuse("evaluate.methods", f"`{live}` asks a model as it plays", f"name `{other}` in its place")
+
+
 def _teacher(settings: StudySettings, env: EnvInfo) -> str:
     if settings.student.teacher != "auto":
         return settings.student.teacher
-    own_situations = settings.situations not in (None, "shipped")
-    use_shipped = settings.llm.backend == "local" and has_shipped_labels(env.name) and not own_situations
-    return "shipped" if use_shipped else "llm"
+    if settings.llm.configured:
+        use_shipped = settings.llm.backend == "local" and settings.situations in (None, "shipped")
+    else:
+        use_shipped = settings.situations in (None, "shipped", "llm")
+    return "shipped" if use_shipped and has_shipped_labels(env.name) else "llm"
 
 
 def _usable_labellers(
     settings: StudySettings, teacher: str, env: EnvInfo, description: str | None
 ) -> tuple[list[LabellerName], list[str]]:
     no_frames = None if env.renders else f"{settings.env} does not render `rgb_array` frames"
-    no_situations = None
+    no_model = [] if settings.llm.configured else [f"no model is configured. {_SET_LLM}"]
     if description is None and settings.situations in (None, "llm"):
-        no_situations = f"{settings.env} has no description. Give the study a `description` or a `situations` file"
+        no_model.append(f"{settings.env} has no description. Give the study a `description` or a `situations` file")
     no_rules = None
     if settings.rules is None and shipped_rules(env) is None:
         no_rules = f"none are shipped for {settings.env}. Give the study a `rules` file"
     lacks = {
-        "llm": no_frames or no_situations,
-        "student": no_frames or (no_situations if teacher == "llm" else None),
+        "llm": no_frames or ". ".join(no_model),
+        "student": no_frames or (". ".join(no_model) if teacher == "llm" else None),
         "rules": no_rules,
     }
-    usable = [name for name in settings.labellers if not lacks.get(name)]
-    notices = [f"The labeller `{name}` is skipped: {lacks[name]}." for name in settings.labellers if lacks.get(name)]
+    wanted, notices = settings.labellers, []
+    stand_in: LabellerName = "rules" if lacks["student"] else "student"
+    if "llm" in wanted and not settings.llm.configured and not lacks[stand_in]:
+        wanted = list(dict.fromkeys(stand_in if name == "llm" else name for name in wanted))
+        labels = _stand_in_labels(settings, stand_in, teacher)
+        notices.append(f"No model is configured, so the paper's method runs as `llm_ens:{stand_in}`, on {labels}.")
+    usable = [name for name in wanted if not lacks.get(name)]
+    notices += [f"The labeller `{name}` is skipped: {lacks[name]}." for name in wanted if lacks.get(name)]
     if notices and not usable:
         return ["cluster"], [*notices, "Going on with `cluster`, which needs nothing."]
     return usable, notices
+
+
+def _stand_in_labels(settings: StudySettings, stand_in: LabellerName, teacher: str) -> str:
+    if stand_in == "rules":
+        return "the shipped rules" if settings.rules in (None, "shipped") else f"the rules of {settings.rules}"
+    if teacher == "shipped":
+        return "the shipped model-written situations and a student of the shipped model-labelled frames"
+    return f"a student of the labels in {teacher}"
 
 
 def _check_situations(root: Path, situations: str | None, env: EnvInfo) -> dict[str, str]:
