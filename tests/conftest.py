@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,14 @@ def shared_agents():
     if not folder.is_dir():
         pytest.skip("the public Stable-Baselines3 agents are not in ../shared/agents")
     return folder
+
+
+@pytest.fixture(scope="session")
+def prefect(tmp_path_factory):
+    """The environment of commands that share one Prefect server, which saves each of them starting its own."""
+    from tests.pipeline.workspaces import rooms_params, run, write_inputs
+
+    root = write_inputs(tmp_path_factory.mktemp("ui"), rooms_params())
+    [address] = re.findall(r"http://\S+", run(root, "llmens", "ui", "--background", "--port", "0"))
+    yield {"PREFECT_API_URL": f"{address}/api", "PREFECT_HOME": str(root / "client")}
+    run(root, "llmens", "ui", "--stop")

@@ -1,19 +1,9 @@
-import re
 from types import SimpleNamespace
 
 import pytest
 
 from tests.llm.scripted_server import ScriptedServer
 from tests.pipeline.workspaces import SITUATIONS, by_colour, rooms_params, run, write_inputs
-
-
-@pytest.fixture(scope="session")
-def prefect(tmp_path_factory):
-    """The environment of commands that share one Prefect server, which saves each of them starting its own."""
-    root = write_inputs(tmp_path_factory.mktemp("ui"), rooms_params())
-    [address] = re.findall(r"http://\S+", run(root, "llmens", "ui", "--background", "--port", "0"))
-    yield {"PREFECT_API_URL": f"{address}/api", "PREFECT_HOME": str(root / "client")}
-    run(root, "llmens", "ui", "--stop")
 
 
 @pytest.fixture
