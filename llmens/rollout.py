@@ -1,10 +1,12 @@
 """The one loop that plays episodes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from llmens.ensemble.policy import Policy
+from llmens.envs.checking import checked_env
+from llmens.envs.failures import PlayError
 from llmens.envs.game import Game
-from llmens.envs.make import make_game
 from llmens.envs.spec import EnvSpec
 from llmens.episode import Episode
 
@@ -14,16 +16,22 @@ class Games:
 
     def __init__(self, spec: EnvSpec, lanes: int | None = None) -> None:
         self.spec = spec
-        self._idle = [make_game(spec)]
-        self.info = self._idle[0].info
-        self.lanes = lanes or (100 if self.info.kind == "vector" else 32)
+        self.checked = checked_env(spec)
+        self.info = self.checked.maker.info
+        self._idle: list[Game] = []
+        self.lanes = (lanes or (100 if self.info.kind == "vector" else 32)) if self.checked.side_by_side else 1
         """How many episodes are played side by side."""
 
     def take(self) -> Game:
-        return self._idle.pop() if self._idle else make_game(self.spec)
+        return self._idle.pop() if self._idle else self.checked.make_game()
 
     def give_back(self, game: Game) -> None:
         self._idle.append(game)
+
+    def release(self) -> None:
+        """Close the game of an environment that allows one at a time, so that the next run starts with a new one."""
+        while self._idle and not self.checked.side_by_side:
+            self._idle.pop().close()
 
 
 def play(
@@ -32,24 +40,32 @@ def play(
     episodes: Iterable[Episode],
     max_steps: int,
     before_step: Callable[[Episode], None] | None = None,
+    *,
+    one_at_a_time: bool = False,
 ) -> Iterator[Episode]:
     """Yield every episode as it ends. Each brings its seed, so short episodes are not favoured."""
     waiting = iter(episodes)
     running: list[tuple[Episode, Game]] = []
-    while True:
-        while len(running) < games.lanes and (episode := next(waiting, None)):
-            episode.scene = game = games.take()
-            game.reset(episode.seed)
-            running.append((episode, game))
-        if not running:
-            return
-        if before_step:
-            for episode, _ in running:
-                before_step(episode)
-        running, ended = advance(policy, running, max_steps)
-        for episode, game in ended:
-            games.give_back(game)
-            yield episode
+    try:
+        while True:
+            while len(running) < (1 if one_at_a_time else games.lanes) and (episode := next(waiting, None)):
+                episode.scene = game = games.take()
+                running.append((episode, game))
+                game.reset(episode.seed)
+            if not running:
+                return
+            if before_step:
+                for episode, _ in running:
+                    before_step(episode)
+            running, ended = advance(policy, running, max_steps)
+            for episode, game in ended:
+                games.give_back(game)
+                yield episode
+    finally:
+        for _, game in running:  # after a failure their state is unknown
+            with suppress(PlayError):
+                game.close()
+        games.release()
 
 
 def within_budget(episodes: Iterable[Episode], steps: int, usual_steps: float) -> Iterator[Episode]:

@@ -16,6 +16,7 @@ from prefect.futures import as_completed
 
 from llmens.config.sections import RuntimeSettings
 from llmens.devices import resolve_device
+from llmens.envs.failures import playing
 from llmens.envs.make import env_info
 from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError
@@ -47,7 +48,7 @@ def run_job(name: str, sealed: _Sealed[_Result], device: str) -> _Result:
     # One thread a job, however many workers there are: the number of threads changes how sums round.
     torch.set_num_threads(threads if job.calls_llm else 1)
     try:
-        with progress_of(name) as on_tick:
+        with progress_of(name) as on_tick, playing(name):
             return job.run(resolve_device(device), on_tick)
     finally:
         torch.set_num_threads(threads)

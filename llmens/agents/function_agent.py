@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from llmens.agents.agent import Kind, Preferences, Traits
+from llmens.envs.failures import USER_FAILURES, PlayError, describe_exception
 from llmens.envs.views import View
 from llmens.errors import UserError, did_you_mean
 
@@ -31,8 +32,8 @@ class FunctionAgent:
     def _ask(self, observation: Any) -> Preferences:
         try:
             returned = self.function(copy.deepcopy(observation))  # other members see the same observation
-        except Exception as error:
-            raise UserError(f'the function "{self.name}" raised {type(error).__name__}: {error}') from error
+        except USER_FAILURES as error:
+            raise PlayError(f'the function "{self.name}" raised {describe_exception(error)}') from error
         try:
             answer = np.asarray(returned)
         except (TypeError, ValueError, RuntimeError):
@@ -44,8 +45,8 @@ class FunctionAgent:
             return answer.astype(np.float64).ravel()
         raise self._wrong(returned)
 
-    def _wrong(self, returned: object) -> UserError:
-        return UserError(
+    def _wrong(self, returned: object) -> PlayError:
+        return PlayError(
             f'the function "{self.name}" returned {repr(returned)[:80]}. It must return an action (an integer from 0 '
             f"to {self.actions - 1}) or {self.actions} finite numbers, one for each action."
         )
@@ -58,9 +59,9 @@ def import_function(reference: str) -> Callable[..., Any]:
         raise UserError(f'"{reference}" is not of the form module:name. For act() in mine.py, write "mine:act".')
     try:
         found: Any = importlib.import_module(module)
-    except Exception as error:
+    except USER_FAILURES as error:
         cure = "Install what is missing, or put it in the workspace." if isinstance(error, ImportError) else "Mend it."
-        raise UserError(f'{reference}: cannot import "{module}" ({type(error).__name__}: {error}). {cure}') from error
+        raise UserError(f'{reference}: cannot import "{module}": {describe_exception(error)}\n{cure}') from error
     for part in name.split("."):
         if not hasattr(found, part):
             public = [other for other in dir(found) if not other.startswith("_")]

@@ -14,6 +14,7 @@ from llmens.agents.pool import Pool
 from llmens.ensemble.combiners import Array, greedy
 from llmens.ensemble.recipe import Recipe
 from llmens.ensemble.switching import label_now
+from llmens.envs.failures import refuse_nan
 from llmens.episode import Episode
 from llmens.files import Arrays, read_arrays, write_arrays
 from llmens.situations.labeller import Labeller
@@ -46,6 +47,8 @@ class Panel:
             [layer for layers, _ in seen for layer in layers[:-1]],
         ]
         features = [np.concatenate(kind, axis=1, dtype=np.float32) for kind in kinds if kind]
+        if self.pool.env.kind == "vector":
+            refuse_nan(features[0], self.pool.env.name, "the gate")
         return Opinions(features, np.stack([preferences for _, preferences in seen], axis=1))
 
 

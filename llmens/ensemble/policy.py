@@ -45,13 +45,15 @@ class Policy:
         for actor, rows in rows_by_actor.items():
             own = [episodes[row] for row in rows]
             if actor in voting:
-                probabilities[rows] = self._combined(actor, own, opinions[:, : len(rows)])
+                probabilities[rows] = self._combined(actor, own, opinions[:, : len(rows)], deterministic=deterministic)
                 opinions = opinions[:, len(rows) :]
             else:
                 probabilities[rows] = self._alone(actor, own)
-        choice, explore, chance = np.array([episode.action_rng.random(3) for episode in episodes]).T
-        probabilities, epsilon = (greedy(probabilities), 0.0) if deterministic else (probabilities, self.epsilon)
-        chosen = np.where(explore < epsilon, (chance * count).astype(int), sample(probabilities, choice))
+        if deterministic:
+            chosen = probabilities.argmax(axis=-1)  # a tie goes to the lowest action, as in Stable-Baselines3
+        else:
+            choice, explore, chance = np.array([episode.action_rng.random(3) for episode in episodes]).T
+            chosen = np.where(explore < self.epsilon, (chance * count).astype(int), sample(probabilities, choice))
         actions: list[int] = chosen.tolist()
         for episode, action in zip(episodes, actions, strict=True):
             episode.actions.append(action)
@@ -68,8 +70,9 @@ class Policy:
             return greedy(preferences)
         return np.exp(log_boltzmann(preferences, self._temperatures[index][list(pool.agents).index(actor.name)]))
 
-    def _combined(self, index: int, episodes: Sequence[Episode], preferences: Array) -> Array:
+    def _combined(self, index: int, episodes: Sequence[Episode], preferences: Array, *, deterministic: bool) -> Array:
         actor = self.actors[index]
-        sampling = episodes if actor.name == "sampled_vote" else []
+        name = "majority_vote" if deterministic and actor.name == "sampled_vote" else actor.name
+        sampling = episodes if name == "sampled_vote" else []
         uniforms = np.array([episode.rng.random(len(preferences)) for episode in sampling]).T
-        return combine(actor.name, preferences, self._temperatures[index], actor.temperature or 1.0, uniforms)
+        return combine(name, preferences, self._temperatures[index], actor.temperature or 1.0, uniforms)

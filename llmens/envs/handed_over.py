@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
-from llmens.envs.game import Game, image_as_frame
+from llmens.envs.game import Game
+from llmens.envs.images import image_as_frame, picture_as_frame
 from llmens.envs.moment import Frame, State
 from llmens.envs.spec import EnvInfo
 from llmens.errors import UserError
@@ -17,28 +18,27 @@ from llmens.errors import UserError
 class GameEnv(gymnasium.Env[Any, Any]):
     """A Gymnasium environment that can give `predict` everything that any ensemble looks at."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}
-    render_mode = "rgb_array"
-
     def __init__(self, game: Game) -> None:
         self.game = game
         self.observation_space = game.env.observation_space
         self.action_space = game.env.action_space
+        self.render_mode = game.env.render_mode or ("rgb_array" if game.info.renders else None)
+        self.metadata = {"render_fps": 30, **game.env.metadata, "render_modes": [*filter(None, [self.render_mode])]}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.game.reset(seed)
-        return self.game.observation, {}
+        self.game.reset(seed, options)
+        return self.game.observation, self.game.details
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         outcome = self.game.step(int(action) - self.game.info.first_action)
-        return self.game.observation, *outcome, {}
+        return self.game.observation, *outcome, self.game.details
 
     def render(self) -> Any:
-        return self.game.frame
+        return self.game.frame if self.render_mode and not self.game.env.render_mode else self.game.env.render()
 
     def close(self) -> None:
-        self.game.env.close()
+        self.game.close()
 
 
 class HandedScene:
@@ -54,7 +54,11 @@ class HandedScene:
     @property
     def frame(self) -> Frame:
         if self._info.kind != "vector":
-            return image_as_frame(np.asarray(self.observation, np.uint8))
+            return image_as_frame(np.asarray(self.observation), channels_first=self._info.channels_first)
+        if self._frame is None and isinstance(env := getattr(self._env, "unwrapped", None), GameEnv):
+            self._frame = env.game.frame if env.game.info.renders else None
+        if self._frame is None and self._info.observes_frames:
+            self._frame = picture_as_frame(np.asarray(self.observation))
         if self._frame is None and getattr(self._env, "render_mode", None) == "rgb_array":
             self._frame = self._env.render()
         if self._frame is None:

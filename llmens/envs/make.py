@@ -1,17 +1,20 @@
 """From an environment's id to a game that we can play, or to the reason why not."""
 
 import importlib
+from dataclasses import dataclass
 from typing import Any
 
 import ale_py
 import gymnasium
-import numpy as np
 from ale_py.env import AtariEnv
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from llmens.envs.atari import AtariGame
+from llmens.envs.atari import AtariGame, WrappedAtariGame, is_plain_atari, shows_screen
+from llmens.envs.failures import USER_FAILURES, describe_exception
 from llmens.envs.game import Game
+from llmens.envs.generators import Generators, Seeding, borrowed_globals, layers
+from llmens.envs.images import has_channels_first, is_flattened_picture, is_image
 from llmens.envs.spaces import describe
 from llmens.envs.spec import EnvInfo, EnvSpec
 from llmens.errors import UserError, did_you_mean
@@ -19,16 +22,44 @@ from llmens.errors import UserError, did_you_mean
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
+@dataclass(frozen=True, eq=False)
+class GameMaker:
+    """Makes games of one environment. Each process has one maker for it, as long as it is not registered anew."""
+
+    spec: EnvSpec
+    registration: Registration
+    info: EnvInfo
+    game_type: type[Game]
+    adds_render_mode: bool
+    time_limit: int | None
+
+    def make(self, seeding: Seeding) -> Game:
+        extra = {"render_mode": "rgb_array"} if self.adds_render_mode else {}
+        env = Generators(seeding).call(_make_env, self.spec, self.registration, **extra)
+        game = self.game_type(env, self.info, seeding)
+        if self.adds_render_mode:
+            game.draw_only_on_demand()
+        return game
+
+
+_makers: dict[str, GameMaker] = {}
+
+
+def game_maker(spec: EnvSpec) -> GameMaker:
+    key, registration = spec.model_dump_json(), _registration(spec.id)
+    if key not in _makers or _makers[key].registration is not registration:
+        with borrowed_globals(seed=0):
+            _makers[key] = _inspect(spec, registration)
+    return _makers[key]
+
+
 def make_game(spec: EnvSpec) -> Game:
-    env = _make_env(spec)
-    info = _inspect(spec, env)
-    return (AtariGame if info.kind == "atari" else Game)(env, info)
+    """Make one game, as `gymnasium.make` does. Games whose scores count come from `llmens.envs.checking`."""
+    return game_maker(spec).make(Seeding())
 
 
 def env_info(spec: EnvSpec) -> EnvInfo:
-    game = make_game(spec)
-    game.env.close()
-    return game.info
+    return game_maker(spec).info
 
 
 def _registration(env_id: str) -> Registration:
@@ -38,57 +69,113 @@ def _registration(env_id: str) -> Registration:
             importlib.import_module(module)
         except ImportError as error:
             raise UserError(f'cannot import "{module}" ({error}). Install it, or put it in the workspace.') from None
+        except USER_FAILURES as error:
+            raise UserError(f'importing "{module}" failed with {describe_exception(error)}\nMend it.') from error
     if name not in gymnasium.registry:
         raise UserError(f'no environment "{name}". {did_you_mean(name, gymnasium.registry)}')
     return gymnasium.registry[name]
 
 
-def _make_env(spec: EnvSpec) -> gymnasium.Env[Any, Any]:
-    registration = _registration(spec.id)
-    kwargs: dict[str, Any] = {**spec.kwargs, "disable_env_checker": True}
+def _make_env(spec: EnvSpec, registration: Registration, **extra: Any) -> gymnasium.Env[Any, Any]:
+    kwargs: dict[str, Any] = {**spec.kwargs, "disable_env_checker": True, **extra}
     try:
-        env = gymnasium.make(registration, **kwargs)
-        if not isinstance(env.unwrapped, AtariEnv) and "rgb_array" in env.metadata.get("render_modes", []):
-            env.close()
-            env = gymnasium.make(registration, **{**kwargs, "render_mode": "rgb_array"})
+        return gymnasium.make(registration, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         cure = "Install the extra: pip install 'box2d>=2.3.10'." if "Box2D" in str(error) else error
         raise UserError(f'"{spec.id}" needs a package that is missing. {cure}') from None
-    except Exception as error:  # an environment may refuse its arguments in any way
-        cause = str(error).split(" was raised from")[0]
-        raise UserError(f'cannot make "{spec.id}" with arguments {spec.kwargs}: {cause}') from None
-    return env
+    except USER_FAILURES as error:  # an environment may refuse its arguments in any way
+        cause = error.__cause__ if " was raised from" in str(error) and error.__cause__ else error
+        raise UserError(f'cannot make "{spec.id}" with arguments {spec.kwargs}: {describe_exception(cause)}') from cause
 
 
-def _inspect(spec: EnvSpec, env: gymnasium.Env[Any, Any]) -> EnvInfo:
+def _inspect(spec: EnvSpec, registration: Registration) -> GameMaker:
+    env = _make_env(spec, registration)
+    game_type: type[Game] = Game
+    try:
+        info = _describe(spec, registration, env)
+        if info.kind == "image" and isinstance(env.unwrapped, AtariEnv):
+            game_type = AtariGame if is_plain_atari(registration, env) else WrappedAtariGame
+            info = _describe_atari(env, info, is_plain=game_type is AtariGame)
+    finally:
+        _close(spec, env)
+    adds_render_mode = not info.renders and _can_add_render_mode(spec, registration, env)
+    observes_frames = not (info.renders or adds_render_mode) and is_flattened_picture(env.observation_space)
+    renders = info.renders or adds_render_mode or observes_frames
+    info = info.model_copy(update={"renders": renders, "observes_frames": observes_frames})
+    return GameMaker(spec, registration, info, game_type, adds_render_mode, env.spec and env.spec.max_episode_steps)
+
+
+def _close(spec: EnvSpec, env: gymnasium.Env[Any, Any]) -> None:
+    try:
+        env.close()
+    except USER_FAILURES as error:
+        raise UserError(f'the environment "{spec.id}" failed in close() with {describe_exception(error)}') from error
+
+
+def _can_add_render_mode(spec: EnvSpec, registration: Registration, plain: gymnasium.Env[Any, Any]) -> bool:
+    """Tell whether the environment has no render mode of its own, and stays the same game when it is given one."""
+    modes = plain.metadata.get("render_modes", [])
+    if plain.render_mode is not None or "rgb_array" not in modes or isinstance(plain.unwrapped, AtariEnv):
+        return False
+    try:
+        drawing = _make_env(spec, registration, render_mode="rgb_array")
+    except UserError:
+        return False
+    _close(spec, drawing)
+    same_wrappers = list(map(type, layers(drawing)[:-1])) == list(map(type, layers(plain)[:-1]))
+    same_space = describe(drawing.observation_space) == describe(plain.observation_space)
+    return drawing.render_mode == "rgb_array" and same_wrappers and same_space
+
+
+def _describe(spec: EnvSpec, registration: Registration, env: gymnasium.Env[Any, Any]) -> EnvInfo:
+    for name in ("action_space", "observation_space"):
+        if not isinstance(getattr(env, name, None), spaces.Space):
+            raise UserError(
+                f'"{spec.id}" has no {name} from gymnasium.spaces. Give it one; the old gym\'s will not do.'
+            )
     if not isinstance(env.action_space, spaces.Discrete):
         kind = "continuous actions" if isinstance(env.action_space, spaces.Box) else "compound actions"
         raise UserError(f'"{spec.id}" has {kind} ({env.action_space}); llmens needs a Discrete action space.')
     space = env.observation_space
     described = describe(space)
-    is_image = isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8
-    info = EnvInfo(
-        name=_registration(spec.id).name,
-        kind="image" if is_image else "vector",
-        shape=described["shape"] if is_image else [int(spaces.flatdim(space))],
+    shape = described["shape"] if is_image(space) else [int(spaces.flatdim(space))]
+    channels_first = is_image(space) and has_channels_first(shape)
+    return EnvInfo(
+        name=registration.name,
+        kind="image" if is_image(space) else "vector",
+        shape=[*shape[1:], shape[0]] if channels_first else shape,
+        channels_first=channels_first,
         actions=int(env.action_space.n),
         first_action=int(env.action_space.start),
         space=described,
-        renders=is_image or env.render_mode == "rgb_array",
+        renders=is_image(space) or env.unwrapped.render_mode == "rgb_array",
     )
-    atari = env.unwrapped
-    if not (is_image and isinstance(atari, AtariEnv)):
-        return info
-    name = info.name.removesuffix("NoFrameskip").removesuffix("Deterministic")
-    if not isinstance(atari._frameskip, int):
-        raise UserError(f'"{spec.id}" skips a random number of frames. Use "ALE/{name}-v5".')
+
+
+def _describe_atari(env: gymnasium.Env[Any, Any], info: EnvInfo, *, is_plain: bool) -> EnvInfo:
+    """Behind a wrapper that resizes or stacks the screens, a game is of the kind `image`, and still has its lives."""
+    atari: Any = env.unwrapped
     meanings = atari.get_action_meanings()
+    remaps = env.action_space != atari.action_space or any(
+        isinstance(layer, gymnasium.ActionWrapper) for layer in layers(env)
+    )
     return info.model_copy(
         update={
-            "name": name,
-            "kind": "atari",
+            "name": info.name.removesuffix("NoFrameskip").removesuffix("Deterministic"),
+            "kind": "atari" if shows_screen(env) else "image",
             "sticky": round(atari.ale.getFloat("repeat_action_probability"), 6),
-            "frame_skip": atari._frameskip,
-            "fire_action": meanings.index("FIRE") if "FIRE" in meanings else None,
+            "frame_skip": atari._frameskip if is_plain else _measure_frame_skip(Game(env, info, Seeding())),
+            "fire_action": meanings.index("FIRE") if "FIRE" in meanings and not remaps else None,
         }
     )
+
+
+def _measure_frame_skip(game: Game, steps: int = 40) -> int:
+    """Count the emulator's frames in a step, since wrappers may skip some too. A random skip gives its rounded mean."""
+    atari: Any = game.env.unwrapped
+    game.reset(0)
+    first, taken, over = atari.ale.getEpisodeFrameNumber(), 0, False
+    while taken < steps and not over:
+        _, terminated, truncated = game.step(0)
+        taken, over = taken + 1, terminated or truncated
+    return max(1, round(int(atari.ale.getEpisodeFrameNumber() - first) / taken))

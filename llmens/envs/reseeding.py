@@ -29,16 +29,18 @@ class Reseeder:
         self.usable = bool(found) and sticky <= _MOST_STICKY
         self._releases = math.ceil(math.log(1e-20, sticky)) if 0 < sticky <= _MOST_STICKY else 1
 
-    def reset(self, seed: int) -> None:
-        """As `env.reset(seed=seed)` leaves the emulator."""
+    def reset(self, seed: int) -> tuple[int, int]:
+        """Leave the emulator as `env.reset(seed=seed)` does, and return the two seeds that it reports."""
         ale = self._env.ale
         for _ in range(self._releases):  # the last button, which may stick, is no part of a saved state
             ale.act(Action.NOOP)
-        words, before = _twister_words(self._env.seed_game(seed)[1]), bytearray(self._before)
+        seeds = self._env.seed_game(seed)
+        words, before = _twister_words(seeds[1]), bytearray(self._before)
         for place in (_OUTER_LENGTH, len(before) - _LENGTH.size):
             _LENGTH.pack_into(before, place, _LENGTH.unpack_from(before, place)[0] + len(words) - self._words)
         ale.restoreState(ALEState(bytes(before) + words + self._after))
         ale.reset_game()
+        return seeds
 
 
 def _twister_words(seed: int) -> bytes:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from llmens.config.strict import Settings
 
@@ -29,3 +29,5 @@ class EnvInfo(Settings):
     fire_action: int | None = None
     channels_first: bool = False
     """Whether the environment gives its images as [channels, height, width]. `shape` ends in the channels anyway."""
+    observes_frames: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether the frames of a `vector` environment are its observations: a grey screen, or a stack of screens."""

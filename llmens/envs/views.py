@@ -1,11 +1,13 @@
 """Preprocessing: from a scene to what one agent was trained to see."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
+from pydantic import Field
 
 from llmens.config.strict import Settings
+from llmens.envs.images import has_channels_first
 from llmens.envs.moment import Frame, Scene
 from llmens.envs.spec import EnvInfo
 
@@ -20,6 +22,8 @@ class View(Settings):
     """The latest so many, oldest first, joined along the first axis."""
     pad: Literal["repeat", "zeros"] = "repeat"
     """What fills the stack when an episode starts."""
+    fill: Annotated[tuple[float, ...], Field(strict=False)] = Field(default=(), exclude_if=lambda fill: not fill)
+    """Under `pad="zeros"`, a flattened observation that fills the stack in place of zeros."""
     size: int = 84
     max_pool: bool = False
     """Take the brighter of the last two emulator frames, channel by channel."""
@@ -39,7 +43,7 @@ class View(Settings):
         if self.stack == 1:
             return latest
         if seen is None:
-            filler = latest if self.pad == "repeat" else np.zeros_like(latest)
+            filler = latest if self.pad == "repeat" else np.array(self.fill) if self.fill else np.zeros_like(latest)
             return np.concatenate([filler] * (self.stack - 1) + [latest])
         return np.concatenate([seen[len(latest) :], latest])
 
@@ -50,7 +54,8 @@ class View(Settings):
             case "raw":
                 return scene.observation
             case "image":
-                return np.array(scene.observation).transpose(2, 0, 1)
+                image = np.array(scene.observation)
+                return image if has_channels_first(image.shape) else image.transpose(2, 0, 1)
         frame = np.maximum(scene.frame, scene.previous_frame) if self.max_pool else scene.frame
         if self.resize_first:
             return cv2.cvtColor(self._resized(frame), cv2.COLOR_RGB2GRAY)[None]
@@ -58,6 +63,13 @@ class View(Settings):
 
     def _resized(self, image: Frame) -> Frame:
         return np.asarray(cv2.resize(image, (self.size, self.size), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+class LastAxisView(View):
+    """Takes an image's last axis for its channels even where they come first. Some stored agents were trained so."""
+
+    def _latest(self, scene: Scene) -> Any:
+        return np.array(scene.observation).transpose(2, 0, 1)
 
 
 def training_view(env: EnvInfo) -> View:

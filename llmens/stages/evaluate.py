@@ -10,21 +10,19 @@ from llmens.config.plans import EvaluatePlan
 from llmens.config.subsets import Subset, split_method, subsets_of
 from llmens.ensemble.choices import Choices
 from llmens.ensemble.recipe import Recipe
-from llmens.envs.game import can_restore
-from llmens.envs.make import make_game
+from llmens.envs.checking import checked_env
 from llmens.errors import UserError, did_you_mean
 from llmens.files import write_json
 from llmens.logs.parquet import read_table
-from llmens.seeds import episode_seed
 from llmens.stages.contest import Contest, Evidence
 from llmens.stages.jobs import RunJobs
 from llmens.stages.label import LabelSummary
-from llmens.stages.play import PlayJob, Venue
+from llmens.stages.play import MAX_REPLAYED_STEPS, PlayJob, Venue
 from llmens.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
-MAX_REPLAYED_STEPS = 2_000
+_TOO_LONG = f"a state is restored by replaying its episode, too slow beyond {MAX_REPLAYED_STEPS:,} steps"
 
 
 def choices_path(evaluate: Path, repeat: int) -> Path:
@@ -43,7 +41,11 @@ def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, draft: Path, run_job
     audits = LabelSummary.load(workspace.finished(plan.study, "label")).audits
     rewards = read_table(workspace.finished(plan.study, "aggregate"), "reward_distribution").to_pylist()
     obstacle = _lookahead_obstacle(plan, workspace) if plan.evaluate.wants("lookahead") else None
-    notices = [f"`lookahead` is skipped: {obstacle}."] if obstacle else []
+    notices = []
+    if not checked_env(plan.env).repeats:
+        notices.append(
+            f"{plan.env.id} does not repeat an episode from its seed, so a seed does not give a score again."
+        )
     trial_steps: Counter[str] = Counter()
     for repeat in range(plan.repeats):
         venue = Venue(workspace, plan, repeat, plan.evaluate.max_steps, draft)
@@ -53,6 +55,12 @@ def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, draft: Path, run_job
         jobs = _test_jobs(venue, plan, choices)
         for job, played in zip(jobs, run_jobs(jobs), strict=True):
             trial_steps.update(dict.fromkeys(job.episodes, played.trial_steps))
+            if played.abandoned:
+                obstacle = _TOO_LONG
+                _withdraw_lookahead(draft, repeat + 1)
+    if obstacle:
+        notices.insert(0, f"`lookahead` is skipped: {obstacle}.")
+        del trial_steps["lookahead"]
     for notice in notices:
         logger.warning("%s", notice)
     write_json(draft / "notes.json", "notes", {"notices": notices, "trial_steps": +trial_steps})
@@ -85,13 +93,25 @@ def _test_jobs(venue: Venue, plan: EvaluatePlan, choices: Choices) -> list[PlayJ
 
 
 def _lookahead_obstacle(plan: EvaluatePlan, workspace: Workspace) -> str | None:
-    game = make_game(plan.env)
-    if game.info.kind == "atari":
+    checked = checked_env(plan.env)
+    if not checked.maker.game_type.restores_by_replay:
         return None
-    sampled = read_table(workspace.finished(plan.study, "sample"), "episodes").to_pydict()
-    limit = min(plan.evaluate.max_steps, getattr(game.env.spec, "max_episode_steps", None) or plan.evaluate.max_steps)
-    if (limit if any(sampled["truncated"]) else min(limit, max(sampled["steps"]))) > MAX_REPLAYED_STEPS:
-        return f"a state is restored by replaying its episode, too slow beyond {MAX_REPLAYED_STEPS:,} steps"
-    if not can_restore(game, make_game(plan.env), episode_seed(plan.seed, 0, "sample", 0)):
+    if not checked.repeats:
         return f"{plan.env.id} does not repeat an episode from its seed, so its state cannot be restored"
+    if not checked.side_by_side:
+        return f"instances of {plan.env.id} cannot play side by side, so a trial would disturb the episode"
+    sampled = read_table(workspace.finished(plan.study, "sample"), "episodes").to_pydict()
+    limit = min(plan.evaluate.max_steps, checked.maker.time_limit or plan.evaluate.max_steps)
+    if (limit if any(sampled["truncated"]) else min(limit, max(sampled["steps"]))) > MAX_REPLAYED_STEPS:
+        return _TOO_LONG
     return None
+
+
+def _withdraw_lookahead(draft: Path, repeats: int) -> None:
+    """Remove it from every repeat so far. The episodes that it finished are its short ones, so their mean is biased."""
+    for repeat in range(repeats):
+        choices = Choices.load(choices_path(draft, repeat))
+        recipes = {method: recipe for method, recipe in choices.recipes.items() if method != "lookahead"}
+        choices.model_copy(update={"recipes": recipes}).save(choices_path(draft, repeat))
+        for part in list(draft.glob(f"*/r{repeat}-test-lookahead-*.parquet")):
+            part.unlink()

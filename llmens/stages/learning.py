@@ -17,6 +17,7 @@ from llmens.episode import Episode
 from llmens.files import digest
 from llmens.seeds import MAX_EPISODES
 from llmens.stages.jobs import Job, OnTick, RunJobs, Tick
+from llmens.stages.label import labeller_path
 from llmens.stages.play import Venue
 from llmens.stages.train import TrainJob, longer_job
 
@@ -98,7 +99,9 @@ def learn_further(
         if functions and env_info(plan.env).kind != "vector":
             learnt.notices.append("`gate` is skipped: on images it needs a member that is a network.")
         else:
-            labeller = next((name for name in _EXPLAINING_LABELLERS if name in plan.labellers), None)
+            labelled = venue.workspace.finished(plan.study, "label")
+            fitted = (name for name in _EXPLAINING_LABELLERS if labeller_path(labelled, name).exists())
+            labeller = next((name for name in fitted if name in plan.labellers), None)
             weights = f"r{venue.repeat}-gate-{digest(subset.name)[:8]}"
             learnt.ensembles["gate"] = among.model_copy(
                 update={"rule": "gate", "labeller": labeller, "weights": weights}

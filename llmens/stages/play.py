@@ -17,6 +17,13 @@ from llmens.seeds import Phase, episode_seed
 from llmens.stages.jobs import OnTick, Tick
 from llmens.workspace import Workspace
 
+MAX_REPLAYED_STEPS = 2_000
+_LARGEST_CHEAP_STATE = 4_096  # values; a flattened screen at every step would fill the memory
+
+
+class _ReplayLimitError(Exception):
+    """An episode of `lookahead` has grown too long to be replayed for every trial."""
+
 
 def learnt_path(evaluate: Path, recipe: Recipe) -> Path:
     return evaluate / "learnt" / f"{recipe.weights}.safetensors"
@@ -55,6 +62,8 @@ class Played(NamedTuple):
     """At the start of an episode."""
     trial_steps: int
     """Steps that `lookahead` tried besides those it played."""
+    abandoned: bool = False
+    """Whether `lookahead` gave up, because one of its episodes passed `MAX_REPLAYED_STEPS`. It then has no scores."""
 
     @property
     def episode_steps(self) -> float:
@@ -89,26 +98,36 @@ class PlayJob:
         indices = max(self.episodes.values(), key=len)
         scores, steps, lives = np.empty(len(indices)), 0, 0
 
+        # A replay costs more with every step. Played in turn, only one episode can run up to the limit in vain.
+        replays = recipe.rule == "lookahead" and arena.games.checked.maker.game_type.restores_by_replay
+        keeps_every_state = env.kind == "vector" and env.shape[0] <= _LARGEST_CHEAP_STATE
+
         def before_step(episode: Episode) -> None:
             nonlocal lives
+            if replays and episode.step >= MAX_REPLAYED_STEPS:
+                raise _ReplayLimitError
             if episode.step == 0:
                 lives = episode.scene.lives
             if self.keep_frames_every:
                 due = episode.step % self.keep_frames_every == 0
-                if due or env.kind == "vector":  # states are cheap, and `cluster` needs more than every K-th
+                if due or keeps_every_state:  # `cluster` needs more than every K-th
                     for recorder in recorders.values():
                         recorder.keep_moment(episode, with_frame=due and env.renders)
 
         with arena.labeller(recipe.labeller) as labeller:
             policy = arena.policy(recipe, labeller)
             episodes = (venue.episode(self.phase, index) for index in indices)
-            for done, episode in enumerate(play(policy, arena.games, episodes, venue.max_steps, before_step), 1):
-                scores[episode.index - indices.start] = episode.score
-                steps += episode.step
-                for method, recorder in recorders.items():
-                    if episode.index in self.episodes[method]:
-                        recorder.add(episode)
-                on_tick(Tick(done, len(indices), "episodes"))
+            ended = play(policy, arena.games, episodes, venue.max_steps, before_step, one_at_a_time=replays)
+            try:
+                for done, episode in enumerate(ended, 1):
+                    scores[episode.index - indices.start] = episode.score
+                    steps += episode.step
+                    for method, recorder in recorders.items():
+                        if episode.index in self.episodes[method]:
+                            recorder.add(episode)
+                    on_tick(Tick(done, len(indices), "episodes"))
+            except _ReplayLimitError:
+                return Played(np.empty(0), 0, 0, 0, abandoned=True)
         for recorder in recorders.values():
             recorder.flush()
         return Played(scores, steps, lives, getattr(policy.chooser, "trial_steps", 0))

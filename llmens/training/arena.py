@@ -1,14 +1,13 @@
 """The games that a learner plays side by side, with their raw scores."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from llmens.config.learners import TrainingSettings
+from llmens.envs.failures import refuse_nan
 from llmens.envs.game import Game
 from llmens.envs.views import training_view
-from llmens.errors import UserError
 from llmens.files import Arrays
 from llmens.seeds import training_seed
 from llmens.training.learner import Actions, Observations, Transitions
@@ -22,11 +21,15 @@ class Arena:
 
     observations: Observations
 
-    def __init__(self, games: list[Game], settings: TrainingSettings, rng: np.random.Generator) -> None:
+    def __init__(
+        self, games: list[Game], settings: TrainingSettings, rng: np.random.Generator, *, repeats: bool = True
+    ) -> None:
+        """`repeats` says whether the games can be restored by replaying their seeds and actions."""
         self.steps = 0
         self.curve: list[tuple[int, float]] = []
         """The step at which each episode ended, and its raw score over all lives."""
         self._games = games
+        self._repeats = repeats
         self._settings = settings
         self._rng = rng
         self._view = training_view(games[0].info)
@@ -44,12 +47,18 @@ class Arena:
         for index, game in enumerate(self._games):
             rewards[index], terminal[index], over[index] = self._play(index, int(actions[index]))
             following[index] = self._view.advance(seen[index], game)
+        refuse_nan(following, self._games[0].info.name, "a learner")
         self.observations = following.copy()
         for index in over.nonzero()[0].tolist():
             self.observations[index] = self._begin_episode(index)
         if self._settings.clip_rewards:
             rewards = rewards.clip(-1, 1)
         return Transitions(seen, actions, rewards, following, terminal, over)
+
+    @property
+    def can_be_saved(self) -> bool:
+        """A game that cannot be replayed is saved only between episodes, and resumes with a new one."""
+        return self._repeats or not self._lengths.any()
 
     def state(self) -> Arrays:
         return {
@@ -67,6 +76,10 @@ class Arena:
         self.curve = [(int(step), score) for step, score in state["curve"].reshape(-1, 2).tolist()]
         self.observations = state["observations"]
         self._episodes, self._lengths, self._scores = state["episodes"], state["lengths"], state["scores"]
+        if not self._repeats:
+            self._episodes = np.zeros_like(self._episodes)  # so that the next episode is seeded
+            self.start()
+            return
         for index, game in enumerate(self._games):
             game.replay(state[f"history{index}"].tolist())
 
@@ -75,15 +88,14 @@ class Arena:
         game.reset(None if self._episodes[index] % _EPISODES_PER_SEED else training_seed(self._rng))
         self._episodes[index] += 1
         self._lengths[index] = self._scores[index] = 0
-        return self._view.advance(None, game)
+        refuse_nan(first := self._view.advance(None, game), game.info.name, "a learner")
+        return first
 
     def _play(self, index: int, action: int) -> tuple[float, bool, bool]:
         """The raw reward, whether the learner is to see an end, and whether the episode is over."""
         game = self._games[index]
         lives = game.lives
         reward, terminated, truncated = game.step(action)
-        if not math.isfinite(reward):
-            raise UserError(f"{game.info.name} gave a reward of {reward}. Make it give finite rewards.")
         self.steps += 1
         self._lengths[index] += 1
         self._scores[index] += reward

@@ -3,7 +3,7 @@
 import logging
 import statistics
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
@@ -21,8 +21,8 @@ from llmens.config.learners import (
     ReinforceSettings,
     SarsaSettings,
 )
+from llmens.envs.checking import checked_env
 from llmens.envs.game import Game
-from llmens.envs.make import make_game
 from llmens.envs.spec import EnvSpec
 from llmens.envs.views import training_view
 from llmens.errors import UserError
@@ -77,17 +77,17 @@ def train(
         # The gradients and moments of idle units sink into denormal numbers, on which a CPU is many times slower.
         cleanup.callback(torch.set_flush_denormal, False)
         torch.set_flush_denormal(True)
-        games = [make_game(env)]
-        info = games[0].info
+        checked = checked_env(env)
+        info = checked.maker.info
         check_trainable(settings, info, at_once=1)
         settings = settings.suited_to(info)
-        games += [make_game(env) for _ in range(settings.games - 1)]
-
-        for game in games:
-            cleanup.callback(game.env.close)
+        if settings.games > 1 and not checked.side_by_side:
+            log.info("Instances of %s cannot play side by side, so training plays one game.", env.id)
+            settings = settings.model_copy(update={"games": 1})
+        games = [cleanup.enter_context(closing(checked.make_game())) for _ in range(settings.games)]
         rng = np.random.default_rng(seed)
         run = _Run(
-            arena=Arena(games, settings, rng),
+            arena=Arena(games, settings, rng, repeats=checked.repeats),
             learner=_make_learner(settings, games, device, rng),
             rng=rng,
             path=folder / SAVE_NAME,
@@ -150,7 +150,7 @@ def _play(run: _Run, total: int, progress: Callable[[Progress], None]) -> None:
     while (step := arena.steps) < total:
         learner.learn(arena.step(learner.act(arena.observations, step)), step)
         now, done = monotonic(), arena.steps >= total
-        if now - saved >= _SAVE_SECONDS and not done:
+        if now - saved >= _SAVE_SECONDS and not done and arena.can_be_saved:
             run.save()
             saved = monotonic()
         if now - reported >= _PROGRESS_SECONDS or done:

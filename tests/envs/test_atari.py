@@ -1,9 +1,18 @@
+import itertools
+
 import gymnasium
 import numpy as np
 import pytest
+from ale_py.env import AtariEnv
+from gymnasium import wrappers
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+import llmens
+from llmens.envs.atari import AtariGame
 from llmens.envs.make import make_game
 from llmens.envs.spec import EnvSpec
+from tests.envs.toys import registered
 
 
 @pytest.mark.parametrize(
@@ -52,3 +61,85 @@ def test_a_branchs_sticky_actions_do_not_depend_on_what_its_game_played_before()
             branch.step(2 + step % 2)
             seen.append(branch.state.tolist())
     assert states[fresh] == states[used]
+
+
+class Taxed(AtariEnv):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward - 1, *rest
+
+
+def wrapping(wrap, **fixed):
+    return registered(lambda **kwargs: wrap(gymnasium.make("ALE/Breakout-v5", **kwargs | fixed))).id
+
+
+gymnasium.register(
+    "PaidBreakout-v0",
+    "ale_py.env:AtariEnv",
+    kwargs={"game": "breakout"},
+    additional_wrappers=(wrappers.ClipReward.wrapper_spec(min_reward=0.5, max_reward=1),),
+)
+VARIANTS = {
+    "plain": "ALE/Breakout-v5",
+    "registered wrapper": "PaidBreakout-v0",
+    "subclass": registered(Taxed, game="breakout").id,
+    "skipping": wrapping(lambda env: wrappers.MaxAndSkipObservation(env, 4), frameskip=1, obs_type="rgb"),
+    "preprocessed": wrapping(
+        lambda env: wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4), frameskip=1, obs_type="rgb"
+    ),
+}
+OPTIONS = {
+    "max_episode_steps": st.integers(1, 30),
+    "max_num_frames_per_episode": st.integers(150, 200),
+    "obs_type": st.sampled_from(["rgb", "grayscale", "ram"]),
+    "frameskip": st.integers(1, 5),
+    "full_action_space": st.booleans(),
+}
+
+
+def assert_plays_as_gymnasium(name, kwargs, seed):
+    ours, theirs, rng = llmens.make_env(name, **kwargs), gymnasium.make(name, **kwargs), np.random.default_rng(seed)
+    for start in (seed, None):
+        np.testing.assert_equal(ours.reset(seed=start), theirs.reset(seed=start))
+        for action in rng.integers(theirs.action_space.n, size=50):
+            np.testing.assert_equal(ours.step(action), step := theirs.step(action))
+            if step[2] or step[3]:
+                break
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@settings(max_examples=3)
+@given(kwargs=st.fixed_dictionaries({}, optional=OPTIONS), seed=st.integers(0, 2**31 - 1))
+def test_any_atari_environment_plays_as_gymnasium_make_plays_it(variant, kwargs, seed):
+    assert_plays_as_gymnasium(VARIANTS[variant], kwargs, seed)
+
+
+def test_the_fast_path_keeps_the_time_limit_in_a_branch_too():
+    game, branch = (make_game(EnvSpec(id="ALE/Breakout-v5", kwargs={"max_episode_steps": 5})) for _ in range(2))
+    assert isinstance(game, AtariGame)
+    game.replay([0, 1, 1, 1])
+    branch.branch_from(game, np.random.default_rng(0))
+    assert [one.step(0).truncated for one in (game, game, branch, branch)] == [False, True, False, True]
+
+
+def test_a_random_frame_skip_is_played():
+    assert_plays_as_gymnasium(wrapping(lambda env: env, frameskip=(2, 5)), {}, 0)
+
+
+def test_a_wrapped_game_keeps_its_ram_lives_and_previous_frame():
+    plain, wrapped, branch = (make_game(EnvSpec(id=name)) for name in ("ALE/Breakout-v5", *["PaidBreakout-v0"] * 2))
+    for game in (plain, wrapped):
+        game.reset(3)
+        assert np.array_equal(game.previous_frame, game.frame)
+        for action in [1, 2, 3] * 5:
+            game.step(action)
+    branch.branch_from(wrapped, np.random.default_rng(0))
+    assert not np.array_equal(plain.previous_frame, plain.frame)
+    for game, part in itertools.product((wrapped, branch), ("state", "lives", "previous_frame")):
+        assert np.array_equal(getattr(game, part), getattr(plain, part))
+
+
+@pytest.mark.parametrize(("variant", "kind"), [("skipping", "atari"), ("preprocessed", "image")])
+def test_frames_that_a_wrapper_skips_are_counted(variant, kind):
+    info = make_game(EnvSpec(id=VARIANTS[variant])).info
+    assert (info.kind, info.frame_skip, info.fire_action) == (kind, 4, 1)

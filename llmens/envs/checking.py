@@ -1,0 +1,149 @@
+"""Finding out, by a little random play, how an environment must be played for its scores to be right."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import cache
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from llmens.envs.atari import AtariGame
+from llmens.envs.failures import PlayError
+from llmens.envs.game import Game, Outcome
+from llmens.envs.generators import Seeding, borrowed_globals, held_generators
+from llmens.envs.make import GameMaker, game_maker
+from llmens.envs.spec import EnvSpec
+from llmens.errors import UserError
+
+_LEAST_STEPS = 200
+_LONGEST_EPISODE = 1_000  # the first episode is played to its end, where the only reward may come
+_LATER_STEPS = 50
+_SEED = 1_000
+_OTHER_SEED = 2_000
+_GLOBAL_SEED = 1_234_567_891  # none that an environment would set by itself
+
+
+class CheckedEnv(NamedTuple):
+    maker: GameMaker
+    seeding: Seeding
+    repeats: bool
+    """Whether a seed and the actions decide an episode, whichever instance plays it and whatever it played before."""
+    side_by_side: bool
+    """Whether several instances may play at once in a process. If not, close each before making the next."""
+
+    def make_game(self) -> Game:
+        try:
+            return self.maker.make(self.seeding)
+        except UserError as error:
+            raise UserError(
+                f"{error}\nIt could be made before. If it allows one instance at a time, close any other, and set "
+                "runtime.workers: 1."
+            ) from error.__cause__
+
+
+def checked_env(spec: EnvSpec) -> CheckedEnv:
+    """Check the environment, once in each process. Refuse one on which methods cannot be compared."""
+    return _check(game_maker(spec))
+
+
+class _Step(NamedTuple):
+    observation: bytes
+    outcome: Outcome | None
+    """None for a reset."""
+
+
+_Trace = list[_Step | None]
+"""None stands for a failure. It is left to real play to report it, which can name the method."""
+
+
+@cache
+def _check(maker: GameMaker) -> CheckedEnv:
+    if maker.game_type is AtariGame:
+        return CheckedEnv(maker, Seeding(), repeats=True, side_by_side=True)
+    with borrowed_globals(_GLOBAL_SEED) as used, closing(_fresh_game(maker, Seeding())) as game:
+        list(_play(game, _SEED))
+        holds_generators = any(held_generators(game.env, everywhere=False))
+    for seeding in (Seeding(frozenset(used), holds_generators), Seeding(frozenset(used), True, everywhere=True)):
+        (first, again), (second, second_again) = (_traces(maker, seeding, instance, _SEED, 2) for instance in (1, 2))
+        if first == again == second == second_again:
+            return CheckedEnv(maker, seeding, repeats=True, side_by_side=_is_independent(maker, seeding, first))
+    name, failed = maker.spec.id, None in first + again + second + second_again
+    if first == again and second == second_again and not failed:
+        raise UserError(
+            f'every instance of "{name}" is a different environment, whatever seed reset() is given, so methods would '
+            "be compared on different problems. Fix what its constructor draws at random (give it a seed or a layout "
+            "in env_kwargs), or draw it in reset() from self.np_random."
+        )
+    if first == second and not failed:
+        [other] = _traces(maker, seeding, 3, _OTHER_SEED, 1)
+        # Running statistics, as NormalizeObservation keeps them, leave the seed to decide the episode.
+        only_observations_drift = _outcomes(first) == _outcomes(again) and first[0] != other[0]
+        if not only_observations_drift:
+            raise UserError(
+                f'"{name}" does not repeat an episode from its seed, and every new instance plays the same series of '
+                "episodes, so the test would repeat the episodes on which choices were made. In reset(), call "
+                "super().reset(seed=seed), then clear whatever the last episode left, and seed the simulator or "
+                "choose the episode's data from self.np_random."
+            )
+    return CheckedEnv(maker, seeding, repeats=False, side_by_side=False)
+
+
+def _fresh_game(maker: GameMaker, seeding: Seeding) -> Game:
+    try:
+        return maker.make(seeding)
+    except UserError as error:
+        raise UserError(
+            f"{error}\nIt could be made once. Close any instance of your own, and make its close() release whatever "
+            "the next instance needs."
+        ) from error.__cause__
+
+
+def _traces(maker: GameMaker, seeding: Seeding, instance: int, seed: int, times: int) -> list[_Trace]:
+    """Play the same seeds several times on a new instance. Each instance is made under other global seeds."""
+    with borrowed_globals(_GLOBAL_SEED + instance), closing(_fresh_game(maker, seeding)) as game:
+        return [list(_play(game, seed)) for _ in range(times)]
+
+
+def _is_independent(maker: GameMaker, seeding: Seeding, alone: _Trace) -> bool:
+    """Tell whether an instance plays as it does alone while another is made and plays other episodes."""
+    with borrowed_globals(_GLOBAL_SEED), closing(_fresh_game(maker, seeding)) as game:
+        steps = _play(game, _SEED)
+        trace = [next(steps)]
+        with suppress(UserError), closing(maker.make(seeding)) as other:
+            others = (step for seed in count(_OTHER_SEED, _LEAST_STEPS) for step in _play(other, seed))
+            return [*trace, *(step for _, step in zip(others, steps, strict=False))] == alone
+    return False
+
+
+def _play(game: Game, first_seed: int) -> Iterator[_Step | None]:
+    """Play at least two episodes at random, and yield every reset and step."""
+    rng, steps = np.random.default_rng(first_seed), 0
+    for seed in count(first_seed):
+        limit = _LONGEST_EPISODE if seed == first_seed else max(_LATER_STEPS, _LEAST_STEPS - steps)
+        steps += 1
+        try:
+            game.reset(seed)
+            yield _Step(_digest(game.observation), None)
+            for action in rng.integers(game.info.actions, size=limit).tolist():
+                outcome = game.step(action)
+                steps += 1
+                yield _Step(_digest(game.observation), outcome)
+                if outcome.terminated or outcome.truncated:
+                    break
+        except PlayError:
+            yield None
+        if steps >= _LEAST_STEPS and seed > first_seed:
+            return
+
+
+def _digest(observation: Any) -> bytes:
+    if isinstance(observation, dict | tuple | list):
+        parts = [observation[key] for key in sorted(observation)] if isinstance(observation, dict) else observation
+        return b"".join(map(_digest, parts))
+    return hashlib.sha256(np.asarray(observation).tobytes()).digest()
+
+
+def _outcomes(trace: _Trace) -> list[Outcome | None]:
+    return [step and step.outcome for step in trace]

@@ -1,0 +1,126 @@
+"""Images in every layout, render modes, and what `make_env` passes on."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces, wrappers
+from stable_baselines3.common.preprocessing import is_image_space_channels_first
+
+import llmens
+from llmens.agents.agent import Traits
+from llmens.agents.function_agent import FunctionAgent
+from llmens.agents.pool import Pool
+from llmens.envs.handed_over import HandedScene
+from llmens.envs.make import env_info, make_game
+from llmens.envs.spec import EnvSpec
+from llmens.envs.views import View
+from tests.envs.toys import Bets, registered
+from tests.training.toys import LAMP, greedy_mean, trained
+
+
+class Noise(gymnasium.Env):
+    """Writes every picture into one buffer."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, shape):
+        self.observation_space, self.buffer = spaces.Box(0, 255, shape, np.uint8), np.zeros(shape, np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {"options": options}
+
+    def step(self, action):
+        self.buffer[:] = self.np_random.integers(256, size=self.buffer.shape)
+        return self.buffer, 0.0, False, False, {"action": action}
+
+
+def grey(screen):
+    return np.stack([screen] * 3, axis=2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "as_frame"),
+    [
+        ((40, 48, 3), lambda seen: seen),
+        ((3, 40, 48), lambda seen: seen.transpose(1, 2, 0)),
+        ((40, 48, 1), lambda seen: grey(seen[:, :, 0])),
+        ((4, 40, 48), lambda seen: grey(seen[3])),
+        ((40, 48), grey),
+        ((2, 40, 48, 3), lambda seen: seen[1]),
+    ],
+)
+def test_every_layout_gives_its_frame_in_play_and_in_predict(shape, as_frame):
+    game = make_game(registered(Noise, shape=shape))
+    game.reset(0)
+    handed = HandedScene(game.observation, game.info, game.env.observation_space, None, None)
+    assert game.info.renders
+    assert game.frame.tolist() == handed.frame.tolist() == as_frame(game.observation).tolist()
+
+
+@pytest.mark.parametrize("shape", [(5, 6, 3), (3, 5, 6), (3, 3, 3), (1, 6, 1), (5, 5, 7)])
+def test_the_channel_axis_is_that_of_stable_baselines3(shape):
+    game, view = make_game(registered(Noise, shape=shape)), View(kind="image", stack=2)
+    game.reset(0)
+    first, seen = game.observation, view.advance(None, game)
+    game.step(0)
+    axis = 0 if is_image_space_channels_first(game.env.observation_space) else 2
+    expected = np.concatenate([np.moveaxis(one, axis, 0) for one in (first, game.observation)])
+    assert not np.array_equal(first, game.observation)
+    assert view.advance(seen, game).tolist() == expected.tolist()
+    assert view.shape(game.info) == list(expected.shape)
+
+
+def test_channels_first_trains_to_the_same_weights_as_channels_last(tmp_path):
+    def turned():
+        space = spaces.Box(0, 255, (3, 24, 25), np.uint8)
+        return wrappers.TransformObservation(gymnasium.make(LAMP.id), lambda seen: seen.transpose(2, 0, 1), space)
+
+    spec = registered(turned)
+    first, last = (trained(one, tmp_path, "pqn", steps=256).checkpoint for one in (spec, LAMP))
+    assert all(np.array_equal(first.weights[name], last.weights[name]) for name in last.weights)
+    assert greedy_mean(first, spec, 10) == greedy_mean(last, LAMP, 10)
+
+
+@pytest.mark.parametrize("stored_info", [False, True])
+def test_an_agent_stored_with_the_last_axis_for_channels_sees_what_it_was_trained_on(stored_info):
+    game, agent = make_game(registered(Noise, shape=(3, 5, 6))), FunctionAgent(len, 2)
+    agent.traits = Traits(kind="values", view=View(kind="image"), algorithm="dqn", input_shape=[6, 3, 5])
+    info = game.info.model_copy(update={"shape": [3, 5, 6], "channels_first": False}) if stored_info else game.info
+    game.reset(0)
+    [view] = Pool({"it": agent}, info).views(["it"]).values()
+    assert view.advance(None, game).tolist() == game.observation.transpose(2, 0, 1).tolist()
+
+
+@pytest.mark.parametrize("render_only", [True, False])
+def test_observations_that_are_rendered_are_those_of_gymnasium(render_only):
+    spec = registered(
+        lambda: wrappers.AddRenderObservation(
+            gymnasium.make("FrozenLake-v1", render_mode="rgb_array", desc=["SF", "FG"]), render_only
+        )
+    )
+    ours, theirs = llmens.make_env(spec.id), gymnasium.make(spec.id)
+    for env in (ours, theirs):
+        env.reset(seed=1)
+        env.render()
+    np.testing.assert_equal(ours.step(2), theirs.step(2))
+
+
+def test_a_users_render_mode_is_kept():
+    ours, theirs = (
+        llmens.make_env("FrozenLake-v1", render_mode="ansi"),
+        gymnasium.make("FrozenLake-v1", render_mode="ansi"),
+    )
+    assert ours.reset(seed=0) == theirs.reset(seed=0)
+    assert (ours.render_mode, ours.render()) == ("ansi", theirs.render())
+    assert make_game(EnvSpec(id="CartPole-v1", kwargs={"render_mode": "rgb_array"})).env.render_mode == "rgb_array"
+
+
+def test_an_environment_that_takes_no_render_mode_plays_without_frames():
+    assert not env_info(registered(type("Mute", (Bets,), {"metadata": {"render_modes": ["rgb_array"]}}))).renders
+
+
+def test_make_env_passes_on_options_and_info():
+    env = llmens.make_env(registered(Noise, shape=(4,)).id)
+    assert env.reset(seed=0, options={"level": 2})[1] == {"options": {"level": 2}}
+    assert env.step(1)[4] == {"action": 1}
