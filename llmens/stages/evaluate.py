@@ -15,6 +15,7 @@ from llmens.errors import UserError, did_you_mean
 from llmens.files import write_json
 from llmens.logs.parquet import read_table
 from llmens.stages.contest import Contest, Evidence
+from llmens.stages.episode_counts import EpisodeCounts
 from llmens.stages.jobs import RunJobs
 from llmens.stages.label import LabelSummary
 from llmens.stages.play import MAX_REPLAYED_STEPS, PlayJob, Venue
@@ -80,7 +81,8 @@ def _choose(
 
 def _test_jobs(venue: Venue, plan: EvaluatePlan, choices: Choices) -> list[PlayJob]:
     recipes = choices.every_recipe()
-    counts = {method: plan.evaluate.test_episodes(split_method(method)[0]) for method in recipes}
+    planned = EpisodeCounts(plan)
+    counts = {method: planned.test(method) for method in recipes}
     rivals = [method for method in recipes if split_method(method)[0] in ("best_single", "random")]
     counts |= dict.fromkeys(rivals, max(counts.values()))  # every method is paired with these
     # A table that never switches is its one actor. Live labels are still asked for: they are the method's cost.
