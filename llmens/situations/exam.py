@@ -107,12 +107,10 @@ class _Exam:
             batch = indices[len(pairs) : len(pairs) + _BATCH]
             answers = self._ask(known.situations, [known.moments[index] for index in batch])
             pairs += zip((known.labels[index] for index in batch), answers, strict=True)
-        truths, given = (Counter(column) for column in zip(*pairs, strict=True))
-        by_chance = sum(count * given[truth] for truth, count in truths.items()) / len(pairs)
         return ExamResult(
             log_likelihood_ratio(pairs) > 0,
-            f"It labelled {_agreeing(pairs)} of {len(pairs)} known frames rightly, where chance gives {by_chance:.0f} "
-            f"(reference: {known.source}).",
+            f"It labelled {_agreeing(pairs)} of {len(pairs)} known frames rightly, "
+            f"where chance gives {_by_chance(pairs)} (reference: {known.source}).",
         )
 
     def reordered_options(self, frames: Sequence[Moment], *, proven: bool) -> ExamResult:
@@ -131,7 +129,8 @@ class _Exam:
         ratio = log_likelihood_ratio(pairs)
         return ExamResult(
             ratio > -SETTLED if proven else ratio >= 0,
-            f"With the options in another order, {_agreeing(pairs)} of {len(pairs)} frames kept their label.",
+            f"With the options in another order, {_agreeing(pairs)} of {len(pairs)} frames kept their label, "
+            f"where chance gives {_by_chance(pairs)}.",
         )
 
     def _varies(self, frames: Sequence[Moment]) -> bool:
@@ -167,3 +166,9 @@ def _agree(truth: int | None, answer: int | None) -> bool:
 
 def _agreeing(pairs: Sequence[Pair]) -> int:
     return sum(_agree(*pair) for pair in pairs)
+
+
+def _by_chance(pairs: Sequence[Pair]) -> int:
+    """Count the pairs that would agree if the same answers were dealt out at random."""
+    counts = Counter(answer for _, answer in pairs if answer is not None)
+    return round(sum(counts[truth] for truth, _ in pairs if truth is not None) / len(pairs))

@@ -40,6 +40,8 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
     rules = (settings.rules or "shipped") if "rules" in labellers or situations == "rules" else None
     with study.error_context("situations"):
         situation_inputs = _check_situations(root, situations, env)
+        if not llm_labels and "llm" in settings.labellers and _names_file(settings.situations):
+            read_situations(root / str(settings.situations))  # `llmens frames` reads it
     if settings.description_file:
         situation_inputs |= file_hashes(root, [root / settings.description_file])
     with study.error_context("rules"):
@@ -105,7 +107,7 @@ def check_model_configured(study: Study, plan: plans.LabelPlan) -> None:
         other = "shipped, or a sheet from `llmens frames`"
         refuse("student.teacher", "a model is to teach the student", f"set it to {other}")
     unlabelled = ("llm" in asked and not plan.student.sheet) or ("student" in asked and plan.student.teacher == "llm")
-    if unlabelled and settings.situations not in (None, "llm", "shipped", "rules"):
+    if unlabelled and _names_file(settings.situations):
         cure = (
             f"run `llmens train {study.name}`, `llmens sample {study.name}` and `llmens frames {study.name} DIR`, "
             "fill in the sheet, and name it as student.teacher"
@@ -117,6 +119,10 @@ def check_model_configured(study: Study, plan: plans.LabelPlan) -> None:
         if live in settings.evaluate.methods and not any(settings.evaluate.wants(f"{rule}:{name}") for name in named):
             other = f"{rule}:{(named or plan.labellers)[0]}"
             refuse("evaluate.methods", f"`{live}` asks a model as it plays", f"name `{other}` in its place")
+
+
+def _names_file(situations: str | None) -> bool:
+    return situations not in (None, "llm", "shipped", "rules")
 
 
 def _teacher(settings: StudySettings, env: EnvInfo) -> str:
