@@ -1,15 +1,18 @@
 """Which language model to ask, and within what limits."""
 
+from ipaddress import ip_address
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, StringConstraints, field_serializer, field_validator, model_validator
 
 from llmens.config.strict import Count, Positive, SettingError, Settings, Whole
 
-DEFAULT_MODELS = {"local": "HuggingFaceTB/SmolVLM-500M-Instruct", "openai": "gpt-4o-mini"}
+DEFAULT_MODELS = {"local": "Qwen/Qwen3-VL-4B-Instruct", "openai": "gpt-6-luna"}
+_FIRST_DEFAULT_MODELS = {"local": "HuggingFaceTB/SmolVLM-500M-Instruct", "openai": "gpt-4o-mini"}
 
 Dollars = Annotated[float, Field(ge=0)]
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Price(Settings):
@@ -30,6 +33,8 @@ class LlmSettings(Settings):
     temperature: Annotated[float, Field(ge=0, le=2)] = 1.0
     max_tokens: Count = 300
     """The longest reply to a frame. Situations and rules get ten times as many."""
+    reasoning_effort: ReasoningEffort | None = Field(default=None, exclude_if=lambda effort: effort is None)
+    """How long a server's model may think. Unless it is set, OpenAI's reasoning models think as little as they can."""
     local_image_size: Annotated[Count, Field(ge=64)] = 256
     """The side, in pixels, at which a local SmolVLM sees a frame."""
     local_reasons: bool = False
@@ -56,8 +61,16 @@ class LlmSettings(Settings):
     @property
     def hosted(self) -> bool:
         """Whether the model runs on another machine, where calls may cost money."""
-        host = urlsplit(self.base_url or "").hostname
-        return self.backend == "openai" and host not in ("localhost", "127.0.0.1", "::1")
+        return self.backend == "openai" and not is_loopback(self.base_url or "")
+
+    def as_stored(self) -> Self:
+        """Read these settings as those of a stored plan. Only version 0.1 stored no model, which meant its default."""
+        return self.model_copy(update={"model": self.model or _FIRST_DEFAULT_MODELS[self.backend]})
+
+    @field_serializer("model")
+    def _name_the_model(self, model: str | None) -> str:
+        """A plan names its model, so that a change of the default makes the plan's stages stale."""
+        return self.model_name
 
     @field_validator("base_url")
     @classmethod
@@ -76,3 +89,13 @@ class LlmSettings(Settings):
         if self.backend == "local" and self.base_url:
             raise SettingError("base_url", "the local back end calls no server. Add `backend: openai`, or remove it.")
         return self
+
+
+def is_loopback(url: str) -> bool:
+    """Whether the address is on this machine."""
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified

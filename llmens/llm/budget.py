@@ -1,15 +1,22 @@
 """The caps on calls and money, which hold across threads, processes and runs."""
 
 import logging
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from time import sleep
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from llmens.config.llm import LlmSettings
 from llmens.config.strict import Settings
 from llmens.errors import UserError
 from llmens.files import read_json, write_json
-from llmens.llm.cache import stored_replies
+from llmens.llm.cache import load, model_of, stored_keys
+from llmens.llm.journal import logged_calls
+from llmens.llm.messages import Reply
 from llmens.llm.prices import cost_usd, price_of
 
 logger = logging.getLogger(__name__)
@@ -17,24 +24,38 @@ logger = logging.getLogger(__name__)
 DEFAULT_MAX_COST_USD = 5.0
 DEFAULT_MAX_CALLS = 2_000
 
+_MARGIN = 2.0
+"""A call is expected to cost at most so many times as much as the dearest call of its model so far."""
+_POLL_SECONDS = 0.02
+
 
 class Spent(Settings):
     calls: int
     cost_usd: float
+    dearest: dict[str, float] = {}
+    """The highest cost of one call, by the key of its model."""
 
 
-def caps(settings: LlmSettings) -> tuple[int | None, float | None]:
-    """The caps in force, on calls and on dollars. A model that may cost money always has one."""
-    if settings.max_cost_usd is not None and cost_usd(settings, 0, 0) is None:
+@dataclass
+class Charge:
+    """What became of a call. If neither field is set, the call stays charged with what was reserved for it."""
+
+    billed: bool = True
+    cost_usd: float | None = None
+
+
+def caps(settings: LlmSettings) -> tuple[int | None, float]:
+    """The caps in force, on calls and on dollars. Where the price is unknown, calls are capped too."""
+    if settings.max_cost_usd is None:
+        unknown = settings.max_calls is None and cost_usd(settings, 0, 0) is None
+        return DEFAULT_MAX_CALLS if unknown else settings.max_calls, DEFAULT_MAX_COST_USD
+    if settings.backend == "openai" and price_of(settings) is None:
         raise UserError(
             f'llm.max_cost_usd: the price of "{settings.model_name}" is unknown. Give it as '
-            "`llm.price: {input: ..., output: ...}` in dollars for a million tokens, or use llm.max_calls instead."
+            "`llm.price: {input: ..., output: ...}` in dollars for a million tokens, with 0 for a free server, "
+            "or use llm.max_calls instead."
         )
-    if settings.max_calls is not None or settings.max_cost_usd is not None:
-        return settings.max_calls, settings.max_cost_usd
-    if price_of(settings):
-        return None, DEFAULT_MAX_COST_USD
-    return (DEFAULT_MAX_CALLS if settings.hosted else None), None
+    return settings.max_calls, settings.max_cost_usd
 
 
 class Budget:
@@ -44,45 +65,130 @@ class Budget:
         self._settings = settings
         self._cache = cache
         self._ledger = cache / f"spent-{settings.backend}.json"
+        self._in_flight = cache / "locks" / "in-flight"
+        """Each call holds a lock in this folder, which the system releases if its process is killed."""
 
-    def reserve(self, cost: float) -> None:
+    @contextmanager
+    def charge(self, key: str, within_limit: float, beyond_limit: float) -> Iterator[Charge]:
+        """Wait until the caps allow the call, and settle its cost when the block ends.
+
+        The costs are the call's highest if the server obeys the token limit, and if it does not. Calls run side by
+        side only while the cap has room for all of them to pass the limit, so at most one call can pass the cap.
+        """
+        flight = FileLock(self._in_flight / f"{uuid.uuid4().hex}.lock")
+        while (reserved := self._reserve(flight, model_of(key), within_limit, beyond_limit)) is None:
+            sleep(_POLL_SECONDS)
+        charge = Charge()
+        try:
+            yield charge
+        finally:
+            with self._lock():
+                flight.release()
+                Path(flight.lock_file).unlink(missing_ok=True)
+                if not charge.billed:
+                    self._add(-1, -reserved)
+                elif charge.cost_usd is not None and (charge.cost_usd or reserved):
+                    self._add(0, charge.cost_usd - reserved, {model_of(key): charge.cost_usd})
+
+    def spent(self) -> Spent:
+        return _read(self._ledger) or self._count_again()
+
+    def export(self, output: Path) -> None:
+        """Put a copy of the ledger in a stage's output, which DVC takes to every clone."""
+        write_json(output / self._ledger.name, "spent", self.spent().model_dump())
+
+    def restore(self, outputs: Iterable[Path]) -> None:
+        """Raise the ledger to the highest of the copies in those outputs."""
+        copies = [copy for output in outputs if (copy := _read(output / self._ledger.name))]
+        with self._lock():
+            spent = self.spent()
+            for copy in copies:
+                spent = Spent(
+                    calls=max(spent.calls, copy.calls),
+                    cost_usd=max(spent.cost_usd, copy.cost_usd),
+                    dearest=_highest(spent.dearest, copy.dearest),
+                )
+            if spent != _read(self._ledger):
+                write_json(self._ledger, "spent", spent.model_dump())
+
+    def _reserve(self, flight: FileLock, model: str, within_limit: float, beyond_limit: float) -> float | None:
+        """Returns what was reserved, or None if the call must wait for others to end."""
         max_calls, max_cost = caps(self._settings)
         with self._lock():
             spent = self.spent()
             if max_calls is not None and spent.calls >= max_calls:
                 raise self._stop(spent, "max_calls", f"{max_calls:,} calls")
-            if max_cost is not None and cost > 0 and spent.cost_usd + cost > max_cost:
-                raise self._stop(spent, "max_cost_usd", f"${max_cost:g}")
-            self._write(spent, 1, cost)
+            free = self._settings.price is not None and not within_limit
+            cost = 0.0 if free else max(within_limit, _MARGIN * spent.dearest.get(model, 0.0))
+            if cost and self._is_crowded((max_cost - spent.cost_usd) / max(cost, beyond_limit)):
+                return None
+            if cost and spent.cost_usd + cost > max_cost:
+                raise self._stop(spent, "max_cost_usd", f"${max_cost:g}", cost)
+            self._add(1, cost)
+            flight.acquire()
+            return cost
 
-    def correct(self, calls: int, cost: float) -> None:
-        """Add the difference between what a call came to and what was reserved for it."""
-        if calls or cost:
-            with self._lock():
-                self._write(self.spent(), calls, cost)
+    def _is_crowded(self, room: float) -> bool:
+        """Whether other calls are in flight, and one more would make more than `room` of them."""
+        others = list(self._in_flight.glob("*.lock"))
+        if len(others) + 1 <= room:
+            return False
+        for path in others:
+            with suppress(Timeout):
+                with FileLock(path, blocking=False):
+                    pass
+                path.unlink(missing_ok=True)  # its process was killed
+        return any(path.exists() for path in others)
 
-    def spent(self) -> Spent:
-        try:
-            return Spent.model_validate(read_json(self._ledger, "spent"))
-        except FileNotFoundError:
-            pass
-        except (UserError, ValueError):
-            logger.warning("%s is damaged. Counting the stored replies instead.", self._ledger)
+    def _add(self, calls: int, cost: float, dearest: dict[str, float] | None = None) -> None:
+        spent = self.spent()
+        total = {"calls": spent.calls + calls, "cost_usd": spent.cost_usd + cost}
+        write_json(self._ledger, "spent", {**total, "dearest": _highest(spent.dearest, dearest or {})})
+
+    def _count_again(self) -> Spent:
+        """Count the logged calls, and the stored replies that no log holds."""
         backend = self._settings.backend
-        costs = [reply.cost_usd or 0.0 for reply in stored_replies(self._cache) if reply.backend == backend]
-        return Spent(calls=len(costs), cost_usd=sum(costs))
-
-    def _write(self, spent: Spent, calls: int, cost: float) -> None:
-        write_json(self._ledger, "spent", {"calls": spent.calls + calls, "cost_usd": spent.cost_usd + cost})
+        costs: list[tuple[str, float | None]] = []
+        for call in (call for part in logged_calls(self._cache) for call in part.to_pylist() if not call["cached"]):
+            if call["reply"] and Reply.model_validate_json(call["reply"]).backend == backend:
+                costs.append((call["key"], call["cost_usd"]))
+            elif not call["reply"] and call["cost_usd"] is None and backend == "openai":  # dropped or timed out
+                costs.append((call["key"], None))
+        for key in set(stored_keys(self._cache)) - {key for key, _ in costs}:
+            if (reply := load(self._cache, key)) and reply.backend == backend:
+                costs.append((key, reply.cost_usd))
+        dearest = _highest(*({model_of(key): cost} for key, cost in costs if cost))
+        total = sum(dearest.get(model_of(key), 0.0) if cost is None else cost for key, cost in costs)
+        return Spent(calls=len(costs), cost_usd=float(total), dearest=dearest)
 
     def _lock(self) -> FileLock:
         return FileLock(self._cache / "locks" / "budget.lock")
 
-    def _stop(self, spent: Spent, key: str, cap: str) -> UserError:
+    def _stop(self, spent: Spent, key: str, cap: str, next_cost: float = 0.0) -> UserError:
         default = " by default" if getattr(self._settings, key) is None else ""
         money = f" for ${spent.cost_usd:.4f}" if spent.cost_usd > 1e-9 else ""
+        money += f", and the next may cost ${next_cost:.4f}" if next_cost else ""
+        maybe_free = default and not self._settings.hosted and self._settings.price is None
         return UserError(
             f"llm.{key} ({cap}{default}) allows no further call: this workspace has made {spent.calls:,}{money}. "
             f"Their answers are kept. Raise llm.{key} and run the same command again; "
             "`llmens estimate` says what a whole run needs."
+            + (" If this server is free, set `llm.price: {input: 0, output: 0}`." if maybe_free else "")
         )
+
+
+def _read(ledger: Path) -> Spent | None:
+    try:
+        return Spent.model_validate(read_json(ledger, "spent"))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (UserError, ValueError):
+        logger.warning("%s is damaged. The logged calls and stored replies are counted instead.", ledger)
+        return None
+
+
+def _highest(*costs: dict[str, float]) -> dict[str, float]:
+    highest: dict[str, float] = {}
+    for model, cost in (item for one in costs for item in one.items()):
+        highest[model] = max(cost, highest.get(model, 0.0))
+    return highest

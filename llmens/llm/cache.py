@@ -31,7 +31,14 @@ def request_key(settings: LlmSettings, request: Request) -> str:
     frame = None if request.frame is None else [frame_hash(request.frame), request.frame.shape]
     scoring = [settings.local_image_size, settings.local_reasons] if request.options else None
     asked = {**vars(request), "frame": frame, "temperature": settings.temperature, "scoring": scoring}
+    if settings.reasoning_effort:
+        asked["reasoning_effort"] = settings.reasoning_effort
     return _model_key(settings) + digest(asked)
+
+
+def model_of(key: str) -> str:
+    """The part of a request's key that stands for its model and server."""
+    return key[:_MODEL_DIGITS]
 
 
 def load(cache: Path, key: str) -> Reply | None:
@@ -58,6 +65,10 @@ def stored_replies(cache: Path, settings: LlmSettings | None = None) -> Iterator
     return filter(None, map(_read, sorted(paths)))
 
 
+def stored_keys(cache: Path) -> list[str]:
+    return [path.parent.name + path.stem for path in (cache / "replies").glob("*/*.json")]
+
+
 def refill(cache: Path, calls: "pa.Table") -> None:
     """Put back the replies in an exported `llm_calls` table that the cache lacks."""
     replies = {row["key"]: row["reply"] for row in calls.select(["key", "reply"]).to_pylist() if row["reply"]}
@@ -72,7 +83,7 @@ def refill(cache: Path, calls: "pa.Table") -> None:
 
 
 def _path(cache: Path, key: str) -> Path:
-    return cache / "replies" / key[:_MODEL_DIGITS] / f"{key[_MODEL_DIGITS:]}.json"
+    return cache / "replies" / model_of(key) / f"{key[_MODEL_DIGITS:]}.json"
 
 
 def _read(path: Path) -> Reply | None:

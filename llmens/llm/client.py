@@ -5,6 +5,7 @@ import json
 import logging
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter, sleep
 from typing import Any, TypeVar
@@ -16,9 +17,10 @@ from llmens.config.llm import LlmSettings
 from llmens.errors import UserError
 from llmens.llm.budget import Budget, caps
 from llmens.llm.cache import claim, forget, load, request_key, store, stored_replies
+from llmens.llm.local_files import check_local_model
 from llmens.llm.messages import CHARACTERS_PER_TOKEN, Answer, Backend, CallError, Reply, Request
-from llmens.llm.prices import cost_usd, price_of
-from llmens.llm.structured import json_object, outline, strict_schema
+from llmens.llm.prices import cost_usd, image_tokens
+from llmens.llm.structured import json_object, outline, strict_schema, without_thoughts
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +30,11 @@ BACK_OFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
 """One retry of a failed call for each."""
 MAX_TIMEOUTS = 2
 MAX_WAIT_SECONDS = 120.0
+MAX_UNFINISHED = 8
+"""So many empty or cut-off replies in a row stop the run."""
 
+_LONGEST_REPLY_TOKENS = 32_768
+"""What a server that ignores the token limit is taken to write at most."""
 _DEAREST_IMAGE_TOKENS = 3_000
 _CHECK_COLOUR, _CHECK_RGB = "blue", (0, 0, 255)
 
@@ -67,14 +73,15 @@ class Llm:
         self._budget = Budget(settings, cache)
         self._backend: Backend | None = None
         self._connecting = threading.Lock()
+        self._unfinished: dict[str, Answer] = {}
+        """The latest unbroken run of empty or cut-off answers, by key."""
+        self._counting = threading.Lock()
 
     def check(self, *, vision: bool = True) -> None:
         """Find a missing key, a wrong model or a model without vision, before any work depends on it."""
         caps(self.settings)
         if self.settings.backend == "local":
             if not any(stored_replies(self._cache, self.settings)):
-                from llmens.llm.local_files import check_local_model
-
                 check_local_model(self.settings.model_name)
         elif vision:
             self._check_vision()
@@ -103,9 +110,10 @@ class Llm:
                 return made
             complaint = made
             logger.info("Reply %d of %s could not be used: %s", attempt + 1, self.settings.model_name, complaint)
+        cure = self._give_up_on_unfinished(1) or "Reword the description, or choose a stronger llm.model."
         raise UserError(
             f'"{self.settings.model_name}" gave no usable reply in {MAX_ATTEMPTS} attempts (the last: {complaint}). '
-            "Reword the description, choose a stronger llm.model, or give the study its own situations or rules file."
+            f"{cure} Or give the study its own situations or rules file."
         )
 
     def ask(self, request: Request, parse: Callable[[Answer], tuple[_Parsed, str]]) -> _Parsed:
@@ -120,7 +128,37 @@ class Llm:
         tokens = {"prompt_tokens": reply.prompt_tokens, "completion_tokens": reply.completion_tokens}
         paid = {} if cached else {"cost_usd": reply.cost_usd, "seconds": reply.seconds}
         self._record(key, status, cached=cached, reply=reply.model_dump_json(), **tokens, **paid)
+        with self._counting:
+            if status != "ok" and _is_unfinished(reply.answer):
+                self._unfinished[key] = reply.answer
+            else:
+                self._unfinished.clear()
+        if cure := self._give_up_on_unfinished(MAX_UNFINISHED):
+            model = self.settings.model_name
+            raise UserError(f'"{model}" gave {MAX_UNFINISHED} empty or cut-off replies in a row. {cure}')
         return parsed
+
+    def _give_up_on_unfinished(self, in_a_row: int) -> str | None:
+        """If that many of the latest answers were empty or cut off, forget the empty ones and return the cure."""
+        with self._counting:
+            answers = dict(self._unfinished)
+        if len(answers) < in_a_row:
+            return None
+        # A cut-off answer stays, so that the same settings stop again at no cost. Its cure changes the key.
+        for key, answer in answers.items():
+            if answer.ending == "stop":  # the server may be put right under the same name and address
+                forget(self._cache, key)
+        return self._cure_for_unfinished(list(answers.values())[-1])
+
+    def _cure_for_unfinished(self, answer: Answer) -> str:
+        if answer.padded:
+            return "It writes whitespace until llm.max_tokens is used up. Choose another llm.model."
+        server = "Check the server's own log. " if answer.ending == "stop" else ""
+        thinking = "" if self.settings.reasoning_effort == "none" else "set `llm.reasoning_effort: none`, or "
+        return (
+            f"{server}Raise llm.max_tokens (now {self.settings.max_tokens:,}), which a model's thinking also uses up. "
+            f"If it thinks at length, {thinking}set llm.model to an instruct model."
+        )
 
     def _check_vision(self) -> None:
         """Some servers drop an image without a word, so the model has to say what it sees."""
@@ -133,10 +171,12 @@ class Llm:
         if wrong := self.ask(request, parse):
             # The server may be put right under the same name and address, so this answer must not last.
             forget(self._cache, request_key(self.settings, request))
-            cure = "Raise llm.max_tokens." if wrong.ending == "cut_off" else "Set llm.model to a vision model."
+            if _is_unfinished(wrong):
+                problem = f'"{self.settings.model_name}" gave an empty or cut-off reply to a question of one word.'
+                raise UserError(f"{problem} {self._cure_for_unfinished(wrong)}")
             raise UserError(
                 f'"{self.settings.model_name}" seems not to see images: asked for the colour of a {_CHECK_COLOUR} '
-                f"square, it said {wrong.text.strip()[:100]!r}. {cure}"
+                f"square, it said {wrong.text.strip()[:100]!r}. Set llm.model to a vision model."
             )
 
     def _call_with_retries(self, request: Request, key: str) -> Reply:
@@ -157,47 +197,52 @@ class Llm:
                 sleep(wait)
 
     def _call(self, request: Request, key: str) -> Reply:
-        guess = self._guess_prompt_tokens(request)
-        reserved = cost_usd(self.settings, guess + request.characters / CHARACTERS_PER_TOKEN, request.max_tokens) or 0.0
-        self._budget.reserve(reserved)
-        try:
-            backend = self._connect()
-        except BaseException:
-            self._budget.correct(-1, -reserved)
-            raise
-        started = perf_counter()
-        try:
-            answer = backend.answer(request)
-        except CallError as failure:
-            if not failure.maybe_billed:
-                self._budget.correct(-1, -reserved)
-            cost = None if failure.maybe_billed else 0.0
-            self._record(key, failure.status, cost_usd=cost, seconds=perf_counter() - started)
-            raise
-        prompt_tokens = answer.prompt_tokens or guess
-        completion_tokens = answer.completion_tokens or round(len(answer.text) / CHARACTERS_PER_TOKEN)
-        reply = Reply(
+        backend = self._connect()
+        request = replace(request, max_tokens=backend.token_limit(request))
+        most_read = self._guess_prompt_tokens(request) + request.characters / CHARACTERS_PER_TOKEN
+        within_limit = cost_usd(self.settings, most_read, request.max_tokens) or 0.0
+        beyond_limit = cost_usd(self.settings, most_read, _LONGEST_REPLY_TOKENS) or 0.0
+        with self._budget.charge(key, within_limit, beyond_limit) as charge:
+            started = perf_counter()
+            try:
+                answer = backend.answer(request)
+            except CallError as failure:
+                charge.billed = failure.maybe_billed
+                cost = None if failure.maybe_billed else 0.0
+                self._record(key, failure.status, cost_usd=cost, seconds=perf_counter() - started)
+                raise
+            reply = self._reply(request, answer, perf_counter() - started)
+            store(self._cache, key, reply)
+            charge.cost_usd = reply.cost_usd or 0.0
+        return reply
+
+    def _reply(self, request: Request, answer: Answer, seconds: float) -> Reply:
+        prompt_tokens = answer.prompt_tokens or self._guess_prompt_tokens(request)
+        # Without the server's count, thinking cannot be seen, so the whole limit is taken to be used.
+        written = max(request.max_tokens, round(len(answer.text) / CHARACTERS_PER_TOKEN))
+        completion_tokens = answer.completion_tokens or written
+        reported = None if self.settings.price else answer.cost_usd
+        costs = [cost_usd(self.settings, prompt_tokens, completion_tokens), reported]
+        return Reply(
             answer=answer,
             backend=self.settings.backend,
             kind=request.kind,
             prompt_characters=request.characters,
             prompt_tokens=prompt_tokens,
             completion_tokens=completion_tokens,
-            cost_usd=cost_usd(self.settings, prompt_tokens, completion_tokens),
-            seconds=perf_counter() - started,
+            cost_usd=max((cost for cost in costs if cost is not None), default=None),
+            seconds=seconds,
         )
-        store(self._cache, key, reply)
-        self._budget.correct(0, (reply.cost_usd or 0.0) - reserved)
-        return reply
 
     def _guess_prompt_tokens(self, request: Request) -> int:
-        price = price_of(self.settings)
-        image = _DEAREST_IMAGE_TOKENS if price is None or price.image_tokens is None else price.image_tokens
+        known = image_tokens(self.settings)
+        image = _DEAREST_IMAGE_TOKENS if known is None else known
         return round(request.characters / CHARACTERS_PER_TOKEN) + (0 if request.frame is None else image)
 
     def _connect(self) -> Backend:
         with self._connecting:
             if self._backend is None and self.settings.backend == "local":
+                check_local_model(self.settings.model_name)  # before an import that needs the extra
                 from llmens.llm.local import Local
 
                 self._backend = Local(self.settings, self._device)
@@ -212,6 +257,10 @@ class Llm:
         call = {**self._where, "status": status, **free, "key": key, "reply": None, **known}
         self.calls.append(call)
         self._note(call)
+
+
+def _is_unfinished(answer: Answer) -> bool:
+    return answer.ending == "cut_off" or (answer.ending == "stop" and not without_thoughts(answer.text))
 
 
 def _complaint(error: ValueError) -> str:

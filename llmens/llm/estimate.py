@@ -10,7 +10,7 @@ from llmens.config.llm import LlmSettings
 from llmens.llm.cache import stored_replies
 from llmens.llm.client import generation_request
 from llmens.llm.messages import CHARACTERS_PER_TOKEN, Reply, Request
-from llmens.llm.prices import cost_usd, price_of
+from llmens.llm.prices import cost_usd, image_tokens
 from llmens.situations.generate import situations_question
 from llmens.situations.labeller import Situation
 from llmens.situations.llm_labeller import label_request
@@ -78,12 +78,13 @@ def _mean_call(settings: LlmSettings, request: Request, replies: Sequence[Reply]
     assumed = _ASSUMED[settings.backend, request.kind]
     besides_text = assumed.prompt_tokens
     if request.kind == "label":
-        price = price_of(settings)
         if checks := [_tokens_besides_text(reply) for reply in replies if reply.kind == "check"]:
             besides_text = max(checks)  # the preflight has shown what an image counts as
-        elif price and price.image_tokens is not None:
-            besides_text = price.image_tokens
-    return assumed._replace(prompt_tokens=text_tokens + besides_text)
+        elif (known := image_tokens(settings)) is not None:
+            besides_text = known
+    # The preflight's answer is one word, so the rest of its tokens are thinking.
+    thinking = max((reply.completion_tokens - 1 for reply in replies if reply.kind == "check"), default=0)
+    return _Call(text_tokens + besides_text, assumed.completion_tokens + thinking, assumed.seconds)
 
 
 def _tokens_besides_text(reply: Reply) -> float:

@@ -1,15 +1,22 @@
 """Calls noted as they end, so that those of a killed process still reach `llm_calls`."""
 
 import json
+import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from llmens.logs.parquet import write_table
+from llmens.files import DamagedFileError
+from llmens.logs.parquet import read_part, table_parts, write_table
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+logger = logging.getLogger(__name__)
 
 Note = Callable[[Mapping[str, Any]], None]
 
@@ -35,6 +42,15 @@ def journal(cache: Path, part: str) -> Iterator[Note]:
             with suppress(FileNotFoundError):
                 _close(cache, own)
             own.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def logged_calls(folder: Path) -> Iterator["pa.Table"]:
+    """Each part of `llm_calls` in the cache or in a stage's output, except for damaged parts."""
+    for path in table_parts(folder, "llm_calls"):
+        try:
+            yield read_part(path)
+        except DamagedFileError:
+            logger.warning("%s is damaged, so its calls are passed over.", path)
 
 
 def _close(cache: Path, path: Path) -> None:

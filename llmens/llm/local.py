@@ -1,4 +1,4 @@
-"""The embedded back end. Its model cannot follow a format, so it is never asked to."""
+"""The embedded back end. A small model cannot follow a format, so the model is never asked to."""
 
 import json
 import threading
@@ -23,6 +23,9 @@ class Local:
         self._settings = settings
         with _one_at_a_time:
             self._model = load_model(settings.model_name, device)
+
+    def token_limit(self, request: Request) -> int:
+        return request.max_tokens
 
     def answer(self, request: Request) -> Answer:
         with _one_at_a_time:

@@ -1,13 +1,18 @@
 """Finding a local model's files, without importing the libraries that run it."""
 
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 from llmens.errors import UserError
 
+_INSTALL = 'Install the extra `local`: in the llmens checkout, run `pip install ".[local]"`.'
+
 
 def check_local_model(model: str) -> None:
     """Reads `config.json` and no weights."""
+    if find_spec("transformers") is None:
+        raise UserError(f"llm.backend: `local` needs the package transformers. {_INSTALL} Or set `backend: openai`.")
     try:
         config = json.loads(_config_path(model).read_bytes())
     except (OSError, ValueError) as error:
@@ -18,6 +23,8 @@ def check_local_model(model: str) -> None:
 
 def cannot_load(model: str, error: Exception) -> UserError:
     cause = " ".join(str(error).split())[:300]
+    if isinstance(error, ImportError) or "torchvision" in str(error).casefold():
+        return UserError(f'llm.model: "{model}" needs a package that is missing ({cause}). {_INSTALL}')
     return UserError(
         f'llm.model: cannot load "{model}" ({cause}). Give a folder or a Hugging Face name, check the connection '
         "if it is not downloaded yet, or set `backend: openai` if it is a server's model."

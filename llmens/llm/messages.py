@@ -4,12 +4,13 @@ import json
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import Strict
+from pydantic import Field, Strict
 
 from llmens.config.strict import Settings
 from llmens.envs.moment import Frame
 
 CHARACTERS_PER_TOKEN = 4.2
+_PADDING_CHARACTERS = 50
 
 Kind = Literal["check", "generate", "label"]
 Schema = dict[str, Any]
@@ -39,8 +40,16 @@ class Answer(Settings):
     ending: Literal["stop", "cut_off", "refused"] = "stop"
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    """Thinking is included, also where the server hides it."""
+    cost_usd: float | None = Field(default=None, exclude_if=lambda cost: cost is None)
+    """What the server says that the call cost. Gateways such as OpenRouter and LiteLLM say so."""
     logprobs: list[Annotated[tuple[str, float], Strict(False)]] = []  # JSON gives the pairs back as lists
     """A server's tokens of `text`; for the local model, the letter of each option."""
+
+    @property
+    def padded(self) -> bool:
+        """Whether the model wrote whitespace until the limit, as some do when they are held to a schema."""
+        return self.ending == "cut_off" and len(self.text) - len(self.text.rstrip()) >= _PADDING_CHARACTERS
 
 
 class Reply(Settings):
@@ -75,5 +84,8 @@ class CallError(Exception):
 
 
 class Backend(Protocol):
+    def token_limit(self, request: Request) -> int:
+        """The limit to send with the request, which leaves room for any thinking."""
+
     def answer(self, request: Request) -> Answer:
         """One try, with no retry of its own. Raises CallError."""

@@ -2,27 +2,41 @@
 
 import base64
 import json
-import math
+import logging
 import os
 import re
-import time
 from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+import httpx2
 import openai
 
-from llmens.config.llm import LlmSettings
+from llmens.config.llm import LlmSettings, is_loopback
 from llmens.envs.moment import encode_png
 from llmens.errors import UserError
 from llmens.llm.messages import Answer, CallError, Request
+from llmens.llm.models import is_reasoning_model, shutdown_notice
+from llmens.llm.responses import Complaint, read_answer, read_complaint
+from llmens.llm.structured import BOUNDS, without_bounds
+
+logger = logging.getLogger(__name__)
 
 OPENAI_URL = "https://api.openai.com/v1"
+THINKING_TOKENS = 2_000
+"""Added to the token limit of a model that is known to think."""
+MAX_PADDED = 3
+"""After so many replies in a row of whitespace until the limit, the schema is no longer sent."""
 
+_LOWEST_EFFORTS = ("none", "minimal", "low")
 _LIMITS = {"max_tokens", "max_completion_tokens"}
-_DISPENSABLE = re.compile(r"max_completion_tokens|max_tokens|logprobs|response_format|json_schema")
-_NO_QUOTA = re.compile(r"insufficient_quota|billing_hard_limit|billing_not_active")
-_NO_VISION = re.compile(r"image|vision|multi-?modal|mmproj", re.IGNORECASE)
+_PARAMETER = re.compile(
+    r"max_completion_tokens|max_tokens|logprobs|response_format|json_schema|temperature|reasoning[_. ]effort", re.I
+)
+_LIMIT_REACHED = re.compile(r"could not finish the message|output limit was reached", re.I)
+_FILTERED = re.compile(r"content_filter|content_policy_violation|ResponsibleAIPolicyViolation|flagged_input")
+_NO_QUOTA = re.compile(r"insufficient_quota|billing_hard_limit|billing_not_active|credit balance is too low")
+_NO_MODEL = re.compile(r"model_not_found|deprecated|retired|shut down|not a valid model", re.I)
+_NO_VISION = re.compile(r"image|vision|multi-?modal|mmproj", re.I)
 _SHORTEST_SECRET = 8  # keyless servers are given words such as "ollama", which a reply may hold by chance
 
 
@@ -33,19 +47,62 @@ class Server:
         self._key = _api_key(settings)
         # Some servers ignore the new name of the token limit, so they get both. OpenAI refuses the pair.
         self._left_out = {"max_tokens"} if self._url == OPENAI_URL else set()
+        self._refused_efforts: set[str] = set()
+        self._refuses_bounds = False
+        self._padded = 0
+        # A proxy cannot reach this machine's loopback. A client with its own transport ignores HTTP_PROXY.
+        direct = httpx2.HTTPTransport(limits=openai.DEFAULT_CONNECTION_LIMITS) if is_loopback(self._url) else None
         self._client = openai.OpenAI(
-            api_key=self._key or "none", base_url=self._url, timeout=settings.timeout_seconds, max_retries=0
+            api_key=self._key or "none",
+            base_url=self._url,
+            timeout=settings.timeout_seconds,
+            max_retries=0,
+            http_client=openai.DefaultHttpxClient(transport=direct) if direct else None,
         )
+        if self._url == OPENAI_URL and (notice := shutdown_notice(settings.model_name)):
+            logger.warning("%s", notice)
+
+    def token_limit(self, request: Request) -> int:
+        effort = self._effort()
+        thinks = effort != "none" if effort else is_reasoning_model(self._settings.model_name)
+        return request.max_tokens + THINKING_TOKENS * thinks
 
     def answer(self, request: Request) -> Answer:
         body = self._body(request)
+        status, text, headers = self._post(body)
+        if complaint := read_complaint(status, text, headers):
+            if complaint.status in (400, 403) and _FILTERED.search(text):
+                return Answer(text="", ending="refused", completion_tokens=1)
+            if complaint.status == 400 and _LIMIT_REACHED.search(complaint.message):
+                return Answer(text="", ending="cut_off")
+            raise self._explain(complaint, body, request)
+        if (answer := read_answer(text, headers)) is None:
+            raise CallError(
+                f"{self._url} sent something other than a chat completion: {self._quote(text)}. "
+                "Check llm.base_url, which usually ends in /v1.",
+                maybe_billed=True,
+            )
+        self._padded = self._padded + 1 if answer.padded else 0
+        if self._padded >= MAX_PADDED:
+            self._left_out.add("response_format")
+        return answer
+
+    def _post(self, body: Mapping[str, Any]) -> tuple[int, str, Mapping[str, str]]:
+        """The response's status, its text without the key, and its headers."""
         try:
-            return self._read(self._client.chat.completions.with_raw_response.create(**body).text)
+            raw = self._client.chat.completions.with_raw_response.create(**body)
+            return raw.status_code, self._without_key(raw.text), raw.headers
         except openai.APIStatusError as error:
-            failure = self._explain(error, body, request)
+            return error.status_code, self._without_key(error.response.text), error.response.headers
         except openai.APIConnectionError as error:
             failure = self._explain_silence(error)
-        raise failure  # outside the handlers, so that the original, which may quote the key, is not attached
+        raise failure  # outside the handler, so that the original, which may quote the key, is not attached
+
+    def _effort(self) -> str | None:
+        """The user's reasoning effort, or else the lowest that one of OpenAI's reasoning models has not refused."""
+        if self._settings.reasoning_effort or not is_reasoning_model(self._settings.model_name):
+            return self._settings.reasoning_effort
+        return next((effort for effort in _LOWEST_EFFORTS if effort not in self._refused_efforts), None)
 
     def _body(self, request: Request) -> dict[str, Any]:
         content: str | list[dict[str, Any]] = request.prompt
@@ -59,61 +116,51 @@ class Server:
             "temperature": self._settings.temperature,
             **dict.fromkeys(_LIMITS, request.max_tokens),
         }
+        if effort := self._effort():
+            body["reasoning_effort"] = effort
         if request.schema:
-            schema = {"name": "reply", "strict": True, "schema": request.schema}
+            shape = without_bounds(request.schema) if self._refuses_bounds else request.schema
+            schema = {"name": "reply", "strict": True, "schema": shape}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.kind == "label":
             body["logprobs"] = True
         return {name: value for name, value in body.items() if name not in self._left_out}
 
-    def _read(self, body: str) -> Answer:
-        body = self._without_key(body)
-        try:
-            completion = json.loads(body)
-            choice, usage = completion["choices"][0], completion.get("usage") or {}
-            message, finish = choice["message"], choice.get("finish_reason")
-            refused = message.get("refusal") or finish == "content_filter"
-            text = message.get("refusal") or message.get("content") or ""
-            if isinstance(text, list):
-                text = "".join(part.get("text", "") for part in text)
-            tokens = (choice.get("logprobs") or {}).get("content") or []
-            return Answer(
-                text=_storable(text),
-                ending="refused" if refused else "cut_off" if finish == "length" else "stop",
-                prompt_tokens=usage.get("prompt_tokens") or None,
-                completion_tokens=usage.get("completion_tokens"),
-                logprobs=[(_storable(token["token"]), _finite(token["logprob"])) for token in tokens],
-            )
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise CallError(
-                f"{self._url} sent something other than a chat completion: {self._quote(body)}. "
-                "Check llm.base_url, which usually ends in /v1.",
-                maybe_billed=True,
-            ) from None
+    def _explain(self, complaint: Complaint, body: Mapping[str, Any], request: Request) -> CallError:
+        code, text, model = complaint.status, complaint.body, self._settings.model_name
+        said = f"{self._url} answered {code}: {self._quote(complaint.message)}."
+        wait, billed = complaint.wait, complaint.maybe_billed
 
-    def _explain(self, error: openai.APIStatusError, body: Mapping[str, Any], request: Request) -> CallError:
-        code, text = error.status_code, error.response.text
-        told = error.body.get("message") if isinstance(error.body, dict) else None
-        said = f"{self._url} answered {code}: {self._quote(str(told or text))}."
-        model = self._settings.model_name
+        def stop(cure: str) -> CallError:
+            return CallError(f"{said} {cure}", maybe_billed=billed)
+
         if code == 402 or _NO_QUOTA.search(text):
-            return CallError(f"{said} The account's quota is used up. Add credit, and run again.")
+            return stop("The account's quota is used up. Add credit, and run again.")
+        if code == 429 and "PerDay" in text:  # Gemini asks for a wait of seconds even then
+            return stop("The account's quota for today is used up. Run again tomorrow, or raise the quota.")
         if code == 429:
             cure = "Lower llm.concurrency, or run again later."
-            return CallError(f"{said} {cure}", "rate_limited", wait=_retry_after(error.response.headers))
-        if self._leave_out(f"{error.param} {told or text}", body, code):
-            return CallError(said, "unsupported", wait=0)
-        if code in (401, 403):
-            return CallError(f'{said} Set OPENAI_API_KEY to a key that may use "{model}" there.')
-        if code == 404:
-            return CallError(f'{said} Check llm.model ("{model}"), and llm.base_url, which usually ends in /v1.')
-        # llama.cpp reports a model without vision as a 500.
+            return CallError(f"{said} {cure}", "rate_limited", wait=wait, maybe_billed=billed)
+        if code in (400, 403, 422, 500, 501):
+            name = _parameter_named(complaint, body)
+            if self._drop_bounds(complaint, body) or self._do_without(name, body):
+                return CallError(said, "unsupported", wait=0, maybe_billed=billed)
+            if name == "temperature":
+                return stop("Reasoning models take no other temperature than 1. Set `llm.temperature: 1`.")
+            if name == "reasoning_effort":
+                return stop(f'Set llm.reasoning_effort to a value that "{model}" takes, or leave it out.')
+        if code in (401, 403) or (code == 400 and "API key" in text):
+            return stop(f'Set OPENAI_API_KEY to a key that may use "{model}" there.')
+        # llama.cpp reports a model without vision as a 500, and OpenRouter as a 404.
         if request.kind == "check" and request.frame is not None and code <= 500 and _NO_VISION.search(text):
-            return CallError(f'{said} "{model}" seems to take no images. Set llm.model to a vision model.')
+            return stop(f'"{model}" seems to take no images. Set llm.model to a vision model.')
+        if code in (404, 410) or (code == 400 and _NO_MODEL.search(text)):
+            cure = f'Check llm.model ("{model}"), and llm.base_url, which usually ends in /v1.'
+            return stop(f"{cure} {shutdown_notice(model)}".rstrip())
         if code in (408, 409) or code >= 500:
             cure = "Run again when the server is well."
-            return CallError(f"{said} {cure}", "unavailable", wait=_retry_after(error.response.headers))
-        return CallError(f'{said} Check llm.model ("{model}") and the other llm settings.')
+            return CallError(f"{said} {cure}", "unavailable", wait=wait, maybe_billed=billed)
+        return stop(f'Check llm.model ("{model}") and the other llm settings.')
 
     def _explain_silence(self, error: openai.APIConnectionError) -> CallError:
         sent = type(error.__cause__).__name__ not in ("ConnectError", "ConnectTimeout")
@@ -123,11 +170,20 @@ class Server:
         problem = f"cannot reach {self._url}: {self._quote(str(error.__cause__ or error))}."
         return CallError(f"{problem} Start the server, or check llm.base_url.", "unavailable", maybe_billed=sent)
 
-    def _leave_out(self, complaint: str, body: Mapping[str, Any], code: int) -> bool:
-        """Stop sending the parameter that a server complains of, if we can do without it."""
-        named = _DISPENSABLE.search(complaint)
-        name = named[0].replace("json_schema", "response_format") if named else ""
-        if code not in (400, 403, 422, 500, 501) or name not in body:
+    def _drop_bounds(self, complaint: Complaint, body: Mapping[str, Any]) -> bool:
+        """Stop sending a schema's bounds if the server complains of one. Our own validation still enforces them."""
+        sent = body.get("response_format", {}).get("json_schema", {}).get("schema", {})
+        if sent == without_bounds(sent) or not any(bound in complaint.message for bound in BOUNDS):
+            return False
+        self._refuses_bounds = True
+        return True
+
+    def _do_without(self, name: str | None, body: Mapping[str, Any]) -> bool:
+        """Stop sending the parameter that a server complains of, unless the user has chosen its value."""
+        if name == "reasoning_effort":
+            self._refused_efforts.add(body[name])
+            return self._settings.reasoning_effort is None
+        if name is None or (name == "temperature" and body[name] != 1):
             return False
         if name in _LIMITS and _LIMITS - {name} <= self._left_out:
             return False  # a reply with no limit at all could cost anything
@@ -145,6 +201,13 @@ class Server:
         return json.dumps(" ".join(text.split())[:300])
 
 
+def _parameter_named(complaint: Complaint, body: Mapping[str, Any]) -> str | None:
+    """The first parameter that the complaint names, if it was sent."""
+    named = _PARAMETER.search(f"{complaint.param} {complaint.message}")
+    name = re.sub(r"[. ]", "_", named[0].lower()).replace("json_schema", "response_format") if named else None
+    return name if name in body else None
+
+
 def _api_key(settings: LlmSettings) -> str:
     if not settings.base_url and os.environ.get("OPENAI_BASE_URL", OPENAI_URL).rstrip("/") not in ("", OPENAI_URL):
         raise UserError(
@@ -153,24 +216,9 @@ def _api_key(settings: LlmSettings) -> str:
         )
     key = os.environ.get("OPENAI_API_KEY", "").strip()
     if not key and settings.base_url in (None, OPENAI_URL):
-        raise UserError("llm.backend is openai, but OPENAI_API_KEY is not set. Set it, or use `backend: local`.")
+        raise UserError(
+            "llm.backend is openai, but OPENAI_API_KEY is not set. Set it, or give a keyless server as llm.base_url."
+        )
     if not re.fullmatch(r"[!-~]*", key):
         raise UserError("OPENAI_API_KEY holds a space or a character that no key has. Copy the key again.")
     return key
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
-            return float(headers[name]) * unit
-    date = parsedate_tz(headers.get("retry-after", ""))
-    return max(0.0, mktime_tz(date) - time.time()) if date else None
-
-
-def _storable(text: str) -> str:
-    """A reply cut inside an emoji ends in half a surrogate pair, which UTF-8 cannot hold."""
-    return text.encode(errors="replace").decode()
-
-
-def _finite(logprob: float | None) -> float:
-    return logprob if logprob is not None and math.isfinite(logprob) else -9999.0

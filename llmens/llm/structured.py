@@ -9,6 +9,7 @@ from llmens.llm.messages import Schema
 
 # OpenAI's strict mode refuses some of these. Our own validation still enforces them.
 _LEFT_OUT = {"$defs", "title", "default", "minLength", "maxLength"}
+BOUNDS = ("minItems", "maxItems", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 
 def strict_schema(shape: type[BaseModel]) -> Schema:
@@ -29,6 +30,16 @@ def strict_schema(shape: type[BaseModel]) -> Schema:
         return node
 
     return tighten(whole)
+
+
+def without_bounds(schema: Schema) -> Schema:
+    """The schema with no limits on numbers or on the lengths of lists, which Claude refuses."""
+    schema = {key: value for key, value in schema.items() if key not in BOUNDS}
+    if "items" in schema:
+        schema["items"] = without_bounds(schema["items"])
+    if "properties" in schema:
+        schema["properties"] = {name: without_bounds(field) for name, field in schema["properties"].items()}
+    return schema
 
 
 def outline(schema: Schema) -> str:

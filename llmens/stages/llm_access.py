@@ -8,10 +8,11 @@ from pathlib import Path
 from llmens.config.llm import LlmSettings
 from llmens.config.plans import SituationsPlan
 from llmens.devices import resolve_device
+from llmens.llm.budget import Budget
 from llmens.llm.cache import refill
 from llmens.llm.client import Llm
-from llmens.llm.journal import journal
-from llmens.logs.parquet import read_table, write_table
+from llmens.llm.journal import journal, logged_calls
+from llmens.logs.parquet import write_table
 from llmens.workspace import Workspace
 
 
@@ -22,14 +23,18 @@ def open_llm(
     """Calls go to the draft, which DVC will version, and to a journal that outlives a failed or repeated stage."""
     fresh = not (workspace.cache / "replies").exists()  # in a clone, the study may since have been renamed
     for output in workspace.studies.glob(f"{'*' if fresh else study}/*"):
-        refill(workspace.cache, read_table(output, "llm_calls"))
+        for calls in logged_calls(output):
+            refill(workspace.cache, calls)
     device = resolve_device(device) if settings.backend == "local" else "cpu"
     part = f"{study}-{stage}-{uuid.uuid4().hex}"
     with journal(workspace.cache, part) as note:
+        budget = Budget(settings, workspace.cache)
+        budget.restore(workspace.studies.glob("*/*"))
         llm = Llm(settings, workspace.cache, study=study, stage=stage, device=device, note=note)
         yield llm
     if draft and llm.calls:
         write_table(draft, "llm_calls", llm.calls, part)
+        budget.export(draft)
 
 
 def check_models(workspace: Workspace, plans: Iterable[SituationsPlan]) -> None:

@@ -15,6 +15,7 @@ DANGER = {"situation": "danger", "reason": "A ghost is near."}
 
 
 def connect(url, cache, **settings):
+    settings = {"model": "gpt-4o-mini", **settings}
     return Llm(LlmSettings(backend="openai", base_url=url, **settings), cache, study="maze", stage="label")
 
 

@@ -22,7 +22,8 @@ SITUATIONS = [
     {"name": "calm", "description": "Nothing on the screen needs a quick answer."},
     {"name": "danger", "description": "The episode will soon end unless the agent acts."},
 ]
-IMAGE_TOKENS = {"low": 2833, None: 8500}  # as gpt-4o-mini counts them
+IMAGE_TOKENS = {"gpt-4o-mini": 2833, "unlisted": 2833}
+"""What a low-detail frame counts as, where that is not 255."""
 
 
 @dataclass
@@ -34,6 +35,10 @@ class Say:
     refusal: str | None = None
     logprobs: list | None = None
     usage: bool = True
+    thinking: int = 0
+    """Tokens that are counted only in `total_tokens`, as Gemini does it."""
+    more_usage: dict = field(default_factory=dict)
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -73,7 +78,7 @@ def schema_of(body):
 
 
 def by_pixels(frame, names):
-    return names[zlib.crc32(frame.tobytes()) % len(names)]
+    return sorted(names)[zlib.crc32(frame.tobytes()) % len(names)]
 
 
 def count_tokens(text):
@@ -143,7 +148,7 @@ class _Handler(BaseHTTPRequestHandler):
         response = self.server.scripted.response_to(body, self.headers) if known else Fail(404, "no such path")
         with contextlib.suppress(ConnectionError):  # the client has been killed, or has given up
             if isinstance(response, Say):
-                self._send(200, json.dumps(_completion(body, response)))
+                self._send(200, json.dumps(_completion(body, response)), response.headers)
             elif isinstance(response, Fail):
                 error = {"message": response.message, "code": response.code, "param": response.param}
                 self._send(response.status, json.dumps({"error": error}), response.headers)
@@ -164,11 +169,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _completion(body, say):
     text = say.content if say.content is None or isinstance(say.content, str) else json.dumps(say.content)
-    images = sum(IMAGE_TOKENS[part["image_url"].get("detail")] for part in parts_of(body) if "image_url" in part)
+    images = sum(IMAGE_TOKENS.get(body["model"], 255) for part in parts_of(body) if "image_url" in part)
     usage = {
         "prompt_tokens": count_tokens(prompt_of(body) + json.dumps(schema_of(body))) + images,
         "completion_tokens": count_tokens(text or say.refusal or ""),
     }
+    usage |= {"total_tokens": sum(usage.values()) + say.thinking, **say.more_usage}
     tokens = say.logprobs and {"content": [{"token": token, "logprob": logprob} for token, logprob in say.logprobs]}
     message = {"role": "assistant", "content": text, "refusal": say.refusal}
     choice = {"index": 0, "message": message, "finish_reason": say.finish_reason, "logprobs": tokens}

@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pytest
 
+from llmens.config.llm import DEFAULT_MODELS, LlmSettings
 from llmens.llm.cache import refill, request_key
 from llmens.llm.messages import Request
 from llmens.logs.parquet import read_table, write_table
@@ -44,11 +45,21 @@ def test_the_key_holds_what_affects_the_answer_and_nothing_else(server, tmp_path
         return request_key(connect(url, tmp_path, **settings).settings, Request(**fields))
 
     changes = {"prompt": "What?", "max_tokens": 8, "frame": moment(2).frame, "attempt": 1, "schema": {"type": "object"}}
-    keys = [key(), key(f"{server.url}/other"), key(model="other"), key(temperature=0.5)]
+    keys = [key(), key(f"{server.url}/other"), key(model="other"), key(temperature=0.5), key(reasoning_effort="low")]
     keys += [key(asked=[change]) for change in changes.items()]
-    assert len(set(keys)) == 9
+    assert len(set(keys)) == 10
     free = {"concurrency": 9, "max_calls": 1, "timeout_seconds": 1.0, "price": {"input": 1.0, "output": 1.0}}
     assert key(f"{server.url}/", model="gpt-4o-mini", **free) == key()
+
+
+@pytest.mark.parametrize(
+    ("backend", "first_default"), [("openai", "gpt-4o-mini"), ("local", "HuggingFaceTB/SmolVLM-500M-Instruct")]
+)
+def test_a_stored_plan_keeps_its_model_when_the_default_changes(backend, first_default):
+    stored = LlmSettings(backend=backend).model_dump(mode="json")
+    assert LlmSettings(**stored).as_stored().model == DEFAULT_MODELS[backend]
+    assert LlmSettings(**stored | {"model": None}).as_stored().model == first_default
+    assert "reasoning_effort" not in stored
 
 
 def test_a_reply_is_stored_before_it_is_parsed(server, tmp_path):

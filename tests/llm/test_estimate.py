@@ -50,7 +50,8 @@ def test_money_follows_the_price(tmp_path):
     def cost(**settings):
         return estimate_usage(LlmSettings(**settings), tmp_path, "", TWO, generations=0, labels=100_000).cost_usd
 
-    assert 42.5 < cost(backend="openai") < 48  # 2,833 tokens a frame at $0.15 a million, and some text
-    assert cost(backend="openai", price={"input": 0.3, "output": 1.2}) == pytest.approx(2 * cost(backend="openai"))
+    mini = {"backend": "openai", "model": "gpt-4o-mini"}
+    assert 42.5 < cost(**mini) < 48  # 2,833 tokens a frame at $0.15 a million, and some text
+    assert cost(**mini, price={"input": 0.3, "output": 1.2}) == pytest.approx(2 * cost(**mini))
     assert cost(backend="openai", model="unlisted") is None
     assert cost() == 0

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from typing import Annotated, Literal
 
 import numpy as np
@@ -99,6 +100,15 @@ def test_the_preflight_needs_no_weights_and_a_missing_folder_is_named(tmp_path):
         local(tmp_path / "cache", model=str(tmp_path / "absent")).check()
 
 
+def test_a_missing_extra_is_refused_with_its_cure(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text('{"vision_config": {}}')
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    llm = local(tmp_path / "cache", model=str(tmp_path))
+    for use in (llm.check, lambda: generate_situations(llm, "Maze", "Eat the dots.")):
+        with pytest.raises(UserError, match=r"needs the package transformers.*\.\[local\]"):
+            use()
+
+
 def test_a_model_in_a_folder_is_known_by_its_content(tmp_path):
     for name in ("first", "retrained"):
         (tmp_path / name).mkdir()
@@ -112,7 +122,7 @@ def test_a_model_in_a_folder_is_known_by_its_content(tmp_path):
 
 
 def test_the_real_model_proposes_situations_and_sees_the_frame(tmp_path):
-    llm = local(tmp_path, local_reasons=True)
+    llm = local(tmp_path, model="HuggingFaceTB/SmolVLM-500M-Instruct", local_reasons=True)
     llm.check()
     situations = generate_situations(llm, "CartPole", shipped_description("CartPole"))
     assert 2 <= len(situations) <= 4
