@@ -1,16 +1,12 @@
 # `plan` checks params.yaml and writes each stage's own settings to a file, so a stage reruns only when those change.
+# It runs every time, since only it knows which of your files and modules the studies read.
 # Outputs persist while their stage runs: SQL keeps working, and the stage replaces its folder whole when it is done.
 stages:
   plan:
     cmd: llmens plan
+    always_changed: true
     params:
       - params.yaml:
-    deps:
-      - data/inputs
-      - llmens/config
-      - llmens/envs
-      - llmens/stages/frozen_plan.py
-      - llmens/stages/planning.py
     outs:
       - data/plan:
           persist: true

@@ -58,6 +58,13 @@ def parser() -> argparse.ArgumentParser:
     ensemble.add_argument("--env", required=True, metavar="ID", help="a Gymnasium id, or module:Name-v0")
     ensemble.add_argument("--out", required=True, type=Path, metavar="DIR", help="becomes a workspace")
     ensemble.add_argument("--env-kwarg", action="append", default=[], metavar="KEY=VALUE", help="for gymnasium.make")
+    ensemble.add_argument(
+        "--agent-setting",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="for every file, such as statistics=none",
+    )
     command("plan", "run_commands.plan", "check the parameters and the LLM, and freeze them for DVC", "workspace")
     for stage, purpose in _STAGES.items():
         command(stage, "run_commands.stage", purpose, "study workspace set planned")

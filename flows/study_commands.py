@@ -1,9 +1,13 @@
 """Commands that read a study's outputs and run no stage."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 
+from llmens.config.plans import StudyPlan
 from llmens.errors import UserError
-from llmens_flows.opening import open_workspace
+from llmens.stages.provenance import NEEDS, check_inputs, check_one_run, stale_in_report
+from llmens.workspace import STAGES, Stage
+from llmens_flows.opening import Opened, open_workspace
 from llmens_tasks.console import printable
 
 
@@ -20,9 +24,16 @@ def audit(arguments: Namespace) -> None:
 
     opened = open_workspace(arguments)
     study = opened.params.study(arguments.study)
-    audits = LabelSummary.load(opened.workspace.finished(study.name, "label")).audits
-    print(printable("\n\n".join(map(audit_text, audits)) or f"{study.name} has no labellers."))
-    if (page := opened.workspace.report / "index.html").exists():
+    _fresh_plan(opened, study.name, [*NEEDS["label"], "label"])
+    summary = LabelSummary.load(opened.workspace.finished(study.name, "label"))
+    print(
+        printable(
+            "\n\n".join([*map(audit_text, summary.audits), *summary.notices]) or f"{study.name} has no labellers."
+        )
+    )
+    if (page := opened.workspace.report / "index.html").exists() and study.name not in stale_in_report(
+        opened.workspace
+    ):
         print(f"\nFrames of each situation: {page}")
 
 
@@ -31,7 +42,9 @@ def frames(arguments: Namespace) -> None:
 
     opened = open_workspace(arguments)
     situations = opened.params.study(arguments.study).settings.situations
-    sheet = export_frames(opened.plan(arguments.study).label, opened.workspace, situations, arguments.folder)
+    sheet = export_frames(
+        _fresh_plan(opened, arguments.study, ["sample"]).label, opened.workspace, situations, arguments.folder
+    )
     print(f"Fill in {sheet}, then name it as student.teacher.")
 
 
@@ -50,8 +63,14 @@ def watch(arguments: Namespace) -> None:
     from llmens.stages.watch import film
 
     opened = open_workspace(arguments)
-    path = arguments.out or opened.workspace.videos / f"{arguments.study}.mp4"
-    film(opened.plan(arguments.study).evaluate, opened.workspace, arguments.method, arguments.episode, path)
+    path = arguments.out or opened.workspace.video(arguments.study)
+    film(
+        _fresh_plan(opened, arguments.study, STAGES).evaluate,
+        opened.workspace,
+        arguments.method,
+        arguments.episode,
+        path,
+    )
     print(f"Wrote {path}")
 
 
@@ -59,5 +78,14 @@ def export(arguments: Namespace) -> None:
     from llmens.stages.export import export_method
 
     opened = open_workspace(arguments)
-    export_method(opened.plan(arguments.study).evaluate, opened.workspace, arguments.method, arguments.folder)
+    _fresh_plan(opened, arguments.study, STAGES)
+    export_method(arguments.study, opened.workspace, arguments.method, arguments.folder)
     print(f"Wrote the ensemble to {arguments.folder}. Open it with llmens.load.")
+
+
+def _fresh_plan(opened: Opened, study: str, stages: Sequence[Stage]) -> StudyPlan:
+    """Plan the study, once the outputs of these stages are known to be of its present files."""
+    plan = opened.plan(study)
+    check_inputs(opened.workspace, plan, stages)
+    check_one_run(opened.workspace, study, stages)
+    return plan

@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -11,8 +10,9 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from llmens.config.params import overridden, resolve
-from llmens.config.typed_files import parse_yaml, read_yaml
+from llmens.config.typed_files import parse_yaml, read_text, read_yaml
 from llmens.errors import UserError
+from llmens.files import digest, write_text
 from llmens.workspace import Workspace
 from llmens_flows.scaffold import create_workspace, preset
 from llmens_flows.server import running_server, start_ui, stop_ui
@@ -21,44 +21,51 @@ from llmens_flows.server import running_server, start_ui, stop_ui
 def init(arguments: Namespace) -> None:
     params = preset(arguments.preset)
     if arguments.set:
-        unshared = _dump(YAML().load(params))  # so that setting one study's key spares those that had an alias of it
-        params = _dump(overridden(YAML().load(unshared), arguments.set))
+        params = _dump(overridden(YAML().load(params), arguments.set))
     resolve(parse_yaml(params, "params.yaml"))
     workspace = create_workspace(arguments.folder, params)
     print(f"Made {workspace.root}. Edit its params.yaml, then run `dvc repro` or `llmens run` there.")
 
 
 def ensemble(arguments: Namespace) -> None:
-    from llmens.stages.adoption import adopt_agents
+    from llmens.stages.adoption import adopt, check_copies, pool_entries
+    from llmens.stages.copies import update_copies
+    from llmens.stages.export import earlier_export
     from llmens_flows import run_commands, study_commands
 
     sys.path.append(str(Path.cwd()))
     study = re.sub(r"[^a-z0-9_]+", "-", re.sub(r"^.*[:/]|-v\d+$", "", arguments.env).lower()).strip("-") or "study"
     kwargs = overridden({}, arguments.env_kwarg, "--env-kwarg")
-    adopted = adopt_agents(arguments.env, kwargs, arguments.files)
     content: dict[str, Any] = {
         "seed": 0,
         "studies": {study: {"env": arguments.env, "env_kwargs": kwargs, "pool": "agents"}},
-        "pools": {"agents": adopted.entries},
+        "pools": {"agents": pool_entries(arguments.files, overridden({}, arguments.agent_setting, "--agent-setting"))},
         "labellers": ["rules", "cluster"],
     }
-    resolve(overridden(content, arguments.set))
     workspace = Workspace(arguments.out.resolve())
-    resuming = workspace.params.is_file() and read_yaml(workspace.params) == content
-    if not resuming:
-        if workspace.params.is_file():
-            raise UserError(
-                f"{arguments.out} is a workspace with other settings. Name a new folder, or edit its params.yaml and "
-                f"run `llmens run` and `llmens export {study} ensemble` there."
-            )
-        create_workspace(arguments.out, _dump(content))
-    for source, target in adopted.files:
-        (workspace.root / target).parent.mkdir(parents=True, exist_ok=True)
-        if source.resolve() != workspace.root / target:
-            shutil.copyfile(source, workspace.root / target)
+    originals = adopt(resolve(overridden(content, arguments.set)).study(study), content["pools"]["agents"], workspace)
+    earlier_export(workspace.export)
+    if not workspace.params.is_file():
+        create_workspace(arguments.out, _signed(_dump(content)))
+    with workspace.locked():
+        if read_yaml(workspace.params) != content:
+            typed = read_text(workspace.params)
+            if typed != _signed(typed.partition("\n")[2]) or workspace.output(study, "evaluate").exists():
+                raise UserError(
+                    f"{arguments.out} is a workspace with other settings. Name a new folder, or edit its params.yaml "
+                    f"and run `llmens run` and `llmens export {study} ensemble` there."
+                )
+            write_text(workspace.params, _signed(_dump(content)))
+        update_copies(workspace, originals)
+        check_copies(resolve(content).study(study), workspace, originals)
     inside = Namespace(workspace=workspace.root, set=[], planned=False, study=study)
     run_commands.run(inside)
-    study_commands.export(Namespace(**vars(inside), folder=workspace.root / "ensemble", method="selected"))
+    study_commands.export(Namespace(**vars(inside), folder=workspace.export, method="selected"))
+
+
+def _signed(params: str) -> str:
+    """The first line shows that nobody has edited the file, so that a run which failed may be given other settings."""
+    return f"# Written by `llmens ensemble` ({digest(params)[:8]}).\n{params}"
 
 
 def ui(arguments: Namespace) -> None:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 switch_off()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Ensemble", "UserError", "as_agent", "build_ensemble", "evaluate", "load", "load_agent", "make_env"]
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -26,7 +27,16 @@ class DamagedFileError(UserError):
 
     def __str__(self) -> str:
         path, cause = self.args
-        return f"{path} is damaged ({cause}). Restore it with `dvc checkout --force`, or make it again."
+        return f"{path} is damaged ({cause}). {_cure(path)}"
+
+
+def _cure(path: Path) -> str:
+    """No cure uses DVC: its checkout deletes every result that `llmens run` or `llmens ensemble` made."""
+    if stage := re.search(r".*/data/studies/([^/]+)/([a-z]+)/", path.absolute().as_posix()):
+        return f"Run `llmens {stage[2]} {stage[1]}` with the same settings to make it again."
+    if stage := re.search(r".*/data/(plan|report)/", path.absolute().as_posix()):
+        return f"Run `llmens {stage[1]}` to make it again."
+    return "Copy it again from where it came. If it is part of an export, export again into a new folder."
 
 
 @contextmanager

@@ -1,6 +1,9 @@
 """Every path of a workspace, and how a stage's folder is published."""
 
+import logging
+import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +12,10 @@ from typing import Literal, get_args
 
 from filelock import FileLock, Timeout
 
+from llmens.contents import CONTENTS, files_below, is_untouched, list_contents, read_contents
 from llmens.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 Stage = Literal["train", "situations", "sample", "label", "aggregate", "evaluate"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -36,8 +42,13 @@ class Workspace:
 
     @property
     def inputs(self) -> Path:
-        """The user's own files, which DVC watches."""
+        """The user's own files, which git keeps."""
         return self.root / "data" / "inputs"
+
+    @property
+    def copies(self) -> Path:
+        """The record of the files that `llmens ensemble` copied into the workspace."""
+        return self.inputs / "copies.json"
 
     @property
     def plan(self) -> Path:
@@ -54,20 +65,40 @@ class Workspace:
     @property
     def cache(self) -> Path:
         """Paid answers. DVC deletes a stage's outputs before it runs, so these are no stage's output."""
-        return self.root / "data" / "cache"
+        return self._lasting_root / "data" / "cache"
+
+    @property
+    def members(self) -> Path:
+        """The store of trained members, finished or not."""
+        return self._lasting_root / "data" / "work" / "members"
+
+    @property
+    def _lasting_root(self) -> Path:
+        """`dvc exp run --temp` and `--queue` run in a copy below `.dvc/`, without the files that git ignores."""
+        original = Path(os.environ.get("DVC_ROOT", self.root)).resolve()
+        return original if self.root.is_relative_to(original / ".dvc") else self.root
+
+    @property
+    def export(self) -> Path:
+        """Where `llmens ensemble` writes the selected ensemble."""
+        return self.root / "ensemble"
+
+    @property
+    def study_names(self) -> list[str]:
+        """The studies that have outputs."""
+        return sorted(folder.name for folder in self.studies.glob("*/"))
 
     @property
     def work(self) -> Path:
-        """Members, finished or not, and drafts. No stage's output either."""
+        """Drafts and locks. No stage's output either."""
         return self.root / "data" / "work"
-
-    @property
-    def videos(self) -> Path:
-        return self.root / "data" / "videos"
 
     @property
     def prefect(self) -> Path:
         return self.root / "data" / "prefect"
+
+    def video(self, study: str) -> Path:
+        return self.root / "data" / "videos" / f"{study}.mp4"
 
     def output(self, study: str, stage: Stage) -> Path:
         return self.studies / study / stage
@@ -89,13 +120,32 @@ class Workspace:
         """Put a draft in the place of its output, by renaming, so that no reader meets half of it."""
         output = self.root / "data" / draft.relative_to(self.work / "drafts")
         output.parent.mkdir(parents=True, exist_ok=True)
+        list_contents(draft)
         replaced = draft.with_name(f"{draft.name}.replaced")
-        shutil.rmtree(replaced, ignore_errors=True)
+        if replaced.exists():  # an earlier run was killed here
+            self._discard(replaced, output)
         if output.exists():
             output.rename(replaced)
         draft.rename(output)
-        shutil.rmtree(replaced, ignore_errors=True)
+        if replaced.exists():
+            self._discard(replaced, output)
         return output
+
+    def _discard(self, replaced: Path, output: Path) -> None:
+        """Delete what llmens wrote in an earlier output. A file that the user added stays in the output."""
+        listed = read_contents(replaced) or {}
+        for name in list(files_below(replaced)) if listed else []:
+            if is_untouched(replaced, name, listed):
+                (replaced / name).unlink()
+            elif name not in (*listed, CONTENTS) and output.exists() and not (output / name).exists():
+                (output / name).parent.mkdir(parents=True, exist_ok=True)
+                (replaced / name).rename(output / name)
+        if set(files_below(replaced)) - {CONTENTS}:
+            (kept := self.root / "data" / "replaced").mkdir(exist_ok=True)
+            place = replaced.rename(Path(tempfile.mkdtemp(prefix=f"{output.name}-", dir=kept)) / output.name)
+            logger.warning("Files of %s that may hold your edits are now in %s.", output, place)
+        else:
+            shutil.rmtree(replaced)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from llmens.config.methods import AGENT_PREFIX
 from llmens.config.sections import RuntimeSettings
 from llmens.envs.make import env_info
 from llmens.logs.parquet import read_table, write_table
-from llmens.stages.provenance import begin
+from llmens.stages.provenance import begin, begin_report
 from llmens.workspace import Workspace
 from llmens_tasks.jobs import PrefectJobs
 from llmens_tasks.progress import progress_of
@@ -107,7 +107,7 @@ def report(studies: Sequence[plans.ReportPlan], workspace: Workspace) -> Path:
 
     with explained():
         findings = [gather_findings(plan, workspace) for plan in studies]
-    draft = workspace.new_draft(workspace.report)
+    draft = begin_report(workspace, [plan.study for plan in studies])
     results = write_report(draft, findings, studies[0].seed)
     for study, table in results.groupby("study"):
         show_table(f"results {study}", table.drop(columns=["study", "env"]), "Test scores; gain is over best_single")

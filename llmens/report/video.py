@@ -15,6 +15,8 @@ from llmens.errors import UserError
 from llmens.files import atomic
 from llmens.report.text import MISSING, one_line, shortened
 
+_SIGNATURE = "Filmed by llmens watch"
+_HEADER_BYTES = 20_000_000
 _PICTURE_HEIGHT = 420
 _MIN_WIDTH, _MAX_WIDTH = 320, 640
 _MARGIN, _TITLE_HEIGHT, _LINE_HEIGHT, _LABEL_WIDTH = 16, 48, 26, 84
@@ -35,6 +37,7 @@ def write_video(path: Path, sides: Mapping[str, Iterable[Shot]], fps: int) -> No
     with atomic(path) as scratch:
         # The scratch file has no suffix from which ffmpeg could tell the format.
         options = ["-f", "mp4", "-movflags", "+faststart", "-preset", "veryfast", "-crf", "20"]
+        options += ["-metadata", f"comment={_SIGNATURE}"]
         writer = imageio_ffmpeg.write_frames(
             str(scratch), first.size, fps=fps, codec="libx264", quality=None, macro_block_size=2, output_params=options
         )
@@ -42,6 +45,12 @@ def write_video(path: Path, sides: Mapping[str, Iterable[Shot]], fps: int) -> No
             writer.send(None)
             for picture in chain([first], pictures):
                 writer.send(picture.tobytes())
+
+
+def is_our_video(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.read(_HEADER_BYTES)
+    return header[4:8] == b"ftyp" and _SIGNATURE.encode() in header
 
 
 def _pictures(sides: Mapping[str, Iterable[Shot]]) -> Iterator[Image.Image]:

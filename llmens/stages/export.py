@@ -5,37 +5,37 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from llmens.config.members import FunctionMember
-from llmens.config.plans import EvaluatePlan
+from llmens.config.strict import parse
+from llmens.contents import CONTENTS, files_below, is_untouched, list_contents, read_contents
 from llmens.ensemble.exported import GATE, LABELLER, MANIFEST, ExportedMember, Manifest, member_path
 from llmens.ensemble.recipe import consulted
-from llmens.envs.make import env_info
+from llmens.envs.spec import EnvInfo
 from llmens.errors import UserError
 from llmens.files import read_arrays, read_json
 from llmens.situations.stored import load_labeller
 from llmens.stages.evaluate import evaluated_recipe
 from llmens.stages.label import labeller_path
 from llmens.stages.play import learnt_path
-from llmens.stages.provenance import as_evaluated
+from llmens.stages.provenance import as_evaluated, identity
 from llmens.stages.situations import stored_situations
 from llmens.stages.train import agent_path
 from llmens.workspace import Workspace
 
+_SCRATCH = ".partial"
 
-def export_method(plan: EvaluatePlan, workspace: Workspace, method: str, folder: Path) -> None:
-    """The pool of the first repeat. An earlier export is replaced; any other folder with content is refused."""
-    plan = as_evaluated(workspace, plan)
+
+def export_method(study: str, workspace: Workspace, method: str, folder: Path) -> None:
+    """The pool of the first repeat. An earlier export is replaced, and the user's files beside it stay."""
+    plan = as_evaluated(workspace, study)
     recipe = evaluated_recipe(plan, workspace, method).simplest()
     if recipe.rule not in ("fixed", "table", "online", "gate"):
         raise UserError(f"{method} is a reference for comparison, and cannot be deployed. Export `selected`.")
     if recipe.rule == "gate":  # its labels only explain it, and might need RAM or rendering
         recipe = recipe.model_copy(update={"labeller": None})
-    if (folder / MANIFEST).exists():
-        read_json(folder / MANIFEST, "ensemble")  # refuses another program's file of that name
-    elif folder.is_file() or set(folder.glob("*")) - set(folder.glob(".partial*")):
-        raise UserError(f"{folder} exists and is not an exported ensemble. Name a new or empty folder.")
+    earlier = earlier_export(folder)
     needed = consulted(recipe.actors, (one.name for one in plan.members))
     members = [one for one in plan.members if one.name in needed]
-    live = recipe.labeller == "llm"
+    live, train = recipe.labeller == "llm", workspace.finished(study, "train")
     manifest = Manifest(
         method=method,
         recipe=recipe,
@@ -45,32 +45,65 @@ def export_method(plan: EvaluatePlan, workspace: Workspace, method: str, folder:
         ],
         member_temperatures=plan.evaluate.member_temperatures,
         env=plan.env,
-        env_info=env_info(plan.env),
+        env_info=EnvInfo.model_validate(read_json(train / "pool.json", "pool")["env"]),
         max_steps=plan.evaluate.max_steps,
         description=(plan.description or "") if live else "",
-        situations=stored_situations(workspace.finished(plan.study, "situations"), "llm")[0] if live else [],
+        situations=stored_situations(workspace.finished(study, "situations"), "llm")[0] if live else [],
     )
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder, prefix=".partial") as scratch:
+    with TemporaryDirectory(dir=folder, prefix=_SCRATCH) as scratch:
         draft = Path(scratch)
         (draft / "agents").mkdir()
         for member in manifest.members:
             if member.function is None:
-                trained = agent_path(workspace.finished(plan.study, "train"), 0, member.name)
+                trained = agent_path(train, 0, member.name)
                 read_arrays(trained, "agent")  # damage is found now, not where the export is deployed
                 shutil.copyfile(trained, member_path(draft, member.name))
         if recipe.labeller and not live:
-            labeller = labeller_path(workspace.finished(plan.study, "label"), recipe.labeller)
+            labeller = labeller_path(workspace.finished(study, "label"), recipe.labeller)
             load_labeller(recipe.labeller, labeller)
             shutil.copyfile(labeller, draft / LABELLER)
         if recipe.rule == "gate":
-            gate = learnt_path(workspace.finished(plan.study, "evaluate"), recipe)
+            gate = learnt_path(workspace.finished(study, "evaluate"), recipe)
             read_arrays(gate, "gate")
             shutil.copyfile(gate, draft / GATE)
         manifest.save(draft)
-        (folder / MANIFEST).unlink(missing_ok=True)  # so that a mix of two exports can never be loaded
-        (folder / LABELLER).unlink(missing_ok=True)
-        (folder / GATE).unlink(missing_ok=True)
-        shutil.rmtree(folder / "agents", ignore_errors=True)
-        for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
-            path.rename(folder / path.name)
+        list_contents(draft, earlier={study: identity(workspace, study, "evaluate")})
+        _replace(folder, earlier, draft)
+
+
+def earlier_export(folder: Path) -> list[Path]:
+    """Return the files of the export in `folder`. Refuse a folder that holds something else, or an edited export."""
+    if (listed := read_contents(folder)) and MANIFEST in listed:
+        for name in listed:
+            if (folder / name).exists() and not is_untouched(folder, name, listed):
+                raise UserError(
+                    f"{folder / name} has changed since it was exported, and is left as it is. "
+                    "Move it away, or name a new folder."
+                )
+        return [folder / name for name in (*listed, CONTENTS)]
+    if (folder / MANIFEST).exists():  # the list of contents was not copied, or release 0.1 wrote none
+        manifest = parse(Manifest, read_json(folder / MANIFEST, "ensemble"), str(folder / MANIFEST))
+        files = [member_path(folder, member.name) for member in manifest.members if member.function is None]
+        files += [folder / LABELLER] * (manifest.recipe.labeller not in (None, "llm"))
+        return [folder / MANIFEST, *files, *[folder / GATE] * (manifest.recipe.rule == "gate")]
+    if folder.is_file() or set(folder.glob("*")) - set(folder.glob(f"{_SCRATCH}*")):
+        raise UserError(f"{folder} exists and is not an exported ensemble. Name a new or empty folder.")
+    return []
+
+
+def _replace(folder: Path, earlier: list[Path], draft: Path) -> None:
+    """The manifest goes first and comes last, so that a mix of two exports can never be loaded."""
+    names = sorted(files_below(draft), key=lambda name: (name != CONTENTS, name == MANIFEST))
+    for name in names:
+        if (folder / name).exists() and folder / name not in earlier:
+            raise UserError(
+                f"{folder / name} is no part of the earlier export, and the new one needs its name. "
+                "Move it away, or name a new folder."
+            )
+    for path in sorted(earlier, key=lambda path: path.name != MANIFEST):
+        if path.name != CONTENTS:
+            path.unlink(missing_ok=True)
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (draft / name).replace(folder / name)

@@ -5,17 +5,15 @@ study and stage, which holds exactly that stage's plan. Stages read the frozen p
 they run is never recorded as if it had been used.
 """
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 import llmens
 from llmens.config.plans import StudyPlan
+from llmens.config.typed_files import read_yaml
 from llmens.errors import UserError
 from llmens.files import read_json, write_json
 from llmens.workspace import Workspace
-
-logger = logging.getLogger(__name__)
 
 
 def freeze(workspace: Workspace, content: Any, plans: Mapping[str, StudyPlan]) -> None:
@@ -28,9 +26,19 @@ def freeze(workspace: Workspace, content: Any, plans: Mapping[str, StudyPlan]) -
         watched = workspace.inputs.relative_to(workspace.root).as_posix() + "/"
         inputs = {name for _, stage_plan in plan for name in stage_plan.inputs}
         if others := sorted(name.partition("@")[0] for name in inputs if not name.startswith(watched)):
-            names = ", ".join(others[:5]) + " and others" * (len(others) > 5)
-            logger.warning("DVC watches only %s. After editing %s, run `llmens plan`.", watched, names)
+            _check_always_planned(workspace, others[0])
     workspace.publish(draft)
+
+
+def _check_always_planned(workspace: Workspace, unwatched: str) -> None:
+    """DVC learns of an edit outside `data/inputs/` only if `plan`, which hashes every input, runs each time."""
+    if (path := workspace.root / "dvc.yaml").is_file():
+        stage = ((read_yaml(path) or {}).get("stages") or {}).get("plan")
+        if stage and not stage.get("always_changed"):
+            raise UserError(
+                f"DVC would miss an edit to {unwatched}, which is outside data/inputs. "
+                "In dvc.yaml, add the line `always_changed: true` below `cmd: llmens plan`."
+            )
 
 
 def frozen_params(workspace: Workspace) -> Any:
@@ -45,6 +53,4 @@ def check_unchanged(workspace: Workspace, plan: StudyPlan) -> None:
         if stage != "report":
             frozen = read_json(workspace.plan / "studies" / stage_plan.study / f"{stage}.json", "plan")
             if frozen["inputs"] != stage_plan.inputs:
-                raise UserError(
-                    f"a file that {stage_plan.study} reads has changed. Run `llmens plan`, then `dvc repro`."
-                )
+                raise UserError(f"a file that {stage_plan.study} reads has changed. Run `dvc repro` again.")

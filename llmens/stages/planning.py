@@ -10,7 +10,7 @@ from llmens.config.params import Study
 from llmens.envs.make import env_info
 from llmens.envs.spec import EnvInfo
 from llmens.stages.label_planning import plan_labelling
-from llmens.stages.user_files import file_hashes, module_files
+from llmens.stages.user_files import argument_files, file_hashes, module_files
 from llmens.training.feasibility import check_trainable
 
 
@@ -19,7 +19,7 @@ def plan_study(root: Path, study: Study, workers: int) -> plans.StudyPlan:
     with study.error_context("env"):
         env = env_info(study.env)
     with study.error_context("pool"):
-        env_source = file_hashes(root, module_files(settings.env))
+        env_source = file_hashes(root, module_files(settings.env) + argument_files(root, settings.env_kwargs))
         pool_inputs = _check_members(root, study, env, workers) | env_source
     labelling = plan_labelling(root, study, env)
     evaluate, sample = settings.evaluate, settings.sample
@@ -51,6 +51,14 @@ def plan_study(root: Path, study: Study, workers: int) -> plans.StudyPlan:
         evaluate=plan_for(plans.EvaluatePlan, inputs=pool_inputs, llm=labelling.llm_at_play),
         report=plan_for(plans.ReportPlan, max_steps=evaluate.max_steps),
     )
+
+
+def check_memory(study: Study, workers: int) -> None:
+    """Refuse a pool whose training would not fit in this machine's memory."""
+    trained, env = [one for one in study.members if isinstance(one, TrainedMember)], env_info(study.env)
+    with study.error_context("pool"):
+        for member in trained:
+            check_trainable(member.settings, env, min(workers, study.settings.repeats * len(trained)))
 
 
 def _check_members(root: Path, study: Study, env: EnvInfo, workers: int) -> dict[str, str]:

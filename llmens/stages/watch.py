@@ -1,13 +1,17 @@
 """`watch`: a test episode of a method beside the same episode of the best single agent."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 from llmens.config.plans import EvaluatePlan
 from llmens.config.subsets import join_method, split_method
 from llmens.ensemble.recipe import Recipe
+from llmens.envs.failures import playing
+from llmens.envs.moment import decode_png, encode_png
 from llmens.errors import UserError
-from llmens.report.video import Shot, write_video
+from llmens.logs.parquet import read_table
+from llmens.report.video import Shot, is_our_video, write_video
 from llmens.rollout import advance
 from llmens.stages.arena import Arena
 from llmens.stages.evaluate import evaluated_recipe
@@ -17,10 +21,14 @@ from llmens.workspace import Workspace
 
 
 def film(plan: EvaluatePlan, workspace: Workspace, method: str, episode: int, path: Path) -> None:
-    today, plan = plan, as_evaluated(workspace, plan)
+    if path.exists() and path != workspace.video(plan.study) and not is_our_video(path):
+        raise UserError(f"{path} is not a video that this command wrote, and is left as it is. Give another --out.")
+    today, plan = plan, as_evaluated(workspace, plan.study)
     best = join_method("best_single", split_method(method)[1])
     recipes = {name: evaluated_recipe(plan, workspace, name) for name in (method, best)}
-    if not 0 <= episode < (tested := plan.evaluate.test_episodes(split_method(method)[0])):
+    logged = read_table(workspace.finished(plan.study, "evaluate"), "episodes").to_pylist()
+    tested = sum((row["repeat"], row["phase"], row["method"]) == (0, "test", method) for row in logged)
+    if not 0 <= episode < tested:
         raise UserError(f"--episode {episode}: the test episodes of {method} are 0 to {tested - 1}.")
     if recipes[method].labeller == "llm":
         now, then = (one.llm and one.llm.model_dump(exclude={"base_url"}) for one in (today, plan))
@@ -31,15 +39,23 @@ def film(plan: EvaluatePlan, workspace: Workspace, method: str, episode: int, pa
     env = arena.games.info
     if not env.renders:
         raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to film.")
-    sides = {name: _shots(arena, recipe, episode) for name, recipe in recipes.items()}
+    sides = {name: _shots(arena, name, recipe, episode) for name, recipe in recipes.items()}
+    if not arena.games.checked.side_by_side:
+        sides = {name: _played_out(shots) for name, shots in sides.items()}
     write_video(path, sides, fps=max(1, 60 // env.frame_skip) if env.frame_skip else 30)
 
 
-def _shots(arena: Arena, recipe: Recipe, index: int) -> Iterator[Shot]:
+def _played_out(shots: Iterator[Shot]) -> Iterator[Shot]:
+    """Play the whole episode now, and keep its frames compressed until they are filmed."""
+    kept = [(encode_png(shot.frame), shot[1:]) for shot in shots]
+    return (Shot(decode_png(png), *rest) for png, rest in kept)
+
+
+def _shots(arena: Arena, method: str, recipe: Recipe, index: int) -> Iterator[Shot]:
     episode = arena.venue.episode("test", index)
-    episode.scene = game = arena.games.take()
-    game.reset(episode.seed)
-    with arena.labeller(recipe.labeller) as labeller:
+    with playing(method), closing(arena.games.take()) as game, arena.labeller(recipe.labeller) as labeller:
+        episode.scene = game
+        game.reset(episode.seed)
         policy = arena.policy(recipe, labeller)
         running = [(episode, game)]
         while running:

@@ -3,8 +3,10 @@
 import json
 import shutil
 
+import pytest
+
 from llmens_flows.scaffold import dvc_yaml, preset
-from tests.pipeline.workspaces import CHECKOUT, everything_played, query, rooms_params, run, write_inputs
+from tests.pipeline.workspaces import CHECKOUT, everything_played, query, rooms_params, run, start, write_inputs
 
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
 
@@ -26,7 +28,7 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     run(tmp_path, "llmens", "init", root, "--preset", "tiny")
     write_inputs(root, params)
     assert len(stages_run(run(root, "dvc", "repro", env=prefect))) == 8
-    assert stages_run(run(root, "dvc", "repro", env=prefect)) == []
+    assert stages_run(run(root, "dvc", "repro", env=prefect)) == ["plan"]
     assert "rooms.selected" in run(root, "dvc", "metrics", "show")
     assert "rooms / llm_ens" in run(root, "dvc", "plots", "show", "--json")
 
@@ -37,7 +39,7 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     run(tmp_path, "git", "clone", root, clone)
     run(clone, "dvc", "pull")
     assert everything_played(clone) == everything_played(root)
-    assert stages_run(run(clone, "dvc", "repro", env=prefect)) == []
+    assert stages_run(run(clone, "dvc", "repro", env=prefect)) == ["plan"]
 
     asked = len(server.requests)
     moved = shutil.move(clone, tmp_path / "moved")
@@ -46,3 +48,46 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     assert stages_run(run(moved, "dvc", "repro", env=prefect)) == ["plan", "evaluate", "report"]
     assert query(moved, "SELECT n FROM results WHERE method = 'selected'") == [(15,)]
     assert len(server.requests) == asked
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_helper_outside_data_inputs_makes_the_stages_stale(tmp_path, prefect):
+    run(tmp_path, "llmens", "init", ".", "--preset", "tiny")
+    write_inputs(tmp_path, rooms_params(pools={"pair": [{"function": "mine:act"}]}))
+    (tmp_path / "mine.py").write_text("import helper\ndef act(observation): return helper.ACTION\n")
+    for action in (0, 1):
+        (tmp_path / "helper.py").write_text(f"ACTION = {action}" + " " * action)
+        run(tmp_path, "dvc", "repro", "sample", env=prefect)
+        assert query(tmp_path, "SELECT DISTINCT action FROM steps") == [(action,)]
+
+    stages = (tmp_path / "dvc.yaml").read_text()
+    (tmp_path / "dvc.yaml").write_text(stages.replace("    always_changed: true\n", ""))
+    assert "add the line `always_changed: true`" in run(tmp_path, "llmens", "plan", status=2)
+
+
+@pytest.mark.parametrize(
+    "where", ["a new repository", pytest.param("a repository with commits", marks=pytest.mark.slow)]
+)
+def test_an_experiment_runs_straight_after_init(tmp_path, where):
+    nobody = {"HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
+    if where == "a repository with commits":
+        run(tmp_path, "git", "init")
+        run(tmp_path, *GIT, "commit", "--allow-empty", "-m", "Start")
+    run(tmp_path, "llmens", "init", "work", "--preset", "tiny", env=nobody)
+    run(tmp_path / "work", "dvc", "exp", "run", "-S", "interval=7", "plan", env=nobody)
+    assert json.loads((tmp_path / "work/data/plan/studies/cartpole/sample.json").read_text())["interval"] == 7
+
+
+@pytest.mark.slow
+def test_temporary_experiments_share_one_cap_and_its_replies(tmp_path, prefect, server):
+    run(tmp_path, "llmens", "init", ".", "--preset", "tiny")
+    params = rooms_params(server.url, labellers=["llm"])
+    params["llm"] |= {"max_calls": 2, "temperature": 1.0}
+    write_inputs(tmp_path, params)
+    run(tmp_path, "git", "add", ".")
+    run(tmp_path, *GIT, "commit", "-m", "Rooms")
+    experiment = ("dvc", "exp", "run", "--temp", "situations", "-S")
+    run(tmp_path, *experiment, "interval=5", env=prefect)
+    run(tmp_path, *experiment, "interval=6", env=prefect)
+    assert "llm.max_calls" in start(tmp_path, *experiment, "llm.temperature=0.5", env=prefect).communicate()[0]
+    assert len(server.requests) == 2

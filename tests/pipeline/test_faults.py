@@ -117,7 +117,7 @@ def test_damaged_files_are_named_with_the_cure(copy, prefect):
         (labeller, ["export", "rooms", "out", "--method", "llm_ens:rules"]),
     ]:
         output = run(copy, "llmens", *command, status=2, env=prefect)
-        assert f"{file} is damaged" in output and "dvc checkout" in output
+        assert f"{file} is damaged" in output and f"Run `llmens {file.parts[-3]} rooms`" in output
 
 
 def test_ctrl_c_leaves_no_process_and_a_second_run_is_refused(tmp_path):

@@ -1,0 +1,237 @@
+"""No command destroys what it did not write, and nothing stale passes as fresh."""
+
+import json
+import re
+import shutil
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+import llmens
+from llmens.errors import UserError
+from llmens.files import write_text
+from llmens.stages.user_files import module_files
+from llmens.workspace import Workspace
+from llmens_flows import run_commands, study_commands
+from llmens_flows.cli import parser
+from llmens_flows.opening import open_workspace
+from llmens_flows.workspace_commands import ensemble
+from tests.pipeline import rooms
+from tests.pipeline.workspaces import everything_played, query, run
+
+
+@pytest.fixture(autouse=True)
+def own_imports(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setitem(sys.modules, "rooms", rooms)
+    yield
+    for name in ("mine", "helper", "deep", "tools", "worlds"):
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def copy(rooms_run, tmp_path):
+    return shutil.copytree(rooms_run.root, tmp_path / "copy")
+
+
+def command(*words):
+    """Run a command that starts no flow in this process."""
+    arguments = parser().parse_args(list(map(str, words)))
+    getattr(study_commands, arguments.command)(arguments)
+
+
+def write(root, files):
+    for name, text in files.items():
+        write_text(root / name, text)
+
+
+def constant_agent(path, action):
+    torch.save({"network.0.weight": torch.zeros(2, 4), "network.0.bias": torch.eye(2)[action]}, path)
+
+
+def publish(workspace, files):
+    draft = workspace.new_draft(workspace.report)
+    write(draft, files)
+    workspace.publish(draft)
+
+
+def texts(folder):
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != "contents.json"]
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+
+
+def test_a_new_output_replaces_only_what_was_written(tmp_path):
+    workspace = Workspace(tmp_path)
+    publish(workspace, {"table.tex": "old", "figures/gone.svg": "old", "index.html": "old"})
+    write(workspace.report, {"figures/mine.svg": "mine", "table.tex": "edited", "new.csv": "mine too"})
+    publish(workspace, {"table.tex": "new", "index.html": "new", "new.csv": "new"})
+    assert texts(workspace.report) == {
+        "table.tex": "new",
+        "index.html": "new",
+        "new.csv": "new",
+        "figures/mine.svg": "mine",
+    }
+    [kept] = tmp_path.glob("data/replaced/*/report")
+    assert texts(kept) == {"table.tex": "edited", "new.csv": "mine too"}
+    publish(workspace, {"index.html": "newest"})
+    assert texts(workspace.report) == {"index.html": "newest", "figures/mine.svg": "mine"}
+    assert len(list(tmp_path.glob("data/replaced/*"))) == 1
+
+
+def test_an_output_without_a_list_of_contents_is_kept_whole(tmp_path):
+    workspace = Workspace(tmp_path)
+    write(workspace.report, {"index.html": "old", "notes.txt": "mine"})
+    publish(workspace, {"index.html": "new"})
+    assert texts(workspace.report) == {"index.html": "new"}
+    assert texts(next(tmp_path.glob("data/replaced/*/report"))) == {"index.html": "old", "notes.txt": "mine"}
+
+
+def test_a_second_export_keeps_the_users_files_and_drops_its_own(rooms_run, tmp_path):
+    export = ("export", "-w", rooms_run.root, "rooms", tmp_path, "--method")
+    command(*export, "llm_ens:rules")
+    write(tmp_path, {"agents/mine.pt": "mine", "gate.safetensors": "mine too"})
+    command(*export, "rank_vote")
+    assert texts(tmp_path).keys() == {"ensemble.json", "agents/mine.pt", "gate.safetensors"}
+
+    write(tmp_path, {"labeller.safetensors": "mine"})
+    before = texts(tmp_path)
+    with pytest.raises(UserError, match=r"labeller\.safetensors is no part of the earlier export"):
+        command(*export, "llm_ens:rules")
+    assert texts(tmp_path) == before
+
+    write(tmp_path, {"ensemble.json": before["ensemble.json"].replace('"epsilon": 0.0', '"epsilon": 0.1')})
+    with pytest.raises(UserError, match=r"ensemble\.json has changed since it was exported"):
+        command(*export, "rank_vote")
+
+
+def test_watch_overwrites_only_its_own_video(rooms_run, tmp_path):
+    watch = ("watch", "-w", rooms_run.root, "rooms", "--out")
+    for _ in range(2):
+        command(*watch, tmp_path / "film.mp4")
+    write(tmp_path, {"talk.mp4": "mine"})
+    with pytest.raises(UserError, match="not a video that this command wrote"):
+        command(*watch, tmp_path / "talk.mp4")
+    assert (tmp_path / "talk.mp4").read_text() == "mine"
+
+
+def test_the_cure_for_a_damaged_file_restores_every_result(rooms_run, copy, prefect):
+    part = next(copy.glob("data/studies/rooms/sample/steps/*.parquet"))
+    part.write_bytes(part.read_bytes()[:-20])
+    [cure] = re.findall(r"`(.+?)`", run(copy, "llmens", "sql", "SELECT sum(reward) FROM steps", status=2))
+    run(copy, *cure.split(), env=prefect)
+    assert everything_played(copy) == everything_played(rooms_run.root)
+
+
+def test_views_and_load_leave_out_what_a_later_run_has_made_stale(copy, prefect):
+    command("export", "-w", copy, "rooms", copy / "ensemble")
+    functions = {"left": rooms.left, "right": rooms.right}
+    assert llmens.load(copy, functions=functions)
+    run(copy, "llmens", "sample", "rooms", "--set", "sample.episodes=1", env=prefect)
+    assert query(copy, "SELECT phase, count(*) FROM episodes GROUP BY ALL") == [("sample", 2)]
+    for view in ("results", "labels", "reward_distribution"):
+        assert query(copy, f"FROM {view}") == []
+    assert query(copy, "FROM llm_calls")
+    with pytest.raises(UserError, match="is from an earlier run of rooms"):
+        llmens.load(copy, functions=functions)
+    with pytest.raises(UserError, match="`sample` of rooms has changed since `label`"):
+        command("audit", "-w", copy, "rooms")
+
+
+@pytest.mark.parametrize("name", ["rules.yaml", "rooms.py"])
+@pytest.mark.parametrize("words", [["evaluate", "rooms"], ["report"], ["export", "rooms", "out"], ["watch", "rooms"]])
+def test_an_edited_input_is_not_taken_for_the_old_one(copy, name, words):
+    with (copy / "data/inputs" / name).open("a") as file:
+        file.write("# edited\n")
+    arguments = parser().parse_args(["-w", str(copy), *words])
+    module, _, function = arguments.handler.partition(".")
+    with pytest.raises(UserError, match=f"{name} has changed since"):
+        getattr(sys.modules[f"llmens_flows.{module}"], function)(arguments)
+
+
+def test_the_report_refuses_results_of_settings_that_were_edited_since(copy):
+    params = json.loads((copy / "params.yaml").read_text())
+    (copy / "params.yaml").write_text(json.dumps(params | {"aggregate": {"weighting": "episode"}}))
+    with pytest.raises(UserError, match=r"params\.yaml has been edited since `aggregate`"):
+        run_commands.report(parser().parse_args(["-w", str(copy), "report"]))
+
+
+def test_helpers_are_found_through_imports_and_entry_points(tmp_path):
+    files = {
+        "mine.py": "import json, numpy, llmens\nfrom helper import LEAN\nENTRY = 'worlds:Maze'\n",
+        "helper.py": "def later():\n    import importlib, mine, tools.more\n    importlib.import_module('deep')\n",
+        "tools/more.py": "",
+        "deep.py": "",
+        "worlds.py": "",
+    }
+    write(tmp_path, files | {"unused.py": ""})
+    sys.path.append(str(tmp_path))
+    assert {path.relative_to(tmp_path).as_posix() for path in module_files("mine:act")} == set(files)
+
+
+def test_a_module_that_hides_another_is_refused(copy):
+    write(copy, {"rooms.py": "# newer"})
+    with pytest.raises(UserError, match=r"data/inputs/rooms\.py hides"):
+        open_workspace(Namespace(workspace=copy, planned=False, set=[]))
+
+
+def test_only_training_asks_whether_it_fits_in_memory(tmp_path, monkeypatch):
+    params = {"studies": {"a": {"env": "CartPole-v1", "pool": "b"}}, "pools": {"b": [{"learner": "dqn"}]}}
+    write(tmp_path, {"params.yaml": json.dumps(params)})
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: Namespace(total=10_000))
+    with pytest.raises(UserError, match="replay_size"):
+        run_commands.plan(parser().parse_args(["-w", str(tmp_path), "plan"]))
+    with pytest.raises(UserError, match="has no output of `train` yet"):
+        command("export", "-w", tmp_path, "a", tmp_path / "out")
+
+
+class TestCopies:
+    """`llmens ensemble` up to the run itself."""
+
+    @pytest.fixture
+    def adopt(self, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(run_commands, "run", lambda _: None)
+        monkeypatch.setattr(study_commands, "export", lambda _: None)
+        write(tmp_path, {"helper.py": "LEAN = 0\n", "mine.py": "import helper\ndef act(seen): return helper.LEAN\n"})
+        constant_agent(tmp_path / "a.pt", 0)
+        words = ["ensemble", "--env", "CartPole-v1", "a.pt", "mine:act"]
+        return lambda *more, out="w": ensemble(parser().parse_args([*words, "--out", out, *more]))
+
+    def test_they_follow_their_originals(self, adopt):
+        adopt()
+        inputs = Path("w/data/inputs")
+        assert (inputs / "helper.py").read_text() == "LEAN = 0\n"
+        write(Path(), {"mine.py": "def act(seen): return 1\n"})
+        constant_agent("a.pt", 1)
+        adopt()
+        assert (inputs / "mine.py").read_text() == "def act(seen): return 1\n"
+        assert (inputs / "agents/a/a.pt").read_bytes() == Path("a.pt").read_bytes()
+        assert not (inputs / "helper.py").exists()
+
+    @pytest.mark.parametrize("name", ["helper.py", "agents/a/a.pt"])
+    def test_an_edited_one_is_kept(self, adopt, name):
+        adopt()
+        write(Path("w/data/inputs"), {name: "edited"})
+        with pytest.raises(UserError, match="may hold your edits"):
+            adopt()
+        assert Path("w/data/inputs", name).read_text() == "edited"
+
+    def test_none_is_made_of_a_file_in_the_workspace(self, adopt):
+        adopt(out=".")
+        assert {path.name for path in Path("data/inputs").iterdir()} == {"README.md", "copies.json"}
+        assert "file: a.pt" in Path("params.yaml").read_text()
+
+    def test_other_settings_replace_only_untouched_ones_without_results(self, adopt):
+        adopt()
+        adopt("--agent-setting", "check_score=false")
+        params = Path("w/params.yaml")
+        assert "check_score: false" in params.read_text()
+        params.write_text(params.read_text() + "# mine\n")
+        with pytest.raises(UserError, match="a workspace with other settings"):
+            adopt()
+        assert "# mine" in params.read_text()
