@@ -12,7 +12,7 @@ from llmens.files import write_text
 from llmens.workspace import Workspace
 
 _IGNORED = "__pycache__/\n/dvc_plots/\n/data/*\n!/data/inputs/\n"
-_INPUTS_NOTE = "Keep your own agents, situations, rules, label sheets and modules here: DVC notices when they change.\n"
+_INPUTS_NOTE = "Keep your own agents, situations, rules, label sheets and modules here, under git.\n"
 
 
 def preset(name: str) -> str:
@@ -44,6 +44,7 @@ def create_workspace(folder: Path, params: str) -> Workspace:
         with (workspace.root / name).open("a", encoding="utf-8") as file:
             file.write(("\n" if file.tell() else "") + lines)
     write_text(workspace.params, params)
+    _add_to_git(workspace.root)
     return workspace
 
 
@@ -61,6 +62,22 @@ def _init_dvc(root: Path) -> None:
         root, sys.executable, "-P", "-m", "dvc", "init", "--quiet", *([] if (root / ".git").exists() else ["--subdir"])
     )
     write_text(root / ".dvc" / "config", "[core]\n    analytics = false\n    check_update = false\n")
+
+
+def _add_to_git(root: Path) -> None:
+    """`dvc exp run` needs a commit. A repository that has one already is left for its owner to commit to."""
+    ours = ["params.yaml", "dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"]
+    ours = [name for name in (*ours, "data/inputs/README.md") if (root / name).exists()]
+    _run(root, "git", "add", "--force", *ours)
+    if not _succeeds(root, "git", "rev-parse", "--verify", "HEAD"):
+        named = all(_succeeds(root, "git", "config", key) for key in ("user.name", "user.email"))
+        author = [] if named else ["-c", "user.name=llmens", "-c", "user.email=llmens@localhost"]
+        options = ["--quiet", "--no-verify", "--no-gpg-sign", "--message", "Start an llmens workspace"]
+        _run(root, "git", *author, "commit", *options, "--", *ours)
+
+
+def _succeeds(root: Path, *command: str) -> bool:
+    return subprocess.run(command, cwd=root, capture_output=True).returncode == 0
 
 
 def _run(root: Path, *command: str) -> None:

@@ -1,4 +1,7 @@
-"""The Prefect server's process: `python -m llmens_flows.serve SOCKET [--temporary]`."""
+"""The Prefect server's process: `python -m llmens_flows.serve PORT [--temporary]`.
+
+It binds the port, prints one line with its address or with the error, and then serves.
+"""
 
 import os
 import socket
@@ -13,6 +16,15 @@ _STOP_SECONDS = 5
 
 
 def main() -> None:
+    try:
+        listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+    except (OSError, OverflowError) as error:
+        print(error, flush=True)
+        return
+    address = "http://{}:{}".format(*listener.getsockname())
+    print(address, flush=True)  # requests that come before the server is up wait in the socket's queue
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    os.environ.update(PREFECT_API_URL=f"{address}/api", PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS=address)
     spare_the_collector()
     temporary = "--temporary" in sys.argv
     orphaned = threading.Event()
@@ -38,7 +50,7 @@ def main() -> None:
         server.should_exit = True
 
     threading.Thread(target=stop_when_orphaned, daemon=True).start()
-    server.run(sockets=[socket.socket(fileno=int(sys.argv[1]))])
+    server.run(sockets=[listener])
     os._exit(0)  # the database is closed by now, and unloading the modules would take another second
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -16,7 +15,7 @@ from llmens.files import write_text
 from llmens.workspace import Workspace
 
 DEFAULT_PORT = 4200
-_HOST = "127.0.0.1"
+_LOOPBACK = ("127.0.0.1", "localhost")
 _START_SECONDS = 180
 
 _CLIENT_SETTINGS = {
@@ -50,7 +49,7 @@ def connected(workspace: Workspace) -> Iterator[None]:
         if running := running_server(workspace):
             address = running[0]
         else:
-            address, temporary = _launch(workspace, _listen(0), temporary=True)
+            address, temporary = _launch(workspace, 0, temporary=True)
         api = f"{address}/api"
         os.environ.update(PREFECT_API_URL=api, PREFECT_HOME=str(workspace.prefect))
     try:
@@ -75,12 +74,11 @@ def start_ui(workspace: Workspace, port: int | None) -> tuple[str, psutil.Proces
     if running := running_server(workspace):
         return running
     try:
-        listener = _listen(DEFAULT_PORT if port is None else port)
-    except (OSError, OverflowError) as error:
+        address, process = _launch(workspace, DEFAULT_PORT if port is None else port, temporary=False)
+    except UserError:
         if port is not None:
-            raise UserError(f"cannot listen on port {port} ({error}). Choose another, or leave out --port.") from None
-        listener = _listen(0)
-    address, process = _launch(workspace, listener, temporary=False)
+            raise
+        address, process = _launch(workspace, 0, temporary=False)
     server = psutil.Process(process.pid)
     record = {"address": address, "pid": server.pid, "root": str(workspace.root)}
     write_text(workspace.prefect / "server.json", json.dumps(record))
@@ -105,32 +103,39 @@ def stop_ui(server: psutil.Process) -> None:
             server.kill()
 
 
-def _listen(port: int) -> socket.socket:
-    """We bind, and hand the socket over: nobody can take the port in between, and early requests just wait."""
-    return socket.create_server((_HOST, port))
-
-
-def _launch(workspace: Workspace, listener: socket.socket, *, temporary: bool) -> tuple[str, subprocess.Popen[bytes]]:
-    address = f"http://{_HOST}:{listener.getsockname()[1]}"
+def _launch(workspace: Workspace, port: int, *, temporary: bool) -> tuple[str, subprocess.Popen[bytes]]:
+    """Start a server, and return as soon as it has its port. Port 0 stands for any free one."""
+    _bypass_proxy_on_loopback()
     workspace.prefect.mkdir(parents=True, exist_ok=True)
     own = {
         "PREFECT_HOME": str(workspace.prefect),
-        "PREFECT_API_URL": f"{address}/api",
         "PREFECT_SERVER_UI_API_URL": "/api",
-        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address,
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
     }
-    command = [sys.executable, "-P", "-m", "llmens_flows.serve", str(listener.fileno())]
-    with listener, (workspace.prefect / "server.log").open("wb") as log:
-        return address, subprocess.Popen(
+    command = [sys.executable, "-P", "-m", "llmens_flows.serve", str(port)]
+    with (workspace.prefect / "server.log").open("wb") as log:
+        process = subprocess.Popen(
             command + ["--temporary"] * temporary,
             env={**_SERVER_SETTINGS, **os.environ, **own},
             stdin=subprocess.PIPE if temporary else subprocess.DEVNULL,
-            stdout=log,
+            stdout=subprocess.PIPE,
             stderr=log,
-            pass_fds=[listener.fileno()],
             start_new_session=True,
         )
+    assert process.stdout
+    if not (answer := process.stdout.readline().decode().strip()).startswith("http://"):
+        process.communicate()
+        raise UserError(f"cannot listen on port {port} ({answer}). Choose another, or leave out --port.")
+    return answer, process
+
+
+def _bypass_proxy_on_loopback() -> None:
+    """Prefect's client would send requests for this machine to `HTTP_PROXY` too."""
+    proxies = urllib.request.getproxies()
+    if proxies.keys() - {"no"} and (exempt := proxies.get("no", "")) != "*":
+        hosts = ",".join(dict.fromkeys(filter(None, [*exempt.split(","), *_LOOPBACK])))
+        # macOS and Windows stop using the system's proxies as soon as one such variable is set.
+        os.environ.update({f"{scheme}_proxy": url for scheme, url in proxies.items()}, no_proxy=hosts, NO_PROXY=hosts)
 
 
 def _await_start(workspace: Workspace, api: str) -> None:
@@ -142,9 +147,9 @@ def _await_start(workspace: Workspace, api: str) -> None:
 
 
 def _answers(api: str, seconds: float = 20) -> bool:
-    direct = urllib.request.build_opener(*([urllib.request.ProxyHandler({})] if f"//{_HOST}:" in api else []))
+    _bypass_proxy_on_loopback()
     try:
-        direct.open(f"{api.rstrip('/')}/health", timeout=seconds).close()
+        urllib.request.urlopen(f"{api.rstrip('/')}/health", timeout=seconds).close()
     except urllib.error.HTTPError:
         return True  # a server that wants a key
     except (OSError, ValueError):
