@@ -13,7 +13,7 @@ from llmens.envs.atari import AtariGame
 from llmens.envs.failures import PlayError
 from llmens.envs.game import Game, Outcome
 from llmens.envs.generators import Seeding, borrowed_globals, held_generators
-from llmens.envs.make import GameMaker, game_maker
+from llmens.envs.make import INSPECTING, GameMaker, game_maker
 from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError
 
@@ -45,7 +45,17 @@ class CheckedEnv(NamedTuple):
 
 def checked_env(spec: EnvSpec) -> CheckedEnv:
     """Check the environment, once in each process. Refuse one on which methods cannot be compared."""
-    return _check(game_maker(spec))
+    with INSPECTING:
+        return _check(game_maker(spec))
+
+
+def keeps_its_stream(checked: CheckedEnv) -> bool:
+    """Tell whether a reset without a seed goes on from the last seed. Some environments then seed themselves anew."""
+    if checked.maker.game_type is AtariGame or not checked.repeats:
+        return checked.repeats
+    with closing(checked.make_game()) as game:
+        first, again = (list(_play(game, _SEED, seeds_once=True)) for _ in range(2))
+    return first == again
 
 
 class _Step(NamedTuple):
@@ -117,14 +127,14 @@ def _is_independent(maker: GameMaker, seeding: Seeding, alone: _Trace) -> bool:
     return False
 
 
-def _play(game: Game, first_seed: int) -> Iterator[_Step | None]:
+def _play(game: Game, first_seed: int, *, seeds_once: bool = False) -> Iterator[_Step | None]:
     """Play at least two episodes at random, and yield every reset and step."""
     rng, steps = np.random.default_rng(first_seed), 0
     for seed in count(first_seed):
         limit = _LONGEST_EPISODE if seed == first_seed else max(_LATER_STEPS, _LEAST_STEPS - steps)
         steps += 1
         try:
-            game.reset(seed)
+            game.reset(None if seeds_once and seed > first_seed else seed)
             yield _Step(_digest(game.observation), None)
             for action in rng.integers(game.info.actions, size=limit).tolist():
                 outcome = game.step(action)

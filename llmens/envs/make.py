@@ -1,6 +1,7 @@
 """From an environment's id to a game that we can play, or to the reason why not."""
 
 import importlib
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,14 +44,17 @@ class GameMaker:
 
 
 _makers: dict[str, GameMaker] = {}
+INSPECTING = threading.RLock()
+"""On a cluster studies run in threads, which share the global generators and any simulator."""
 
 
 def game_maker(spec: EnvSpec) -> GameMaker:
     key, registration = spec.model_dump_json(), _registration(spec.id)
-    if key not in _makers or _makers[key].registration is not registration:
-        with borrowed_globals(seed=0):
-            _makers[key] = _inspect(spec, registration)
-    return _makers[key]
+    with INSPECTING:
+        if key not in _makers or _makers[key].registration is not registration:
+            with borrowed_globals(seed=0):
+                _makers[key] = _inspect(spec, registration)
+        return _makers[key]
 
 
 def make_game(spec: EnvSpec) -> Game:

@@ -22,7 +22,13 @@ class Arena:
     observations: Observations
 
     def __init__(
-        self, games: list[Game], settings: TrainingSettings, rng: np.random.Generator, *, repeats: bool = True
+        self,
+        games: list[Game],
+        settings: TrainingSettings,
+        rng: np.random.Generator,
+        *,
+        repeats: bool = True,
+        seeds_every_episode: bool = False,
     ) -> None:
         """`repeats` says whether the games can be restored by replaying their seeds and actions."""
         self.steps = 0
@@ -30,6 +36,7 @@ class Arena:
         """The step at which each episode ended, and its raw score over all lives."""
         self._games = games
         self._repeats = repeats
+        self._episodes_per_seed = 1 if seeds_every_episode else _EPISODES_PER_SEED
         self._settings = settings
         self._rng = rng
         self._view = training_view(games[0].info)
@@ -77,7 +84,6 @@ class Arena:
         self.observations = state["observations"]
         self._episodes, self._lengths, self._scores = state["episodes"], state["lengths"], state["scores"]
         if not self._repeats:
-            self._episodes = np.zeros_like(self._episodes)  # so that the next episode is seeded
             self.start()
             return
         for index, game in enumerate(self._games):
@@ -85,7 +91,7 @@ class Arena:
 
     def _begin_episode(self, index: int) -> Any:
         game = self._games[index]
-        game.reset(None if self._episodes[index] % _EPISODES_PER_SEED else training_seed(self._rng))
+        game.reset(None if self._episodes[index] % self._episodes_per_seed else training_seed(self._rng))
         self._episodes[index] += 1
         self._lengths[index] = self._scores[index] = 0
         refuse_nan(first := self._view.advance(None, game), game.info.name, "a learner")

@@ -21,7 +21,7 @@ from llmens.config.learners import (
     ReinforceSettings,
     SarsaSettings,
 )
-from llmens.envs.checking import checked_env
+from llmens.envs.checking import checked_env, keeps_its_stream
 from llmens.envs.game import Game
 from llmens.envs.spec import EnvSpec
 from llmens.envs.views import training_view
@@ -84,11 +84,12 @@ def train(
         if settings.games > 1 and not checked.side_by_side:
             log.info("Instances of %s cannot play side by side, so training plays one game.", env.id)
             settings = settings.model_copy(update={"games": 1})
+        seeds_every_episode = not keeps_its_stream(checked)
         games = [cleanup.enter_context(closing(checked.make_game())) for _ in range(settings.games)]
         rng = np.random.default_rng(seed)
         run = _Run(
-            arena=Arena(games, settings, rng, repeats=checked.repeats),
-            learner=_make_learner(settings, games, device, rng),
+            arena=Arena(games, settings, rng, repeats=checked.repeats, seeds_every_episode=seeds_every_episode),
+            learner=_make_learner(settings, games, device, rng, seeds_every_episode),
             rng=rng,
             path=folder / SAVE_NAME,
             key=digest([env.model_dump(), settings.model_dump(), seed]),
@@ -160,7 +161,9 @@ def _play(run: _Run, total: int, progress: Callable[[Progress], None]) -> None:
             reported = now
 
 
-def _make_learner(settings: LearnerSettings, games: list[Game], device: str, rng: np.random.Generator) -> Learner:
+def _make_learner(
+    settings: LearnerSettings, games: list[Game], device: str, rng: np.random.Generator, seeds_every_episode: bool
+) -> Learner:
     env = games[0].info
     match settings:
         case DqnSettings():
@@ -172,13 +175,13 @@ def _make_learner(settings: LearnerSettings, games: list[Game], device: str, rng
         case SarsaSettings():
             return Sarsa(settings, env, device, rng)
         case QLearningSettings():
-            binning = fit_binning(env.space, _survey(games[0], settings, rng), settings.bins)
+            arena = Arena(games[:1], settings, rng, seeds_every_episode=seeds_every_episode)
+            binning = fit_binning(env.space, _survey(arena, env.actions, rng), settings.bins)
             return QLearning(settings, binning, env.actions, rng)
 
 
-def _survey(game: Game, settings: LearnerSettings, rng: np.random.Generator) -> Observations:
+def _survey(arena: Arena, action_count: int, rng: np.random.Generator) -> Observations:
     """What random play sees. Nothing is learnt from it but where to put the edges of bins."""
-    arena = Arena([game], settings, rng)
     arena.start()
-    actions = rng.integers(game.info.actions, size=(_SURVEY_STEPS, 1))
+    actions = rng.integers(action_count, size=(_SURVEY_STEPS, 1))
     return np.concatenate([arena.step(action).observations for action in actions])

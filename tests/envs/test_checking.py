@@ -37,7 +37,9 @@ def seed_globals():
     np.random.seed(5), random.seed(5), torch.manual_seed(5)
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Taxi-v4", "ALE/Pong-v5"])
+@pytest.mark.parametrize(
+    "name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Taxi-v4", "Acrobot-v1", "ALE/Pong-v5"]
+)
 def test_an_ordinary_environment_is_left_alone(name):
     assert checked_env(EnvSpec(id=name))[1:] == (Seeding(), True, True)
 
@@ -146,6 +148,15 @@ def interrupted(spec, folder, monkeypatch):
 
 def test_training_on_a_global_generator_resumes_to_the_same_weights(tmp_path, monkeypatch):
     spec = registered(toys.GlobalBets, library="numpy", seeds=False)
+    assert interrupted(spec, tmp_path, monkeypatch) == weights(spec, tmp_path)
+
+
+def test_training_repeats_where_a_reset_without_a_seed_draws_a_new_one(tmp_path, monkeypatch):
+    class Reseeding(toys.Bets):
+        def begin(self, seed):
+            self.np_random = np.random.default_rng(seed)
+
+    spec = registered(Reseeding)
     assert interrupted(spec, tmp_path, monkeypatch) == weights(spec, tmp_path)
 
 
