@@ -72,7 +72,9 @@ def test_an_experiment_runs_straight_after_init(tmp_path, where):
     nobody = {"HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
     if where == "a repository with commits":
         run(tmp_path, "git", "init")
-        run(tmp_path, *GIT, "commit", "--allow-empty", "-m", "Start")
+        run(tmp_path, "git", "config", "user.name", "test")
+        run(tmp_path, "git", "config", "user.email", "test@example.invalid")
+        run(tmp_path, "git", "commit", "--allow-empty", "-m", "Start")
     run(tmp_path, "llmens", "init", "work", "--preset", "tiny", env=nobody)
     run(tmp_path / "work", "dvc", "exp", "run", "-S", "interval=7", "plan", env=nobody)
     assert json.loads((tmp_path / "work/data/plan/studies/cartpole/sample.json").read_text())["interval"] == 7
