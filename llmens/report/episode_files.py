@@ -13,7 +13,7 @@ from llmens.spreadsheets import open_sheet
 
 COLUMNS = ("study", "env", "method", "seed", "score", "repeat", "same_policy")
 _OPTIONAL = COLUMNS[5:]
-_TEST_SEEDS = range(1_600_000_000, 2_000_000_000)
+_TEST_SEEDS = range(1_600_000_000, 2_000_000_000)  # as `episode_seed` gave them before files had a `repeat`
 MAX_BYTES = 100_000_000
 
 

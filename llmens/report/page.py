@@ -133,7 +133,7 @@ def _coverage(findings: Findings) -> str:
     """Say what a study's intervals cover."""
     repeats, words = len(findings.choices), "They say nothing of how another training run would turn out"
     if repeats == 1:
-        return f"the test episodes of one pool. {words}{'; set repeats for that' if findings.trained else ''}."
+        return f"the test episodes of one pool. {words}{'; the parameter repeats would' if findings.trained else ''}."
     if not findings.trained:
         return f"the test episodes of one pool, and the choices that its {repeats} repeats made differently. {words}."
     if findings.untrained:

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from llmens.config.methods import AGENT_PREFIX
+from llmens.config.methods import AGENT_PREFIX, shuffled_control
 from llmens.report.across import Across, performance_profile
 from llmens.report.canvas import ACCENT, BAD, FAINT, GOOD, GRID, INK, PALETTE, draw_intervals, name_rows, new_figure
 from llmens.report.methods import group_of, in_order
@@ -82,7 +82,8 @@ def histograms_figure(scores: pd.DataFrame) -> Figure:
         axes.vlines(scores[methods].mean(), places - 0.45, places + 0.4, INK, lw=1, label="mean")
         best = [scores["best_single"][scores[method].notna()].mean() for method in methods]
         axes.vlines(best, places - 0.5, places + 0.5, INK, lw=0.7, linestyle=(0, (3, 3)), label="best_single")
-        name_rows(axes, methods.str.removeprefix(AGENT_PREFIX), width=(36, 28, 22)[columns - 1])
+        names = methods.str.removeprefix(AGENT_PREFIX).str.replace(shuffled_control(""), "shuffled:")
+        name_rows(axes, names, width=(36, 28, 22)[columns - 1])
         axes.set(ylim=(rows - 0.4, -0.6), xlabel="score")
         axes.grid(axis="x")
     return figure

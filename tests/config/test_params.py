@@ -84,7 +84,7 @@ def test_a_grid_is_one_entry(tmp_path):
     ],
 )
 def test_a_setting_reaches_only_the_stages_that_use_it(tmp_path, override, stages):
-    before, after = planned(tmp_path).model_dump(), planned(tmp_path, override).model_dump()
+    before, after = (planned(tmp_path, "llm.backend=openai", *more).model_dump() for more in ([], [override]))
     assert [stage for stage in before if before[stage] != after[stage]] == stages
 
 

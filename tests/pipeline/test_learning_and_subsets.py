@@ -115,7 +115,7 @@ def test_the_smallest_counts_are_raised_until_a_clear_gain_is_selected_and_bette
     # Seven comparisons need 9 episodes, so 5 in each of the two repeats.
     assert query(root, "SELECT DISTINCT n FROM results WHERE study = 'few'") == [(10,)]
     assert query(root, "SELECT verdict FROM results WHERE study = 'few' AND method = 'llm_ens:rules'") == [("better",)]
-    assert means(root, "few")["selected"] > 50
+    assert Choices.load(root / "data/studies/few/evaluate/choices/r1.json").selected == "llm_ens:rules"
     said = (root / "data/report/table.md").read_text()
     assert "is raised from 1 to 5" in said and "is raised from 2 to 3" in said
 

@@ -69,7 +69,7 @@ def test_the_page_says_what_its_summaries_cover(page):
     assert "sets no scale: bare." in page.locator("#across").inner_text()
     assert page.locator("#human tbody th").all_inner_texts() == ["boxing"]
     assert "lander: the test episodes of one pool" in page.locator("#intervals").inner_text()
-    assert page.locator("#intervals").inner_text().count("set repeats") == 1  # it would not help the pool of a file
+    assert page.locator("#intervals").inner_text().count("the parameter repeats") == 1  # not for the pool of a file
     assert "boxing: test episodes and training seeds, from 2 repeats" in page.locator("#intervals").inner_text()
 
 
