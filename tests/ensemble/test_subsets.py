@@ -14,7 +14,8 @@ from tests.pipeline import rooms
 
 def study(subsets, members=3):
     pools = {"few": [{"learner": "dqn", "seeds": list(range(members))}]}
-    return resolve({"studies": {"a": {"env": "CartPole-v1", "pool": "few", "subsets": subsets}}, "pools": pools})
+    studies = {"a": {"env": "CartPole-v1", "pool": "few", "subsets": subsets}}
+    return resolve({"studies": studies, "pools": pools, "llm": {"backend": "openai"}})
 
 
 def test_every_pair_stands_once():
