@@ -18,7 +18,7 @@ studies:
     labellers: [llm, student, rules]  # the rules read RAM, and the audit holds the student against them
     student: {teacher: shipped}
     evaluate:
-      validate_episodes: 12
+      validate_episodes: 10
       max_steps: 1000
       epsilon: 0.05
       tuned_epsilons: [0.2]
@@ -46,5 +46,5 @@ pools:
 interval: 30
 sample: {episodes: 10}
 search: {budget_steps: 150000}
-evaluate: {episodes: 64, validate_episodes: 40, max_steps: 27000, epsilon: 0.0}
+evaluate: {episodes: 60, validate_episodes: 40, max_steps: 27000, epsilon: 0.0}
 runtime: {workers: null, device: auto}

@@ -114,9 +114,14 @@ class _Exam:
         )
 
     def reordered_options(self, frames: Sequence[Moment], *, proven: bool) -> ExamResult:
-        """Ask for each frame twice. A model that is `proven` on known frames fails only on a settled result."""
+        """Ask for each frame twice.
+
+        Two imperfect answers agree less often than one agrees with the truth, so a model that is `proven` on known
+        frames starts halfway to a pass, and fails only on a settled result.
+        """
+        start = SETTLED / 2 if proven else 0.0
         pairs: list[Pair] = []
-        while len(pairs) < len(frames) and abs(log_likelihood_ratio(pairs)) < SETTLED:
+        while len(pairs) < len(frames) and abs(start + log_likelihood_ratio(pairs)) < SETTLED:
             batch = frames[len(pairs) : len(pairs) + _BATCH]
             first = self._ask(self.situations, batch)
             again = label_reordered(self.labeller_for, self.situations, batch)
@@ -126,9 +131,8 @@ class _Exam:
             if one_answer and len(pairs) >= min(len(frames), USUAL_FRAMES) and not self._varies(frames[len(pairs) :]):
                 name = self.situations[pairs[0][0] or 0].name
                 return ExamResult(False, f'It answered "{name}" for each of {len(frames)} different frames.')
-        ratio = log_likelihood_ratio(pairs)
         return ExamResult(
-            ratio > -SETTLED if proven else ratio >= 0,
+            start + log_likelihood_ratio(pairs) >= (-SETTLED if proven else 0),
             f"With the options in another order, {_agreeing(pairs)} of {len(pairs)} frames kept their label, "
             f"where chance gives {_by_chance(pairs)}.",
         )

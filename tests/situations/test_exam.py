@@ -74,7 +74,7 @@ def test_known_frames_of_other_situations_do_not_excuse_position_bias_on_the_stu
     own = [Situation(name="near"), Situation(name="far")]
     result = take_exam(models.Model(choose, rng).labeller, own, models.moments_of(labels, 0), known, rng)
     assert not result.passed
-    assert "12 of 12 known frames" in result.summary and "0 of 8 frames kept" in result.summary
+    assert "12 of 12 known frames" in result.summary and "0 of 12 frames kept" in result.summary
 
 
 def test_a_game_of_two_different_frames_is_examined_on_those():
