@@ -3,7 +3,7 @@
 # To have a model name the situations and label the frames too, uncomment one of these lines (docs/llm.md):
 # llm: {backend: openai}  # needs OPENAI_API_KEY
 # llm: {backend: openai, base_url: "http://localhost:11434/v1", model: "qwen3-vl:8b-instruct"}  # Ollama
-# llm: {backend: local, model: Qwen/Qwen3-VL-4B-Instruct}  # in process; needs the extra `local`
+# llm: {backend: local, model: Qwen/Qwen3-VL-4B-Instruct}  # in process; needs `pip install ".[local]"`
 seed: 0
 
 studies:

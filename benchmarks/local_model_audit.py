@@ -71,7 +71,7 @@ def audit_game(llm: Llm, game: str, per_situation: int, reorder: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-500M-Instruct")
     parser.add_argument("--image-size", type=int, default=LlmSettings().local_image_size)
     parser.add_argument("--per-situation", type=int, default=8)
     parser.add_argument("--no-reorder", action="store_true")

@@ -1,4 +1,4 @@
-"""A real game through every stage, with the shipped labels and no LLM."""
+"""A real game through every stage, with no model configured, and so with the shipped labels."""
 
 import gymnasium
 import pytest
@@ -9,7 +9,7 @@ from tests.pipeline.workspaces import query, run, write_inputs
 PARAMS = {
     "studies": {"pacman": {"env": "ALE/MsPacman-v5", "pool": "unlike"}},
     "pools": {"unlike": [{"learner": "dqn", "steps": 200, "learning_starts": 100}, {"learner": "pqn", "steps": 256}]},
-    "labellers": ["student", "rules"],
+    "labellers": ["llm", "rules"],
     "sample": {"episodes": 2, "max_steps": 2000},
     "search": {"gate_steps": 400},
     "evaluate": {
@@ -49,6 +49,7 @@ def test_logged_scores_equal_a_replay_of_the_logged_actions_in_a_bare_emulator(r
 
 def test_the_student_plays_with_no_llm_and_says_who_taught_it(root):
     assert query(root, "FROM llm_calls") == []
+    assert "No model is configured" in (root / "data/report/table.md").read_text()
     assert "model-labelled" in (root / "data/report/index.html").read_text()
 
 

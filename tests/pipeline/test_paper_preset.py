@@ -2,8 +2,10 @@
 
 import pytest
 
+from llmens.config.llm import DEFAULT_MODELS
 from llmens.config.methods import PAPER_BASELINES
-from tests.llm.scripted_server import ScriptedServer
+from llmens.situations.shipped_labels import shipped_labels
+from tests.llm.scripted_server import ScriptedServer, by_pixels
 from tests.pipeline.workspaces import query, run
 
 SHORT = [
@@ -11,22 +13,31 @@ SHORT = [
     "pools.dqn.0.steps=102",
     "pools.dqn.0.learning_starts=100",
     "sample.episodes=2",
-    "evaluate.episodes=2",
-    "evaluate.validate_episodes=2",
+    "evaluate.episodes=5",
+    "evaluate.validate_episodes=3",
     "evaluate.episodes_for={}",
     "evaluate.max_steps=70",
 ]
 
 
+def knowing_the_shipped_frames():
+    shipped = shipped_labels("Breakout")
+    pairs = zip(shipped.moments, shipped.labels, strict=True)
+    known = {moment.frame.tobytes(): shipped.situations[label].name for moment, label in pairs}
+    return lambda frame, names: known[frame.tobytes()] if "serve" in names else by_pixels(frame, names)
+
+
 @pytest.mark.slow
-def test_it_fills_the_papers_table_by_asking_the_papers_model(tmp_path, prefect):
+def test_it_fills_the_papers_table_by_asking_a_model_that_passed_the_exam(tmp_path, prefect):
     root = tmp_path / "paper"
-    with ScriptedServer() as server:
+    with ScriptedServer(choose=knowing_the_shipped_frames()) as server:
         settings = [f"--set={one}" for one in (*SHORT, f"llm.base_url={server.url}")]
         run(tmp_path, "llmens", "init", root, "--preset", "paper", *settings)
-        run(root, "dvc", "repro", env=prefect)
-    assert ("gpt-4o-mini", 1.0) in {(request["model"], request.get("temperature")) for request in server.requests}
+        output = run(root, "dvc", "repro", env=prefect)
+    assert "passed the exam for breakout. It labelled 8 of 8 known frames rightly" in output
+    asked = {(request["model"], request.get("temperature")) for request in server.requests}
+    assert (DEFAULT_MODELS["openai"], 1.0) in asked
     episodes = dict(query(root, "SELECT method, n FROM results"))
-    assert {episodes[method] for method in ("best_single", *PAPER_BASELINES, "llm_ens")} == {2 * 2}
+    assert {episodes[method] for method in ("best_single", *PAPER_BASELINES, "llm_ens")} == {2 * 5}
     asked_at = "SELECT DISTINCT step FROM labels WHERE phase = 'test' AND labeller = 'llm' ORDER BY step"
     assert query(root, asked_at) == [(0,), (30,), (60,)]
