@@ -5,6 +5,7 @@ import logging
 from functools import cache, lru_cache
 from typing import Any
 
+import psutil
 import torch
 from PIL import Image
 from safetensors import SafetensorError
@@ -17,6 +18,7 @@ from llmens.llm.local_files import cannot_load, check_local_model
 logger = logging.getLogger(__name__)
 
 _SMOLVLM = ("idefics3", "smolvlm")
+_FLOAT32_BYTES = 4
 
 
 @cache
@@ -33,7 +35,7 @@ class LocalModel:
             self._network = _from_disk_first(AutoModelForImageTextToText, name, use_safetensors=True)
         except (OSError, ValueError, ImportError, SafetensorError) as error:
             raise cannot_load(name, error) from None
-        if device == "cpu":
+        if device == "cpu" and _FLOAT32_BYTES * self._network.num_parameters() < psutil.virtual_memory().total / 2:
             _widen(self._network)
         self._network.to(device).eval()
         self._name = name
@@ -47,6 +49,8 @@ class LocalModel:
     def open(self, prompt: str) -> "Draft":
         """The start of a reply to text alone."""
         ids = self.encode(self._chat([self._text(prompt)]))
+        if hasattr(self._network.base_model, "rope_deltas"):  # Qwen would shift this text by its last image's offset
+            self._network.base_model.rope_deltas = None
         return Draft(self, self._read_prefix(tuple(ids[:-1])), ids[-1:])
 
     def look(self, before: str, frame: Frame, size: int, after: str, opening: str) -> "Draft":
@@ -137,7 +141,7 @@ class Draft:
 
 
 def _widen(network: torch.nn.Module) -> None:
-    """To float32, since most CPUs are far slower in half precision.
+    """To float32, since most CPUs are far slower in half precision. A model that would then crowd the memory is spared.
 
     The weights are first copied off their memory-mapped file, which would otherwise stay resident beside the wide ones.
     """

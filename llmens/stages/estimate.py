@@ -1,6 +1,7 @@
 """`estimate`: how many requests a study will make of the LLM, and what they will use."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,13 @@ import pandas as pd
 
 from llmens.config.plans import StudyPlan
 from llmens.config.subsets import subset_count
-from llmens.envs.make import make_game
+from llmens.ensemble.search import MIN_EPISODES
+from llmens.envs.checking import checked_env
 from llmens.llm.estimate import Usage, estimate_usage
 from llmens.logs.parquet import read_table
 from llmens.seeds import episode_seed
+from llmens.stages.auditing import exam_calls
+from llmens.stages.episode_counts import EpisodeCounts
 from llmens.stages.situations import stored_situations
 from llmens.workspace import Workspace
 
@@ -40,16 +44,19 @@ def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
         return Estimate(study, "none", Usage(0, 0, 0, 0.0, 0.0), measured=True)
     frames = _frames(plan, workspace)
     label, evaluate = plan.label, plan.evaluate.evaluate
+    counts = EpisodeCounts(plan.evaluate)
     labels = float(settings.backend == "openai")  # the check before training
+    labels += exam_calls(label)
     if "llm" in label.labellers:
         live = [method for method in ("llm_ens", "llm_ens_online", "search:llm") if evaluate.wants(method)]
-        episodes = sum(map(evaluate.test_episodes, live))
+        episodes = sum(map(counts.test, live))
         if evaluate.allow_llm_at_play:
-            episodes += 2 * len(live) * evaluate.validate_episodes  # one block, or up to four for a leader
+            episodes += 2 * len(live) * counts.validation  # one block, or up to four for a leader
         elif "search:llm" in live:
-            episodes += evaluate.validate_episodes
+            episodes += counts.validation
         rate = np.mean([1 / interval for interval in {plan.evaluate.interval, *plan.evaluate.search.intervals}])
-        searched = plan.evaluate.search.budget_steps * float(rate) * ("search:llm" in live)
+        searched = max(plan.evaluate.search.budget_steps * float(rate), MIN_EPISODES * frames.an_episode)
+        searched *= "search:llm" in live
         labels += frames.sampled + min(label.audit.frames, frames.sampled)
         labels += label.audit.frames * (plan.situations.situations == "shipped")
         pools = plan.train.repeats * (1 + subset_count(len(plan.train.members), plan.evaluate.subsets))
@@ -103,13 +110,14 @@ def _frames(plan: StudyPlan, workspace: Workspace) -> _Frames:
 
 
 def _random_lengths(plan: StudyPlan) -> np.ndarray:
-    game, rng = make_game(plan.sample.env), np.random.default_rng(plan.sample.seed)
+    rng = np.random.default_rng(plan.sample.seed)
     lengths = np.zeros(_RANDOM_EPISODES)
-    for index in range(_RANDOM_EPISODES):
-        game.reset(episode_seed(plan.sample.seed, 0, "sample", index))
-        while lengths[index] < plan.sample.max_steps:
-            lengths[index] += 1
-            outcome = game.step(int(rng.integers(game.info.actions)))
-            if outcome.terminated or outcome.truncated:
-                break
+    with closing(checked_env(plan.sample.env).make_game()) as game:
+        for index in range(_RANDOM_EPISODES):
+            game.reset(episode_seed(plan.sample.seed, 0, "sample", index))
+            while lengths[index] < plan.sample.max_steps:
+                lengths[index] += 1
+                outcome = game.step(int(rng.integers(game.info.actions)))
+                if outcome.terminated or outcome.truncated:
+                    break
     return lengths
