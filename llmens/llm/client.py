@@ -17,7 +17,7 @@ from llmens.config.llm import LlmSettings
 from llmens.errors import UserError
 from llmens.llm.budget import Budget, caps
 from llmens.llm.cache import claim, forget, load, request_key, store, stored_replies
-from llmens.llm.local_files import check_local_model
+from llmens.llm.local_files import cannot_load, check_local_model
 from llmens.llm.messages import CHARACTERS_PER_TOKEN, Answer, Backend, CallError, Reply, Request
 from llmens.llm.prices import cost_usd, image_tokens
 from llmens.llm.structured import json_object, outline, strict_schema, without_thoughts
@@ -242,9 +242,11 @@ class Llm:
     def _connect(self) -> Backend:
         with self._connecting:
             if self._backend is None and self.settings.backend == "local":
-                check_local_model(self.settings.model_name)  # before an import that needs the extra
-                from llmens.llm.local import Local
-
+                check_local_model(self.settings.model_name)
+                try:
+                    from llmens.llm.local import Local
+                except (ImportError, RuntimeError) as error:  # such as a torchvision built for another torch
+                    raise cannot_load(self.settings.model_name, error) from None
                 self._backend = Local(self.settings, self._device)
             elif self._backend is None:
                 from llmens.llm.server import Server

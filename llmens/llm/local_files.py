@@ -19,12 +19,18 @@ def check_local_model(model: str) -> None:
         raise cannot_load(model, error) from None
     if not isinstance(config, dict) or "vision_config" not in config:
         raise UserError(f'llm.model: "{model}" takes no images. Choose a vision model, or leave llm.model out.')
+    # A model that also takes videos, as Qwen's do, cannot be loaded without torchvision.
+    if ("video_token_id" in config or config.get("model_type") == "smolvlm") and find_spec("torchvision") is None:
+        raise UserError(f'llm.model: "{model}" needs the package torchvision. {_INSTALL}')
 
 
 def cannot_load(model: str, error: Exception) -> UserError:
     cause = " ".join(str(error).split())[:300]
     if isinstance(error, ImportError) or "torchvision" in str(error).casefold():
-        return UserError(f'llm.model: "{model}" needs a package that is missing ({cause}). {_INSTALL}')
+        return UserError(
+            f'llm.model: "{model}" needs a package that is missing or broken ({cause}). {_INSTALL} '
+            "torchvision must come from the same package index as torch."
+        )
     return UserError(
         f'llm.model: cannot load "{model}" ({cause}). Give a folder or a Hugging Face name, check the connection '
         "if it is not downloaded yet, or set `backend: openai` if it is a server's model."

@@ -33,7 +33,7 @@ class LocalModel:
         try:
             self._processor = _from_disk_first(AutoProcessor, name)
             self._network = _from_disk_first(AutoModelForImageTextToText, name, use_safetensors=True)
-        except (OSError, ValueError, ImportError, SafetensorError) as error:
+        except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
             raise cannot_load(name, error) from None
         if device == "cpu" and _FLOAT32_BYTES * self._network.num_parameters() < psutil.virtual_memory().total / 2:
             _widen(self._network)

@@ -152,7 +152,8 @@ class Server:
         if code in (401, 403) or (code == 400 and "API key" in text):
             return stop(f'Set OPENAI_API_KEY to a key that may use "{model}" there.')
         # llama.cpp reports a model without vision as a 500, and OpenRouter as a 404.
-        if request.kind == "check" and request.frame is not None and code <= 500 and _NO_VISION.search(text):
+        blind = _NO_VISION.search(text.replace(model, ""))
+        if request.kind == "check" and request.frame is not None and code <= 500 and blind:
             return stop(f'"{model}" seems to take no images. Set llm.model to a vision model.')
         if code in (404, 410) or (code == 400 and _NO_MODEL.search(text)):
             cure = f'Check llm.model ("{model}"), and llm.base_url, which usually ends in /v1.'

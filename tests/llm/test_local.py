@@ -100,12 +100,13 @@ def test_the_preflight_needs_no_weights_and_a_missing_folder_is_named(tmp_path):
         local(tmp_path / "cache", model=str(tmp_path / "absent")).check()
 
 
-def test_a_missing_extra_is_refused_with_its_cure(tmp_path, monkeypatch):
-    (tmp_path / "config.json").write_text('{"vision_config": {}}')
-    monkeypatch.setitem(sys.modules, "transformers", None)
+@pytest.mark.parametrize("package", ["transformers", "torchvision"])
+def test_a_missing_extra_is_refused_with_its_cure(tmp_path, monkeypatch, package):
+    (tmp_path / "config.json").write_text('{"vision_config": {}, "video_token_id": 7}')
+    monkeypatch.setitem(sys.modules, package, None)
     llm = local(tmp_path / "cache", model=str(tmp_path))
     for use in (llm.check, lambda: generate_situations(llm, "Maze", "Eat the dots.")):
-        with pytest.raises(UserError, match=r"needs the package transformers.*\.\[local\]"):
+        with pytest.raises(UserError, match=rf"needs the package {package}.*\.\[local\]"):
             use()
 
 

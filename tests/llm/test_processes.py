@@ -57,6 +57,6 @@ def test_after_a_kill_only_the_calls_in_flight_are_paid_again(server, tmp_path, 
         process.send_signal(how)
         assert process.wait(timeout=60) != 0  # while the server still hangs
     server.respond = None
-    llm = connect(server.url, tmp_path)
+    llm = connect(server.url, tmp_path, max_cost_usd=0.02)  # so tight that a call waits for any other in flight
     assert [found.status for found in label(llm, *range(12))] == ["ok"] * 12
     assert len(server.requests) == Budget(llm.settings, tmp_path).spent().calls == 14

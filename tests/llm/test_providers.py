@@ -213,6 +213,16 @@ def test_claude_gets_a_schema_without_bounds_which_we_still_enforce(server, tmp_
     assert schema_of(server.requests[-1])["required"] == ["situations"]
 
 
+@pytest.mark.parametrize(
+    ("message", "cure"),
+    [("model 'my-vision' not found", r"Check llm\.model"), ("No endpoints support image input", "takes no images")],
+)
+def test_a_missing_model_is_told_from_one_without_vision(server, tmp_path, message, cure):
+    server.script = [Fail(404, message)]
+    with pytest.raises(UserError, match=cure):
+        connect(server.url, tmp_path, model="my-vision").check()
+
+
 def test_a_frame_that_azure_filters_is_unlabelled_and_the_run_goes_on(server, tmp_path):
     server.script = [Fail(400, "Your input image may contain content that is not allowed.", code="content_filter")]
     llm = connect(server.url, tmp_path, concurrency=1)
