@@ -1,22 +1,23 @@
 """The Python interface. `docs/library.md` lists it; everything else in the package is private."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import gymnasium
 
-from llmens.agents.agent import Agent, Kind
+from llmens.agents.agent import Agent, Kind, Traits
 from llmens.agents.function_agent import FunctionAgent
 from llmens.agents.network_agent import NetworkAgent
 from llmens.agents.pool import Pool
-from llmens.agents.readers import read_checkpoint
-from llmens.agents.sources import agent_files
+from llmens.agents.readers import read_member
+from llmens.config.members import FileMember
 from llmens.config.methods import COMBINERS
+from llmens.config.sections import RuntimeSettings
 from llmens.config.strict import parse
 from llmens.devices import resolve_device
-from llmens.ensemble.exported import load_ensemble
+from llmens.ensemble.exported import MANIFEST, load_ensemble
 from llmens.ensemble.playable import Ensemble
 from llmens.ensemble.recipe import Actor, Recipe
 from llmens.envs.handed_over import GameEnv
@@ -24,6 +25,8 @@ from llmens.envs.make import env_info, make_game
 from llmens.envs.spec import EnvSpec
 from llmens.errors import UserError, did_you_mean
 from llmens.situations.rules import read_rules, shipped_rules
+from llmens.stages.provenance import check_export_is_current
+from llmens.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,17 +43,32 @@ def load(
     device: str = "cpu",
 ) -> Ensemble:
     """The ensemble that `llmens export` or `llmens ensemble` wrote."""
-    return load_ensemble(Path(folder), functions or {}, llm, resolve_device(device))
+    functions = _mapping(functions, "functions")
+    for name, function in functions.items():
+        _require(callable(function), f'functions["{name}"]', "a function of one observation", function)
+    llm = None if llm is None else _mapping(llm, "llm")
+    path = Path(_path(folder, "folder"))
+    if not (path / MANIFEST).is_file() and (path / "ensemble" / MANIFEST).is_file():  # what `llmens ensemble` made
+        check_export_is_current(Workspace(path))
+        path /= "ensemble"
+    return load_ensemble(path, functions, llm, _device(device))
 
 
-def load_agent(source: PathName, env: str, *, env_kwargs: Kwargs = None, device: str = "cpu") -> Agent:
-    """An agent from a file of ours, Stable-Baselines3's or CleanRL's, or from `hf://owner/repo`."""
-    checkpoint = read_checkpoint(agent_files(fspath(source), Path())[0], env_info(_spec(env, env_kwargs)))
-    return NetworkAgent(checkpoint, resolve_device(device))
+def load_agent(source: PathName, env: str, *, env_kwargs: Kwargs = None, device: str = "cpu", **settings: Any) -> Agent:
+    """An agent from a file of ours, Stable-Baselines3's or CleanRL's, or from `hf://owner/repo`.
+
+    `settings` are those of a pool's `file` entry, such as `statistics` and `frame_stack`.
+    """
+    if isinstance(settings.get("statistics"), PathLike):
+        settings["statistics"] = _path(settings["statistics"], "statistics")
+    member = parse(FileMember, settings | {"file": _path(source, "source")}, "load_agent")
+    return NetworkAgent(read_member(member, Path(), _spec(env, env_kwargs)), _device(device))
 
 
 def as_agent(function: Callable[[Any], Any], env: str, *, env_kwargs: Kwargs = None, kind: Kind = "values") -> Agent:
     """`function` takes one observation, and returns an action or one number for each action."""
+    _require(callable(function), "function", "a function of one observation", function)
+    _require(isinstance(kind, str) and kind in get_args(Kind), "kind", '"values" or "logits"', kind)
     actions = env_info(_spec(env, env_kwargs)).actions
     return FunctionAgent(function, actions, kind, getattr(function, "__name__", "function"))
 
@@ -67,12 +85,12 @@ def build_ensemble(
     epsilon: float = 0.0,
 ) -> Ensemble:
     """`method` is a combiner, an agent's name, or one of those for each situation of the rules."""
-    named = dict(agents) if isinstance(agents, Mapping) else {f"agent{row}": one for row, one in enumerate(agents)}
-    if not named:
-        raise UserError("an ensemble needs at least one agent.")
+    named = _named_agents(agents)
+    _require(isinstance(method, str | Mapping), "method", "a name, or a dict of a name for each situation", method)
     pool = Pool(named, env_info(_spec(env, env_kwargs)))
 
     def actor(name: str) -> Actor:
+        _require(isinstance(name, str), "method", "the name of an agent or a combiner", name)
         if name in named:
             return Actor(kind="member", name=name)
         if name not in COMBINERS:
@@ -82,13 +100,13 @@ def build_ensemble(
     fields: dict[str, Any] = {"epsilon": epsilon, "interval": interval}
     if isinstance(method, str):
         return Ensemble(parse(Recipe, {"actors": [actor(method)], **fields}, "build_ensemble"), pool)
-    labeller = read_rules(Path(rules), pool.env) if rules else shipped_rules(pool.env)
+    labeller = read_rules(Path(_path(rules, "rules")), pool.env) if rules else shipped_rules(pool.env)
     if labeller is None:
         raise UserError(f"no rules are shipped for {env}. Pass a file of your own as rules=.")
     situations = [situation.name for situation in labeller.situations]
     if set(method) != set(situations):
         raise UserError(f"`method` must name who acts in each of the rules' situations: {', '.join(situations)}.")
-    names = list(dict.fromkeys(method.values()))
+    names = list(dict.fromkeys(actor(name).name for name in method.values()))
     table = [names.index(method[situation]) for situation in situations]
     fields |= {"actors": [actor(name) for name in names], "rule": "table", "labeller": "rules", "table": table}
     return Ensemble(parse(Recipe, fields, "build_ensemble"), pool, labeller)
@@ -106,6 +124,7 @@ def evaluate(
     """Rows of the `results` view for the ensemble, its best member and random play, on the same test seeds."""
     from llmens.ensemble.comparison import compare_with_members
 
+    _require(isinstance(ensemble, Ensemble), "ensemble", "what `load` or `build_ensemble` gives", ensemble)
     return compare_with_members(ensemble, _spec(env, env_kwargs), episodes, seed, max_steps)
 
 
@@ -114,5 +133,41 @@ def make_env(env: str, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     return GameEnv(make_game(_spec(env, env_kwargs)))
 
 
+def _require(is_right: bool, argument: str, expected: str, given: object) -> None:
+    if not is_right:
+        raise UserError(f"{argument} should be {expected}, not {given!r:.80}.")
+
+
 def _spec(env: str, kwargs: Kwargs) -> EnvSpec:
-    return parse(EnvSpec, {"id": env, "kwargs": dict(kwargs or {})}, "env")
+    _require(isinstance(env, str), "env", 'the id of a registered environment, such as "CartPole-v1"', env)
+    return parse(EnvSpec, {"id": env, "kwargs": _mapping(kwargs, "env_kwargs")}, "env")
+
+
+def _mapping(given: Kwargs, argument: str) -> dict[str, Any]:
+    _require(given is None or isinstance(given, Mapping), argument, "a dict", given)
+    return dict(given or {})
+
+
+def _path(given: PathName, argument: str) -> str:
+    _require(isinstance(given, str | PathLike) and isinstance(fspath(given), str), argument, "a path", given)
+    return fspath(given)
+
+
+def _device(device: str) -> str:
+    name = parse(RuntimeSettings, {"device": str(device)}, "").device  # a torch.device prints as its name
+    try:
+        return resolve_device(name)
+    except UserError:
+        raise UserError(f'device: this machine has no device "{name}". Use "auto" or "cpu".') from None
+
+
+def _named_agents(agents: Mapping[str, Agent] | Sequence[Agent]) -> dict[str, Agent]:
+    _require(isinstance(agents, Iterable) and not isinstance(agents, str), "agents", "a dict or list of agents", agents)
+    named = dict(agents) if isinstance(agents, Mapping) else {f"agent{row}": one for row, one in enumerate(agents)}
+    if not named:
+        raise UserError("an ensemble needs at least one agent.")
+    for name, agent in named.items():
+        _require(isinstance(name, str), "an agent's name", "text", name)
+        is_agent = isinstance(getattr(agent, "traits", None), Traits)
+        _require(is_agent, f'the agent "{name}"', "what `load_agent` or `as_agent` gives", agent)
+    return named

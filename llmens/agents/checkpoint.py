@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from llmens.agents.agent import Traits
 from llmens.agents.layers import Layer
@@ -14,12 +18,26 @@ class _Description(Settings):
     layers: list[Layer]
 
 
+class TrainingRecord(NamedTuple):
+    """What another tool's file says about the agent's training."""
+
+    returns: NDArray[np.float64]
+    """The returns of its last training episodes, oldest first. There may be none."""
+    lengths: NDArray[np.float64]
+    steps: int
+    epsilon: float
+    run: str
+    """Equal for the checkpoints of one training run, and empty where unknown."""
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     traits: Traits
     layers: list[Layer]
     weights: Arrays
     """The state dict of `build_network(layers)`."""
+    record: TrainingRecord | None = None
+    """Given for an imported agent whose score is to be checked. It is not saved."""
 
     def save(self, path: Path) -> None:
         description = _Description(traits=self.traits, layers=self.layers)

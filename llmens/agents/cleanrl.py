@@ -7,22 +7,27 @@ from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.conversion import Conversion
 from llmens.agents.foreign_files import UnsupportedError, read_tensors
 from llmens.agents.layers import Divide
+from llmens.agents.target_env import check_action_start
+from llmens.config.members import FileMember
+from llmens.envs.spec import EnvInfo
 from llmens.envs.views import View
 
 
-def read_cleanrl(path: Path) -> Checkpoint:
+def read_cleanrl(path: Path, member: FileMember, env: EnvInfo) -> Checkpoint:
     state = read_tensors(path, path.read_bytes())
     if (first := state.get("network.0.weight")) is None:
         raise UnsupportedError(path, "its architecture is not CleanRL's DQN (of Stable-Baselines3, give the whole zip)")
+    check_action_start(path, member, env)
     network = Conversion(path, state)
     if first.ndim == 4:
         network.add(Divide(by=255.0))
         network.nature_convolutions("network")
         network.linear("network.7", "ReLU")
         stack = first.shape[1]
+        view = View(kind="grey", stack=stack, pad="repeat", max_pool=True, resize_first=True)
         traits = Traits(
             kind="values",
-            view=View(kind="grey", stack=stack, pad="repeat", max_pool=True, resize_first=True),
+            view=View(kind="image") if env.shape == [84, 84, stack] else view,  # the environment has the wrappers
             algorithm="dqn",
             input_shape=[stack, 84, 84],
             actions=network.linear("network.9"),

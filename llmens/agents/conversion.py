@@ -24,8 +24,10 @@ class Conversion:
         self.weights |= {f"{len(self.layers)}.{name}": np.asarray(array) for name, array in weights.items()}
         self.layers.append(layer)
 
-    def linear(self, name: str, activation: str | None = None) -> int:
+    def linear(self, name: str, activation: str | None = None, *, needs_bias: bool = True) -> int:
         """Returns the number of outputs."""
+        if not needs_bias and (weight := self.remaining.get(f"{name}.weight")) is not None:
+            self.remaining.setdefault(f"{name}.bias", np.zeros(weight.shape[:1], np.float32))
         weights = self._take(name, dimensions=2)
         outputs, inputs = weights["weight"].shape
         self.add(Linear(inputs=inputs, outputs=outputs), **weights)

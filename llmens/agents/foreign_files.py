@@ -1,6 +1,7 @@
 """Other tools' archives and tensors, opened within limits and without running anything in them."""
 
 import io
+import shlex
 import warnings
 import zipfile
 from pathlib import Path
@@ -22,6 +23,13 @@ class UnsupportedError(UserError):
     def __str__(self) -> str:
         path, cause = self.args
         return f"{path} is not supported: {cause}. Add such an agent to the pool as a function (module:name)."
+
+
+def how_to_set(key: str, value: str | int) -> str:
+    """Spell one of an agent's settings for params.yaml, for the command line and for Python."""
+    typed = str(value).lower() if isinstance(value, bool) else str(value)
+    flag = shlex.quote(f"{key}={typed}")
+    return f"`{key}: {typed}` (with `llmens ensemble`, --agent-setting {flag}; with `load_agent`, {key}={value!r})"
 
 
 def cut_off(path: Path, cause: object) -> UserError:

@@ -92,8 +92,18 @@ class Lookup(Settings):
         return _Lookup(self.cuts, self.rows, self.outputs)
 
 
+class Gather(Settings):
+    """Rearranges a sample's flattened values as the weight `order` says, into that weight's shape."""
+
+    op: Literal["gather"] = "gather"
+    shape: list[int]
+
+    def build(self) -> nn.Module:
+        return _Gather(self.shape)
+
+
 Layer = Annotated[
-    Linear | Conv | Activation | Flatten | Divide | Standardise | LayerNorm | Lookup,
+    Linear | Conv | Activation | Flatten | Divide | Standardise | LayerNorm | Lookup | Gather,
     Field(discriminator="op"),
 ]
 
@@ -121,6 +131,15 @@ class _Standardise(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return ((inputs - self.mean) / self.std).clamp(-self.clip, self.clip)
+
+
+class _Gather(nn.Module):
+    def __init__(self, shape: list[int]) -> None:
+        super().__init__()
+        self.order = nn.Buffer(torch.zeros(shape, dtype=torch.int64))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.flatten(1)[:, self.order]
 
 
 class _Lookup(nn.Module):

@@ -1,7 +1,6 @@
-"""Stable-Baselines3 zips. Only `policy.pth` and the plain JSON in `data` are read, never a `:serialized:` field."""
+"""Stable-Baselines3 zips, converted to our layers. No pickle in them is ever run."""
 
 import json
-import logging
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -12,36 +11,45 @@ from llmens.agents import foreign_files
 from llmens.agents.agent import Traits
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.conversion import Conversion
-from llmens.agents.foreign_files import UnsupportedError, cut_off, read_entry, read_tensors
-from llmens.agents.layers import ACTIVATIONS, Conv, Divide, Flatten, Linear, Standardise
-from llmens.agents.sb3_inputs import image_view, is_image, normalisation, space_shape, space_type, vector_view
-from llmens.agents.sources import companions
-from llmens.agents.vec_normalize import Statistics
-from llmens.agents.zoo_config import read_zoo_config
-from llmens.envs.spec import EnvInfo
+from llmens.agents.foreign_files import UnsupportedError, cut_off, how_to_set, read_entry, read_tensors
+from llmens.agents.layers import ACTIVATIONS, Divide, Flatten, Gather, Standardise
+from llmens.agents.sb3_data import Data, is_image, space_type, training_record
+from llmens.agents.sb3_inputs import Inputs, agent_inputs
+from llmens.agents.sources import AgentFiles
+from llmens.agents.target_env import WRAPPER_CURE, TargetEnv, check_action_start
+from llmens.agents.vec_normalize import Statistics, agent_statistics
+from llmens.agents.zoo_config import AtariWrapper, ZooConfig, check_config, emulation, read_zoo_config
+from llmens.config.members import FileMember
+from llmens.envs.views import View
 from llmens.errors import UserError
-
-logger = logging.getLogger(__name__)
 
 MAX_DATA_BYTES = 200_000_000  # `data` holds the last observation of every training environment
 
 _VALUE_NETWORKS = {"stable_baselines3.dqn.policies": "q_net", "sb3_contrib.qrdqn.policies": "quantile_net"}
 _ACTOR_CRITIC = "stable_baselines3.common.policies"
+_ARS = "sb3_contrib.ars.policies"
 _EXTRACTORS = [f"<class 'stable_baselines3.common.torch_layers.{name}'>" for name in ("FlattenExtractor", "NatureCNN")]
-_TELLING_SETTINGS = {"n_quantiles": "qrdqn", "exploration_rate": "dqn", "cg_damping": "trpo", "clip_range": "ppo"}
+_TELLING_SETTINGS = {
+    "n_delta": "ars",
+    "n_quantiles": "qrdqn",
+    "exploration_rate": "dqn",
+    "cg_damping": "trpo",
+    "clip_range": "ppo",
+}
 
 
-def read_sb3(path: Path, archive: zipfile.ZipFile, env: EnvInfo) -> Checkpoint:
+def read_sb3(files: AgentFiles, archive: zipfile.ZipFile, member: FileMember, env: TargetEnv) -> Checkpoint:
+    path = files.agent
     try:
         data = json.loads(read_entry(path, archive, "data", MAX_DATA_BYTES))
         _check_supported(path, data)
         state = read_tensors(path, read_entry(path, archive, "policy.pth", foreign_files.MAX_UNPACKED_BYTES))
-        return _convert(Conversion(path, state), data, env)
-    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        return _convert(Conversion(path, state), data, files, member, env)
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
         raise cut_off(path, f"not as Stable-Baselines3 writes it; {type(error).__name__}: {error}") from error
 
 
-def _check_supported(path: Path, data: dict[str, Any]) -> None:
+def _check_supported(path: Path, data: Data) -> None:
     actions, observations = space_type(data["action_space"]), space_type(data["observation_space"])
     if actions != "Discrete":
         kind = "continuous" if actions == "Box" else actions
@@ -49,57 +57,107 @@ def _check_supported(path: Path, data: dict[str, Any]) -> None:
     if observations not in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
         raise UnsupportedError(path, f"it takes {observations} observations")
     module = data["policy_class"].get("__module__")
-    if module not in (*_VALUE_NETWORKS, _ACTOR_CRITIC):
-        raise UnsupportedError(path, f"its policy is from {module}, not that of DQN, QR-DQN, PPO, A2C or TRPO")
+    if module not in (*_VALUE_NETWORKS, _ACTOR_CRITIC, _ARS):
+        raise UnsupportedError(path, f"its policy is from {module}, not that of DQN, QR-DQN, PPO, A2C, TRPO or ARS")
     extractor = data["policy_kwargs"].get("features_extractor_class", _EXTRACTORS[0])
     if extractor not in _EXTRACTORS:
         raise UnsupportedError(path, f"it has a custom feature extractor, {extractor}")
 
 
-def _convert(network: Conversion, data: dict[str, Any], env: EnvInfo) -> Checkpoint:
+def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint:
     path, space, actions = network.path, data["observation_space"], int(data["action_space"]["n"])
-    found = companions(path)
-    config = read_zoo_config(found.config)
-    statistics = normalisation(path, data, config, found.statistics)
-    shape = space_shape(space)
-    if statistics:
-        size = int(np.prod(shape))
-        mean, std = (np.resize(moment, size) for moment in (statistics.mean, statistics.std))
-        network.add(Standardise(size=size, clip=statistics.clip), mean=mean, std=std)
+    if actions != env.info.actions:
+        raise UserError(
+            f"{path} chooses among {actions} actions, but {env.info.name} has {env.info.actions}. "
+            "Use the environment that it was trained on, with the same env_kwargs."
+        )
+    if int(data["action_space"].get("start", 0)):  # otherwise a wrapper led from 0 to the environment's start
+        check_action_start(path, member, env.info)
+    config = read_zoo_config(files)
+    if member.check_config:
+        check_config(path, config, env)
+    statistics = agent_statistics(member, files, data, config)
+    if statistics and env.info.kind != "vector" and (space["dtype"] != "uint8" or is_image(space)):
+        raise UnsupportedError(path, "its images were normalised by VecNormalize")
+    inputs = agent_inputs(path, space, member, config, env)
+    view = _add_standardise(network, statistics, inputs, space["dtype"]) if statistics else inputs.view
     if is_image(space) and data["policy_kwargs"].get("normalize_images", True):
         network.add(Divide(by=255.0))
-    value_network = _VALUE_NETWORKS.get(data["policy_class"]["__module__"])
-    if value_network:
-        _add_value_network(network, data, value_network, actions)
+    shape = view.shape(env.info)
+    _add_arrangement(network, inputs, [inputs.order.size] if statistics else shape)
+
+    module = data["policy_class"]["__module__"]
+    if module in _VALUE_NETWORKS:
+        _add_value_network(network, data, _VALUE_NETWORKS[module], actions)
+    elif module == _ARS:
+        _add_ars(network, data)
     else:
         _add_actor(network, data)
-
-    if is_image(space):
-        view = image_view(shape, env)
-    elif any(isinstance(layer, Conv) for layer in network.layers):
-        raise UnsupportedError(path, "its images are not bytes, so it was trained behind a wrapper that scaled them")
-    else:
-        inputs = next(layer.inputs for layer in network.layers if isinstance(layer, Linear))
-        view, shape = vector_view(path, space, inputs, config, env), [inputs]
-    if statistics and _normalised_before_stacking(path, statistics, shape[0], view.stack):
-        view = view.model_copy(update={"pad": "repeat"})
-    behind_atari_wrapper = view.kind == "grey"
     traits = Traits(
-        kind="values" if value_network else "logits",
+        kind="logits" if module == _ACTOR_CRITIC else "values",
         view=view,
         algorithm=next((name for setting, name in _TELLING_SETTINGS.items() if setting in data), "a2c"),
         input_shape=shape,
         actions=actions,
-        sticky=config.action_repeat_probability if behind_atari_wrapper else None,
-        frame_skip=config.frame_skip if behind_atari_wrapper else None,
-        fire_on_new_life=behind_atari_wrapper and config.terminal_on_life_loss,
+        **_atari_traits(path, member, config) if view.kind == "grey" else {},
     )
-    return Checkpoint(traits, network.layers, network.weights)
+    return Checkpoint(traits, network.layers, network.weights, training_record(data))
 
 
-def _add_value_network(network: Conversion, data: dict[str, Any], name: str, actions: int) -> None:
+def _atari_traits(path: Path, member: FileMember, config: ZooConfig) -> dict[str, Any]:
+    wrapper, own = config.atari or AtariWrapper(), emulation(config)
+    skip = wrapper.frame_skip * own.frame_skip if own.frame_skip else wrapper.frame_skip
+    if skip > wrapper.frame_skip > 1 and member.check_config:
+        raise UserError(
+            f"{path} was trained with a frame skip of {skip}: AtariWrapper's {wrapper.frame_skip} times the "
+            f"environment's {own.frame_skip}. {WRAPPER_CURE}. Or come close to it with env_kwargs: "
+            f"{{frameskip: {skip}}} and {how_to_set('check_config', False)}."
+        )
+    return {
+        "sticky": wrapper.action_repeat_probability or float(own.sticky or 0),
+        "frame_skip": skip if skip > 1 or own.frame_skip else None,  # a wrapper that skips none leaves it to the game
+        "fire_on_new_life": wrapper.terminal_on_life_loss,
+    }
+
+
+def _add_standardise(network: Conversion, statistics: Statistics, inputs: Inputs, dtype: str) -> View:
+    """Return the view that goes with the new layer."""
+    view, size = inputs.view, inputs.order.size
+    if statistics.mean.size == size:
+        mean, std = (moment[np.argsort(inputs.order.ravel())] for moment in (statistics.mean, statistics.std))
+    elif statistics.mean.size * view.stack != size:
+        raise UserError(
+            f"{network.path} takes {size} values, but the statistics found with it are for {statistics.mean.size}. "
+            "Put its own vecnormalize.pkl beside it, or name that file with the setting `statistics`."
+        )
+    elif np.dtype(dtype).kind != "f" and view.pad == "zeros":
+        raise UnsupportedError(network.path, f"VecFrameStack rounded its normalised observations to {dtype}")
+    elif view.kind != "vector":
+        raise UnsupportedError(network.path, "its images were normalised by VecNormalize")
+    else:
+        # The Zoo normalises and then stacks, so its stack starts with normalised zeros: the mean observation.
+        mean, std = np.tile(statistics.mean, view.stack), np.tile(statistics.std, view.stack)
+        view = view.model_copy(update={"fill": tuple(statistics.mean.tolist())})
+    if view.kind != "vector":
+        network.add(Flatten())
+    network.add(Standardise(size=size, clip=statistics.clip), mean=mean, std=std)
+    return view
+
+
+def _add_arrangement(network: Conversion, inputs: Inputs, shape: list[int]) -> None:
+    """Lead from values of `shape`, in the order of our view, to the input of the first trained layer."""
+    has_convolutions = any(".cnn." in name for name in network.remaining)
+    order = inputs.order if has_convolutions else inputs.order.ravel()
+    in_order = np.array_equal(order.ravel(), np.arange(order.size))
+    if not in_order or (has_convolutions and shape != list(order.shape)):
+        network.add(Gather(shape=list(order.shape)), order=order)
+    elif len(shape) > order.ndim:
+        network.add(Flatten())
+
+
+def _add_value_network(network: Conversion, data: Data, name: str, actions: int) -> None:
     activation = _activation(network.path, data, default="ReLU")
-    _add_extractor(network, data, f"{name}.features_extractor")
+    _add_extractor(network, f"{name}.features_extractor")
     *hidden, last = network.sequence(f"{name}.{name}")
     for layer in hidden:
         network.linear(layer, activation)
@@ -110,10 +168,10 @@ def _add_value_network(network: Conversion, data: dict[str, Any], name: str, act
     network.check_nothing_left(f"{name}_target.", "features_extractor.")
 
 
-def _add_actor(network: Conversion, data: dict[str, Any]) -> None:
+def _add_actor(network: Conversion, data: Data) -> None:
     activation = _activation(network.path, data, default="Tanh")
     own_extractor = network.has("pi_features_extractor")  # since version 1.7, whether or not it is shared
-    _add_extractor(network, data, "pi_features_extractor" if own_extractor else "features_extractor")
+    _add_extractor(network, "pi_features_extractor" if own_extractor else "features_extractor")
     for layer in network.sequence("mlp_extractor.shared_net") + network.sequence("mlp_extractor.policy_net"):
         network.linear(layer, activation)
     network.linear("action_net")
@@ -122,31 +180,26 @@ def _add_actor(network: Conversion, data: dict[str, Any]) -> None:
     )
 
 
-def _add_extractor(network: Conversion, data: dict[str, Any], prefix: str) -> None:
+def _add_ars(network: Conversion, data: Data) -> None:
+    activation = _activation(network.path, data, default="ReLU")
+    _add_extractor(network, "features_extractor")
+    *hidden, last = network.sequence("action_net") or ["action_net"]  # before version 1.7 a linear policy had no list
+    for layer in hidden:
+        network.linear(layer, activation, needs_bias=False)
+    network.linear(last, needs_bias=False)
+    network.check_nothing_left()
+
+
+def _add_extractor(network: Conversion, prefix: str) -> None:
     if network.has(f"{prefix}.cnn"):
         network.nature_convolutions(f"{prefix}.cnn")
         network.linear(f"{prefix}.linear.0", "ReLU")
-    elif is_image(data["observation_space"]):
-        network.add(Flatten())
 
 
-def _activation(path: Path, data: dict[str, Any], default: str) -> str:
+def _activation(path: Path, data: Data, default: str) -> str:
     """It is not in the weights, and its pickle is not to be opened, but its name is written beside that."""
     known = {f"<class 'torch.nn.modules.activation.{name}'>": name for name in ACTIVATIONS}
     given = data["policy_kwargs"].get("activation_fn")
     if given is not None and given not in known:
         raise UnsupportedError(path, f"its activation {given} is not one of {', '.join(ACTIVATIONS)}")
     return known.get(given, default)
-
-
-def _normalised_before_stacking(path: Path, statistics: Statistics, inputs: int, stack: int) -> bool:
-    """The Zoo's order. It pads with zeros after normalising, which a view cannot do. A raw zero may be an outlier."""
-    if statistics.mean.size == inputs:
-        return False
-    if statistics.mean.size * stack != inputs:
-        raise UserError(
-            f"{path} takes {inputs} values, but the statistics found with it are for {statistics.mean.size}. "
-            "Put its own vecnormalize.pkl beside it."
-        )
-    logger.warning("%s: in an episode's first %d steps its stack is padded unlike in training.", path, stack - 1)
-    return True

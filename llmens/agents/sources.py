@@ -1,8 +1,8 @@
 """Where an agent's files lie, on disk or on the Hugging Face hub."""
 
 import glob
-import logging
 import re
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,33 +12,64 @@ from llmens.errors import UserError, did_you_mean
 if TYPE_CHECKING:
     from llmens.config.members import FileMember
 
-logger = logging.getLogger(__name__)
-
 HUB = "hf://"
 _AGENT_SUFFIXES = (".zip", ".cleanrl_model", ".safetensors", ".pt", ".pth")
 _ZOO_METRICS = "train_eval_metrics.zip"
 _CONFIG = "config.yml"
+_ARGUMENTS = "args.yml"
 _STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl")
+_CHECKPOINT = r"(.*)_(\d+_steps)"  # as CheckpointCallback names them
 
 
-class Companions(NamedTuple):
-    config: Path | None
-    statistics: Path | None
+class AgentFiles(NamedTuple):
+    """An agent's file, and the companions that affect how it is read."""
+
+    agent: Path
+    config: Path | None = None
+    arguments: Path | None = None
+    statistics: Path | None = None
 
 
-def agent_files(source: str, root: Path) -> list[Path]:
-    """The agent's file, then the companions that affect how it is read. All lie in or below its folder."""
-    path = _download(source) if source.startswith(HUB) else root / Path(source).expanduser()
-    require_file(path)
-    found = companions(path)
-    shared = found.statistics and found.statistics.name in _STATISTICS and found.statistics.parent == path.parent
-    if shared and not found.config and len(list(path.parent.glob("*.zip"))) > 1:
-        logger.warning("%s lies beside several agents. If it is not %s's, move it away.", found.statistics, path.name)
-    return [path, *filter(None, found)]
+def find_files(member: "FileMember", root: Path) -> AgentFiles:
+    """Companions lie in or below the agent's folder, unless the setting `statistics` names one elsewhere."""
+    path = _locate(member.file, root)
+    files = _with_companions(path) if path.suffix.lower() == ".zip" or _is_sb3_zip(path) else AgentFiles(path)
+    if member.statistics is None:
+        return files
+    return files._replace(statistics=None if member.statistics == "none" else _locate(member.statistics, root))
 
 
 def member_files(member: "FileMember", root: Path) -> list[Path]:
-    return agent_files(member.file, root)
+    """List the agent's file, and then its companions."""
+    return [path for path in find_files(member, root) if path]
+
+
+def other_statistics(path: Path) -> list[Path]:
+    """List the saved VecNormalize objects near an agent, whatever they are called.
+
+    They are looked for beside it, and in the subfolders that belong to no other agent.
+    """
+    folder = path.parent
+    below = [
+        file
+        for file in folder.glob("*/*.pkl")
+        if file.parent.name == _stem(path)
+        or not (Path(f"{file.parent}.zip").exists() or any(file.parent.glob("*.zip")))
+    ]
+    beside = [file for file in folder.glob("*") if file.suffix not in _AGENT_SUFFIXES]
+    return [file for file in sorted(beside) + sorted(below) if _is_vec_normalize(file)]
+
+
+def is_shared(files: AgentFiles) -> bool:
+    """Say whether statistics were found by their usual name alone, among other runs' agents or other statistics."""
+    path, statistics = files.agent, files.statistics
+    if not statistics or statistics.name not in _STATISTICS or statistics.parent != path.parent:
+        return False
+    if any(other != statistics and not re.fullmatch(_CHECKPOINT, other.stem) for other in other_statistics(path)):
+        return True
+    agents = [other for other in path.parent.glob("*") if _is_sb3_zip(other)]
+    stems = {_stem(other) for other in agents if _with_companions(other).statistics == statistics}
+    return len({re.sub(_CHECKPOINT, r"\1", stem) for stem in stems - {"best_model"}}) > 1
 
 
 def require_file(path: Path) -> None:
@@ -49,22 +80,59 @@ def require_file(path: Path) -> None:
         raise UserError(f"{path}: no such file. {did_you_mean(path.name, beside) if beside else 'Check the path.'}")
 
 
-def companions(path: Path) -> Companions:
-    """A Stable-Baselines3 zip's settings and normalisation statistics: in the RL Zoo's subfolder, or beside it."""
-    if path.suffix.lower() != ".zip":
-        return Companions(None, None)
-    folders = [path.with_suffix(""), path.parent]
-    if re.fullmatch(r"best_model|rl_model_\d+_steps", path.stem):  # the Zoo names its subfolder after the environment
-        configs = list(path.parent.glob(f"*/{_CONFIG}"))
-        if len(configs) == 1:
-            folders.insert(1, configs[0].parent)
+def _locate(source: str, root: Path) -> Path:
+    path = _download(source) if source.startswith(HUB) else root / Path(source).expanduser()
+    require_file(path)
+    return path
+
+
+def _stem(path: Path) -> str:
+    """Stable-Baselines3 adds no `.zip` to a name with a dot in it, such as `a_lr0.001`."""
+    return path.stem if path.suffix.lower() in _AGENT_SUFFIXES else path.name
+
+
+def _with_companions(path: Path) -> AgentFiles:
+    """Find a Stable-Baselines3 zip's settings and statistics: in the RL Zoo's subfolder, or beside it."""
+    folders = [path.parent / _stem(path), *_zoo_subfolder(path), path.parent]
     statistics = [folder / name for folder in folders for name in _STATISTICS]
-    if saved := re.fullmatch(r"(.*)_(\d+_steps)", path.stem):  # as CheckpointCallback names them
+    if saved := re.fullmatch(_CHECKPOINT, _stem(path)):
         statistics.insert(0, path.with_name(f"{saved[1]}_vecnormalize_{saved[2]}.pkl"))
-    return Companions(
-        config=next(filter(Path.is_file, (folder / _CONFIG for folder in folders)), None),
-        statistics=next(filter(Path.is_file, statistics), None),
-    )
+    config = next(filter(Path.is_file, (folder / _CONFIG for folder in folders)), None)
+    arguments = config.with_name(_ARGUMENTS) if config and config.with_name(_ARGUMENTS).is_file() else None
+    return AgentFiles(path, config, arguments, next(filter(Path.is_file, statistics), None))
+
+
+def _zoo_subfolder(path: Path) -> list[Path]:
+    """The Zoo keeps the companions of all of a run's zips in one subfolder, named after the environment."""
+    folders = [config.parent for config in path.parent.glob(f"*/{_CONFIG}")]
+    if len(folders) != 1 or re.fullmatch(r"best_model|rl_model_\d+_steps", _stem(path)):
+        return folders if len(folders) == 1 else []
+    name = folders[0].name
+    is_run_folder = path.absolute().parent.name.startswith(f"{name}_")
+    is_another_agents = Path(f"{folders[0]}.zip").exists() or any(folders[0].glob("*.zip"))
+    return folders if is_run_folder or (re.fullmatch(r".+-v\d+", name) and not is_another_agents) else []
+
+
+def _is_sb3_zip(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {"data", "policy.pth"} <= set(archive.namelist())
+    except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError):
+        return False
+
+
+def _is_vec_normalize(path: Path) -> bool:
+    """A pickle begins with its object's class, and the first attributes follow."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            start = file.read(8192)
+    except OSError:
+        return False
+    return start.startswith(b"\x80") and (b"VecNormalize" in start[:200] or b"obs_rms" in start)
 
 
 def _download(source: str) -> Path:
@@ -77,9 +145,9 @@ def _download(source: str) -> Path:
     try:
         file = PurePosixPath(*parts[2:] or [_only_agent(source, huggingface_hub.list_repo_files(repository))])
         patterns = [glob.escape(str(file))]
-        if file.suffix == ".zip":
+        if file.suffix == ".zip" or file.suffix not in (*_AGENT_SUFFIXES, ".pkl"):
             folder = PurePosixPath(glob.escape(str(file.parent)))
-            patterns += [str(folder / f"*{name}") for name in (_CONFIG, *_STATISTICS, "_vecnormalize_*_steps.pkl")]
+            patterns += [str(folder / f"*{name}") for name in (_CONFIG, _ARGUMENTS, "[Nn]orm*.pkl")]
         path = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns)) / file
     except UserError:
         raise

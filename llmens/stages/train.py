@@ -9,7 +9,6 @@ import numpy as np
 from filelock import FileLock
 
 from llmens.agents.fit import check_fit
-from llmens.agents.sources import agent_files
 from llmens.config.learners import TrainingSettings
 from llmens.config.members import FileMember, TrainedMember
 from llmens.config.plans import TrainPlan
@@ -84,7 +83,7 @@ class TrainJob:
 
 def build_pool(plan: TrainPlan, workspace: Workspace, draft: Path, run_jobs: RunJobs) -> None:
     env = env_info(plan.env)
-    notices = _read_files(plan, workspace.root, env, draft)
+    notices = _import_agents(plan, workspace.root, draft)
     jobs = {
         (repeat, member.name): _job(plan, workspace, env, repeat, member)
         for repeat in range(plan.repeats)
@@ -105,16 +104,24 @@ def build_pool(plan: TrainPlan, workspace: Workspace, draft: Path, run_jobs: Run
     write_json(draft / "pool.json", "pool", {"env": env.model_dump(), "notices": notices})
 
 
-def _read_files(plan: TrainPlan, root: Path, env: EnvInfo, draft: Path) -> list[str]:
-    notices = []
-    for member in plan.members:
-        if isinstance(member, FileMember):
-            from llmens.agents.readers import read_checkpoint
+def _import_agents(plan: TrainPlan, root: Path, draft: Path) -> list[str]:
+    """Convert and check the members that come from files, before any time is spent on training. Return notices."""
+    members = [member for member in plan.members if isinstance(member, FileMember)]
+    if not members:
+        return []
+    from llmens.agents.readers import read_checkpoint
+    from llmens.agents.target_env import TargetEnv
+    from llmens.ensemble.score_check import check_scores
 
-            checkpoint = read_checkpoint(agent_files(member.file, root)[0], env)
-            notices += check_fit(member.name, checkpoint.traits, env)
-            for repeat in range(plan.repeats):
-                checkpoint.save(agent_path(draft, repeat, member.name))
+    env = TargetEnv.of(plan.env)
+    checkpoints = {member.name: read_checkpoint(member, root, env) for member in members}
+    check_scores(checkpoints, len(plan.members), plan.env, plan.seed)
+    notices = []
+    for name, checkpoint in checkpoints.items():
+        if checkpoint.traits.sticky is not None:
+            notices += check_fit(name, checkpoint.traits, env.info)
+        for repeat in range(plan.repeats):
+            checkpoint.save(agent_path(draft, repeat, name))
     for notice in notices:
         logger.warning("%s", notice)
     return notices
@@ -124,8 +131,10 @@ def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, membe
     seed = int(np.random.SeedSequence([plan.seed, repeat, member.seed]).generate_state(1)[0])
 
     def folder(settings: TrainingSettings) -> Path:
-        key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION])
-        return workspace.work / "members" / key
+        # Version 0.1 trained on the wrong axis of such images, under the key without this mark.
+        layout = ["channels first"] * env.channels_first
+        key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION, *layout])
+        return workspace.members / key
 
     # With the defaults filled in, spelling one out names the same agent. Older stores go by the settings as typed.
     as_typed, in_full = folder(member.settings), folder(member.settings.suited_to(env))

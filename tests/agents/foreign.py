@@ -1,28 +1,45 @@
 """Real Stable-Baselines3 models and CleanRL networks, and ways to alter their files."""
 
+import copy
 import io
 import json
 import zipfile
 from functools import cache
+from pathlib import Path
 
+import gymnasium
 import numpy as np
 import torch
+from sb3_contrib import ARS
 from stable_baselines3 import DQN
 from torch import nn
 
 from llmens.agents.network_agent import NetworkAgent
 from llmens.agents.readers import read_checkpoint
-from llmens.envs.make import env_info
+from llmens.agents.target_env import TargetEnv
+from llmens.config.members import FileMember
+from llmens.envs.make import make_game
 from llmens.envs.spec import EnvSpec
+
+CARTPOLE = "CartPole-v1"
 
 
 @cache
-def info(env_id="CartPole-v1"):
-    return env_info(EnvSpec(id=env_id))
+def target(env_id=CARTPOLE, **kwargs):
+    return TargetEnv.of(EnvSpec(id=env_id, kwargs=kwargs))
+
+
+def info(env_id=CARTPOLE):
+    return target(env_id).info
+
+
+def read(path, env_id=CARTPOLE, kwargs=None, **settings):
+    return read_checkpoint(FileMember(file=str(path), **settings), Path(), target(env_id, **kwargs or {}))
 
 
 def saved(folder, algorithm, env="CartPole-v1", policy="MlpPolicy", **policy_kwargs):
     replay = {"buffer_size": 10} if algorithm.__name__.endswith("DQN") else {}
+    replay |= {"n_steps": 8, "batch_size": 8} if algorithm.__name__ in ("PPO", "TRPO") else {}
     model = algorithm(policy, env, policy_kwargs=policy_kwargs, seed=0, device="cpu", **replay)
     # Fresh models have zero biases, tiny last layers and a target equal to its network, all of which would hide a slip.
     with torch.no_grad():
@@ -39,14 +56,50 @@ def theirs(model, observations):
         return model.quantile_net(tensor).mean(dim=1).numpy()
     if isinstance(model, DQN):
         return model.q_net(tensor).numpy()
+    if isinstance(model, ARS):
+        return model.policy.action_net(model.policy.extract_features(tensor, model.policy.features_extractor)).numpy()
     return model.policy.get_distribution(tensor).distribution.logits.numpy()
 
 
-def ours(path, env, observations):
+def ours(path, env_id, observations, **settings):
     """Logits come normalised, as Stable-Baselines3 gives them."""
-    agent = NetworkAgent(read_checkpoint(path, env))
+    agent = NetworkAgent(read(path, env_id, **settings))
     outputs = agent.preferences(list(observations))
     return torch.tensor(outputs).log_softmax(-1).numpy() if agent.traits.kind == "logits" else outputs
+
+
+def views(view, env_id, actions, **kwargs):
+    game = make_game(EnvSpec(id=env_id, kwargs=kwargs))
+    game.reset(0)
+    seen = [view.advance(None, game)]
+    for action in actions:
+        game.step(action)
+        seen.append(view.advance(seen[-1], game))
+    return np.array(seen)
+
+
+def vec_observations(env, actions):
+    env.seed(0)
+    return np.array([env.reset()[0].copy(), *(env.step(np.array([action]))[0][0].copy() for action in actions)])
+
+
+class Samples(gymnasium.Env):
+    def __init__(self, space, start=0):
+        self.observation_space = copy.deepcopy(space)
+        self.action_space = gymnasium.spaces.Discrete(2, start=start)
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
+
+
+def registered(make):
+    name = f"Foreign{len(gymnasium.registry)}-v0"
+    gymnasium.register(name, make, disable_env_checker=True)
+    return name
 
 
 def rewrite(path, data=lambda data: data, state=lambda state: state):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces, wrappers
 from numpy.testing import assert_allclose, assert_array_equal
-from sb3_contrib import QRDQN, TRPO
+from sb3_contrib import ARS, QRDQN, TRPO
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.atari_wrappers import AtariWrapper, MaxAndSkipEnv
 from stable_baselines3.common.env_util import make_vec_env
@@ -15,10 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from torch import nn
 
 from llmens.agents.layers import ACTIVATIONS
-from llmens.agents.readers import read_checkpoint
-from llmens.envs.make import make_game
-from llmens.envs.spec import EnvSpec
-from tests.agents.foreign import cleanrl_network, info, ours, rewrite, saved, theirs
+from tests.agents.foreign import CARTPOLE, cleanrl_network, ours, read, rewrite, saved, theirs, vec_observations, views
 
 VECTORS = np.random.default_rng(0).normal(size=(16, 4)).astype(np.float32)
 SCREENS = np.random.default_rng(0).integers(256, size=(4, 4, 84, 84), dtype=np.uint8)
@@ -38,33 +35,25 @@ def zoo_atari(game="Breakout"):
     return VecFrameStack(DummyVecEnv([lambda: AtariWrapper(unskipped(game), noop_max=0)]), 4)
 
 
-def views(view, env_id, actions, **kwargs):
-    game = make_game(EnvSpec(id=env_id, kwargs=kwargs))
-    game.reset(0)
-    seen = [view.advance(None, game)]
-    for action in actions:
-        game.step(action)
-        seen.append(view.advance(seen[-1], game))
-    return np.array(seen)
-
-
-def vec_observations(env, actions):
-    env.seed(0)
-    return np.array([env.reset()[0].copy(), *(env.step(np.array([action]))[0][0].copy() for action in actions)])
-
-
-@pytest.mark.parametrize("algorithm", [DQN, QRDQN, PPO, A2C, TRPO])
+@pytest.mark.parametrize("algorithm", [DQN, QRDQN, PPO, A2C, TRPO, ARS])
 @pytest.mark.parametrize("policy_kwargs", [{}, {"net_arch": []}, {"net_arch": [8] * 6, "activation_fn": nn.ELU}])
 def test_mlps_agree(tmp_path, algorithm, policy_kwargs):
     model, path = saved(tmp_path, algorithm, **policy_kwargs)
-    agree(ours(path, info(), VECTORS), theirs(model, VECTORS))
-    assert read_checkpoint(path, info()).traits.algorithm == algorithm.__name__.lower()
+    agree(ours(path, CARTPOLE, VECTORS), theirs(model, VECTORS))
+    assert read(path).traits.algorithm == algorithm.__name__.lower()
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_every_activation_agrees(tmp_path, activation):
     model, path = saved(tmp_path, PPO, activation_fn=getattr(nn, activation), net_arch={"pi": [8, 5], "vf": [3]})
-    agree(ours(path, info(), VECTORS), theirs(model, VECTORS))
+    agree(ours(path, CARTPOLE, VECTORS), theirs(model, VECTORS))
+
+
+def test_linear_ars_policies_agree_in_both_layouts(tmp_path):
+    model, path = saved(tmp_path, ARS, policy="LinearPolicy")
+    agree(ours(path, CARTPOLE, VECTORS), theirs(model, VECTORS))
+    rewrite(path, state=lambda state: {"action_net.weight": state["action_net.0.weight"]})
+    agree(ours(path, CARTPOLE, VECTORS), theirs(model, VECTORS))
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +67,8 @@ def breakout():
 )
 def test_cnns_agree(tmp_path, breakout, algorithm, policy_kwargs):
     model, path = saved(tmp_path, algorithm, breakout, "CnnPolicy", **SMALL_CNN, **policy_kwargs)
-    agree(ours(path, info(BREAKOUT), SCREENS), theirs(model, SCREENS))
-    traits = read_checkpoint(path, info(BREAKOUT)).traits
+    agree(ours(path, BREAKOUT, SCREENS), theirs(model, SCREENS))
+    traits = read(path, BREAKOUT).traits
     assert (traits.sticky, traits.frame_skip, traits.fire_on_new_life) == (0, 4, True)
 
 
@@ -95,54 +84,14 @@ def test_the_old_layouts_agree(tmp_path, breakout):
         }
 
     rewrite(path, state=old)
-    agree(ours(path, info(BREAKOUT), SCREENS), theirs(model, SCREENS))
+    agree(ours(path, BREAKOUT, SCREENS), theirs(model, SCREENS))
 
 
 def test_the_zoos_atari_settings_are_followed(tmp_path, breakout):
     _, path = saved(tmp_path, DQN, breakout, "CnnPolicy", **SMALL_CNN)
     wrapper = "stable_baselines3.common.atari_wrappers.AtariWrapper"
     (tmp_path / "config.yml").write_text(f"env_wrapper:\n- {wrapper}: {{action_repeat_probability: 0.25}}")
-    assert read_checkpoint(path, info(BREAKOUT)).traits.sticky == 0.25
-
-
-class Samples(gymnasium.Env):
-    action_space = spaces.Discrete(2)
-
-    def __init__(self, space):
-        self.observation_space = space
-
-    def reset(self, *, seed=None, options=None):
-        self.observation_space.seed(seed)
-        return self.observation_space.sample(), {}
-
-    def step(self, action):
-        return self.observation_space.sample(), 0.0, False, False, {}
-
-
-gymnasium.register("ReaderPictures-v0", Samples, kwargs={"space": spaces.Box(0, 255, (36, 40, 3), np.uint8)})
-gymnasium.register("ReaderGrid-v0", Samples, kwargs={"space": spaces.Box(-1, 1, (2, 3, 2))})
-gymnasium.register("ReaderDice-v0", Samples, kwargs={"space": spaces.MultiDiscrete([3, 6])})
-gymnasium.register("ReaderCoins-v0", Samples, kwargs={"space": spaces.MultiBinary(5)})
-
-
-@pytest.mark.parametrize(
-    ("env_id", "policy", "wrap"),
-    [
-        ("CartPole-v1", "MlpPolicy", lambda env: VecFrameStack(DummyVecEnv([lambda: env]), 3)),
-        ("CartPole-v1", "MlpPolicy", lambda env: DummyVecEnv([lambda: wrappers.FrameStackObservation(env, 3)])),
-        ("Taxi-v4", "MlpPolicy", lambda env: DummyVecEnv([lambda: env])),
-        ("ReaderGrid-v0", "MlpPolicy", lambda env: DummyVecEnv([lambda: env])),
-        ("ReaderDice-v0", "MlpPolicy", lambda env: DummyVecEnv([lambda: env])),
-        ("ReaderCoins-v0", "MlpPolicy", lambda env: DummyVecEnv([lambda: env])),
-        ("ReaderPictures-v0", "CnnPolicy", lambda env: VecFrameStack(DummyVecEnv([lambda: env]), 2)),
-        ("ReaderPictures-v0", "MlpPolicy", lambda env: DummyVecEnv([lambda: env])),
-    ],
-)
-def test_stacked_discrete_and_image_observations_agree_in_play(tmp_path, env_id, policy, wrap):
-    env, actions = wrap(gymnasium.make(env_id)), [0, 1, 1, 0, 0]
-    model, path = saved(tmp_path, A2C, env, policy)
-    seen = views(read_checkpoint(path, info(env_id)).traits.view, env_id, actions)
-    agree(ours(path, info(env_id), seen), theirs(model, vec_observations(env, actions)))
+    assert read(path, BREAKOUT).traits.sticky == 0.25
 
 
 @pytest.mark.parametrize(
@@ -154,49 +103,50 @@ def test_normalised_agents_agree(tmp_path, name, protocol):
     model, path = saved(tmp_path, PPO, env)
     (tmp_path / "agent").mkdir()
     (tmp_path / name).write_bytes(pickle.dumps(env, protocol))
-    agree(ours(path, info(), VECTORS), theirs(model, env.normalize_obs(VECTORS)))
+    agree(ours(path, CARTPOLE, VECTORS), theirs(model, env.normalize_obs(VECTORS)))
 
 
-def test_normalising_before_stacking_agrees_once_the_stack_is_full(tmp_path, caplog):
+def test_normalising_before_stacking_agrees_from_the_first_step(tmp_path):
     normalised = VecNormalize(make_vec_env("CartPole-v1"))
     env, actions = VecFrameStack(normalised, 2), [0, 1, 1, 0]
     vec_observations(env, [0, 1] * 20)
     normalised.training = False
     normalised.save(tmp_path / "vecnormalize.pkl")
     model, path = saved(tmp_path, PPO, env)
-    seen = views(read_checkpoint(path, info()).traits.view, "CartPole-v1", actions)
-    agree(ours(path, info(), seen)[1:], theirs(model, vec_observations(env, actions))[1:])
-    assert "padded unlike in training" in caplog.text
+    seen = views(read(path).traits.view, "CartPole-v1", actions)
+    agree(ours(path, CARTPOLE, seen), theirs(model, vec_observations(env, actions)))
+    read(path).save(tmp_path / "ours.safetensors")
+    assert read(tmp_path / "ours.safetensors").traits.view == read(path).traits.view
 
 
 def test_statistics_of_rewards_alone_change_nothing(tmp_path):
     env = VecNormalize(make_vec_env("CartPole-v1"), norm_obs=False)
     model, path = saved(tmp_path, PPO, env)
     env.save(tmp_path / "vecnormalize.pkl")
-    agree(ours(path, info(), VECTORS), theirs(model, VECTORS))
+    agree(ours(path, CARTPOLE, VECTORS), theirs(model, VECTORS))
     (tmp_path / "vecnormalize.pkl").unlink()
     (tmp_path / "config.yml").write_text("normalize: \"{'norm_obs': False, 'norm_reward': True}\"")
-    agree(ours(path, info(), VECTORS), theirs(model, VECTORS))
+    agree(ours(path, CARTPOLE, VECTORS), theirs(model, VECTORS))
 
 
 def test_a_neighbours_statistics_are_not_given_to_an_agent_that_learnt_without(tmp_path):
     model = A2C("MlpPolicy", "CartPole-v1", seed=0).learn(5)
     model.save(tmp_path / "agent.zip")
     VecNormalize(make_vec_env("CartPole-v1"), clip_obs=0.01).save(tmp_path / "vecnormalize.pkl")
-    agree(ours(tmp_path / "agent.zip", info(), VECTORS), theirs(model, VECTORS))
+    agree(ours(tmp_path / "agent.zip", CARTPOLE, VECTORS), theirs(model, VECTORS))
 
 
 @pytest.mark.parametrize("zipped", [True, False])
 def test_cleanrl_vector_files_agree(tmp_path, zipped):
     model = cleanrl_network(atari=False)
     torch.save(model.state_dict(), tmp_path / "dqn.cleanrl_model", _use_new_zipfile_serialization=zipped)
-    agree(ours(tmp_path / "dqn.cleanrl_model", info(), VECTORS), model["network"](torch.tensor(VECTORS)))
+    agree(ours(tmp_path / "dqn.cleanrl_model", CARTPOLE, VECTORS), model["network"](torch.tensor(VECTORS)))
 
 
 def test_cleanrl_atari_files_agree_and_see_what_its_wrappers_give(tmp_path):
     model, path = cleanrl_network(atari=True), tmp_path / "dqn_atari.cleanrl_model"
     torch.save(model.state_dict(), path)
-    agree(ours(path, info(BREAKOUT), SCREENS), model["network"](torch.tensor(SCREENS) / 255.0))
+    agree(ours(path, BREAKOUT, SCREENS), model["network"](torch.tensor(SCREENS) / 255.0))
 
     # CleanRL pins a Gymnasium whose grey wrapper was OpenCV's; today's weighs the colours otherwise.
     env = wrappers.ResizeObservation(MaxAndSkipEnv(unskipped("MsPacman")), (84, 84))
@@ -204,19 +154,19 @@ def test_cleanrl_atari_files_agree_and_see_what_its_wrappers_give(tmp_path):
     env = wrappers.TransformObservation(env, lambda frame: cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), grey)
     env, actions = wrappers.FrameStackObservation(env, 4), [3] * 90
     expected = [env.reset(seed=0)[0], *(env.step(action)[0] for action in actions)]
-    view = read_checkpoint(path, info(BREAKOUT)).traits.view
+    view = read(path, BREAKOUT).traits.view
     assert_array_equal(views(view, "ALE/MsPacman-v5", actions, repeat_action_probability=0.0), expected)
 
 
 def test_an_atari_agent_sees_what_atari_wrapper_and_vec_frame_stack_give(tmp_path):
     env, actions = zoo_atari("MsPacman"), [3] * 90  # her ghosts flicker, so max-pooling matters
     _, path = saved(tmp_path, DQN, env, "CnnPolicy", **SMALL_CNN)
-    view = read_checkpoint(path, info("ALE/MsPacman-v5")).traits.view
+    view = read(path, "ALE/MsPacman-v5").traits.view
     seen = views(view, "ALE/MsPacman-v5", actions, repeat_action_probability=0.0)
     assert_array_equal(seen, vec_observations(env, actions).transpose(0, 3, 1, 2))
 
 
 def test_a_converted_agent_survives_our_own_format(tmp_path):
     model, path = saved(tmp_path, QRDQN)
-    read_checkpoint(path, info()).save(tmp_path / "agent.safetensors")
-    agree(ours(tmp_path / "agent.safetensors", info(), VECTORS), theirs(model, VECTORS))
+    read(path).save(tmp_path / "agent.safetensors")
+    agree(ours(tmp_path / "agent.safetensors", CARTPOLE, VECTORS), theirs(model, VECTORS))

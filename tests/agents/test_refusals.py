@@ -16,15 +16,14 @@ from torch import nn
 from llmens.agents import foreign_files
 from llmens.agents.agent import Traits
 from llmens.agents.fit import check_fit
-from llmens.agents.readers import read_checkpoint
 from llmens.envs.views import View
 from llmens.errors import UserError
-from tests.agents.foreign import cleanrl_network, info, rewrite, saved
+from tests.agents.foreign import cleanrl_network, info, read, rewrite, saved
 
 
 def refused(path, cause, env="CartPole-v1", named=None):
     with pytest.raises(UserError, match=cause) as raised:
-        read_checkpoint(path, info(env))
+        read(path, env)
     assert str(named or path) in str(raised.value)
 
 
@@ -54,7 +53,7 @@ def test_pickles_in_a_zips_data_are_not_run(tmp_path, marker):
     _, path = saved(tmp_path, PPO, activation_fn=nn.ReLU)
     planted = {":serialized:": base64.b64encode(pickle.dumps(marker)).decode()}
     rewrite(path, data=lambda data: {key: v | planted if isinstance(v, dict) else v for key, v in data.items()})
-    assert read_checkpoint(path, info()).layers[1].name == "ReLU"
+    assert read(path).layers[1].name == "ReLU"
     assert not marker.path.exists()
 
 
@@ -73,7 +72,7 @@ def test_pickles_among_statistics_and_tags_in_the_config_are_not_run(tmp_path, m
     env.extra = marker
     env.save(tmp_path / "vecnormalize.pkl")
     (tmp_path / "config.yml").write_text(f"normalize: true\nx: !!python/object/apply:io.open ['{marker.path}', w]")
-    assert read_checkpoint(path, info()).layers[0].op == "standardise"
+    assert read(path).layers[0].op == "standardise"
     (tmp_path / "vecnormalize.pkl").write_bytes(pickle.dumps(marker))
     refused(path, "no VecNormalize statistics", named=tmp_path / "vecnormalize.pkl")
     assert not marker.path.exists()

@@ -8,8 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmens.agents.names import member_names
-from llmens.agents.sources import agent_files
+from llmens.agents.sources import member_files
+from llmens.config.members import FileMember, expand_pool
 from llmens.errors import UserError
+
+
+def agent_files(source, root):
+    return member_files(FileMember(file=source), root)
 
 
 def create(folder, names):
@@ -27,6 +32,9 @@ def create(folder, names):
         (["best_model.zip", "Acrobot-v1/config.yml", "Acrobot-v1/vecnormalize.pkl"], []),
         (["rl_model_50_steps.zip", "rl_model_vecnormalize_50_steps.pkl"], ["vecnormalize.pkl"]),
         (["dqn.cleanrl_model"], ["config.yml"]),
+        (["mine.zip", "Acrobot-v1/config.yml", "Acrobot-v1/args.yml", "Acrobot-v1/vecnormalize.pkl"], []),
+        (["mine.zip"], ["Acrobot-v1.zip", "Acrobot-v1/config.yml"]),
+        (["mine.zip"], ["settings/config.yml"]),
     ],
 )
 def test_companions_are_found(tmp_path, expected, others):
@@ -34,10 +42,11 @@ def test_companions_are_found(tmp_path, expected, others):
     assert agent_files(expected[0], tmp_path) == [tmp_path / name for name in expected]
 
 
-def test_statistics_beside_several_agents_are_pointed_out(tmp_path, caplog):
-    create(tmp_path, ["a.zip", "b.zip", "vecnormalize.pkl"])
-    agent_files("a.zip", tmp_path)
-    assert "beside several agents" in caplog.text
+def test_the_setting_statistics_takes_the_place_of_those_found(tmp_path):
+    create(tmp_path, ["run/a.zip", "run/vecnormalize.pkl", "env.pkl"])
+    for statistics, expected in [("env.pkl", ["run/a.zip", "env.pkl"]), ("none", ["run/a.zip"])]:
+        found = member_files(FileMember(file="run/a.zip", statistics=statistics), tmp_path)
+        assert found == [tmp_path / name for name in expected]
 
 
 @pytest.mark.parametrize(
@@ -115,3 +124,18 @@ def test_names_are_always_distinct_and_plain(paths):
 def test_the_same_file_twice_is_refused():
     with pytest.raises(UserError, match="given twice"):
         member_names(["zoo/a.zip", "./zoo/../zoo/a.zip"])
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [("m:équilibre", "équilibre"), ("m:नीति", "नीति"), ("m: act", "act"), ("m:" + "é" * 99, "é" * 75)],
+)
+def test_any_functions_name_can_be_stored_and_read_again(function, name):
+    [member] = expand_pool([{"function": function}], "params.yaml", "pool")
+    assert type(member).model_validate(member.model_dump()).name == name
+
+
+@pytest.mark.parametrize("name", ["", "..", "a/b", "a b", "-a", "a\n", "a" * 151])
+def test_a_name_cannot_leave_its_folder(name):
+    with pytest.raises(UserError, match="cannot be a name"):
+        expand_pool([{"file": "a.zip", "name": name}], "params.yaml", "pool")
