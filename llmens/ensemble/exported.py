@@ -2,26 +2,35 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
+
+import numpy as np
+from gymnasium.spaces import flatdim
 
 from llmens.agents.agent import Agent, Kind
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.function_agent import FunctionAgent
 from llmens.agents.network_agent import NetworkAgent
 from llmens.agents.pool import Pool
+from llmens.agents.readers import blank_input, check_checkpoint
 from llmens.config.llm import LlmSettings
 from llmens.config.members import Name
+from llmens.config.methods import COMBINERS, LabellerName
 from llmens.config.strict import Settings, parse
+from llmens.contents import read_contents
 from llmens.ensemble.gate import Gate
 from llmens.ensemble.playable import Ensemble
 from llmens.ensemble.recipe import Recipe
+from llmens.envs.moment import StoredMoment
+from llmens.envs.spaces import rebuild
 from llmens.envs.spec import EnvInfo, EnvSpec
 from llmens.errors import UserError
-from llmens.files import read_json, write_json
+from llmens.files import file_digest, read_json, write_json
 from llmens.llm.client import Llm
 from llmens.situations.labeller import Labeller, Situation
 from llmens.situations.llm_labeller import LlmLabeller
 from llmens.situations.stored import load_labeller
+from llmens.situations.variables import state_size
 
 MANIFEST = "ensemble.json"
 LABELLER = "labeller.safetensors"
@@ -59,14 +68,94 @@ def load_ensemble(
     folder: Path, functions: Mapping[str, Callable[[Any], Any]], llm: Mapping[str, Any] | None, device: str
 ) -> Ensemble:
     if not (folder / MANIFEST).is_file():
-        if (folder / "ensemble" / MANIFEST).is_file():  # the workspace that `llmens ensemble` made
-            return load_ensemble(folder / "ensemble", functions, llm, device)
         raise UserError(f"{folder} holds no {MANIFEST}. Write one with `llmens export STUDY DIR`.")
-    manifest = parse(Manifest, read_json(folder / MANIFEST, "ensemble"), str(folder / MANIFEST))
+    try:
+        manifest = parse(Manifest, read_json(folder / MANIFEST, "ensemble"), str(folder / MANIFEST))
+        _check_files(folder, manifest)
+        _check_recipe(manifest)
+        pool = _pool(folder, manifest, functions, device)
+        labeller = _labeller(folder, manifest, llm, device)
+        if labeller:
+            _check_labeller(manifest, labeller)
+        gate = Gate.load(folder / GATE) if manifest.recipe.rule == "gate" else None
+        if gate:
+            _check_gate(manifest, pool, gate)
+        return Ensemble(manifest.recipe, pool, labeller, gate)
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, AssertionError) as error:
+        # Besides the checks below, whatever takes in the files raises these when their contents do not fit.
+        cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        raise UserError(
+            f"{folder} is damaged, or mixes the files of two exports: {cause:.300}. Copy the whole folder again, or "
+            "write it anew with `llmens export STUDY DIR`."
+        ) from error
+
+
+def _check_files(folder: Path, manifest: Manifest) -> None:
+    names = [member_path(Path(), one.name).as_posix() for one in manifest.members if one.function is None]
+    names += [LABELLER] * (manifest.recipe.labeller not in (None, "llm")) + [GATE] * (manifest.recipe.rule == "gate")
+    digests = read_contents(folder) or {}  # exports of version 0.1 have none
+    for name in names:
+        if not (folder / name).is_file():
+            raise ValueError(f"{name} is missing")
+        if name in digests and digests[name] != file_digest(folder / name):
+            raise ValueError(f"{name} is not the file that was exported")
+
+
+def _check_recipe(manifest: Manifest) -> None:
+    recipe, env = manifest.recipe, manifest.env_info
+    names = [member.name for member in manifest.members]
+    if recipe.rule not in ("fixed", "table", "online", "gate"):
+        raise ValueError(f'the rule "{recipe.rule}" is never exported')
+    if not recipe.actors or len(set(names)) < len(names):
+        raise ValueError(f"{MANIFEST} names no actor, or one member twice")
+    for actor in recipe.actors:
+        if actor.kind == "committee" and not (actor.name in COMBINERS and names):
+            raise ValueError(f'there is no combiner "{actor.name}", or it has no members')
+        if absent := {*actor.members, *[actor.name] * (actor.kind == "member")} - set(names):
+            raise ValueError(f'{MANIFEST} lacks the member "{min(absent)}"')
+    if recipe.labeller not in (None, *get_args(LabellerName)):
+        raise ValueError(f'there is no labeller "{recipe.labeller}"')
+    if recipe.rule in ("table", "online") and recipe.labeller is None:
+        raise ValueError(f'the rule "{recipe.rule}" has no labeller')
+    if min([env.actions, *manifest.member_temperatures.values()]) <= 0:
+        raise ValueError("the number of actions and the temperatures must be positive")
+    if flatdim(rebuild(env.space)) != np.prod(env.shape):
+        raise ValueError(f"the observation space does not have the shape {env.shape}")
+
+
+def _check_labeller(manifest: Manifest, labeller: Labeller) -> None:
+    recipe, count = manifest.recipe, len(labeller.situations)
+    if recipe.rule == "table" and (len(recipe.table) != count or set(recipe.table) - set(range(len(recipe.actors)))):
+        raise ValueError(f"its table does not name one of its actors for each of the labeller's {count} situations")
+    if recipe.rule == "online" and not (
+        recipe.memory and np.shape(recipe.memory.mean) == np.shape(recipe.memory.weight) == (count, len(recipe.actors))
+    ):
+        raise ValueError(f"it lacks a mean reward for each actor in each of the labeller's {count} situations")
+    if labeller.looks_at == "state":  # one made for another environment cannot read this state
+        labeller.label([StoredMoment(None, np.zeros(state_size(manifest.env_info)))])
+
+
+def _check_gate(manifest: Manifest, pool: Pool, gate: Gate) -> None:
+    env = pool.env
+    features = [np.zeros((1, env.shape[0]), np.float32)] if env.kind == "vector" else []
+    for actor in manifest.recipe.actors:
+        if isinstance(agent := pool.agents[actor.name], NetworkAgent):
+            features += agent.perceive([blank_input(agent.traits, env)])[0]
+    try:
+        fits = gate.values(features).shape == (1, env.actions)
+    except RuntimeError:
+        fits = False
+    if not fits:
+        raise ValueError("its gate was trained for other members")
+
+
+def _pool(folder: Path, manifest: Manifest, functions: Mapping[str, Callable[[Any], Any]], device: str) -> Pool:
     agents: dict[str, Agent] = {}
     for member in manifest.members:
         if member.function is None:
-            agents[member.name] = NetworkAgent(Checkpoint.load(member_path(folder, member.name)), device)
+            checkpoint = Checkpoint.load(path := member_path(folder, member.name))
+            check_checkpoint(path, checkpoint, manifest.env_info)
+            agents[member.name] = NetworkAgent(checkpoint, device)
         elif member.name in functions:
             agents[member.name] = FunctionAgent(
                 functions[member.name], manifest.env_info.actions, member.kind, member.name
@@ -76,9 +165,7 @@ def load_ensemble(
                 f'the member "{member.name}" is the function {member.function}, and a stored ensemble never imports '
                 f'code. Import it yourself, and pass functions={{"{member.name}": ...}}.'
             )
-    pool = Pool(agents, manifest.env_info, manifest.member_temperatures)
-    gate = Gate.load(folder / GATE) if manifest.recipe.rule == "gate" else None
-    return Ensemble(manifest.recipe, pool, _labeller(folder, manifest, llm, device), gate)
+    return Pool(agents, manifest.env_info, manifest.member_temperatures)
 
 
 def _labeller(folder: Path, manifest: Manifest, llm: Mapping[str, Any] | None, device: str) -> Labeller | None:
