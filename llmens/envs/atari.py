@@ -41,7 +41,7 @@ class AtariGame(Game):
         self._ale = cast(AtariEnv, env.unwrapped).ale
         self._buttons = cast(AtariEnv, env.unwrapped)._action_set
         self._frame_skip = cast(int, info.frame_skip)
-        self._time_limit = env.spec and env.spec.max_episode_steps
+        self._time_limit = env.spec.max_episode_steps if env.spec else None
         self._steps = 0
         self._keeps_previous = False  # until someone asks, which a view does at an episode's first step
         self._reseeder = Reseeder(cast(AtariEnv, env.unwrapped), info.sticky or 0)

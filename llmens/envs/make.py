@@ -106,7 +106,8 @@ def _inspect(spec: EnvSpec, registration: Registration) -> GameMaker:
     observes_frames = not (info.renders or adds_render_mode) and is_flattened_picture(env.observation_space)
     renders = info.renders or adds_render_mode or observes_frames
     info = info.model_copy(update={"renders": renders, "observes_frames": observes_frames})
-    return GameMaker(spec, registration, info, game_type, adds_render_mode, env.spec and env.spec.max_episode_steps)
+    time_limit = env.spec.max_episode_steps if env.spec else None
+    return GameMaker(spec, registration, info, game_type, adds_render_mode, time_limit)
 
 
 def _close(spec: EnvSpec, env: gymnasium.Env[Any, Any]) -> None:
