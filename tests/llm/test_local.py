@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from types import SimpleNamespace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -12,10 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from pydantic import BaseModel, Field
+from transformers import Qwen3VLConfig, Qwen3VLForConditionalGeneration
 
 from llmens.config.llm import LlmSettings
 from llmens.envs.descriptions import shipped_description
 from llmens.errors import UserError
+from llmens.llm import local_model
 from llmens.llm.cache import request_key
 from llmens.llm.client import Llm
 from llmens.llm.leading import Leader
@@ -120,6 +123,29 @@ def test_a_model_in_a_folder_is_known_by_its_content(tmp_path):
         for name in ("first", "moved", "retrained")
     )
     assert first == moved != retrained
+
+
+def test_an_earlier_image_does_not_change_how_qwen_reads_text(monkeypatch):
+    """The weights are small and random. The processor is a stand-in, since the real one needs torchvision."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32}
+    text = {**sizes, "vocab_size": 128, "num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1}
+    vision = {**sizes, "depth": 1, "num_heads": 1, "out_hidden_size": 32, "deepstack_visual_indexes": [0]}
+    config = Qwen3VLConfig(text_config=text, vision_config=vision, image_token_id=1)
+    network = Qwen3VLForConditionalGeneration(config)
+    tokenizer = SimpleNamespace(encode=lambda text, **_: text.encode(), added_tokens_encoder={})
+    processor = SimpleNamespace(tokenizer=tokenizer, apply_chat_template=lambda *_, **__: "Name the situations.")
+    loaded = iter([processor, network])
+    monkeypatch.setattr(local_model, "check_local_model", lambda name: None)
+    monkeypatch.setattr(local_model, "_from_disk_first", lambda *_, **__: next(loaded))
+    model = local_model.LocalModel("qwen", "cpu")
+
+    before = model.open("").next_logprobs()
+    ids = torch.tensor([[5, *[1] * 16, 6]])
+    image = {"pixel_values": torch.rand(64, 1536), "image_grid_thw": torch.tensor([[1, 8, 8]])}
+    with torch.inference_mode():
+        network(input_ids=ids, mm_token_type_ids=(ids == 1).int(), **image)
+    assert torch.equal(model.open("").next_logprobs(), before)
 
 
 def test_the_real_model_proposes_situations_and_sees_the_frame(tmp_path):
