@@ -215,7 +215,7 @@ def test_claude_gets_a_schema_without_bounds_which_we_still_enforce(server, tmp_
 
 @pytest.mark.parametrize(
     ("message", "cure"),
-    [("model 'my-vision' not found", r"Check llm\.model"), ("No endpoints support image input", "takes no images")],
+    [("model 'my-vision' not found", r"Check llm\.model"), ("No endpoints support image input", "take no images")],
 )
 def test_a_missing_model_is_told_from_one_without_vision(server, tmp_path, message, cure):
     server.script = [Fail(404, message)]
