@@ -113,7 +113,7 @@ def as_evaluated(workspace: Workspace, study: str) -> "EvaluatePlan":
 
     stored = parse(EvaluatePlan, _record(workspace, study, "evaluate")["plan"], _NAME)
     check_fit(workspace, stored)
-    return stored
+    return stored.model_copy(update={"llm": stored.llm and stored.llm.as_stored()})
 
 
 def stale_stages(workspace: Workspace, study: str) -> list[Stage]:

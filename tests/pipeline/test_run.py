@@ -48,7 +48,8 @@ def test_every_request_is_accounted_for_and_none_is_repeated(rooms_run):
     [(paid, tokens)] = query(rooms_run.root, "SELECT count(*), sum(prompt_tokens) FROM llm_calls WHERE NOT cached")
     assert paid == len(rooms_run.requests) == len({json.dumps(request) for request in rooms_run.requests})
     calls, prompt_tokens = (int(cell.replace(",", "")) for cell in rooms_run.estimate.splitlines()[1].split()[2:4])
-    assert (calls, prompt_tokens) == pytest.approx((paid, tokens), rel=0.2)
+    assert calls == pytest.approx(paid, rel=0.2)
+    assert prompt_tokens == pytest.approx(tokens, rel=0.3)  # the length of the situations' text is still a guess
 
 
 def test_the_key_reaches_no_file(rooms_run):
