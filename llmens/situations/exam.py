@@ -44,10 +44,9 @@ def log_likelihood_ratio(pairs: Sequence[Pair]) -> float:
     Chance is the share of the model's answers that name the situation, so a favourite answer earns nothing.
     """
     counts = Counter(answer for _, answer in pairs if answer is not None)
-    return sum(
-        math.log(1 - PASSING_KAPPA + (PASSING_KAPPA * counts.total() / counts[answer] if _agree(truth, answer) else 0))
-        for truth, answer in pairs
-    )
+    rarities = [counts.total() / counts[answer] for truth, answer in pairs if answer is not None and answer == truth]
+    agreeing = sum(math.log(1 - PASSING_KAPPA + PASSING_KAPPA * rarity) for rarity in rarities)
+    return agreeing + (len(pairs) - len(rarities)) * math.log(1 - PASSING_KAPPA)
 
 
 def by_situation(known: LabelledFrames, rng: np.random.Generator) -> list[list[int]]:
