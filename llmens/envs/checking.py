@@ -76,7 +76,7 @@ def _check(maker: GameMaker) -> CheckedEnv:
         list(_play(game, _SEED))
         holds_generators = any(held_generators(game.env, everywhere=False))
     for seeding in (Seeding(frozenset(used), holds_generators), Seeding(frozenset(used), True, everywhere=True)):
-        (first, again), (second, second_again) = (_traces(maker, seeding, instance, _SEED, 2) for instance in (1, 2))
+        (first, again), (second, second_again) = (_traces(maker, seeding, instance, _SEED) for instance in (0, 1))
         if first == again == second == second_again:
             return CheckedEnv(maker, seeding, repeats=True, side_by_side=_is_independent(maker, seeding, first))
     name, failed = maker.spec.id, None in first + again + second + second_again
@@ -87,15 +87,18 @@ def _check(maker: GameMaker) -> CheckedEnv:
             "in env_kwargs), or draw it in reset() from self.np_random."
         )
     if first == second and not failed:
-        [other] = _traces(maker, seeding, 3, _OTHER_SEED, 1)
+        other, _ = _traces(maker, seeding, 0, _OTHER_SEED)
         # Running statistics, as NormalizeObservation keeps them, leave the seed to decide the episode.
-        only_observations_drift = _outcomes(first) == _outcomes(again) and first[0] != other[0]
+        only_observations_drift = (
+            _outcomes(first) == _outcomes(again) == _outcomes(second_again) and first[0] != other[0]
+        )
         if not only_observations_drift:
             raise UserError(
                 f'"{name}" does not repeat an episode from its seed, and every new instance plays the same series of '
                 "episodes, so the test would repeat the episodes on which choices were made. In reset(), call "
                 "super().reset(seed=seed), then clear whatever the last episode left, and seed the simulator or "
-                "choose the episode's data from self.np_random."
+                "choose the episode's data from self.np_random. Leave out wrappers that carry scores or lives on "
+                "from one episode to the next, such as NormalizeReward and EpisodicLifeEnv."
             )
     return CheckedEnv(maker, seeding, repeats=False, side_by_side=False)
 
@@ -110,10 +113,18 @@ def _fresh_game(maker: GameMaker, seeding: Seeding) -> Game:
         ) from error.__cause__
 
 
-def _traces(maker: GameMaker, seeding: Seeding, instance: int, seed: int, times: int) -> list[_Trace]:
-    """Play the same seeds several times on a new instance. Each instance is made under other global seeds."""
+def _traces(maker: GameMaker, seeding: Seeding, instance: int, seed: int) -> tuple[_Trace, _Trace]:
+    """Play the same seeds twice on a new instance. Each instance is made under other global seeds.
+
+    All but instance 0 play one more episode in between. Otherwise a cycle of levels or lives that ends with the first
+    run would pass for an environment that repeats.
+    """
     with borrowed_globals(_GLOBAL_SEED + instance), closing(_fresh_game(maker, seeding)) as game:
-        return [list(_play(game, seed)) for _ in range(times)]
+        first = list(_play(game, seed))
+        for step in _play(game, _OTHER_SEED) if instance else ():
+            if step is None or (step.outcome and (step.outcome.terminated or step.outcome.truncated)):
+                break
+        return first, list(_play(game, seed))
 
 
 def _is_independent(maker: GameMaker, seeding: Seeding, alone: _Trace) -> bool:

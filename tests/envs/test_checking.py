@@ -112,6 +112,21 @@ def test_a_series_that_every_instance_replays_is_refused_and_the_cure_works():
     assert scores(spec := registered(Cured), SEEDS) == plain_loop(spec, SEEDS)
 
 
+@pytest.mark.parametrize("levels", [2, 19, 20])
+def test_a_cycle_of_levels_is_found_whatever_its_length(levels):
+    class Cycle(toys.Bets):
+        level = 0
+
+        def begin(self, seed):
+            self.level = (self.level + 1) % levels
+
+        def draw(self):
+            return self.level
+
+    with pytest.raises(UserError, match="the same series"):
+        checked_env(registered(Cycle))
+
+
 def test_a_layout_drawn_in_the_constructor_is_refused_and_the_cure_works():
     with pytest.raises(UserError, match="is a different environment"):
         checked_env(registered(toys.RandomLayout))
