@@ -23,7 +23,7 @@ from tests.pipeline.workspaces import (
     write_inputs,
 )
 
-# Put before the user's module, it makes the nth write of a file go wrong in whichever stage is running.
+# Run at Python's start, these make the nth write of a file go wrong, or lose a step of each log.
 SABOTAGE = """
 import errno, itertools, os, signal
 writes, sync = itertools.count(1), os.fsync
@@ -35,12 +35,19 @@ def fsync(file):
     sync(file)
 os.fsync = fsync
 """
+LOST_STEP = """
+import pyarrow.parquet as pq
+write = pq.write_table
+pq.write_table = lambda table, *rest, **options: write(table[int("action" in table.schema.names):], *rest, **options)
+"""
 LONG_TRAINING = {"pair": [{"learner": "dqn", "steps": 10**7, "seeds": [0, 1]}]}
 
 
-def prepend(root, code):
-    module = root / "data/inputs/rooms.py"
-    module.write_text(code + module.read_text())
+def at_startup(root, code):
+    """The variables with which Python runs `code` before anything else."""
+    (root / "startup").mkdir()
+    (root / "startup/sitecustomize.py").write_text(code)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(root / "startup"), os.environ.get("PYTHONPATH")]))}
 
 
 def training(root):
@@ -54,7 +61,7 @@ def copy(rooms_run, tmp_path):
 
 @pytest.mark.slow
 def test_a_kill_during_a_write_in_each_stage_changes_no_result(rooms_run, copy, prefect):
-    prepend(copy, SABOTAGE)
+    prefect = prefect | at_startup(copy, SABOTAGE)
     shutil.rmtree(copy / "data/report")
     for stage, write in {"train": 2, "situations": 2, "sample": 4, "label": 3, "aggregate": 2, "evaluate": 40}.items():
         run(copy, "llmens", stage, "rooms", status=-signal.SIGKILL, env={**prefect, "FAULT": "kill", "AT": str(write)})
@@ -92,17 +99,15 @@ def test_a_model_without_vision_is_found_before_training(tmp_path, server):
 
 
 def test_a_full_disk_is_named_and_harms_nothing(rooms_run, copy, prefect):
-    prepend(copy, SABOTAGE)
+    prefect = prefect | at_startup(copy, SABOTAGE)
     output = run(copy, "llmens", "sample", "rooms", status=2, env={**prefect, "FAULT": "full", "AT": "2"})
     assert "the disk is full" in output
     assert everything_played(copy) == everything_played(rooms_run.root)
 
 
 def test_a_failed_check_publishes_nothing(rooms_run, copy, prefect):
-    module = copy / "data/inputs/rooms.py"
-    module.write_text(module.read_text().replace("float(action == self.room)", "float('nan')"))
-    output = run(copy, "llmens", "sample", "rooms", status=2, env=prefect)
-    assert "nothing was published" in output and "finite reward (not so in: sample agent:" in output
+    output = run(copy, "llmens", "sample", "rooms", status=2, env=prefect | at_startup(copy, LOST_STEP))
+    assert "nothing was published" in output and "a gap or a doubled step (not so in: sample agent:" in output
     assert everything_played(copy) == everything_played(rooms_run.root)
 
 
