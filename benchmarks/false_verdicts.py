@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from llmens.core.statistics import LEVEL, corrected_level, mean_interval, repeats_interval
 from llmens.report.comparison import verdict_of
-from llmens.report.statistics import LEVEL, corrected_level, mean_interval, repeats_interval
 
 Draw = Callable[[np.random.Generator, int], NDArray[np.float64]]
 

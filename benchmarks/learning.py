@@ -11,9 +11,9 @@ from pathlib import Path
 
 import speed_work as work
 
-from llmens.config.learners import DqnSettings
-from llmens.config.sections import RuntimeSettings
+from llmens.config.params import RuntimeSettings
 from llmens.training.loop import train
+from llmens.training.settings import DqnSettings
 
 STEPS = 30_000
 SEEDS = range(4)

@@ -10,15 +10,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.config.llm import LlmSettings
-from llmens.envs.descriptions import shipped_description
-from llmens.envs.moment import Frame
+from llmens.envs.state import Frame
 from llmens.llm.client import Llm
-from llmens.situations.agreement import agreement
-from llmens.situations.labelled_frames import LabelledFrames
+from llmens.llm.settings import LlmSettings
+from llmens.situations.audit import agreement
+from llmens.situations.generate import shipped_description
+from llmens.situations.label_sheet import LabelledFrames, shipped_labels
 from llmens.situations.labeller import Situation
-from llmens.situations.llm_labeller import label_request
-from llmens.situations.shipped_labels import shipped_labels
+from llmens.situations.labellers.llm import label_request
 
 
 def balanced_sample(labelled: LabelledFrames, per_situation: int, rng: np.random.Generator) -> list[int]:

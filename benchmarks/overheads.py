@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from llmens.logs.parquet import write_table
-from llmens.workspace import STAGES
+from llmens.study.workspace import STAGES
 
 TRIVIAL = {
     "studies": {"pole": {"env": "CartPole-v1", "pool": "pair"}},
@@ -24,7 +24,7 @@ TRIVIAL = {
 }
 AGGREGATE = """
 import sys, pathlib
-from llmens.config.sections import AggregateSettings
+from llmens.config.params import AggregateSettings
 from llmens.logs.rewards import reward_distribution
 folder = pathlib.Path(sys.argv[1])
 table = reward_distribution(folder, folder, 30, AggregateSettings(spread_rewards=sys.argv[2] == "True"))

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import speed_work as work
 
-from llmens.config.learners import DqnSettings
-from llmens.config.typed_files import parse_yaml
+from llmens.core.typed_files import parse_yaml
 from llmens.training.loop import Progress, train
+from llmens.training.settings import DqnSettings
 from llmens_flows.scaffold import preset
 
 WARM_UP = 1100

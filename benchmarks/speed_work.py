@@ -10,18 +10,19 @@ import ale_py
 import numpy as np
 import torch
 
-from llmens.agents.network_agent import NetworkAgent
+from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
-from llmens.config.learners import DqnSettings
-from llmens.ensemble.build import build_policy
-from llmens.ensemble.recipe import Actor, Recipe
-from llmens.envs.spec import EnvSpec
-from llmens.episode import Episode
+from llmens.envs.checking import Games
+from llmens.envs.config import EnvSpec
 from llmens.logs.recorder import Origin, Recorder
-from llmens.rollout import Games, play
-from llmens.situations.shipped_labels import shipped_labels
-from llmens.situations.student import fit_student
+from llmens.methods.build import build_policy
+from llmens.policies.episode import Episode
+from llmens.policies.rollout import play
+from llmens.policies.spec import Actor, Recipe
+from llmens.situations.label_sheet import shipped_labels
+from llmens.situations.labellers.student import fit_student
 from llmens.training.loop import train
+from llmens.training.settings import DqnSettings
 
 PACMAN = EnvSpec(id="ALE/MsPacman-v5")
 EPSILON = 0.1

@@ -5,9 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from llmens.situations.labelled_frames import LabelledFrames
-from llmens.situations.shipped_labels import labelled_games, shipped_labels
-from llmens.situations.student import fit_student, held_out_agreement
+from llmens.situations.label_sheet import LabelledFrames, labelled_games, shipped_labels
+from llmens.situations.labellers.student import fit_student, held_out_agreement
 
 
 def milliseconds_a_frame(taught: LabelledFrames) -> float:

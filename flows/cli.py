@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 import llmens
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens_tasks.console import log_to_console, printable
 from llmens_tasks.startup import spare_the_collector
 

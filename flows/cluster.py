@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmens.config.sections import RuntimeSettings
-from llmens.errors import UserError
-from llmens.files import write_text
-from llmens.workspace import Workspace
+from llmens.config.params import RuntimeSettings
+from llmens.core.errors import UserError
+from llmens.core.files import write_text
+from llmens.study.workspace import Workspace
 
 _CONNECT_SECONDS = 10
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from llmens.config.params import Params, overridden, resolve
 from llmens.config.plans import StudyPlan
-from llmens.config.typed_files import read_yaml
-from llmens.errors import UserError
-from llmens.files import digest, file_digest
-from llmens.stages.frozen_plan import frozen_params
-from llmens.stages.planning import plan_study
-from llmens.workspace import Workspace
+from llmens.core.errors import UserError
+from llmens.core.files import digest, file_digest
+from llmens.core.typed_files import read_yaml
+from llmens.study.frozen_plan import frozen_params
+from llmens.study.planning import plan_study
+from llmens.study.workspace import Workspace
 
 _OWN_KEYS = {
     "situations": ("description", "description_file", "situations", "rules"),

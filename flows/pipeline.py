@@ -12,9 +12,9 @@ from typing import Any, Self, cast
 from prefect import flow
 from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner, ThreadPoolTaskRunner
 
+from llmens.config.params import RuntimeSettings
 from llmens.config.plans import Plan, ReportPlan, StudyPlan
-from llmens.config.sections import RuntimeSettings
-from llmens.workspace import STAGES, Stage, Workspace
+from llmens.study.workspace import STAGES, Stage, Workspace
 from llmens_tasks import stages
 from llmens_tasks.jobs import start_worker
 

@@ -5,16 +5,16 @@ from argparse import Namespace
 from collections.abc import Collection, Sequence
 
 from llmens.config.plans import StudyPlan
-from llmens.config.typed_files import read_yaml
-from llmens.devices import resolve_device
-from llmens.errors import UserError
-from llmens.stages.copies import changed_originals
-from llmens.stages.frozen_plan import check_unchanged, freeze
-from llmens.stages.label_planning import check_model_configured
-from llmens.stages.llm_access import check_models
-from llmens.stages.planning import check_memory
-from llmens.stages.provenance import NEEDS, check_inputs, check_settings, was_run_with
-from llmens.workspace import STAGES, Stage, Workspace
+from llmens.core.devices import resolve_device
+from llmens.core.errors import UserError
+from llmens.core.typed_files import read_yaml
+from llmens.study.copies import changed_originals
+from llmens.study.frozen_plan import check_unchanged, freeze
+from llmens.study.label_planning import check_model_configured
+from llmens.study.llm_access import check_models
+from llmens.study.planning import check_memory
+from llmens.study.provenance import NEEDS, check_inputs, check_settings, was_run_with
+from llmens.study.workspace import STAGES, Stage, Workspace
 from llmens_flows.cluster import check_cluster, joined
 from llmens_flows.opening import Opened, open_workspace
 from llmens_flows.server import connected

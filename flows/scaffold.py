@@ -7,9 +7,9 @@ from pathlib import Path
 
 from jinja2 import Template
 
-from llmens.errors import UserError, did_you_mean
-from llmens.files import write_text
-from llmens.workspace import Workspace
+from llmens.core.errors import UserError, did_you_mean
+from llmens.core.files import write_text
+from llmens.study.workspace import Workspace
 
 _IGNORED = "__pycache__/\n/dvc_plots/\n/data/*\n!/data/inputs/\n"
 _INPUTS_NOTE = "Keep your own agents, situations, rules, label sheets and modules here, under git.\n"

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from llmens.errors import UserError
-from llmens.files import write_text
-from llmens.workspace import Workspace
+from llmens.core.errors import UserError
+from llmens.core.files import write_text
+from llmens.study.workspace import Workspace
 
 DEFAULT_PORT = 4200
 _LOOPBACK = ("127.0.0.1", "localhost")

@@ -12,10 +12,11 @@ from typing import Any
 
 import duckdb
 
-from llmens.errors import UserError
-from llmens.logs.views import explained, workspace_views
-from llmens.spreadsheets import as_text
-from llmens.workspace import Workspace
+from llmens.core.errors import UserError
+from llmens.core.typed_files import as_text
+from llmens.logs.views import explained
+from llmens.study.views import workspace_views
+from llmens.study.workspace import Workspace
 from llmens_tasks.console import printable
 
 _SHOWN_ROWS = 200

@@ -4,23 +4,23 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from llmens.config.plans import StudyPlan
-from llmens.errors import UserError
-from llmens.stages.provenance import NEEDS, check_inputs, check_one_run, stale_in_report
-from llmens.workspace import STAGES, Stage
+from llmens.core.errors import UserError
+from llmens.study.provenance import NEEDS, check_inputs, check_one_run, stale_in_report
+from llmens.study.workspace import STAGES, Stage
 from llmens_flows.opening import Opened, open_workspace
 from llmens_tasks.console import printable
 
 
 def estimate(arguments: Namespace) -> None:
-    from llmens.stages.estimate import estimate_study, estimate_text
+    from llmens.study.estimate import estimate_study, estimate_text
 
     opened = open_workspace(arguments)
     print(estimate_text([estimate_study(plan, opened.workspace) for plan in opened.plans().values()]))
 
 
 def audit(arguments: Namespace) -> None:
-    from llmens.situations.audit_text import audit_text
-    from llmens.stages.label import LabelSummary
+    from llmens.situations.audit import audit_text
+    from llmens.study.label import LabelSummary
 
     opened = open_workspace(arguments)
     study = opened.params.study(arguments.study)
@@ -38,7 +38,7 @@ def audit(arguments: Namespace) -> None:
 
 
 def frames(arguments: Namespace) -> None:
-    from llmens.stages.sheet import export_frames
+    from llmens.study.sheet import export_frames
 
     opened = open_workspace(arguments)
     situations = opened.params.study(arguments.study).settings.situations
@@ -60,7 +60,7 @@ def redraw(arguments: Namespace) -> None:
 
 
 def watch(arguments: Namespace) -> None:
-    from llmens.stages.watch import film
+    from llmens.study.watch import film
 
     opened = open_workspace(arguments)
     path = arguments.out or opened.workspace.video(arguments.study)
@@ -75,7 +75,7 @@ def watch(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    from llmens.stages.export import export_method
+    from llmens.study.export import export_method
 
     opened = open_workspace(arguments)
     _fresh_plan(opened, arguments.study, STAGES)

@@ -10,10 +10,10 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from llmens.config.params import overridden, resolve
-from llmens.config.typed_files import parse_yaml, read_text, read_yaml
-from llmens.errors import UserError
-from llmens.files import digest, write_text
-from llmens.workspace import Workspace
+from llmens.core.errors import UserError
+from llmens.core.files import digest, write_text
+from llmens.core.typed_files import parse_yaml, read_text, read_yaml
+from llmens.study.workspace import Workspace
 from llmens_flows.scaffold import create_workspace, preset
 from llmens_flows.server import running_server, start_ui, stop_ui
 
@@ -28,9 +28,9 @@ def init(arguments: Namespace) -> None:
 
 
 def ensemble(arguments: Namespace) -> None:
-    from llmens.stages.adoption import adopt, check_copies, pool_entries
-    from llmens.stages.copies import update_copies
-    from llmens.stages.export import earlier_export
+    from llmens.study.adoption import adopt, check_copies, pool_entries
+    from llmens.study.copies import update_copies
+    from llmens.study.export import earlier_export
     from llmens_flows import run_commands, study_commands
 
     sys.path.append(str(Path.cwd()))

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from llmens.errors import UserError
-from llmens.telemetry import switch_off
+from llmens.core.errors import UserError
+from llmens.core.telemetry import switch_off
 
 if TYPE_CHECKING:
     from llmens.api import as_agent, build_ensemble, evaluate, load, load_agent, make_env
-    from llmens.ensemble.playable import Ensemble
+    from llmens.policies.ensemble import Ensemble
 
 switch_off()
 

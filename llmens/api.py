@@ -7,26 +7,25 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import gymnasium
 
-from llmens.agents.agent import Agent, Kind, Traits
-from llmens.agents.function_agent import FunctionAgent
-from llmens.agents.network_agent import NetworkAgent
+from llmens.agents.agent import Agent, FileMember, Kind, Traits
+from llmens.agents.functions import FunctionAgent
+from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
-from llmens.agents.readers import read_member
-from llmens.config.members import FileMember
-from llmens.config.methods import COMBINERS
-from llmens.config.sections import RuntimeSettings
-from llmens.config.strict import parse
-from llmens.devices import resolve_device
-from llmens.ensemble.exported import MANIFEST, load_ensemble
-from llmens.ensemble.playable import Ensemble
-from llmens.ensemble.recipe import Actor, Recipe
-from llmens.envs.handed_over import GameEnv
+from llmens.agents.readers.formats import read_member
+from llmens.config.params import RuntimeSettings
+from llmens.core.devices import resolve_device
+from llmens.core.errors import UserError, did_you_mean
+from llmens.core.settings import parse
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import env_info, make_game
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError, did_you_mean
-from llmens.situations.rules import read_rules, shipped_rules
-from llmens.stages.provenance import check_export_is_current
-from llmens.workspace import Workspace
+from llmens.envs.user_env import GameEnv
+from llmens.methods.names import COMBINERS
+from llmens.policies.ensemble import Ensemble
+from llmens.policies.spec import Actor, Recipe
+from llmens.situations.labellers.rules import read_rules, shipped_rules
+from llmens.study.exported import MANIFEST, load_ensemble
+from llmens.study.provenance import check_export_is_current
+from llmens.study.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -122,7 +121,7 @@ def evaluate(
     max_steps: int = 27_000,
 ) -> "pd.DataFrame":
     """Rows of the `results` view for the ensemble, its best member and random play, on the same test seeds."""
-    from llmens.ensemble.comparison import compare_with_members
+    from llmens.study.comparison import compare_with_members
 
     _require(isinstance(ensemble, Ensemble), "ensemble", "what `load` or `build_ensemble` gives", ensemble)
     return compare_with_members(ensemble, _spec(env, env_kwargs), episodes, seed, max_steps)

@@ -14,13 +14,13 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import as_completed
 
-from llmens.config.sections import RuntimeSettings
-from llmens.devices import resolve_device
+from llmens.config.params import RuntimeSettings
+from llmens.core.devices import resolve_device
+from llmens.core.errors import UserError
+from llmens.envs.config import EnvSpec
 from llmens.envs.failures import playing
 from llmens.envs.make import env_info
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError
-from llmens.stages.jobs import Job
+from llmens.study.jobs import Job
 from llmens_tasks.console import log_to_console
 from llmens_tasks.progress import progress_of
 from llmens_tasks.startup import spare_the_collector

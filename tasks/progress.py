@@ -12,7 +12,7 @@ from typing import Any
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from tqdm import tqdm
 
-from llmens.stages.jobs import OnTick, Tick
+from llmens.core.progress import OnTick, Tick
 
 logger = logging.getLogger("llmens.progress")
 

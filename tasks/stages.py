@@ -10,19 +10,19 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from llmens.config import plans
-from llmens.config.methods import AGENT_PREFIX
-from llmens.config.sections import RuntimeSettings
+from llmens.config.params import RuntimeSettings
 from llmens.envs.make import env_info
 from llmens.logs.parquet import read_table, write_table
-from llmens.stages.provenance import begin, begin_report
-from llmens.workspace import Workspace
+from llmens.methods.names import AGENT_PREFIX
+from llmens.study.provenance import begin, begin_report
+from llmens.study.workspace import Workspace
 from llmens_tasks.jobs import PrefectJobs
 from llmens_tasks.progress import progress_of
 
 
 @task(cache_policy=NO_CACHE, task_run_name="gather the pool of {plan.study}")
 def train(plan: plans.TrainPlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
-    from llmens.stages.train import build_pool
+    from llmens.study.train import build_pool
 
     draft = begin(workspace, "train", plan)
     build_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
@@ -31,7 +31,7 @@ def train(plan: plans.TrainPlan, workspace: Workspace, runtime: RuntimeSettings)
 
 @task(cache_policy=NO_CACHE, task_run_name="name the situations of {plan.study}")
 def situations(plan: plans.SituationsPlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
-    from llmens.stages.situations import define_situations
+    from llmens.study.situations import define_situations
 
     draft = begin(workspace, "situations", plan)
     define_situations(plan, workspace, draft, runtime.own_device)
@@ -40,7 +40,7 @@ def situations(plan: plans.SituationsPlan, workspace: Workspace, runtime: Runtim
 
 @task(cache_policy=NO_CACHE, task_run_name="profile the agents of {plan.study}")
 def sample(plan: plans.SamplePlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
-    from llmens.stages.sample import sample_pool
+    from llmens.study.sample import sample_pool
 
     draft = begin(workspace, "sample", plan)
     sample_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
@@ -54,7 +54,7 @@ def sample(plan: plans.SamplePlan, workspace: Workspace, runtime: RuntimeSetting
 @task(cache_policy=NO_CACHE, task_run_name="label the frames of {plan.study}")
 def label(plan: plans.LabelPlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
     from llmens.logs.checks import check_labels
-    from llmens.stages.label import label_sample
+    from llmens.study.label import label_sample
 
     draft = begin(workspace, "label", plan)
     with progress_of(f"label {plan.study}") as on_tick:
@@ -84,8 +84,8 @@ def aggregate(plan: plans.AggregatePlan, workspace: Workspace, runtime: RuntimeS
 
 @task(cache_policy=NO_CACHE, task_run_name="evaluate the methods of {plan.study}")
 def evaluate(plan: plans.EvaluatePlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
-    from llmens.stages.evaluate import evaluate_pool
-    from llmens.stages.label import LabelSummary
+    from llmens.study.evaluate import evaluate_pool
+    from llmens.study.label import LabelSummary
 
     draft = begin(workspace, "evaluate", plan)
     evaluate_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
@@ -102,7 +102,7 @@ def evaluate(plan: plans.EvaluatePlan, workspace: Workspace, runtime: RuntimeSet
 def report(studies: Sequence[plans.ReportPlan], workspace: Workspace) -> Path:
     from llmens.logs.views import explained
     from llmens.report.write import write_report
-    from llmens.stages.findings import gather_findings
+    from llmens.study.findings import gather_findings
     from llmens_tasks.artifacts import show_table
 
     with explained():

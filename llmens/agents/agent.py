@@ -1,13 +1,16 @@
-"""What every member of a pool is."""
+"""What every member of a pool is, and whether it can play an environment."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from llmens.config.strict import Settings
-from llmens.envs.views import View
+from llmens.core.errors import UserError
+from llmens.core.settings import Count, Name, Settings
+from llmens.envs.config import EnvInfo
+from llmens.envs.preprocessing import View
 
 Preferences = NDArray[np.float64]
 Perception = tuple[list[NDArray[Any]], Preferences]
@@ -36,3 +39,55 @@ class Agent(Protocol):
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
         """A batch of observations, as `traits.view` gives them, to [batch, actions]."""
+
+
+_VIEWS = {"vector": ("raw", "vector"), "image": ("raw", "image", "grey"), "atari": ("raw", "image", "grey", "vector")}
+
+
+def check_fit(name: str, traits: Traits, env: EnvInfo) -> list[str]:
+    """Refuse an agent that cannot play `env`. Return notices of differences that may only cost it some score."""
+    cure = "Use the environment that it was trained on, with the same env_kwargs."
+    if traits.actions not in (None, env.actions):
+        raise UserError(f"{name} chooses among {traits.actions} actions, but {env.name} has {env.actions}. {cure}")
+    shown = traits.view.shape(env) if traits.view.kind in _VIEWS[env.kind] else None
+    if shown is None or traits.input_shape not in (None, shown):
+        wanted = f"observations of shape {traits.input_shape}" if traits.input_shape else f"{traits.view.kind} input"
+        raise UserError(f"{name} takes {wanted}, but {env.name} gives shape {env.shape}. {cure}")
+    if env.frame_skip is not None and traits.frame_skip not in (None, env.frame_skip):
+        raise UserError(
+            f"{name} was trained with a frame skip of {traits.frame_skip}, but this {env.name} has {env.frame_skip}. "
+            f'Use "ALE/{env.name}-v5" with env_kwargs: {{frameskip: {traits.frame_skip}}}.'
+        )
+    if env.sticky is not None and traits.sticky not in (None, env.sticky):
+        return [
+            f"{name} was trained with sticky actions at {traits.sticky:g} and plays with {env.sticky:g}, so its score "
+            f"may differ from a published one. To match it, set env_kwargs: "
+            f"{{repeat_action_probability: {traits.sticky:.2f}}}."
+        ]
+    return []
+
+
+def _optional(default: Any) -> Any:
+    """Declare a field that stays out of stored plans while it has its default, so that they compare as before."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
+class FileMember(Settings):
+    """An agent's file, and the settings that say what the file leaves open. `docs/agents.md` describes each."""
+
+    file: str
+    name: Name = "_"
+    statistics: str | None = _optional(None)
+    """The path of the agent's VecNormalize statistics, or `none`."""
+    frame_stack: Count | None = _optional(None)
+    padding: Literal["zeros", "repeat"] | None = _optional(None)
+    shift_actions: bool = _optional(False)
+    check_bounds: bool = _optional(True)
+    check_config: bool = _optional(True)
+    check_score: bool = _optional(True)
+
+
+class FunctionMember(Settings):
+    function: str
+    kind: Kind = "values"
+    name: Name = "_"

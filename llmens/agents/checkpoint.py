@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from llmens.agents.agent import Traits
 from llmens.agents.layers import Layer
-from llmens.config.strict import Settings, parse
-from llmens.files import Arrays, read_arrays, write_arrays
+from llmens.core.files import Arrays, read_arrays, write_arrays
+from llmens.core.settings import Settings, parse
 
 
 class _Description(Settings):

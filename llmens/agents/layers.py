@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from llmens.config.strict import Settings
+from llmens.core.settings import Settings
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     activation.__name__: activation

@@ -7,15 +7,13 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import Agent, Perception, Preferences, Traits
-from llmens.agents.fit import check_fit
-from llmens.agents.network_agent import NetworkAgent
-from llmens.agents.stacking import Stack, stack_alike
+from llmens.agents.agent import Agent, Perception, Preferences, Traits, check_fit
+from llmens.agents.networks import NetworkAgent, Stack, stack_alike
+from llmens.envs.config import EnvInfo
 from llmens.envs.failures import PlayError, refuse_nan
 from llmens.envs.images import has_channels_first
-from llmens.envs.spec import EnvInfo
-from llmens.envs.views import LastAxisView, View
-from llmens.episode import Episode
+from llmens.envs.preprocessing import LastAxisView, View
+from llmens.policies.episode import Episode
 
 
 class Pool:

@@ -4,61 +4,17 @@ import itertools
 import math
 import re
 from collections import Counter
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import JsonValue
 
-from llmens.agents.agent import Kind
-from llmens.agents.names import member_names
-from llmens.config.learners import LEARNERS, LearnerSettings
-from llmens.config.strict import Count, OneOrMore, Settings, Whole, parse
-from llmens.errors import UserError, did_you_mean
+from llmens.agents.agent import FileMember, FunctionMember
+from llmens.agents.readers.sources import member_names
+from llmens.core.errors import UserError, did_you_mean
+from llmens.core.settings import _MAX_NAME_BYTES, Name, OneOrMore, Settings, Whole, parse
+from llmens.training.settings import LEARNERS, TrainedMember
 
 MAX_POOL = 1000
-_MAX_NAME_BYTES = 150
-
-
-def _check_name(name: str) -> str:
-    # A member may be named after a function, so every letter of a Python identifier is allowed.
-    letters = re.sub(r"(?<=.)[.=-]", "", name)
-    if not (name and f"_{letters}".isidentifier() and len(name.encode()) <= _MAX_NAME_BYTES):
-        raise ValueError(f'"{name}" cannot be a name. Use at most 150 letters, digits and _ . = - only.')
-    return name
-
-
-Name = Annotated[str, AfterValidator(_check_name)]
-
-
-class TrainedMember(Settings):
-    name: str
-    settings: LearnerSettings
-    seed: int
-
-
-def _optional(default: Any) -> Any:
-    """Declare a field that stays out of stored plans while it has its default, so that they compare as before."""
-    return Field(default, exclude_if=lambda value: value == default)
-
-
-class FileMember(Settings):
-    """An agent's file, and the settings that say what the file leaves open. `docs/agents.md` describes each."""
-
-    file: str
-    name: Name = "_"
-    statistics: str | None = _optional(None)
-    """The path of the agent's VecNormalize statistics, or `none`."""
-    frame_stack: Count | None = _optional(None)
-    padding: Literal["zeros", "repeat"] | None = _optional(None)
-    shift_actions: bool = _optional(False)
-    check_bounds: bool = _optional(True)
-    check_config: bool = _optional(True)
-    check_score: bool = _optional(True)
-
-
-class FunctionMember(Settings):
-    function: str
-    kind: Kind = "values"
-    name: Name = "_"
 
 
 Member = TrainedMember | FileMember | FunctionMember

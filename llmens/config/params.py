@@ -1,24 +1,89 @@
-"""`params.yaml` as a whole, resolved into one complete set of settings for each study."""
+"""`params.yaml` as a whole, resolved into one complete set of settings for each study. See `docs/parameters.md`."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from glob import has_magic
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from llmens.config.members import Member, expand_pool
-from llmens.config.methods import AGENT_PREFIX, is_agent
-from llmens.config.sections import RuntimeSettings, Sections
-from llmens.config.strict import Count, OneOrMore, parse
-from llmens.config.subsets import Subsets, subsets_problem
-from llmens.config.typed_files import parse_yaml
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError, did_you_mean
-from llmens.seeds import MAX_REPEATS
+from llmens.core.errors import UserError, did_you_mean
+from llmens.core.seeding import MAX_REPEATS
+from llmens.core.settings import Count, OneOrMore, SettingError, Settings, Share, Whole, parse
+from llmens.core.typed_files import parse_yaml
+from llmens.envs.config import EnvSpec
+from llmens.llm.settings import LlmSettings
+from llmens.logs.rewards import AggregateSettings
+from llmens.methods.names import AGENT_PREFIX, is_agent
+from llmens.methods.settings import Episodes, EvaluateSettings, SearchSettings
+from llmens.methods.subsets import Subsets, subsets_problem
+from llmens.situations.settings import AuditSettings, ClusterSettings, LabellerName, StudentSettings
+
+# Two pay for labels that `llm_ens` does not need, and two train a network.
+
+
+class SampleSettings(Settings):
+    episodes: Episodes = 10
+    max_steps: Count | None = None
+    epsilon: Share | None = None
+
+
+class RuntimeSettings(Settings):
+    workers: Count | None = None
+    device: str = "auto"
+    engine: Literal["local", "ray"] = "local"
+    address: str | None = None
+    gpu_share: Annotated[float, Field(gt=0, le=1)] = 0.25
+
+    @field_validator("device")
+    @classmethod
+    def _is_a_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d+)?", device):
+            raise ValueError(f'no device "{device}". Use auto, cpu, cuda, cuda:1, mps or xpu.')
+        return device
+
+    @model_validator(mode="after")
+    def _ray_needs_its_head(self) -> Self:
+        if self.engine == "ray" and not re.fullmatch(r"[^\s/]+:\d{1,5}", self.address or ""):
+            raise SettingError("address", "the engine `ray` needs its head as HOST:PORT, such as 127.0.0.1:6379.")
+        return self
+
+    @property
+    def own_device(self) -> str:
+        """Of the process that runs a stage, and with it the local model. A cluster's GPUs may lie elsewhere."""
+        return "auto" if self.engine == "ray" and self.device != "cpu" else self.device
+
+    @property
+    def worker_count(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.workers or min(cores or 1, 8)
+
+
+class Sections(Settings):
+    """What stands at the top of `params.yaml` for every study, and what a study may override."""
+
+    seed: Whole = 0
+    labellers: list[LabellerName] = ["llm", "rules", "cluster"]
+    interval: Count = 30
+    llm: LlmSettings = LlmSettings()
+    student: StudentSettings = StudentSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    audit: AuditSettings = AuditSettings()
+    sample: SampleSettings = SampleSettings()
+    aggregate: AggregateSettings = AggregateSettings()
+    search: SearchSettings = SearchSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+
+    @field_validator("labellers")
+    @classmethod
+    def _once_each(cls, labellers: list[LabellerName]) -> list[LabellerName]:
+        return list(dict.fromkeys(labellers))
+
 
 logger = logging.getLogger(__name__)
 

@@ -4,20 +4,14 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from llmens.config.llm import LlmSettings
 from llmens.config.members import Member
-from llmens.config.methods import LabellerName
-from llmens.config.sections import (
-    AggregateSettings,
-    AuditSettings,
-    ClusterSettings,
-    EvaluateSettings,
-    SearchSettings,
-    StudentSettings,
-)
-from llmens.config.strict import Settings
-from llmens.config.subsets import Subsets
-from llmens.envs.spec import EnvSpec
+from llmens.core.settings import Settings
+from llmens.envs.config import EnvSpec
+from llmens.llm.settings import LlmSettings
+from llmens.logs.rewards import AggregateSettings
+from llmens.methods.settings import EvaluateSettings, SearchSettings
+from llmens.methods.subsets import Subsets
+from llmens.situations.settings import AuditSettings, ClusterSettings, LabellerName, StudentSettings
 
 
 class Plan(Settings):

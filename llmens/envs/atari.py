@@ -8,11 +8,11 @@ from ale_py.env import AtariEnv
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
-from llmens.envs.game import Game, Outcome
+from llmens.envs.config import EnvInfo
+from llmens.envs.env import Game, Outcome
 from llmens.envs.generators import Seeding, layers
-from llmens.envs.moment import Frame, State
 from llmens.envs.reseeding import Reseeder
-from llmens.envs.spec import EnvInfo
+from llmens.envs.state import Frame, State
 
 
 def is_plain_atari(registration: Registration, env: gymnasium.Env[Any, Any]) -> bool:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from llmens.core.errors import UserError
 from llmens.envs.atari import AtariGame
+from llmens.envs.config import EnvSpec
+from llmens.envs.env import Game, Outcome
 from llmens.envs.failures import PlayError
-from llmens.envs.game import Game, Outcome
 from llmens.envs.generators import Seeding, borrowed_globals, held_generators
 from llmens.envs.make import INSPECTING, GameMaker, game_maker
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError
 
 _LEAST_STEPS = 200
 _LONGEST_EPISODE = 1_000  # the first episode is played to its end, where the only reward may come
@@ -168,3 +168,26 @@ def _digest(observation: Any) -> bytes:
 
 def _outcomes(trace: _Trace) -> list[Outcome | None]:
     return [step and step.outcome for step in trace]
+
+
+class Games:
+    """Games of one environment, kept for reuse: making an Atari game takes as long as 400 of its steps."""
+
+    def __init__(self, spec: EnvSpec, lanes: int | None = None) -> None:
+        self.spec = spec
+        self.checked = checked_env(spec)
+        self.info = self.checked.maker.info
+        self._idle: list[Game] = []
+        self.lanes = (lanes or (100 if self.info.kind == "vector" else 32)) if self.checked.side_by_side else 1
+        """How many episodes are played side by side."""
+
+    def take(self) -> Game:
+        return self._idle.pop() if self._idle else self.checked.make_game()
+
+    def give_back(self, game: Game) -> None:
+        self._idle.append(game)
+
+    def release(self) -> None:
+        """Close the game of an environment that allows one at a time, so that the next run starts with a new one."""
+        while self._idle and not self.checked.side_by_side:
+            self._idle.pop().close()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 
 USER_FAILURES = (Exception, SystemExit)
 """What is caught around a user's code. Some simulators call `sys.exit` when they fail."""

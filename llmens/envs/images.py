@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from llmens.envs.moment import Frame
+from llmens.envs.state import Frame
 
 _SMALLEST_PICTURE = 32  # a smaller array of bytes is more likely a board than a screen
 

@@ -11,14 +11,13 @@ from ale_py.env import AtariEnv
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec as Registration
 
+from llmens.core.errors import UserError, did_you_mean
 from llmens.envs.atari import AtariGame, WrappedAtariGame, is_plain_atari, shows_screen
+from llmens.envs.config import EnvInfo, EnvSpec, describe
+from llmens.envs.env import Game
 from llmens.envs.failures import USER_FAILURES, describe_exception
-from llmens.envs.game import Game
 from llmens.envs.generators import Generators, Seeding, borrowed_globals, layers
 from llmens.envs.images import has_channels_first, is_flattened_picture, is_image
-from llmens.envs.spaces import describe
-from llmens.envs.spec import EnvInfo, EnvSpec
-from llmens.errors import UserError, did_you_mean
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 

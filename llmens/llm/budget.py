@@ -10,14 +10,14 @@ from time import sleep
 
 from filelock import FileLock, Timeout
 
-from llmens.config.llm import LlmSettings
-from llmens.config.strict import Settings
-from llmens.errors import UserError
-from llmens.files import read_json, write_json
+from llmens.core.errors import UserError
+from llmens.core.files import read_json, write_json
+from llmens.core.settings import Settings
 from llmens.llm.cache import load, model_of, stored_keys
 from llmens.llm.journal import logged_calls
 from llmens.llm.messages import Reply
-from llmens.llm.prices import cost_usd, price_of
+from llmens.llm.models import cost_usd, price_of
+from llmens.llm.settings import LlmSettings
 
 logger = logging.getLogger(__name__)
 

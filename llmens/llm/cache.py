@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from llmens.config.llm import LlmSettings
-from llmens.envs.moment import frame_hash
-from llmens.errors import UserError
-from llmens.files import digest, file_digest, read_json, write_json
+from llmens.core.errors import UserError
+from llmens.core.files import digest, file_digest, read_json, write_json
+from llmens.envs.state import frame_hash
 from llmens.llm.messages import Reply, Request
+from llmens.llm.settings import LlmSettings
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from llmens.config.llm import LlmSettings
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens.llm.budget import Budget, caps
 from llmens.llm.cache import claim, forget, load, request_key, store, stored_replies
 from llmens.llm.local_files import cannot_load, check_local_model
 from llmens.llm.messages import CHARACTERS_PER_TOKEN, Answer, Backend, CallError, Reply, Request
-from llmens.llm.prices import cost_usd, image_tokens
+from llmens.llm.models import cost_usd, image_tokens
+from llmens.llm.settings import LlmSettings
 from llmens.llm.structured import json_object, outline, strict_schema, without_thoughts
 
 logger = logging.getLogger(__name__)

@@ -6,14 +6,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from llmens.config.llm import LlmSettings
 from llmens.llm.cache import stored_replies
 from llmens.llm.client import generation_request
 from llmens.llm.messages import CHARACTERS_PER_TOKEN, Reply, Request
-from llmens.llm.prices import cost_usd, image_tokens
+from llmens.llm.models import cost_usd, image_tokens
+from llmens.llm.settings import LlmSettings
 from llmens.situations.generate import situations_question
 from llmens.situations.labeller import Situation
-from llmens.situations.llm_labeller import label_request
+from llmens.situations.labellers.llm import label_request
 
 _REPLIES_READ = 5_000
 _ENV_NAME = "the game"

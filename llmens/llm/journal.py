@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from llmens.files import DamagedFileError
+from llmens.core.files import DamagedFileError
 from llmens.logs.parquet import read_part, table_parts, write_table
 
 if TYPE_CHECKING:

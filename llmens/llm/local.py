@@ -6,12 +6,12 @@ from string import ascii_uppercase
 
 import numpy as np
 
-from llmens.config.llm import LlmSettings
-from llmens.envs.moment import Frame
-from llmens.files import digest
-from llmens.llm.leading import Leader
+from llmens.core.files import digest
+from llmens.envs.state import Frame
+from llmens.llm.constrained_decoding import Leader
 from llmens.llm.local_model import load_model
 from llmens.llm.messages import Answer, Request, Schema
+from llmens.llm.settings import LlmSettings
 
 _QUESTION = "Which situation does this picture of the game show? Answer with the letter."
 

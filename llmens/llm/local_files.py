@@ -4,7 +4,7 @@ import json
 from importlib.util import find_spec
 from pathlib import Path
 
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 
 _INSTALL = 'Install the extra `local`: in the llmens checkout, run `pip install ".[local]"`.'
 

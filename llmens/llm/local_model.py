@@ -11,8 +11,8 @@ from PIL import Image
 from safetensors import SafetensorError
 from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCache
 
-from llmens.envs.moment import Frame
-from llmens.errors import UserError
+from llmens.core.errors import UserError
+from llmens.envs.state import Frame
 from llmens.llm.local_files import cannot_load, check_local_model
 
 logger = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field, Strict
 
-from llmens.config.strict import Settings
-from llmens.envs.moment import Frame
+from llmens.core.settings import Settings
+from llmens.envs.state import Frame
 
 CHARACTERS_PER_TOKEN = 4.2
 _PADDING_CHARACTERS = 50

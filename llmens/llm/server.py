@@ -11,12 +11,12 @@ from typing import Any
 import httpx2
 import openai
 
-from llmens.config.llm import LlmSettings, is_loopback
-from llmens.envs.moment import encode_png
-from llmens.errors import UserError
+from llmens.core.errors import UserError
+from llmens.envs.state import encode_png
 from llmens.llm.messages import Answer, CallError, Request
 from llmens.llm.models import is_reasoning_model, shutdown_notice
 from llmens.llm.responses import Complaint, read_answer, read_complaint
+from llmens.llm.settings import LlmSettings, is_loopback
 from llmens.llm.structured import BOUNDS, without_bounds
 
 logger = logging.getLogger(__name__)

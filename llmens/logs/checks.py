@@ -15,7 +15,7 @@ import pyarrow as pa
 from great_expectations import expectations as gxe
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens.logs.views import sql_file, views_over
 
 MAX_UNLABELLED = 0.5

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from llmens.config.subsets import split_method
-from llmens.envs.moment import encode_png, frame_hash
-from llmens.episode import Episode
-from llmens.files import digest
-from llmens.logs.parquet import write_table
-from llmens.logs.schemas import SCHEMAS
+from llmens.core.files import digest
+from llmens.envs.state import encode_png, frame_hash
+from llmens.logs.parquet import SCHEMAS, write_table
+from llmens.methods.subsets import split_method
+from llmens.policies.episode import Episode
 
 _ROWS_A_PART = 250_000
 _FRAMES_A_PART = 2_000

@@ -1,15 +1,20 @@
 """From profiling steps and their labels to the reward distribution."""
 
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from llmens.config.sections import AggregateSettings
-from llmens.logs.parquet import read_part, table_parts
-from llmens.logs.schemas import SCHEMAS
+from llmens.core.settings import Settings
+from llmens.logs.parquet import SCHEMAS, read_part, table_parts
 from llmens.logs.views import connect, sql_file
+
+
+class AggregateSettings(Settings):
+    weighting: Literal["step", "episode"] = "step"
+    spread_rewards: bool = False
 
 
 def spread(rewards: npt.NDArray[np.float64], steps: npt.NDArray[np.int64]) -> npt.NDArray[np.float64]:

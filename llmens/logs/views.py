@@ -1,6 +1,5 @@
 """The SQL views: an in-memory DuckDB over the Parquet files, so that a query never locks out a run."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,13 +8,8 @@ from pathlib import Path
 
 import duckdb
 
-from llmens.files import DamagedFileError
-from llmens.logs.parquet import table_parts
-from llmens.logs.schemas import SCHEMAS
-from llmens.stages.provenance import stale_in_report, stale_stages
-from llmens.workspace import Workspace
-
-logger = logging.getLogger(__name__)
+from llmens.core.files import DamagedFileError
+from llmens.logs.parquet import SCHEMAS, table_parts
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -53,24 +47,6 @@ def views_over(
         if table == "llm_calls":  # the journal and the stage's export hold the same file
             parts = list({part.name: part for part in parts}.values())
         define_view(connection, table, parts)
-    return connection
-
-
-def workspace_views(workspace: Workspace, connection: Connection | None = None) -> Connection:
-    """Everything published so far, but for outputs that an earlier stage has since made stale."""
-    outputs = sorted(workspace.studies.glob("*/*"))
-    stale = [
-        workspace.output(study, stage) for study in workspace.study_names for stage in stale_stages(workspace, study)
-    ]
-    connection = views_over([output for output in outputs if output not in stale], connection=connection)
-    views_over([*outputs, workspace.cache], ["llm_calls"], connection)
-    views_over([workspace.report], ["results"], connection)
-    if rerun := stale_in_report(workspace):
-        current = connection.sql("FROM results WHERE NOT list_contains($rerun, study)", params={"rerun": rerun})
-        connection.from_arrow(current.to_arrow_table()).create_view("results")
-    if left_out := [f"`{one.name}` of {one.parent.name}" for one in stale] + [f"`report` of {one}" for one in rerun]:
-        logger.warning("Stale, and so left out of the views until run again: %s.", ", ".join(left_out))
-    connection.execute(sql_file("situation_steps"))
     return connection
 
 

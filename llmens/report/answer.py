@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from llmens.config.methods import settings_name
-from llmens.ensemble.recipe import Recipe
+from llmens.core.statistics import Interval, corrected_level
+from llmens.methods.names import settings_name
+from llmens.policies.spec import Recipe
 from llmens.report.comparison import PairedScores, count_comparisons, interval_of, verdict_of
 from llmens.report.findings import Findings
 from llmens.report.recipe_text import describe, situation_names, sole_actor
-from llmens.report.statistics import Interval, corrected_level
 from llmens.report.text import counted, decimals_for, number, span
 
 

@@ -9,7 +9,7 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmens.report.statistics import Interval
+from llmens.core.statistics import Interval
 from llmens.report.text import shortened
 
 WIDTH = 10.0

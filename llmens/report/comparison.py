@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from llmens.report.methods import in_order
-from llmens.report.statistics import (
+from llmens.core.seeding import MAX_EPISODES
+from llmens.core.statistics import (
     LEVEL,
     Interval,
     Sample,
@@ -17,7 +17,7 @@ from llmens.report.statistics import (
     size_to_settle,
     smallest_sample,
 )
-from llmens.seeds import MAX_EPISODES
+from llmens.report.methods import in_order
 
 Verdict = Literal["better", "worse", "unclear"]
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from llmens.config.subsets import JOINER, join_method, split_method
-from llmens.errors import UserError
-from llmens.seeds import MAX_EPISODES
-from llmens.spreadsheets import open_sheet
+from llmens.core.errors import UserError
+from llmens.core.seeding import MAX_EPISODES
+from llmens.core.typed_files import open_sheet
+from llmens.methods.subsets import JOINER, join_method, split_method
 
 COLUMNS = ("study", "env", "method", "seed", "score", "repeat", "same_policy")
 _OPTIONAL = COLUMNS[5:]

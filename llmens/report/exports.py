@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from llmens.files import write_text
+from llmens.core.files import write_text
 from llmens.report.episode_files import COLUMNS
 from llmens.report.findings import Findings
 from llmens.report.recipe_text import situation_names

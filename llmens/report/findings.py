@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from llmens.ensemble.choices import Choices
-from llmens.envs.spec import EnvInfo
-from llmens.situations.audit_result import Audit
+from llmens.envs.config import EnvInfo
+from llmens.methods.choices import Choices
+from llmens.situations.audit import Audit
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal, get_args
 
-from llmens.config.methods import REFERENCES
+from llmens.methods.names import REFERENCES
 
 Group = Literal["Alone", "Ensembles", "References"]
 

@@ -8,11 +8,11 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from llmens.config.methods import PAPER_BASELINES, SHUFFLED, shuffled_control
+from llmens.core.statistics import corrected_level
+from llmens.methods.names import PAPER_BASELINES, SHUFFLED, shuffled_control
 from llmens.report.comparison import PairedScores, Verdict, count_comparisons, interval_of, paired_scores, verdict_of
 from llmens.report.methods import in_order
 from llmens.report.results import results_table, with_shares
-from llmens.report.statistics import corrected_level
 from llmens.report.subsets import are_pairs, ensembles_of, with_subset
 from llmens.report.text import MISSING, decimals_for, markdown, number, span
 

@@ -10,8 +10,8 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from llmens.ensemble.choices import Choices
-from llmens.files import write_text
+from llmens.core.files import write_text
+from llmens.methods.choices import Choices
 from llmens.report import score_figures, table, text
 from llmens.report.across import across_studies, human_normalised
 from llmens.report.answer import Answer

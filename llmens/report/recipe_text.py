@@ -1,6 +1,6 @@
 """How a method plays, in plain words."""
 
-from llmens.ensemble.recipe import Actor, Recipe
+from llmens.policies.spec import Actor, Recipe
 from llmens.report.findings import Findings
 from llmens.report.text import counted
 

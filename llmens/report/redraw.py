@@ -8,8 +8,8 @@ from urllib.parse import quote
 import pandas as pd
 from matplotlib.figure import Figure
 
-from llmens.errors import UserError
-from llmens.files import digest, write_text
+from llmens.core.errors import UserError
+from llmens.core.files import digest, write_text
 from llmens.report import overview, table
 from llmens.report.canvas import as_svg, house_style
 from llmens.report.comparison import paired_scores

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from llmens.logs.schemas import SCHEMAS
+from llmens.core.statistics import LEVEL, Interval, corrected_level
+from llmens.logs.parquet import SCHEMAS
 from llmens.report.comparison import (
     PairedScores,
     Verdict,
@@ -15,7 +16,6 @@ from llmens.report.comparison import (
     interval_of,
     verdict_of,
 )
-from llmens.report.statistics import LEVEL, Interval, corrected_level
 
 
 def results_table(

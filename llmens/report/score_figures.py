@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from llmens.config.methods import AGENT_PREFIX, shuffled_control
+from llmens.core.statistics import Interval
+from llmens.methods.names import AGENT_PREFIX, shuffled_control
 from llmens.report.across import Across, performance_profile
 from llmens.report.canvas import ACCENT, BAD, FAINT, GOOD, GRID, INK, PALETTE, draw_intervals, name_rows, new_figure
 from llmens.report.methods import group_of, in_order
-from llmens.report.statistics import Interval
 from llmens.report.text import shortened
 
 HISTOGRAMS_CAPTION = (

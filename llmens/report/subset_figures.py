@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from llmens.config.subsets import JOINER
+from llmens.methods.subsets import JOINER
 from llmens.report.canvas import ACCENT, INK, PALETTE, WIDTH, name_rows, new_figure
 from llmens.report.methods import in_order
 from llmens.report.results import with_shares

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from llmens.config.methods import is_agent
+from llmens.methods.names import is_agent
 from llmens.report.answer import Answer
 from llmens.report.methods import Group, group_of, in_order
 from llmens.report.text import MISSING, decimals_for, latex, markdown, markdown_table, number

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from llmens.files import write_text
-from llmens.spreadsheets import as_text
+from llmens.core.files import write_text
+from llmens.core.typed_files import as_text
 
 MISSING = "–"
 

@@ -10,9 +10,9 @@ import imageio_ffmpeg
 from matplotlib.font_manager import FontProperties, findfont
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from llmens.envs.moment import Frame
-from llmens.errors import UserError
-from llmens.files import atomic
+from llmens.core.errors import UserError
+from llmens.core.files import atomic
+from llmens.envs.state import Frame
 from llmens.report.text import MISSING, one_line, shortened
 
 _SIGNATURE = "Filmed by llmens watch"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from llmens.files import write_text
+from llmens.core.files import write_text
 from llmens.logs.parquet import write_table
 from llmens.report.answer import answer_for
 from llmens.report.exports import write_exports

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from llmens.envs.moment import Moment, frame_hash
-from llmens.situations.labelled_frames import LabelledFrames
+from llmens.envs.state import Moment, frame_hash
+from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Label, Labeller, Situation
 
 MAX_FRAMES = 48

@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.envs.moment import Frame, Moment
-from llmens.files import Arrays
+from llmens.core.files import Arrays
+from llmens.envs.state import Frame, Moment
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.uint16]

@@ -1,13 +1,18 @@
-"""Conditions and formulas over numbers. Their text is parsed into a tree and only ever interpreted, never run."""
+"""Formulas over the named variables of a state. Their text is parsed into a tree and interpreted, never run."""
 
 import ast
+import keyword
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any
 
-from llmens.errors import did_you_mean
+from pydantic import Field, field_validator
+
+from llmens.core.errors import did_you_mean
+from llmens.core.settings import Settings
+from llmens.envs.config import EnvInfo
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 30
@@ -123,3 +128,50 @@ def _binary(function: Callable[[float, float], float], left: Formula, right: For
 
 def _over(function: Callable[[list[float]], float], operands: list[Formula]) -> Formula:
     return lambda values: function([operand(values) for operand in operands])
+
+
+MAX_VARIABLES = 200
+_RAM_BYTES = 128
+
+
+class Variable(Settings):
+    name: str
+    value: str
+    """A formula of `state[i]` and earlier variables."""
+    description: str = ""
+    range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    """Its usual values, for whoever writes the rules. It is not enforced."""
+
+    @field_validator("name")
+    @classmethod
+    def _usable_in_formulas(cls, name: str) -> str:
+        name = name.strip().casefold()
+        if not name.isidentifier() or keyword.iskeyword(name) or name in RESERVED:
+            raise ValueError(f'"{name}" cannot name a variable. Use a word of your own, of letters, digits and _.')
+        return name
+
+    @field_validator("value", mode="before")
+    @classmethod
+    def _not_a_bare_number(cls, value: Any) -> Any:
+        if isinstance(value, int | float):
+            raise ValueError(f'{value} could be a position or a constant. Write state[{value}] or "{value}".')
+        return value
+
+
+def state_size(env: EnvInfo) -> int:
+    return {"vector": env.shape[0], "atari": _RAM_BYTES, "image": 0}[env.kind]
+
+
+def parse_variables(variables: Sequence[Variable], size: int) -> tuple[list[Formula], dict[str, int]]:
+    """Each variable's formula, and where its value goes after the state's. A later name hides an earlier one."""
+    if len(variables) > MAX_VARIABLES:
+        raise ValueError(f"variables: more than the limit of {MAX_VARIABLES}.")
+    formulas: list[Formula] = []
+    places: dict[str, int] = {}
+    for place, variable in enumerate(variables, start=size):
+        try:
+            formulas.append(parse_formula(variable.value, places, size))
+        except ValueError as error:
+            raise ValueError(f'variable "{variable.name}": {error}') from None
+        places[variable.name] = place
+    return formulas, places

@@ -1,14 +1,28 @@
-"""A language model names the situations of a game from its description."""
+"""A language model names an environment's situations from its description."""
 
 import re
+from functools import cache
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from llmens.config.llm import LlmSettings
+from llmens.core.typed_files import read_yaml
 from llmens.llm.client import Llm
+from llmens.llm.settings import LlmSettings
 from llmens.situations.labeller import MAX_SITUATIONS, Situation
 from llmens.situations.situation_file import check_situations
+
+
+def shipped_description(env_name: str) -> str | None:
+    """One paragraph for `EnvInfo.name`: what the agent does, its actions and rewards, the end and the goal."""
+    return _descriptions().get(env_name)
+
+
+@cache
+def _descriptions() -> dict[str, str]:
+    return dict(read_yaml(Path(__file__).with_name("descriptions.yaml")))
+
 
 _SERVER_PROMPT = """\
 Several agents have learnt to play {env_name}, and each is good at different parts of it. We want to hand control to \

@@ -1,4 +1,4 @@
-"""Frames with a CSV file for someone to fill in, and reading that back."""
+"""Labelled frames as a folder with a CSV file: the shipped ones, and those that a user fills in."""
 
 import csv
 import io
@@ -6,18 +6,70 @@ import re
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 from ruamel.yaml import YAML
 
-from llmens.envs.moment import Moment, StoredMoment, decode_png, encode_png
-from llmens.errors import UserError, did_you_mean
-from llmens.files import FORMAT_VERSION, DamagedFileError, atomic, check_version, write_text
-from llmens.situations.labelled_frames import LabelledFrames
+from llmens.core.errors import UserError, did_you_mean
+from llmens.core.files import FORMAT_VERSION, DamagedFileError, atomic, check_version, write_text
+from llmens.core.typed_files import open_sheet
+from llmens.envs.state import Moment, StoredMoment, decode_png, encode_png
 from llmens.situations.labeller import Situation
-from llmens.situations.sheet_rows import COLUMNS, MAX_ROWS, Row, read_rows
 from llmens.situations.situation_file import folded, read_situations, situations_hash
+
+
+@dataclass(frozen=True)
+class LabelledFrames:
+    situations: list[Situation]
+    moments: list[StoredMoment]
+    labels: list[int | None]
+    episodes: list[str]
+    """A group for each frame. Frames of one group are alike, so they are held out together."""
+    source: str
+    """Where the labels came from, in words."""
+
+
+COLUMNS = ("frame", "situation", "reason", "episode", "check")
+MAX_ROWS = 10_000
+_MAX_BYTES = 10_000_000
+_SWALLOWED_ROW = re.compile(r"\n[^\n]*frame\d+\.png")
+
+
+class Row(NamedTuple):
+    where: str
+    """The file and line, for messages."""
+    frame: str
+    situation: str
+    reason: str
+    episode: str
+    check: str
+
+
+def read_rows(path: Path) -> list[Row]:
+    header, separator, lines, start = open_sheet(path, COLUMNS, ["reason"], _MAX_BYTES)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows = []
+    line = start + 1
+    try:
+        for cells in reader:
+            where = f"{path}, line {line}"
+            line = start + reader.line_num + 1
+            if any(_SWALLOWED_ROW.search(cell) for cell in cells):
+                raise UserError(f"{where}: a quote is not closed, so the rows below became part of one cell.")
+            named = dict(zip(header, (" ".join(cell.split()) for cell in cells), strict=False))
+            row = Row(where, *(named.get(column, "") for column in COLUMNS))
+            is_note = not (row.situation or row.check or row.frame.casefold().endswith(".png"))
+            if not is_note and row.frame.casefold() != "frame":
+                rows.append(row)
+            if len(rows) > MAX_ROWS:
+                raise UserError(f"{path}: more than the limit of {MAX_ROWS:,} frames.")
+    except csv.Error as error:
+        raise UserError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
+    return rows
+
 
 LABELS = "labels.csv"
 _SITUATIONS = "situations.yaml"
@@ -153,3 +205,24 @@ def _moment(row: Row, png: bytes) -> StoredMoment:
     except (ValueError, cv2.error):
         raise UserError(f"{row.where}: {row.frame} is not a readable image. Restore it, or delete its row.") from None
     return StoredMoment(png)
+
+
+_FOLDER = Path(__file__).with_name("labelled")
+
+
+def labelled_games() -> list[str]:
+    return sorted(path.parent.name for path in _FOLDER.glob(f"*/{LABELS}"))
+
+
+def has_shipped_labels(env_name: str) -> bool:
+    return env_name in labelled_games()
+
+
+def shipped_labels(env_name: str) -> LabelledFrames:
+    if not has_shipped_labels(env_name):
+        raise UserError(
+            f"llmens ships labelled frames for {', '.join(labelled_games())}, not for {env_name}. "
+            "Set student.teacher to llm, or label a sheet from `llmens frames`."
+        )
+    sheet = read_sheet(_FOLDER / env_name / LABELS)
+    return replace(sheet, source=f"{len(sheet.moments)} model-labelled frames of {env_name}, shipped with llmens")

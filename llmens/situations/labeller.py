@@ -5,8 +5,8 @@ from typing import Annotated, Literal, NamedTuple, Protocol
 
 from pydantic import StringConstraints
 
-from llmens.config.strict import Settings
-from llmens.envs.moment import Moment
+from llmens.core.settings import Settings
+from llmens.envs.state import Moment
 
 MAX_SITUATIONS = 26
 

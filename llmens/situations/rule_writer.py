@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field, create_model
 
-from llmens.envs.spec import EnvInfo
-from llmens.errors import UserError
+from llmens.core.errors import UserError
+from llmens.envs.config import EnvInfo
 from llmens.llm.client import Llm
+from llmens.situations.formula import Variable
 from llmens.situations.labeller import MAX_SITUATIONS
-from llmens.situations.rules import Rule, RulesLabeller, shipped_rules
-from llmens.situations.variables import Variable
+from llmens.situations.labellers.rules import Rule, RulesLabeller, shipped_rules
 
 _MAX_CONDITIONS = 4
 _TRIED_STATES = 20_000

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from llmens.config.strict import parse
-from llmens.config.typed_files import read_yaml
-from llmens.errors import UserError
-from llmens.files import digest
+from llmens.core.errors import UserError
+from llmens.core.files import digest
+from llmens.core.settings import parse
+from llmens.core.typed_files import read_yaml
 from llmens.situations.labeller import MAX_SITUATIONS, Situation
 
 

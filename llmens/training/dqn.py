@@ -3,15 +3,23 @@
 import numpy as np
 
 from llmens.agents.layers import Layer
-from llmens.config.learners import DqnSettings
-from llmens.envs.spec import EnvInfo
-from llmens.envs.views import training_view
-from llmens.files import Arrays
-from llmens.training.architectures import architecture
-from llmens.training.learner import Actions, Floats, Observations, Transitions, nest, unnest
-from llmens.training.model import Model, Network
+from llmens.core.files import Arrays
+from llmens.envs.config import EnvInfo
+from llmens.envs.preprocessing import training_view
+from llmens.training.learner import (
+    Actions,
+    Floats,
+    Observations,
+    Transitions,
+    epsilon_at,
+    epsilon_greedy,
+    learning_rate_at,
+    nest,
+    unnest,
+)
+from llmens.training.model import Model, Network, architecture
 from llmens.training.replay import Replay
-from llmens.training.schedules import epsilon_at, epsilon_greedy, learning_rate_at
+from llmens.training.settings import DqnSettings
 
 
 def q_targets(returns: Floats, discounts: Floats, values: Floats, choosing_values: Floats) -> Floats:

@@ -4,7 +4,11 @@ import math
 
 import psutil
 
-from llmens.config.learners import (
+from llmens.core.errors import UserError
+from llmens.envs.config import EnvInfo
+from llmens.envs.preprocessing import training_view
+from llmens.training.q_learning import most_rows
+from llmens.training.settings import (
     SMALLEST_IMAGE,
     DqnSettings,
     LearnerSettings,
@@ -12,10 +16,6 @@ from llmens.config.learners import (
     PqnSettings,
     QLearningSettings,
 )
-from llmens.envs.spec import EnvInfo
-from llmens.envs.views import training_view
-from llmens.errors import UserError
-from llmens.training.binning import most_rows
 
 MAX_TABLE_VALUES = 20_000_000
 _SLOT_BYTES = 32  # what is stored beside each observation, rounded up

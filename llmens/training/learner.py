@@ -1,13 +1,14 @@
-"""What the training loop asks of a learner, and what it hands over."""
+"""What the training loop asks of a learner, and the schedules that learners share."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llmens.agents.layers import Layer
-from llmens.files import Arrays
+from llmens.core.files import Arrays
+from llmens.training.settings import ExploringSettings, TrainingSettings
 
 Observations = NDArray[Any]
 Actions = NDArray[np.int64]
@@ -57,3 +58,32 @@ def nest(**parts: Mapping[str, NDArray[Any]]) -> Arrays:
 def unnest(state: Arrays, name: str) -> Arrays:
     prefix = f"{name}/"
     return {key.removeprefix(prefix): array for key, array in state.items() if key.startswith(prefix)}
+
+
+_Settings = TypeVar("_Settings", bound=TrainingSettings)
+
+
+def learning_rate_at(step: int, settings: TrainingSettings) -> float:
+    return settings.learning_rate * (1 - step / settings.steps if settings.anneal else 1)
+
+
+def epsilon_at(step: int, settings: ExploringSettings) -> float:
+    start, end = settings.epsilon_start, settings.epsilon_end
+    if settings.epsilon_decay is not None:
+        return max(end, start * settings.epsilon_decay**step)
+    return start + (end - start) * min(1, step / (settings.epsilon_share * settings.steps))
+
+
+def continued(settings: _Settings, steps: int) -> _Settings:
+    """For so many steps more. Exploration goes on from where it was; an annealed rate, being at zero, starts again."""
+    changes: dict[str, float] = {"steps": steps}
+    if isinstance(settings, ExploringSettings):
+        changes["epsilon_start"] = epsilon_at(settings.steps, settings)
+    return settings.model_validate(settings.model_dump() | changes)
+
+
+def epsilon_greedy(values: Floats, epsilon: float, rng: np.random.Generator) -> Actions:
+    """[batch, actions] -> [batch]. Ties are broken at random: a new table holds nothing else."""
+    allowed = (values == values.max(axis=1, keepdims=True)) | (rng.random((len(values), 1)) < epsilon)
+    actions: Actions = (allowed + rng.random(values.shape)).argmax(axis=1)
+    return actions

@@ -13,7 +13,20 @@ import torch
 
 from llmens.agents.agent import Traits
 from llmens.agents.checkpoint import Checkpoint
-from llmens.config.learners import (
+from llmens.core.errors import UserError
+from llmens.core.files import digest, read_arrays, write_arrays
+from llmens.envs.checking import checked_env, keeps_its_stream
+from llmens.envs.config import EnvSpec
+from llmens.envs.env import Game
+from llmens.envs.preprocessing import training_view
+from llmens.training.dqn import Dqn
+from llmens.training.feasibility import check_trainable
+from llmens.training.learner import Learner, Observations, nest, unnest
+from llmens.training.pqn import Pqn
+from llmens.training.q_learning import QLearning, fit_binning
+from llmens.training.reinforce import Reinforce
+from llmens.training.sarsa import Sarsa
+from llmens.training.settings import (
     DqnSettings,
     LearnerSettings,
     PqnSettings,
@@ -21,21 +34,7 @@ from llmens.config.learners import (
     ReinforceSettings,
     SarsaSettings,
 )
-from llmens.envs.checking import checked_env, keeps_its_stream
-from llmens.envs.game import Game
-from llmens.envs.spec import EnvSpec
-from llmens.envs.views import training_view
-from llmens.errors import UserError
-from llmens.files import digest, read_arrays, write_arrays
-from llmens.training.arena import Arena
-from llmens.training.binning import fit_binning
-from llmens.training.dqn import Dqn
-from llmens.training.feasibility import check_trainable
-from llmens.training.learner import Learner, Observations, nest, unnest
-from llmens.training.pqn import Pqn
-from llmens.training.q_learning import QLearning
-from llmens.training.reinforce import Reinforce
-from llmens.training.sarsa import Sarsa
+from llmens.training.vec_env import Arena
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
-"""A network in training: NumPy in, gradient steps by fused Adam, and a state that restores exactly."""
+"""The networks that our learners train: their layers, gradient steps, and a state that restores exactly."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -10,11 +11,44 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from llmens.agents.layers import Conv, Divide, Layer, build_network
-from llmens.agents.pixels import Pixels
-from llmens.errors import UserError
-from llmens.files import Arrays
+from llmens.agents.layers import Activation, Conv, Divide, Flatten, Layer, LayerNorm, Linear, build_network
+from llmens.agents.networks import Pixels
+from llmens.core.errors import UserError
+from llmens.core.files import Arrays
+from llmens.envs.config import EnvInfo
+from llmens.envs.preprocessing import training_view
 from llmens.training.learner import Actions, Floats, Observations, nest, unnest
+from llmens.training.settings import NeuralSettings
+
+# Channels, kernel and stride: `nature` from Mnih et al. (2015), `small` from their 2013 paper.
+_CONVOLUTIONS = {
+    "mlp": [],
+    "small": [(16, 8, 4), (32, 4, 2)],
+    "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+}
+
+
+def architecture(settings: NeuralSettings, env: EnvInfo, *, layer_norm: bool) -> list[Layer]:
+    """The network's convolutions and one hidden layer, or for `mlp` two hidden layers."""
+
+    def activation(channels: int, *, image: bool) -> list[Layer]:
+        return [LayerNorm(channels=channels, image=image), Activation()] if layer_norm else [Activation()]
+
+    width, *sides = training_view(env).shape(env)
+    layers: list[Layer] = []
+    if sides:
+        layers.append(Divide(by=255.0))
+        for channels, kernel, stride in _CONVOLUTIONS[settings.network]:
+            layers.append(Conv(inputs=width, outputs=channels, kernel=kernel, stride=stride))
+            layers += activation(channels, image=True)
+            width, sides = channels, [(side - kernel) // stride + 1 for side in sides]
+        layers.append(Flatten())
+        width *= math.prod(sides)
+    for _ in range(2 if settings.network == "mlp" else 1):
+        layers += [Linear(inputs=width, outputs=settings.hidden), *activation(settings.hidden, image=False)]
+        width = settings.hidden
+    return [*layers, Linear(inputs=width, outputs=env.actions)]
+
 
 _MAX_GRADIENT_NORM = 10.0
 

@@ -3,14 +3,23 @@
 import numpy as np
 
 from llmens.agents.layers import Layer
-from llmens.config.learners import PqnSettings
-from llmens.envs.spec import EnvInfo
-from llmens.envs.views import training_view
-from llmens.files import Arrays
-from llmens.training.architectures import architecture
-from llmens.training.learner import Actions, Flags, Floats, Observations, Transitions, nest, unnest
-from llmens.training.model import Model
-from llmens.training.schedules import epsilon_at, epsilon_greedy, learning_rate_at
+from llmens.core.files import Arrays
+from llmens.envs.config import EnvInfo
+from llmens.envs.preprocessing import training_view
+from llmens.training.learner import (
+    Actions,
+    Flags,
+    Floats,
+    Observations,
+    Transitions,
+    epsilon_at,
+    epsilon_greedy,
+    learning_rate_at,
+    nest,
+    unnest,
+)
+from llmens.training.model import Model, architecture
+from llmens.training.settings import PqnSettings
 
 
 def lambda_returns(rewards: Floats, discounts: Floats, next_values: Floats, cut: Flags, trace_decay: float) -> Floats:

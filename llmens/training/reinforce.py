@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 
 from llmens.agents.layers import Layer
-from llmens.config.learners import ReinforceSettings
-from llmens.envs.spec import EnvInfo
-from llmens.files import Arrays
-from llmens.training.architectures import architecture
-from llmens.training.learner import Actions, Flags, Floats, Observations, Transitions, nest, unnest
-from llmens.training.model import Model
-from llmens.training.schedules import learning_rate_at
+from llmens.core.files import Arrays
+from llmens.envs.config import EnvInfo
+from llmens.training.learner import Actions, Flags, Floats, Observations, Transitions, learning_rate_at, nest, unnest
+from llmens.training.model import Model, architecture
+from llmens.training.settings import ReinforceSettings
 
 _CHUNK = 512  # steps in one pass of the network: a long episode of images would not fit
 

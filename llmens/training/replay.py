@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.files import Arrays
+from llmens.core.files import Arrays
 from llmens.training.learner import Actions, Floats, Observations, Transitions
 
 Slots = NDArray[np.int64]

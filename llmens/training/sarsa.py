@@ -3,13 +3,22 @@
 import numpy as np
 
 from llmens.agents.layers import Layer
-from llmens.config.learners import SarsaSettings
-from llmens.envs.spec import EnvInfo
-from llmens.files import Arrays
-from llmens.training.architectures import architecture
-from llmens.training.learner import Actions, Flags, Floats, Observations, Transitions, nest, unnest
-from llmens.training.model import Model
-from llmens.training.schedules import epsilon_at, epsilon_greedy, learning_rate_at
+from llmens.core.files import Arrays
+from llmens.envs.config import EnvInfo
+from llmens.training.learner import (
+    Actions,
+    Flags,
+    Floats,
+    Observations,
+    Transitions,
+    epsilon_at,
+    epsilon_greedy,
+    learning_rate_at,
+    nest,
+    unnest,
+)
+from llmens.training.model import Model, architecture
+from llmens.training.settings import SarsaSettings
 
 _UNPLANNED = -1
 

@@ -14,12 +14,12 @@ from sb3_contrib import ARS
 from stable_baselines3 import DQN
 from torch import nn
 
-from llmens.agents.network_agent import NetworkAgent
-from llmens.agents.readers import read_checkpoint
-from llmens.agents.target_env import TargetEnv
-from llmens.config.members import FileMember
+from llmens.agents.agent import FileMember
+from llmens.agents.networks import NetworkAgent
+from llmens.agents.readers.formats import read_checkpoint
+from llmens.agents.readers.target_env import TargetEnv
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import make_game
-from llmens.envs.spec import EnvSpec
 
 CARTPOLE = "CartPole-v1"
 

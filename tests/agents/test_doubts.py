@@ -15,7 +15,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 import llmens
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from tests.agents.foreign import (
     CARTPOLE,
     Samples,

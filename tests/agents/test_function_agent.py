@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from llmens.agents.function_agent import FunctionAgent, import_function
-from llmens.errors import UserError
+from llmens.agents.functions import FunctionAgent
+from llmens.core.errors import UserError
+from llmens.core.imports import import_function
 
 
 @pytest.mark.parametrize("form", [int, np.int64, bool, lambda action: np.array([action])])

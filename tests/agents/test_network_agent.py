@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from llmens.agents.layers import build_network
-from llmens.agents.network_agent import NetworkAgent
+from llmens.agents.networks import NetworkAgent
 from tests.training.toys import PACMAN, trained
 
 IMAGES = np.random.default_rng(0).integers(256, size=(32, 4, 84, 84), dtype=np.uint8)

@@ -13,11 +13,10 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from llmens.agents import foreign_files
-from llmens.agents.agent import Traits
-from llmens.agents.fit import check_fit
-from llmens.envs.views import View
-from llmens.errors import UserError
+from llmens.agents.agent import Traits, check_fit
+from llmens.agents.readers import foreign_files
+from llmens.core.errors import UserError
+from llmens.envs.preprocessing import View
 from tests.agents.foreign import cleanrl_network, info, read, rewrite, saved
 
 

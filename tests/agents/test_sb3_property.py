@@ -11,7 +11,7 @@ from stable_baselines3 import A2C, DQN
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from tests.agents.foreign import Samples, ours, read, registered, saved, theirs, vec_observations, views
 
 ACTIONS = [0, 1, 1, 0]

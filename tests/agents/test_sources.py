@@ -7,10 +7,10 @@ from huggingface_hub.utils import filter_repo_objects
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmens.agents.names import member_names
-from llmens.agents.sources import member_files
-from llmens.config.members import FileMember, expand_pool
-from llmens.errors import UserError
+from llmens.agents.agent import FileMember
+from llmens.agents.readers.sources import member_files, member_names
+from llmens.config.members import expand_pool
+from llmens.core.errors import UserError
 
 
 def agent_files(source, root):

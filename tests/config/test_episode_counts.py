@@ -3,8 +3,8 @@
 import pytest
 
 from llmens.config.params import resolve
-from llmens.stages.episode_counts import EpisodeCounts
-from llmens.stages.planning import plan_study
+from llmens.study.episode_counts import EpisodeCounts
+from llmens.study.planning import plan_study
 
 
 def counts(root, members=3, study=None, **evaluate):

@@ -4,9 +4,9 @@ from argparse import Namespace
 import pytest
 
 from llmens.config.params import overridden, resolve
-from llmens.config.typed_files import parse_yaml, read_yaml
-from llmens.errors import UserError
-from llmens.stages.planning import plan_study
+from llmens.core.errors import UserError
+from llmens.core.typed_files import parse_yaml, read_yaml
+from llmens.study.planning import plan_study
 from llmens_flows import workspace_commands
 from llmens_flows.scaffold import preset
 

@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 import llmens
-from llmens.config.methods import COMBINERS
+from llmens.methods.names import COMBINERS
 from tests.pipeline import rooms
 
 ROOMS = "Rooms-v0"

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from llmens.ensemble.llm_ens import best_agents
-from llmens.ensemble.recipe import Actor, Recipe
-from llmens.ensemble.search import TableSearch
-from llmens.ensemble.selection import Validation, select
-from llmens.ensemble.switching import Table
+from llmens.methods.llm_ens import best_agents
+from llmens.methods.search import TableSearch
+from llmens.methods.selection import Validation, select
+from llmens.policies.selectors import Table
+from llmens.policies.spec import Actor, Recipe
 
 
 def test_a_cell_never_visited_is_missing_and_not_zero():

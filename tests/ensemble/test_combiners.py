@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from llmens.config.methods import COMBINERS
-from llmens.ensemble.combiners import combine, sample
+from llmens.methods.names import COMBINERS
+from llmens.policies.combiners import combine, sample
 
 # At temperature 1 the members' probabilities are these rows.
 SHARES = np.array([[[0.5, 0.4, 0.1]], [[0.5, 0.3, 0.2]], [[0.05, 0.8, 0.15]]])

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 import llmens
-from llmens.contents import CONTENTS, list_contents
-from llmens.ensemble.exported import GATE, LABELLER, MANIFEST, ExportedMember, Manifest, member_path
-from llmens.ensemble.gate import Gate, critic_network
-from llmens.ensemble.recipe import Actor, Recipe
-from llmens.envs.spec import EnvSpec
-from llmens.situations.rules import shipped_rules
+from llmens.core.files import CONTENTS, list_contents
+from llmens.envs.config import EnvSpec
+from llmens.methods.gate import Gate, critic_network
+from llmens.policies.spec import Actor, Recipe
+from llmens.situations.labellers.rules import shipped_rules
+from llmens.study.exported import GATE, LABELLER, MANIFEST, ExportedMember, Manifest, member_path
 from tests.agents.foreign import CARTPOLE, cleanrl_network, info, read
 
 FEATURES = 4 + 2 * (120 + 84)

@@ -5,18 +5,18 @@ import pytest
 import torch
 
 import llmens
-from llmens.agents.network_agent import NetworkAgent
+from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
-from llmens.ensemble.compression import Compression
-from llmens.ensemble.critic import Critic, Life, corrected_returns
-from llmens.ensemble.gate import Gate, GateChooser, Panel
-from llmens.ensemble.gate_account import trust_by_situation
-from llmens.ensemble.gate_learning import GateLearning
-from llmens.ensemble.policy import Policy
-from llmens.ensemble.recipe import Actor, Recipe
-from llmens.envs.spec import EnvSpec
-from llmens.episode import Episode
-from llmens.rollout import Games, play, within_budget
+from llmens.envs.checking import Games
+from llmens.envs.config import EnvSpec
+from llmens.methods.critic import Compression, Critic, Life, corrected_returns
+from llmens.methods.gate import Gate, GateChooser, Panel
+from llmens.methods.gate_account import trust_by_situation
+from llmens.methods.gate_learning import GateLearning
+from llmens.policies.episode import Episode
+from llmens.policies.policy import Policy
+from llmens.policies.rollout import play, within_budget
+from llmens.policies.spec import Actor, Recipe
 from tests.ensemble.test_play import ROOMS, SPECIALISTS, mean_score
 from tests.training.toys import LAMP, trained
 

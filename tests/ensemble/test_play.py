@@ -8,12 +8,13 @@ import pytest
 
 import llmens
 from llmens.agents.pool import Pool
-from llmens.ensemble.build import build_policy
-from llmens.ensemble.recipe import Actor, Recipe, RewardMemory
-from llmens.envs.spec import EnvSpec
-from llmens.episode import Episode
-from llmens.rollout import Games, play, within_budget
-from llmens.situations.rules import read_rules
+from llmens.envs.checking import Games
+from llmens.envs.config import EnvSpec
+from llmens.methods.build import build_policy
+from llmens.policies.episode import Episode
+from llmens.policies.rollout import play, within_budget
+from llmens.policies.spec import Actor, Recipe, RewardMemory
+from llmens.situations.labellers.rules import read_rules
 from tests.pipeline import rooms
 
 ROOMS = "Rooms-v0"

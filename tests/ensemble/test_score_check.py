@@ -8,12 +8,12 @@ import torch
 from stable_baselines3 import DQN
 
 import llmens
-from llmens.config.members import FileMember
+from llmens.agents.agent import FileMember
 from llmens.config.plans import TrainPlan
-from llmens.ensemble.score_check import check_scores
-from llmens.envs.spec import EnvSpec
-from llmens.stages.train import agent_path, build_pool
-from llmens.workspace import Workspace
+from llmens.envs.config import EnvSpec
+from llmens.policies.score_check import check_scores
+from llmens.study.train import agent_path, build_pool
+from llmens.study.workspace import Workspace
 from tests.agents.foreign import CARTPOLE, read
 
 GOOD, BAD = 1, -1

@@ -3,11 +3,11 @@ import pytest
 
 import llmens
 from llmens.config.params import resolve
-from llmens.config.subsets import subsets_of
-from llmens.ensemble.recipe import Actor, Recipe
-from llmens.stages.estimate import estimate_study
-from llmens.stages.planning import plan_study
-from llmens.workspace import Workspace
+from llmens.methods.subsets import subsets_of
+from llmens.policies.spec import Actor, Recipe
+from llmens.study.estimate import estimate_study
+from llmens.study.planning import plan_study
+from llmens.study.workspace import Workspace
 from tests.ensemble.test_play import ROOMS, played
 from tests.pipeline import rooms
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import llmens
 from llmens.envs.atari import AtariGame
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import make_game
-from llmens.envs.spec import EnvSpec
 from tests.envs.toys import registered
 
 

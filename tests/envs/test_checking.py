@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 
-from llmens.config.learners import LEARNERS
+from llmens.core.errors import UserError
 from llmens.envs.checking import checked_env
+from llmens.envs.config import EnvSpec
 from llmens.envs.generators import Seeding
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError
 from llmens.training import loop
+from llmens.training.settings import LEARNERS
 from tests.envs import toys
 from tests.envs.toys import registered, scores
 

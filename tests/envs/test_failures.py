@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import llmens
-from llmens.agents.network_agent import NetworkAgent
+from llmens.agents.networks import NetworkAgent
+from llmens.core.errors import UserError
 from llmens.envs.failures import playing
-from llmens.errors import UserError
 from tests.envs.toys import Bets, registered, scores
 from tests.training.toys import trained
 

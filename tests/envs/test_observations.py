@@ -8,12 +8,12 @@ from stable_baselines3.common.preprocessing import is_image_space_channels_first
 
 import llmens
 from llmens.agents.agent import Traits
-from llmens.agents.function_agent import FunctionAgent
+from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
-from llmens.envs.handed_over import HandedScene
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import env_info, make_game
-from llmens.envs.spec import EnvSpec
-from llmens.envs.views import View
+from llmens.envs.preprocessing import View
+from llmens.envs.user_env import HandedScene
 from tests.envs.toys import Bets, registered
 from tests.training.toys import LAMP, greedy_mean, trained
 

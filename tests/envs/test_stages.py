@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 
 from llmens.config.params import resolve
-from llmens.ensemble.choices import Choices
-from llmens.files import read_json
+from llmens.core.files import read_json
+from llmens.core.seeding import episode_seed
 from llmens.logs.parquet import read_table, write_table
 from llmens.logs.rewards import reward_distribution
-from llmens.seeds import episode_seed
-from llmens.stages import play
-from llmens.stages.evaluate import choices_path, evaluate_pool
-from llmens.stages.label import label_sample
-from llmens.stages.planning import plan_study
-from llmens.stages.provenance import begin
-from llmens.stages.sample import sample_pool
-from llmens.stages.situations import define_situations
-from llmens.stages.train import build_pool
-from llmens.workspace import Workspace
+from llmens.methods.choices import Choices
+from llmens.study import play
+from llmens.study.evaluate import choices_path, evaluate_pool
+from llmens.study.label import label_sample
+from llmens.study.planning import plan_study
+from llmens.study.provenance import begin
+from llmens.study.sample import sample_pool
+from llmens.study.situations import define_situations
+from llmens.study.train import build_pool
+from llmens.study.workspace import Workspace
 from tests.envs.toys import Bets, OneInstance, SharedSimulator, registered
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import rooms_params, write_inputs

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from llmens.agents.function_agent import FunctionAgent
+from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
-from llmens.ensemble.build import build_policy
-from llmens.ensemble.recipe import Actor, Recipe
-from llmens.envs.spec import EnvSpec
-from llmens.episode import Episode
-from llmens.rollout import Games, play
+from llmens.envs.checking import Games
+from llmens.envs.config import EnvSpec
+from llmens.methods.build import build_policy
+from llmens.policies.episode import Episode
+from llmens.policies.rollout import play
+from llmens.policies.spec import Actor, Recipe
 
 MODULE_RNG = np.random.default_rng(0)
 

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from llmens.config.llm import LlmSettings
 from llmens.llm.client import Llm
+from llmens.llm.settings import LlmSettings
 from llmens.situations.labeller import Situation
-from llmens.situations.llm_labeller import LlmLabeller
+from llmens.situations.labellers.llm import LlmLabeller
 from tests.llm.scripted_server import SITUATIONS
 
 TWO = [Situation(**situation) for situation in SITUATIONS]

@@ -16,7 +16,7 @@ import zlib
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from llmens.envs.moment import decode_png
+from llmens.envs.state import decode_png
 
 SITUATIONS = [
     {"name": "calm", "description": "Nothing on the screen needs a quick answer."},

@@ -3,13 +3,13 @@ import threading
 
 import pytest
 
-from llmens.config.llm import LlmSettings
-from llmens.config.strict import parse
-from llmens.errors import UserError
+from llmens.core.errors import UserError
+from llmens.core.settings import parse
 from llmens.llm.budget import Budget, caps
-from llmens.llm.prices import cost_usd
-from llmens.stages.llm_access import open_llm
-from llmens.workspace import Workspace
+from llmens.llm.models import cost_usd
+from llmens.llm.settings import LlmSettings
+from llmens.study.llm_access import open_llm
+from llmens.study.workspace import Workspace
 from tests.llm.asking import DANGER, connect, label
 from tests.llm.scripted_server import DROP, Say
 

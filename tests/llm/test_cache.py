@@ -1,11 +1,10 @@
 import pyarrow as pa
 import pytest
 
-from llmens.config.llm import DEFAULT_MODELS, LlmSettings
 from llmens.llm.cache import refill, request_key
 from llmens.llm.messages import Request
-from llmens.logs.parquet import read_table, write_table
-from llmens.logs.schemas import SCHEMAS
+from llmens.llm.settings import DEFAULT_MODELS, LlmSettings
+from llmens.logs.parquet import SCHEMAS, read_table, write_table
 from tests.llm.asking import connect, label, moment
 from tests.llm.scripted_server import Fail, Say
 

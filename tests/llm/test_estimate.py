@@ -1,10 +1,9 @@
 import pytest
 
-from llmens.config.llm import LlmSettings
-from llmens.envs.descriptions import shipped_description
 from llmens.llm.estimate import estimate_usage
-from llmens.situations.generate import generate_situations
-from llmens.situations.llm_labeller import LlmLabeller
+from llmens.llm.settings import LlmSettings
+from llmens.situations.generate import generate_situations, shipped_description
+from llmens.situations.labellers.llm import LlmLabeller
 from tests.llm.asking import TWO, connect, label, moment
 from tests.llm.scripted_server import Say
 

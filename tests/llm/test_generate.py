@@ -1,6 +1,6 @@
 import pytest
 
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens.llm.structured import outline, strict_schema
 from llmens.situations.generate import Proposal, generate_situations
 from tests.llm.asking import TWO, connect, statuses

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from llmens.llm.messages import Answer
 from llmens.situations.labeller import Label
-from llmens.situations.llm_labeller import LlmLabeller, read_label
+from llmens.situations.labellers.llm import LlmLabeller, read_label
 from tests.llm.asking import DANGER, TWO, connect, label, moment, statuses
 from tests.llm.scripted_server import Say
 

@@ -15,19 +15,18 @@ from PIL import Image
 from pydantic import BaseModel, Field
 from transformers import Qwen3VLConfig, Qwen3VLForConditionalGeneration
 
-from llmens.config.llm import LlmSettings
-from llmens.envs.descriptions import shipped_description
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens.llm import local_model
 from llmens.llm.cache import request_key
 from llmens.llm.client import Llm
-from llmens.llm.leading import Leader
+from llmens.llm.constrained_decoding import Leader
 from llmens.llm.local_model import load_model
 from llmens.llm.messages import Request
+from llmens.llm.settings import LlmSettings
 from llmens.llm.structured import strict_schema
-from llmens.situations.generate import generate_situations
+from llmens.situations.generate import generate_situations, shipped_description
 from llmens.situations.labeller import Situation
-from llmens.situations.llm_labeller import LlmLabeller
+from llmens.situations.labellers.llm import LlmLabeller
 from tests.llm.asking import moment
 
 

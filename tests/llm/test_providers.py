@@ -5,13 +5,12 @@ import json
 import pytest
 from openai.types.shared import ChatModel
 
-from llmens.config.llm import DEFAULT_MODELS, LlmSettings
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens.llm import server as server_module
 from llmens.llm.budget import Budget
 from llmens.llm.client import MAX_UNFINISHED
-from llmens.llm.models import is_reasoning_model, shutdown_dates
-from llmens.llm.prices import price_of
+from llmens.llm.models import is_reasoning_model, price_of, shutdown_dates
+from llmens.llm.settings import DEFAULT_MODELS, LlmSettings
 from llmens.situations.generate import generate_situations
 from tests.llm.asking import DANGER, TWO, connect, label, statuses
 from tests.llm.scripted_server import Fail, Raw, Say, ScriptedServer, schema_of

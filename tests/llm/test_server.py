@@ -7,11 +7,11 @@ from email.utils import formatdate
 
 import pytest
 
-from llmens.config.llm import LlmSettings
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens.llm import server as server_module
 from llmens.llm.budget import Budget
 from llmens.llm.client import Llm
+from llmens.llm.settings import LlmSettings
 from tests.llm.asking import DANGER, connect, label, statuses
 from tests.llm.scripted_server import DROP, HANG, Fail, Raw, Say, ScriptedServer, frame_of
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens.logs.checks import check_labels, check_rewards, check_steps
 from llmens.logs.parquet import write_table
 

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from llmens.config.sections import AggregateSettings
 from llmens.logs.parquet import write_table
-from llmens.logs.rewards import reward_distribution, spread
+from llmens.logs.rewards import AggregateSettings, reward_distribution, spread
 from llmens.logs.views import sql_file, views_over
 
 ORIGIN = {"study": "s", "repeat": 0, "phase": "sample", "method": "agent:a"}

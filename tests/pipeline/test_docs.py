@@ -4,18 +4,17 @@ import re
 
 import pytest
 
-from llmens.config.learners import LEARNERS
-from llmens.config.llm import LlmSettings
-from llmens.config.params import StudySettings, resolve
-from llmens.config.sections import RuntimeSettings
-from llmens.config.strict import Settings
-from llmens.config.typed_files import parse_yaml
+from llmens.config.params import RuntimeSettings, StudySettings, resolve
+from llmens.core.settings import Settings
+from llmens.core.typed_files import parse_yaml
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import env_info
-from llmens.envs.spec import EnvSpec
-from llmens.logs.schemas import SCHEMAS
-from llmens.situations.rules import read_rules
+from llmens.llm.settings import LlmSettings
+from llmens.logs.parquet import SCHEMAS
+from llmens.situations.labellers.rules import read_rules
 from llmens.situations.situation_file import read_situations
-from llmens.stages.planning import plan_study
+from llmens.study.planning import plan_study
+from llmens.training.settings import LEARNERS
 from tests.pipeline.workspaces import CHECKOUT, query, run
 
 PAGES = {path: path.read_text() for path in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]}

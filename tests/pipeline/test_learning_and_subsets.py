@@ -8,13 +8,12 @@ import gymnasium
 import pytest
 
 import llmens
-from llmens.config.params import resolve
-from llmens.config.sections import RuntimeSettings
-from llmens.ensemble.choices import Choices
+from llmens.config.params import RuntimeSettings, resolve
+from llmens.methods.choices import Choices
 from llmens.report.episode_files import read_episodes
 from llmens.report.subsets import study_results
-from llmens.stages.planning import plan_study
-from llmens.workspace import STAGES, Workspace
+from llmens.study.planning import plan_study
+from llmens.study.workspace import STAGES, Workspace
 from llmens_flows import study_commands
 from llmens_flows.cli import parser
 from llmens_tasks import artifacts, stages

@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import llmens
-from llmens.errors import UserError
-from llmens.files import write_text
-from llmens.stages.user_files import module_files
-from llmens.workspace import Workspace
+from llmens.core.errors import UserError
+from llmens.core.files import write_text
+from llmens.study.user_files import module_files
+from llmens.study.workspace import Workspace
 from llmens_flows import run_commands, study_commands
 from llmens_flows.cli import parser
 from llmens_flows.opening import open_workspace

@@ -2,9 +2,9 @@
 
 import pytest
 
-from llmens.config.llm import DEFAULT_MODELS
-from llmens.config.methods import PAPER_BASELINES
-from llmens.situations.shipped_labels import shipped_labels
+from llmens.llm.settings import DEFAULT_MODELS
+from llmens.methods.names import PAPER_BASELINES
+from llmens.situations.label_sheet import shipped_labels
 from tests.llm.scripted_server import ScriptedServer, by_pixels
 from tests.pipeline.workspaces import query, run
 

@@ -11,14 +11,14 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import llmens
-from llmens.config.methods import COMBINERS
 from llmens.config.params import overridden, resolve
 from llmens.config.plans import AggregatePlan
-from llmens.config.typed_files import read_yaml
-from llmens.stages.planning import plan_study
-from llmens.stages.provenance import begin
-from llmens.stages.watch import film
-from llmens.workspace import Workspace
+from llmens.core.typed_files import read_yaml
+from llmens.methods.names import COMBINERS
+from llmens.study.planning import plan_study
+from llmens.study.provenance import begin
+from llmens.study.watch import film
+from llmens.study.workspace import Workspace
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import query, run
 

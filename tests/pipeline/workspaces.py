@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from llmens.logs.views import workspace_views
-from llmens.workspace import Workspace
+from llmens.study.views import workspace_views
+from llmens.study.workspace import Workspace
 from tests.pipeline import rooms
 
 CHECKOUT = Path(__file__).parents[2]

@@ -1,6 +1,6 @@
 import pytest
 
-from llmens.envs.spec import EnvInfo
+from llmens.envs.config import EnvInfo
 from llmens.report.write import write_report
 from tests.report.synthetic import MARKUP, SITUATIONS, bare_findings, full_findings
 

@@ -5,13 +5,13 @@ import base64
 import numpy as np
 import pandas as pd
 
-from llmens.ensemble.choices import Choices
-from llmens.ensemble.recipe import Actor, Recipe
-from llmens.envs.moment import encode_png
-from llmens.envs.spec import EnvInfo
-from llmens.logs.schemas import SCHEMAS
+from llmens.envs.config import EnvInfo
+from llmens.envs.state import encode_png
+from llmens.logs.parquet import SCHEMAS
+from llmens.methods.choices import Choices
+from llmens.policies.spec import Actor, Recipe
 from llmens.report.findings import Findings
-from llmens.situations.audit_result import Agreement, Audit, Example
+from llmens.situations.audit import Agreement, Audit, Example
 
 MARKUP = "<img src=x onerror=alert(1)> $\\frac{a$ & **b** | 雨"
 SITUATIONS = ("high above the pad", "descending", "about to touch down", "on the ground")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from llmens.envs.spec import EnvInfo
+from llmens.envs.config import EnvInfo
 from llmens.report.across import across_studies, human_normalised, improvement_shares, performance_profile
 from llmens.report.comparison import paired_scores
 from tests.report.synthetic import bare_findings, episodes_of

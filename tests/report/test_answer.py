@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from llmens.ensemble.recipe import Actor, Recipe
+from llmens.policies.spec import Actor, Recipe
 from llmens.report.answer import answer_for
 from llmens.report.recipe_text import describe
 from llmens.report.results import results_table

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens.report.episode_files import read_episodes
 from llmens.report.methods import in_order
 from llmens.report.subset_figures import short_names, subsets_figure

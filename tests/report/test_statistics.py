@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.false_verdicts import clear_share, clear_share_of_repeats
-from llmens.report import statistics
-from llmens.report.statistics import corrected_level, mean_interval, repeats_interval, size_to_settle
+from llmens.core import statistics
+from llmens.core.statistics import corrected_level, mean_interval, repeats_interval, size_to_settle
 
 TRIALS = 1000
 # A true rate of 5% goes above this in one run of 1,000 trials in a hundred.

@@ -4,7 +4,7 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens.report.video import Shot, write_video
 from tests.report.synthetic import MARKUP
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from llmens.envs.moment import StoredMoment, encode_png
-from llmens.situations.labelled_frames import LabelledFrames
+from llmens.envs.state import StoredMoment, encode_png
+from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Situation
 
 SITUATIONS = [

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from llmens.situations.exam import take_exam
-from llmens.situations.labelled_frames import LabelledFrames
+from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Label, Situation
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score
 
-from llmens.situations.agreement import agreement
+from llmens.situations.audit import agreement
 
 
 def measured(truth, labels, groups=None, count=2):

@@ -3,9 +3,8 @@ import base64
 import numpy as np
 import pytest
 
-from llmens.envs.moment import StoredMoment, decode_png
-from llmens.situations.agreement import agreement
-from llmens.situations.audit import audit
+from llmens.envs.state import StoredMoment, decode_png
+from llmens.situations.audit import agreement, audit
 from llmens.situations.labeller import Label
 from tests.situations.drawn_frames import SITUATIONS, drawn
 

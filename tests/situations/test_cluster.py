@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmens.envs.moment import StoredMoment
-from llmens.envs.spec import EnvInfo
-from llmens.errors import UserError
-from llmens.situations.cluster import ClusterLabeller, fit_cluster
+from llmens.core.errors import UserError
+from llmens.envs.config import EnvInfo
+from llmens.envs.state import StoredMoment
+from llmens.situations.labellers.cluster import ClusterLabeller, fit_cluster
 from tests.situations.drawn_frames import GREEN, RED, drawn
 
 VECTORS = EnvInfo(name="Toy", kind="vector", shape=[2], actions=2, space={}, renders=False)

@@ -1,8 +1,8 @@
 import pytest
 
-from llmens.envs.descriptions import shipped_description
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import env_info
-from llmens.envs.spec import EnvSpec
+from llmens.situations.generate import shipped_description
 
 GAMES = (
     "BattleZone Boxing Breakout ChopperCommand CrazyClimber DemonAttack Frostbite Gopher Krull KungFuMaster "

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from llmens.situations.exam import log_likelihood_ratio, take_exam
-from llmens.situations.labelled_frames import LabelledFrames
+from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Situation
 from tests.situations import simulated_models as models
 

@@ -5,13 +5,13 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
-from llmens.config.methods import PAPER_BASELINES
 from llmens.config.params import overridden, resolve
-from llmens.config.typed_files import parse_yaml
+from llmens.core.errors import UserError
+from llmens.core.typed_files import parse_yaml
 from llmens.envs.make import env_info
-from llmens.errors import UserError
+from llmens.methods.names import PAPER_BASELINES
 from llmens.situations.label_sheet import export_sheet
-from llmens.stages.label_planning import check_model_configured, plan_labelling
+from llmens.study.label_planning import check_model_configured, plan_labelling
 from llmens_flows.scaffold import preset
 from tests.situations.drawn_frames import SITUATIONS, drawn
 

@@ -4,10 +4,9 @@ import shutil
 
 import pytest
 
-from llmens.errors import UserError
-from llmens.situations.label_sheet import export_sheet, read_sheet, sheet_files
+from llmens.core.errors import UserError
+from llmens.situations.label_sheet import export_sheet, read_rows, read_sheet, sheet_files
 from llmens.situations.labeller import Situation
-from llmens.situations.sheet_rows import read_rows
 from tests.situations.drawn_frames import SITUATIONS, ball_game
 
 MOMENTS = ball_game(3, seed=0).moments

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from llmens.config.llm import LlmSettings
+from llmens.core.errors import UserError
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import env_info
-from llmens.envs.moment import StoredMoment
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError
+from llmens.envs.state import StoredMoment
 from llmens.llm.client import MAX_ATTEMPTS, Llm
+from llmens.llm.settings import LlmSettings
 from llmens.situations.rule_writer import write_rules
 from tests.llm.scripted_server import Say, ScriptedServer, prompt_of
 

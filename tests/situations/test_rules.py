@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llmens.core.errors import UserError
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import env_info
-from llmens.envs.moment import StoredMoment
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError
+from llmens.envs.state import StoredMoment
 from llmens.situations.formula import parse_formula
 from llmens.situations.labeller import Label
-from llmens.situations.rules import RulesLabeller, read_rules, shipped_rules
+from llmens.situations.labellers.rules import RulesLabeller, read_rules, shipped_rules
 
 CARTPOLE = env_info(EnvSpec(id="CartPole-v1"))
 PLACES = {"a": 0, "b": 1}

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import llmens.situations
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import make_game
-from llmens.envs.spec import EnvSpec
-from llmens.situations.rules import shipped_rules
+from llmens.situations.labellers.rules import shipped_rules
 from llmens.situations.situation_file import read_situations
 
 MARGIN = 4  # pixels: RAM runs a frame ahead of the picture, so a sprite this near a boundary decides nothing

@@ -4,14 +4,13 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
-from llmens.config.typed_files import parse_yaml
+from llmens.core.errors import UserError
+from llmens.core.typed_files import parse_yaml
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import make_game
-from llmens.envs.moment import frame_hash
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError
-from llmens.situations.sheet_rows import read_rows
-from llmens.situations.shipped_labels import has_shipped_labels, shipped_labels
-from llmens.situations.student import fit_student, held_out_agreement
+from llmens.envs.state import frame_hash
+from llmens.situations.label_sheet import has_shipped_labels, read_rows, shipped_labels
+from llmens.situations.labellers.student import fit_student, held_out_agreement
 from llmens_flows.scaffold import preset
 
 FAVOURING_RARE_SITUATIONS = ["BattleZone", "Breakout", "MsPacman"]

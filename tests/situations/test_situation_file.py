@@ -1,6 +1,6 @@
 import pytest
 
-from llmens.errors import UserError
+from llmens.core.errors import UserError
 from llmens.situations.labeller import Situation
 from llmens.situations.situation_file import read_situations, situations_hash
 

@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 
+from llmens.core.errors import UserError
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import make_game
-from llmens.envs.moment import StoredMoment, encode_png
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError
-from llmens.situations.forest import Forest
-from llmens.situations.labelled_frames import LabelledFrames
+from llmens.envs.state import StoredMoment, encode_png
+from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Label, Situation
-from llmens.situations.student import StudentLabeller, fit_student, held_out_agreement, varied_subset
+from llmens.situations.labellers.student import Forest, StudentLabeller, fit_student, held_out_agreement, varied_subset
 from tests.situations.drawn_frames import GREEN, RED, ball_game, drawn
 
 
@@ -55,8 +54,8 @@ def test_playing_and_reading_sheets_import_nothing_heavy(student, tmp_path):
     student.save(tmp_path / "student")
     program = """
 import sys, types, numpy
-import llmens.situations.cluster, llmens.situations.label_sheet
-from llmens.situations.student import StudentLabeller
+import llmens.situations.labellers.cluster, llmens.situations.label_sheet
+from llmens.situations.labellers.student import StudentLabeller
 StudentLabeller.load(sys.argv[1]).label([types.SimpleNamespace(frame=numpy.zeros((40, 50, 3), "uint8"))])
 print(sorted({"sklearn", "scipy", "torch", "pandas"} & set(sys.modules)))
 """

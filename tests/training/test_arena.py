@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError
+from llmens.core.errors import UserError
+from llmens.envs.config import EnvSpec
 from tests.training.toys import PACMAN, started_arena
 
 

@@ -4,11 +4,10 @@ import numpy as np
 from gymnasium import spaces
 
 from llmens.agents.checkpoint import Checkpoint
-from llmens.agents.network_agent import NetworkAgent
-from llmens.config.learners import QLearningSettings
-from llmens.envs.spaces import describe
-from llmens.training.binning import fit_binning, most_rows
-from llmens.training.q_learning import QLearning
+from llmens.agents.networks import NetworkAgent
+from llmens.envs.config import describe
+from llmens.training.q_learning import QLearning, fit_binning, most_rows
+from llmens.training.settings import QLearningSettings
 from tests.training.toys import CARTPOLE, trained
 
 UNBOUNDED = describe(spaces.Box(-np.inf, np.inf, (3,)))

@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from llmens.agents.checkpoint import Checkpoint
-from llmens.agents.network_agent import NetworkAgent
-from llmens.config.learners import LEARNERS, DqnSettings
-from llmens.envs.spec import EnvSpec
-from llmens.errors import UserError
+from llmens.agents.networks import NetworkAgent
+from llmens.core.errors import UserError
+from llmens.envs.config import EnvSpec
 from llmens.training import model
+from llmens.training.learner import continued, epsilon_at
 from llmens.training.loop import train
-from llmens.training.schedules import continued, epsilon_at
+from llmens.training.settings import LEARNERS, DqnSettings
 from tests.training.toys import CARTPOLE, LAMP, PACMAN, SLIDE, greedy_mean, started_arena, trained
 
 NEURAL = ["dqn", "pqn", "reinforce", "sarsa"]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from llmens.config.learners import DqnSettings, PqnSettings, QLearningSettings, ReinforceSettings, SarsaSettings
 from llmens.training import loop
+from llmens.training.settings import DqnSettings, PqnSettings, QLearningSettings, ReinforceSettings, SarsaSettings
 from tests.training.toys import CARTPOLE, LAMP, PACMAN
 
 DQN = DqnSettings(steps=1200, replay_size=200, learning_starts=100, target_every=70, n_step=3, double=True)

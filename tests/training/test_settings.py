@@ -6,11 +6,11 @@ import psutil
 import pytest
 from pydantic import TypeAdapter
 
-from llmens.config.learners import LEARNERS, DqnSettings, LearnerSettings, PqnSettings, QLearningSettings
-from llmens.config.strict import parse
-from llmens.envs.spec import EnvInfo
-from llmens.errors import UserError
+from llmens.core.errors import UserError
+from llmens.core.settings import parse
+from llmens.envs.config import EnvInfo
 from llmens.training.feasibility import check_trainable
+from llmens.training.settings import LEARNERS, DqnSettings, LearnerSettings, PqnSettings, QLearningSettings
 
 
 def info(kind, *shape):

@@ -4,10 +4,10 @@ import pytest
 
 from llmens.config.members import expand_pool
 from llmens.config.plans import TrainPlan
-from llmens.envs.spec import EnvSpec
-from llmens.files import digest
-from llmens.stages.train import TRAINING_VERSION, agent_path, build_pool
-from llmens.workspace import Workspace
+from llmens.core.files import digest
+from llmens.envs.config import EnvSpec
+from llmens.study.train import TRAINING_VERSION, agent_path, build_pool
+from llmens.study.workspace import Workspace
 
 CARTPOLE = EnvSpec(id="CartPole-v1")
 DQN = {"learner": "dqn", "steps": 40}

@@ -7,17 +7,15 @@ import pytest
 import torch
 
 from llmens.agents.layers import Linear, build_network
-from llmens.config.learners import DqnSettings, QLearningSettings, SarsaSettings
 from llmens.envs.make import env_info
-from llmens.training.binning import fit_binning
 from llmens.training.dqn import q_targets
-from llmens.training.learner import Transitions
+from llmens.training.learner import Transitions, epsilon_at, epsilon_greedy, learning_rate_at
 from llmens.training.model import Model
 from llmens.training.pqn import lambda_returns
-from llmens.training.q_learning import QLearning
+from llmens.training.q_learning import QLearning, fit_binning
 from llmens.training.reinforce import policy_gradient_loss, returns_to_go
 from llmens.training.sarsa import Sarsa, sarsa_targets
-from llmens.training.schedules import epsilon_at, epsilon_greedy, learning_rate_at
+from llmens.training.settings import DqnSettings, QLearningSettings, SarsaSettings
 from tests.training.toys import SLIDE, started_arena
 
 VALUES = np.array([[4.0, 10.0], [8.0, 2.0]])

@@ -4,12 +4,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from llmens.agents.network_agent import NetworkAgent
-from llmens.config.learners import LEARNERS
+from llmens.agents.networks import NetworkAgent
+from llmens.envs.config import EnvSpec
 from llmens.envs.make import make_game
-from llmens.envs.spec import EnvSpec
-from llmens.training.arena import Arena
 from llmens.training.loop import train
+from llmens.training.settings import LEARNERS
+from llmens.training.vec_env import Arena
 
 CARTPOLE = EnvSpec(id="CartPole-v1")
 PACMAN = EnvSpec(id="ALE/MsPacman-v5")

@@ -1,0 +1,50 @@
+"""Any Python function as a member of a pool."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from llmens.agents.agent import Kind, Preferences, Traits
+from llmens.envs.failures import USER_FAILURES, PlayError, describe_exception
+from llmens.envs.preprocessing import View
+
+_UNCHOSEN = -100.0  # a probability of 4e-44, yet finite, so that combiners can add and subtract it
+
+
+class FunctionAgent:
+    """`function` takes one Gymnasium observation, and returns an action (from 0) or one number for each action."""
+
+    def __init__(
+        self, function: Callable[[Any], Any], actions: int, kind: Kind = "values", name: str = "function"
+    ) -> None:
+        self.function = function
+        self.actions = actions
+        self.name = name
+        self.traits = Traits(kind=kind, view=View(kind="raw"), algorithm="function", actions=actions)
+
+    def preferences(self, observations: Sequence[Any]) -> Preferences:
+        return np.array([self._ask(observation) for observation in observations]).reshape(-1, self.actions)
+
+    def _ask(self, observation: Any) -> Preferences:
+        try:
+            returned = self.function(copy.deepcopy(observation))  # other members see the same observation
+        except USER_FAILURES as error:
+            raise PlayError(f'the function "{self.name}" raised {describe_exception(error)}') from error
+        try:
+            answer = np.asarray(returned)
+        except (TypeError, ValueError, RuntimeError):
+            raise self._wrong(returned) from None
+        if answer.size == 1 and answer.dtype.kind in "biu" and 0 <= answer.item() < self.actions:
+            return np.where(np.arange(self.actions) == answer.item(), 0.0, _UNCHOSEN)
+        is_row = answer.shape in ((self.actions,), (1, self.actions))
+        if is_row and answer.dtype.kind in "biuf" and np.isfinite(answer).all():
+            return answer.astype(np.float64).ravel()
+        raise self._wrong(returned)
+
+    def _wrong(self, returned: object) -> PlayError:
+        return PlayError(
+            f'the function "{self.name}" returned {repr(returned)[:80]}. It must return an action (an integer from 0 '
+            f"to {self.actions - 1}) or {self.actions} finite numbers, one for each action."
+        )

@@ -1,0 +1,1 @@
+"""Readers that convert other tools' agent files into our checkpoints."""

@@ -1,0 +1,218 @@
+"""Where an agent's files lie, on disk or on the Hugging Face hub, and what the agent is called after them."""
+
+import glob
+import os
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, NamedTuple
+
+from llmens.core.errors import UserError, did_you_mean
+
+if TYPE_CHECKING:
+    from llmens.agents.agent import FileMember
+
+HUB = "hf://"
+_AGENT_SUFFIXES = (".zip", ".cleanrl_model", ".safetensors", ".pt", ".pth")
+_ZOO_METRICS = "train_eval_metrics.zip"
+_CONFIG = "config.yml"
+_ARGUMENTS = "args.yml"
+_STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl")
+_CHECKPOINT = r"(.*)_(\d+_steps)"  # as CheckpointCallback names them
+
+
+class AgentFiles(NamedTuple):
+    """An agent's file, and the companions that affect how it is read."""
+
+    agent: Path
+    config: Path | None = None
+    arguments: Path | None = None
+    statistics: Path | None = None
+
+
+def find_files(member: "FileMember", root: Path) -> AgentFiles:
+    """Companions lie in or below the agent's folder, unless the setting `statistics` names one elsewhere."""
+    path = _locate(member.file, root)
+    files = _with_companions(path) if path.suffix.lower() == ".zip" or _is_sb3_zip(path) else AgentFiles(path)
+    if member.statistics is None:
+        return files
+    return files._replace(statistics=None if member.statistics == "none" else _locate(member.statistics, root))
+
+
+def member_files(member: "FileMember", root: Path) -> list[Path]:
+    """List the agent's file, and then its companions."""
+    return [path for path in find_files(member, root) if path]
+
+
+def other_statistics(path: Path) -> list[Path]:
+    """List the saved VecNormalize objects near an agent, whatever they are called.
+
+    They are looked for beside it, and in the subfolders that belong to no other agent.
+    """
+    folder = path.parent
+    below = [
+        file
+        for file in folder.glob("*/*.pkl")
+        if file.parent.name == _stem(path)
+        or not (Path(f"{file.parent}.zip").exists() or any(file.parent.glob("*.zip")))
+    ]
+    beside = [file for file in folder.glob("*") if file.suffix not in _AGENT_SUFFIXES]
+    return [file for file in sorted(beside) + sorted(below) if _is_vec_normalize(file)]
+
+
+def is_shared(files: AgentFiles) -> bool:
+    """Say whether statistics were found by their usual name alone, among other runs' agents or other statistics."""
+    path, statistics = files.agent, files.statistics
+    if not statistics or statistics.name not in _STATISTICS or statistics.parent != path.parent:
+        return False
+    if any(other != statistics and not re.fullmatch(_CHECKPOINT, other.stem) for other in other_statistics(path)):
+        return True
+    agents = [other for other in path.parent.glob("*") if _is_sb3_zip(other)]
+    stems = {_stem(other) for other in agents if _with_companions(other).statistics == statistics}
+    return len({re.sub(_CHECKPOINT, r"\1", stem) for stem in stems - {"best_model"}}) > 1
+
+
+def require_file(path: Path) -> None:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name the agent's file in it.")
+    if not path.is_file():
+        beside = sorted(other.name for other in path.parent.glob("*") if other.suffix in _AGENT_SUFFIXES)
+        raise UserError(f"{path}: no such file. {did_you_mean(path.name, beside) if beside else 'Check the path.'}")
+
+
+def _locate(source: str, root: Path) -> Path:
+    path = _download(source) if source.startswith(HUB) else root / Path(source).expanduser()
+    require_file(path)
+    return path
+
+
+def _stem(path: Path) -> str:
+    """Stable-Baselines3 adds no `.zip` to a name with a dot in it, such as `a_lr0.001`."""
+    return path.stem if path.suffix.lower() in _AGENT_SUFFIXES else path.name
+
+
+def _with_companions(path: Path) -> AgentFiles:
+    """Find a Stable-Baselines3 zip's settings and statistics: in the RL Zoo's subfolder, or beside it."""
+    folders = [path.parent / _stem(path), *_zoo_subfolder(path), path.parent]
+    statistics = [folder / name for folder in folders for name in _STATISTICS]
+    if saved := re.fullmatch(_CHECKPOINT, _stem(path)):
+        statistics.insert(0, path.with_name(f"{saved[1]}_vecnormalize_{saved[2]}.pkl"))
+    config = next(filter(Path.is_file, (folder / _CONFIG for folder in folders)), None)
+    arguments = config.with_name(_ARGUMENTS) if config and config.with_name(_ARGUMENTS).is_file() else None
+    return AgentFiles(path, config, arguments, next(filter(Path.is_file, statistics), None))
+
+
+def _zoo_subfolder(path: Path) -> list[Path]:
+    """The Zoo keeps the companions of all of a run's zips in one subfolder, named after the environment."""
+    folders = [config.parent for config in path.parent.glob(f"*/{_CONFIG}")]
+    if len(folders) != 1 or re.fullmatch(r"best_model|rl_model_\d+_steps", _stem(path)):
+        return folders if len(folders) == 1 else []
+    name = folders[0].name
+    is_run_folder = path.absolute().parent.name.startswith(f"{name}_")
+    is_another_agents = Path(f"{folders[0]}.zip").exists() or any(folders[0].glob("*.zip"))
+    return folders if is_run_folder or (re.fullmatch(r".+-v\d+", name) and not is_another_agents) else []
+
+
+def _is_sb3_zip(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {"data", "policy.pth"} <= set(archive.namelist())
+    except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError):
+        return False
+
+
+def _is_vec_normalize(path: Path) -> bool:
+    """A pickle begins with its object's class, and the first attributes follow."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            start = file.read(8192)
+    except OSError:
+        return False
+    return start.startswith(b"\x80") and (b"VecNormalize" in start[:200] or b"obs_rms" in start)
+
+
+def _download(source: str) -> Path:
+    import huggingface_hub
+
+    parts = source.removeprefix(HUB).strip("/").split("/")
+    if len(parts) < 2 or not all(parts) or ".." in parts:
+        raise UserError(f'"{source}" is not of the form hf://owner/repository or hf://owner/repository/file.')
+    repository = "/".join(parts[:2])
+    try:
+        file = PurePosixPath(*parts[2:] or [_only_agent(source, huggingface_hub.list_repo_files(repository))])
+        patterns = [glob.escape(str(file))]
+        if file.suffix == ".zip" or file.suffix not in (*_AGENT_SUFFIXES, ".pkl"):
+            folder = PurePosixPath(glob.escape(str(file.parent)))
+            patterns += [str(folder / f"*{name}") for name in (_CONFIG, _ARGUMENTS, "[Nn]orm*.pkl")]
+        path = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns)) / file
+    except UserError:
+        raise
+    except Exception as error:  # the hub lets through the errors of whichever HTTP client it uses
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(
+            f"{source}: cannot download it ({cause}). Check the name and the connection; a private repository "
+            "needs HF_TOKEN. Or download the files yourself and give their path."
+        ) from None
+    if not path.is_file():
+        raise UserError(f'{source}: the repository has no file "{file}". Check the name.')
+    return path
+
+
+def _only_agent(source: str, files: Sequence[str]) -> str:
+    agents = [file for file in files if file.endswith(_AGENT_SUFFIXES) and file != _ZOO_METRICS]
+    # The Zoo uploads an unpacked copy of the zip as well, in a subfolder.
+    agents = [file for file in agents if "/" not in file] or agents
+    if len(agents) != 1:
+        found = ", ".join(agents[:10]) or "none"
+        raise UserError(f"{source}: expected one agent file, found {found}. Name it: {source.rstrip('/')}/FILE.")
+    return agents[0]
+
+
+_MAX_NAME = 60
+
+
+def member_names(sources: Sequence[str]) -> list[str]:
+    """Each file's stem or, where stems are alike, what tells the paths apart."""
+    paths = [_parts(source) for source in sources]
+    for index, parts in enumerate(paths):
+        if parts in paths[:index]:
+            raise UserError(f"{sources[index]} is given twice. Name each agent once.")
+    stems = [
+        parts[-1] if _is_repository(source) else Path(parts[-1]).stem
+        for source, parts in zip(sources, paths, strict=True)
+    ]
+    short = []
+    for parts, stem in zip(paths, stems, strict=True):
+        alike = [other for other, other_stem in zip(paths, stems, strict=True) if other_stem == stem]
+        short.append(_telling_part(parts, alike) if len(alike) > 1 else stem)
+    names: list[str] = []
+    for part, stem in zip(short, stems, strict=True):
+        wanted = f"{part}-{stem}" if short.count(part) > 1 and part != stem else part
+        name = base = re.sub(r"[^A-Za-z0-9_.=-]+", "_", wanted)[-_MAX_NAME:].strip("._-") or "agent"
+        number = 1
+        while name.casefold() in map(str.casefold, names):  # names become files, and some disks ignore case
+            number += 1
+            name = f"{base}-{number}"
+        names.append(name)
+    return names
+
+
+def _parts(source: str) -> tuple[str, ...]:
+    return Path(os.path.normpath(source if source.startswith(HUB) else Path(source).absolute())).parts or ("",)
+
+
+def _is_repository(source: str) -> bool:
+    return source.startswith(HUB) and source.removeprefix(HUB).strip("/").count("/") <= 1
+
+
+def _telling_part(parts: tuple[str, ...], alike: list[tuple[str, ...]]) -> str:
+    """The one level, nearest the file, at which all the paths differ; else every level at which any do."""
+    levels = range(1, len(parts) + 1)
+    variety = {level: len({other[-level:][0] for other in alike}) for level in levels}
+    telling = [level for level in levels if variety[level] == len(alike)][:1]
+    return "-".join(parts[-level] for level in telling or reversed(levels) if variety[level] > 1)

@@ -1,0 +1,115 @@
+"""The VecNormalize statistics of an agent: whether it needs any, which file is its own, and reading it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmens.agents.agent import FileMember
+from llmens.agents.readers.foreign_files import file_start, how_to_set
+from llmens.agents.readers.inert import Inert, as_array, unpickle
+from llmens.agents.readers.sb3_data import Data, space_bounds, space_shape, stored_array
+from llmens.agents.readers.sources import AgentFiles, is_shared, other_statistics
+from llmens.agents.readers.zoo_config import ZooConfig
+from llmens.core.errors import UserError
+
+MAX_BYTES = 100_000_000
+
+
+class Statistics(NamedTuple):
+    mean: NDArray[np.float64]
+    std: NDArray[np.float64]
+    clip: float
+    last_observations: NDArray[np.float64] | None
+    """The raw observations of the step at which the statistics were saved."""
+
+
+def read_statistics(path: Path) -> Statistics | None:
+    """None when only rewards were normalised."""
+    file_start(path, MAX_BYTES)
+    try:
+        fields = unpickle(path.read_bytes()).state
+        if not fields["norm_obs"]:
+            return None
+        moments = fields["obs_rms"].state
+        mean, variance = as_array(moments["mean"]), as_array(moments["var"]) + as_array(fields["epsilon"])
+        if mean.shape != variance.shape or not mean.size or not (variance > 0).all():
+            raise ValueError("its variances are not all positive")
+        clip = min(as_array(fields["clip_obs"]).item(), float(np.finfo(np.float32).max))
+        last = as_array(fields["old_obs"]) if isinstance(fields.get("old_obs"), Inert) else None
+        return Statistics(mean.ravel(), np.sqrt(variance).ravel(), clip, last)
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise UserError(
+            f"{path} is cut off, or holds no VecNormalize statistics ({type(error).__name__}: {error}). "
+            "Download it again, or save it with VecNormalize.save()."
+        ) from None
+
+
+def agent_statistics(member: FileMember, files: AgentFiles, data: Data, config: ZooConfig) -> Statistics | None:
+    """Give the statistics that the agent was trained with, or None. Refuse where the files leave that in doubt."""
+    if member.statistics is not None:
+        return read_statistics(files.statistics) if files.statistics else None
+    normalised = _was_normalised(data, config)
+    if normalised is False:
+        return None
+    path, size = files.agent, int(np.prod(space_shape(data["observation_space"])))
+    without = f"If its observations were not normalised, set {how_to_set('statistics', 'none')}."
+    if files.statistics:
+        found = read_statistics(files.statistics)
+        if found and config.normalize is None and not _saved_together(found, data) and is_shared(files):
+            raise UserError(
+                f"{path} lies among several agents or statistics, so {files.statistics} may be another agent's. "
+                f"Name its own, as in {how_to_set('statistics', str(files.statistics))}. {without}"
+            )
+        return found
+    if others := [other for other in other_statistics(path) if _may_fit(other, size)]:
+        raise UserError(
+            f"{path} plays badly without its statistics, which may be {' or '.join(map(str, others[:3]))}. "
+            f"Name its own, as in {how_to_set('statistics', str(others[0]))}. {without}"
+        )
+    if normalised:
+        raise UserError(
+            f"{path} was trained on normalised observations, and plays badly without their statistics. Put its "
+            f"vecnormalize.pkl beside it, or name that file with the setting `statistics`. {without}"
+        )
+    return None
+
+
+def _was_normalised(data: Data, config: ZooConfig) -> bool | None:
+    """None when neither the config nor the zip shows it."""
+    if config.normalize is not None:
+        return config.normalize
+    # PPO, A2C, TRPO and ARS keep a raw observation only when they learn behind VecNormalize.
+    if "buffer_size" not in data and (data.get("_last_obs") or data.get("_last_original_obs")):
+        return data.get("_last_original_obs") is not None
+    if config.is_complete and not config.wrappers:
+        return False
+    # DQN always keeps one, but only normalising takes the other out of the space's bounds.
+    seen, raw = stored_array(data, "_last_obs"), stored_array(data, "_last_original_obs")
+    low, high = space_bounds(data["observation_space"])
+    if seen is None or raw is None or "low" not in data["observation_space"] or seen[0].size != low.size:
+        return None
+
+    def is_outside(observations: NDArray[np.float64]) -> bool:
+        rows = observations.reshape(len(observations), -1)
+        return bool(((rows < low - 1e-2) | (rows > high + 1e-2)).any())
+
+    return True if seen.shape != raw.shape or (is_outside(seen) and not is_outside(raw)) else None
+
+
+def _saved_together(statistics: Statistics, data: Data) -> bool:
+    """Say whether the statistics turn their own last observations into the agent's, which proves that they are its."""
+    raw, seen = statistics.last_observations, stored_array(data, "_last_obs")
+    if raw is None or seen is None or raw.shape != seen.shape or raw.size != len(raw) * statistics.mean.size:
+        return False
+    normalised = (raw.reshape(len(raw), -1) - statistics.mean) / statistics.std
+    return np.allclose(normalised.clip(-statistics.clip, statistics.clip).ravel(), seen.ravel(), atol=1e-5)
+
+
+def _may_fit(path: Path, size: int) -> bool:
+    try:
+        statistics = read_statistics(path)
+    except UserError:
+        return True
+    return statistics is not None and size % statistics.mean.size == 0

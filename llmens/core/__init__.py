@@ -1,0 +1,1 @@
+"""What every other package uses: errors, settings, files, seeds, devices and statistics."""

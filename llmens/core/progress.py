@@ -1,0 +1,14 @@
+"""How far a long piece of work has come."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Tick(NamedTuple):
+    done: int
+    total: int
+    unit: str
+    note: str = ""
+
+
+OnTick = Callable[[Tick], None]

@@ -1,0 +1,99 @@
+"""Settings that refuse unknown keys and wrong types, with errors that name the key and the cure."""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from llmens.core.errors import UserError, did_you_mean
+
+
+class SettingError(ValueError):
+    """Raised in a validator, to blame one key below the model being checked."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if given is None:  # a heading whose every line is commented out
+            return {}
+        if isinstance(given, dict):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise SettingError(str(key), f"unknown key. {did_you_mean(str(key), cls.model_fields)}")
+        return given
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0)]  # people write steps as 1e5
+Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+
+_Item = TypeVar("_Item")
+OneOrMore = Annotated[list[_Item], BeforeValidator(_listed), Field(min_length=1)]
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def parse(model: type[_Model], given: object, source: str, key: str = "") -> _Model:
+    """Validate `given`, which stands under `key` in the file `source`."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise UserError("\n".join(_explain(problem, source, key) for problem in error.errors()[:5])) from None
+
+
+def _explain(problem: ErrorDetails, source: str, key: str) -> str:
+    path = [key, *map(str, problem["loc"])]
+    context = problem.get("ctx", {})
+    given = repr(problem["input"])[:80]
+    if isinstance(cause := context.get("error"), ValueError):
+        path.append(cause.key if isinstance(cause, SettingError) else "")
+        message = str(cause)
+    elif problem["type"] == "literal_error" and (choices := re.findall(r"'([^']*)'", context["expected"])):
+        message = f"{given} is not allowed. {did_you_mean(str(problem['input']), choices)}"
+    elif problem["type"] == "missing":
+        message = "missing. Add it."
+    elif problem["type"] in ("model_type", "dict_type"):
+        message = f"should hold `key: value` pairs, not {given}."
+    else:
+        message = f"{problem['msg'].removeprefix('Input ')}, not {given}."
+    return ": ".join(filter(None, [source, ".".join(filter(None, path)), message]))
+
+
+_MAX_NAME_BYTES = 150
+
+
+def _check_name(name: str) -> str:
+    # A member may be named after a function, so every letter of a Python identifier is allowed.
+    letters = re.sub(r"(?<=.)[.=-]", "", name)
+    if not (name and f"_{letters}".isidentifier() and len(name.encode()) <= _MAX_NAME_BYTES):
+        raise ValueError(f'"{name}" cannot be a name. Use at most 150 letters, digits and _ . = - only.')
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]

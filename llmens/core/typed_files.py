@@ -1,0 +1,109 @@
+"""Text, YAML and CSV files as people type and save them, read within stated limits."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
+
+from llmens.core.errors import UserError
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 20
+MAX_VALUES = 50_000
+
+
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    if not path.is_file():
+        raise UserError(f"{path}: no such file.")
+    if path.stat().st_size > max_bytes:
+        raise UserError(f"{path}: larger than the limit of {max_bytes:,} bytes.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}: not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
+
+
+def read_yaml(path: Path) -> Any:
+    return parse_yaml(read_text(path), str(path))
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    """YAML 1.2, as DVC reads it: `5e-5` is a number and `no` is text. JSON is YAML too."""
+    # To YAML it is part of a word, so a pasted line would be misread rather than refused.
+    if pasted := re.search(r"^ *-? *\u00a0|:\u00a0", text, re.MULTILINE):
+        number = text.count("\n", 0, pasted.start()) + 1
+        raise UserError(f"{source}, line {number}: a no-break space stands for a plain one. Type the spaces again.")
+    try:
+        _check_size(text, source)
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or error
+        cure = " Indent with spaces, not tabs." if "'\\t'" in str(problem) else ""
+        raise UserError(f"{source}{line}: not valid YAML: {problem}.{cure}") from None
+
+
+def _check_size(text: str, source: str) -> None:
+    """Count values as they will be once aliases are expanded, before anything is built."""
+    total = 0
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    for event in YAML(typ="safe", pure=True).parse(text):
+        total += sizes.get(event.anchor, 1) if isinstance(event, AliasEvent) else 1
+        if isinstance(event, CollectionStartEvent):
+            opened.append((event.anchor, total))
+            sizes[event.anchor] = MAX_VALUES  # an alias inside its own anchor never ends
+        elif isinstance(event, CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = total - before
+        if len(opened) > MAX_DEPTH:
+            raise UserError(f"{source}: nested deeper than the limit of {MAX_DEPTH} levels.")
+        if total > MAX_VALUES:
+            raise UserError(f"{source}: holds more than the limit of {MAX_VALUES:,} values.")
+
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 50
+
+
+class Sheet(NamedTuple):
+    header: list[str]
+    """In lower case."""
+    separator: str
+    lines: list[str]
+    """Those below the header."""
+    skipped: int
+    """How many lines the file has before them."""
+
+
+def as_text(cell: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
+
+
+def open_sheet(path: Path, columns: Sequence[str], optional: Sequence[str], max_bytes: int) -> Sheet:
+    """The header is the first line that names the first two columns, and it settles the separator."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UserError(f"{path}: a workbook cannot be read. Save it as CSV (UTF-8), in the same folder.")
+    lines = io.StringIO(read_text(path, max_bytes)).readlines()
+    for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
+        for separator in _SEPARATORS:
+            header = [cell.strip(' "\n\t\xa0').casefold() for cell in line.split(separator)]
+            if set(columns[:2]) <= set(header):
+                _check_header(path, header, columns, optional)
+                return Sheet(header, separator, lines[number:], number)
+    raise UserError(f"{path}: no header found. Keep the row that names the columns: {', '.join(columns)}.")
+
+
+def _check_header(path: Path, header: list[str], columns: Sequence[str], optional: Sequence[str]) -> None:
+    for column in columns:
+        if header.count(column) > 1:
+            raise UserError(f'{path}: two columns are named "{column}". Rename one.')
+        if column not in header and column not in optional:
+            raise UserError(f'{path}: the column "{column}" is missing. Put it back as it was exported.')

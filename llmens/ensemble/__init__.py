@@ -1,1 +1,0 @@
-"""Ways of playing with a pool: combiners, switching and selection."""

@@ -1,0 +1,191 @@
+"""A running environment with discrete actions and raw rewards."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from llmens.envs.config import EnvInfo
+from llmens.envs.failures import USER_FAILURES, PlayError, describe_exception
+from llmens.envs.generators import Generators, Seeding
+from llmens.envs.images import image_as_frame, picture_as_frame
+from llmens.envs.state import Frame, State
+
+_RESET = -1
+_NEW_INTERFACE = (
+    "If it is written to the old gym interface, give it Gymnasium's: reset(self, *, seed=None, options=None) calls "
+    "super().reset(seed=seed) and returns (observation, info), and step returns "
+    "(observation, reward, terminated, truncated, info)."
+)
+
+
+class Outcome(NamedTuple):
+    reward: float
+    terminated: bool
+    truncated: bool
+
+
+class Game:
+    """A `Scene` that can be played. It never resets by itself, so the last observation is the true one."""
+
+    observation: Any
+    restores_by_replay = True
+    """Whether `branch_from` plays the whole episode again, which takes longer with every step."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], info: EnvInfo, seeding: Seeding) -> None:
+        self.env = env
+        self.info = info
+        self.history: list[int] = []
+        """The last seed, then every action and unseeded reset since. `replay` takes it."""
+        self._generators = Generators(seeding)
+        self._needs_first_reset = seeding.everywhere  # which may create generators
+        self._details: dict[str, Any] = {}
+        self._frame: Frame | None = None
+        self._space = env.observation_space
+        self._is_box = isinstance(self._space, spaces.Box)
+        self._draws_on_demand = False
+
+    def draw_only_on_demand(self) -> None:
+        """Turn off a render mode that only we asked for. With one, LunarLander simulates its exhaust at every step."""
+        with suppress(AttributeError):  # it may be a read-only property
+            self.env.unwrapped.render_mode = None
+            self._draws_on_demand = True
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None = None) -> None:
+        """Without a seed the random stream goes on."""
+        if self._needs_first_reset:
+            self._needs_first_reset = False
+            self.reset(seed, options)
+        if seed is not None:
+            self._call("seed", self._generators.seed, self.env, seed)
+        returned = self._call("reset", self.env.reset, seed=seed, **({} if options is None else {"options": options}))
+        if not (isinstance(returned, tuple | list) and len(returned) == 2 and isinstance(returned[1], dict | None)):
+            raise self._failure(f"returned no pair (observation, info) from reset(). {_NEW_INTERFACE}")
+        self._observe(*returned)
+        if seed is None:
+            self.history.append(_RESET)
+        else:
+            self.history = [seed]
+
+    def step(self, action: int) -> Outcome:
+        self.history.append(action)
+        returned = self._call("step", self.env.step, action + self.info.first_action)
+        try:
+            observation, reward, terminated, truncated, details = returned
+            ends = bool(terminated), bool(truncated)
+        except (TypeError, ValueError):
+            raise self._failure(f"returned {_brief(returned)} from step(). {_NEW_INTERFACE}") from None
+        self._observe(observation, details)
+        return Outcome(self._finite(reward), *ends)
+
+    def close(self) -> None:
+        self._call("close", self.env.close)
+
+    def replay(self, history: Sequence[int]) -> None:
+        """Restore a state exactly. Copying would not do: a copied Box2D world silently loses its bodies."""
+        self.reset(history[0])
+        for action in history[1:]:
+            if action == _RESET:
+                self.reset(None)
+            else:
+                self.step(action)
+
+    def branch_from(self, other: "Game", rng: np.random.Generator) -> None:
+        """Take on the state of `other`, but not its future luck."""
+        self.replay(other.history)
+        seed = int(rng.integers(2**63))
+        self._call("seed", self._generators.seed, self.env, seed % 2**31)
+        self.env.unwrapped.np_random = np.random.default_rng(seed)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """The `info` that the last reset or step returned."""
+        return self._details
+
+    @property
+    def state(self) -> State:
+        if self.info.kind == "image":
+            return np.empty(0)
+        try:
+            flat = self.observation if self._is_box else spaces.flatten(self._space, self.observation)
+            return np.array(flat, np.float64).reshape(self.info.shape)
+        except (TypeError, ValueError, LookupError, AssertionError):
+            raise self._outside_space() from None
+
+    @property
+    def frame(self) -> Frame:
+        if self.info.kind != "vector":
+            return image_as_frame(self.observation, channels_first=self.info.channels_first)
+        if self._frame is None:
+            self._frame = (
+                picture_as_frame(np.asarray(self.observation)) if self.info.observes_frames else self._render()
+            )
+        return self._frame
+
+    @property
+    def previous_frame(self) -> Frame:
+        return self.frame
+
+    @property
+    def lives(self) -> int:
+        return 0
+
+    def _observe(self, observation: Any, details: dict[str, Any]) -> None:
+        """Keep a copy, because an environment may write every observation into one buffer."""
+        if self.info.kind != "vector":
+            self.observation = np.array(observation)
+            if self.observation.shape != self._space.shape:
+                raise self._outside_space()
+        else:
+            self.observation = observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)
+        self._details, self._frame = details, None
+
+    def _finite(self, reward: Any) -> float:
+        try:
+            number = float(reward) if isinstance(reward, float | int) else np.asarray(reward).item() * 1.0
+            if math.isfinite(number):
+                return number
+        except (TypeError, ValueError, RuntimeError):
+            pass
+        raise self._failure(f"gave a reward of {reward!s:.60}. Make every reward one finite number.")
+
+    def _render(self) -> Frame:
+        inner = self.env.unwrapped
+        if self._draws_on_demand:
+            inner.render_mode = "rgb_array"
+        try:
+            drawn = self._call("render", (self.env if self.env.render_mode == "rgb_array" else inner).render)
+        finally:
+            if self._draws_on_demand:
+                inner.render_mode = None
+        if np.ndim(drawn) != 3 or np.shape(drawn)[2] not in (3, 4):
+            raise self._failure(f"returned {_brief(drawn)} from render(). Make it return an array [height, width, 3].")
+        return np.array(np.asarray(drawn)[:, :, :3], np.uint8, order="C")
+
+    def _call(self, name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._generators.call(function, *args, **kwargs)
+        except USER_FAILURES as error:
+            is_old = any(sign in str(error) for sign in ("argument 'seed'", "argument 'options'", "values to unpack"))
+            cure = _NEW_INTERFACE if is_old else "Mend the environment."
+            raise self._failure(f"failed in {name}() with {describe_exception(error)}\n{cure}") from error
+
+    def _outside_space(self) -> PlayError:
+        return self._failure(
+            f"gave {_brief(self.observation)}, which does not fit its observation_space, {self._space!s:.100}. "
+            "Make the two agree."
+        )
+
+    def _failure(self, what: str) -> PlayError:
+        return PlayError(f'the environment "{self.env.spec.id if self.env.spec else self.info.name}" {what}')
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return f"an array of shape {value.shape}"
+    return f"{len(value)} values" if isinstance(value, tuple | list) else " ".join(repr(value).split())[:60]

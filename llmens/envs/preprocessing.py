@@ -1,0 +1,77 @@
+"""Preprocessing: from a scene to what one agent was trained to see."""
+
+from typing import Annotated, Any, Literal
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from llmens.core.settings import Settings
+from llmens.envs.config import EnvInfo
+from llmens.envs.images import has_channels_first
+from llmens.envs.state import Frame, Scene
+
+cv2.setNumThreads(0)  # frames are small, and the cores belong to other workers
+
+
+class View(Settings):
+    kind: Literal["raw", "vector", "image", "grey"]
+    """`raw`: the observation untouched. `vector`: flattened. `image`: channels first. `grey`: a small
+    grey copy of the frame, [1, size, size]."""
+    stack: int = 1
+    """The latest so many, oldest first, joined along the first axis."""
+    pad: Literal["repeat", "zeros"] = "repeat"
+    """What fills the stack when an episode starts."""
+    fill: Annotated[tuple[float, ...], Field(strict=False)] = Field(default=(), exclude_if=lambda fill: not fill)
+    """Under `pad="zeros"`, a flattened observation that fills the stack in place of zeros."""
+    size: int = 84
+    max_pool: bool = False
+    """Take the brighter of the last two emulator frames, channel by channel."""
+    resize_first: bool = False
+
+    def shape(self, env: EnvInfo) -> list[int]:
+        if self.kind == "grey":
+            return [self.stack, self.size, self.size]
+        if self.kind == "image":
+            height, width, channels = env.shape
+            return [channels * self.stack, height, width]
+        return [env.shape[0] * self.stack]
+
+    def advance(self, seen: Any, scene: Scene) -> Any:
+        """What the agent sees now, given what it saw a step ago (None at the start). `seen` is not changed."""
+        latest = self._latest(scene)
+        if self.stack == 1:
+            return latest
+        if seen is None:
+            filler = latest if self.pad == "repeat" else np.array(self.fill) if self.fill else np.zeros_like(latest)
+            return np.concatenate([filler] * (self.stack - 1) + [latest])
+        return np.concatenate([seen[len(latest) :], latest])
+
+    def _latest(self, scene: Scene) -> Any:
+        match self.kind:
+            case "vector":
+                return scene.state
+            case "raw":
+                return scene.observation
+            case "image":
+                image = np.array(scene.observation)
+                return image if has_channels_first(image.shape) else image.transpose(2, 0, 1)
+        frame = np.maximum(scene.frame, scene.previous_frame) if self.max_pool else scene.frame
+        if self.resize_first:
+            return cv2.cvtColor(self._resized(frame), cv2.COLOR_RGB2GRAY)[None]
+        return self._resized(np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), np.uint8))[None]
+
+    def _resized(self, image: Frame) -> Frame:
+        return np.asarray(cv2.resize(image, (self.size, self.size), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+class LastAxisView(View):
+    """Takes an image's last axis for its channels even where they come first. Some stored agents were trained so."""
+
+    def _latest(self, scene: Scene) -> Any:
+        return np.array(scene.observation).transpose(2, 0, 1)
+
+
+def training_view(env: EnvInfo) -> View:
+    """What our own learners see."""
+    return View(kind="grey", stack=4) if env.kind == "atari" else View(kind=env.kind)

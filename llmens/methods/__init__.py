@@ -1,0 +1,1 @@
+"""The methods, one family in each module, and the selection among them."""

@@ -1,0 +1,43 @@
+"""Every choice made for one pool before its test episodes were played."""
+
+from pathlib import Path
+
+from llmens.core.files import read_json, write_json
+from llmens.core.settings import Settings, parse
+from llmens.methods.gate_account import GateAccount
+from llmens.methods.subsets import join_method
+from llmens.policies.spec import Recipe
+
+
+class Choices(Settings):
+    recipes: dict[str, Recipe]
+    """By method, `best_single` and `selected` included."""
+    validate_means: dict[str, float]
+    selected: str
+    """The method that `selected` plays."""
+    reason: str
+    semantic: str | None = None
+    """The best method on named situations, which is held against `controls`."""
+    controls: list[str] = []
+    """The same rule on clusters, and the same table on shuffled labels, where they play."""
+    gate: GateAccount | None = None
+    longer_steps: int = 0
+    """Those that `trained_longer` was given."""
+    notices: list[str] = []
+    subsets: dict[str, "Choices"] = {}
+    """By the subset's name."""
+
+    def every_recipe(self) -> dict[str, Recipe]:
+        """By the name in the logs, those of the subsets too."""
+        return self.recipes | {
+            join_method(method, name): recipe
+            for name, choices in self.subsets.items()
+            for method, recipe in choices.recipes.items()
+        }
+
+    def save(self, path: Path) -> None:
+        write_json(path, "choices", self.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, path: Path) -> "Choices":
+        return parse(cls, read_json(path, "choices"), str(path))

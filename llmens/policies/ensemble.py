@@ -1,0 +1,186 @@
+"""An ensemble for the user's own Gymnasium loop."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from llmens.agents.functions import FunctionAgent
+from llmens.agents.pool import Pool
+from llmens.core.errors import UserError
+from llmens.envs.config import EnvInfo, rebuild
+from llmens.envs.user_env import GameEnv, HandedScene, one_each, split_batch
+from llmens.methods.build import build_policy
+from llmens.methods.gate import Gate
+from llmens.policies.episode import Episode
+from llmens.policies.spec import Recipe
+from llmens.situations.labeller import Labeller
+
+
+class _PlayedEpisode(Episode):
+    """An entry of the state that `predict` returns. It knows its recipe, so that another ensemble can refuse it."""
+
+    def __init__(self, index: int, seed: int, recipe: Recipe) -> None:
+        super().__init__(index, seed)
+        self.recipe = recipe
+
+
+class Ensemble:
+    """Made by `llmens.load` and `llmens.build_ensemble`."""
+
+    def __init__(self, recipe: Recipe, pool: Pool, labeller: Labeller | None = None, gate: Gate | None = None) -> None:
+        self._recipe = recipe
+        self._labeller = labeller
+        self._policy = build_policy(recipe, pool, labeller, gate=gate)
+        self._space = rebuild(pool.env.space)
+        self._takes_nan = all(isinstance(agent, FunctionAgent) for agent in pool.agents.values())
+        self.reset()
+
+    def reset(self, seed: int | Sequence[int] | None = None) -> None:
+        """Start new episodes. With the environment's own seed, exploration and ties fall as in the pipeline.
+
+        In a batch, one seed `s` stands for s, s + 1, ..., as it does for a vector environment.
+        """
+        seeds = None if seed is None else _numbers(seed, "iu")
+        if seed is not None and (seeds is None or seeds.ndim > 1 or (seeds < 0).any()):
+            raise UserError(f"seed should be an integer from 0, or a list of them, not {seed!r:.80}.")
+        self._episodes: list[Episode] = []
+        self._seeds = seeds
+        self._later_seeds = np.random.default_rng(None if seeds is None else seeds.tolist())
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        *,
+        env: Any = None,
+        frame: Any = None,
+        reward: Any = None,
+    ) -> tuple[NDArray[np.int64] | np.int64, Any]:
+        """The action for one observation, or the actions for a batch, and a state that need not be passed back.
+
+        With `deterministic`, nothing is drawn at random and a `state` that is passed is left as it was.
+        """
+        if not isinstance(deterministic, int | np.bool_):
+            raise UserError(f"deterministic should be True or False, not {deterministic!r:.80}.")
+        info = self._policy.pool.env
+        _check_observation(observation, self._space, info, takes_nan=self._takes_nan)
+        observations, is_batch = split_batch(observation, self._space)
+        count = len(observations)
+        episodes = self._episodes if state is None else self._given_episodes(state, count)
+        if deterministic and state is not None:
+            episodes = [_copied(episode) for episode in episodes]
+        if len(episodes) != count:
+            episodes = [_PlayedEpisode(row, seed, self._recipe) for row, seed in enumerate(self._first_seeds(count))]
+        envs, frames = one_each(env, count, is_batch, "env"), one_each(frame, count, is_batch, "frame")
+        for one_env, one_frame in zip(envs, frames, strict=True):
+            _check_env_and_frame(one_env, one_frame, info)
+        rewards = [None] * count if reward is None else _number_each(reward, count, "reward")
+        starts = _number_each(False if episode_start is None else episode_start, count, "episode_start")
+        for row, episode in enumerate(episodes):
+            if episode.step and starts[row]:
+                episodes[row] = _PlayedEpisode(row, int(self._later_seeds.integers(2**31)), self._recipe)
+            elif episode.step and self._recipe.rule == "online":
+                if (last_reward := rewards[row]) is None:
+                    raise UserError("this ensemble learns as it plays. Pass the last step's reward as reward=.")
+                episode.rewards.append(last_reward)
+            episodes[row].scene = HandedScene(observations[row], info, self._space, envs[row], frames[row])
+        actions = np.array(self._policy.act(episodes, deterministic=deterministic)) + info.first_action
+        self._episodes = episodes
+        return actions if is_batch else actions[0], episodes
+
+    @property
+    def acting(self) -> list[str]:
+        """Who chose each of the last actions."""
+        return [self._recipe.actors[episode.actor].name for episode in self._episodes]
+
+    @property
+    def situation(self) -> list[str | None]:
+        """In which situation each was chosen."""
+        names = dict(enumerate(one.name for one in self._labeller.situations)) if self._labeller else {}
+        return [None if one.situation is None else names[one.situation] for one in self._episodes]
+
+    def _given_episodes(self, state: Any, count: int) -> list[Episode]:
+        if not isinstance(state, list | tuple) or not all(
+            isinstance(one, _PlayedEpisode) and one.recipe == self._recipe for one in state
+        ):
+            raise UserError(f"state should be None, or what this ensemble's predict returned, not {state!r:.80}.")
+        if len(state) != count:
+            raise UserError(f"state is that of {len(state)} episodes, but predict was given {count} observations.")
+        return list(state)
+
+    def _first_seeds(self, count: int) -> list[int]:
+        seeds = np.asarray(self._later_seeds.integers(2**31) if self._seeds is None or self._episodes else self._seeds)
+        if seeds.ndim and len(seeds) != count:
+            raise UserError(f"reset was given {len(seeds)} seeds, and predict {count} observations.")
+        return [int(seed) for seed in (seeds if seeds.ndim else seeds + np.arange(count))]
+
+
+def _copied(episode: Episode) -> Episode:
+    """Copy all that a step changes. The scene may hold the user's environment, and is replaced anyway."""
+    twin = copy.copy(episode)
+    vars(twin).update({name: value.copy() for name, value in vars(episode).items() if isinstance(value, list | dict)})
+    twin.memory = copy.deepcopy(episode.memory)
+    return twin
+
+
+def _numbers(given: Any, kinds: str = "biuf") -> NDArray[Any] | None:
+    """Give an array of one of NumPy's `kinds` of number, or None."""
+    try:
+        array = np.asarray(given)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return array if array.dtype.kind in kinds else None
+
+
+def _number_each(given: Any, count: int, name: str) -> list[float]:
+    values = _numbers(given)
+    if values is None or not np.isfinite(values).all():
+        raise UserError(f"{name}= should hold finite numbers or booleans, not {given!r:.80}.")
+    if values.size != count and (values.ndim or name == "reward"):
+        raise UserError(f"{name}= needs one entry for each of the {count} observations.")
+    return [float(value) for value in np.broadcast_to(values.ravel(), count)]
+
+
+def _check_observation(given: Any, space: spaces.Space[Any], info: EnvInfo, *, takes_nan: bool) -> tuple[int, ...]:
+    """Refuse values that the space cannot hold, in one observation or a batch. Return the batch's shape."""
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        parts: dict[Any, Any] = dict(space.spaces if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+        is_listed = isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim > 0)
+        given_parts = given if isinstance(given, Mapping) else dict(enumerate(given)) if is_listed else {}
+        if set(given_parts) != set(parts):
+            raise UserError(f"expected an observation with the parts {list(parts)}, not {given!r:.80}.")
+        batches = {_check_observation(given_parts[key], parts[key], info, takes_nan=takes_nan) for key in parts}
+        if len(batches) > 1:
+            raise UserError("the parts of this observation hold batches of different sizes.")
+        return batches.pop()
+    values, shape = _numbers(given), space.shape or ()
+    if values is None:
+        raise UserError(f"expected an observation of numbers, not {given!r:.80}. Pass it without reward or info.")
+    batch = values.shape[: values.ndim - len(shape)]
+    if values.shape != (*batch, *shape) or len(batch) > 1:
+        raise UserError(f"expected an observation of shape {shape}, or a batch of them, not shape {values.shape}.")
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        if values.dtype.kind == "f" or ((values < space.start) | (values >= space.start + counts)).any():
+            raise UserError(f"expected integers from the space {space}, not {given!r:.80}.")
+    elif values.dtype.kind == "f" and not takes_nan and np.isnan(values).any():
+        raise UserError("the observation holds NaN, which no network can act on. Check the environment.")
+    elif info.kind != "vector" and values.dtype != np.uint8 and (values != values.round().clip(0, 255)).any():
+        raise UserError("expected an image of integers from 0 to 255. Pass it unscaled, as the environment gives it.")
+    return batch
+
+
+def _check_env_and_frame(env: Any, frame: Any, info: EnvInfo) -> None:
+    inner = getattr(env, "unwrapped", None)
+    inner = inner.game.env.unwrapped if isinstance(inner, GameEnv) else inner
+    if env is not None and (inner is None or (info.kind == "atari" and not hasattr(inner, "ale"))):
+        raise UserError(f"env= should be the {info.name} environment that is being played, not {env!r:.80}.")
+    pixels = None if frame is None else _numbers(frame)
+    if frame is not None and (pixels is None or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size):
+        raise UserError("frame= should be an RGB image of shape (height, width, 3), as `env.render()` gives it.")

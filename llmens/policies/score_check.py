@@ -1,0 +1,180 @@
+"""Imported agents played for a few episodes, and compared with their own training returns and with random play.
+
+An agent can load without fault and still meet observations unlike those of its training. Its score then falls to about
+that of random play. The scale used here runs from random play (0) to the recorded returns (1).
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmens.agents.checkpoint import Checkpoint, TrainingRecord
+from llmens.agents.networks import NetworkAgent
+from llmens.agents.pool import Pool
+from llmens.agents.readers.foreign_files import how_to_set
+from llmens.agents.readers.target_env import WRAPPER_CURE
+from llmens.core.errors import UserError
+from llmens.core.seeding import episode_seed
+from llmens.envs.checking import Games
+from llmens.envs.config import EnvSpec
+from llmens.envs.failures import playing
+from llmens.policies.episode import Episode
+from llmens.policies.policy import Policy
+from llmens.policies.rollout import play
+from llmens.policies.spec import Actor
+
+_FIRST_EPISODES, _EPISODES = 3, 20  # only an agent that looks short in the first few plays them all
+_RECENT_EPISODES = 5
+_FAR_SHORT = 0.25
+_ERRORS = 3.0  # a difference counts once it is this many standard errors
+_TRAINED_STEPS = 10_000
+_MAX_STEPS, _UNRECORDED_MAX_STEPS = 27_000, 2_000
+
+Array = NDArray[np.float64]
+
+
+class _Sample(NamedTuple):
+    returns: Array
+    lengths: Array
+
+
+class _Shortfall(NamedTuple):
+    recorded: float
+    played: float
+    random: float
+
+
+class _Player:
+    """Plays agents one at a time on `sample` seeds, which no choice or verdict uses."""
+
+    def __init__(self, env: EnvSpec, seed: int) -> None:
+        self._seed = seed
+        self._games = cache(lambda sticky: Games(_with_sticky_actions(env, sticky), _EPISODES))
+        self._random: dict[tuple[float | None, int, int], _Sample] = {}
+
+    def agent(self, checkpoint: Checkpoint, episodes: int, *, explores: bool) -> _Sample:
+        """Training returns come from a policy that explores, which may do far better than the greedy one."""
+        assert checkpoint.record
+        if explores and checkpoint.traits.kind == "logits":
+            return self._play(checkpoint, Actor(kind="member", name="agent", temperature=1.0), 0.0, episodes)
+        epsilon = max(checkpoint.record.epsilon, 0.01) if explores else 0.0
+        return self._play(checkpoint, Actor(kind="member", name="agent"), epsilon, episodes)
+
+    def random(self, checkpoint: Checkpoint, episodes: int) -> _Sample:
+        """Play at random under the conditions in which this agent is played."""
+        key = checkpoint.traits.sticky, _max_steps(checkpoint), episodes
+        if key not in self._random:
+            self._random[key] = self._play(checkpoint, Actor(kind="random", name="random"), 0.0, episodes)
+        return self._random[key]
+
+    def _play(self, checkpoint: Checkpoint, actor: Actor, epsilon: float, episodes: int) -> _Sample:
+        games = self._games(None)
+        if games.info.sticky is not None and checkpoint.traits.sticky not in (None, games.info.sticky):
+            with suppress(UserError):  # a user's own registration may take no arguments
+                games = self._games(checkpoint.traits.sticky)
+        policy = Policy(Pool({"agent": NetworkAgent(checkpoint)}, games.info), [actor], epsilon)
+        fresh = (Episode(index, episode_seed(self._seed, 0, "sample", index)) for index in range(episodes))
+        with playing("the check of imported agents' scores"):
+            ended = list(play(policy, games, fresh, _max_steps(checkpoint)))
+        return _Sample(np.array([one.score for one in ended]), np.array([one.step for one in ended], np.float64))
+
+
+def check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: EnvSpec, seed: int) -> None:
+    """Refuse agents that fall far short of their training returns, and a trained pool that plays at random."""
+    records = {name: one.record for name, one in checkpoints.items() if one.record}
+    player = _Player(env, seed)
+    shares = {name: _share(player, checkpoints[name]) for name, record in records.items() if _has_returns(record)}
+    # One checkpoint of a run can be far worse than the episodes before it. If another plays well, the inputs are right.
+    sound_runs = {records[name].run for name, share in shares.items() if isinstance(share, float) and share > 0.75}
+    short = [
+        f"{name} scored {share.recorded:.4g} in training and scores {share.played:.4g} here; "
+        f"random play scores {share.random:.4g}."
+        for name, share in shares.items()
+        if isinstance(share, _Shortfall) and records[name].run not in sound_runs - {""}
+    ]
+    if short:
+        more = [f"So do {len(short) - 5} more."] * (len(short) > 5)
+        raise _refusal(["imported agents fall far short of the returns that their files record.", *short[:5], *more])
+    unrecorded = [name for name, record in records.items() if name not in shares and record.steps >= _TRAINED_STEPS]
+    if 0 < len(unrecorded) == pool_size and not any(_beats_random(player, checkpoints[name]) for name in unrecorded):
+        raise _refusal([f"no agent of the pool plays better than random, in {_EPISODES} episodes each."])
+
+
+def _has_returns(record: TrainingRecord) -> bool:
+    return len(record.returns) >= 2
+
+
+def _max_steps(checkpoint: Checkpoint) -> int:
+    """Training may have had a time limit of its own, so no episode is played for longer than its longest."""
+    assert checkpoint.record
+    lengths = checkpoint.record.lengths
+    return min(int(lengths.max()), _MAX_STEPS) if _has_returns(checkpoint.record) else _UNRECORDED_MAX_STEPS
+
+
+def _share(player: _Player, checkpoint: Checkpoint) -> float | _Shortfall | None:
+    """Place an agent on the scale, or give its shortfall. None where the episodes show neither."""
+    assert checkpoint.record
+    record = _Sample(checkpoint.record.returns, checkpoint.record.lengths)
+    # The returns span many updates. An agent that was getting worse is held to its latest ones.
+    recorded = min(record.returns, record.returns[-_RECENT_EPISODES:], key=np.mean)
+    random = player.random(checkpoint, _FIRST_EPISODES)
+    if recorded.mean() <= random.returns.mean():
+        return None
+    played = player.agent(checkpoint, _FIRST_EPISODES, explores=False)
+    share = float((played.returns.mean() - random.returns.mean()) / (recorded.mean() - random.returns.mean()))
+    if share > 0.75:
+        return share if _exceeds(recorded, random.returns, _ERRORS) else None
+
+    random = player.random(checkpoint, _EPISODES)
+    if not _exceeds(recorded, random.returns, _ERRORS):
+        return None
+    threshold = random.returns.mean() + _FAR_SHORT * (recorded.mean() - random.returns.mean())
+    best = -np.inf
+    for explores in (False, True):
+        played = player.agent(checkpoint, _EPISODES, explores=explores)
+        if played.returns.mean() >= threshold or not _exceeds(recorded, played.returns, _ERRORS):
+            return None
+        if _differs_only_in_rewards(record, played, random):
+            return None
+        best = max(best, played.returns.mean())
+    return _Shortfall(float(recorded.mean()), float(best), float(random.returns.mean()))
+
+
+def _differs_only_in_rewards(record: _Sample, played: _Sample, random: _Sample) -> bool:
+    """If training scaled or clipped rewards, the agent still beats random play, in episodes as long as before."""
+    gap = abs(record.lengths.mean() - random.lengths.mean())
+    as_long = abs(record.lengths.mean() - played.lengths.mean()) < _FAR_SHORT * gap
+    return bool(as_long and _exceeds(played.returns, random.returns, _ERRORS))
+
+
+def _beats_random(player: _Player, checkpoint: Checkpoint) -> bool:
+    random = player.random(checkpoint, _EPISODES).returns
+    samples = (player.agent(checkpoint, _EPISODES, explores=explores) for explores in (False, True))
+    return any(_exceeds(played.returns, random, 1.0) for played in samples)
+
+
+def _exceeds(first: Array, second: Array, errors: float) -> bool:
+    """Say whether one mean lies above the other by more than so many standard errors of their difference."""
+    error = np.sqrt(first.var(ddof=1) / len(first) + second.var(ddof=1) / len(second))
+    return bool(first.mean() - second.mean() > errors * error)
+
+
+def _with_sticky_actions(env: EnvSpec, sticky: float | None) -> EnvSpec:
+    """Sticky actions alone can take most of the score of an Atari agent that was trained without them."""
+    if sticky is None:
+        return env
+    return env.model_copy(update={"kwargs": env.kwargs | {"repeat_action_probability": sticky}})
+
+
+def _refusal(findings: list[str]) -> UserError:
+    return UserError(
+        "\n  ".join(findings) + "\nThe likely causes are:\n"
+        f"  - A wrapper changed observations, actions or the frame skip in training. {WRAPPER_CURE}.\n"
+        "  - The environment had other arguments or another version. Give it the same env_kwargs.\n"
+        "  - VecNormalize statistics are missing, or are another agent's. Name them with the setting `statistics`.\n"
+        f"To go on with an agent as it plays here, set {how_to_set('check_score', False)}."
+    )

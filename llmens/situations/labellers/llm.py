@@ -1,0 +1,139 @@
+"""The paper's labeller: a vision model looks at every frame that needs a label."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from string import ascii_uppercase
+from typing import Literal
+
+import numpy as np
+
+from llmens.envs.state import Frame, Moment, frame_hash
+from llmens.llm.client import Llm
+from llmens.llm.messages import Answer, Request
+from llmens.llm.settings import LlmSettings
+from llmens.llm.structured import json_object, without_thoughts
+from llmens.llm.threads import map_in_threads
+from llmens.situations.labeller import Label, Situation
+
+MAX_REASON_CHARACTERS = 500
+
+_SERVER_PROMPT = """\
+The image is one frame of {env_name}.
+
+About {env_name}:
+{description}
+
+The situations of this game:
+{options}
+
+Which situation does the frame show? Reply with one JSON object and nothing else. Its key "situation" holds the name \
+of the situation, exactly as above, and its key "reason" one short sentence on what you see."""
+
+_LOCAL_PROMPT = """\
+About the game {env_name}: {description}
+
+The situations of this game:
+{options}
+"""
+
+
+def label_request(settings: LlmSettings, env_name: str, description: str, situations: Sequence[Situation]) -> Request:
+    """The request for any one frame, without the frame."""
+    local = settings.backend == "local"
+    marks = [f"{letter}." if local else "-" for letter in ascii_uppercase]
+    options = "\n".join(
+        f"{mark} {situation.name}: {situation.description}".removesuffix(": ")
+        for mark, situation in zip(marks, situations, strict=False)
+    )
+    template = _LOCAL_PROMPT if local else _SERVER_PROMPT
+    prompt = template.format(env_name=env_name, description=description.strip(), options=options)
+    if local:
+        return Request("label", prompt, settings.max_tokens, options=len(situations))
+    fields = {"situation": {"type": "string", "enum": [each.name for each in situations]}, "reason": {"type": "string"}}
+    schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    return Request("label", prompt, settings.max_tokens, schema)
+
+
+class LlmLabeller:
+    looks_at: Literal["frame", "state"] = "frame"
+
+    def __init__(self, llm: Llm, env_name: str, description: str, situations: list[Situation]) -> None:
+        self.situations = situations
+        self._llm = llm
+        self._request = label_request(llm.settings, env_name, description, situations)
+
+    def label(self, moments: Sequence[Moment]) -> list[Label]:
+        # Frames are taken here because a live game can render in its own thread only.
+        frames: dict[tuple[str, tuple[int, ...]], Frame] = {}
+        keys = []
+        for moment in moments:
+            frame = moment.frame
+            keys.append((frame_hash(frame), frame.shape))
+            frames.setdefault(keys[-1], frame)
+        threads = self._llm.settings.calls_at_once
+        labels = dict(zip(frames, map_in_threads(self._label_frame, list(frames.values()), threads), strict=True))
+        return [labels[key] for key in keys]
+
+    def _label_frame(self, frame: Frame) -> Label:
+        def parse(answer: Answer) -> tuple[Label, str]:
+            label = read_scores(answer) if self._request.options else read_label(answer, self.situations)
+            return label, label.status
+
+        return self._llm.ask(replace(self._request, frame=frame), parse)
+
+
+def read_scores(answer: Answer) -> Label:
+    """The local model's likeliest option."""
+    scores = np.array([logprob for _, logprob in answer.logprobs])
+    odds = np.exp(scores - scores.max())
+    return Label(int(odds.argmax()), float(odds.max() / odds.sum()), answer.text or None)
+
+
+def read_label(answer: Answer, situations: Sequence[Situation]) -> Label:
+    """A situation counts only where the reply names it as its answer: never by a digit or a word in the reason."""
+    said = without_thoughts(answer.text)
+    if answer.ending == "refused":
+        return Label(None, reason=said[:MAX_REASON_CHARACTERS] or None, status="refused")
+    try:
+        fields = {key.casefold(): value for key, value in json_object(said).items()}
+        name, reason = fields.get("situation"), fields.get("reason")
+    except ValueError:
+        name, reason = _loose_fields(said) if answer.ending == "stop" else (None, None)
+    index = _named(name, situations) if isinstance(name, str) else None
+    if index is None:
+        status: Literal["cut_off", "unreadable"] = "cut_off" if answer.ending == "cut_off" else "unreadable"
+        return Label(None, reason=said[:MAX_REASON_CHARACTERS] or None, status=status)
+    reason = reason.encode(errors="replace").decode()[:MAX_REASON_CHARACTERS] if isinstance(reason, str) else None
+    return Label(index, _confidence(answer), reason)
+
+
+def _loose_fields(text: str) -> tuple[str, str | None]:
+    """On a server that ignores the schema, a small model writes `situation: x. reason: y`, or the bare name."""
+    name, *reason = re.split(r"""\breason["'*]*\s*:""", text, maxsplit=1, flags=re.IGNORECASE)
+    name = re.sub(r"""^\W*situation["'*]*\s*:""", "", name, flags=re.IGNORECASE)
+    return name, reason[0].strip(' \n"*}') if reason else None
+
+
+def _named(name: str, situations: Sequence[Situation]) -> int | None:
+    for tidy in (str.strip, lambda text: " ".join(text.replace("_", " ").casefold().split()).strip(" .,;*`'\"{}")):
+        matches = [index for index, situation in enumerate(situations) if tidy(situation.name) == tidy(name)]
+        if len(matches) == 1:
+            return matches[0]
+    return None
+
+
+def _confidence(answer: Answer) -> float | None:
+    """The probability of the tokens that spell the name, where the server gives it."""
+    written = "".join(token for token, _ in answer.logprobs)
+    names = list(re.finditer(r'"situation"\s*:\s*"([^"]+)"', written))
+    if not names:
+        return None
+    start, end = names[-1].span(1)
+    total, position = 0.0, 0
+    for token, logprob in answer.logprobs:
+        if position < end and position + len(token) > start:
+            total += logprob
+        position += len(token)
+    return math.exp(min(total, 0.0))

@@ -1,0 +1,130 @@
+"""Situations as conditions on named state variables. The first that holds is the label."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import field_validator
+
+from llmens.core.errors import UserError, did_you_mean
+from llmens.core.files import DamagedFileError, read_arrays, write_arrays
+from llmens.core.settings import Settings, parse
+from llmens.core.typed_files import read_yaml
+from llmens.envs.config import EnvInfo
+from llmens.envs.state import Moment
+from llmens.situations.formula import Formula, Variable, parse_formula, parse_variables, state_size
+from llmens.situations.labeller import Label, Situation
+from llmens.situations.situation_file import check_situations, folded_keys, named_entries
+
+_SHIPPED = Path(__file__).parents[1] / "shipped_rules"
+_NO_MATCH = Label(None, status="no_match")
+
+
+class Rule(Situation):
+    when: str
+
+    @field_validator("when", mode="before")
+    @classmethod
+    def _as_one_condition(cls, when: Any) -> Any:
+        if isinstance(when, list) and when and all(isinstance(part, str) for part in when):
+            return " and ".join(f"({part})" for part in when)
+        return "otherwise" if when is True else when
+
+
+class _Stored(Settings):
+    variables: list[Variable]
+    rules: list[Rule]
+    size: int
+
+
+class RulesLabeller:
+    looks_at: Literal["state"] = "state"
+
+    def __init__(self, variables: Sequence[Variable], rules: Sequence[Rule], size: int) -> None:
+        """`size` is the length of the state. Raises ValueError with the cause when the rules are unsound."""
+        self.variables = list(variables)
+        self.rules = list(rules)
+        self.size = size
+        self.situations = [Situation(name=rule.name, description=rule.description or rule.when) for rule in rules]
+        self._formulas, places = parse_variables(variables, size)
+        self._conditions: list[tuple[Formula, Label]] = []
+        taken: set[str] = set()
+        for index, rule in enumerate(rules):
+            try:
+                condition = parse_formula(rule.when, places, size)
+            except ValueError as error:
+                raise ValueError(f'situation "{rule.name}": {error}') from None
+            spelling = "".join(rule.when.casefold().split())
+            if taken & {spelling, "otherwise", "true"}:
+                raise ValueError(f'situation "{rule.name}" can never occur: the first match wins. Move or change it.')
+            taken.add(spelling)
+            self._conditions.append((condition, Label(index, reason=rule.when)))
+        check_situations(self.situations)
+
+    def label(self, moments: Sequence[Moment]) -> list[Label]:
+        return [self._first_match(moment.state.tolist()) for moment in moments]
+
+    def save(self, path: Path) -> None:
+        stored = _Stored(variables=self.variables, rules=self.rules, size=self.size)
+        write_arrays(path, "rules", stored.model_dump(mode="json"), {})
+
+    @classmethod
+    def load(cls, path: Path) -> "RulesLabeller":
+        stored = parse(_Stored, read_arrays(path, "rules")[0], str(path))
+        try:
+            return cls(stored.variables, stored.rules, stored.size)
+        except ValueError as error:
+            raise DamagedFileError(path, error) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Parsed formulas cannot be sent to a worker process; their text can."""
+        return type(self), (self.variables, self.rules, self.size)
+
+    def _first_match(self, values: list[float]) -> Label:
+        if len(values) != self.size:
+            raise UserError(
+                f"these rules read a state of {self.size} values, but were given {len(values)}. "
+                "Hand over the flattened observation, or on Atari the RAM."
+            )
+        for formula in self._formulas:
+            values.append(formula(values))
+        return next((label for condition, label in self._conditions if condition(values)), _NO_MATCH)
+
+
+def shipped_rules(env: EnvInfo) -> RulesLabeller | None:
+    """None for an environment that we ship none for, or whose observation is not the stock one."""
+    path = next((path for path in _SHIPPED.glob("*.yaml") if path.stem == env.name), None)
+    if path is None:
+        return None
+    given = read_yaml(path)
+    if given.pop("observation") != {"kind": env.kind, "size": state_size(env)}:
+        return None
+    return _from_typed(given, str(path), [], state_size(env))
+
+
+def read_rules(path: Path, env: EnvInfo) -> RulesLabeller:
+    """A user's rules, which may use the shipped variables and their own."""
+    if not state_size(env):
+        raise UserError(f"{path}: {env.name} shows only images, so rules have nothing to read. Use another labeller.")
+    shipped = shipped_rules(env)
+    return _from_typed(read_yaml(path), str(path), shipped.variables if shipped else [], state_size(env))
+
+
+def _from_typed(given: object, source: str, known: list[Variable], size: int) -> RulesLabeller:
+    sections = folded_keys(given, source) if isinstance(given, dict) else {}
+    if "situations" not in sections and "variables" not in sections:
+        sections = {"situations": given}
+    for key in sections.keys() - {"variables", "situations"}:
+        raise UserError(f"{source}: {key}: unknown key. {did_you_mean(key, ['variables', 'situations'])}")
+    variables = [
+        parse(Variable, entry, source, f'variable "{entry.get("name", "")}"')
+        for entry in named_entries(sections.get("variables") or [], f"{source}: variables", "value")
+    ]
+    rules = [
+        parse(Rule, entry, source, f'situation "{entry.get("name", "")}"')
+        for entry in named_entries(sections.get("situations"), source, "when")
+    ]
+    try:
+        return RulesLabeller(known + variables, rules, size)
+    except ValueError as error:
+        raise UserError(f"{source}: {error}") from None

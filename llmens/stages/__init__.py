@@ -1,1 +1,0 @@
-"""The work of each pipeline stage, free of any orchestrator."""

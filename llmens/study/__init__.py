@@ -1,0 +1,1 @@
+"""A study on disk: its paths, memoised jobs, provenance, and the work of each stage."""

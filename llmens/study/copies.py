@@ -1,0 +1,59 @@
+"""The copies of users' files that `llmens ensemble` keeps in a workspace, with a record of each one's original."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from llmens.core.errors import UserError
+from llmens.core.files import atomic, file_digest, read_json, write_json
+from llmens.study.workspace import Workspace
+
+_Record = dict[str, dict[str, str]]
+"""By a copy's path within the workspace: its `digest` when it was made, and the path of its `original`."""
+
+
+def update_copies(workspace: Workspace, originals: Mapping[str, Path]) -> None:
+    """Make the workspace hold a copy of each original, and no other that an earlier call made.
+
+    A copy that the user has edited is neither replaced nor deleted: the call is refused before it changes anything.
+    """
+    record, wanted = _read(workspace), {name: file_digest(original) for name, original in originals.items()}
+    present = {name: file_digest(workspace.root / name) for name in record | wanted if (workspace.root / name).exists()}
+    for name, content in present.items():
+        if content not in (wanted.get(name), record.get(name, {}).get("digest")):
+            raise UserError(
+                f"{workspace.root / name} differs from the file that it was copied from, and may hold your edits. To "
+                f"play it as it is, run `llmens run -w {workspace.root}`. To copy the original again, move it away."
+            )
+    for name in present.keys() - wanted.keys():
+        (workspace.root / name).unlink()
+    for name, original in originals.items():
+        if present.get(name) != wanted[name]:
+            with atomic(workspace.root / name) as scratch:
+                shutil.copyfile(original, scratch)
+    files = {name: {"digest": wanted[name], "original": _relative(originals[name], workspace)} for name in wanted}
+    write_json(workspace.copies, "copies", {"files": files})
+
+
+def changed_originals(workspace: Workspace) -> list[tuple[Path, Path]]:
+    """Return each copy whose original has been edited since, with that original."""
+    changed = []
+    for name, copied in _read(workspace).items():
+        copy, original = workspace.root / name, (workspace.root / copied["original"]).resolve()
+        if copy.is_file() and original.is_file() and file_digest(original) not in (copied["digest"], file_digest(copy)):
+            changed.append((copy, original))
+    return changed
+
+
+def _read(workspace: Workspace) -> _Record:
+    with suppress(FileNotFoundError, UserError):  # without a record, every copy counts as the user's own
+        return dict(read_json(workspace.copies, "copies")["files"])
+    return {}
+
+
+def _relative(original: Path, workspace: Workspace) -> str:
+    with suppress(ValueError):  # on another drive
+        return Path(os.path.relpath(original.absolute(), workspace.root)).as_posix()
+    return original.absolute().as_posix()

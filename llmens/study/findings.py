@@ -1,0 +1,94 @@
+"""`report`: from a study's published outputs to what the report says of it."""
+
+import duckdb
+import pandas as pd
+
+from llmens.config.plans import ReportPlan, TrainPlan
+from llmens.core.files import read_json
+from llmens.core.settings import parse
+from llmens.envs.config import EnvInfo
+from llmens.logs.views import sql_file, views_over
+from llmens.methods.choices import Choices
+from llmens.policies.spec import consulted
+from llmens.report.findings import Findings
+from llmens.study.evaluate import choices_path
+from llmens.study.label import LabelSummary
+from llmens.study.provenance import check_fit
+from llmens.study.workspace import STAGES, Workspace
+from llmens.training.settings import TrainedMember
+
+_WHOLE_GAME_FRAMES = 108_000
+
+
+def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
+    check_fit(workspace, plan)
+    folders = {stage: workspace.finished(plan.study, stage) for stage in STAGES}
+    views = views_over(folders.values())
+    views.execute(sql_file("situation_steps"))
+    pool, notes = (
+        read_json(folders["train"] / "pool.json", "pool"),
+        read_json(folders["evaluate"] / "notes.json", "notes"),
+    )
+    env = EnvInfo.model_validate(pool["env"])
+    labelled = LabelSummary.load(folders["label"])
+    choices = [Choices.load(choices_path(folders["evaluate"], repeat)) for repeat in range(plan.repeats)]
+    episodes = views.sql("FROM episodes WHERE phase = 'test' ORDER BY ALL").df()
+    origin = folders["train"] / "made_from.json"
+    members = parse(TrainPlan, read_json(origin, "made_from")["plan"], str(origin)).members
+    trained = [member.name for member in members if isinstance(member, TrainedMember)]
+    episodes["same_policy"] = episodes["method"].isin(_same_in_every_repeat(choices, trained))
+
+    costs = views.sql(sql_file("costs")).df()
+    costs.loc[costs["method"] == "trained_longer", "steps_to_choose"] += sum(one.longer_steps for one in choices)
+    costs["steps_to_test"] += [notes["trial_steps"].get(method, 0) for method in costs["method"]]
+    labellers = {method: recipe.labeller for method, recipe in choices[0].recipes.items()}
+    costs["llm_calls_to_prepare"] += [labelled.llm_requests.get(str(labellers.get(one)), 0) for one in costs["method"]]
+    return Findings(
+        study=plan.study,
+        env_id=plan.env.id,
+        env=env,
+        capped=plan.max_steps * (env.frame_skip or 1) < _WHOLE_GAME_FRAMES,
+        episodes=episodes,
+        trained=trained,
+        untrained=[member.name for member in members if not isinstance(member, TrainedMember)],
+        choices=choices,
+        situations=views.sql("FROM situations ORDER BY ALL").df(),
+        reward_distribution=views.sql("FROM reward_distribution ORDER BY ALL").df(),
+        learning_curves=views.sql("FROM learning_curves ORDER BY ALL").df(),
+        costs=costs,
+        timeline=_timeline(views, choices[0]),
+        audits=labelled.audits,
+        notices=[*pool["notices"], *labelled.notices, *notes["notices"], *_sameness(env, episodes)],
+    )
+
+
+def _same_in_every_repeat(choices: list[Choices], trained: list[str]) -> list[str]:
+    """List the methods that every repeat chose alike, and that use no member which is trained afresh."""
+    first, *others = (one.every_recipe() for one in choices)
+    return [
+        method
+        for method, recipe in first.items()
+        if all(method in own and own[method].key == recipe.key for own in others)
+        and not (others and consulted(recipe.simplest().actors, trained))
+    ]
+
+
+def _timeline(views: duckdb.DuckDBPyConnection, choices: Choices) -> pd.DataFrame:
+    """The first test episode of `selected`, or else of the best method that switches by situation."""
+    order = ["selected", *choices.validate_means, *choices.recipes]
+    recipes = {method: choices.recipes[method] for method in order if method in choices.recipes}
+    method = next((method for method, recipe in recipes.items() if recipe.switches and recipe.labeller), None)
+    query = """
+        SELECT method, step, agent, name AS situation, reward
+        FROM situation_steps LEFT JOIN situations USING (study, labeller, situation)
+        WHERE phase = 'test' AND repeat = 0 AND episode = 0 AND method = $method
+        ORDER BY step
+    """
+    return views.execute(query, {"method": method}).df()
+
+
+def _sameness(env: EnvInfo, episodes: pd.DataFrame) -> list[str]:
+    best = episodes[episodes["method"] == "best_single"]
+    if env.sticky == 0 and len(best) > 1 and best["steps"].nunique() == best["score"].nunique() == 1:
+        return ["Without sticky actions or exploration every episode is the same one. Set `evaluate.epsilon` above 0."]
+    return []

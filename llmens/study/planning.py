@@ -1,0 +1,77 @@
+"""Check a study against its environment and files, and work out what each stage will be told."""
+
+from pathlib import Path
+
+from llmens.agents.agent import FileMember, FunctionMember
+from llmens.agents.readers.sources import member_files
+from llmens.config import plans
+from llmens.config.params import Study
+from llmens.core.imports import import_function
+from llmens.envs.config import EnvInfo
+from llmens.envs.make import env_info
+from llmens.study.label_planning import plan_labelling
+from llmens.study.user_files import argument_files, file_hashes, module_files
+from llmens.training.feasibility import check_trainable
+from llmens.training.settings import TrainedMember
+
+
+def plan_study(root: Path, study: Study, workers: int) -> plans.StudyPlan:
+    settings = study.settings
+    with study.error_context("env"):
+        env = env_info(study.env)
+    with study.error_context("pool"):
+        env_source = file_hashes(root, module_files(settings.env) + argument_files(root, settings.env_kwargs))
+        pool_inputs = _check_members(root, study, env, workers) | env_source
+    labelling = plan_labelling(root, study, env)
+    evaluate, sample = settings.evaluate, settings.sample
+    known = {
+        **dict(settings),
+        "study": study.name,
+        "env": study.env,
+        "env_source": list(env_source.values()),
+        "members": study.members,
+        "description": labelling.label.description,
+        "labellers": labelling.label.labellers,
+    }
+
+    def plan_for(kind: type[plans.AnyPlan], **own: object) -> plans.AnyPlan:
+        return kind.model_validate({key: known[key] for key in kind.model_fields if key in known} | own)
+
+    return plans.StudyPlan(
+        train=plan_for(plans.TrainPlan, inputs=pool_inputs),
+        situations=labelling.situations,
+        sample=plan_for(
+            plans.SamplePlan,
+            inputs=pool_inputs,
+            episodes=sample.episodes,
+            max_steps=sample.max_steps or evaluate.max_steps,
+            epsilon=evaluate.epsilon if sample.epsilon is None else sample.epsilon,
+        ),
+        label=labelling.label,
+        aggregate=plan_for(plans.AggregatePlan),
+        evaluate=plan_for(plans.EvaluatePlan, inputs=pool_inputs, llm=labelling.llm_at_play),
+        report=plan_for(plans.ReportPlan, max_steps=evaluate.max_steps),
+    )
+
+
+def check_memory(study: Study, workers: int) -> None:
+    """Refuse a pool whose training would not fit in this machine's memory."""
+    trained, env = [one for one in study.members if isinstance(one, TrainedMember)], env_info(study.env)
+    with study.error_context("pool"):
+        for member in trained:
+            check_trainable(member.settings, env, min(workers, study.settings.repeats * len(trained)))
+
+
+def _check_members(root: Path, study: Study, env: EnvInfo, workers: int) -> dict[str, str]:
+    at_once = min(workers, study.settings.repeats * sum(isinstance(one, TrainedMember) for one in study.members))
+    files: list[Path] = []
+    for member in study.members:
+        match member:
+            case TrainedMember():
+                check_trainable(member.settings, env, at_once)
+            case FileMember():
+                files += member_files(member, root)
+            case FunctionMember():
+                import_function(member.function)
+                files += module_files(member.function)
+    return file_hashes(root, files)

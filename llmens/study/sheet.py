@@ -1,0 +1,57 @@
+"""`frames`: a varied set of sampled frames, with a sheet on which to label them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from llmens.config.plans import LabelPlan
+from llmens.core.errors import UserError
+from llmens.envs.make import env_info
+from llmens.logs.snapshots import draw_kept
+from llmens.situations.label_sheet import export_sheet, has_shipped_labels, shipped_labels
+from llmens.situations.labeller import Situation
+from llmens.situations.labellers.student import varied_subset
+from llmens.situations.situation_file import read_situations
+from llmens.study.labellers import MAX_DRAWN
+from llmens.study.provenance import check_fit
+from llmens.study.situations import stored_situations
+from llmens.study.workspace import Workspace
+
+
+def export_frames(plan: LabelPlan, workspace: Workspace, situations_setting: str | None, folder: Path) -> Path:
+    """Write the frames and their sheet into a new or empty folder, and return the sheet's path."""
+    env = env_info(plan.env)
+    if not env.renders:
+        raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there are none to label.")
+    for output in (workspace.studies, workspace.report, workspace.plan, workspace.work):
+        if folder.resolve().is_relative_to(output.resolve()):
+            raise UserError(
+                f"{folder} lies in {output}, which a later run replaces, so your labels would be lost. "
+                f"Name a new folder in {workspace.inputs}."
+            )
+    check_fit(workspace, plan, ["sample"])
+    if not (situations := _situations(plan, workspace, env.name, situations_setting)):
+        raise UserError(
+            f"{plan.study} has no situations yet. Give it a `situations` file, or run `llmens situations {plan.study}`."
+        )
+    rng = np.random.default_rng(plan.seed)
+    drawn = draw_kept(workspace.finished(plan.study, "sample"), plan.interval, MAX_DRAWN, rng)
+    chosen = drawn.pick(varied_subset(drawn.moments, plan.student.frames, rng))
+    return export_sheet(folder, situations, chosen.moments, chosen.episodes)
+
+
+def _situations(plan: LabelPlan, workspace: Workspace, env_name: str, setting: str | None) -> list[Situation]:
+    """Return those that the study's `situations` names. By default: the LLM's, else the shipped, else the rules'."""
+    defined = workspace.output(plan.study, "situations")
+    if setting not in (None, "llm", "shipped", "rules"):
+        return read_situations(workspace.root / setting)
+    if setting == "shipped":
+        return shipped_labels(env_name).situations
+    if defined.is_dir():
+        check_fit(workspace, plan, ["situations"])
+    if setting != "rules":
+        if proposed := stored_situations(defined, "llm")[0]:
+            return proposed
+        if has_shipped_labels(env_name):
+            return shipped_labels(env_name).situations
+    return stored_situations(defined, "rules")[0]

@@ -1,0 +1,78 @@
+"""`situations`: the situations that the LLM will label, and the rules, from wherever the study takes them."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from llmens.config.plans import SituationsPlan
+from llmens.envs.config import EnvInfo
+from llmens.envs.make import env_info
+from llmens.llm.client import Llm
+from llmens.logs.parquet import read_table, write_table
+from llmens.situations.generate import generate_situations
+from llmens.situations.label_sheet import shipped_labels
+from llmens.situations.labeller import Situation
+from llmens.situations.labellers.rules import RulesLabeller, read_rules, shipped_rules
+from llmens.situations.rule_writer import write_rules
+from llmens.situations.situation_file import read_situations
+from llmens.study.llm_access import open_llm
+from llmens.study.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+
+def define_situations(plan: SituationsPlan, workspace: Workspace, draft: Path, device: str) -> None:
+    env = env_info(plan.env)
+    rows = []
+    with open_llm(plan.llm, workspace, plan.study, "situations", draft, device) if plan.llm else nullcontext() as llm:
+        if llm:
+            llm.check(vision=plan.situations is not None)  # cached by now; asking again exports it for a fresh clone
+        rules = None
+        if plan.rules:
+            rules, source = _rules(plan, workspace.root, env, llm)
+            rules.save(draft / "rules.safetensors")
+            rows += situation_rows(plan.study, "rules", rules.situations, source)
+        if plan.situations:
+            rows += situation_rows(plan.study, "llm", *_situations(plan, workspace.root, env, llm, rules))
+    for row in rows:
+        logger.info("Situation of `%s`: %s. %s", row["labeller"], row["name"], row["description"])
+    write_table(draft, "situations", rows)
+
+
+def situation_rows(study: str, labeller: str, situations: Sequence[Situation], source: str) -> list[dict[str, object]]:
+    return [
+        {"study": study, "labeller": labeller, "situation": index, **situation.model_dump(), "source": source}
+        for index, situation in enumerate(situations)
+    ]
+
+
+def stored_situations(folder: Path, labeller: str) -> tuple[list[Situation], str]:
+    """One labeller's situations from a stage's output, and where they came from."""
+    rows = [row for row in read_table(folder, "situations").to_pylist() if row["labeller"] == labeller]
+    situations = [Situation(name=row["name"], description=row["description"]) for row in rows]
+    return situations, rows[0]["source"] if rows else ""
+
+
+def _rules(plan: SituationsPlan, root: Path, env: EnvInfo, llm: Llm | None) -> tuple[RulesLabeller, str]:
+    if plan.rules == "llm":
+        assert llm and plan.description
+        return write_rules(llm, env, plan.description), f"rules written by {llm.settings.model_name}"
+    if plan.rules == "shipped" and (rules := shipped_rules(env)):
+        return rules, "rules shipped with llmens"
+    return read_rules(root / str(plan.rules), env), f"rules from {plan.rules}"
+
+
+def _situations(
+    plan: SituationsPlan, root: Path, env: EnvInfo, llm: Llm | None, rules: RulesLabeller | None
+) -> tuple[list[Situation], str]:
+    match plan.situations:
+        case "llm":
+            assert llm and plan.description
+            return generate_situations(llm, env.name, plan.description), f"proposed by {llm.settings.model_name}"
+        case "shipped":
+            return shipped_labels(env.name).situations, "shipped with llmens"
+        case "rules":
+            assert rules
+            return rules.situations, "those of the rules"
+    return read_situations(root / str(plan.situations)), f"from {plan.situations}"

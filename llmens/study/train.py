@@ -1,0 +1,152 @@
+"""`train`: every member of the pool as a checkpoint of ours, trained here or read from another tool's file."""
+
+import logging
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from llmens.agents.agent import FileMember, check_fit
+from llmens.config.plans import TrainPlan
+from llmens.core.errors import UserError
+from llmens.core.files import digest, file_digest, read_arrays, write_arrays, write_json
+from llmens.core.progress import OnTick, Tick
+from llmens.envs.config import EnvInfo, EnvSpec
+from llmens.envs.make import env_info
+from llmens.logs.parquet import write_table
+from llmens.study.jobs import RunJobs
+from llmens.study.workspace import Workspace
+from llmens.training.learner import continued
+from llmens.training.settings import TrainedMember, TrainingSettings
+
+logger = logging.getLogger(__name__)
+
+TRAINING_VERSION = "145342f82e835e45e542d0904cd6f2ff5056988eb585929e1f07ca58c781b3a8"
+"""Part of each stored member's key. Replace it with any new text when training comes to give other weights."""
+
+
+def agent_path(train: Path, repeat: int, name: str) -> Path:
+    return train / "agents" / f"r{repeat}" / f"{name}.safetensors"
+
+
+@dataclass(frozen=True)
+class TrainJob:
+    """Trains into the store of members, where a finished one is found again and an unfinished one resumes."""
+
+    name: str
+    env: EnvSpec
+    member: TrainedMember
+    seed: int
+    folder: Path
+    start: Path | None = None
+    """A checkpoint to train on from."""
+    calls_llm = False
+
+    @property
+    def agent(self) -> Path:
+        return self.folder / "agent.safetensors"
+
+    def curve(self) -> list[tuple[int, float]] | None:
+        """None until the member is finished, and when what is stored of it is damaged."""
+        if not (self.folder / "curve.safetensors").exists():
+            return None
+        try:
+            read_arrays(self.agent, "agent")
+            _, curve = read_arrays(self.folder / "curve.safetensors", "curve")
+        except (UserError, FileNotFoundError):
+            logger.warning("What is stored of %s is damaged, so it is trained again.", self.member.name)
+            (self.folder / "curve.safetensors").unlink()
+            return None
+        return list(zip(curve["step"].tolist(), curve["score"].tolist(), strict=True))
+
+    def run(self, device: str, on_tick: OnTick) -> None:
+        from llmens.agents.checkpoint import Checkpoint
+        from llmens.training.loop import Progress, train
+
+        def report(progress: Progress) -> None:
+            note = "" if progress.recent_score is None else f"recent score {progress.recent_score:.1f}"
+            on_tick(Tick(progress.step, progress.total, "steps", note))
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / "lock"):  # two studies may share a member
+            if self.curve() is not None:
+                return
+            settings, start = self.member.settings, Checkpoint.load(self.start) if self.start else None
+            trained = train(self.env, settings, self.seed, self.folder, start=start, device=device, progress=report)
+            trained.checkpoint.save(self.agent)
+            steps, scores = np.array(trained.curve, np.float64).reshape(-1, 2).T
+            curve = {"step": steps.astype(np.int64), "score": scores}
+            write_arrays(self.folder / "curve.safetensors", "curve", {}, curve)
+
+
+def build_pool(plan: TrainPlan, workspace: Workspace, draft: Path, run_jobs: RunJobs) -> None:
+    env = env_info(plan.env)
+    notices = _import_agents(plan, workspace.root, draft)
+    jobs = {
+        (repeat, member.name): _job(plan, workspace, env, repeat, member)
+        for repeat in range(plan.repeats)
+        for member in plan.members
+        if isinstance(member, TrainedMember)
+    }
+    unfinished = [job for job in jobs.values() if job.curve() is None]
+    if jobs:
+        logger.info("Training %d of %d agents; the rest are in the store.", len(unfinished), len(jobs))
+    run_jobs(unfinished)
+    curves = []
+    for (repeat, name), job in jobs.items():
+        agent_path(draft, repeat, name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(job.agent, agent_path(draft, repeat, name))
+        origin = {"study": plan.study, "repeat": repeat, "agent": name}
+        curves += [origin | {"step": step, "score": score} for step, score in job.curve() or []]
+    write_table(draft, "learning_curves", curves)
+    write_json(draft / "pool.json", "pool", {"env": env.model_dump(), "notices": notices})
+
+
+def _import_agents(plan: TrainPlan, root: Path, draft: Path) -> list[str]:
+    """Convert and check the members that come from files, before any time is spent on training. Return notices."""
+    members = [member for member in plan.members if isinstance(member, FileMember)]
+    if not members:
+        return []
+    from llmens.agents.readers.formats import read_checkpoint
+    from llmens.agents.readers.target_env import TargetEnv
+    from llmens.policies.score_check import check_scores
+
+    env = TargetEnv.of(plan.env)
+    checkpoints = {member.name: read_checkpoint(member, root, env) for member in members}
+    check_scores(checkpoints, len(plan.members), plan.env, plan.seed)
+    notices = []
+    for name, checkpoint in checkpoints.items():
+        if checkpoint.traits.sticky is not None:
+            notices += check_fit(name, checkpoint.traits, env.info)
+        for repeat in range(plan.repeats):
+            checkpoint.save(agent_path(draft, repeat, name))
+    for notice in notices:
+        logger.warning("%s", notice)
+    return notices
+
+
+def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, member: TrainedMember) -> TrainJob:
+    seed = int(np.random.SeedSequence([plan.seed, repeat, member.seed]).generate_state(1)[0])
+
+    def folder(settings: TrainingSettings) -> Path:
+        # Version 0.1 trained on the wrong axis of such images, under the key without this mark.
+        layout = ["channels first"] * env.channels_first
+        key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION, *layout])
+        return workspace.members / key
+
+    # With the defaults filled in, spelling one out names the same agent. Older stores go by the settings as typed.
+    as_typed, in_full = folder(member.settings), folder(member.settings.suited_to(env))
+    name = f"train {plan.study} {member.name}" + (f" (repeat {repeat})" if plan.repeats > 1 else "")
+    return TrainJob(name, plan.env, member, seed, as_typed if as_typed.exists() else in_full)
+
+
+def longer_job(plan: TrainPlan, workspace: Workspace, repeat: int, member: TrainedMember, steps: int) -> TrainJob:
+    """Trains a copy of a published member for so many steps more, on games that it has not played."""
+    start = agent_path(workspace.finished(plan.study, "train"), repeat, member.name)
+    env = env_info(plan.env)
+    member = member.model_copy(update={"settings": continued(member.settings.suited_to(env), steps)})
+    job = _job(plan, workspace, env, repeat, member)
+    folder = job.folder.with_name(digest([job.folder.name, file_digest(start)]))
+    return replace(job, name=f"{job.name} for longer", seed=job.seed + 1, folder=folder, start=start)

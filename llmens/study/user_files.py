@@ -1,0 +1,93 @@
+"""The user's own files that a study reads, and their hashes."""
+
+import ast
+import importlib.util
+import re
+import site
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from llmens.core.files import file_digest
+
+_LIBRARIES = [
+    Path(folder).resolve()
+    for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+]
+_OURS = ("llmens", "llmens_flows", "llmens_tasks")
+_IMPORTING_FUNCTIONS = ("import_module", "__import__")
+
+
+def module_files(reference: str) -> list[Path]:
+    """Return the source of `module:name`, which has been imported by now, and of the user's modules that it imports.
+
+    A module in a package stands for the whole package. Imports of installed libraries are not followed.
+    """
+    top = reference.rpartition(":")[0].partition(".")[0]
+    files, seen = _source_files(top), {top, *_OURS}
+    for path in files:  # the list grows as it is read
+        for name in sorted(set(_imported_modules(path)) - seen) if is_users(path) else []:
+            seen.add(name)
+            files += _source_files(name, users_only=True)
+    return files
+
+
+def argument_files(root: Path, argument: JsonValue) -> list[Path]:
+    """Return the files, such as a map or a table of prices, that an environment's arguments name."""
+    if isinstance(argument, dict | list):
+        parts = argument.values() if isinstance(argument, dict) else argument
+        return [path for part in parts for path in argument_files(root, part)]
+    with suppress(OSError, ValueError):  # text that is too long for a path
+        if isinstance(argument, str) and (root / argument).is_file():
+            return [root / argument]
+    return []
+
+
+def file_hashes(root: Path, files: Iterable[Path]) -> dict[str, str]:
+    """Key each hash by the path inside the workspace; for a file elsewhere by name and content, so both can move."""
+    hashes = {}
+    for path in files:
+        inside = path.resolve().is_relative_to(root)
+        content = file_digest(path)
+        hashes[path.resolve().relative_to(root).as_posix() if inside else f"{path.name}@{content}"] = content
+    return hashes
+
+
+def _source_files(top: str, *, users_only: bool = False) -> list[Path]:
+    try:
+        spec = importlib.util.find_spec(top) if top else None
+    except ValueError:  # a module without a spec, such as __main__
+        return []
+    if spec is None:
+        return []
+    places = spec.submodule_search_locations or ([spec.origin] if spec.origin and spec.has_location else [])
+    wanted = [path for path in map(Path, places) if is_users(path) or not users_only]
+    return sorted(file for path in wanted for file in (path.rglob("*.py") if path.is_dir() else [path]))
+
+
+def is_users(path: Path) -> bool:
+    """Whether the file is the user's own, and no part of an installed library."""
+    return not any(path.resolve().is_relative_to(library) for library in _LIBRARIES)
+
+
+def _imported_modules(path: Path) -> Iterator[str]:
+    """Yield the top-level modules that a file imports, or names in an entry point such as "worlds:Maze"."""
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):  # a file of the package that is never imported
+        return
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=names):
+                yield from (alias.name.partition(".")[0] for alias in names)
+            case ast.ImportFrom(module=str(module), level=0):
+                yield module.partition(".")[0]
+            case ast.Constant(value=str(text)) if found := re.fullmatch(r"(\w+)[\w.]*:[\w./-]+", text):
+                yield found[1]
+            case ast.Call(
+                func=ast.Name(id=function) | ast.Attribute(attr=function), args=[ast.Constant(value=str(module)), *_]
+            ) if function in _IMPORTING_FUNCTIONS:
+                yield module.partition(".")[0]

@@ -1,0 +1,162 @@
+"""Every path of a workspace, and how a stage's folder is published."""
+
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from filelock import FileLock, Timeout
+
+from llmens.core.errors import UserError
+from llmens.core.files import CONTENTS, files_below, is_untouched, list_contents, read_contents
+
+logger = logging.getLogger(__name__)
+
+Stage = Literal["train", "situations", "sample", "label", "aggregate", "evaluate"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def find(cls, start: Path) -> "Workspace":
+        """`start` or the nearest folder above it that has a `params.yaml`."""
+        start = start.resolve()
+        if not start.is_dir():
+            raise UserError(f"{start}: no such folder. Make a workspace with `llmens init DIR`.")
+        for folder in (start, *start.parents):
+            if (folder / "params.yaml").is_file():
+                return cls(folder)
+        raise UserError(f"no params.yaml in {start} or above it. Give -w DIR, or run `llmens init DIR`.")
+
+    @property
+    def params(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def inputs(self) -> Path:
+        """The user's own files, which git keeps."""
+        return self.root / "data" / "inputs"
+
+    @property
+    def copies(self) -> Path:
+        """The record of the files that `llmens ensemble` copied into the workspace."""
+        return self.inputs / "copies.json"
+
+    @property
+    def plan(self) -> Path:
+        return self.root / "data" / "plan"
+
+    @property
+    def studies(self) -> Path:
+        return self.root / "data" / "studies"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "data" / "report"
+
+    @property
+    def cache(self) -> Path:
+        """Paid answers. DVC deletes a stage's outputs before it runs, so these are no stage's output."""
+        return self._lasting_root / "data" / "cache"
+
+    @property
+    def members(self) -> Path:
+        """The store of trained members, finished or not."""
+        return self._lasting_root / "data" / "work" / "members"
+
+    @property
+    def _lasting_root(self) -> Path:
+        """`dvc exp run --temp` and `--queue` run in a copy below `.dvc/`, without the files that git ignores."""
+        original = Path(os.environ.get("DVC_ROOT", self.root)).resolve()
+        return original if self.root.is_relative_to(original / ".dvc") else self.root
+
+    @property
+    def export(self) -> Path:
+        """Where `llmens ensemble` writes the selected ensemble."""
+        return self.root / "ensemble"
+
+    @property
+    def study_names(self) -> list[str]:
+        """The studies that have outputs."""
+        return sorted(folder.name for folder in self.studies.glob("*/"))
+
+    @property
+    def work(self) -> Path:
+        """Drafts and locks. No stage's output either."""
+        return self.root / "data" / "work"
+
+    @property
+    def prefect(self) -> Path:
+        return self.root / "data" / "prefect"
+
+    def video(self, study: str) -> Path:
+        return self.root / "data" / "videos" / f"{study}.mp4"
+
+    def output(self, study: str, stage: Stage) -> Path:
+        return self.studies / study / stage
+
+    def finished(self, study: str, stage: Stage) -> Path:
+        """The output of an earlier stage, which must be there."""
+        if not (folder := self.output(study, stage)).is_dir():
+            raise UserError(f"{study} has no output of `{stage}` yet. Run `llmens {stage} {study}` or `dvc repro`.")
+        return folder
+
+    def new_draft(self, output: Path) -> Path:
+        """An empty folder, out of sight of the SQL views, in which to build `output`."""
+        draft = self.work / "drafts" / output.relative_to(self.root / "data")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        return draft
+
+    def publish(self, draft: Path) -> Path:
+        """Put a draft in the place of its output, by renaming, so that no reader meets half of it."""
+        output = self.root / "data" / draft.relative_to(self.work / "drafts")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        list_contents(draft)
+        replaced = draft.with_name(f"{draft.name}.replaced")
+        if replaced.exists():  # an earlier run was killed here
+            self._discard(replaced, output)
+        if output.exists():
+            output.rename(replaced)
+        draft.rename(output)
+        if replaced.exists():
+            self._discard(replaced, output)
+        return output
+
+    def _discard(self, replaced: Path, output: Path) -> None:
+        """Delete what llmens wrote in an earlier output. A file that the user added stays in the output."""
+        listed = read_contents(replaced) or {}
+        for name in list(files_below(replaced)) if listed else []:
+            if is_untouched(replaced, name, listed):
+                (replaced / name).unlink()
+            elif name not in (*listed, CONTENTS) and output.exists() and not (output / name).exists():
+                (output / name).parent.mkdir(parents=True, exist_ok=True)
+                (replaced / name).rename(output / name)
+        if set(files_below(replaced)) - {CONTENTS}:
+            (kept := self.root / "data" / "replaced").mkdir(exist_ok=True)
+            place = replaced.rename(Path(tempfile.mkdtemp(prefix=f"{output.name}-", dir=kept)) / output.name)
+            logger.warning("Files of %s that may hold your edits are now in %s.", output, place)
+        else:
+            shutil.rmtree(replaced)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """One run at a time. The system releases the lock of a killed process."""
+        self.work.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.work / "run.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"another llmens run is using {self.root}. Wait for it, or stop it.") from None
+        try:
+            yield
+        finally:
+            lock.release()
