@@ -6,7 +6,7 @@ from pathlib import Path
 import speed_work as work
 
 from llmens.core.typed_files import parse_yaml
-from llmens.training.loop import Progress, train
+from llmens.training.loop import TrainingProgress, train
 from llmens.training.settings import DqnSettings
 from llmens_flows.scaffold import preset
 
@@ -18,7 +18,7 @@ STEPS = 1600
 def training_rate() -> float:
     params = parse_yaml(preset("paper"), "paper.yaml")
     entry = {key: value for key, value in params["pools"]["dqn"][0].items() if key != "seeds"}
-    seen: list[Progress] = []
+    seen: list[TrainingProgress] = []
     with tempfile.TemporaryDirectory() as folder:
         train(work.PACMAN, DqnSettings(**entry | {"steps": STEPS}), 0, Path(folder), progress=seen.append)
     first, last = next(one for one in seen if one.step >= WARM_UP), seen[-1]

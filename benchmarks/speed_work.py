@@ -12,19 +12,19 @@ import torch
 
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
-from llmens.envs.checking import Games
-from llmens.envs.config import EnvSpec
+from llmens.envs.checking import EnvPool
+from llmens.envs.config import EnvConfig
 from llmens.logs.recorder import Origin, Recorder
 from llmens.methods.build import build_policy
 from llmens.policies.episode import Episode
-from llmens.policies.rollout import play
-from llmens.policies.spec import Actor, Recipe
+from llmens.policies.rollout import rollout
+from llmens.policies.spec import Actor, PolicySpec
 from llmens.situations.label_sheet import shipped_labels
 from llmens.situations.labellers.student import fit_student
 from llmens.training.loop import train
 from llmens.training.settings import DqnSettings
 
-PACMAN = EnvSpec(id="ALE/MsPacman-v5")
+PACMAN = EnvConfig(id="ALE/MsPacman-v5")
 EPSILON = 0.1
 TRAINING = {"batch_size": 32, "learning_rate": 2.5e-4, "learning_starts": 200}
 Timed = tuple[int, float]
@@ -37,7 +37,7 @@ def _timed(wait: Wait, work: Callable[[], int]) -> Timed:
     return work(), time.perf_counter() - started
 
 
-def _trained(env: EnvSpec, seed: int, **settings: Any) -> NetworkAgent:
+def _trained(env: EnvConfig, seed: int, **settings: Any) -> NetworkAgent:
     with tempfile.TemporaryDirectory() as folder:
         return NetworkAgent(train(env, DqnSettings(**settings), seed, Path(folder)).checkpoint)
 
@@ -51,21 +51,23 @@ def our_training(wait: Wait, agents: int, steps: int) -> Timed:
     return _timed(wait, work)
 
 
-def _our_play(wait: Wait, env: EnvSpec, recipe: Recipe, agents: dict[str, Any], episodes: int, logged: bool) -> Timed:
+def _our_play(
+    wait: Wait, env: EnvConfig, recipe: PolicySpec, agents: dict[str, Any], episodes: int, logged: bool
+) -> Timed:
     import pandas  # noqa: F401  # Arrow loads it on first use, and imports are not timed
 
     torch.set_num_threads(1)
-    games = Games(env)
+    games = EnvPool(env)
     labeller = fit_student(shipped_labels(games.info.name)) if recipe.labeller else None
     policy = build_policy(recipe, Pool(agents, games.info), labeller)
-    list(play(policy, games, (Episode(0, seed) for seed in range(games.lanes)), 2))  # makes the games
+    list(rollout(policy, games, (Episode(0, seed) for seed in range(games.num_envs)), 2))  # makes the games
 
     def work() -> int:
         steps = 0
         with tempfile.TemporaryDirectory() as folder:
             names = [actor.name for actor in recipe.actors]
             recorder = Recorder(Path(folder), Origin("bench", 0, "test", "bench"), names, recipe.labeller)
-            for episode in play(policy, games, (Episode(seed, seed) for seed in range(episodes)), 27_000):
+            for episode in rollout(policy, games, (Episode(seed, seed) for seed in range(episodes)), 27_000):
                 steps += episode.step
                 if logged:
                     recorder.add(episode)
@@ -76,24 +78,24 @@ def _our_play(wait: Wait, env: EnvSpec, recipe: Recipe, agents: dict[str, Any], 
 
 
 def our_play(wait: Wait, episodes: int) -> Timed:
-    recipe = Recipe(actors=[Actor(kind="member", name="one")], epsilon=EPSILON)
+    recipe = PolicySpec(actors=[Actor(kind="member", name="one")], epsilon=EPSILON)
     return _our_play(wait, PACMAN, recipe, {"one": _trained(PACMAN, 0, network="nature", steps=4)}, episodes, False)
 
 
 def our_switching(wait: Wait, episodes: int) -> Timed:
     agents = {str(seed): _trained(PACMAN, seed, steps=4, games=1) for seed in range(3)}
     actors = [Actor(kind="member", name=name) for name in agents]
-    recipe = Recipe(actors=actors, epsilon=EPSILON, rule="table", labeller="student", table=[0, 1, 2])
+    recipe = PolicySpec(actors=actors, epsilon=EPSILON, rule="table", labeller="student", table=[0, 1, 2])
     return _our_play(wait, PACMAN, recipe, agents, episodes, True)
 
 
 def our_vote(wait: Wait, members: int, episodes: int) -> Timed:
     """Every member is a copy of one agent, so that a vote plays the very episodes that the agent plays alone."""
-    env = EnvSpec(id="CartPole-v1")
+    env = EnvConfig(id="CartPole-v1")
     one = _trained(env, 0, steps=20_000)
     agents = {str(member): NetworkAgent(one.checkpoint) for member in range(members)}
     actor = Actor(kind="committee", name="majority_vote") if members > 1 else Actor(kind="member", name="0")
-    return _our_play(wait, env, Recipe(actors=[actor]), agents, episodes, True)
+    return _our_play(wait, env, PolicySpec(actors=[actor]), agents, episodes, True)
 
 
 def bare_emulator(wait: Wait, steps: int) -> Timed:

@@ -14,7 +14,7 @@ import duckdb
 
 from llmens.core.errors import UserError
 from llmens.core.typed_files import as_text
-from llmens.logs.views import explained
+from llmens.logs.views import translate_errors
 from llmens.study.views import workspace_views
 from llmens.study.workspace import Workspace
 from llmens_tasks.console import printable
@@ -54,7 +54,7 @@ def _shell(workspace: Workspace, form: str) -> None:
 
 def _answer(workspace: Workspace, query: str, form: str, connection: duckdb.DuckDBPyConnection | None = None) -> None:
     try:
-        with explained():
+        with translate_errors():
             if (result := workspace_views(workspace, connection).sql(query)) is not None:
                 {"table": _table, "csv": _csv, "json": _json}[form](result)
     except duckdb.Error as error:

@@ -60,11 +60,11 @@ def redraw(arguments: Namespace) -> None:
 
 
 def watch(arguments: Namespace) -> None:
-    from llmens.study.watch import film
+    from llmens.study.watch import record_video
 
     opened = open_workspace(arguments)
     path = arguments.out or opened.workspace.video(arguments.study)
-    film(
+    record_video(
         _fresh_plan(opened, arguments.study, STAGES).evaluate,
         opened.workspace,
         arguments.method,

@@ -28,7 +28,7 @@ def init(arguments: Namespace) -> None:
 
 
 def ensemble(arguments: Namespace) -> None:
-    from llmens.study.adoption import adopt, check_copies, pool_entries
+    from llmens.study.agent_import import check_copies, import_agents, pool_entries
     from llmens.study.copies import update_copies
     from llmens.study.export import earlier_export
     from llmens_flows import run_commands, study_commands
@@ -43,7 +43,9 @@ def ensemble(arguments: Namespace) -> None:
         "labellers": ["rules", "cluster"],
     }
     workspace = Workspace(arguments.out.resolve())
-    originals = adopt(resolve(overridden(content, arguments.set)).study(study), content["pools"]["agents"], workspace)
+    originals = import_agents(
+        resolve(overridden(content, arguments.set)).study(study), content["pools"]["agents"], workspace
+    )
     earlier_export(workspace.export)
     if not workspace.params.is_file():
         create_workspace(arguments.out, _signed(_dump(content)))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import gymnasium
 
-from llmens.agents.agent import Agent, FileMember, Kind, Traits
+from llmens.agents.agent import Agent, AgentSpec, FileMember, Kind
 from llmens.agents.functions import FunctionAgent
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
@@ -16,12 +16,12 @@ from llmens.config.params import RuntimeSettings
 from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.settings import parse
-from llmens.envs.config import EnvSpec
-from llmens.envs.make import env_info, make_game
-from llmens.envs.user_env import GameEnv
+from llmens.envs.config import EnvConfig
+from llmens.envs.make import create_env, env_info
+from llmens.envs.user_env import GymnasiumEnv
 from llmens.methods.names import COMBINERS
 from llmens.policies.ensemble import Ensemble
-from llmens.policies.spec import Actor, Recipe
+from llmens.policies.spec import Actor, PolicySpec
 from llmens.situations.labellers.rules import read_rules, shipped_rules
 from llmens.study.exported import MANIFEST, load_ensemble
 from llmens.study.provenance import check_export_is_current
@@ -98,7 +98,7 @@ def build_ensemble(
 
     fields: dict[str, Any] = {"epsilon": epsilon, "interval": interval}
     if isinstance(method, str):
-        return Ensemble(parse(Recipe, {"actors": [actor(method)], **fields}, "build_ensemble"), pool)
+        return Ensemble(parse(PolicySpec, {"actors": [actor(method)], **fields}, "build_ensemble"), pool)
     labeller = read_rules(Path(_path(rules, "rules")), pool.env) if rules else shipped_rules(pool.env)
     if labeller is None:
         raise UserError(f"no rules are shipped for {env}. Pass a file of your own as rules=.")
@@ -108,7 +108,7 @@ def build_ensemble(
     names = list(dict.fromkeys(actor(name).name for name in method.values()))
     table = [names.index(method[situation]) for situation in situations]
     fields |= {"actors": [actor(name) for name in names], "rule": "table", "labeller": "rules", "table": table}
-    return Ensemble(parse(Recipe, fields, "build_ensemble"), pool, labeller)
+    return Ensemble(parse(PolicySpec, fields, "build_ensemble"), pool, labeller)
 
 
 def evaluate(
@@ -129,7 +129,7 @@ def evaluate(
 
 def make_env(env: str, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     """Plays as `gymnasium.make` does, and keeps all that `Ensemble.predict` may need of it."""
-    return GameEnv(make_game(_spec(env, env_kwargs)))
+    return GymnasiumEnv(create_env(_spec(env, env_kwargs)))
 
 
 def _require(is_right: bool, argument: str, expected: str, given: object) -> None:
@@ -137,9 +137,9 @@ def _require(is_right: bool, argument: str, expected: str, given: object) -> Non
         raise UserError(f"{argument} should be {expected}, not {given!r:.80}.")
 
 
-def _spec(env: str, kwargs: Kwargs) -> EnvSpec:
+def _spec(env: str, kwargs: Kwargs) -> EnvConfig:
     _require(isinstance(env, str), "env", 'the id of a registered environment, such as "CartPole-v1"', env)
-    return parse(EnvSpec, {"id": env, "kwargs": _mapping(kwargs, "env_kwargs")}, "env")
+    return parse(EnvConfig, {"id": env, "kwargs": _mapping(kwargs, "env_kwargs")}, "env")
 
 
 def _mapping(given: Kwargs, argument: str) -> dict[str, Any]:
@@ -167,6 +167,6 @@ def _named_agents(agents: Mapping[str, Agent] | Sequence[Agent]) -> dict[str, Ag
         raise UserError("an ensemble needs at least one agent.")
     for name, agent in named.items():
         _require(isinstance(name, str), "an agent's name", "text", name)
-        is_agent = isinstance(getattr(agent, "traits", None), Traits)
+        is_agent = isinstance(getattr(agent, "traits", None), AgentSpec)
         _require(is_agent, f'the agent "{name}"', "what `load_agent` or `as_agent` gives", agent)
     return named

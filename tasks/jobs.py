@@ -17,7 +17,7 @@ from prefect.futures import as_completed
 from llmens.config.params import RuntimeSettings
 from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.envs.failures import playing
 from llmens.envs.make import env_info
 from llmens.study.jobs import Job
@@ -48,8 +48,8 @@ def run_job(name: str, sealed: _Sealed[_Result], device: str) -> _Result:
     # One thread a job, however many workers there are: the number of threads changes how sums round.
     torch.set_num_threads(threads if job.calls_llm else 1)
     try:
-        with progress_of(name) as on_tick, playing(name):
-            return job.run(resolve_device(device), on_tick)
+        with progress_of(name) as on_progress, playing(name):
+            return job.run(resolve_device(device), on_progress)
     finally:
         torch.set_num_threads(threads)
 
@@ -57,7 +57,7 @@ def run_job(name: str, sealed: _Sealed[_Result], device: str) -> _Result:
 @dataclass(frozen=True)
 class PrefectJobs:
     runtime: RuntimeSettings
-    env: EnvSpec
+    env: EnvConfig
 
     def __call__(self, jobs: Sequence[Job[_Result]]) -> list[_Result]:
         with self._placed() as device:

@@ -12,7 +12,7 @@ from typing import Any
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from tqdm import tqdm
 
-from llmens.core.progress import OnTick, Tick
+from llmens.core.progress import OnProgress, Progress
 
 logger = logging.getLogger("llmens.progress")
 
@@ -28,7 +28,7 @@ class _Progress:
         self.artifact: Any = None
         self._reported_at, self._reported = time.monotonic(), 0
 
-    def tick(self, tick: Tick) -> None:
+    def tick(self, tick: Progress) -> None:
         if self.bar is None:
             line = re.search(r"\d+$", multiprocessing.current_process().name)
             self.bar = tqdm(
@@ -56,7 +56,7 @@ class _Progress:
 
 
 @contextmanager
-def progress_of(name: str) -> Iterator[OnTick]:
+def progress_of(name: str) -> Iterator[OnProgress]:
     progress = _Progress(name)
     try:
         yield progress.tick

@@ -24,31 +24,31 @@ from llmens_tasks.progress import progress_of
 def train(plan: plans.TrainPlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
     from llmens.study.train import build_pool
 
-    draft = begin(workspace, "train", plan)
-    build_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
-    return workspace.publish(draft)
+    staging_dir = begin(workspace, "train", plan)
+    build_pool(plan, workspace, staging_dir, PrefectJobs(runtime, plan.env))
+    return workspace.publish(staging_dir)
 
 
 @task(cache_policy=NO_CACHE, task_run_name="name the situations of {plan.study}")
 def situations(plan: plans.SituationsPlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
     from llmens.study.situations import define_situations
 
-    draft = begin(workspace, "situations", plan)
-    define_situations(plan, workspace, draft, runtime.own_device)
-    return workspace.publish(draft)
+    staging_dir = begin(workspace, "situations", plan)
+    define_situations(plan, workspace, staging_dir, runtime.own_device)
+    return workspace.publish(staging_dir)
 
 
 @task(cache_policy=NO_CACHE, task_run_name="profile the agents of {plan.study}")
 def sample(plan: plans.SamplePlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
     from llmens.study.sample import sample_pool
 
-    draft = begin(workspace, "sample", plan)
-    sample_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
+    staging_dir = begin(workspace, "sample", plan)
+    sample_pool(plan, workspace, staging_dir, PrefectJobs(runtime, plan.env))
 
     from llmens.logs.checks import check_steps
 
-    check_steps(draft, env_info(plan.env).actions)
-    return workspace.publish(draft)
+    check_steps(staging_dir, env_info(plan.env).actions)
+    return workspace.publish(staging_dir)
 
 
 @task(cache_policy=NO_CACHE, task_run_name="label the frames of {plan.study}")
@@ -56,11 +56,11 @@ def label(plan: plans.LabelPlan, workspace: Workspace, runtime: RuntimeSettings)
     from llmens.logs.checks import check_labels
     from llmens.study.label import label_sample
 
-    draft = begin(workspace, "label", plan)
-    with progress_of(f"label {plan.study}") as on_tick:
-        counts = label_sample(plan, workspace, draft, runtime.own_device, on_tick)
-    check_labels(draft, counts)
-    return workspace.publish(draft)
+    staging_dir = begin(workspace, "label", plan)
+    with progress_of(f"label {plan.study}") as on_progress:
+        counts = label_sample(plan, workspace, staging_dir, runtime.own_device, on_progress)
+    check_labels(staging_dir, counts)
+    return workspace.publish(staging_dir)
 
 
 @task(cache_policy=NO_CACHE, task_run_name="aggregate the rewards of {plan.study}")
@@ -70,16 +70,16 @@ def aggregate(plan: plans.AggregatePlan, workspace: Workspace, runtime: RuntimeS
     from llmens.logs.views import views_over
     from llmens_tasks.artifacts import show_table
 
-    draft = begin(workspace, "aggregate", plan)
+    staging_dir = begin(workspace, "aggregate", plan)
     sampled, labelled, defined = (workspace.finished(plan.study, stage) for stage in ("sample", "label", "situations"))
     table = reward_distribution(sampled, labelled, plan.interval, plan.aggregate)
     named = views_over([defined, labelled], ["situations"]).sql("FROM situations").df()
     methods = read_table(sampled, "episodes", ["method"])["method"].unique().to_pylist()
     check_rewards(table, [method.removeprefix(AGENT_PREFIX) for method in methods], named, plan.interval)
-    write_table(draft, "reward_distribution", table)
+    write_table(staging_dir, "reward_distribution", table)
     shown = table.to_pandas().merge(named)[["repeat", "labeller", "name", "agent", "mean", "std", "steps"]]
     show_table(f"rewards {plan.study}", shown.rename(columns={"name": "situation"}), "Mean reward a step")
-    return workspace.publish(draft)
+    return workspace.publish(staging_dir)
 
 
 @task(cache_policy=NO_CACHE, task_run_name="evaluate the methods of {plan.study}")
@@ -87,28 +87,28 @@ def evaluate(plan: plans.EvaluatePlan, workspace: Workspace, runtime: RuntimeSet
     from llmens.study.evaluate import evaluate_pool
     from llmens.study.label import LabelSummary
 
-    draft = begin(workspace, "evaluate", plan)
-    evaluate_pool(plan, workspace, draft, PrefectJobs(runtime, plan.env))
+    staging_dir = begin(workspace, "evaluate", plan)
+    evaluate_pool(plan, workspace, staging_dir, PrefectJobs(runtime, plan.env))
 
     from llmens.logs.checks import check_labels, check_steps
 
-    check_steps(draft, env_info(plan.env).actions)
+    check_steps(staging_dir, env_info(plan.env).actions)
     audits = LabelSummary.load(workspace.finished(plan.study, "label")).audits
-    check_labels(draft, {audit.labeller: len(audit.situations) for audit in audits})
-    return workspace.publish(draft)
+    check_labels(staging_dir, {audit.labeller: len(audit.situations) for audit in audits})
+    return workspace.publish(staging_dir)
 
 
 @task(cache_policy=NO_CACHE, task_run_name="write the report")
 def report(studies: Sequence[plans.ReportPlan], workspace: Workspace) -> Path:
-    from llmens.logs.views import explained
+    from llmens.logs.views import translate_errors
     from llmens.report.write import write_report
     from llmens.study.findings import gather_findings
     from llmens_tasks.artifacts import show_table
 
-    with explained():
+    with translate_errors():
         findings = [gather_findings(plan, workspace) for plan in studies]
-    draft = begin_report(workspace, [plan.study for plan in studies])
-    results = write_report(draft, findings, studies[0].seed)
+    staging_dir = begin_report(workspace, [plan.study for plan in studies])
+    results = write_report(staging_dir, findings, studies[0].seed)
     for study, table in results.groupby("study"):
         show_table(f"results {study}", table.drop(columns=["study", "env"]), "Test scores; gain is over best_single")
-    return workspace.publish(draft)
+    return workspace.publish(staging_dir)

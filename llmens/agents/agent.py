@@ -10,7 +10,7 @@ from pydantic import Field
 from llmens.core.errors import UserError
 from llmens.core.settings import Count, Name, Settings
 from llmens.envs.config import EnvInfo
-from llmens.envs.preprocessing import View
+from llmens.envs.preprocessing import Preprocessor
 
 Preferences = NDArray[np.float64]
 Perception = tuple[list[NDArray[Any]], Preferences]
@@ -18,11 +18,11 @@ Perception = tuple[list[NDArray[Any]], Preferences]
 Kind = Literal["values", "logits"]
 
 
-class Traits(Settings):
+class AgentSpec(Settings):
     """What an agent's numbers mean, and what it was trained on. None stands for unknown."""
 
     kind: Kind
-    view: View
+    view: Preprocessor
     algorithm: str
     input_shape: list[int] | None = None
     """After the view."""
@@ -35,7 +35,7 @@ class Traits(Settings):
 
 class Agent(Protocol):
     @property
-    def traits(self) -> Traits: ...
+    def traits(self) -> AgentSpec: ...
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
         """A batch of observations, as `traits.view` gives them, to [batch, actions]."""
@@ -44,7 +44,7 @@ class Agent(Protocol):
 _VIEWS = {"vector": ("raw", "vector"), "image": ("raw", "image", "grey"), "atari": ("raw", "image", "grey", "vector")}
 
 
-def check_fit(name: str, traits: Traits, env: EnvInfo) -> list[str]:
+def check_fit(name: str, traits: AgentSpec, env: EnvInfo) -> list[str]:
     """Refuse an agent that cannot play `env`. Return notices of differences that may only cost it some score."""
     cure = "Use the environment that it was trained on, with the same env_kwargs."
     if traits.actions not in (None, env.actions):

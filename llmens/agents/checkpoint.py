@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import Traits
+from llmens.agents.agent import AgentSpec
 from llmens.agents.layers import Layer
 from llmens.core.files import Arrays, read_arrays, write_arrays
 from llmens.core.settings import Settings, parse
 
 
 class _Description(Settings):
-    traits: Traits
+    traits: AgentSpec
     layers: list[Layer]
 
 
@@ -32,7 +32,7 @@ class TrainingRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    traits: Traits
+    traits: AgentSpec
     layers: list[Layer]
     weights: Arrays
     """The state dict of `build_network(layers)`."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from llmens.agents.agent import Kind, Preferences, Traits
+from llmens.agents.agent import AgentSpec, Kind, Preferences
 from llmens.envs.failures import USER_FAILURES, PlayError, describe_exception
-from llmens.envs.preprocessing import View
+from llmens.envs.preprocessing import Preprocessor
 
 _UNCHOSEN = -100.0  # a probability of 4e-44, yet finite, so that combiners can add and subtract it
 
@@ -22,7 +22,7 @@ class FunctionAgent:
         self.function = function
         self.actions = actions
         self.name = name
-        self.traits = Traits(kind=kind, view=View(kind="raw"), algorithm="function", actions=actions)
+        self.traits = AgentSpec(kind=kind, view=Preprocessor(kind="raw"), algorithm="function", actions=actions)
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
         return np.array([self._ask(observation) for observation in observations]).reshape(-1, self.actions)

@@ -7,12 +7,12 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import Agent, Perception, Preferences, Traits, check_fit
+from llmens.agents.agent import Agent, AgentSpec, Perception, Preferences, check_fit
 from llmens.agents.networks import NetworkAgent, Stack, stack_alike
 from llmens.envs.config import EnvInfo
 from llmens.envs.failures import PlayError, refuse_nan
 from llmens.envs.images import has_channels_first
-from llmens.envs.preprocessing import LastAxisView, View
+from llmens.envs.preprocessing import LastAxisPreprocessor, Preprocessor
 from llmens.policies.episode import Episode
 
 
@@ -33,7 +33,7 @@ class Pool:
     def only(self, names: Iterable[str]) -> "Pool":
         return Pool({name: self.agents[name] for name in names}, self.env, self.own_temperatures)
 
-    def views(self, names: Iterable[str]) -> dict[int, View]:
+    def views(self, names: Iterable[str]) -> dict[int, Preprocessor]:
         """What `Episode.look` must keep up for these members. Members with equal views share one."""
         return {self._view_keys[name]: self._views[name] for name in names}
 
@@ -59,7 +59,7 @@ class Pool:
 
     def _observations(self, name: str, episodes: Sequence[Episode]) -> Any:
         key = self._view_keys[name]
-        observations = [episode.seen[key] for episode in episodes]
+        observations = [episode.observations[key] for episode in episodes]
         if self._views[name].kind != "vector":
             return observations
         refuse_nan(batch := np.array(observations), self.env.name, f'the agent "{name}"')
@@ -102,7 +102,7 @@ class Pool:
         return stack_alike(list(self.agents.values()))
 
 
-def _fitting_view(name: str, traits: Traits, env: EnvInfo) -> View:
+def _fitting_view(name: str, traits: AgentSpec, env: EnvInfo) -> Preprocessor:
     """Refuse an agent that cannot play `env`, and give the view that shows it what it was trained on."""
     view = traits.view
     if (
@@ -112,6 +112,6 @@ def _fitting_view(name: str, traits: Traits, env: EnvInfo) -> View:
     ):
         as_channels_last = env.model_copy(update={"shape": given, "channels_first": False})
         if not env.channels_first or traits.input_shape == view.shape(as_channels_last) != view.shape(env):
-            env, view = as_channels_last, LastAxisView(**dict(view))
+            env, view = as_channels_last, LastAxisPreprocessor(**dict(view))
     check_fit(name, traits, env)
     return view

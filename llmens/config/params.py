@@ -16,7 +16,7 @@ from llmens.core.errors import UserError, did_you_mean
 from llmens.core.seeding import MAX_REPEATS
 from llmens.core.settings import Count, OneOrMore, SettingError, Settings, Share, Whole, parse
 from llmens.core.typed_files import parse_yaml
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.llm.settings import LlmSettings
 from llmens.logs.rewards import AggregateSettings
 from llmens.methods.names import AGENT_PREFIX, is_agent
@@ -115,8 +115,8 @@ class Study:
     members: list[Member]
 
     @property
-    def env(self) -> EnvSpec:
-        return EnvSpec(id=self.settings.env, kwargs=self.settings.env_kwargs)
+    def env(self) -> EnvConfig:
+        return EnvConfig(id=self.settings.env, kwargs=self.settings.env_kwargs)
 
     @contextmanager
     def error_context(self, key: str) -> Iterator[None]:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from llmens.config.members import Member
 from llmens.core.settings import Settings
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.llm.settings import LlmSettings
 from llmens.logs.rewards import AggregateSettings
 from llmens.methods.settings import EvaluateSettings, SearchSettings
@@ -26,7 +26,7 @@ AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
 
 class TrainPlan(Plan):
-    env: EnvSpec
+    env: EnvConfig
     env_source: list[str]
     """The hash of a user's own environment."""
     seed: int
@@ -35,7 +35,7 @@ class TrainPlan(Plan):
 
 
 class SituationsPlan(Plan):
-    env: EnvSpec
+    env: EnvConfig
     description: str | None
     situations: str | None
     """`llm`, `shipped`, `rules` or a file. None when no labeller needs them."""
@@ -53,7 +53,7 @@ class SamplePlan(TrainPlan):
 
 
 class LabelPlan(Plan):
-    env: EnvSpec
+    env: EnvConfig
     seed: int
     interval: int
     description: str | None
@@ -84,7 +84,7 @@ class EvaluatePlan(TrainPlan):
 
 
 class ReportPlan(Plan):
-    env: EnvSpec
+    env: EnvConfig
     seed: int
     repeats: int
     max_steps: int

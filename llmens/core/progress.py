@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 
-class Tick(NamedTuple):
+class Progress(NamedTuple):
     done: int
     total: int
     unit: str
     note: str = ""
 
 
-OnTick = Callable[[Tick], None]
+OnProgress = Callable[[Progress], None]

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llmens.core.errors import UserError
-from llmens.envs.atari import AtariGame
-from llmens.envs.config import EnvSpec
-from llmens.envs.env import Game, Outcome
+from llmens.envs.atari import AtariEnv
+from llmens.envs.config import EnvConfig
+from llmens.envs.env import Env, StepResult
 from llmens.envs.failures import PlayError
 from llmens.envs.generators import Seeding, borrowed_globals, held_generators
-from llmens.envs.make import INSPECTING, GameMaker, game_maker
+from llmens.envs.make import INSPECTING, EnvMaker, env_maker
 
 _LEAST_STEPS = 200
 _LONGEST_EPISODE = 1_000  # the first episode is played to its end, where the only reward may come
@@ -26,14 +26,14 @@ _GLOBAL_SEED = 1_234_567_891  # none that an environment would set by itself
 
 
 class CheckedEnv(NamedTuple):
-    maker: GameMaker
+    maker: EnvMaker
     seeding: Seeding
     repeats: bool
     """Whether a seed and the actions decide an episode, whichever instance plays it and whatever it played before."""
     side_by_side: bool
     """Whether several instances may play at once in a process. If not, close each before making the next."""
 
-    def make_game(self) -> Game:
+    def create_env(self) -> Env:
         try:
             return self.maker.make(self.seeding)
         except UserError as error:
@@ -43,24 +43,24 @@ class CheckedEnv(NamedTuple):
             ) from error.__cause__
 
 
-def checked_env(spec: EnvSpec) -> CheckedEnv:
+def checked_env(spec: EnvConfig) -> CheckedEnv:
     """Check the environment, once in each process. Refuse one on which methods cannot be compared."""
     with INSPECTING:
-        return _check(game_maker(spec))
+        return _check(env_maker(spec))
 
 
 def keeps_its_stream(checked: CheckedEnv) -> bool:
     """Tell whether a reset without a seed goes on from the last seed. Some environments then seed themselves anew."""
-    if checked.maker.game_type is AtariGame or not checked.repeats:
+    if checked.maker.env_type is AtariEnv or not checked.repeats:
         return checked.repeats
-    with closing(checked.make_game()) as game:
+    with closing(checked.create_env()) as game:
         first, again = (list(_play(game, _SEED, seeds_once=True)) for _ in range(2))
     return first == again
 
 
 class _Step(NamedTuple):
     observation: bytes
-    outcome: Outcome | None
+    outcome: StepResult | None
     """None for a reset."""
 
 
@@ -69,8 +69,8 @@ _Trace = list[_Step | None]
 
 
 @cache
-def _check(maker: GameMaker) -> CheckedEnv:
-    if maker.game_type is AtariGame:
+def _check(maker: EnvMaker) -> CheckedEnv:
+    if maker.env_type is AtariEnv:
         return CheckedEnv(maker, Seeding(), repeats=True, side_by_side=True)
     with borrowed_globals(_GLOBAL_SEED) as used, closing(_fresh_game(maker, Seeding())) as game:
         list(_play(game, _SEED))
@@ -103,7 +103,7 @@ def _check(maker: GameMaker) -> CheckedEnv:
     return CheckedEnv(maker, seeding, repeats=False, side_by_side=False)
 
 
-def _fresh_game(maker: GameMaker, seeding: Seeding) -> Game:
+def _fresh_game(maker: EnvMaker, seeding: Seeding) -> Env:
     try:
         return maker.make(seeding)
     except UserError as error:
@@ -113,7 +113,7 @@ def _fresh_game(maker: GameMaker, seeding: Seeding) -> Game:
         ) from error.__cause__
 
 
-def _traces(maker: GameMaker, seeding: Seeding, instance: int, seed: int) -> tuple[_Trace, _Trace]:
+def _traces(maker: EnvMaker, seeding: Seeding, instance: int, seed: int) -> tuple[_Trace, _Trace]:
     """Play the same seeds twice on a new instance. Each instance is made under other global seeds.
 
     All but instance 0 play one more episode in between. Otherwise a cycle of levels or lives that ends with the first
@@ -127,7 +127,7 @@ def _traces(maker: GameMaker, seeding: Seeding, instance: int, seed: int) -> tup
         return first, list(_play(game, seed))
 
 
-def _is_independent(maker: GameMaker, seeding: Seeding, alone: _Trace) -> bool:
+def _is_independent(maker: EnvMaker, seeding: Seeding, alone: _Trace) -> bool:
     """Tell whether an instance plays as it does alone while another is made and plays other episodes."""
     with borrowed_globals(_GLOBAL_SEED), closing(_fresh_game(maker, seeding)) as game:
         steps = _play(game, _SEED)
@@ -138,7 +138,7 @@ def _is_independent(maker: GameMaker, seeding: Seeding, alone: _Trace) -> bool:
     return False
 
 
-def _play(game: Game, first_seed: int, *, seeds_once: bool = False) -> Iterator[_Step | None]:
+def _play(game: Env, first_seed: int, *, seeds_once: bool = False) -> Iterator[_Step | None]:
     """Play at least two episodes at random, and yield every reset and step."""
     rng, steps = np.random.default_rng(first_seed), 0
     for seed in count(first_seed):
@@ -166,25 +166,25 @@ def _digest(observation: Any) -> bytes:
     return hashlib.sha256(np.asarray(observation).tobytes()).digest()
 
 
-def _outcomes(trace: _Trace) -> list[Outcome | None]:
+def _outcomes(trace: _Trace) -> list[StepResult | None]:
     return [step and step.outcome for step in trace]
 
 
-class Games:
+class EnvPool:
     """Games of one environment, kept for reuse: making an Atari game takes as long as 400 of its steps."""
 
-    def __init__(self, spec: EnvSpec, lanes: int | None = None) -> None:
+    def __init__(self, spec: EnvConfig, num_envs: int | None = None) -> None:
         self.spec = spec
         self.checked = checked_env(spec)
         self.info = self.checked.maker.info
-        self._idle: list[Game] = []
-        self.lanes = (lanes or (100 if self.info.kind == "vector" else 32)) if self.checked.side_by_side else 1
+        self._idle: list[Env] = []
+        self.num_envs = (num_envs or (100 if self.info.kind == "vector" else 32)) if self.checked.side_by_side else 1
         """How many episodes are played side by side."""
 
-    def take(self) -> Game:
-        return self._idle.pop() if self._idle else self.checked.make_game()
+    def take(self) -> Env:
+        return self._idle.pop() if self._idle else self.checked.create_env()
 
-    def give_back(self, game: Game) -> None:
+    def put_back(self, game: Env) -> None:
         self._idle.append(game)
 
     def release(self) -> None:

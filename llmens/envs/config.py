@@ -10,7 +10,7 @@ from llmens.core.errors import UserError
 from llmens.core.settings import Settings
 
 
-class EnvSpec(Settings):
+class EnvConfig(Settings):
     id: str
     kwargs: dict[str, JsonValue] = {}
 

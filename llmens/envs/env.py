@@ -24,14 +24,14 @@ _NEW_INTERFACE = (
 )
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     reward: float
     terminated: bool
     truncated: bool
 
 
-class Game:
-    """A `Scene` that can be played. It never resets by itself, so the last observation is the true one."""
+class Env:
+    """A `EnvState` that can be played. It never resets by itself, so the last observation is the true one."""
 
     observation: Any
     restores_by_replay = True
@@ -72,7 +72,7 @@ class Game:
         else:
             self.history = [seed]
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: int) -> StepResult:
         self.history.append(action)
         returned = self._call("step", self.env.step, action + self.info.first_action)
         try:
@@ -81,7 +81,7 @@ class Game:
         except (TypeError, ValueError):
             raise self._failure(f"returned {_brief(returned)} from step(). {_NEW_INTERFACE}") from None
         self._observe(observation, details)
-        return Outcome(self._finite(reward), *ends)
+        return StepResult(self._finite(reward), *ends)
 
     def close(self) -> None:
         self._call("close", self.env.close)
@@ -95,7 +95,7 @@ class Game:
             else:
                 self.step(action)
 
-    def branch_from(self, other: "Game", rng: np.random.Generator) -> None:
+    def branch_from(self, other: "Env", rng: np.random.Generator) -> None:
         """Take on the state of `other`, but not its future luck."""
         self.replay(other.history)
         seed = int(rng.integers(2**63))

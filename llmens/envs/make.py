@@ -7,14 +7,14 @@ from typing import Any
 
 import ale_py
 import gymnasium
-from ale_py.env import AtariEnv
+from ale_py.env import AtariEnv as AleEnv
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec as Registration
 
 from llmens.core.errors import UserError, did_you_mean
-from llmens.envs.atari import AtariGame, WrappedAtariGame, is_plain_atari, shows_screen
-from llmens.envs.config import EnvInfo, EnvSpec, describe
-from llmens.envs.env import Game
+from llmens.envs.atari import AtariEnv, WrappedAtariEnv, is_plain_atari, shows_screen
+from llmens.envs.config import EnvConfig, EnvInfo, describe
+from llmens.envs.env import Env
 from llmens.envs.failures import USER_FAILURES, describe_exception
 from llmens.envs.generators import Generators, Seeding, borrowed_globals, layers
 from llmens.envs.images import has_channels_first, is_flattened_picture, is_image
@@ -23,31 +23,31 @@ ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
 @dataclass(frozen=True, eq=False)
-class GameMaker:
+class EnvMaker:
     """Makes games of one environment. Each process has one maker for it, as long as it is not registered anew."""
 
-    spec: EnvSpec
+    spec: EnvConfig
     registration: Registration
     info: EnvInfo
-    game_type: type[Game]
+    env_type: type[Env]
     adds_render_mode: bool
     time_limit: int | None
 
-    def make(self, seeding: Seeding) -> Game:
+    def make(self, seeding: Seeding) -> Env:
         extra = {"render_mode": "rgb_array"} if self.adds_render_mode else {}
         env = Generators(seeding).call(_make_env, self.spec, self.registration, **extra)
-        game = self.game_type(env, self.info, seeding)
+        game = self.env_type(env, self.info, seeding)
         if self.adds_render_mode:
             game.draw_only_on_demand()
         return game
 
 
-_makers: dict[str, GameMaker] = {}
+_makers: dict[str, EnvMaker] = {}
 INSPECTING = threading.RLock()
 """On a cluster studies run in threads, which share the global generators and any simulator."""
 
 
-def game_maker(spec: EnvSpec) -> GameMaker:
+def env_maker(spec: EnvConfig) -> EnvMaker:
     key, registration = spec.model_dump_json(), _registration(spec.id)
     with INSPECTING:
         if key not in _makers or _makers[key].registration is not registration:
@@ -56,13 +56,13 @@ def game_maker(spec: EnvSpec) -> GameMaker:
         return _makers[key]
 
 
-def make_game(spec: EnvSpec) -> Game:
+def create_env(spec: EnvConfig) -> Env:
     """Make one game, as `gymnasium.make` does. Games whose scores count come from `llmens.envs.checking`."""
-    return game_maker(spec).make(Seeding())
+    return env_maker(spec).make(Seeding())
 
 
-def env_info(spec: EnvSpec) -> EnvInfo:
-    return game_maker(spec).info
+def env_info(spec: EnvConfig) -> EnvInfo:
+    return env_maker(spec).info
 
 
 def _registration(env_id: str) -> Registration:
@@ -79,7 +79,7 @@ def _registration(env_id: str) -> Registration:
     return gymnasium.registry[name]
 
 
-def _make_env(spec: EnvSpec, registration: Registration, **extra: Any) -> gymnasium.Env[Any, Any]:
+def _make_env(spec: EnvConfig, registration: Registration, **extra: Any) -> gymnasium.Env[Any, Any]:
     kwargs: dict[str, Any] = {**spec.kwargs, "disable_env_checker": True, **extra}
     try:
         return gymnasium.make(registration, **kwargs)
@@ -91,14 +91,14 @@ def _make_env(spec: EnvSpec, registration: Registration, **extra: Any) -> gymnas
         raise UserError(f'cannot make "{spec.id}" with arguments {spec.kwargs}: {describe_exception(cause)}') from cause
 
 
-def _inspect(spec: EnvSpec, registration: Registration) -> GameMaker:
+def _inspect(spec: EnvConfig, registration: Registration) -> EnvMaker:
     env = _make_env(spec, registration)
-    game_type: type[Game] = Game
+    env_type: type[Env] = Env
     try:
         info = _describe(spec, registration, env)
-        if info.kind == "image" and isinstance(env.unwrapped, AtariEnv):
-            game_type = AtariGame if is_plain_atari(registration, env) else WrappedAtariGame
-            info = _describe_atari(env, info, is_plain=game_type is AtariGame)
+        if info.kind == "image" and isinstance(env.unwrapped, AleEnv):
+            env_type = AtariEnv if is_plain_atari(registration, env) else WrappedAtariEnv
+            info = _describe_atari(env, info, is_plain=env_type is AtariEnv)
     finally:
         _close(spec, env)
     adds_render_mode = not info.renders and _can_add_render_mode(spec, registration, env)
@@ -106,20 +106,20 @@ def _inspect(spec: EnvSpec, registration: Registration) -> GameMaker:
     renders = info.renders or adds_render_mode or observes_frames
     info = info.model_copy(update={"renders": renders, "observes_frames": observes_frames})
     time_limit = env.spec.max_episode_steps if env.spec else None
-    return GameMaker(spec, registration, info, game_type, adds_render_mode, time_limit)
+    return EnvMaker(spec, registration, info, env_type, adds_render_mode, time_limit)
 
 
-def _close(spec: EnvSpec, env: gymnasium.Env[Any, Any]) -> None:
+def _close(spec: EnvConfig, env: gymnasium.Env[Any, Any]) -> None:
     try:
         env.close()
     except USER_FAILURES as error:
         raise UserError(f'the environment "{spec.id}" failed in close() with {describe_exception(error)}') from error
 
 
-def _can_add_render_mode(spec: EnvSpec, registration: Registration, plain: gymnasium.Env[Any, Any]) -> bool:
+def _can_add_render_mode(spec: EnvConfig, registration: Registration, plain: gymnasium.Env[Any, Any]) -> bool:
     """Tell whether the environment has no render mode of its own, and stays the same game when it is given one."""
     modes = plain.metadata.get("render_modes", [])
-    if plain.render_mode is not None or "rgb_array" not in modes or isinstance(plain.unwrapped, AtariEnv):
+    if plain.render_mode is not None or "rgb_array" not in modes or isinstance(plain.unwrapped, AleEnv):
         return False
     try:
         drawing = _make_env(spec, registration, render_mode="rgb_array")
@@ -131,7 +131,7 @@ def _can_add_render_mode(spec: EnvSpec, registration: Registration, plain: gymna
     return drawing.render_mode == "rgb_array" and same_wrappers and same_space
 
 
-def _describe(spec: EnvSpec, registration: Registration, env: gymnasium.Env[Any, Any]) -> EnvInfo:
+def _describe(spec: EnvConfig, registration: Registration, env: gymnasium.Env[Any, Any]) -> EnvInfo:
     for name in ("action_space", "observation_space"):
         if not isinstance(getattr(env, name, None), spaces.Space):
             raise UserError(
@@ -168,18 +168,18 @@ def _describe_atari(env: gymnasium.Env[Any, Any], info: EnvInfo, *, is_plain: bo
             "name": info.name.removesuffix("NoFrameskip").removesuffix("Deterministic"),
             "kind": "atari" if shows_screen(env) else "image",
             "sticky": round(atari.ale.getFloat("repeat_action_probability"), 6),
-            "frame_skip": atari._frameskip if is_plain else _measure_frame_skip(Game(env, info, Seeding())),
+            "frame_skip": atari._frameskip if is_plain else _measure_frame_skip(Env(env, info, Seeding())),
             "fire_action": meanings.index("FIRE") if "FIRE" in meanings and not remaps else None,
         }
     )
 
 
-def _measure_frame_skip(game: Game, steps: int = 40) -> int:
+def _measure_frame_skip(game: Env, steps: int = 40) -> int:
     """Count the emulator's frames in a step, since wrappers may skip some too. A random skip gives its rounded mean."""
     atari: Any = game.env.unwrapped
     game.reset(0)
-    first, taken, over = atari.ale.getEpisodeFrameNumber(), 0, False
-    while taken < steps and not over:
+    first, taken, done = atari.ale.getEpisodeFrameNumber(), 0, False
+    while taken < steps and not done:
         _, terminated, truncated = game.step(0)
-        taken, over = taken + 1, terminated or truncated
+        taken, done = taken + 1, terminated or truncated
     return max(1, round(int(atari.ale.getEpisodeFrameNumber() - first) / taken))

@@ -9,12 +9,12 @@ from pydantic import Field
 from llmens.core.settings import Settings
 from llmens.envs.config import EnvInfo
 from llmens.envs.images import has_channels_first
-from llmens.envs.state import Frame, Scene
+from llmens.envs.state import EnvState, Frame
 
 cv2.setNumThreads(0)  # frames are small, and the cores belong to other workers
 
 
-class View(Settings):
+class Preprocessor(Settings):
     kind: Literal["raw", "vector", "image", "grey"]
     """`raw`: the observation untouched. `vector`: flattened. `image`: channels first. `grey`: a small
     grey copy of the frame, [1, size, size]."""
@@ -37,9 +37,9 @@ class View(Settings):
             return [channels * self.stack, height, width]
         return [env.shape[0] * self.stack]
 
-    def advance(self, seen: Any, scene: Scene) -> Any:
+    def advance(self, seen: Any, env_state: EnvState) -> Any:
         """What the agent sees now, given what it saw a step ago (None at the start). `seen` is not changed."""
-        latest = self._latest(scene)
+        latest = self._latest(env_state)
         if self.stack == 1:
             return latest
         if seen is None:
@@ -47,16 +47,16 @@ class View(Settings):
             return np.concatenate([filler] * (self.stack - 1) + [latest])
         return np.concatenate([seen[len(latest) :], latest])
 
-    def _latest(self, scene: Scene) -> Any:
+    def _latest(self, env_state: EnvState) -> Any:
         match self.kind:
             case "vector":
-                return scene.state
+                return env_state.state
             case "raw":
-                return scene.observation
+                return env_state.observation
             case "image":
-                image = np.array(scene.observation)
+                image = np.array(env_state.observation)
                 return image if has_channels_first(image.shape) else image.transpose(2, 0, 1)
-        frame = np.maximum(scene.frame, scene.previous_frame) if self.max_pool else scene.frame
+        frame = np.maximum(env_state.frame, env_state.previous_frame) if self.max_pool else env_state.frame
         if self.resize_first:
             return cv2.cvtColor(self._resized(frame), cv2.COLOR_RGB2GRAY)[None]
         return self._resized(np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), np.uint8))[None]
@@ -65,13 +65,13 @@ class View(Settings):
         return np.asarray(cv2.resize(image, (self.size, self.size), interpolation=cv2.INTER_AREA), np.uint8)
 
 
-class LastAxisView(View):
+class LastAxisPreprocessor(Preprocessor):
     """Takes an image's last axis for its channels even where they come first. Some stored agents were trained so."""
 
-    def _latest(self, scene: Scene) -> Any:
-        return np.array(scene.observation).transpose(2, 0, 1)
+    def _latest(self, env_state: EnvState) -> Any:
+        return np.array(env_state.observation).transpose(2, 0, 1)
 
 
-def training_view(env: EnvInfo) -> View:
+def training_preprocessor(env: EnvInfo) -> Preprocessor:
     """What our own learners see."""
-    return View(kind="grey", stack=4) if env.kind == "atari" else View(kind=env.kind)
+    return Preprocessor(kind="grey", stack=4) if env.kind == "atari" else Preprocessor(kind=env.kind)

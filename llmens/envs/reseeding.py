@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 from ale_py import Action, ALEState
-from ale_py.env import AtariEnv
+from ale_py.env import AtariEnv as AleEnv
 
 _OUTER_LENGTH = 24  # where a serialised ALEState holds the length of the machine's part
 _LENGTH = struct.Struct("<i")
@@ -19,7 +19,7 @@ class Reseeder:
     from it while loading, `usable` is false.
     """
 
-    def __init__(self, env: AtariEnv, sticky: float) -> None:
+    def __init__(self, env: AleEnv, sticky: float) -> None:
         """`env` has just been made."""
         self._env = env
         words = _twister_words(env.ale.getInt("random_seed") % 2**32)

@@ -12,7 +12,7 @@ Frame = NDArray[np.uint8]
 State = NDArray[np.float64]
 
 
-class Moment(Protocol):
+class Snapshot(Protocol):
     """What a labeller may look at. Both parts are worked out on demand."""
 
     @property
@@ -23,7 +23,7 @@ class Moment(Protocol):
         """The flattened observation; on Atari the 128 bytes of RAM; empty for other images."""
 
 
-class Scene(Moment, Protocol):
+class EnvState(Snapshot, Protocol):
     """What an agent may look at besides."""
 
     @property
@@ -38,7 +38,7 @@ class Scene(Moment, Protocol):
     def lives(self) -> int: ...
 
 
-class StoredMoment:
+class StoredSnapshot:
     def __init__(self, png: bytes | None, state: State | None = None) -> None:
         self.png = png
         self.state = np.empty(0) if state is None else state

@@ -10,15 +10,15 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvInfo
-from llmens.envs.env import Game
+from llmens.envs.env import Env
 from llmens.envs.images import image_as_frame, picture_as_frame
 from llmens.envs.state import Frame, State
 
 
-class GameEnv(gymnasium.Env[Any, Any]):
+class GymnasiumEnv(gymnasium.Env[Any, Any]):
     """A Gymnasium environment that can give `predict` everything that any ensemble looks at."""
 
-    def __init__(self, game: Game) -> None:
+    def __init__(self, game: Env) -> None:
         self.game = game
         self.observation_space = game.env.observation_space
         self.action_space = game.env.action_space
@@ -41,7 +41,7 @@ class GameEnv(gymnasium.Env[Any, Any]):
         self.game.close()
 
 
-class HandedScene:
+class UserEnvState:
     def __init__(
         self, observation: Any, info: EnvInfo, space: spaces.Space[Any], env: Any, frame: Frame | None
     ) -> None:
@@ -55,7 +55,7 @@ class HandedScene:
     def frame(self) -> Frame:
         if self._info.kind != "vector":
             return image_as_frame(np.asarray(self.observation), channels_first=self._info.channels_first)
-        if self._frame is None and isinstance(env := getattr(self._env, "unwrapped", None), GameEnv):
+        if self._frame is None and isinstance(env := getattr(self._env, "unwrapped", None), GymnasiumEnv):
             self._frame = env.game.frame if env.game.info.renders else None
         if self._frame is None and self._info.observes_frames:
             self._frame = picture_as_frame(np.asarray(self.observation))
@@ -73,7 +73,7 @@ class HandedScene:
 
     @property
     def previous_frame(self) -> Frame:
-        if not isinstance(env := getattr(self._env, "unwrapped", None), GameEnv):
+        if not isinstance(env := getattr(self._env, "unwrapped", None), GymnasiumEnv):
             raise UserError(
                 "a member looks at the emulator's last two frames, which gymnasium.make does not keep. "
                 "Make the environment with llmens.make_env, and pass it as env=."
@@ -88,7 +88,7 @@ class HandedScene:
         if self._env is None:
             raise UserError(f"this ensemble looks at {need}. Pass the environment as env=.")
         env = self._env.unwrapped
-        if isinstance(env, GameEnv):
+        if isinstance(env, GymnasiumEnv):
             return cast(Any, env.game.env.unwrapped).ale
         return env.ale
 

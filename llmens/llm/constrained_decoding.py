@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from llmens.llm.local_model import Draft
+from llmens.llm.local_model import Generation
 from llmens.llm.messages import Schema
 
 MAX_ITEMS = 4
@@ -22,9 +22,9 @@ _SENTENCE_END = re.compile(r"[a-z]{3}\.$")  # not the stop in "Ms." or in "0.5"
 _NUMBER = r"-?[0-9]+(\.[0-9]+)?"
 
 
-class Leader:
-    def __init__(self, draft: Draft, temperature: float, rng: np.random.Generator) -> None:
-        self._draft = draft
+class ConstrainedDecoder:
+    def __init__(self, staging_dir: Generation, temperature: float, rng: np.random.Generator) -> None:
+        self._draft = staging_dir
         self._temperature = temperature
         self._rng = rng
         self._strings: list[set[str]] = []

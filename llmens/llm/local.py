@@ -8,7 +8,7 @@ import numpy as np
 
 from llmens.core.files import digest
 from llmens.envs.state import Frame
-from llmens.llm.constrained_decoding import Leader
+from llmens.llm.constrained_decoding import ConstrainedDecoder
 from llmens.llm.local_model import load_model
 from llmens.llm.messages import Answer, Request, Schema
 from llmens.llm.settings import LlmSettings
@@ -35,24 +35,26 @@ class Local:
             return self._fill_in(request, request.schema)
 
     def _fill_in(self, request: Request, schema: Schema) -> Answer:
-        draft = self._model.open(request.prompt)
+        staging_dir = self._model.open(request.prompt)
         rng = np.random.default_rng(int(digest([request.prompt, request.attempt]), 16))
-        made = Leader(draft, self._settings.temperature, rng).fill(schema)
-        written = draft.tokens - draft.prompt_tokens
-        return Answer(text=json.dumps(made), prompt_tokens=draft.prompt_tokens, completion_tokens=written)
+        made = ConstrainedDecoder(staging_dir, self._settings.temperature, rng).fill(schema)
+        written = staging_dir.tokens - staging_dir.prompt_tokens
+        return Answer(text=json.dumps(made), prompt_tokens=staging_dir.prompt_tokens, completion_tokens=written)
 
     def _score_options(self, request: Request, frame: Frame) -> Answer:
-        draft = self._model.look(request.prompt, frame, self._settings.local_image_size, _QUESTION, opening=" Answer:")
+        staging_dir = self._model.observe(
+            request.prompt, frame, self._settings.local_image_size, _QUESTION, opening=" Answer:"
+        )
         letters = ascii_uppercase[: request.options]
         tokens = [self._model.encode(f" {letter}")[-1] for letter in letters]
-        logprobs = draft.next_logprobs()[tokens].tolist()
+        logprobs = staging_dir.next_logprobs()[tokens].tolist()
         reason = ""
         if self._settings.local_reasons:
-            draft.add([tokens[int(np.argmax(logprobs))], *self._model.encode(". Reason: the picture shows")])
-            reason = "The picture shows " + Leader(draft, 0.0, np.random.default_rng(0)).sentence()
+            staging_dir.add([tokens[int(np.argmax(logprobs))], *self._model.encode(". Reason: the picture shows")])
+            reason = "The picture shows " + ConstrainedDecoder(staging_dir, 0.0, np.random.default_rng(0)).sentence()
         return Answer(
             text=reason,
-            prompt_tokens=draft.prompt_tokens,
-            completion_tokens=max(1, draft.tokens - draft.prompt_tokens),
+            prompt_tokens=staging_dir.prompt_tokens,
+            completion_tokens=max(1, staging_dir.tokens - staging_dir.prompt_tokens),
             logprobs=list(zip(letters, logprobs, strict=True)),
         )

@@ -46,14 +46,14 @@ class LocalModel:
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
-    def open(self, prompt: str) -> "Draft":
+    def open(self, prompt: str) -> "Generation":
         """The start of a reply to text alone."""
         ids = self.encode(self._chat([self._text(prompt)]))
         if hasattr(self._network.base_model, "rope_deltas"):  # Qwen would shift this text by its last image's offset
             self._network.base_model.rope_deltas = None
-        return Draft(self, self._read_prefix(tuple(ids[:-1])), ids[-1:])
+        return Generation(self, self._read_prefix(tuple(ids[:-1])), ids[-1:])
 
-    def look(self, before: str, frame: Frame, size: int, after: str, opening: str) -> "Draft":
+    def observe(self, before: str, frame: Frame, size: int, after: str, opening: str) -> "Generation":
         """The start of a reply about a frame. What stands `before` it is read once for all frames."""
         chat = self._chat([self._text(before), {"type": "image"}, self._text(after)]) + opening
         options = self._whole_frame(size) if self._is_smolvlm else {}
@@ -61,9 +61,11 @@ class LocalModel:
         ids = inputs["input_ids"][0].tolist()
         if not self._is_smolvlm:  # other families number an image's positions in ways of their own
             del inputs["input_ids"], inputs["attention_mask"]
-            return Draft(self, self._read_prefix(()), ids, dict(inputs))
+            return Generation(self, self._read_prefix(()), ids, dict(inputs))
         start = ids.index(self._network.config.image_token_id)
-        return Draft(self, self._read_prefix(tuple(ids[:start])), ids[start:], {"pixel_values": inputs["pixel_values"]})
+        return Generation(
+            self, self._read_prefix(tuple(ids[:start])), ids[start:], {"pixel_values": inputs["pixel_values"]}
+        )
 
     @torch.inference_mode()
     def read(self, memory: DynamicCache, ids: list[int], image: dict[str, Any]) -> torch.Tensor:
@@ -105,7 +107,7 @@ class LocalModel:
         return {"type": "text", "text": text}
 
 
-class Draft:
+class Generation:
     """A reply under way. Tokens wait until the next one is asked for, so that they are read in one pass."""
 
     def __init__(

@@ -36,10 +36,10 @@ class Recorder:
         self._moments: dict[int, list[dict[str, Any]]] = defaultdict(list)
         self._steps = self._frames = 0
 
-    def keep_moment(self, episode: Episode, *, with_frame: bool) -> None:
-        moment: dict[str, Any] = {"step": episode.step, "state": episode.scene.state}
+    def keep_snapshot(self, episode: Episode, *, with_frame: bool) -> None:
+        moment: dict[str, Any] = {"step": episode.step, "state": episode.env_state.state}
         if with_frame:
-            moment |= {"frame": frame_hash(episode.scene.frame), "png": encode_png(episode.scene.frame)}
+            moment |= {"frame": frame_hash(episode.env_state.frame), "png": encode_png(episode.env_state.frame)}
             self._frames += 1
         self._moments[episode.index].append(moment)
 

@@ -51,7 +51,7 @@ def views_over(
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     """Turn DuckDB's complaint about one of our files into the usual message."""
     try:
         yield

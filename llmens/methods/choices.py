@@ -6,11 +6,11 @@ from llmens.core.files import read_json, write_json
 from llmens.core.settings import Settings, parse
 from llmens.methods.gate_account import GateAccount
 from llmens.methods.subsets import join_method
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 
 
 class Choices(Settings):
-    recipes: dict[str, Recipe]
+    recipes: dict[str, PolicySpec]
     """By method, `best_single` and `selected` included."""
     validate_means: dict[str, float]
     selected: str
@@ -27,7 +27,7 @@ class Choices(Settings):
     subsets: dict[str, "Choices"] = {}
     """By the subset's name."""
 
-    def every_recipe(self) -> dict[str, Recipe]:
+    def every_recipe(self) -> dict[str, PolicySpec]:
         """By the name in the logs, those of the subsets too."""
         return self.recipes | {
             join_method(method, name): recipe

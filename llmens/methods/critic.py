@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 from torch import Tensor
 
 from llmens.core.files import Arrays
-from llmens.methods.gate import Features, Gate, critic_network, worth
+from llmens.methods.gate import Features, Gate, critic_network, proposal_values
 from llmens.policies.combiners import Array
 from llmens.training.model import seeded_torch
 
@@ -25,7 +25,7 @@ _SHRINKAGE = 0.05  # of the differences between actions, most of which are noise
 _AVERAGING = 0.01
 
 
-class Life(NamedTuple):
+class Segment(NamedTuple):
     """Steps up to a lost life or the end of an episode."""
 
     features: NDArray[np.float16]
@@ -42,12 +42,12 @@ class Life(NamedTuple):
         return np.asarray(self.proposed / self.proposed.sum(axis=-1, keepdims=True))
 
 
-def corrected_returns(life: Life, values: Array, epsilon: float, gamma: float, trace_decay: float) -> Array:
+def corrected_returns(life: Segment, values: Array, epsilon: float, gamma: float, trace_decay: float) -> Array:
     """Q(lambda) with off-policy corrections (Harutyunyan et al., 2016), for a policy that takes the best proposal.
 
     `values` is [steps, actions]. What followed a cut is not known, so the last step stands in for it.
     """
-    expected = (1 - epsilon) * worth(life.proposals, values).max(axis=1) + epsilon * values.mean(axis=1)
+    expected = (1 - epsilon) * proposal_values(life.proposals, values).max(axis=1) + epsilon * values.mean(axis=1)
     taken = values[np.arange(len(values)), life.actions]
     errors = life.rewards + gamma * np.append(expected[1:], expected[-1] * life.cut_off) - taken
     return np.asarray(taken + lfilter([1], [1, -gamma * trace_decay], errors[::-1])[::-1])
@@ -72,7 +72,7 @@ class Critic:
         """[batch, features] -> [batch, actions]."""
         return np.asarray((self._average(torch.from_numpy(features).float()) @ self._duel).numpy(), np.float64)
 
-    def learn(self, lives: Sequence[Life], rate_share: float) -> None:
+    def learn(self, lives: Sequence[Segment], rate_share: float) -> None:
         """One pass over these lives, at a share of the full learning rate."""
         features = np.concatenate([life.features for life in lives], dtype=np.float32)
         values = np.split(self.values(features), np.cumsum([len(life.actions) for life in lives[:-1]], dtype=int))
@@ -84,9 +84,9 @@ class Critic:
         actions = torch.from_numpy(np.concatenate([life.actions for life in lives]))
         self._adam.param_groups[0]["lr"] = _LEARNING_RATE * rate_share
         for rows in np.array_split(self._rng.permutation(len(targets)), max(1, len(targets) // _BATCH)):
-            self._descend(inputs[rows], actions[rows], targets[rows])
+            self._optimizer_step(inputs[rows], actions[rows], targets[rows])
 
-    def _descend(self, inputs: Tensor, actions: Tensor, targets: Tensor) -> None:
+    def _optimizer_step(self, inputs: Tensor, actions: Tensor, targets: Tensor) -> None:
         values = self._network(inputs) @ self._duel
         error = torch.nn.functional.mse_loss(values.gather(1, actions[:, None])[:, 0], targets)
         self._adam.zero_grad()
@@ -106,7 +106,7 @@ _COMPONENTS = 192
 _LARGEST = 100.0  # standard deviations; far more would overflow half precision
 
 
-class Compression:
+class PcaProjection:
     """Each kind of feature keeps its own principal components, so that the many cannot crowd out the few."""
 
     def __init__(self, sample: Sequence[Features], rng: np.random.Generator) -> None:

@@ -16,13 +16,13 @@ from llmens.envs.failures import refuse_nan
 from llmens.policies.combiners import Array, greedy
 from llmens.policies.episode import Episode
 from llmens.policies.selectors import label_now
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 from llmens.situations.labeller import Labeller
 
 Features = NDArray[np.float32]
 
 
-class Opinions(NamedTuple):
+class MemberOutputs(NamedTuple):
     features: list[Features]
     """[batch, features] of each kind there is: a vector observation, the members' last hidden layers, their others."""
     preferences: Array
@@ -32,27 +32,27 @@ class Opinions(NamedTuple):
 class Panel:
     """The members that a gate consults, the best first."""
 
-    def __init__(self, pool: Pool, recipe: Recipe, labeller: Labeller | None) -> None:
+    def __init__(self, pool: Pool, recipe: PolicySpec, labeller: Labeller | None) -> None:
         self.pool = pool
         self.recipe = recipe
         self.labeller = labeller
 
-    def consult(self, episodes: Sequence[Episode]) -> Opinions:
+    def consult(self, episodes: Sequence[Episode]) -> MemberOutputs:
         if self.labeller:
             label_now(self.labeller, [episode for episode in episodes if episode.step % self.recipe.interval == 0])
         seen = [self.pool.perceive(actor.name, episodes) for actor in self.recipe.actors]
         kinds = [
-            [np.array([episode.scene.state for episode in episodes])] if self.pool.env.kind == "vector" else [],
+            [np.array([episode.env_state.state for episode in episodes])] if self.pool.env.kind == "vector" else [],
             [layer for layers, _ in seen for layer in layers[-1:]],
             [layer for layers, _ in seen for layer in layers[:-1]],
         ]
         features = [np.concatenate(kind, axis=1, dtype=np.float32) for kind in kinds if kind]
         if self.pool.env.kind == "vector":
             refuse_nan(features[0], self.pool.env.name, "the gate")
-        return Opinions(features, np.stack([preferences for _, preferences in seen], axis=1))
+        return MemberOutputs(features, np.stack([preferences for _, preferences in seen], axis=1))
 
 
-def worth(proposals: Array, values: Array) -> Array:
+def proposal_values(proposals: Array, values: Array) -> Array:
     """What each member's proposal is worth: [batch, members, actions] and [batch, actions] -> [batch, members].
 
     A proposal is a distribution, spread evenly over tied actions.
@@ -60,7 +60,7 @@ def worth(proposals: Array, values: Array) -> Array:
     return np.asarray((proposals * values[:, None]).sum(axis=-1))
 
 
-def hand_over(episodes: Sequence[Episode], members: Sequence[int], opinions: Opinions) -> None:
+def hand_over(episodes: Sequence[Episode], members: Sequence[int], opinions: MemberOutputs) -> None:
     for episode, member, preferences in zip(episodes, members, opinions.preferences, strict=True):
         episode.actor, episode.preferences = member, preferences[member]
 
@@ -103,5 +103,5 @@ class GateChooser:
 
     def choose(self, episodes: Sequence[Episode]) -> None:
         opinions = self.panel.consult(episodes)
-        worths = worth(greedy(opinions.preferences), self.gate.values(opinions.features))
+        worths = proposal_values(greedy(opinions.preferences), self.gate.values(opinions.features))
         hand_over(episodes, worths.argmax(axis=1).tolist(), opinions)

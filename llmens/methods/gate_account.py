@@ -28,14 +28,14 @@ class GateAccount(Settings):
     situations: list[Trust]
 
 
-def trust_by_situation(worth: Array, situations: NDArray[np.int64], names: Sequence[str]) -> list[Trust]:
+def trust_by_situation(proposal_values: Array, situations: NDArray[np.int64], names: Sequence[str]) -> list[Trust]:
     """`worth` is [steps, members], and `situations` has an index into `names` for each step."""
-    acting, advantage = worth.argmax(axis=1), worth.max(axis=1) - worth[:, 0]
+    acting, advantage = proposal_values.argmax(axis=1), proposal_values.max(axis=1) - proposal_values[:, 0]
     table = []
     for situation in np.unique(situations):
         here = situations == situation
-        counts = np.bincount(acting[here], minlength=worth.shape[1])
-        totals = np.bincount(acting[here], advantage[here], minlength=worth.shape[1])
+        counts = np.bincount(acting[here], minlength=proposal_values.shape[1])
+        totals = np.bincount(acting[here], advantage[here], minlength=proposal_values.shape[1])
         table.append(
             Trust(
                 situation=names[situation],

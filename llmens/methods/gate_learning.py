@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.methods.critic import Compression, Critic, Life
-from llmens.methods.gate import Features, Gate, Panel, hand_over, worth
+from llmens.methods.critic import Critic, PcaProjection, Segment
+from llmens.methods.gate import Features, Gate, Panel, hand_over, proposal_values
 from llmens.methods.gate_account import GateAccount, trust_by_situation
 from llmens.policies.combiners import Array, greedy
 from llmens.policies.episode import Episode
-from llmens.policies.policy import Chooser
+from llmens.policies.policy import Selector
 
-PlaySteps = Callable[[Chooser, int], Iterator[Episode]]
+PlaySteps = Callable[[Selector, int], Iterator[Episode]]
 """Plays fresh episodes for about so many steps, and yields each as it ends."""
 
 _SURVEY_STEPS = 7_000
@@ -39,7 +39,7 @@ class _Surveying:
     def choose(self, episodes: Sequence[Episode]) -> None:
         opinions = self.panel.consult(episodes)
         for episode in episodes:
-            episode.memory = episode.memory or episode.scene.lives  # those that it began with
+            episode.memory = episode.memory or episode.env_state.lives  # those that it began with
         kept = [episode.step == 0 or episode.rng.random() < self.share_kept for episode in episodes]
         if len(self.kept) < 2 * _SURVEY_SAMPLE and any(kept):  # an episode may run far beyond the survey
             self.kept += [[kind[row] for kind in opinions.features] for row in np.flatnonzero(kept)]
@@ -49,7 +49,7 @@ class _Surveying:
 class _Exploring:
     """Plays as the gate now would, or a member at random, and notes in each episode what the critic needs."""
 
-    def __init__(self, panel: Panel, compression: Compression, critic: Critic) -> None:
+    def __init__(self, panel: Panel, compression: PcaProjection, critic: Critic) -> None:
         self.panel = panel
         self.compression = compression
         self.critic = critic
@@ -58,12 +58,12 @@ class _Exploring:
     def choose(self, episodes: Sequence[Episode]) -> None:
         opinions = self.panel.consult(episodes)
         features, proposals = self.compression(opinions.features), greedy(opinions.preferences)
-        members = worth(proposals, self.critic.values(features)).argmax(axis=1).tolist()
+        members = proposal_values(proposals, self.critic.values(features)).argmax(axis=1).tolist()
         for row, episode in enumerate(episodes):
             if episode.rng.random() < self.exploration:
                 members[row] = int(episode.rng.integers(proposals.shape[1]))
             episode.memory = episode.memory or []
-            episode.memory.append((features[row].astype(np.float16), proposals[row] > 0, episode.scene.lives))
+            episode.memory.append((features[row].astype(np.float16), proposals[row] > 0, episode.env_state.lives))
         hand_over(episodes, members, opinions)
 
 
@@ -72,7 +72,7 @@ class GateLearning:
         self._panel = panel
         self._play = play
         self._rng = rng
-        self._lives: list[Life] = []
+        self._lives: list[Segment] = []
         self._situations: list[NDArray[np.int64]] = []
         """For each step of each of those lives; -1 where it has no label."""
         self._reward_unit = 1.0
@@ -95,20 +95,20 @@ class GateLearning:
             critic.learn(self._drawn(lesson), rate_share)
         return compression.before(critic.weights()), self._account(critic)
 
-    def _until(self, budget: int, player: Chooser) -> Iterator[Episode]:
+    def _until(self, budget: int, player: Selector) -> Iterator[Episode]:
         """Episodes may end much sooner than was expected of them."""
         while self.steps < budget:
             yield from self._play(player, budget - self.steps)
 
-    def _survey(self, steps: int) -> Compression:
+    def _survey(self, steps: int) -> PcaProjection:
         surveying, rewards, lives = _Surveying(self._panel, _SURVEY_SAMPLE / steps), [], 0
         for episode in self._play(surveying, steps):
             self.steps += episode.step
             rewards += [reward for reward in episode.rewards if reward]
-            lives += max(episode.memory - episode.scene.lives, 1)
+            lives += max(episode.memory - episode.env_state.lives, 1)
         self._reward_unit = float(np.median(np.abs(rewards))) if rewards else 1.0
         self._life_cost = _LIFE_COST_SHARE * abs(self._scaled(rewards).sum()) / lives
-        return Compression([np.array(kind) for kind in zip(*surveying.kept, strict=True)], self._rng)
+        return PcaProjection([np.array(kind) for kind in zip(*surveying.kept, strict=True)], self._rng)
 
     def _scaled(self, rewards: Sequence[float]) -> Array:
         """Elsewhere than on Atari they stay linear: shaped rewards are made to cancel out."""
@@ -126,11 +126,11 @@ class GateLearning:
         actions = np.array(episode.actions)
         for steps in np.split(np.arange(episode.step), np.flatnonzero(lost[:-1]) + 1):
             cut_off = episode.truncated and not lost[steps[-1]]
-            self._lives.append(Life(features[steps], proposed[steps], actions[steps], rewards[steps], cut_off))
+            self._lives.append(Segment(features[steps], proposed[steps], actions[steps], rewards[steps], cut_off))
             self._situations.append(situations[steps])
         self.steps += episode.step
 
-    def _drawn(self, steps: int) -> list[Life]:
+    def _drawn(self, steps: int) -> list[Segment]:
         """Lives at random, of about so many steps together. The oldest are forgotten here."""
         kept = self._latest(_REMEMBERED_STEPS)
         self._lives, self._situations = self._lives[kept], self._situations[kept]
@@ -148,7 +148,7 @@ class GateLearning:
 
     def _account(self, critic: Critic) -> GateAccount:
         labeller, recipe, latest = self._panel.labeller, self._panel.recipe, self._latest(_ACCOUNTED_STEPS)
-        worths = [worth(life.proposals, critic.values(life.features)) for life in self._lives[latest]]
+        worths = [proposal_values(life.proposals, critic.values(life.features)) for life in self._lives[latest]]
         names = [*(situation.name for situation in labeller.situations), "(no label)"] if labeller else ["(any)"]
         return GateAccount(
             members=[actor.name for actor in recipe.actors],

@@ -6,13 +6,13 @@ from typing import cast
 import numpy as np
 
 from llmens.agents.pool import Pool
-from llmens.envs.checking import Games
-from llmens.envs.env import Game
+from llmens.envs.checking import EnvPool
+from llmens.envs.env import Env
 from llmens.policies.combiners import Array
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
 from llmens.policies.rollout import advance
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 
 _MIN_HORIZON = 45
 _EPISODES_AT_ONCE = 8  # enough to fill a network's batch, and few enough games to make
@@ -21,7 +21,7 @@ _EPISODES_AT_ONCE = 8  # enough to fill a network's batch, and few enough games 
 class LookaheadChooser:
     """Trials draw fresh randomness, so they do not foresee the luck of the real episode. Ties go to the first."""
 
-    def __init__(self, pool: Pool, recipe: Recipe, games: Games) -> None:
+    def __init__(self, pool: Pool, recipe: PolicySpec, games: EnvPool) -> None:
         self.recipe = recipe
         self.policy = Policy(pool, recipe.actors, recipe.epsilon)
         self.horizon = max(_MIN_HORIZON, recipe.interval * 3 // 2)
@@ -45,13 +45,13 @@ class LookaheadChooser:
             scores, lives = np.array([(one.score, one.lives_left) for one, _ in trials]).T.reshape(2, len(some), -1)
             for trial, game in reversed(trials):
                 self.trial_steps += trial.step
-                self.games.give_back(game)
-            lost = np.maximum(0, np.array([[episode.scene.lives] for episode in some]) - lives)
+                self.games.put_back(game)
+            lost = np.maximum(0, np.array([[episode.env_state.lives] for episode in some]) - lives)
             yield from scores - self.recipe.life_cost * lost
 
-    def _branch(self, episode: Episode, actor: int, luck: int) -> tuple[Episode, Game]:
+    def _branch(self, episode: Episode, actor: int, luck: int) -> tuple[Episode, Env]:
         trial = episode.branch(luck)
         trial.actor = actor
-        trial.scene = game = self.games.take()
-        game.branch_from(cast(Game, episode.scene), np.random.default_rng(luck))
+        trial.env_state = game = self.games.take()
+        game.branch_from(cast(Env, episode.env_state), np.random.default_rng(luck))
         return trial, game

@@ -7,9 +7,9 @@ import numpy as np
 
 from llmens.core.statistics import mean_interval, smallest_sample
 from llmens.policies.combiners import Array
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 
-PlayValidation = Callable[[Mapping[str, Recipe], range], list[Array]]
+PlayValidation = Callable[[Mapping[str, PolicySpec], range], list[Array]]
 Known = dict[tuple[str, int], Array]
 """Scores by a recipe's key and the block."""
 
@@ -30,20 +30,20 @@ class Validation:
         self._blocks = [range(episodes), range(episodes, 2 * episodes), range(2 * episodes, 4 * episodes)]
         self._scores = {} if known is None else known
 
-    def scores(self, recipes: Mapping[str, Recipe], block: int) -> dict[str, Array]:
+    def scores(self, recipes: Mapping[str, PolicySpec], block: int) -> dict[str, Array]:
         keys = {method: (recipe.key, block) for method, recipe in recipes.items()}
         missing = {key: method for method, key in reversed(keys.items()) if key not in self._scores}
         played = self._play({method: recipes[method].simplest() for method in missing.values()}, self._blocks[block])
         self._scores.update(zip(missing, played, strict=True))
         return {method: self._scores[key] for method, key in keys.items()}
 
-    def means(self, recipes: Mapping[str, Recipe], blocks: Sequence[int] = (SCREEN,)) -> dict[str, float]:
+    def means(self, recipes: Mapping[str, PolicySpec], blocks: Sequence[int] = (SCREEN,)) -> dict[str, float]:
         """Best first. Ties keep their order."""
         scores = [self.scores(recipes, block) for block in blocks]
         means = {method: float(np.concatenate([block[method] for block in scores]).mean()) for method in recipes}
         return dict(sorted(means.items(), key=lambda item: -item[1]))
 
-    def ranking(self, recipes: Mapping[str, Recipe]) -> list[str]:
+    def ranking(self, recipes: Mapping[str, PolicySpec]) -> list[str]:
         """Best first. The few that lead play a second block, which orders them."""
         screened = list(self.means(recipes))
         leaders = {method: recipes[method] for method in screened[:_SHORTLISTED]}
@@ -51,7 +51,10 @@ class Validation:
 
 
 def select(
-    validation: Validation, ensembles: Mapping[str, Recipe], singles: Mapping[str, Recipe], rng: np.random.Generator
+    validation: Validation,
+    ensembles: Mapping[str, PolicySpec],
+    singles: Mapping[str, PolicySpec],
+    rng: np.random.Generator,
 ) -> tuple[str, str]:
     """The method to deploy, and why. `singles` holds `best_single` and `best_single_tuned`.
 

@@ -20,7 +20,7 @@ def greedy(scores: Array) -> Array:
 
 def log_boltzmann(preferences: Array, temperatures: Array | float) -> Array:
     """Log of the softmax of preferences / temperatures, for preferences of any scale."""
-    with np.errstate(over="ignore"):
+    with np.errstate(done="ignore"):
         shifted = np.maximum((preferences - preferences.max(axis=-1, keepdims=True)) / temperatures, _LOG_FLOOR)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 

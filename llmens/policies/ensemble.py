@@ -12,18 +12,18 @@ from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvInfo, rebuild
-from llmens.envs.user_env import GameEnv, HandedScene, one_each, split_batch
+from llmens.envs.user_env import GymnasiumEnv, UserEnvState, one_each, split_batch
 from llmens.methods.build import build_policy
 from llmens.methods.gate import Gate
 from llmens.policies.episode import Episode
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 from llmens.situations.labeller import Labeller
 
 
 class _PlayedEpisode(Episode):
     """An entry of the state that `predict` returns. It knows its recipe, so that another ensemble can refuse it."""
 
-    def __init__(self, index: int, seed: int, recipe: Recipe) -> None:
+    def __init__(self, index: int, seed: int, recipe: PolicySpec) -> None:
         super().__init__(index, seed)
         self.recipe = recipe
 
@@ -31,7 +31,9 @@ class _PlayedEpisode(Episode):
 class Ensemble:
     """Made by `llmens.load` and `llmens.build_ensemble`."""
 
-    def __init__(self, recipe: Recipe, pool: Pool, labeller: Labeller | None = None, gate: Gate | None = None) -> None:
+    def __init__(
+        self, recipe: PolicySpec, pool: Pool, labeller: Labeller | None = None, gate: Gate | None = None
+    ) -> None:
         self._recipe = recipe
         self._labeller = labeller
         self._policy = build_policy(recipe, pool, labeller, gate=gate)
@@ -89,7 +91,7 @@ class Ensemble:
                 if (last_reward := rewards[row]) is None:
                     raise UserError("this ensemble learns as it plays. Pass the last step's reward as reward=.")
                 episode.rewards.append(last_reward)
-            episodes[row].scene = HandedScene(observations[row], info, self._space, envs[row], frames[row])
+            episodes[row].env_state = UserEnvState(observations[row], info, self._space, envs[row], frames[row])
         actions = np.array(self._policy.act(episodes, deterministic=deterministic)) + info.first_action
         self._episodes = episodes
         return actions if is_batch else actions[0], episodes
@@ -178,7 +180,7 @@ def _check_observation(given: Any, space: spaces.Space[Any], info: EnvInfo, *, t
 
 def _check_env_and_frame(env: Any, frame: Any, info: EnvInfo) -> None:
     inner = getattr(env, "unwrapped", None)
-    inner = inner.game.env.unwrapped if isinstance(inner, GameEnv) else inner
+    inner = inner.game.env.unwrapped if isinstance(inner, GymnasiumEnv) else inner
     if env is not None and (inner is None or (info.kind == "atari" and not hasattr(inner, "ale"))):
         raise UserError(f"env= should be the {info.name} environment that is being played, not {env!r:.80}.")
     pixels = None if frame is None else _numbers(frame)

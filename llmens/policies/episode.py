@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.envs.preprocessing import View
-from llmens.envs.state import Scene
+from llmens.envs.preprocessing import Preprocessor
+from llmens.envs.state import EnvState
 from llmens.situations.labeller import Label
 
 
@@ -21,14 +21,14 @@ class Labelled(NamedTuple):
 class Episode:
     """Policies keep no state of their own, so an episode's course depends on its seed and not on its batch."""
 
-    scene: Scene
+    env_state: EnvState
 
     def __init__(self, index: int, seed: int) -> None:
         self.index = index
         self.seed = seed
         self.action_rng = np.random.default_rng([seed, 1])
         """Drawn from equally by every method at every step, so that paired episodes share their luck."""
-        self.seen: dict[int, Any] = {}
+        self.observations: dict[int, Any] = {}
         self.actor = 0
         self.preferences: NDArray[np.float64] | None = None
         """The actor's at this step, where the rule that picked it had to work them out."""
@@ -42,7 +42,7 @@ class Episode:
         self.rewards: list[float] = []
         self.labels: list[Labelled] = []
         self.score = 0.0
-        self.over = self.truncated = False
+        self.done = self.truncated = False
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -56,25 +56,30 @@ class Episode:
     @property
     def lives_left(self) -> int:
         """Some games end without counting their last life off."""
-        return 0 if self.over and not self.truncated else self.scene.lives
+        return 0 if self.done and not self.truncated else self.env_state.lives
 
     @property
     def situation(self) -> int | None:
         return self.labels[-1].label.situation if self.labels else None
 
-    def look(self, views: Mapping[int, View], *, watch_lives: bool) -> None:
+    def observe(self, views: Mapping[int, Preprocessor], *, watch_lives: bool) -> None:
         """Call once a step: a member that is not acting must still keep up its stack of frames."""
         if self._looked_at == self.step:
             return
         self._looked_at = self.step
         for key, view in views.items():
-            self.seen[key] = view.advance(self.seen.get(key), self.scene)
+            self.observations[key] = view.advance(self.observations.get(key), self.env_state)
         if watch_lives:
-            self.new_life = self._lives is None or self.scene.lives < self._lives
-            self._lives = self.scene.lives
+            self.new_life = self._lives is None or self.env_state.lives < self._lives
+            self._lives = self.env_state.lives
 
     def branch(self, seed: int) -> "Episode":
         """A trial that starts with what this episode has just seen."""
         trial = Episode(self.index, seed)
-        trial.seen, trial.new_life, trial._lives, trial._looked_at = dict(self.seen), self.new_life, self._lives, 0
+        trial.observations, trial.new_life, trial._lives, trial._looked_at = (
+            dict(self.observations),
+            self.new_life,
+            self._lives,
+            0,
+        )
         return trial

@@ -12,18 +12,18 @@ from llmens.policies.episode import Episode
 from llmens.policies.spec import Actor, consulted
 
 
-class Chooser(Protocol):
+class Selector(Protocol):
     def choose(self, episodes: Sequence[Episode]) -> None:
         """Called before every step. Sets `actor` in the episodes that are due for a decision."""
 
 
 class Policy:
-    def __init__(self, pool: Pool, actors: Sequence[Actor], epsilon: float, chooser: Chooser | None = None) -> None:
+    def __init__(self, pool: Pool, actors: Sequence[Actor], epsilon: float, selector: Selector | None = None) -> None:
         members = consulted(actors, pool.agents)
         self.pool = pool = pool.only(members) if any(actor.members for actor in actors) else pool
         self.actors = actors
         self.epsilon = epsilon
-        self.chooser = chooser
+        self.selector = selector
         self.views = pool.views(members)
         self.watches_lives = pool.watches_lives(members)
         self._temperatures = [pool.temperatures(actor.temperature or 1.0) for actor in actors]
@@ -31,9 +31,9 @@ class Policy:
     def act(self, episodes: Sequence[Episode], *, deterministic: bool = False) -> list[int]:
         """Only the actor that has the controls is run. Exploration applies once, to the final action."""
         for episode in episodes:
-            episode.look(self.views, watch_lives=self.watches_lives)
-        if self.chooser:
-            self.chooser.choose(episodes)
+            episode.observe(self.views, watch_lives=self.watches_lives)
+        if self.selector:
+            self.selector.choose(episodes)
         rows_by_actor = defaultdict(list)
         for row, episode in enumerate(episodes):
             rows_by_actor[episode.actor].append(row)

@@ -19,12 +19,12 @@ from llmens.agents.readers.foreign_files import how_to_set
 from llmens.agents.readers.target_env import WRAPPER_CURE
 from llmens.core.errors import UserError
 from llmens.core.seeding import episode_seed
-from llmens.envs.checking import Games
-from llmens.envs.config import EnvSpec
+from llmens.envs.checking import EnvPool
+from llmens.envs.config import EnvConfig
 from llmens.envs.failures import playing
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
-from llmens.policies.rollout import play
+from llmens.policies.rollout import rollout
 from llmens.policies.spec import Actor
 
 _FIRST_EPISODES, _EPISODES = 3, 20  # only an agent that looks short in the first few plays them all
@@ -51,9 +51,9 @@ class _Shortfall(NamedTuple):
 class _Player:
     """Plays agents one at a time on `sample` seeds, which no choice or verdict uses."""
 
-    def __init__(self, env: EnvSpec, seed: int) -> None:
+    def __init__(self, env: EnvConfig, seed: int) -> None:
         self._seed = seed
-        self._games = cache(lambda sticky: Games(_with_sticky_actions(env, sticky), _EPISODES))
+        self._games = cache(lambda sticky: EnvPool(_with_sticky_actions(env, sticky), _EPISODES))
         self._random: dict[tuple[float | None, int, int], _Sample] = {}
 
     def agent(self, checkpoint: Checkpoint, episodes: int, *, explores: bool) -> _Sample:
@@ -79,11 +79,11 @@ class _Player:
         policy = Policy(Pool({"agent": NetworkAgent(checkpoint)}, games.info), [actor], epsilon)
         fresh = (Episode(index, episode_seed(self._seed, 0, "sample", index)) for index in range(episodes))
         with playing("the check of imported agents' scores"):
-            ended = list(play(policy, games, fresh, _max_steps(checkpoint)))
+            ended = list(rollout(policy, games, fresh, _max_steps(checkpoint)))
         return _Sample(np.array([one.score for one in ended]), np.array([one.step for one in ended], np.float64))
 
 
-def check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: EnvSpec, seed: int) -> None:
+def check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: EnvConfig, seed: int) -> None:
     """Refuse agents that fall far short of their training returns, and a trained pool that plays at random."""
     records = {name: one.record for name, one in checkpoints.items() if one.record}
     player = _Player(env, seed)
@@ -163,7 +163,7 @@ def _exceeds(first: Array, second: Array, errors: float) -> bool:
     return bool(first.mean() - second.mean() > errors * error)
 
 
-def _with_sticky_actions(env: EnvSpec, sticky: float | None) -> EnvSpec:
+def _with_sticky_actions(env: EnvConfig, sticky: float | None) -> EnvConfig:
     """Sticky actions alone can take most of the score of an Atari agent that was trained without them."""
     if sticky is None:
         return env

@@ -31,8 +31,8 @@ def label_now(labeller: Labeller, episodes: Sequence[Episode]) -> list[int | Non
     """Label the present moment of each episode, and log it there."""
     if not episodes:
         return []
-    labels = labeller.label([episode.scene for episode in episodes])
+    labels = labeller.label([episode.env_state for episode in episodes])
     for episode, label in zip(episodes, labels, strict=True):
-        frame = frame_hash(episode.scene.frame) if labeller.looks_at == "frame" else None
+        frame = frame_hash(episode.env_state.frame) if labeller.looks_at == "frame" else None
         episode.labels.append(Labelled(episode.step, label, frame))
     return [label.situation for label in labels]

@@ -31,7 +31,7 @@ class RewardMemory(Settings):
     weight: list[list[float]]
 
 
-class Recipe(Settings):
+class PolicySpec(Settings):
     actors: list[Actor]
     """The first acts when there is no labeller or no label."""
     epsilon: Share = 0.0
@@ -63,12 +63,12 @@ class Recipe(Settings):
             return len(set(self.table)) > 1
         return self.rule not in ("fixed", "trained_longer")
 
-    def simplest(self) -> "Recipe":
+    def simplest(self) -> "PolicySpec":
         """The same play with nothing that it does not need: no idle actor, and no labeller if it never switches."""
         if self.rule not in ("table", "shuffled"):
             return self
         if not self.switches:
-            return Recipe(actors=[self.actors[self.table[0]]], epsilon=self.epsilon)
+            return PolicySpec(actors=[self.actors[self.table[0]]], epsilon=self.epsilon)
         kept = sorted({0, *self.table})
         changes = {
             "actors": [self.actors[actor] for actor in kept],

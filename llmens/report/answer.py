@@ -8,7 +8,7 @@ import pandas as pd
 
 from llmens.core.statistics import Interval, corrected_level
 from llmens.methods.names import settings_name
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 from llmens.report.comparison import PairedScores, count_comparisons, interval_of, verdict_of
 from llmens.report.findings import Findings
 from llmens.report.recipe_text import describe, situation_names, sole_actor
@@ -43,7 +43,7 @@ def answer_for(findings: Findings, results: pd.DataFrame, seed: int) -> Answer:
     )
 
 
-def _same_play(first: Recipe, second: Recipe) -> bool:
+def _same_play(first: PolicySpec, second: PolicySpec) -> bool:
     return (sole_actor(first), first.epsilon) == (sole_actor(second), second.epsilon)
 
 
@@ -66,7 +66,7 @@ def _notices(findings: Findings, rows: pd.DataFrame, already_said: str) -> list[
     return notices
 
 
-def _explores_less(recipes: dict[str, Recipe]) -> bool:
+def _explores_less(recipes: dict[str, PolicySpec]) -> bool:
     """Tell whether stored choices let a method explore less than the protocol, as an earlier version could."""
     return min(recipe.epsilon for recipe in recipes.values()) < recipes["best_single"].epsilon
 

@@ -1,6 +1,6 @@
 """How a method plays, in plain words."""
 
-from llmens.policies.spec import Actor, Recipe
+from llmens.policies.spec import Actor, PolicySpec
 from llmens.report.findings import Findings
 from llmens.report.text import counted
 
@@ -19,7 +19,7 @@ def situation_names(findings: Findings, labeller: str | None) -> dict[int, str]:
     return dict(zip(own["situation"], own["name"], strict=True))
 
 
-def describe(recipe: Recipe, names: dict[int, str]) -> str:
+def describe(recipe: PolicySpec, names: dict[int, str]) -> str:
     """For the rules that can be selected, which the references' cannot."""
     every = "At every step" if recipe.interval == 1 else f"Every {recipe.interval} steps"
     opening = f'{every} the labeller "{recipe.labeller}" names the situation'
@@ -45,5 +45,5 @@ def describe(recipe: Recipe, names: dict[int, str]) -> str:
     return words + (f" With probability {recipe.epsilon:g} an action is random instead." if recipe.epsilon else "")
 
 
-def sole_actor(recipe: Recipe) -> Actor | None:
+def sole_actor(recipe: PolicySpec) -> Actor | None:
     return None if recipe.switches else recipe.actors[recipe.table[0] if recipe.table else 0]

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from llmens.core.settings import Settings
-from llmens.envs.state import Frame, Moment, encode_png
+from llmens.envs.state import Frame, Snapshot, encode_png
 from llmens.situations.labeller import Label, Situation
 
 
@@ -131,7 +131,7 @@ def audit(
     name: str,
     source: str,
     situations: list[Situation],
-    moments: Sequence[Moment],
+    moments: Sequence[Snapshot],
     labels: Sequence[Label],
     *,
     reordered: Pairs = (),
@@ -210,7 +210,7 @@ def _verdict(faults: list[str], found: Agreement | None) -> tuple[Literal["trust
     return "unverified", f"It is well above chance, but the evidence is too weak for trust: {measured}"
 
 
-def _gallery(moments: Sequence[Moment], labels: Sequence[Label], count: int) -> list[Example]:
+def _gallery(moments: Sequence[Snapshot], labels: Sequence[Label], count: int) -> list[Example]:
     """Evenly spaced in time, not the most confident, so that mistakes show as often as they happen."""
     examples = []
     for situation in range(count):

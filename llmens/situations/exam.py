@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from llmens.envs.state import Moment, frame_hash
+from llmens.envs.state import Snapshot, frame_hash
 from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Label, Labeller, Situation
 
@@ -57,7 +57,7 @@ def by_situation(known: LabelledFrames, rng: np.random.Generator) -> list[list[i
     ]
 
 
-def label_reordered(labeller_for: LabellerFor, situations: list[Situation], moments: Sequence[Moment]) -> list[Label]:
+def label_reordered(labeller_for: LabellerFor, situations: list[Situation], moments: Sequence[Snapshot]) -> list[Label]:
     """Label with the options rotated, so that none keeps its place. The labels index `situations` as given."""
     order: list[int] = np.roll(np.arange(len(situations)), 1).tolist()
     labels = labeller_for([situations[index] for index in order]).label(moments)
@@ -67,7 +67,7 @@ def label_reordered(labeller_for: LabellerFor, situations: list[Situation], mome
 def take_exam(
     labeller_for: LabellerFor,
     situations: list[Situation],
-    sampled: Sequence[Moment],
+    sampled: Sequence[Snapshot],
     known: LabelledFrames | None,
     rng: np.random.Generator,
 ) -> ExamResult:
@@ -112,7 +112,7 @@ class _Exam:
             f"where chance gives {_by_chance(pairs)} (reference: {known.source}).",
         )
 
-    def reordered_options(self, frames: Sequence[Moment], *, proven: bool) -> ExamResult:
+    def reordered_options(self, frames: Sequence[Snapshot], *, proven: bool) -> ExamResult:
         """Ask for each frame twice.
 
         Two imperfect answers agree less often than one agrees with the truth, so a model that is `proven` on known
@@ -136,7 +136,7 @@ class _Exam:
             f"where chance gives {_by_chance(pairs)}.",
         )
 
-    def _varies(self, frames: Sequence[Moment]) -> bool:
+    def _varies(self, frames: Sequence[Snapshot]) -> bool:
         """Ask for more frames until the model has named two of the study's situations."""
         asked = 0
         while len(self.named.intersection(self.situations)) < 2:
@@ -146,14 +146,14 @@ class _Exam:
             asked += _BATCH
         return True
 
-    def _ask(self, situations: list[Situation], moments: Sequence[Moment]) -> list[int | None]:
+    def _ask(self, situations: list[Situation], moments: Sequence[Snapshot]) -> list[int | None]:
         labels = self.labeller_for(situations).label(moments)
         self.labels += labels
         self.named.update(situations[label.situation] for label in labels if label.situation is not None)
         return [label.situation for label in labels]
 
 
-def _distinct(moments: Sequence[Moment], indices: Iterable[int]) -> list[int]:
+def _distinct(moments: Sequence[Snapshot], indices: Iterable[int]) -> list[int]:
     """Keep the first `MAX_FRAMES` different frames: a repeated frame gets its stored reply, which proves nothing."""
     found: dict[str, int] = {}
     for index in indices:

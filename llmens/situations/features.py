@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.core.files import Arrays
-from llmens.envs.state import Frame, Moment
+from llmens.envs.state import Frame, Snapshot
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.uint16]
@@ -41,7 +41,7 @@ class FrameFeatures:
     """Places in the palette of the colours that most often form one small object."""
 
     @classmethod
-    def fit(cls, moments: Sequence[Moment]) -> Self:
+    def fit(cls, moments: Sequence[Snapshot]) -> Self:
         height, width, _ = moments[0].frame.shape
         shrink = math.ceil(math.sqrt(height * width / _MAX_PIXELS))
         shape = (math.ceil(height / shrink), math.ceil(width / shrink))
@@ -50,8 +50,8 @@ class FrameFeatures:
         background = np.sort(codes, axis=0)[len(codes) // 2].copy()
         standing_out = np.concatenate([np.unique(frame[frame != background]) for frame in codes])
         palette = _commonest(np.bincount(standing_out), _COLOURS).astype(np.uint16)
-        draft = cls(background, palette, np.empty(0, np.intp))
-        small = np.sum([_is_small(draft._shapes(frame)) for frame in codes], axis=0)
+        staging_dir = cls(background, palette, np.empty(0, np.intp))
+        small = np.sum([_is_small(staging_dir._shapes(frame)) for frame in codes], axis=0)
         return cls(background, palette, _commonest(small[:-1], _SPRITES))
 
     def __call__(self, frame: Frame) -> Floats:

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.files import FORMAT_VERSION, DamagedFileError, atomic, check_version, write_text
 from llmens.core.typed_files import open_sheet
-from llmens.envs.state import Moment, StoredMoment, decode_png, encode_png
+from llmens.envs.state import Snapshot, StoredSnapshot, decode_png, encode_png
 from llmens.situations.labeller import Situation
 from llmens.situations.situation_file import folded, read_situations, situations_hash
 
@@ -24,7 +24,7 @@ from llmens.situations.situation_file import folded, read_situations, situations
 @dataclass(frozen=True)
 class LabelledFrames:
     situations: list[Situation]
-    moments: list[StoredMoment]
+    moments: list[StoredSnapshot]
     labels: list[int | None]
     episodes: list[str]
     """A group for each frame. Frames of one group are alike, so they are held out together."""
@@ -81,7 +81,7 @@ _EPISODE_PREFIX = "episode "
 
 
 def export_sheet(
-    folder: Path, situations: Sequence[Situation], moments: Sequence[Moment], episodes: Sequence[str]
+    folder: Path, situations: Sequence[Situation], moments: Sequence[Snapshot], episodes: Sequence[str]
 ) -> Path:
     """Returns the CSV file. Even a blank sheet is not replaced: its labels may be in a workbook, or not yet saved."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -199,12 +199,12 @@ def _limited(path: Path | zipfile.Path, row: Row) -> bytes:
     return png
 
 
-def _moment(row: Row, png: bytes) -> StoredMoment:
+def _moment(row: Row, png: bytes) -> StoredSnapshot:
     try:
         decode_png(png)
     except (ValueError, cv2.error):
         raise UserError(f"{row.where}: {row.frame} is not a readable image. Restore it, or delete its row.") from None
-    return StoredMoment(png)
+    return StoredSnapshot(png)
 
 
 _FOLDER = Path(__file__).with_name("labelled")

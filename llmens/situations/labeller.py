@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Protocol
 from pydantic import StringConstraints
 
 from llmens.core.settings import Settings
-from llmens.envs.state import Moment
+from llmens.envs.state import Snapshot
 
 MAX_SITUATIONS = 26
 
@@ -34,5 +34,5 @@ class Labeller(Protocol):
     def looks_at(self) -> Literal["frame", "state"]:
         """The only part of a moment that it reads."""
 
-    def label(self, moments: Sequence[Moment]) -> list[Label]:
+    def label(self, moments: Sequence[Snapshot]) -> list[Label]:
         """A moment's label does not depend on the rest of the batch."""

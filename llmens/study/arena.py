@@ -12,27 +12,27 @@ from llmens.agents.pool import Pool
 from llmens.config.plans import EvaluatePlan
 from llmens.core.errors import UserError
 from llmens.core.imports import import_function
-from llmens.envs.checking import Games
+from llmens.envs.checking import EnvPool
 from llmens.methods.build import build_policy
 from llmens.methods.gate import Gate
 from llmens.policies.policy import Policy
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.llm import LlmLabeller
 from llmens.situations.labellers.registry import load_labeller
 from llmens.study.label import labeller_path
 from llmens.study.llm_access import open_llm
-from llmens.study.play import Venue
+from llmens.study.play import RunContext
 from llmens.study.situations import stored_situations
 from llmens.study.train import agent_path
 
 
-class Arena:
-    def __init__(self, venue: Venue, device: str) -> None:
+class PolicyLoader:
+    def __init__(self, venue: RunContext, device: str) -> None:
         self.venue = venue
         self.device = device
         plan = venue.plan
-        self.games = Games(plan.env)
+        self.games = EnvPool(plan.env)
         train = venue.workspace.finished(plan.study, "train")
         agents: dict[str, Agent] = {}
         for member in plan.members:
@@ -46,7 +46,7 @@ class Arena:
         temperatures = plan.evaluate.member_temperatures if isinstance(plan, EvaluatePlan) else None
         self.pool = Pool(agents, self.games.info, temperatures)
 
-    def policy(self, recipe: Recipe, labeller: Labeller | None) -> Policy:
+    def policy(self, recipe: PolicySpec, labeller: Labeller | None) -> Policy:
         pool, gate = self.pool, None
         if recipe.rule == "trained_longer":
             agent = NetworkAgent(Checkpoint.load(self.venue.learnt(recipe)), self.device)
@@ -67,11 +67,11 @@ class Arena:
             if plan.llm is None:
                 raise UserError("this method calls the LLM as it plays. Put `llm` back among the study's labellers.")
             situations, _ = stored_situations(workspace.finished(plan.study, "situations"), "llm")
-            with open_llm(plan.llm, workspace, plan.study, "evaluate", self.venue.draft, self.device) as llm:
+            with open_llm(plan.llm, workspace, plan.study, "evaluate", self.venue.staging_dir, self.device) as llm:
                 yield LlmLabeller(llm, self.games.info.name, plan.description or "", situations)
 
 
 @lru_cache(maxsize=1)
-def arena_for(venue: Venue, device: str) -> Arena:
+def arena_for(venue: RunContext, device: str) -> PolicyLoader:
     """A worker gets many jobs for the same pool, and loads it once."""
-    return Arena(venue, device)
+    return PolicyLoader(venue, device)

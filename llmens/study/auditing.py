@@ -8,7 +8,7 @@ from llmens.situations.audit import Agreement, Audit, agreement, audit
 from llmens.situations.exam import USUAL_FRAMES, ExamResult, by_situation, label_reordered, take_exam
 from llmens.situations.label_sheet import LabelledFrames, has_shipped_labels, read_sheet, shipped_labels
 from llmens.situations.labeller import Label, Labeller, Situation
-from llmens.study.labellers import LabellerMaker, Made
+from llmens.study.labellers import FittedLabeller, LabellerMaker
 
 
 def examine_model(maker: LabellerMaker) -> ExamResult:
@@ -29,7 +29,7 @@ def exam_calls(plan: LabelPlan) -> int:
 
 
 def audit_labeller(
-    maker: LabellerMaker, name: str, made: Mapping[str, Made], labels: Mapping[str, Sequence[Label]]
+    maker: LabellerMaker, name: str, made: Mapping[str, FittedLabeller], labels: Mapping[str, Sequence[Label]]
 ) -> Audit:
     """`labels` holds each labeller's labels of the maker's drawn moments."""
     labeller = made[name].labeller

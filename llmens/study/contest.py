@@ -13,12 +13,12 @@ from llmens.methods.names import AGENT_PREFIX, COMBINERS, SHUFFLED, SYNONYMS, VO
 from llmens.methods.selection import SHORTLIST, Known, Validation, select
 from llmens.methods.subsets import Subset
 from llmens.policies.combiners import Array
-from llmens.policies.spec import Actor, Recipe
+from llmens.policies.spec import Actor, PolicySpec
 from llmens.situations.audit import Audit
 from llmens.study.episode_counts import EpisodeCounts
 from llmens.study.jobs import RunJobs
 from llmens.study.learning import Learnt, learn_further
-from llmens.study.play import Played, PlayJob, SearchJob, Venue
+from llmens.study.play import RolloutJob, RolloutStats, RunContext, SearchJob
 
 logger = logging.getLogger(__name__)
 
@@ -32,12 +32,14 @@ class Evidence(NamedTuple):
     audits: Sequence[Audit]
     rewards: Sequence[Mapping[str, Any]]
     scores: Known
-    played: dict[str, Played]
+    played: dict[str, RolloutStats]
     """The first validation of each recipe, by its key."""
 
 
 class Contest:
-    def __init__(self, venue: Venue, plan: EvaluatePlan, subset: Subset, evidence: Evidence, run_jobs: RunJobs) -> None:
+    def __init__(
+        self, venue: RunContext, plan: EvaluatePlan, subset: Subset, evidence: Evidence, run_jobs: RunJobs
+    ) -> None:
         self._venue = venue
         self._plan = plan
         self._subset = subset
@@ -98,9 +100,9 @@ class Contest:
             notices=[*self._counts.notices(recipes), *learnt.notices],
         )
 
-    def _play(self, recipes: Mapping[str, Recipe], episodes: range) -> list[Array]:
+    def _play(self, recipes: Mapping[str, PolicySpec], episodes: range) -> list[Array]:
         jobs = [
-            PlayJob(self._venue, recipe, "validate", {self._subset.method(method): episodes})
+            RolloutJob(self._venue, recipe, "validate", {self._subset.method(method): episodes})
             for method, recipe in recipes.items()
         ]
         played = self._run_jobs(jobs)
@@ -108,16 +110,16 @@ class Contest:
             self._evidence.played.setdefault(recipe.key, one)
         return [one.scores for one in played]
 
-    def _alone(self, actor: Actor) -> Recipe:
-        return Recipe(actors=[actor], epsilon=self._settings.epsilon)
+    def _alone(self, actor: Actor) -> PolicySpec:
+        return PolicySpec(actors=[actor], epsilon=self._settings.epsilon)
 
-    def _among(self, actors: list[Actor], **fields: Any) -> Recipe:
-        return Recipe(actors=actors, epsilon=self._settings.epsilon, interval=self._plan.interval, **fields)
+    def _among(self, actors: list[Actor], **fields: Any) -> PolicySpec:
+        return PolicySpec(actors=actors, epsilon=self._settings.epsilon, interval=self._plan.interval, **fields)
 
-    def _is_ensemble(self, recipe: Recipe) -> bool:
+    def _is_ensemble(self, recipe: PolicySpec) -> bool:
         return len(self._subset.members) > 1 and (recipe.switches or recipe.simplest().actors[0].kind == "committee")
 
-    def _tuned(self, best: Recipe) -> Recipe:
+    def _tuned(self, best: PolicySpec) -> PolicySpec:
         """The best agent under each kind of randomness that an ensemble might bring with it.
 
         No variant explores less than `evaluate.epsilon`, which binds every method.
@@ -131,11 +133,11 @@ class Contest:
             variants[f"best_single_tuned@temperature={temperature}"] = self._alone(sampling)
         return variants[self._validation.ranking(variants)[0]]
 
-    def _learnt(self, members: list[Actor], best: Recipe) -> Learnt:
+    def _learnt(self, members: list[Actor], best: PolicySpec) -> Learnt:
         consulted, played = self._among(members[:_CONSULTED_MEMBERS]), self._evidence.played[best.key]
         return learn_further(self._venue, self._plan, self._subset, consulted, played.episode_steps, self._run_jobs)
 
-    def _committees(self) -> dict[str, Recipe]:
+    def _committees(self) -> dict[str, PolicySpec]:
         """Each combiner at the best of the given temperatures."""
         temperatures = self._settings.temperature
         voters = self._subset.members if len(self._subset.members) < len(self._plan.members) else []
@@ -154,7 +156,7 @@ class Contest:
         best = {variant.partition("@")[0]: variants[variant] for variant in reversed(self._validation.means(variants))}
         return {name: best[name] for name in COMBINERS if name in best}
 
-    def _paper_rules(self, members: list[Actor]) -> dict[str, Recipe]:
+    def _paper_rules(self, members: list[Actor]) -> dict[str, PolicySpec]:
         """Members come best first, so a tie in R goes to the better one."""
         recipes, names = {}, [member.name for member in members]
         own = [row for row in self._evidence.rewards if row["repeat"] == self._venue.repeat and row["agent"] in names]
@@ -167,7 +169,7 @@ class Contest:
             recipes[switching_method("llm_ens_online", labeller)] = online
         return {method: recipe for method, recipe in recipes.items() if self._settings.wants(method)}
 
-    def _searches(self, agents: dict[str, Recipe], committees: dict[str, Recipe]) -> dict[str, Recipe]:
+    def _searches(self, agents: dict[str, PolicySpec], committees: dict[str, PolicySpec]) -> dict[str, PolicySpec]:
         labellers = {f"search:{name}": name for name in self._audits if self._settings.wants(f"search:{name}")}
         if not labellers:
             return {}
@@ -191,7 +193,7 @@ class Contest:
             for method, recipe in found.items()
         }
 
-    def _best_semantic(self, ensembles: Mapping[str, Recipe], means: Mapping[str, float]) -> str | None:
+    def _best_semantic(self, ensembles: Mapping[str, PolicySpec], means: Mapping[str, float]) -> str | None:
         named = [
             method
             for method, recipe in ensembles.items()
@@ -200,7 +202,7 @@ class Contest:
         tables = [method for method in named if ensembles[method].rule == "table"] or named
         return max(tables, key=lambda method: (means.get(method, -np.inf), ensembles[method].switches), default=None)
 
-    def _shuffled(self, recipe: Recipe) -> Recipe:
+    def _shuffled(self, recipe: PolicySpec) -> PolicySpec:
         """The same table on labels that keep their frequencies and lose their link to the screen."""
         shares = self._audits[str(recipe.labeller)].shares
         return recipe.model_copy(update={"rule": "shuffled", "labeller": None, "shares": shares})

@@ -112,7 +112,7 @@ def _frames(plan: StudyPlan, workspace: Workspace) -> _Frames:
 def _random_lengths(plan: StudyPlan) -> np.ndarray:
     rng = np.random.default_rng(plan.sample.seed)
     lengths = np.zeros(_RANDOM_EPISODES)
-    with closing(checked_env(plan.sample.env).make_game()) as game:
+    with closing(checked_env(plan.sample.env).create_env()) as game:
         for index in range(_RANDOM_EPISODES):
             game.reset(episode_seed(plan.sample.seed, 0, "sample", index))
             while lengths[index] < plan.sample.max_steps:

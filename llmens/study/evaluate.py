@@ -13,12 +13,12 @@ from llmens.envs.checking import checked_env
 from llmens.logs.parquet import read_table
 from llmens.methods.choices import Choices
 from llmens.methods.subsets import Subset, split_method, subsets_of
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 from llmens.study.contest import Contest, Evidence
 from llmens.study.episode_counts import EpisodeCounts
 from llmens.study.jobs import RunJobs
 from llmens.study.label import LabelSummary
-from llmens.study.play import MAX_REPLAYED_STEPS, PlayJob, Venue
+from llmens.study.play import MAX_REPLAYED_STEPS, RolloutJob, RunContext
 from llmens.study.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def choices_path(evaluate: Path, repeat: int) -> Path:
     return evaluate / "choices" / f"r{repeat}.json"
 
 
-def evaluated_recipe(plan: EvaluatePlan, workspace: Workspace, method: str) -> Recipe:
+def evaluated_recipe(plan: EvaluatePlan, workspace: Workspace, method: str) -> PolicySpec:
     """Of the first repeat."""
     recipes = Choices.load(choices_path(workspace.finished(plan.study, "evaluate"), 0)).every_recipe()
     if method not in recipes:
@@ -38,7 +38,7 @@ def evaluated_recipe(plan: EvaluatePlan, workspace: Workspace, method: str) -> R
     return recipes[method]
 
 
-def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, draft: Path, run_jobs: RunJobs) -> None:
+def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs) -> None:
     audits = LabelSummary.load(workspace.finished(plan.study, "label")).audits
     rewards = read_table(workspace.finished(plan.study, "aggregate"), "reward_distribution").to_pylist()
     obstacle = _lookahead_obstacle(plan, workspace) if plan.evaluate.wants("lookahead") else None
@@ -49,26 +49,26 @@ def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, draft: Path, run_job
         )
     trial_steps: Counter[str] = Counter()
     for repeat in range(plan.repeats):
-        venue = Venue(workspace, plan, repeat, plan.evaluate.max_steps, draft)
+        venue = RunContext(workspace, plan, repeat, plan.evaluate.max_steps, staging_dir)
         choices = _choose(venue, plan, Evidence(audits, rewards, {}, {}), run_jobs, with_lookahead=not obstacle)
-        choices.save(choices_path(draft, repeat))
+        choices.save(choices_path(staging_dir, repeat))
         notices += [notice for notice in choices.notices if notice not in notices]
         jobs = _test_jobs(venue, plan, choices)
         for job, played in zip(jobs, run_jobs(jobs), strict=True):
             trial_steps.update(dict.fromkeys(job.episodes, played.trial_steps))
             if played.abandoned:
                 obstacle = _TOO_LONG
-                _withdraw_lookahead(draft, repeat + 1)
+                _withdraw_lookahead(staging_dir, repeat + 1)
     if obstacle:
         notices.insert(0, f"`lookahead` is skipped: {obstacle}.")
         del trial_steps["lookahead"]
     for notice in notices:
         logger.warning("%s", notice)
-    write_json(draft / "notes.json", "notes", {"notices": notices, "trial_steps": +trial_steps})
+    write_json(staging_dir / "notes.json", "notes", {"notices": notices, "trial_steps": +trial_steps})
 
 
 def _choose(
-    venue: Venue, plan: EvaluatePlan, evidence: Evidence, run_jobs: RunJobs, *, with_lookahead: bool
+    venue: RunContext, plan: EvaluatePlan, evidence: Evidence, run_jobs: RunJobs, *, with_lookahead: bool
 ) -> Choices:
     names = [member.name for member in plan.members]
     whole = Contest(venue, plan, Subset("", names), evidence, run_jobs).hold(with_lookahead=with_lookahead)
@@ -79,7 +79,7 @@ def _choose(
     return whole.model_copy(update={"subsets": subsets})
 
 
-def _test_jobs(venue: Venue, plan: EvaluatePlan, choices: Choices) -> list[PlayJob]:
+def _test_jobs(venue: RunContext, plan: EvaluatePlan, choices: Choices) -> list[RolloutJob]:
     recipes = choices.every_recipe()
     planned = EpisodeCounts(plan)
     counts = {method: planned.test(method) for method in recipes}
@@ -90,13 +90,13 @@ def _test_jobs(venue: Venue, plan: EvaluatePlan, choices: Choices) -> list[PlayJ
     alike: dict[str, dict[str, range]] = defaultdict(dict)
     for method, recipe in plain.items():
         alike[recipe.model_dump_json()][method] = range(counts[method])
-    jobs = [PlayJob(venue, plain[next(iter(episodes))], "test", episodes) for episodes in alike.values()]
+    jobs = [RolloutJob(venue, plain[next(iter(episodes))], "test", episodes) for episodes in alike.values()]
     return sorted(jobs, key=lambda job: job.recipe.rule != "lookahead")  # the longest job starts first
 
 
 def _lookahead_obstacle(plan: EvaluatePlan, workspace: Workspace) -> str | None:
     checked = checked_env(plan.env)
-    if not checked.maker.game_type.restores_by_replay:
+    if not checked.maker.env_type.restores_by_replay:
         return None
     if not checked.repeats:
         return f"{plan.env.id} does not repeat an episode from its seed, so its state cannot be restored"
@@ -109,11 +109,11 @@ def _lookahead_obstacle(plan: EvaluatePlan, workspace: Workspace) -> str | None:
     return None
 
 
-def _withdraw_lookahead(draft: Path, repeats: int) -> None:
+def _withdraw_lookahead(staging_dir: Path, repeats: int) -> None:
     """Remove it from every repeat so far. The episodes that it finished are its short ones, so their mean is biased."""
     for repeat in range(repeats):
-        choices = Choices.load(choices_path(draft, repeat))
+        choices = Choices.load(choices_path(staging_dir, repeat))
         recipes = {method: recipe for method, recipe in choices.recipes.items() if method != "lookahead"}
-        choices.model_copy(update={"recipes": recipes}).save(choices_path(draft, repeat))
-        for part in list(draft.glob(f"*/r{repeat}-test-lookahead-*.parquet")):
+        choices.model_copy(update={"recipes": recipes}).save(choices_path(staging_dir, repeat))
+        for part in list(staging_dir.glob(f"*/r{repeat}-test-lookahead-*.parquet")):
             part.unlink()

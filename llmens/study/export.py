@@ -51,24 +51,24 @@ def export_method(study: str, workspace: Workspace, method: str, folder: Path) -
     )
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=_SCRATCH) as scratch:
-        draft = Path(scratch)
-        (draft / "agents").mkdir()
+        staging_dir = Path(scratch)
+        (staging_dir / "agents").mkdir()
         for member in manifest.members:
             if member.function is None:
                 trained = agent_path(train, 0, member.name)
                 read_arrays(trained, "agent")  # damage is found now, not where the export is deployed
-                shutil.copyfile(trained, member_path(draft, member.name))
+                shutil.copyfile(trained, member_path(staging_dir, member.name))
         if recipe.labeller and not live:
             labeller = labeller_path(workspace.finished(study, "label"), recipe.labeller)
             load_labeller(recipe.labeller, labeller)
-            shutil.copyfile(labeller, draft / LABELLER)
+            shutil.copyfile(labeller, staging_dir / LABELLER)
         if recipe.rule == "gate":
             gate = learnt_path(workspace.finished(study, "evaluate"), recipe)
             read_arrays(gate, "gate")
-            shutil.copyfile(gate, draft / GATE)
-        manifest.save(draft)
-        list_contents(draft, earlier={study: identity(workspace, study, "evaluate")})
-        _replace(folder, earlier, draft)
+            shutil.copyfile(gate, staging_dir / GATE)
+        manifest.save(staging_dir)
+        list_contents(staging_dir, earlier={study: identity(workspace, study, "evaluate")})
+        _replace(folder, earlier, staging_dir)
 
 
 def earlier_export(folder: Path) -> list[Path]:
@@ -91,9 +91,9 @@ def earlier_export(folder: Path) -> list[Path]:
     return []
 
 
-def _replace(folder: Path, earlier: list[Path], draft: Path) -> None:
+def _replace(folder: Path, earlier: list[Path], staging_dir: Path) -> None:
     """The manifest goes first and comes last, so that a mix of two exports can never be loaded."""
-    names = sorted(files_below(draft), key=lambda name: (name != CONTENTS, name == MANIFEST))
+    names = sorted(files_below(staging_dir), key=lambda name: (name != CONTENTS, name == MANIFEST))
     for name in names:
         if (folder / name).exists() and folder / name not in earlier:
             raise UserError(
@@ -105,4 +105,4 @@ def _replace(folder: Path, earlier: list[Path], draft: Path) -> None:
             path.unlink(missing_ok=True)
     for name in names:
         (folder / name).parent.mkdir(exist_ok=True)
-        (draft / name).replace(folder / name)
+        (staging_dir / name).replace(folder / name)

@@ -16,14 +16,14 @@ from llmens.agents.readers.formats import blank_input, check_checkpoint
 from llmens.core.errors import UserError
 from llmens.core.files import file_digest, read_contents, read_json, write_json
 from llmens.core.settings import Name, Settings, parse
-from llmens.envs.config import EnvInfo, EnvSpec, rebuild
-from llmens.envs.state import StoredMoment
+from llmens.envs.config import EnvConfig, EnvInfo, rebuild
+from llmens.envs.state import StoredSnapshot
 from llmens.llm.client import Llm
 from llmens.llm.settings import LlmSettings
 from llmens.methods.gate import Gate
 from llmens.methods.names import COMBINERS
 from llmens.policies.ensemble import Ensemble
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 from llmens.situations.formula import state_size
 from llmens.situations.labeller import Labeller, Situation
 from llmens.situations.labellers.llm import LlmLabeller
@@ -44,10 +44,10 @@ class ExportedMember(Settings):
 
 class Manifest(Settings):
     method: str
-    recipe: Recipe
+    recipe: PolicySpec
     members: list[ExportedMember]
     member_temperatures: dict[str, float]
-    env: EnvSpec
+    env: EnvConfig
     env_info: EnvInfo
     max_steps: int
     description: str = ""
@@ -130,7 +130,7 @@ def _check_labeller(manifest: Manifest, labeller: Labeller) -> None:
     ):
         raise ValueError(f"it lacks a mean reward for each actor in each of the labeller's {count} situations")
     if labeller.looks_at == "state":  # one made for another environment cannot read this state
-        labeller.label([StoredMoment(None, np.zeros(state_size(manifest.env_info)))])
+        labeller.label([StoredSnapshot(None, np.zeros(state_size(manifest.env_info)))])
 
 
 def _check_gate(manifest: Manifest, pool: Pool, gate: Gate) -> None:

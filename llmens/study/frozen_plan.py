@@ -17,17 +17,17 @@ from llmens.study.workspace import Workspace
 
 
 def freeze(workspace: Workspace, content: Any, plans: Mapping[str, StudyPlan]) -> None:
-    draft = workspace.new_draft(workspace.plan)
-    write_json(draft / "params.json", "params", {"params": content})
+    staging_dir = workspace.new_staging_dir(workspace.plan)
+    write_json(staging_dir / "params.json", "params", {"params": content})
     for study, plan in plans.items():
         for stage, stage_plan in plan.model_dump(mode="json").items():
-            path = draft / ("report" if stage == "report" else "studies") / study / f"{stage}.json"
+            path = staging_dir / ("report" if stage == "report" else "studies") / study / f"{stage}.json"
             write_json(path, "plan", {"llmens": llmens.__version__, **stage_plan})
         watched = workspace.inputs.relative_to(workspace.root).as_posix() + "/"
         inputs = {name for _, stage_plan in plan for name in stage_plan.inputs}
         if others := sorted(name.partition("@")[0] for name in inputs if not name.startswith(watched)):
             _check_always_planned(workspace, others[0])
-    workspace.publish(draft)
+    workspace.publish(staging_dir)
 
 
 def _check_always_planned(workspace: Workspace, unwatched: str) -> None:

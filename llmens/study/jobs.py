@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
-from llmens.core.progress import OnTick
+from llmens.core.progress import OnProgress
 
 Result_co = TypeVar("Result_co", covariant=True)
 _Result = TypeVar("_Result")
@@ -17,7 +17,7 @@ class Job(Protocol[Result_co]):
     def calls_llm(self) -> bool:
         """Such jobs run one at a time beside the stage, so that a local model is loaded once."""
 
-    def run(self, device: str, on_tick: OnTick) -> Result_co: ...
+    def run(self, device: str, on_progress: OnProgress) -> Result_co: ...
 
 
 class RunJobs(Protocol):

@@ -7,17 +7,17 @@ from pathlib import Path
 from llmens.config.plans import LabelPlan
 from llmens.core.errors import UserError
 from llmens.core.files import read_json, write_json
-from llmens.core.progress import OnTick, Tick
+from llmens.core.progress import OnProgress, Progress
 from llmens.core.settings import Settings, parse
 from llmens.envs.make import env_info
 from llmens.logs.parquet import read_table, write_table
-from llmens.logs.snapshots import Kept, kept_parts
+from llmens.logs.snapshots import FrameSample, frame_parts
 from llmens.situations.audit import Audit
 from llmens.situations.label_sheet import has_shipped_labels
 from llmens.situations.labeller import Label
 from llmens.situations.settings import LabellerName
 from llmens.study.auditing import audit_labeller, examine_model
-from llmens.study.labellers import LabellerMaker, Made
+from llmens.study.labellers import FittedLabeller, LabellerMaker
 from llmens.study.llm_access import open_llm
 from llmens.study.situations import situation_rows
 from llmens.study.workspace import Workspace
@@ -42,20 +42,22 @@ def labeller_path(label: Path, name: str) -> Path:
     return label / "labellers" / f"{name}.safetensors"
 
 
-def label_sample(plan: LabelPlan, workspace: Workspace, draft: Path, device: str, on_tick: OnTick) -> dict[str, int]:
+def label_sample(
+    plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str, on_progress: OnProgress
+) -> dict[str, int]:
     """Returns how many situations each labeller has."""
     sample, defined = workspace.finished(plan.study, "sample"), workspace.finished(plan.study, "situations")
-    with open_llm(plan.llm, workspace, plan.study, "label", draft, device) if plan.llm else nullcontext() as llm:
+    with open_llm(plan.llm, workspace, plan.study, "label", staging_dir, device) if plan.llm else nullcontext() as llm:
         maker = LabellerMaker(plan, workspace.root, env_info(plan.env), sample, defined, llm)
         names, exam_notices = _after_exam(maker)
-        made: dict[str, Made] = {name: maker.make(name, labeller_path(draft, name)) for name in names}
-        drawn = _label_moments(plan, sample, draft, made, maker.drawn, on_tick)
+        made: dict[str, FittedLabeller] = {name: maker.make(name, labeller_path(staging_dir, name)) for name in names}
+        drawn = _label_moments(plan, sample, staging_dir, made, maker.drawn, on_progress)
         audits = [audit_labeller(maker, name, made, drawn) for name in made]
     rows = []
     for name in ("student", "cluster"):
         if name in made:
             rows += situation_rows(plan.study, name, made[name].labeller.situations, made[name].source)
-    write_table(draft, "situations", rows)
+    write_table(staging_dir, "situations", rows)
     for notice in plan.notices:
         logger.info("%s", notice)
     warnings = exam_notices + [
@@ -67,9 +69,9 @@ def label_sample(plan: LabelPlan, workspace: Workspace, draft: Path, device: str
         logger.warning("%s", warning)
     requests = {name: one.llm_requests for name, one in made.items()}
     if "llm" in made:
-        requests["llm"] += len(set(read_table(draft, "labels", ["frame"])["frame"].to_pylist()))
+        requests["llm"] += len(set(read_table(staging_dir, "labels", ["frame"])["frame"].to_pylist()))
     summary = LabelSummary(audits=audits, llm_requests=requests, notices=plan.notices + warnings)
-    write_json(draft / "audit.json", "audit", summary.model_dump(mode="json"))
+    write_json(staging_dir / "audit.json", "audit", summary.model_dump(mode="json"))
     return {name: len(one.labeller.situations) for name, one in made.items()}
 
 
@@ -98,23 +100,28 @@ def _after_exam(maker: LabellerMaker) -> tuple[list[LabellerName], list[str]]:
 
 
 def _label_moments(
-    plan: LabelPlan, sample: Path, draft: Path, made: dict[str, Made], drawn: Kept, on_tick: OnTick
+    plan: LabelPlan,
+    sample: Path,
+    staging_dir: Path,
+    made: dict[str, FittedLabeller],
+    drawn: FrameSample,
+    on_progress: OnProgress,
 ) -> dict[str, list[Label]]:
     """Write a part of labels for each part of moments. Returns those of the `drawn` moments, by labeller."""
     places = {tuple(row.values()): place for place, row in enumerate(drawn.rows)}
     found: dict[str, dict[int, Label]] = {name: {} for name in made}
     lengths = read_table(sample, "episodes", ["steps"])["steps"].to_numpy()
     done, total = 0, int((-(-lengths // plan.interval)).sum())
-    for part, kept in kept_parts(sample, plan.interval) if made else []:
+    for part, frames in frame_parts(sample, plan.interval) if made else []:
         rows = []
-        for start in range(0, len(kept.rows), _AT_ONCE):
+        for start in range(0, len(frames.rows), _AT_ONCE):
             batch = slice(start, start + _AT_ONCE)
             for name, one in made.items():
-                for row, label in zip(kept.rows[batch], one.labeller.label(kept.moments[batch]), strict=True):
+                for row, label in zip(frames.rows[batch], one.labeller.label(frames.moments[batch]), strict=True):
                     rows.append({**row, "labeller": name, **label._asdict()})
                     if (place := places.get(tuple(row.values()))) is not None:
                         found[name][place] = label
-            done += len(kept.rows[batch])
-            on_tick(Tick(done, total, "moments"))
-        write_table(draft, "labels", rows, part)
+            done += len(frames.rows[batch])
+            on_progress(Progress(done, total, "moments"))
+        write_table(staging_dir, "labels", rows, part)
     return {name: [labels[place] for place in range(len(places))] for name, labels in found.items()}

@@ -10,7 +10,7 @@ import numpy as np
 from llmens.config.plans import LabelPlan
 from llmens.envs.config import EnvInfo
 from llmens.llm.client import Llm
-from llmens.logs.snapshots import draw_kept
+from llmens.logs.snapshots import draw_frames
 from llmens.situations.audit import Agreement
 from llmens.situations.label_sheet import LabelledFrames, read_sheet, shipped_labels
 from llmens.situations.labeller import Labeller, Situation
@@ -24,7 +24,7 @@ MAX_DRAWN = 5_000
 """Labellers are fitted and audited on at most so many moments."""
 
 
-class Made(NamedTuple):
+class FittedLabeller(NamedTuple):
     labeller: Labeller
     source: str
     llm_requests: int = 0
@@ -39,7 +39,7 @@ class LabellerMaker:
         self._sample = sample
         self._defined = defined
         self._llm = llm
-        self.drawn = draw_kept(sample, plan.interval, MAX_DRAWN, self.rng("draw"))
+        self.drawn = draw_frames(sample, plan.interval, MAX_DRAWN, self.rng("draw"))
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that adding a labeller changes no other."""
@@ -53,27 +53,27 @@ class LabellerMaker:
         path = self._defined / "rules.safetensors"
         return RulesLabeller.load(path) if path.exists() else None
 
-    def make(self, name: str, path: Path) -> Made:
+    def make(self, name: str, path: Path) -> FittedLabeller:
         """Those that need no LLM to play are saved to `path`."""
         if name == "rules":
             rules = RulesLabeller.load(self._defined / "rules.safetensors")
             rules.save(path)
             source = stored_situations(self._defined, "rules")[1]
-            return Made(rules, source, llm_requests=int(self.plan.llm_wrote_rules))
+            return FittedLabeller(rules, source, llm_requests=int(self.plan.llm_wrote_rules))
         if name == "cluster":
             is_vector = self.env.kind == "vector"
-            kept = draw_kept(self._sample, 1, MAX_DRAWN, self.rng("states")) if is_vector else self.drawn
-            cluster = fit_cluster(kept.moments, self.env, self.plan.cluster.situations, self.rng(name))
+            frames = draw_frames(self._sample, 1, MAX_DRAWN, self.rng("states")) if is_vector else self.drawn
+            cluster = fit_cluster(frames.moments, self.env, self.plan.cluster.situations, self.rng(name))
             cluster.save(path)
-            return Made(cluster, f"k-means on {'observations' if is_vector else 'frame features'}")
+            return FittedLabeller(cluster, f"k-means on {'observations' if is_vector else 'frame features'}")
         if name == "student":
             taught = self._lesson()
             student = fit_student(taught)
             student.save(path)
             requests = len(taught.moments) if self.plan.student.teacher == "llm" else 0
-            return Made(student, taught.source, requests, held_out_agreement(taught, self.rng("folds")))
+            return FittedLabeller(student, taught.source, requests, held_out_agreement(taught, self.rng("folds")))
         situations, source = self.llm_situations()
-        return Made(self.llm_labeller(situations), source)
+        return FittedLabeller(self.llm_labeller(situations), source)
 
     def llm_situations(self) -> tuple[list[Situation], str]:
         assert self.plan.llm

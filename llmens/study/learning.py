@@ -10,29 +10,29 @@ import numpy as np
 from llmens.agents.agent import FunctionMember
 from llmens.config.plans import EvaluatePlan
 from llmens.core.files import digest
-from llmens.core.progress import OnTick, Tick
+from llmens.core.progress import OnProgress, Progress
 from llmens.core.seeding import MAX_EPISODES
 from llmens.envs.make import env_info
 from llmens.methods.gate_account import GateAccount
 from llmens.methods.subsets import Subset
 from llmens.policies.episode import Episode
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 from llmens.study.jobs import Job, RunJobs
 from llmens.study.label import labeller_path
-from llmens.study.play import Venue
+from llmens.study.play import RunContext
 from llmens.study.train import TrainJob, longer_job
 from llmens.training.settings import TrainedMember
 
 if TYPE_CHECKING:
-    from llmens.policies.policy import Chooser
+    from llmens.policies.policy import Selector
 
 _EXPLAINING_LABELLERS = ("student", "rules", "cluster")
 
 
 @dataclass
 class Learnt:
-    ensembles: dict[str, Recipe] = field(default_factory=dict)
-    references: dict[str, Recipe] = field(default_factory=dict)
+    ensembles: dict[str, PolicySpec] = field(default_factory=dict)
+    references: dict[str, PolicySpec] = field(default_factory=dict)
     account: GateAccount | None = None
     longer_steps: int = 0
     notices: list[str] = field(default_factory=list)
@@ -40,9 +40,9 @@ class Learnt:
 
 @dataclass(frozen=True)
 class GateJob:
-    venue: Venue
+    venue: RunContext
     method: str
-    recipe: Recipe
+    recipe: PolicySpec
     budget_steps: int
     episode_steps: float
     calls_llm = False
@@ -51,11 +51,11 @@ class GateJob:
     def name(self) -> str:
         return self.venue.job_name("search", self.method)
 
-    def run(self, device: str, on_tick: OnTick) -> GateAccount:
+    def run(self, device: str, on_progress: OnProgress) -> GateAccount:
         from llmens.methods.gate import Panel
         from llmens.methods.gate_learning import GateLearning
         from llmens.policies.policy import Policy
-        from llmens.policies.rollout import play, within_budget
+        from llmens.policies.rollout import rollout, within_budget
         from llmens.study.arena import arena_for
 
         venue, recipe = self.venue, self.recipe
@@ -63,16 +63,18 @@ class GateJob:
         recorder = venue.recorder("search", self.method, recipe.actors, recipe.labeller)
         played = 0
 
-        def play_steps(chooser: "Chooser", steps: int) -> Iterator[Episode]:
+        def play_steps(selector: "Selector", steps: int) -> Iterator[Episode]:
             nonlocal played
-            policy = Policy(arena.pool, recipe.actors, recipe.epsilon, chooser)
+            policy = Policy(arena.pool, recipe.actors, recipe.epsilon, selector)
             fresh = (venue.episode("search", index) for index in range(played, MAX_EPISODES))
-            for episode in play(policy, arena.games, within_budget(fresh, steps, self.episode_steps), venue.max_steps):
+            for episode in rollout(
+                policy, arena.games, within_budget(fresh, steps, self.episode_steps), venue.max_steps
+            ):
                 played += 1
                 yield episode
                 episode.memory = None  # the recorder holds the episode until it writes
                 recorder.add(episode)
-                on_tick(Tick(min(learning.steps, self.budget_steps), self.budget_steps, "steps"))
+                on_progress(Progress(min(learning.steps, self.budget_steps), self.budget_steps, "steps"))
 
         with arena.labeller(recipe.labeller) as labeller:
             rng = np.random.default_rng([venue.plan.seed, venue.repeat])
@@ -84,7 +86,7 @@ class GateJob:
 
 
 def learn_further(
-    venue: Venue, plan: EvaluatePlan, subset: Subset, among: Recipe, episode_steps: float, run_jobs: RunJobs
+    venue: RunContext, plan: EvaluatePlan, subset: Subset, among: PolicySpec, episode_steps: float, run_jobs: RunJobs
 ) -> Learnt:
     """The actors of `among` are the members that a gate may consult, the best first. The two jobs run side by side."""
     learnt, steps = Learnt(), plan.search.learning_steps
@@ -112,7 +114,7 @@ def learn_further(
     learnt.account = dict(zip(jobs, run_jobs(list(jobs.values())), strict=True)).get("gate")
     if isinstance(trained := jobs.get("trained_longer"), TrainJob):
         weights = f"r{venue.repeat}-trained_longer"
-        longer = Recipe(actors=among.actors[:1], epsilon=among.epsilon, rule="trained_longer", weights=weights)
+        longer = PolicySpec(actors=among.actors[:1], epsilon=among.epsilon, rule="trained_longer", weights=weights)
         venue.learnt(longer).parent.mkdir(exist_ok=True)
         shutil.copyfile(trained.agent, venue.learnt(longer))
         learnt.references, learnt.longer_steps = {"trained_longer": longer}, steps

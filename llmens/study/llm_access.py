@@ -18,7 +18,7 @@ from llmens.study.workspace import Workspace
 
 @contextmanager
 def open_llm(
-    settings: LlmSettings, workspace: Workspace, study: str, stage: str, draft: Path | None, device: str = "cpu"
+    settings: LlmSettings, workspace: Workspace, study: str, stage: str, staging_dir: Path | None, device: str = "cpu"
 ) -> Iterator[Llm]:
     """Calls go to the draft, which DVC will version, and to a journal that outlives a failed or repeated stage."""
     fresh = not (workspace.cache / "replies").exists()  # in a clone, the study may since have been renamed
@@ -32,9 +32,9 @@ def open_llm(
         budget.restore(workspace.studies.glob("*/*"))
         llm = Llm(settings, workspace.cache, study=study, stage=stage, device=device, note=note)
         yield llm
-    if draft and llm.calls:
-        write_table(draft, "llm_calls", llm.calls, part)
-        budget.export(draft)
+    if staging_dir and llm.calls:
+        write_table(staging_dir, "llm_calls", llm.calls, part)
+        budget.export(staging_dir)
 
 
 def check_models(workspace: Workspace, plans: Iterable[SituationsPlan]) -> None:

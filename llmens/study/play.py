@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from llmens.config.plans import EvaluatePlan, TrainPlan
-from llmens.core.progress import OnTick, Tick
+from llmens.core.progress import OnProgress, Progress
 from llmens.core.seeding import Phase, episode_seed
 from llmens.logs.recorder import Origin, Recorder
 from llmens.policies.combiners import Array
 from llmens.policies.episode import Episode
-from llmens.policies.spec import Actor, Recipe
+from llmens.policies.spec import Actor, PolicySpec
 from llmens.study.workspace import Workspace
 
 MAX_REPLAYED_STEPS = 2_000
@@ -25,37 +25,37 @@ class _ReplayLimitError(Exception):
     """An episode of `lookahead` has grown too long to be replayed for every trial."""
 
 
-def learnt_path(evaluate: Path, recipe: Recipe) -> Path:
+def learnt_path(evaluate: Path, recipe: PolicySpec) -> Path:
     return evaluate / "learnt" / f"{recipe.weights}.safetensors"
 
 
 @dataclass(frozen=True)
-class Venue:
+class RunContext:
     """One repeat of one study, in one run of a stage. Only `token` tells venues apart."""
 
     workspace: Workspace = field(compare=False)
     plan: TrainPlan = field(compare=False)
     repeat: int = field(compare=False)
     max_steps: int = field(compare=False)
-    draft: Path | None = field(compare=False)
+    staging_dir: Path | None = field(compare=False)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def episode(self, phase: Phase, index: int, trial: int | None = None) -> Episode:
         return Episode(index, episode_seed(self.plan.seed, self.repeat, phase, index if trial is None else trial))
 
     def recorder(self, phase: Phase, method: str, actors: Iterable[Actor], labeller: str | None) -> Recorder:
-        assert self.draft
+        assert self.staging_dir
         origin = Origin(self.plan.study, self.repeat, phase, method)
-        return Recorder(self.draft, origin, [actor.name for actor in actors], labeller)
+        return Recorder(self.staging_dir, origin, [actor.name for actor in actors], labeller)
 
-    def learnt(self, recipe: Recipe) -> Path:
-        return learnt_path(self.draft or self.workspace.finished(self.plan.study, "evaluate"), recipe)
+    def learnt(self, recipe: PolicySpec) -> Path:
+        return learnt_path(self.staging_dir or self.workspace.finished(self.plan.study, "evaluate"), recipe)
 
     def job_name(self, phase: Phase, method: str) -> str:
         return f"{phase} {self.plan.study} {method}" + (f" (repeat {self.repeat})" if self.plan.repeats > 1 else "")
 
 
-class Played(NamedTuple):
+class RolloutStats(NamedTuple):
     scores: Array
     steps: int
     lives: int
@@ -71,9 +71,9 @@ class Played(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PlayJob:
-    venue: Venue
-    recipe: Recipe
+class RolloutJob:
+    venue: RunContext
+    recipe: PolicySpec
     phase: Phase
     episodes: Mapping[str, range]
     """By method. Methods that share a recipe are played once and logged under each name."""
@@ -87,8 +87,8 @@ class PlayJob:
     def calls_llm(self) -> bool:
         return self.recipe.labeller == "llm"
 
-    def run(self, device: str, on_tick: OnTick) -> Played:
-        from llmens.policies.rollout import play
+    def run(self, device: str, on_progress: OnProgress) -> RolloutStats:
+        from llmens.policies.rollout import rollout
         from llmens.study.arena import arena_for
 
         venue, recipe = self.venue, self.recipe
@@ -99,7 +99,7 @@ class PlayJob:
         scores, steps, lives = np.empty(len(indices)), 0, 0
 
         # A replay costs more with every step. Played in turn, only one episode can run up to the limit in vain.
-        replays = recipe.rule == "lookahead" and arena.games.checked.maker.game_type.restores_by_replay
+        replays = recipe.rule == "lookahead" and arena.games.checked.maker.env_type.restores_by_replay
         keeps_every_state = env.kind == "vector" and env.shape[0] <= _LARGEST_CHEAP_STATE
 
         def before_step(episode: Episode) -> None:
@@ -107,17 +107,17 @@ class PlayJob:
             if replays and episode.step >= MAX_REPLAYED_STEPS:
                 raise _ReplayLimitError
             if episode.step == 0:
-                lives = episode.scene.lives
+                lives = episode.env_state.lives
             if self.keep_frames_every:
                 due = episode.step % self.keep_frames_every == 0
                 if due or keeps_every_state:  # `cluster` needs more than every K-th
                     for recorder in recorders.values():
-                        recorder.keep_moment(episode, with_frame=due and env.renders)
+                        recorder.keep_snapshot(episode, with_frame=due and env.renders)
 
         with arena.labeller(recipe.labeller) as labeller:
             policy = arena.policy(recipe, labeller)
             episodes = (venue.episode(self.phase, index) for index in indices)
-            ended = play(policy, arena.games, episodes, venue.max_steps, before_step, one_at_a_time=replays)
+            ended = rollout(policy, arena.games, episodes, venue.max_steps, before_step, one_at_a_time=replays)
             try:
                 for done, episode in enumerate(ended, 1):
                     scores[episode.index - indices.start] = episode.score
@@ -125,17 +125,17 @@ class PlayJob:
                     for method, recorder in recorders.items():
                         if episode.index in self.episodes[method]:
                             recorder.add(episode)
-                    on_tick(Tick(done, len(indices), "episodes"))
+                    on_progress(Progress(done, len(indices), "episodes"))
             except _ReplayLimitError:
-                return Played(np.empty(0), 0, 0, 0, abandoned=True)
+                return RolloutStats(np.empty(0), 0, 0, 0, abandoned=True)
         for recorder in recorders.values():
             recorder.flush()
-        return Played(scores, steps, lives, getattr(policy.chooser, "trial_steps", 0))
+        return RolloutStats(scores, steps, lives, getattr(policy.selector, "trial_steps", 0))
 
 
 @dataclass(frozen=True)
 class SearchJob:
-    venue: Venue
+    venue: RunContext
     method: str
     labeller: str
     actors: list[Actor]
@@ -150,10 +150,10 @@ class SearchJob:
     def calls_llm(self) -> bool:
         return self.labeller == "llm"
 
-    def run(self, device: str, on_tick: OnTick) -> Recipe:
+    def run(self, device: str, on_progress: OnProgress) -> PolicySpec:
         from llmens.methods.search import TableSearch
         from llmens.policies.policy import Policy
-        from llmens.policies.rollout import play
+        from llmens.policies.rollout import rollout
         from llmens.policies.selectors import Table, TableChooser
         from llmens.study.arena import arena_for
 
@@ -172,11 +172,11 @@ class SearchJob:
             nonlocal played
             first = played
             episodes = (start(first + position, *pair) for position, pair in enumerate(pairs))
-            for episode in play(policy, arena.games, episodes, venue.max_steps):
+            for episode in rollout(policy, arena.games, episodes, venue.max_steps):
                 played += 1
                 recorder.add(episode)
                 yield episode.index - first, episode.score, episode.step
-                on_tick(Tick(min(search.steps, plan.search.budget_steps), plan.search.budget_steps, "steps"))
+                on_progress(Progress(min(search.steps, plan.search.budget_steps), plan.search.budget_steps, "steps"))
 
         with arena.labeller(self.labeller) as labeller:
             assert labeller
@@ -186,7 +186,7 @@ class SearchJob:
             intervals = list(dict.fromkeys([plan.interval, *plan.search.intervals]))
             table = search.run(len(labeller.situations), len(self.actors), intervals)
         recorder.flush()
-        return Recipe(
+        return PolicySpec(
             actors=self.actors,
             epsilon=plan.evaluate.epsilon,
             rule="table",

@@ -28,17 +28,19 @@ _SHARED = ("env", "seed", "repeats", "members", "interval", "labellers")
 def begin(workspace: Workspace, stage: Stage, plan: "Plan") -> Path:
     """The stage's new draft, once the outputs that it reads are known to fit its plan and each other."""
     earlier = check_fit(workspace, plan, NEEDS[stage])
-    draft = workspace.new_draft(workspace.output(plan.study, stage))
+    staging_dir = workspace.new_staging_dir(workspace.output(plan.study, stage))
     record = {"plan": plan.model_dump(mode="json"), "earlier": earlier, "typed": plan.typed}
-    write_json(draft / _NAME, "made_from", record)
-    return draft
+    write_json(staging_dir / _NAME, "made_from", record)
+    return staging_dir
 
 
 def begin_report(workspace: Workspace, studies: Iterable[str]) -> Path:
     """Return the report's new draft, which records the runs of `evaluate` that it will describe."""
-    draft = workspace.new_draft(workspace.report)
-    write_json(draft / _NAME, "made_from", {"earlier": {one: identity(workspace, one, "evaluate") for one in studies}})
-    return draft
+    staging_dir = workspace.new_staging_dir(workspace.report)
+    write_json(
+        staging_dir / _NAME, "made_from", {"earlier": {one: identity(workspace, one, "evaluate") for one in studies}}
+    )
+    return staging_dir
 
 
 def identity(workspace: Workspace, study: str, stage: Stage) -> str:

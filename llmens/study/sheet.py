@@ -7,7 +7,7 @@ import numpy as np
 from llmens.config.plans import LabelPlan
 from llmens.core.errors import UserError
 from llmens.envs.make import env_info
-from llmens.logs.snapshots import draw_kept
+from llmens.logs.snapshots import draw_frames
 from llmens.situations.label_sheet import export_sheet, has_shipped_labels, shipped_labels
 from llmens.situations.labeller import Situation
 from llmens.situations.labellers.student import varied_subset
@@ -35,7 +35,7 @@ def export_frames(plan: LabelPlan, workspace: Workspace, situations_setting: str
             f"{plan.study} has no situations yet. Give it a `situations` file, or run `llmens situations {plan.study}`."
         )
     rng = np.random.default_rng(plan.seed)
-    drawn = draw_kept(workspace.finished(plan.study, "sample"), plan.interval, MAX_DRAWN, rng)
+    drawn = draw_frames(workspace.finished(plan.study, "sample"), plan.interval, MAX_DRAWN, rng)
     chosen = drawn.pick(varied_subset(drawn.moments, plan.student.frames, rng))
     return export_sheet(folder, situations, chosen.moments, chosen.episodes)
 

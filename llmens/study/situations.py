@@ -22,22 +22,26 @@ from llmens.study.workspace import Workspace
 logger = logging.getLogger(__name__)
 
 
-def define_situations(plan: SituationsPlan, workspace: Workspace, draft: Path, device: str) -> None:
+def define_situations(plan: SituationsPlan, workspace: Workspace, staging_dir: Path, device: str) -> None:
     env = env_info(plan.env)
     rows = []
-    with open_llm(plan.llm, workspace, plan.study, "situations", draft, device) if plan.llm else nullcontext() as llm:
+    with (
+        open_llm(plan.llm, workspace, plan.study, "situations", staging_dir, device)
+        if plan.llm
+        else nullcontext() as llm
+    ):
         if llm:
             llm.check(vision=plan.situations is not None)  # cached by now; asking again exports it for a fresh clone
         rules = None
         if plan.rules:
             rules, source = _rules(plan, workspace.root, env, llm)
-            rules.save(draft / "rules.safetensors")
+            rules.save(staging_dir / "rules.safetensors")
             rows += situation_rows(plan.study, "rules", rules.situations, source)
         if plan.situations:
             rows += situation_rows(plan.study, "llm", *_situations(plan, workspace.root, env, llm, rules))
     for row in rows:
         logger.info("Situation of `%s`: %s. %s", row["labeller"], row["name"], row["description"])
-    write_table(draft, "situations", rows)
+    write_table(staging_dir, "situations", rows)
 
 
 def situation_rows(study: str, labeller: str, situations: Sequence[Situation], source: str) -> list[dict[str, object]]:

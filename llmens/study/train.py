@@ -12,8 +12,8 @@ from llmens.agents.agent import FileMember, check_fit
 from llmens.config.plans import TrainPlan
 from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest, read_arrays, write_arrays, write_json
-from llmens.core.progress import OnTick, Tick
-from llmens.envs.config import EnvInfo, EnvSpec
+from llmens.core.progress import OnProgress, Progress
+from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.envs.make import env_info
 from llmens.logs.parquet import write_table
 from llmens.study.jobs import RunJobs
@@ -36,7 +36,7 @@ class TrainJob:
     """Trains into the store of members, where a finished one is found again and an unfinished one resumes."""
 
     name: str
-    env: EnvSpec
+    env: EnvConfig
     member: TrainedMember
     seed: int
     folder: Path
@@ -61,13 +61,13 @@ class TrainJob:
             return None
         return list(zip(curve["step"].tolist(), curve["score"].tolist(), strict=True))
 
-    def run(self, device: str, on_tick: OnTick) -> None:
+    def run(self, device: str, on_progress: OnProgress) -> None:
         from llmens.agents.checkpoint import Checkpoint
-        from llmens.training.loop import Progress, train
+        from llmens.training.loop import TrainingProgress, train
 
-        def report(progress: Progress) -> None:
+        def report(progress: TrainingProgress) -> None:
             note = "" if progress.recent_score is None else f"recent score {progress.recent_score:.1f}"
-            on_tick(Tick(progress.step, progress.total, "steps", note))
+            on_progress(Progress(progress.step, progress.total, "steps", note))
 
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / "lock"):  # two studies may share a member
@@ -81,9 +81,9 @@ class TrainJob:
             write_arrays(self.folder / "curve.safetensors", "curve", {}, curve)
 
 
-def build_pool(plan: TrainPlan, workspace: Workspace, draft: Path, run_jobs: RunJobs) -> None:
+def build_pool(plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs) -> None:
     env = env_info(plan.env)
-    notices = _import_agents(plan, workspace.root, draft)
+    notices = _import_agents(plan, workspace.root, staging_dir)
     jobs = {
         (repeat, member.name): _job(plan, workspace, env, repeat, member)
         for repeat in range(plan.repeats)
@@ -96,15 +96,15 @@ def build_pool(plan: TrainPlan, workspace: Workspace, draft: Path, run_jobs: Run
     run_jobs(unfinished)
     curves = []
     for (repeat, name), job in jobs.items():
-        agent_path(draft, repeat, name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(job.agent, agent_path(draft, repeat, name))
+        agent_path(staging_dir, repeat, name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(job.agent, agent_path(staging_dir, repeat, name))
         origin = {"study": plan.study, "repeat": repeat, "agent": name}
         curves += [origin | {"step": step, "score": score} for step, score in job.curve() or []]
-    write_table(draft, "learning_curves", curves)
-    write_json(draft / "pool.json", "pool", {"env": env.model_dump(), "notices": notices})
+    write_table(staging_dir, "learning_curves", curves)
+    write_json(staging_dir / "pool.json", "pool", {"env": env.model_dump(), "notices": notices})
 
 
-def _import_agents(plan: TrainPlan, root: Path, draft: Path) -> list[str]:
+def _import_agents(plan: TrainPlan, root: Path, staging_dir: Path) -> list[str]:
     """Convert and check the members that come from files, before any time is spent on training. Return notices."""
     members = [member for member in plan.members if isinstance(member, FileMember)]
     if not members:
@@ -121,7 +121,7 @@ def _import_agents(plan: TrainPlan, root: Path, draft: Path) -> list[str]:
         if checkpoint.traits.sticky is not None:
             notices += check_fit(name, checkpoint.traits, env.info)
         for repeat in range(plan.repeats):
-            checkpoint.save(agent_path(draft, repeat, name))
+            checkpoint.save(agent_path(staging_dir, repeat, name))
     for notice in notices:
         logger.warning("%s", notice)
     return notices

@@ -11,16 +11,16 @@ from llmens.envs.state import decode_png, encode_png
 from llmens.logs.parquet import read_table
 from llmens.methods.subsets import join_method, split_method
 from llmens.policies.rollout import advance
-from llmens.policies.spec import Recipe
+from llmens.policies.spec import PolicySpec
 from llmens.report.video import Shot, is_our_video, write_video
-from llmens.study.arena import Arena
+from llmens.study.arena import PolicyLoader
 from llmens.study.evaluate import evaluated_recipe
-from llmens.study.play import Venue
+from llmens.study.play import RunContext
 from llmens.study.provenance import as_evaluated
 from llmens.study.workspace import Workspace
 
 
-def film(plan: EvaluatePlan, workspace: Workspace, method: str, episode: int, path: Path) -> None:
+def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode: int, path: Path) -> None:
     if path.exists() and path != workspace.video(plan.study) and not is_our_video(path):
         raise UserError(f"{path} is not a video that this command wrote, and is left as it is. Give another --out.")
     today, plan = plan, as_evaluated(workspace, plan.study)
@@ -35,7 +35,7 @@ def film(plan: EvaluatePlan, workspace: Workspace, method: str, episode: int, pa
         if now != then:
             raise UserError(f"{method} was tested with other settings of llm. Give the same ones to film it.")
         plan = plan.model_copy(update={"llm": today.llm})  # today's address and caps
-    arena = Arena(Venue(workspace, plan, 0, plan.evaluate.max_steps, None), "cpu")
+    arena = PolicyLoader(RunContext(workspace, plan, 0, plan.evaluate.max_steps, None), "cpu")
     env = arena.games.info
     if not env.renders:
         raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to film.")
@@ -51,10 +51,10 @@ def _played_out(shots: Iterator[Shot]) -> Iterator[Shot]:
     return (Shot(decode_png(png), *rest) for png, rest in kept)
 
 
-def _shots(arena: Arena, method: str, recipe: Recipe, index: int) -> Iterator[Shot]:
+def _shots(arena: PolicyLoader, method: str, recipe: PolicySpec, index: int) -> Iterator[Shot]:
     episode = arena.venue.episode("test", index)
     with playing(method), closing(arena.games.take()) as game, arena.labeller(recipe.labeller) as labeller:
-        episode.scene = game
+        episode.env_state = game
         game.reset(episode.seed)
         policy = arena.policy(recipe, labeller)
         running = [(episode, game)]

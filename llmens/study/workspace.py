@@ -109,24 +109,24 @@ class Workspace:
             raise UserError(f"{study} has no output of `{stage}` yet. Run `llmens {stage} {study}` or `dvc repro`.")
         return folder
 
-    def new_draft(self, output: Path) -> Path:
+    def new_staging_dir(self, output: Path) -> Path:
         """An empty folder, out of sight of the SQL views, in which to build `output`."""
-        draft = self.work / "drafts" / output.relative_to(self.root / "data")
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(parents=True)
-        return draft
+        staging_dir = self.work / "drafts" / output.relative_to(self.root / "data")
+        shutil.rmtree(staging_dir, ignore_errors=True)
+        staging_dir.mkdir(parents=True)
+        return staging_dir
 
-    def publish(self, draft: Path) -> Path:
+    def publish(self, staging_dir: Path) -> Path:
         """Put a draft in the place of its output, by renaming, so that no reader meets half of it."""
-        output = self.root / "data" / draft.relative_to(self.work / "drafts")
+        output = self.root / "data" / staging_dir.relative_to(self.work / "drafts")
         output.parent.mkdir(parents=True, exist_ok=True)
-        list_contents(draft)
-        replaced = draft.with_name(f"{draft.name}.replaced")
+        list_contents(staging_dir)
+        replaced = staging_dir.with_name(f"{staging_dir.name}.replaced")
         if replaced.exists():  # an earlier run was killed here
             self._discard(replaced, output)
         if output.exists():
             output.rename(replaced)
-        draft.rename(output)
+        staging_dir.rename(output)
         if replaced.exists():
             self._discard(replaced, output)
         return output

@@ -5,7 +5,7 @@ import numpy as np
 from llmens.agents.layers import Layer
 from llmens.core.files import Arrays
 from llmens.envs.config import EnvInfo
-from llmens.envs.preprocessing import training_view
+from llmens.envs.preprocessing import training_preprocessor
 from llmens.training.learner import (
     Actions,
     Floats,
@@ -35,7 +35,7 @@ class Dqn:
         self._online = Model(architecture(settings, env, layer_norm=False), device, rng)
         self._target = Network(self._online.layers, device, rng)
         self._copy_to_target()
-        view = training_view(env)
+        view = training_preprocessor(env)
         self._replay = Replay(settings.replay_size, settings.games, view.shape(env), view.stack)
 
     def act(self, observations: Observations, step: int) -> Actions:

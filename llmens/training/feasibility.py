@@ -6,7 +6,7 @@ import psutil
 
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvInfo
-from llmens.envs.preprocessing import training_view
+from llmens.envs.preprocessing import training_preprocessor
 from llmens.training.q_learning import most_rows
 from llmens.training.settings import (
     SMALLEST_IMAGE,
@@ -29,7 +29,7 @@ def check_trainable(settings: LearnerSettings, env: EnvInfo, at_once: int) -> No
         _check_table(settings, env)
     else:
         _check_network(settings, env)
-    view = training_view(env)
+    view = training_preprocessor(env)
     observation_bytes = math.prod(view.shape(env)) * (4 if env.kind == "vector" else 1)
     if isinstance(settings, DqnSettings):
         _check_memory("replay_size", settings.replay_size, observation_bytes // view.stack, at_once)
@@ -41,7 +41,7 @@ def _check_network(settings: NeuralSettings, env: EnvInfo) -> None:
     if env.kind == "vector":
         seen, suited = "vectors", ["mlp"]
     else:
-        _, height, width = training_view(env).shape(env)
+        _, height, width = training_preprocessor(env).shape(env)
         seen = f"images of {height} × {width}"
         suited = [network for network, side in SMALLEST_IMAGE.items() if min(height, width) >= side] or ["mlp"]
     if settings.network not in suited:

@@ -26,7 +26,7 @@ class Transitions(NamedTuple):
     """Where an episode ended, its true last observation."""
     terminal: Flags
     """Nothing follows that is worth anything. True for a lost life if the settings say so; never for a time limit."""
-    over: Flags
+    done: Flags
     """The episode ended, for whatever reason, and the next step begins a new one."""
 
 

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from llmens.agents.agent import Traits
+from llmens.agents.agent import AgentSpec
 from llmens.agents.checkpoint import Checkpoint
 from llmens.core.errors import UserError
 from llmens.core.files import digest, read_arrays, write_arrays
 from llmens.envs.checking import checked_env, keeps_its_stream
-from llmens.envs.config import EnvSpec
-from llmens.envs.env import Game
-from llmens.envs.preprocessing import training_view
+from llmens.envs.config import EnvConfig
+from llmens.envs.env import Env
+from llmens.envs.preprocessing import training_preprocessor
 from llmens.training.dqn import Dqn
 from llmens.training.feasibility import check_trainable
 from llmens.training.learner import Learner, Observations, nest, unnest
@@ -34,7 +34,7 @@ from llmens.training.settings import (
     ReinforceSettings,
     SarsaSettings,
 )
-from llmens.training.vec_env import Arena
+from llmens.training.vec_env import VecEnv
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ _RECENT_EPISODES = 20
 _SURVEY_STEPS = 2000
 
 
-class Progress(NamedTuple):
+class TrainingProgress(NamedTuple):
     step: int
     total: int
     steps_per_second: float
@@ -59,14 +59,14 @@ class Trained(NamedTuple):
 
 
 def train(
-    env: EnvSpec,
+    env: EnvConfig,
     settings: LearnerSettings,
     seed: int,
     folder: Path,
     *,
     start: Checkpoint | None = None,
     device: str = "cpu",
-    progress: Callable[[Progress], None] | None = None,
+    progress: Callable[[TrainingProgress], None] | None = None,
 ) -> Trained:
     """Train one agent, afresh or on from `start`. `folder` is its own, and holds its state until it is done."""
     with ExitStack() as cleanup:
@@ -84,10 +84,10 @@ def train(
             log.info("Instances of %s cannot play side by side, so training plays one game.", env.id)
             settings = settings.model_copy(update={"games": 1})
         seeds_every_episode = not keeps_its_stream(checked)
-        games = [cleanup.enter_context(closing(checked.make_game())) for _ in range(settings.games)]
+        games = [cleanup.enter_context(closing(checked.create_env())) for _ in range(settings.games)]
         rng = np.random.default_rng(seed)
         run = _Run(
-            arena=Arena(games, settings, rng, repeats=checked.repeats, seeds_every_episode=seeds_every_episode),
+            vec_env=VecEnv(games, settings, rng, repeats=checked.repeats, seeds_every_episode=seeds_every_episode),
             learner=_make_learner(settings, games, device, rng, seeds_every_episode),
             rng=rng,
             path=folder / SAVE_NAME,
@@ -96,11 +96,11 @@ def train(
         if start:
             run.learner.start_from(start.weights)
         if not run.resume():
-            run.arena.start()
+            run.vec_env.start()
         _play(run, settings.steps, progress or (lambda _: None))
     run.path.unlink(missing_ok=True)
-    view = training_view(info)
-    traits = Traits(
+    view = training_preprocessor(info)
+    traits = AgentSpec(
         kind="logits" if isinstance(settings, ReinforceSettings) else "values",
         view=view,
         algorithm=settings.learner,
@@ -109,11 +109,11 @@ def train(
         sticky=info.sticky,
         frame_skip=info.frame_skip,
     )
-    return Trained(Checkpoint(traits, *run.learner.policy()), run.arena.curve)
+    return Trained(Checkpoint(traits, *run.learner.policy()), run.vec_env.curve)
 
 
 class _Run(NamedTuple):
-    arena: Arena
+    vec_env: VecEnv
     learner: Learner
     rng: np.random.Generator
     path: Path
@@ -121,7 +121,9 @@ class _Run(NamedTuple):
 
     def save(self) -> None:
         description = {"key": self.key, "rng": self.rng.bit_generator.state}
-        write_arrays(self.path, "training", description, nest(arena=self.arena.state(), learner=self.learner.state()))
+        write_arrays(
+            self.path, "training", description, nest(vec_env=self.vec_env.state(), learner=self.learner.state())
+        )
 
     def resume(self) -> bool:
         for abandoned in self.path.parent.glob(".*.partial"):  # left by a kill during a save
@@ -137,31 +139,33 @@ class _Run(NamedTuple):
             log.warning("%s was saved with other settings, so this agent's training starts again.", self.path)
             return False
         self.rng.bit_generator.state = description["rng"]
-        self.arena.restore(unnest(state, "arena"))
+        self.vec_env.restore(unnest(state, "arena"))
         self.learner.restore(unnest(state, "learner"))
-        log.info("Training resumes at step %d.", self.arena.steps)
+        log.info("Training resumes at step %d.", self.vec_env.steps)
         return True
 
 
-def _play(run: _Run, total: int, progress: Callable[[Progress], None]) -> None:
-    arena, learner = run.arena, run.learner
-    first_step = arena.steps
+def _play(run: _Run, total: int, progress: Callable[[TrainingProgress], None]) -> None:
+    vec_env, learner = run.vec_env, run.learner
+    first_step = vec_env.steps
     started = saved = reported = monotonic()
-    while (step := arena.steps) < total:
-        learner.learn(arena.step(learner.act(arena.observations, step)), step)
-        now, done = monotonic(), arena.steps >= total
-        if now - saved >= _SAVE_SECONDS and not done and arena.can_be_saved:
+    while (step := vec_env.steps) < total:
+        learner.learn(vec_env.step(learner.act(vec_env.observations, step)), step)
+        now, done = monotonic(), vec_env.steps >= total
+        if now - saved >= _SAVE_SECONDS and not done and vec_env.can_be_saved:
             run.save()
             saved = monotonic()
         if now - reported >= _PROGRESS_SECONDS or done:
-            recent = [score for _, score in arena.curve[-_RECENT_EPISODES:]]
-            rate = (arena.steps - first_step) / max(now - started, 1e-9)
-            progress(Progress(min(arena.steps, total), total, rate, statistics.fmean(recent) if recent else None))
+            recent = [score for _, score in vec_env.curve[-_RECENT_EPISODES:]]
+            rate = (vec_env.steps - first_step) / max(now - started, 1e-9)
+            progress(
+                TrainingProgress(min(vec_env.steps, total), total, rate, statistics.fmean(recent) if recent else None)
+            )
             reported = now
 
 
 def _make_learner(
-    settings: LearnerSettings, games: list[Game], device: str, rng: np.random.Generator, seeds_every_episode: bool
+    settings: LearnerSettings, games: list[Env], device: str, rng: np.random.Generator, seeds_every_episode: bool
 ) -> Learner:
     env = games[0].info
     match settings:
@@ -174,13 +178,13 @@ def _make_learner(
         case SarsaSettings():
             return Sarsa(settings, env, device, rng)
         case QLearningSettings():
-            arena = Arena(games[:1], settings, rng, seeds_every_episode=seeds_every_episode)
-            binning = fit_binning(env.space, _survey(arena, env.actions, rng), settings.bins)
+            vec_env = VecEnv(games[:1], settings, rng, seeds_every_episode=seeds_every_episode)
+            binning = fit_binning(env.space, _survey(vec_env, env.actions, rng), settings.bins)
             return QLearning(settings, binning, env.actions, rng)
 
 
-def _survey(arena: Arena, action_count: int, rng: np.random.Generator) -> Observations:
+def _survey(vec_env: VecEnv, action_count: int, rng: np.random.Generator) -> Observations:
     """What random play sees. Nothing is learnt from it but where to put the edges of bins."""
-    arena.start()
+    vec_env.start()
     actions = rng.integers(action_count, size=(_SURVEY_STEPS, 1))
-    return np.concatenate([arena.step(action).observations for action in actions])
+    return np.concatenate([vec_env.step(action).observations for action in actions])

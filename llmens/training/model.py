@@ -16,7 +16,7 @@ from llmens.agents.networks import Pixels
 from llmens.core.errors import UserError
 from llmens.core.files import Arrays
 from llmens.envs.config import EnvInfo
-from llmens.envs.preprocessing import training_view
+from llmens.envs.preprocessing import training_preprocessor
 from llmens.training.learner import Actions, Floats, Observations, nest, unnest
 from llmens.training.settings import NeuralSettings
 
@@ -34,7 +34,7 @@ def architecture(settings: NeuralSettings, env: EnvInfo, *, layer_norm: bool) ->
     def activation(channels: int, *, image: bool) -> list[Layer]:
         return [LayerNorm(channels=channels, image=image), Activation()] if layer_norm else [Activation()]
 
-    width, *sides = training_view(env).shape(env)
+    width, *sides = training_preprocessor(env).shape(env)
     layers: list[Layer] = []
     if sides:
         layers.append(Divide(by=255.0))
@@ -137,9 +137,9 @@ class Model(Network):
         """One step on the squared error of the values of the actions taken."""
         values = self(observations).gather(1, torch.from_numpy(actions[:, None]).to(self.device))
         wanted = torch.from_numpy(targets[:, None]).to(values)
-        self.descend([torch.nn.functional.mse_loss(values, wanted)], learning_rate)
+        self.optimizer_step([torch.nn.functional.mse_loss(values, wanted)], learning_rate)
 
-    def descend(self, losses: Iterable[Tensor], learning_rate: float) -> None:
+    def optimizer_step(self, losses: Iterable[Tensor], learning_rate: float) -> None:
         """One step on the sum of `losses`. Given by a generator, only one of them is in memory at a time."""
         for loss in losses:
             loss.backward()  # type: ignore[no-untyped-call]

@@ -5,7 +5,7 @@ import numpy as np
 from llmens.agents.layers import Layer
 from llmens.core.files import Arrays
 from llmens.envs.config import EnvInfo
-from llmens.envs.preprocessing import training_view
+from llmens.envs.preprocessing import training_preprocessor
 from llmens.training.learner import (
     Actions,
     Flags,
@@ -38,7 +38,7 @@ class Pqn:
         self._settings = settings
         self._rng = rng
         self._model = Model(architecture(settings, env, layer_norm=True), device, rng)
-        slots, shape = (settings.rollout_steps, settings.games), training_view(env).shape(env)
+        slots, shape = (settings.rollout_steps, settings.games), training_preprocessor(env).shape(env)
         self._rollout: Arrays = {
             "observations": np.zeros((*slots, *shape), np.float32 if env.kind == "vector" else np.uint8),
             "actions": np.zeros(slots, np.int64),
@@ -61,8 +61,8 @@ class Pqn:
         rollout["actions"][time] = transitions.actions
         rollout["rewards"][time] = transitions.rewards
         rollout["discounts"][time] = settings.gamma * ~transitions.terminal
-        rollout["cut"][time] = transitions.over
-        if complete or (transitions.over & ~transitions.terminal).any():
+        rollout["cut"][time] = transitions.done
+        if complete or (transitions.done & ~transitions.terminal).any():
             rollout["next_values"][time] = self._model.predict(transitions.next_observations).max(axis=1)
         if complete:
             self._update({name: array[: time + 1] for name, array in rollout.items()}, learning_rate_at(step, settings))

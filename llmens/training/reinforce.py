@@ -51,9 +51,9 @@ class Reinforce:
         steps["observations"].append(transitions.observations[0])
         steps["actions"].append(transitions.actions[0])
         steps["rewards"].append(transitions.rewards[0])
-        steps["ends"].append(ends := transitions.terminal[0] | transitions.over[0])
+        steps["ends"].append(ends := transitions.terminal[0] | transitions.done[0])
         if ends and len(steps["ends"]) >= self._settings.batch_size:
-            self._model.descend(self._losses(), learning_rate_at(step, self._settings))
+            self._model.optimizer_step(self._losses(), learning_rate_at(step, self._settings))
             self._steps = {name: [] for name in steps}
 
     def _losses(self) -> Iterator[Tensor]:

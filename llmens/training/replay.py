@@ -53,7 +53,7 @@ class Replay:
         self._rewards[newest] = transitions.rewards
         self._terminal[newest] = transitions.terminal
         self._write(self._games, transitions.next_observations, self._ages[newest] + 1)
-        self._between_episodes[:] = transitions.over
+        self._between_episodes[:] = transitions.done
 
     def sample(self, size: int, n_step: int, gamma: float, rng: np.random.Generator) -> Batch:
         first, games = self._draw(size, rng)

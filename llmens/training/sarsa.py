@@ -50,7 +50,7 @@ class Sarsa:
         next_actions = epsilon_greedy(next_values, epsilon_at(step, settings), self._rng)
         targets = sarsa_targets(transitions.rewards, transitions.terminal, next_values, next_actions, settings.gamma)
         self._model.regress(transitions.observations, transitions.actions, targets, learning_rate_at(step, settings))
-        self._planned = np.where(transitions.over, _UNPLANNED, next_actions)
+        self._planned = np.where(transitions.done, _UNPLANNED, next_actions)
 
     def start_from(self, weights: Arrays) -> None:
         self._model.load_weights(weights)

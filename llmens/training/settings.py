@@ -10,7 +10,7 @@ from llmens.envs.config import EnvInfo
 SMALLEST_IMAGE = {"small": 20, "nature": 36}
 """The shortest side that each network's convolutions fit."""
 
-Games = Annotated[Count, Field(le=256)]
+NumEnvs = Annotated[Count, Field(le=256)]
 Hidden = Annotated[Count, Field(le=8192)]
 BatchSize = Annotated[Count, Field(le=65_536)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -24,7 +24,7 @@ class TrainingSettings(Settings):
     anneal: bool = True
     """Lower the learning rate in a straight line, to zero at the last step."""
     gamma: Share = 0.99
-    games: Games = 1
+    games: NumEnvs = 1
     """Played side by side, so that one pass of the network chooses all their actions."""
     max_episode_steps: Count = 10_000
     clip_rewards: bool = False
@@ -72,7 +72,7 @@ class ExploringSettings(TrainingSettings):
 class DqnSettings(NeuralSettings, ExploringSettings):
     learner: Literal["dqn"] = "dqn"
     learning_rate: Positive = 2e-3
-    games: Games = 4
+    games: NumEnvs = 4
     batch_size: BatchSize = 64
     replay_size: Annotated[Count, Field(ge=100)] = 50_000
     learning_starts: Whole = 500
@@ -93,7 +93,7 @@ class DqnSettings(NeuralSettings, ExploringSettings):
 class PqnSettings(NeuralSettings, ExploringSettings):
     learner: Literal["pqn"] = "pqn"
     learning_rate: Positive = 2e-3
-    games: Games = 8
+    games: NumEnvs = 8
     rollout_steps: Annotated[Count, Field(le=4096)] = 16
     batch_size: BatchSize = 32
     epochs: Count = 2
@@ -117,7 +117,7 @@ class ReinforceSettings(NeuralSettings):
 class SarsaSettings(NeuralSettings, ExploringSettings):
     learner: Literal["sarsa"] = "sarsa"
     learning_rate: Positive = 2e-3
-    games: Games = 8
+    games: NumEnvs = 8
 
     FOR_IMAGES = {"learning_rate": 2.5e-4}
 
@@ -125,7 +125,7 @@ class SarsaSettings(NeuralSettings, ExploringSettings):
 class QLearningSettings(ExploringSettings):
     learner: Literal["q_learning"] = "q_learning"
     learning_rate: Fraction = 0.3
-    games: Games = 4
+    games: NumEnvs = 4
     epsilon_end: Share = 0.2
     epsilon_share: Fraction = 0.6
     bins: Annotated[Count, Field(ge=2, le=1000)] = 6

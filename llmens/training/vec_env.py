@@ -6,9 +6,9 @@ import numpy as np
 
 from llmens.core.files import Arrays
 from llmens.core.seeding import training_seed
-from llmens.envs.env import Game
+from llmens.envs.env import Env
 from llmens.envs.failures import refuse_nan
-from llmens.envs.preprocessing import training_view
+from llmens.envs.preprocessing import training_preprocessor
 from llmens.training.learner import Actions, Observations, Transitions
 from llmens.training.settings import TrainingSettings
 
@@ -16,14 +16,14 @@ from llmens.training.settings import TrainingSettings
 _EPISODES_PER_SEED = 10
 
 
-class Arena:
+class VecEnv:
     """Call `start` or `restore` before the first step."""
 
     observations: Observations
 
     def __init__(
         self,
-        games: list[Game],
+        games: list[Env],
         settings: TrainingSettings,
         rng: np.random.Generator,
         *,
@@ -39,7 +39,7 @@ class Arena:
         self._episodes_per_seed = 1 if seeds_every_episode else _EPISODES_PER_SEED
         self._settings = settings
         self._rng = rng
-        self._view = training_view(games[0].info)
+        self._view = training_preprocessor(games[0].info)
         self._episodes = np.zeros(len(games), np.int64)
         self._lengths = np.zeros(len(games), np.int64)
         self._scores = np.zeros(len(games))
@@ -49,18 +49,18 @@ class Arena:
 
     def step(self, actions: Actions) -> Transitions:
         rewards = np.zeros(len(actions))
-        terminal, over = np.zeros((2, len(actions)), bool)
+        terminal, done = np.zeros((2, len(actions)), bool)
         seen, following = self.observations, np.empty_like(self.observations)
         for index, game in enumerate(self._games):
-            rewards[index], terminal[index], over[index] = self._play(index, int(actions[index]))
+            rewards[index], terminal[index], done[index] = self._play(index, int(actions[index]))
             following[index] = self._view.advance(seen[index], game)
         refuse_nan(following, self._games[0].info.name, "a learner")
         self.observations = following.copy()
-        for index in over.nonzero()[0].tolist():
+        for index in done.nonzero()[0].tolist():
             self.observations[index] = self._begin_episode(index)
         if self._settings.clip_rewards:
             rewards = rewards.clip(-1, 1)
-        return Transitions(seen, actions, rewards, following, terminal, over)
+        return Transitions(seen, actions, rewards, following, terminal, done)
 
     @property
     def can_be_saved(self) -> bool:
@@ -105,7 +105,7 @@ class Arena:
         self.steps += 1
         self._lengths[index] += 1
         self._scores[index] += reward
-        over = terminated or truncated or self._lengths[index] >= self._settings.max_episode_steps
-        if over:
+        done = terminated or truncated or self._lengths[index] >= self._settings.max_episode_steps
+        if done:
             self.curve.append((self.steps, float(self._scores[index])))
-        return reward, terminated or (self._settings.end_on_lost_life and game.lives < lives), over
+        return reward, terminated or (self._settings.end_on_lost_life and game.lives < lives), done

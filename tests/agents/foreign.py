@@ -18,15 +18,15 @@ from llmens.agents.agent import FileMember
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.readers.formats import read_checkpoint
 from llmens.agents.readers.target_env import TargetEnv
-from llmens.envs.config import EnvSpec
-from llmens.envs.make import make_game
+from llmens.envs.config import EnvConfig
+from llmens.envs.make import create_env
 
 CARTPOLE = "CartPole-v1"
 
 
 @cache
 def target(env_id=CARTPOLE, **kwargs):
-    return TargetEnv.of(EnvSpec(id=env_id, kwargs=kwargs))
+    return TargetEnv.of(EnvConfig(id=env_id, kwargs=kwargs))
 
 
 def info(env_id=CARTPOLE):
@@ -69,7 +69,7 @@ def ours(path, env_id, observations, **settings):
 
 
 def views(view, env_id, actions, **kwargs):
-    game = make_game(EnvSpec(id=env_id, kwargs=kwargs))
+    game = create_env(EnvConfig(id=env_id, kwargs=kwargs))
     game.reset(0)
     seen = [view.advance(None, game)]
     for action in actions:

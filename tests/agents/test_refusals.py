@@ -13,10 +13,10 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from llmens.agents.agent import Traits, check_fit
+from llmens.agents.agent import AgentSpec, check_fit
 from llmens.agents.readers import foreign_files
 from llmens.core.errors import UserError
-from llmens.envs.preprocessing import View
+from llmens.envs.preprocessing import Preprocessor
 from tests.agents.foreign import cleanrl_network, info, read, rewrite, saved
 
 
@@ -177,8 +177,8 @@ def test_missing_cut_off_or_foreign_statistics_without_a_config(tmp_path):
 
 
 def test_frame_skip_is_refused_and_sticky_actions_are_reported():
-    view = View(kind="grey", stack=4)
-    traits = Traits(kind="values", view=view, algorithm="dqn", input_shape=[4, 84, 84], sticky=0.0, frame_skip=4)
+    view = Preprocessor(kind="grey", stack=4)
+    traits = AgentSpec(kind="values", view=view, algorithm="dqn", input_shape=[4, 84, 84], sticky=0.0, frame_skip=4)
     game = info("ALE/Breakout-v5")
     [notice] = check_fit("zoo", traits, game)
     assert "zoo was trained with sticky actions at 0 and plays with 0.25" in notice

@@ -7,7 +7,7 @@ from llmens.methods.llm_ens import best_agents
 from llmens.methods.search import TableSearch
 from llmens.methods.selection import Validation, select
 from llmens.policies.selectors import Table
-from llmens.policies.spec import Actor, Recipe
+from llmens.policies.spec import Actor, PolicySpec
 
 
 def test_a_cell_never_visited_is_missing_and_not_zero():
@@ -58,7 +58,7 @@ def test_the_race_is_played_however_small_the_budget_or_long_the_episodes(budget
 
 def selected(true_means, seed):
     rng = np.random.default_rng(seed)
-    recipes = {method: Recipe(actors=[Actor(kind="member", name=method)]) for method in true_means}
+    recipes = {method: PolicySpec(actors=[Actor(kind="member", name=method)]) for method in true_means}
     validation = Validation(lambda some, episodes: [rng.normal(true_means[one], 1, len(episodes)) for one in some], 40)
     singles = {method: recipes.pop(method) for method in ("best_single", "best_single_tuned")}
     return select(validation, recipes, singles, rng)[0]

@@ -8,9 +8,9 @@ import torch
 
 import llmens
 from llmens.core.files import CONTENTS, list_contents
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.methods.gate import Gate, critic_network
-from llmens.policies.spec import Actor, Recipe
+from llmens.policies.spec import Actor, PolicySpec
 from llmens.situations.labellers.rules import shipped_rules
 from llmens.study.exported import GATE, LABELLER, MANIFEST, ExportedMember, Manifest, member_path
 from tests.agents.foreign import CARTPOLE, cleanrl_network, info, read
@@ -40,10 +40,10 @@ def export(tmp_path):
     actors = [Actor(kind="member", name=name) for name in "ab"]
     Manifest(
         method="selected",
-        recipe=Recipe(actors=actors, rule="table", labeller="rules", table=[0, 1, 1, 0]),
+        recipe=PolicySpec(actors=actors, rule="table", labeller="rules", table=[0, 1, 1, 0]),
         members=[ExportedMember(name=name) for name in "ab"],
         member_temperatures={},
-        env=EnvSpec(id=CARTPOLE),
+        env=EnvConfig(id=CARTPOLE),
         env_info=info(),
         max_steps=10,
     ).save(tmp_path)

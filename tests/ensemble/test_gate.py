@@ -7,43 +7,43 @@ import torch
 import llmens
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
-from llmens.envs.checking import Games
-from llmens.envs.config import EnvSpec
-from llmens.methods.critic import Compression, Critic, Life, corrected_returns
+from llmens.envs.checking import EnvPool
+from llmens.envs.config import EnvConfig
+from llmens.methods.critic import Critic, PcaProjection, Segment, corrected_returns
 from llmens.methods.gate import Gate, GateChooser, Panel
 from llmens.methods.gate_account import trust_by_situation
 from llmens.methods.gate_learning import GateLearning
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
-from llmens.policies.rollout import play, within_budget
-from llmens.policies.spec import Actor, Recipe
+from llmens.policies.rollout import rollout, within_budget
+from llmens.policies.spec import Actor, PolicySpec
 from tests.ensemble.test_play import ROOMS, SPECIALISTS, mean_score
 from tests.training.toys import LAMP, trained
 
 
 def learnt(agents, env, budget, usual_steps):
     """Episodes of the gate on unseen seeds, by how many are played side by side; and the steps that it spent."""
-    games = Games(env)
-    recipe = Recipe(actors=[Actor(kind="member", name=name) for name in agents], rule="gate")
+    games = EnvPool(env)
+    recipe = PolicySpec(actors=[Actor(kind="member", name=name) for name in agents], rule="gate")
     panel = Panel(Pool(agents, games.info), recipe, None)
     seeds = iter(range(10**6))
 
-    def play_steps(chooser, steps):
+    def play_steps(selector, steps):
         episodes = within_budget((Episode(seed, seed) for seed in seeds), steps, usual_steps)
-        return play(Policy(panel.pool, recipe.actors, 0, chooser), games, episodes, 1000)
+        return rollout(Policy(panel.pool, recipe.actors, 0, selector), games, episodes, 1000)
 
     learning = GateLearning(panel, play_steps, np.random.default_rng(0))
     policy = Policy(panel.pool, recipe.actors, 0, GateChooser(panel, learning.run(budget)[0]))
 
-    def played(lanes):
-        episodes = play(policy, Games(env, lanes), (Episode(index, 10**7 + index) for index in range(20)), 1000)
+    def played(num_envs):
+        episodes = rollout(policy, EnvPool(env, num_envs), (Episode(index, 10**7 + index) for index in range(20)), 1000)
         return sorted(episodes, key=lambda episode: episode.index)
 
     return played, learning.steps
 
 
 def life(proposed, actions, rewards, cut_off=False, features=None):
-    return Life(features, np.eye(3, dtype=bool)[proposed], np.array(actions), np.array(rewards, float), cut_off)
+    return Segment(features, np.eye(3, dtype=bool)[proposed], np.array(actions), np.array(rewards, float), cut_off)
 
 
 @pytest.mark.parametrize(("cut_off", "returns"), [(False, [2.5, 2]), (True, [3, 4])])
@@ -62,7 +62,7 @@ def test_returns_allow_for_exploration():
 
 @pytest.mark.parametrize("expected_length", [60, 600])
 def test_the_gate_finds_each_specialists_room_within_its_budget(expected_length):
-    played, steps = learnt(SPECIALISTS, EnvSpec(id=ROOMS), 6000, expected_length)
+    played, steps = learnt(SPECIALISTS, EnvConfig(id=ROOMS), 6000, expected_length)
     assert mean_score(played(None)) == 60
     assert steps == pytest.approx(6000, abs=60)
 
@@ -80,7 +80,7 @@ def test_on_images_it_reads_the_features_of_a_member_that_cannot_play(tmp_path):
 def test_a_stored_gate_gives_the_values_of_the_critic_that_it_came_from(tmp_path):
     rng = np.random.default_rng(0)
     features = [rng.normal(5, 3, (300, size)).astype(np.float32) for size in (4, 250)] + [np.ones((300, 2), np.float32)]
-    compression = Compression(features, rng)
+    compression = PcaProjection(features, rng)
     critic, state = Critic(compression.size, 3, 0.1, rng), torch.get_rng_state()
     taught = life([[0]] * 300, rng.integers(3, size=300), rng.normal(size=300), features=compression(features))
     for _ in range(30):
@@ -93,7 +93,7 @@ def test_a_stored_gate_gives_the_values_of_the_critic_that_it_came_from(tmp_path
 
 
 def test_the_account_credits_a_tie_to_the_better_member():
-    worth = np.array([[1.0, 1], [1, 2], [1, 4], [5, 0]])
-    calm, storm = trust_by_situation(worth, np.array([0, 0, 0, 2]), ["calm", "never met", "storm"])
+    proposal_values = np.array([[1.0, 1], [1, 2], [1, 4], [5, 0]])
+    calm, storm = trust_by_situation(proposal_values, np.array([0, 0, 0, 2]), ["calm", "never met", "storm"])
     assert (calm.steps, calm.shares, calm.advantages) == (3, [1 / 3, 2 / 3], [0, 2])
     assert (storm.situation, storm.shares) == ("storm", [1, 0])

@@ -8,12 +8,12 @@ import pytest
 
 import llmens
 from llmens.agents.pool import Pool
-from llmens.envs.checking import Games
-from llmens.envs.config import EnvSpec
+from llmens.envs.checking import EnvPool
+from llmens.envs.config import EnvConfig
 from llmens.methods.build import build_policy
 from llmens.policies.episode import Episode
-from llmens.policies.rollout import play, within_budget
-from llmens.policies.spec import Actor, Recipe, RewardMemory
+from llmens.policies.rollout import rollout, within_budget
+from llmens.policies.spec import Actor, PolicySpec, RewardMemory
 from llmens.situations.labellers.rules import read_rules
 from tests.pipeline import rooms
 
@@ -22,10 +22,10 @@ SPECIALISTS = {"left": llmens.as_agent(rooms.left, ROOMS), "right": llmens.as_ag
 MEMBERS = [Actor(kind="member", name=name) for name in SPECIALISTS]
 
 
-def played(recipe, agents=SPECIALISTS, env=ROOMS, count=20, lanes=None, labeller=None, max_steps=27_000):
-    games = Games(EnvSpec(id=env), lanes)
+def played(recipe, agents=SPECIALISTS, env=ROOMS, count=20, num_envs=None, labeller=None, max_steps=27_000):
+    games = EnvPool(EnvConfig(id=env), num_envs)
     policy = build_policy(recipe, Pool(agents, games.info), labeller, games)
-    episodes = play(policy, games, (Episode(index, 100 + index) for index in range(count)), max_steps)
+    episodes = rollout(policy, games, (Episode(index, 100 + index) for index in range(count)), max_steps)
     return sorted(episodes, key=lambda episode: episode.index)
 
 
@@ -36,11 +36,11 @@ def mean_score(episodes):
 @pytest.fixture
 def rules(tmp_path):
     (tmp_path / "rules.yaml").write_text(rooms.RULES)
-    return read_rules(tmp_path / "rules.yaml", Games(EnvSpec(id=ROOMS)).info)
+    return read_rules(tmp_path / "rules.yaml", EnvPool(EnvConfig(id=ROOMS)).info)
 
 
 def test_a_label_holds_for_k_steps(rules):
-    recipe = Recipe(actors=MEMBERS, rule="table", labeller="rules", table=[0, 1], interval=20)
+    recipe = PolicySpec(actors=MEMBERS, rule="table", labeller="rules", table=[0, 1], interval=20)
     for episode in played(recipe, labeller=rules):
         assert [label.step for label in episode.labels] == [0, 20, 40]
         assert episode.actors == [label.label.situation for label in episode.labels for _ in range(20)]
@@ -48,14 +48,16 @@ def test_a_label_holds_for_k_steps(rules):
 
 def test_online_llm_ens_corrects_a_wrong_table_and_starts_each_episode_afresh(rules):
     wrong = RewardMemory(mean=[[0.4, 0.5], [0.5, 0.4]], weight=[[1, 1], [1, 1]])
-    recipe = Recipe(actors=MEMBERS, rule="online", labeller="rules", memory=wrong, interval=10)
-    for episode in played(recipe, labeller=rules, lanes=1):
+    recipe = PolicySpec(actors=MEMBERS, rule="online", labeller="rules", memory=wrong, interval=10)
+    for episode in played(recipe, labeller=rules, num_envs=1):
         assert episode.score == 60 - 10 * len({label.label.situation for label in episode.labels})
 
 
 def test_references_that_ignore_the_screen_gain_nothing():
-    switching = played(Recipe(actors=MEMBERS, rule="random_switch", interval=10), count=200)
-    shuffled = played(Recipe(actors=MEMBERS, rule="shuffled", table=[0, 1], shares=[0.8, 0.2], interval=10), count=200)
+    switching = played(PolicySpec(actors=MEMBERS, rule="random_switch", interval=10), count=200)
+    shuffled = played(
+        PolicySpec(actors=MEMBERS, rule="shuffled", table=[0, 1], shares=[0.8, 0.2], interval=10), count=200
+    )
     assert (mean_score(switching), mean_score(shuffled)) == pytest.approx((30, 30), abs=3)
     assert np.mean([episode.actors for episode in shuffled]) == pytest.approx(0.2, abs=0.04)
 
@@ -63,25 +65,25 @@ def test_references_that_ignore_the_screen_gain_nothing():
 def test_lookahead_finds_room_without_foreseeing_the_episodes_luck():
     """Rooms change every 10 steps. Deciding every 20, one who knew the future would average 45; so would one who
     knew only the present room. Trials whose luck is their own do worse than that, and better than chance's 30."""
-    assert 33 < mean_score(played(Recipe(actors=MEMBERS, rule="lookahead", interval=20), count=100)) < 43
+    assert 33 < mean_score(played(PolicySpec(actors=MEMBERS, rule="lookahead", interval=20), count=100)) < 43
 
 
 def test_a_budget_counts_episodes_that_are_played_one_at_a_time():
-    games = Games(EnvSpec(id=ROOMS), lanes=1)
-    policy = build_policy(Recipe(actors=MEMBERS[:1]), Pool(SPECIALISTS, games.info), None, games)
+    games = EnvPool(EnvConfig(id=ROOMS), num_envs=1)
+    policy = build_policy(PolicySpec(actors=MEMBERS[:1]), Pool(SPECIALISTS, games.info), None, games)
     episodes = within_budget((Episode(index, index) for index in range(9)), steps=180, usual_steps=60)
-    assert [episode.step for episode in play(policy, games, episodes, 1000)] == [60] * 3
+    assert [episode.step for episode in rollout(policy, games, episodes, 1000)] == [60] * 3
 
 
 @pytest.mark.parametrize(("truncated", "left"), [(False, 0), (True, 1)])
 def test_a_game_that_is_over_has_no_life_left_whatever_its_counter_says(truncated, left):
     episode = Episode(0, 0)
-    episode.scene, episode.over, episode.truncated = SimpleNamespace(lives=1), True, truncated
+    episode.env_state, episode.done, episode.truncated = SimpleNamespace(lives=1), True, truncated
     assert episode.lives_left == left
 
 
 def test_exploration_falls_on_the_final_action():
-    episodes = played(Recipe(actors=MEMBERS[:1], epsilon=0.2), count=100)
+    episodes = played(PolicySpec(actors=MEMBERS[:1], epsilon=0.2), count=100)
     assert np.mean([episode.actions for episode in episodes]) == pytest.approx(0.1, abs=0.015)
 
 
@@ -89,8 +91,8 @@ def test_exploration_falls_on_the_final_action():
 def test_an_episode_does_not_depend_on_its_batch(shared_agents, combiner):
     files = sorted(shared_agents.glob("*/LunarLander-v2_1/*.zip"))
     agents = {file.parts[-3]: llmens.load_agent(file, "LunarLander-v3") for file in files}
-    recipe = Recipe(actors=[Actor(kind="committee", name=combiner, temperature=0.5)], epsilon=0.05)
-    alone, together = (played(recipe, agents, "LunarLander-v3", 5, lanes, max_steps=150) for lanes in (1, 4))
+    recipe = PolicySpec(actors=[Actor(kind="committee", name=combiner, temperature=0.5)], epsilon=0.05)
+    alone, together = (played(recipe, agents, "LunarLander-v3", 5, num_envs, max_steps=150) for num_envs in (1, 4))
     assert [episode.actions for episode in alone] == [episode.actions for episode in together]
 
 
@@ -99,7 +101,7 @@ def test_public_agents_reach_their_published_scores(shared_agents, row):
     published = list(csv.DictReader((shared_agents / "published_scores.csv").read_text().splitlines()))[row]
     env = published["env"].replace("LunarLander-v2", "LunarLander-v3")
     [file] = shared_agents.glob(f"{published['algorithm']}/{published['env']}_1/*.zip")
-    recipe = Recipe(actors=[Actor(kind="member", name="it")])
+    recipe = PolicySpec(actors=[Actor(kind="member", name="it")])
     episodes = played(recipe, {"it": llmens.load_agent(file, env)}, env, count=100)
     error = float(published["std"]) * np.sqrt(1 / 100 + 1 / int(published["episodes"]))
     assert abs(mean_score(episodes) - float(published["mean"])) <= 3 * error

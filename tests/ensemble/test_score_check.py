@@ -10,7 +10,7 @@ from stable_baselines3 import DQN
 import llmens
 from llmens.agents.agent import FileMember
 from llmens.config.plans import TrainPlan
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.policies.score_check import check_scores
 from llmens.study.train import agent_path, build_pool
 from llmens.study.workspace import Workspace
@@ -32,7 +32,7 @@ def agent(path, sign, returns, lengths=None, run=None, steps=20_000):
 
 
 def check(*paths, others=0):
-    check_scores({path.stem: read(path) for path in paths}, len(paths) + others, EnvSpec(id=CARTPOLE), 0)
+    check_scores({path.stem: read(path) for path in paths}, len(paths) + others, EnvConfig(id=CARTPOLE), 0)
 
 
 def test_the_record_is_read_from_python_and_numpy_numbers(tmp_path):
@@ -77,7 +77,7 @@ def test_train_and_evaluate_stop_until_told_to_go_on(tmp_path):
 
     def train(**settings):
         members = [FileMember(file="a.zip", name="a", **settings)]
-        plan = TrainPlan(study="s", env=EnvSpec(id=CARTPOLE), env_source=[], seed=0, repeats=1, members=members)
+        plan = TrainPlan(study="s", env=EnvConfig(id=CARTPOLE), env_source=[], seed=0, repeats=1, members=members)
         build_pool(plan, Workspace(tmp_path), tmp_path / "draft", lambda jobs: [])
 
     def evaluate(**settings):

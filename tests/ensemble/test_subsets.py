@@ -4,7 +4,7 @@ import pytest
 import llmens
 from llmens.config.params import resolve
 from llmens.methods.subsets import subsets_of
-from llmens.policies.spec import Actor, Recipe
+from llmens.policies.spec import Actor, PolicySpec
 from llmens.study.estimate import estimate_study
 from llmens.study.planning import plan_study
 from llmens.study.workspace import Workspace
@@ -59,5 +59,5 @@ def test_impossible_subsets_are_refused(subsets, members, message):
 def test_only_a_committees_own_members_vote(voters, action):
     functions = {"left": rooms.left, "right": rooms.right, "twin": rooms.left}
     agents = {name: llmens.as_agent(function, ROOMS) for name, function in functions.items()}
-    recipe = Recipe(actors=[Actor(kind="committee", name="majority_vote", members=voters)])
+    recipe = PolicySpec(actors=[Actor(kind="committee", name="majority_vote", members=voters)])
     assert set(played(recipe, agents, count=1)[0].actions) == {action}

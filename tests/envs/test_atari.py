@@ -3,15 +3,15 @@ import itertools
 import gymnasium
 import numpy as np
 import pytest
-from ale_py.env import AtariEnv
+from ale_py.env import AtariEnv as AleEnv
 from gymnasium import wrappers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import llmens
-from llmens.envs.atari import AtariGame
-from llmens.envs.config import EnvSpec
-from llmens.envs.make import make_game
+from llmens.envs.atari import AtariEnv
+from llmens.envs.config import EnvConfig
+from llmens.envs.make import create_env
 from tests.envs.toys import registered
 
 
@@ -26,7 +26,7 @@ from tests.envs.toys import registered
     ],
 )
 def test_a_used_game_plays_a_seed_as_a_fresh_gymnasium_env_does(name, kwargs):
-    game, rng = make_game(EnvSpec(id=f"ALE/{name}-v5", kwargs=kwargs)), np.random.default_rng(0)
+    game, rng = create_env(EnvConfig(id=f"ALE/{name}-v5", kwargs=kwargs)), np.random.default_rng(0)
     env = gymnasium.make(f"ALE/{name}-v5", **kwargs)
     for seed in (3, 1_999_999_999, 4, 5):
         game.reset(seed)
@@ -38,7 +38,7 @@ def test_a_used_game_plays_a_seed_as_a_fresh_gymnasium_env_does(name, kwargs):
 
 
 def test_a_branch_starts_from_the_same_state_and_leaves_the_episode_alone():
-    game, twin, branch = (make_game(EnvSpec(id="ALE/MsPacman-v5")) for _ in range(3))
+    game, twin, branch = (create_env(EnvConfig(id="ALE/MsPacman-v5")) for _ in range(3))
     actions = np.random.default_rng(0).integers(9, size=200).tolist()
     game.replay([7, *actions[:100]])
     branch.branch_from(game, np.random.default_rng(0))
@@ -51,7 +51,7 @@ def test_a_branch_starts_from_the_same_state_and_leaves_the_episode_alone():
 
 
 def test_a_branchs_sticky_actions_do_not_depend_on_what_its_game_played_before():
-    game, fresh, used = (make_game(EnvSpec(id="ALE/Breakout-v5")) for _ in range(3))
+    game, fresh, used = (create_env(EnvConfig(id="ALE/Breakout-v5")) for _ in range(3))
     game.reset(7)
     used.replay([8, 2, 3, 2])
     states = {fresh: [], used: []}
@@ -63,7 +63,7 @@ def test_a_branchs_sticky_actions_do_not_depend_on_what_its_game_played_before()
     assert states[fresh] == states[used]
 
 
-class Taxed(AtariEnv):
+class Taxed(AleEnv):
     def step(self, action):
         observation, reward, *rest = super().step(action)
         return observation, reward - 1, *rest
@@ -115,8 +115,8 @@ def test_any_atari_environment_plays_as_gymnasium_make_plays_it(variant, kwargs,
 
 
 def test_the_fast_path_keeps_the_time_limit_in_a_branch_too():
-    game, branch = (make_game(EnvSpec(id="ALE/Breakout-v5", kwargs={"max_episode_steps": 5})) for _ in range(2))
-    assert isinstance(game, AtariGame)
+    game, branch = (create_env(EnvConfig(id="ALE/Breakout-v5", kwargs={"max_episode_steps": 5})) for _ in range(2))
+    assert isinstance(game, AtariEnv)
     game.replay([0, 1, 1, 1])
     branch.branch_from(game, np.random.default_rng(0))
     assert [one.step(0).truncated for one in (game, game, branch, branch)] == [False, True, False, True]
@@ -127,7 +127,7 @@ def test_a_random_frame_skip_is_played():
 
 
 def test_a_wrapped_game_keeps_its_ram_lives_and_previous_frame():
-    plain, wrapped, branch = (make_game(EnvSpec(id=name)) for name in ("ALE/Breakout-v5", *["PaidBreakout-v0"] * 2))
+    plain, wrapped, branch = (create_env(EnvConfig(id=name)) for name in ("ALE/Breakout-v5", *["PaidBreakout-v0"] * 2))
     for game in (plain, wrapped):
         game.reset(3)
         assert np.array_equal(game.previous_frame, game.frame)
@@ -141,5 +141,5 @@ def test_a_wrapped_game_keeps_its_ram_lives_and_previous_frame():
 
 @pytest.mark.parametrize(("variant", "kind"), [("skipping", "atari"), ("preprocessed", "image")])
 def test_frames_that_a_wrapper_skips_are_counted(variant, kind):
-    info = make_game(EnvSpec(id=VARIANTS[variant])).info
+    info = create_env(EnvConfig(id=VARIANTS[variant])).info
     assert (info.kind, info.frame_skip, info.fire_action) == (kind, 4, 1)

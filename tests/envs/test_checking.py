@@ -10,7 +10,7 @@ import torch
 
 from llmens.core.errors import UserError
 from llmens.envs.checking import checked_env
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.envs.generators import Seeding
 from llmens.training import loop
 from llmens.training.settings import LEARNERS
@@ -41,7 +41,7 @@ def seed_globals():
     "name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Taxi-v4", "Acrobot-v1", "ALE/Pong-v5"]
 )
 def test_an_ordinary_environment_is_left_alone(name):
-    assert checked_env(EnvSpec(id=name))[1:] == (Seeding(), True, True)
+    assert checked_env(EnvConfig(id=name))[1:] == (Seeding(), True, True)
 
 
 @pytest.mark.parametrize("library", ["numpy", "random", "torch"])
@@ -73,7 +73,7 @@ def test_a_generator_that_reset_leaves_alone_comes_to_follow_the_episodes_seed(k
     spec = registered(kind, **kwargs)
     together = scores(spec, SEEDS)
     assert len(set(together)) == len(SEEDS)
-    assert scores(spec, SEEDS[::-1], lanes=1) == together[::-1]
+    assert scores(spec, SEEDS[::-1], num_envs=1) == together[::-1]
 
 
 @pytest.mark.parametrize("kind", [toys.SharedSimulator, toys.OneInstance])
@@ -93,10 +93,10 @@ def test_running_statistics_carry_on_through_a_run_as_in_a_plain_loop():
     spec = registered(lambda: gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1")))
     env, expected = gymnasium.make(spec.id), []
     for seed in SEEDS:
-        (seen, _), total, over = env.reset(seed=seed), 0, False
-        while not over:
+        (seen, _), total, done = env.reset(seed=seed), 0, False
+        while not done:
             seen, reward, *ends, _ = env.step(int(seen[2] > 0))
-            total, over = total + reward, any(ends)
+            total, done = total + reward, any(ends)
         expected.append(total)
     for _ in range(2):
         assert scores(spec, SEEDS, lambda seen: int(seen[2] > 0)) == expected

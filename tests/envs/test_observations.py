@@ -7,13 +7,13 @@ from gymnasium import spaces, wrappers
 from stable_baselines3.common.preprocessing import is_image_space_channels_first
 
 import llmens
-from llmens.agents.agent import Traits
+from llmens.agents.agent import AgentSpec
 from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
-from llmens.envs.config import EnvSpec
-from llmens.envs.make import env_info, make_game
-from llmens.envs.preprocessing import View
-from llmens.envs.user_env import HandedScene
+from llmens.envs.config import EnvConfig
+from llmens.envs.make import create_env, env_info
+from llmens.envs.preprocessing import Preprocessor
+from llmens.envs.user_env import UserEnvState
 from tests.envs.toys import Bets, registered
 from tests.training.toys import LAMP, greedy_mean, trained
 
@@ -51,16 +51,16 @@ def grey(screen):
     ],
 )
 def test_every_layout_gives_its_frame_in_play_and_in_predict(shape, as_frame):
-    game = make_game(registered(Noise, shape=shape))
+    game = create_env(registered(Noise, shape=shape))
     game.reset(0)
-    handed = HandedScene(game.observation, game.info, game.env.observation_space, None, None)
+    handed = UserEnvState(game.observation, game.info, game.env.observation_space, None, None)
     assert game.info.renders
     assert game.frame.tolist() == handed.frame.tolist() == as_frame(game.observation).tolist()
 
 
 @pytest.mark.parametrize("shape", [(5, 6, 3), (3, 5, 6), (3, 3, 3), (1, 6, 1), (5, 5, 7)])
 def test_the_channel_axis_is_that_of_stable_baselines3(shape):
-    game, view = make_game(registered(Noise, shape=shape)), View(kind="image", stack=2)
+    game, view = create_env(registered(Noise, shape=shape)), Preprocessor(kind="image", stack=2)
     game.reset(0)
     first, seen = game.observation, view.advance(None, game)
     game.step(0)
@@ -84,8 +84,8 @@ def test_channels_first_trains_to_the_same_weights_as_channels_last(tmp_path):
 
 @pytest.mark.parametrize("stored_info", [False, True])
 def test_an_agent_stored_with_the_last_axis_for_channels_sees_what_it_was_trained_on(stored_info):
-    game, agent = make_game(registered(Noise, shape=(3, 5, 6))), FunctionAgent(len, 2)
-    agent.traits = Traits(kind="values", view=View(kind="image"), algorithm="dqn", input_shape=[6, 3, 5])
+    game, agent = create_env(registered(Noise, shape=(3, 5, 6))), FunctionAgent(len, 2)
+    agent.traits = AgentSpec(kind="values", view=Preprocessor(kind="image"), algorithm="dqn", input_shape=[6, 3, 5])
     info = game.info.model_copy(update={"shape": [3, 5, 6], "channels_first": False}) if stored_info else game.info
     game.reset(0)
     [view] = Pool({"it": agent}, info).views(["it"]).values()
@@ -113,7 +113,7 @@ def test_a_users_render_mode_is_kept():
     )
     assert ours.reset(seed=0) == theirs.reset(seed=0)
     assert (ours.render_mode, ours.render()) == ("ansi", theirs.render())
-    assert make_game(EnvSpec(id="CartPole-v1", kwargs={"render_mode": "rgb_array"})).env.render_mode == "rgb_array"
+    assert create_env(EnvConfig(id="CartPole-v1", kwargs={"render_mode": "rgb_array"})).env.render_mode == "rgb_array"
 
 
 def test_an_environment_that_takes_no_render_mode_plays_without_frames():

@@ -41,9 +41,9 @@ def evaluated(root, spec, methods, repeats=1):
     workspace = Workspace(write_inputs(root, params))
     plans = plan_study(root, resolve(params).study("rooms"), 1)
 
-    def aggregate(plan, workspace, draft):
+    def aggregate(plan, workspace, staging_dir):
         sampled, labelled = (workspace.finished("rooms", stage) for stage in ("sample", "label"))
-        write_table(draft, "reward_distribution", reward_distribution(sampled, labelled, 10, plan.aggregate))
+        write_table(staging_dir, "reward_distribution", reward_distribution(sampled, labelled, 10, plan.aggregate))
 
     for stage, function, *arguments in [
         ("train", build_pool, run_jobs),
@@ -53,9 +53,9 @@ def evaluated(root, spec, methods, repeats=1):
         ("aggregate", aggregate),
         ("evaluate", evaluate_pool, run_jobs),
     ]:
-        draft = begin(workspace, stage, getattr(plans, stage))
-        function(getattr(plans, stage), workspace, draft, *arguments)
-        folder = workspace.publish(draft)
+        staging_dir = begin(workspace, stage, getattr(plans, stage))
+        function(getattr(plans, stage), workspace, staging_dir, *arguments)
+        folder = workspace.publish(staging_dir)
     return folder, read_table(folder, "episodes").to_pandas(), read_json(folder / "notes.json", "notes")["notices"]
 
 
@@ -84,8 +84,8 @@ class Ledge(Bets):
 
     def step(self, action):
         self.place += 2 * action - 1
-        observation, _, over, *rest = super().step(action)
-        return observation, 1.0, over or abs(self.place) >= 20, *rest
+        observation, _, done, *rest = super().step(action)
+        return observation, 1.0, done or abs(self.place) >= 20, *rest
 
 
 def test_lookahead_is_withdrawn_from_every_repeat_when_one_of_its_episodes_passes_the_limit(tmp_path, monkeypatch):

@@ -10,12 +10,12 @@ from gymnasium import spaces
 
 from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
-from llmens.envs.checking import Games
-from llmens.envs.config import EnvSpec
+from llmens.envs.checking import EnvPool
+from llmens.envs.config import EnvConfig
 from llmens.methods.build import build_policy
 from llmens.policies.episode import Episode
-from llmens.policies.rollout import play
-from llmens.policies.spec import Actor, Recipe
+from llmens.policies.rollout import rollout
+from llmens.policies.spec import Actor, PolicySpec
 
 MODULE_RNG = np.random.default_rng(0)
 
@@ -23,14 +23,14 @@ MODULE_RNG = np.random.default_rng(0)
 def registered(entry_point, **kwargs):
     name = f"Toy{len(gymnasium.registry)}-v0"
     gymnasium.register(name, entry_point, kwargs=kwargs)
-    return EnvSpec(id=name)
+    return EnvConfig(id=name)
 
 
-def scores(spec, seeds, function=lambda seen: 1, lanes=None):
-    games = Games(spec, lanes)
+def scores(spec, seeds, function=lambda seen: 1, num_envs=None):
+    games = EnvPool(spec, num_envs)
     pool = Pool({"it": FunctionAgent(function, games.info.actions)}, games.info)
-    policy = build_policy(Recipe(actors=[Actor(kind="member", name="it")]), pool)
-    episodes = play(policy, games, (Episode(index, seed) for index, seed in enumerate(seeds)), 10_000)
+    policy = build_policy(PolicySpec(actors=[Actor(kind="member", name="it")]), pool)
+    episodes = rollout(policy, games, (Episode(index, seed) for index, seed in enumerate(seeds)), 10_000)
     return [episode.score for episode in sorted(episodes, key=lambda episode: episode.index)]
 
 

@@ -103,7 +103,7 @@ def test_what_was_spent_outlasts_the_ledger_even_where_its_replies_are_gone(serv
 
     def run(shades, **given):
         settings = LlmSettings(backend="openai", base_url=server.url, **given)
-        with open_llm(settings, workspace, "maze", "label", workspace.new_draft(output)) as llm:
+        with open_llm(settings, workspace, "maze", "label", workspace.new_staging_dir(output)) as llm:
             label(llm, *shades)
         workspace.publish(workspace.work / "drafts" / "studies" / "maze" / "label")
         return Budget(settings, workspace.cache).spent()

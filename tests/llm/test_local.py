@@ -19,7 +19,7 @@ from llmens.core.errors import UserError
 from llmens.llm import local_model
 from llmens.llm.cache import request_key
 from llmens.llm.client import Llm
-from llmens.llm.constrained_decoding import Leader
+from llmens.llm.constrained_decoding import ConstrainedDecoder
 from llmens.llm.local_model import load_model
 from llmens.llm.messages import Request
 from llmens.llm.settings import LlmSettings
@@ -71,7 +71,7 @@ class Rule(BaseModel):
 
 
 def babble(seed, attempt=0):
-    return Leader(Babbler(seed), 1.0, np.random.default_rng(attempt)).fill(strict_schema(Rule))
+    return ConstrainedDecoder(Babbler(seed), 1.0, np.random.default_rng(attempt)).fill(strict_schema(Rule))
 
 
 @settings(max_examples=25)
@@ -163,8 +163,8 @@ def test_the_real_model_proposes_situations_and_sees_the_frame(tmp_path):
 
     # Reading the text once for all frames must give what one plain pass over everything gives.
     model = load_model(llm.settings.model_name, "cpu")
-    model.look("Look.", frames[0].frame, 128, "Colour?", "")
-    reused = model.look("Look.", frames[1].frame, 128, "Colour?", "").next_logprobs()
+    model.observe("Look.", frames[0].frame, 128, "Colour?", "")
+    reused = model.observe("Look.", frames[1].frame, 128, "Colour?", "").next_logprobs()
     inputs = model._processor(
         text="<|im_start|>User: Look.<image>Colour?<end_of_utterance>\nAssistant:",
         images=[Image.fromarray(frames[1].frame)],

@@ -7,7 +7,7 @@ import pytest
 from llmens.config.params import RuntimeSettings, StudySettings, resolve
 from llmens.core.settings import Settings
 from llmens.core.typed_files import parse_yaml
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.llm.settings import LlmSettings
 from llmens.logs.parquet import SCHEMAS
@@ -55,7 +55,7 @@ def test_yaml(text, tmp_path):
         studies = resolve(STUDY | parse_yaml(text, "")).studies.values()
         assert [plan_study(tmp_path, study, 1) for study in studies]
     elif path.name == "rules.yaml":
-        assert read_rules(path, env_info(EnvSpec(id="CartPole-v1"))).situations
+        assert read_rules(path, env_info(EnvConfig(id="CartPole-v1"))).situations
     else:
         assert read_situations(path)
 

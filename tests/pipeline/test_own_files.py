@@ -55,9 +55,9 @@ def constant_agent(path, action):
 
 
 def publish(workspace, files):
-    draft = workspace.new_draft(workspace.report)
-    write(draft, files)
-    workspace.publish(draft)
+    staging_dir = workspace.new_staging_dir(workspace.report)
+    write(staging_dir, files)
+    workspace.publish(staging_dir)
 
 
 def texts(folder):
@@ -193,7 +193,7 @@ class TestCopies:
     """`llmens ensemble` up to the run itself."""
 
     @pytest.fixture
-    def adopt(self, tmp_path, monkeypatch):
+    def import_agents(self, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(run_commands, "run", lambda _: None)
         monkeypatch.setattr(study_commands, "export", lambda _: None)
@@ -202,36 +202,36 @@ class TestCopies:
         words = ["ensemble", "--env", "CartPole-v1", "a.pt", "mine:act"]
         return lambda *more, out="w": ensemble(parser().parse_args([*words, "--out", out, *more]))
 
-    def test_they_follow_their_originals(self, adopt):
-        adopt()
+    def test_they_follow_their_originals(self, import_agents):
+        import_agents()
         inputs = Path("w/data/inputs")
         assert (inputs / "helper.py").read_text() == "LEAN = 0\n"
         write(Path(), {"mine.py": "def act(seen): return 1\n"})
         constant_agent("a.pt", 1)
-        adopt()
+        import_agents()
         assert (inputs / "mine.py").read_text() == "def act(seen): return 1\n"
         assert (inputs / "agents/a/a.pt").read_bytes() == Path("a.pt").read_bytes()
         assert not (inputs / "helper.py").exists()
 
     @pytest.mark.parametrize("name", ["helper.py", "agents/a/a.pt"])
-    def test_an_edited_one_is_kept(self, adopt, name):
-        adopt()
+    def test_an_edited_one_is_kept(self, import_agents, name):
+        import_agents()
         write(Path("w/data/inputs"), {name: "edited"})
         with pytest.raises(UserError, match="may hold your edits"):
-            adopt()
+            import_agents()
         assert Path("w/data/inputs", name).read_text() == "edited"
 
-    def test_none_is_made_of_a_file_in_the_workspace(self, adopt):
-        adopt(out=".")
+    def test_none_is_made_of_a_file_in_the_workspace(self, import_agents):
+        import_agents(out=".")
         assert {path.name for path in Path("data/inputs").iterdir()} == {"README.md", "copies.json"}
         assert "file: a.pt" in Path("params.yaml").read_text()
 
-    def test_other_settings_replace_only_untouched_ones_without_results(self, adopt):
-        adopt()
-        adopt("--agent-setting", "check_score=false")
+    def test_other_settings_replace_only_untouched_ones_without_results(self, import_agents):
+        import_agents()
+        import_agents("--agent-setting", "check_score=false")
         params = Path("w/params.yaml")
         assert "check_score: false" in params.read_text()
         params.write_text(params.read_text() + "# mine\n")
         with pytest.raises(UserError, match="a workspace with other settings"):
-            adopt()
+            import_agents()
         assert "# mine" in params.read_text()

@@ -17,7 +17,7 @@ from llmens.core.typed_files import read_yaml
 from llmens.methods.names import COMBINERS
 from llmens.study.planning import plan_study
 from llmens.study.provenance import begin
-from llmens.study.watch import film
+from llmens.study.watch import record_video
 from llmens.study.workspace import Workspace
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import query, run
@@ -136,7 +136,7 @@ def test_evaluate_refuses_labellers_other_than_those_that_labelled(rooms_run, pl
 def test_watch_refuses_to_film_what_was_not_tested(rooms_run, planned, tmp_path, override, episode, message):
     plan = planned(override).evaluate
     with pytest.raises(llmens.UserError, match=message):
-        film(plan, Workspace(rooms_run.root), "llm_ens", episode, tmp_path / "film.mp4")
+        record_video(plan, Workspace(rooms_run.root), "llm_ens", episode, tmp_path / "film.mp4")
 
 
 def test_export_leaves_another_programs_folder_alone(rooms_run, tmp_path):

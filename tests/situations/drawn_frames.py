@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from llmens.envs.state import StoredMoment, encode_png
+from llmens.envs.state import StoredSnapshot, encode_png
 from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Situation
 
@@ -19,7 +19,7 @@ def drawn(*squares, shape=(40, 50)):
     frame = np.full((*shape, 3), (0, 0, 80), np.uint8)
     for row, column, colour in squares:
         frame[row : row + 2, column : column + 2] = colour
-    return StoredMoment(encode_png(frame))
+    return StoredSnapshot(encode_png(frame))
 
 
 def ball_game(count, seed):

@@ -3,7 +3,7 @@ import base64
 import numpy as np
 import pytest
 
-from llmens.envs.state import StoredMoment, decode_png
+from llmens.envs.state import StoredSnapshot, decode_png
 from llmens.situations.audit import agreement, audit
 from llmens.situations.labeller import Label
 from tests.situations.drawn_frames import SITUATIONS, drawn
@@ -16,7 +16,7 @@ def audited(given, truth=None, reordered=()):
     if truth is not None:
         episodes = [str(index // 6) for index in range(len(truth))]
         found = agreement(truth, given[: len(truth)], episodes, 3, "known", np.random.default_rng(0))
-    moments, labels = [StoredMoment(None)] * len(given), [Label(situation) for situation in given]
+    moments, labels = [StoredSnapshot(None)] * len(given), [Label(situation) for situation in given]
     return audit("toy", "a test", SITUATIONS, moments, labels, reordered=reordered, agreement=found, has_frames=False)
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvInfo
-from llmens.envs.state import StoredMoment
+from llmens.envs.state import StoredSnapshot
 from llmens.situations.labellers.cluster import ClusterLabeller, fit_cluster
 from tests.situations.drawn_frames import GREEN, RED, drawn
 
@@ -14,7 +14,7 @@ IMAGES = EnvInfo(name="Toy", kind="image", shape=[40, 50, 3], actions=2, space={
 
 
 def states(rows):
-    return [StoredMoment(None, np.array(row, np.float64)) for row in rows]
+    return [StoredSnapshot(None, np.array(row, np.float64)) for row in rows]
 
 
 def clustered(moments, env, count, folder):

@@ -1,6 +1,6 @@
 import pytest
 
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.situations.generate import shipped_description
 
@@ -13,7 +13,7 @@ IDS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", *(f"ALE/
 
 @pytest.mark.parametrize("env_id", IDS)
 def test_a_description_is_one_paragraph_with_the_true_number_of_actions(env_id):
-    env = env_info(EnvSpec(id=env_id))
+    env = env_info(EnvConfig(id=env_id))
     description = shipped_description(env.name)
     assert "\n" not in description
     assert f"It has {env.actions} actions" in description

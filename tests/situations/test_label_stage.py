@@ -36,9 +36,9 @@ def run_jobs(jobs):
 
 
 def run_stage(workspace, plan, stage, function, *arguments):
-    draft = begin(workspace, stage, getattr(plan, stage))
-    function(getattr(plan, stage), workspace, draft, *arguments)
-    return workspace.publish(draft)
+    staging_dir = begin(workspace, stage, getattr(plan, stage))
+    function(getattr(plan, stage), workspace, staging_dir, *arguments)
+    return workspace.publish(staging_dir)
 
 
 def label(workspace, server, *overrides):

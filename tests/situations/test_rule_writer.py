@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from llmens.core.errors import UserError
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
-from llmens.envs.state import StoredMoment
+from llmens.envs.state import StoredSnapshot
 from llmens.llm.client import MAX_ATTEMPTS, Llm
 from llmens.llm.settings import LlmSettings
 from llmens.situations.rule_writer import write_rules
@@ -34,7 +34,7 @@ GOOD = reply(tipping=[("angle", ">", 0.1), ("spin", ">=", 0)], drifting=[("posit
 
 def written(server, cache, env="CartPole-v1"):
     llm = Llm(LlmSettings(backend="openai", base_url=server.url), cache, study="study", stage="situations")
-    return write_rules(llm, env_info(EnvSpec(id=env)), "Balance the {pole}.")
+    return write_rules(llm, env_info(EnvConfig(id=env)), "Balance the {pole}.")
 
 
 def test_one_call_gives_rules_that_label_as_the_model_said(tmp_path):
@@ -44,7 +44,7 @@ def test_one_call_gives_rules_that_label_as_the_model_said(tmp_path):
     assert "Balance the {pole}." in prompt_of(request)
     assert "- angle (-0.21 to 0.21)" in prompt_of(request)
     states = np.array([[-1, 0, 0.15, 1], [-1, 0, 0.15, -1], [1, 0, 0.05, 1]])
-    labels = rules.label([StoredMoment(None, state) for state in states])
+    labels = rules.label([StoredSnapshot(None, state) for state in states])
     assert [rules.situations[label.situation].name for label in labels] == ["tipping", "drifting", "steady"]
 
 

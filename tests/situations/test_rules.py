@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmens.core.errors import UserError
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
-from llmens.envs.state import StoredMoment
+from llmens.envs.state import StoredSnapshot
 from llmens.situations.formula import parse_formula
 from llmens.situations.labeller import Label
 from llmens.situations.labellers.rules import RulesLabeller, read_rules, shipped_rules
 
-CARTPOLE = env_info(EnvSpec(id="CartPole-v1"))
+CARTPOLE = env_info(EnvConfig(id="CartPole-v1"))
 PLACES = {"a": 0, "b": 1}
 
 
@@ -24,7 +24,7 @@ def read(tmp_path, text, env=CARTPOLE):
 
 
 def labels(rules, *states):
-    return rules.label([StoredMoment(None, np.array(state, float)) for state in states])
+    return rules.label([StoredSnapshot(None, np.array(state, float)) for state in states])
 
 
 def names(rules, *states):
@@ -91,7 +91,7 @@ def test_every_way_of_typing_labels_the_same(tmp_path, text):
 
 
 def test_an_environment_without_shipped_variables_uses_the_users(tmp_path):
-    lake = env_info(EnvSpec(id="FrozenLake-v1"))
+    lake = env_info(EnvConfig(id="FrozenLake-v1"))
     rules = read(tmp_path, "variables: {home: 'state[0]'}\nsituations: {start: home, away: not home}", lake)
     assert names(rules, np.eye(16)[0], np.eye(16)[5]) == ["start", "away"]
 
@@ -142,7 +142,7 @@ def test_saved_and_copied_rules_label_as_before(tmp_path):
 
 def test_a_state_of_another_size_is_refused():
     with pytest.raises(UserError, match="state of 4 values, but were given 0"):
-        shipped_rules(CARTPOLE).label([StoredMoment(None)])
+        shipped_rules(CARTPOLE).label([StoredSnapshot(None)])
 
 
 def test_nothing_is_shipped_for_other_environments_or_observations():
@@ -177,4 +177,4 @@ def test_rules_need_a_state(tmp_path):
     ],
 )
 def test_shipped_rules_name_known_states(env_id, state, expected):
-    assert names(shipped_rules(env_info(EnvSpec(id=env_id))), state) == [expected]
+    assert names(shipped_rules(env_info(EnvConfig(id=env_id))), state) == [expected]

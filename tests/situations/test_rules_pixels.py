@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import llmens.situations
-from llmens.envs.config import EnvSpec
-from llmens.envs.make import make_game
+from llmens.envs.config import EnvConfig
+from llmens.envs.make import create_env
 from llmens.situations.labellers.rules import shipped_rules
 from llmens.situations.situation_file import read_situations
 
@@ -59,7 +59,7 @@ def ms_pacman(frame):
     [("Breakout", breakout, 600, 2), ("Boxing", boxing, 1200, 3), ("MsPacman", ms_pacman, 3000, 3)],
 )
 def test_ram_rules_agree_with_the_picture(name, judge, steps, situations):
-    game, rng = make_game(EnvSpec(id=f"ALE/{name}-v5")), np.random.default_rng(0)
+    game, rng = create_env(EnvConfig(id=f"ALE/{name}-v5")), np.random.default_rng(0)
     rules = shipped_rules(game.info)
     game.reset(0)
     pairs = Counter()
@@ -77,13 +77,13 @@ def test_ram_rules_agree_with_the_picture(name, judge, steps, situations):
 
 @pytest.mark.parametrize("name", ["Breakout", "MsPacman"])
 def test_rules_name_the_situations_of_the_shipped_labels(name):
-    rules = shipped_rules(make_game(EnvSpec(id=f"ALE/{name}-v5")).info)
+    rules = shipped_rules(create_env(EnvConfig(id=f"ALE/{name}-v5")).info)
     labelled = read_situations(Path(llmens.situations.__file__).parent / "labelled" / name / "situations.yaml")
     assert [each.name for each in rules.situations] == [each.name for each in labelled]
 
 
 def test_breakout_waits_for_a_serve_exactly_when_no_ball_is_drawn():
-    game = make_game(EnvSpec(id="ALE/Breakout-v5"))
+    game = create_env(EnvConfig(id="ALE/Breakout-v5"))
     rules = shipped_rules(game.info)
     game.reset(0)
     pairs = Counter()

@@ -6,8 +6,8 @@ import pytest
 
 from llmens.core.errors import UserError
 from llmens.core.typed_files import parse_yaml
-from llmens.envs.config import EnvSpec
-from llmens.envs.make import make_game
+from llmens.envs.config import EnvConfig
+from llmens.envs.make import create_env
 from llmens.envs.state import frame_hash
 from llmens.situations.label_sheet import has_shipped_labels, read_rows, shipped_labels
 from llmens.situations.labellers.student import fit_student, held_out_agreement
@@ -36,7 +36,7 @@ def test_the_student_is_right_four_times_in_five_on_unseen_episodes(game):
 
 def test_the_student_follows_a_live_ball_from_before_the_serve_down_to_the_paddle():
     student = fit_student(shipped_labels("Breakout"))
-    game = make_game(EnvSpec(id="ALE/Breakout-v5", kwargs={"repeat_action_probability": 0.0}))
+    game = create_env(EnvConfig(id="ALE/Breakout-v5", kwargs={"repeat_action_probability": 0.0}))
     game.reset(0)
     seen = []
     for action in [0, 0, game.info.fire_action, *[0] * 15]:

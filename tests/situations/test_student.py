@@ -7,9 +7,9 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 
 from llmens.core.errors import UserError
-from llmens.envs.config import EnvSpec
-from llmens.envs.make import make_game
-from llmens.envs.state import StoredMoment, encode_png
+from llmens.envs.config import EnvConfig
+from llmens.envs.make import create_env
+from llmens.envs.state import StoredSnapshot, encode_png
 from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Label, Situation
 from llmens.situations.labellers.student import Forest, StudentLabeller, fit_student, held_out_agreement, varied_subset
@@ -30,13 +30,13 @@ def test_the_student_labels_frames_that_it_never_saw(student):
 
 
 def test_the_student_learns_which_way_a_rendered_pole_leans():
-    game = make_game(EnvSpec(id="CartPole-v1"))
+    game = create_env(EnvConfig(id="CartPole-v1"))
     rng = np.random.default_rng(0)
     labels, moments = [0, 1] * 30, []
     for label in labels:
         game.reset(0)
         game.env.unwrapped.state = np.array([rng.uniform(-1, 1), 0, (2 * label - 1) * rng.uniform(0.04, 0.2), 0])
-        moments.append(StoredMoment(encode_png(game.frame)))
+        moments.append(StoredSnapshot(encode_png(game.frame)))
     sides = [Situation(name="left"), Situation(name="right")]
     student = fit_student(LabelledFrames(sides, moments[:40], labels[:40], ["0"] * 40, "angles"))
     assert [label.situation for label in student.label(moments[40:])] == labels[40:]

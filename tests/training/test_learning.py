@@ -7,7 +7,7 @@ import torch
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.networks import NetworkAgent
 from llmens.core.errors import UserError
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.training import model
 from llmens.training.learner import continued, epsilon_at
 from llmens.training.loop import train
@@ -49,7 +49,7 @@ def test_cartpole_is_learnt_with_default_settings(tmp_path, learner, steps, bar)
 
 
 def test_the_table_crosses_the_frozen_lake(tmp_path):
-    lake = EnvSpec(id="FrozenLake-v1", kwargs={"is_slippery": False})
+    lake = EnvConfig(id="FrozenLake-v1", kwargs={"is_slippery": False})
     checkpoint, _ = trained(lake, tmp_path, "q_learning", steps=8000, gamma=0.9)
     assert NetworkAgent(checkpoint).preferences(np.eye(16)[:1]).max() == pytest.approx(0.9**5, abs=0.01)
 
@@ -62,7 +62,7 @@ def test_each_network_learns_from_pixels(tmp_path, learner):
 
 
 def test_images_too_small_to_convolve_go_to_an_mlp(tmp_path):
-    tiny = EnvSpec(id=LAMP.id, kwargs={"side": 5})
+    tiny = EnvConfig(id=LAMP.id, kwargs={"side": 5})
     assert greedy_mean(trained(tiny, tmp_path, "sarsa", steps=1500).checkpoint, tiny, 20) == 1
 
 

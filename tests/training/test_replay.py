@@ -20,8 +20,8 @@ def test_n_step_returns_stop_at_ends_time_limits_and_the_newest_step():
         (12, 64, 13, True, True),
         (20, 128, 21, False, False),
     ]
-    for seen, reward, following, terminal, over in steps:
-        replay.add(Transitions(*(np.array([part]) for part in ([seen], seen, reward, [following], terminal, over))))
+    for seen, reward, following, terminal, done in steps:
+        replay.add(Transitions(*(np.array([part]) for part in ([seen], seen, reward, [following], terminal, done))))
     batch = replay.sample(200, n_step=3, gamma=0.5, rng=np.random.default_rng(0))
     assert set(map(tuple, np.column_stack(batch).tolist())) == {
         (0, 0, 3, 0.125, 3),
@@ -45,12 +45,12 @@ def test_a_ring_of_any_size_gives_only_what_happened(ends, size, stack, n_step):
     """Frames are numbered in the order of their game, so a stack or a return from the wrong slots shows."""
     replay, stacks, last_of_episode = Replay(size, 2, [stack], stack), {}, set()
     seen = np.array([[0] * stack, [1000] * stack])
-    for over in map(np.array, ends):
+    for done in map(np.array, ends):
         following = np.column_stack([seen[:, 1:], seen[:, -1] + 1])
-        replay.add(Transitions(seen, seen[:, -1], np.ones(2), following, np.zeros(2, bool), over))
+        replay.add(Transitions(seen, seen[:, -1], np.ones(2), following, np.zeros(2, bool), done))
         stacks |= {row[-1]: row for row in seen.tolist() + following.tolist()}
-        last_of_episode |= set(following[over, -1])
-        seen = np.where(over[:, None], following[:, -1:] + 1, following)
+        last_of_episode |= set(following[done, -1])
+        seen = np.where(done[:, None], following[:, -1:] + 1, following)
     batch = replay.sample(30, n_step, 1.0, np.random.default_rng(0))
     for observation, frame, reward, _, later in zip(*batch, strict=True):
         stop = min(frame + n_step, *(end for end in {*last_of_episode, *following[:, -1]} if end > frame))
@@ -59,10 +59,10 @@ def test_a_ring_of_any_size_gives_only_what_happened(ends, size, stack, n_step):
 
 
 def test_atari_stacks_equal_the_views_and_each_frame_is_stored_once():
-    arena, replay = started_arena(PACMAN, max_episode_steps=90), Replay(100, 1, [4, 84, 84], 4)
+    vec_env, replay = started_arena(PACMAN, max_episode_steps=90), Replay(100, 1, [4, 84, 84], 4)
     played = []
     for step in range(150):
-        played.append(arena.step(np.array([step % 9])))
+        played.append(vec_env.step(np.array([step % 9])))
         replay.add(played[-1]._replace(actions=np.array([step])))
     batch = replay.sample(1000, 1, 0.99, np.random.default_rng(0))
     assert set(batch.actions) == set(range(55, 150))  # 100 slots, less 3 broken stacks and 2 last frames

@@ -5,11 +5,11 @@ import pytest
 from llmens.config.members import expand_pool
 from llmens.config.plans import TrainPlan
 from llmens.core.files import digest
-from llmens.envs.config import EnvSpec
+from llmens.envs.config import EnvConfig
 from llmens.study.train import TRAINING_VERSION, agent_path, build_pool
 from llmens.study.workspace import Workspace
 
-CARTPOLE = EnvSpec(id="CartPole-v1")
+CARTPOLE = EnvConfig(id="CartPole-v1")
 DQN = {"learner": "dqn", "steps": 40}
 
 

@@ -36,10 +36,10 @@ def test_sarsa_bootstraps_from_the_action_taken_next():
 
 
 def test_sarsa_takes_the_action_that_its_update_counted_on():
-    arena = started_arena(SLIDE, games=32)
+    vec_env = started_arena(SLIDE, games=32)
     learner = Sarsa(SarsaSettings(games=32, epsilon_end=1), env_info(SLIDE), "cpu", np.random.default_rng(0))
-    learner.learn(arena.step(learner.act(arena.observations, 0)), 0)
-    assert learner.act(arena.observations, 32).tolist() == learner.state()["planned"].tolist()
+    learner.learn(vec_env.step(learner.act(vec_env.observations, 0)), 0)
+    assert learner.act(vec_env.observations, 32).tolist() == learner.state()["planned"].tolist()
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,14 @@ import numpy as np
 from gymnasium import spaces
 
 from llmens.agents.networks import NetworkAgent
-from llmens.envs.config import EnvSpec
-from llmens.envs.make import make_game
+from llmens.envs.config import EnvConfig
+from llmens.envs.make import create_env
 from llmens.training.loop import train
 from llmens.training.settings import LEARNERS
-from llmens.training.vec_env import Arena
+from llmens.training.vec_env import VecEnv
 
-CARTPOLE = EnvSpec(id="CartPole-v1")
-PACMAN = EnvSpec(id="ALE/MsPacman-v5")
+CARTPOLE = EnvConfig(id="CartPole-v1")
+PACMAN = EnvConfig(id="ALE/MsPacman-v5")
 
 
 class Slide(gymnasium.Env):
@@ -58,8 +58,8 @@ class Lamp(gymnasium.Env):
 gymnasium.register("TrainingSlide-v0", Slide, max_episode_steps=3)
 gymnasium.register("TrainingEndlessSlide-v0", Slide)
 gymnasium.register("TrainingLamp-v0", Lamp)
-SLIDE = EnvSpec(id="TrainingSlide-v0")
-LAMP = EnvSpec(id="TrainingLamp-v0")
+SLIDE = EnvConfig(id="TrainingSlide-v0")
+LAMP = EnvConfig(id="TrainingLamp-v0")
 
 
 def trained(env, folder, learner, seed=0, **settings):
@@ -67,19 +67,19 @@ def trained(env, folder, learner, seed=0, **settings):
 
 
 def started_arena(env, games=1, **settings):
-    made = [make_game(env) for _ in range(games)]
-    arena = Arena(made, LEARNERS["dqn"](**settings).suited_to(made[0].info), np.random.default_rng(0))
-    arena.start()
-    return arena
+    made = [create_env(env) for _ in range(games)]
+    vec_env = VecEnv(made, LEARNERS["dqn"](**settings).suited_to(made[0].info), np.random.default_rng(0))
+    vec_env.start()
+    return vec_env
 
 
 def greedy_mean(checkpoint, env, episodes):
-    agent, game, total = NetworkAgent(checkpoint), make_game(env), 0.0
+    agent, game, total = NetworkAgent(checkpoint), create_env(env), 0.0
     for episode in range(episodes):
         game.reset(10**9 + episode)
-        seen, over = None, False
-        while not over:
+        seen, done = None, False
+        while not done:
             seen = agent.traits.view.advance(seen, game)
             reward, terminated, truncated = game.step(int(agent.preferences([seen]).argmax()))
-            total, over = total + reward, terminated or truncated
+            total, done = total + reward, terminated or truncated
     return total / episodes

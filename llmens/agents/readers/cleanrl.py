@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from llmens.agents.agent import FileMember, Traits
+from llmens.agents.agent import AgentSpec, FileMember
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.layers import Divide
 from llmens.agents.readers.conversion import Conversion
 from llmens.agents.readers.foreign_files import UnsupportedError, read_tensors
 from llmens.agents.readers.target_env import check_action_start
 from llmens.envs.config import EnvInfo
-from llmens.envs.preprocessing import View
+from llmens.envs.preprocessing import Preprocessor
 
 
 def read_cleanrl(path: Path, member: FileMember, env: EnvInfo) -> Checkpoint:
@@ -23,10 +23,12 @@ def read_cleanrl(path: Path, member: FileMember, env: EnvInfo) -> Checkpoint:
         network.nature_convolutions("network")
         network.linear("network.7", "ReLU")
         stack = first.shape[1]
-        view = View(kind="grey", stack=stack, pad="repeat", max_pool=True, resize_first=True)
-        traits = Traits(
+        view = Preprocessor(kind="grey", stack=stack, pad="repeat", max_pool=True, resize_first=True)
+        traits = AgentSpec(
             kind="values",
-            view=View(kind="image") if env.shape == [84, 84, stack] else view,  # the environment has the wrappers
+            view=Preprocessor(kind="image")
+            if env.shape == [84, 84, stack]
+            else view,  # the environment has the wrappers
             algorithm="dqn",
             input_shape=[stack, 84, 84],
             actions=network.linear("network.9"),
@@ -39,8 +41,12 @@ def read_cleanrl(path: Path, member: FileMember, env: EnvInfo) -> Checkpoint:
         for name in hidden:
             network.linear(name, "ReLU")
         actions = network.linear(last)
-        traits = Traits(
-            kind="values", view=View(kind="vector"), algorithm="dqn", input_shape=[first.shape[1]], actions=actions
+        traits = AgentSpec(
+            kind="values",
+            view=Preprocessor(kind="vector"),
+            algorithm="dqn",
+            input_shape=[first.shape[1]],
+            actions=actions,
         )
     network.check_nothing_left()
     return Checkpoint(traits, network.layers, network.weights)

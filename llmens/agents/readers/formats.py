@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import FileMember, Traits
+from llmens.agents.agent import AgentSpec, FileMember
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
@@ -22,12 +22,12 @@ from llmens.agents.readers.sb3 import read_sb3
 from llmens.agents.readers.sources import AgentFiles, find_files
 from llmens.agents.readers.target_env import TargetEnv
 from llmens.core.errors import UserError
-from llmens.envs.config import EnvInfo, EnvSpec
+from llmens.envs.config import EnvConfig, EnvInfo
 
 _OLD_TORCH_SIGNATURE = b"\x80\x02\x8a\x0a"  # before PyTorch 1.6 its files were not zips
 
 
-def read_member(member: FileMember, root: Path, env: EnvSpec) -> Checkpoint:
+def read_member(member: FileMember, root: Path, env: EnvConfig) -> Checkpoint:
     """Read a pool's entry, whose paths are relative to `root`."""
     return read_checkpoint(member, root, TargetEnv.of(env))
 
@@ -72,7 +72,7 @@ def _read(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint:
     return checkpoint
 
 
-def blank_input(traits: Traits, env: EnvInfo) -> NDArray[np.uint8]:
+def blank_input(traits: AgentSpec, env: EnvInfo) -> NDArray[np.uint8]:
     return np.zeros(traits.input_shape or traits.view.shape(env), np.uint8)
 
 

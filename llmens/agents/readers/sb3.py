@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from llmens.agents.agent import FileMember, Traits
+from llmens.agents.agent import AgentSpec, FileMember
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.layers import ACTIVATIONS, Divide, Flatten, Gather, Standardise
 from llmens.agents.readers import foreign_files
@@ -20,7 +20,7 @@ from llmens.agents.readers.target_env import WRAPPER_CURE, TargetEnv, check_acti
 from llmens.agents.readers.vec_normalize import Statistics, agent_statistics
 from llmens.agents.readers.zoo_config import AtariWrapper, ZooConfig, check_config, emulation, read_zoo_config
 from llmens.core.errors import UserError
-from llmens.envs.preprocessing import View
+from llmens.envs.preprocessing import Preprocessor
 
 MAX_DATA_BYTES = 200_000_000  # `data` holds the last observation of every training environment
 
@@ -92,7 +92,7 @@ def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMem
         _add_ars(network, data)
     else:
         _add_actor(network, data)
-    traits = Traits(
+    traits = AgentSpec(
         kind="logits" if module == _ACTOR_CRITIC else "values",
         view=view,
         algorithm=next((name for setting, name in _TELLING_SETTINGS.items() if setting in data), "a2c"),
@@ -119,7 +119,7 @@ def _atari_traits(path: Path, member: FileMember, config: ZooConfig) -> dict[str
     }
 
 
-def _add_standardise(network: Conversion, statistics: Statistics, inputs: Inputs, dtype: str) -> View:
+def _add_standardise(network: Conversion, statistics: Statistics, inputs: Inputs, dtype: str) -> Preprocessor:
     """Return the view that goes with the new layer."""
     view, size = inputs.view, inputs.order.size
     if statistics.mean.size == size:

@@ -15,14 +15,14 @@ from llmens.agents.readers.sb3_data import Space, is_image, numbers, space_bound
 from llmens.agents.readers.target_env import WRAPPER_CURE, TargetEnv
 from llmens.agents.readers.zoo_config import ZooConfig
 from llmens.core.errors import UserError
-from llmens.envs.preprocessing import View
+from llmens.envs.preprocessing import Preprocessor
 
 _INFINITE = 1e30  # gym wrote the largest float32 where Gymnasium writes infinity
 _LANDER_V2_HIGHS = [[reach, reach, 5, 5, math.pi, 5, 1, 1] for reach in (1.5, 90)]
 
 
 class Inputs(NamedTuple):
-    view: View
+    view: Preprocessor
     order: NDArray[np.int64]
     """Has the shape of the network's input, and holds for each value its place in the flattened view."""
 
@@ -62,7 +62,7 @@ def _atari_inputs(path: Path, shape: list[int], member: FileMember, config: ZooC
             f"If they are grey, set {how_to_set('frame_stack', channels)}. If they are in colour: {WRAPPER_CURE}."
         )
     max_pool = config.atari is None or config.atari.frame_skip > 1
-    view = View(kind="grey", stack=channels, pad=member.padding or "zeros", size=size, max_pool=max_pool)
+    view = Preprocessor(kind="grey", stack=channels, pad=member.padding or "zeros", size=size, max_pool=max_pool)
     return Inputs(view, np.arange(math.prod(shape)).reshape(shape))
 
 
@@ -75,7 +75,7 @@ def _one_hot_inputs(path: Path, space: Space, member: FileMember, env: TargetEnv
         raise _other_shape(path, [sum(counts)], env)
     if counts != own * stack and member.check_bounds:
         raise _other_bounds(path, f"{space_type(space)}({counts})", env)
-    return Inputs(View(kind="vector", stack=stack, pad=member.padding or "repeat"), np.arange(sum(counts)))
+    return Inputs(Preprocessor(kind="vector", stack=stack, pad=member.padding or "repeat"), np.arange(sum(counts)))
 
 
 def _counts(space: spaces.Space[Any]) -> list[int]:
@@ -117,7 +117,7 @@ def _box_inputs(path: Path, space: Space, member: FileMember, config: ZooConfig,
     layout = next((one for one in fitting if one.pad == (member.padding or "zeros")), fitting[0])
     kind: Literal["vector", "image"] = "vector" if env.info.kind == "vector" else "image"
     pad = member.padding or layout.pad if stack > 1 else "zeros" if kind == "image" else "repeat"
-    return Inputs(View(kind=kind, stack=stack, pad=pad), layout.order.reshape(shape))
+    return Inputs(Preprocessor(kind=kind, stack=stack, pad=pad), layout.order.reshape(shape))
 
 
 def _layouts(env: TargetEnv, stack: int) -> Iterator[_Layout]:

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-from ale_py.env import AtariEnv
+from ale_py.env import AtariEnv as AleEnv
 
 from llmens.agents.agent import FileMember
 from llmens.agents.readers.foreign_files import how_to_set
 from llmens.core.errors import UserError
-from llmens.envs.config import EnvInfo, EnvSpec
+from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.envs.generators import layers
-from llmens.envs.make import make_game
+from llmens.envs.make import create_env
 
 WRAPPER_CURE = "Register an environment with the wrappers of training (gymnasium.register), and name it as module:Id"
 
@@ -31,11 +31,11 @@ class TargetEnv:
     """The class names of its wrappers."""
 
     @classmethod
-    def of(cls, spec: EnvSpec) -> "TargetEnv":
-        game = make_game(spec)
+    def of(cls, spec: EnvConfig) -> "TargetEnv":
+        game = create_env(spec)
         game.close()
         *outer, inner = layers(game.env)
-        if isinstance(inner, AtariEnv):  # all games share one class
+        if isinstance(inner, AleEnv):  # all games share one class
             alike = [inner._game]
         else:
             entry_point = f"{type(inner).__module__}:{type(inner).__name__}"

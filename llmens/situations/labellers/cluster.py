@@ -10,7 +10,7 @@ import numpy as np
 from llmens.core.errors import UserError
 from llmens.core.files import read_arrays, write_arrays
 from llmens.envs.config import EnvInfo
-from llmens.envs.state import Moment
+from llmens.envs.state import Snapshot
 from llmens.situations.features import Floats, FrameFeatures, standard_scale, standardise
 from llmens.situations.labeller import Label, Situation
 
@@ -38,7 +38,7 @@ class ClusterLabeller:
     def looks_at(self) -> Literal["frame", "state"]:
         return "state" if self.features is None else "frame"
 
-    def label(self, moments: Sequence[Moment]) -> list[Label]:
+    def label(self, moments: Sequence[Snapshot]) -> list[Label]:
         points = (standardise(_point(moment, self.features), self.mean, self.deviation) for moment in moments)
         return [Label(int(np.square(self.centres - point).sum(axis=1).argmin())) for point in points]
 
@@ -54,7 +54,7 @@ class ClusterLabeller:
         return cls(features, arrays["mean"], arrays["deviation"], arrays["centres"])
 
 
-def fit_cluster(moments: Sequence[Moment], env: EnvInfo, count: int, rng: np.random.Generator) -> ClusterLabeller:
+def fit_cluster(moments: Sequence[Snapshot], env: EnvInfo, count: int, rng: np.random.Generator) -> ClusterLabeller:
     """With fewer than `count` distinct points there are only as many situations as points."""
     from sklearn.cluster import KMeans
 
@@ -72,7 +72,7 @@ def fit_cluster(moments: Sequence[Moment], env: EnvInfo, count: int, rng: np.ran
     return ClusterLabeller(features, mean, deviation, fitted.cluster_centers_[by_size].round(6))
 
 
-def _point(moment: Moment, features: FrameFeatures | None) -> Floats:
+def _point(moment: Snapshot, features: FrameFeatures | None) -> Floats:
     if features is None:
         return np.nan_to_num(moment.state, posinf=_LARGEST, neginf=-_LARGEST)
     return features(moment.frame)

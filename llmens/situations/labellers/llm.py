@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from llmens.envs.state import Frame, Moment, frame_hash
+from llmens.envs.state import Frame, Snapshot, frame_hash
 from llmens.llm.client import Llm
 from llmens.llm.messages import Answer, Request
 from llmens.llm.settings import LlmSettings
@@ -64,7 +64,7 @@ class LlmLabeller:
         self._llm = llm
         self._request = label_request(llm.settings, env_name, description, situations)
 
-    def label(self, moments: Sequence[Moment]) -> list[Label]:
+    def label(self, moments: Sequence[Snapshot]) -> list[Label]:
         # Frames are taken here because a live game can render in its own thread only.
         frames: dict[tuple[str, tuple[int, ...]], Frame] = {}
         keys = []

@@ -11,7 +11,7 @@ from llmens.core.files import DamagedFileError, read_arrays, write_arrays
 from llmens.core.settings import Settings, parse
 from llmens.core.typed_files import read_yaml
 from llmens.envs.config import EnvInfo
-from llmens.envs.state import Moment
+from llmens.envs.state import Snapshot
 from llmens.situations.formula import Formula, Variable, parse_formula, parse_variables, state_size
 from llmens.situations.labeller import Label, Situation
 from llmens.situations.situation_file import check_situations, folded_keys, named_entries
@@ -61,7 +61,7 @@ class RulesLabeller:
             self._conditions.append((condition, Label(index, reason=rule.when)))
         check_situations(self.situations)
 
-    def label(self, moments: Sequence[Moment]) -> list[Label]:
+    def label(self, moments: Sequence[Snapshot]) -> list[Label]:
         return [self._first_match(moment.state.tolist()) for moment in moments]
 
     def save(self, path: Path) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from llmens.core.errors import UserError
 from llmens.core.files import read_arrays, write_arrays
-from llmens.envs.state import Moment, frame_hash
+from llmens.envs.state import Snapshot, frame_hash
 from llmens.situations.audit import Agreement, agreement
 from llmens.situations.features import FrameFeatures, standard_scale, standardise
 from llmens.situations.label_sheet import LabelledFrames
@@ -78,7 +78,7 @@ class StudentLabeller:
     def looks_at(self) -> Literal["frame"]:
         return "frame"
 
-    def label(self, moments: Sequence[Moment]) -> list[Label]:
+    def label(self, moments: Sequence[Snapshot]) -> list[Label]:
         votes = (self.forest.probabilities(self.features(moment.frame)) for moment in moments)
         return [Label(int(shares.argmax()), float(shares.max())) for shares in votes]
 
@@ -125,7 +125,7 @@ def held_out_agreement(taught: LabelledFrames, rng: np.random.Generator) -> Agre
     )
 
 
-def varied_subset(moments: Sequence[Moment], count: int, rng: np.random.Generator) -> list[int]:
+def varied_subset(moments: Sequence[Snapshot], count: int, rng: np.random.Generator) -> list[int]:
     """Indices of at most `count` distinct frames, each drawn in proportion to its squared distance from those before.
 
     This is k-means++ seeding (Arthur and Vassilvitskii, 2007). Always taking the farthest would collect only oddities.

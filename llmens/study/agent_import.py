@@ -32,7 +32,7 @@ def pool_entries(sources: Sequence[str], file_settings: dict[str, Any]) -> list[
     return files + [{"function": function} for function in functions]
 
 
-def adopt(study: Study, entries: list[dict[str, Any]], workspace: Workspace) -> dict[str, Path]:
+def import_agents(study: Study, entries: list[dict[str, Any]], workspace: Workspace) -> dict[str, Path]:
     """Check a study's agents where they lie, and point their `entries` at the workspace.
 
     Return the originals to copy, each by its path within the workspace. What lies there already is not copied.
