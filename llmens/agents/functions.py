@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from llmens.agents.agent import AgentSpec, Kind, Preferences
-from llmens.envs.failures import USER_FAILURES, PlayError, describe_exception
+from llmens.core.user_code import USER_FAILURES, describe_exception
+from llmens.envs.failures import PlayError
 from llmens.envs.preprocessing import Preprocessor
 
 _UNCHOSEN = -100.0  # a probability of 4e-44, yet finite, so that combiners can add and subtract it

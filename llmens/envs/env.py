@@ -10,8 +10,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from llmens.core.user_code import USER_FAILURES, describe_exception
 from llmens.envs.config import EnvInfo
-from llmens.envs.failures import USER_FAILURES, PlayError, describe_exception
+from llmens.envs.failures import PlayError
 from llmens.envs.generators import Generators, Seeding
 from llmens.envs.images import image_as_frame, picture_as_frame
 from llmens.envs.state import Frame, State

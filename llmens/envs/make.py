@@ -12,10 +12,10 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec as Registration
 
 from llmens.core.errors import UserError, did_you_mean
+from llmens.core.user_code import USER_FAILURES, describe_exception
 from llmens.envs.atari import AtariEnv, WrappedAtariEnv, is_plain_atari, shows_screen
 from llmens.envs.config import EnvConfig, EnvInfo, describe
 from llmens.envs.env import Env
-from llmens.envs.failures import USER_FAILURES, describe_exception
 from llmens.envs.generators import Generators, Seeding, borrowed_globals, layers
 from llmens.envs.images import has_channels_first, is_flattened_picture, is_image
 

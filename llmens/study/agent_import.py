@@ -12,7 +12,7 @@ from llmens.agents.readers.sources import member_files, member_names
 from llmens.config.members import MAX_POOL
 from llmens.config.params import Study
 from llmens.core.errors import UserError
-from llmens.core.imports import import_function
+from llmens.core.user_code import import_function
 from llmens.envs.make import env_info
 from llmens.study.user_files import argument_files, is_users, module_files
 from llmens.study.workspace import Workspace

@@ -11,7 +11,7 @@ from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.config.plans import EvaluatePlan
 from llmens.core.errors import UserError
-from llmens.core.imports import import_function
+from llmens.core.user_code import import_function
 from llmens.envs.checking import EnvPool
 from llmens.methods.build import build_policy
 from llmens.methods.gate import Gate
@@ -20,11 +20,10 @@ from llmens.policies.spec import PolicySpec
 from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.llm import LlmLabeller
 from llmens.situations.labellers.registry import load_labeller
-from llmens.study.label import labeller_path
 from llmens.study.llm_access import open_llm
 from llmens.study.play import RunContext
 from llmens.study.situations import stored_situations
-from llmens.study.train import agent_path
+from llmens.study.workspace import agent_path, labeller_path
 
 
 class PolicyLoader:

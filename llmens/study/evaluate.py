@@ -19,15 +19,11 @@ from llmens.study.episode_counts import EpisodeCounts
 from llmens.study.jobs import RunJobs
 from llmens.study.label import LabelSummary
 from llmens.study.play import MAX_REPLAYED_STEPS, RolloutJob, RunContext
-from llmens.study.workspace import Workspace
+from llmens.study.workspace import Workspace, choices_path
 
 logger = logging.getLogger(__name__)
 
 _TOO_LONG = f"a state is restored by replaying its episode, too slow beyond {MAX_REPLAYED_STEPS:,} steps"
-
-
-def choices_path(evaluate: Path, repeat: int) -> Path:
-    return evaluate / "choices" / f"r{repeat}.json"
 
 
 def evaluated_recipe(plan: EvaluatePlan, workspace: Workspace, method: str) -> PolicySpec:

@@ -13,12 +13,10 @@ from llmens.policies.spec import consulted
 from llmens.situations.labellers.registry import load_labeller
 from llmens.study.evaluate import evaluated_recipe
 from llmens.study.exported import GATE, LABELLER, MANIFEST, ExportedMember, Manifest, member_path
-from llmens.study.label import labeller_path
 from llmens.study.play import learnt_path
 from llmens.study.provenance import as_evaluated, identity
 from llmens.study.situations import stored_situations
-from llmens.study.train import agent_path
-from llmens.study.workspace import Workspace
+from llmens.study.workspace import Workspace, agent_path, labeller_path
 
 _SCRATCH = ".partial"
 

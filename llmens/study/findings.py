@@ -11,10 +11,9 @@ from llmens.logs.views import sql_file, views_over
 from llmens.methods.choices import Choices
 from llmens.policies.spec import consulted
 from llmens.report.findings import Findings
-from llmens.study.evaluate import choices_path
 from llmens.study.label import LabelSummary
 from llmens.study.provenance import check_fit
-from llmens.study.workspace import STAGES, Workspace
+from llmens.study.workspace import STAGES, Workspace, choices_path
 from llmens.training.settings import TrainedMember
 
 _WHOLE_GAME_FRAMES = 108_000

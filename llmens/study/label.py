@@ -20,7 +20,7 @@ from llmens.study.auditing import audit_labeller, examine_model
 from llmens.study.labellers import FittedLabeller, LabellerMaker
 from llmens.study.llm_access import open_llm
 from llmens.study.situations import situation_rows
-from llmens.study.workspace import Workspace
+from llmens.study.workspace import Workspace, labeller_path
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +36,6 @@ class LabelSummary(Settings):
     @classmethod
     def load(cls, label: Path) -> "LabelSummary":
         return parse(cls, read_json(label / "audit.json", "audit"), str(label / "audit.json"))
-
-
-def labeller_path(label: Path, name: str) -> Path:
-    return label / "labellers" / f"{name}.safetensors"
 
 
 def label_sample(

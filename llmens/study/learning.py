@@ -18,9 +18,9 @@ from llmens.methods.subsets import Subset
 from llmens.policies.episode import Episode
 from llmens.policies.spec import PolicySpec
 from llmens.study.jobs import Job, RunJobs
-from llmens.study.label import labeller_path
 from llmens.study.play import RunContext
 from llmens.study.train import TrainJob, longer_job
+from llmens.study.workspace import labeller_path
 from llmens.training.settings import TrainedMember
 
 if TYPE_CHECKING:

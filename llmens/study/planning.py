@@ -6,7 +6,7 @@ from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.readers.sources import member_files
 from llmens.config import plans
 from llmens.config.params import Study
-from llmens.core.imports import import_function
+from llmens.core.user_code import import_function
 from llmens.envs.config import EnvInfo
 from llmens.envs.make import env_info
 from llmens.study.label_planning import plan_labelling

@@ -17,7 +17,7 @@ from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.envs.make import env_info
 from llmens.logs.parquet import write_table
 from llmens.study.jobs import RunJobs
-from llmens.study.workspace import Workspace
+from llmens.study.workspace import Workspace, agent_path
 from llmens.training.learner import continued
 from llmens.training.settings import TrainedMember, TrainingSettings
 
@@ -25,10 +25,6 @@ logger = logging.getLogger(__name__)
 
 TRAINING_VERSION = "145342f82e835e45e542d0904cd6f2ff5056988eb585929e1f07ca58c781b3a8"
 """Part of each stored member's key. Replace it with any new text when training comes to give other weights."""
-
-
-def agent_path(train: Path, repeat: int, name: str) -> Path:
-    return train / "agents" / f"r{repeat}" / f"{name}.safetensors"
 
 
 @dataclass(frozen=True)

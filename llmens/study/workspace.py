@@ -13,7 +13,13 @@ from typing import Literal, get_args
 from filelock import FileLock, Timeout
 
 from llmens.core.errors import UserError
-from llmens.core.files import CONTENTS, files_below, is_untouched, list_contents, read_contents
+from llmens.core.files import (
+    CONTENTS,
+    files_below,
+    is_untouched,
+    list_contents,
+    read_contents,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -160,3 +166,15 @@ class Workspace:
             yield
         finally:
             lock.release()
+
+
+def agent_path(train: Path, repeat: int, name: str) -> Path:
+    return train / "agents" / f"r{repeat}" / f"{name}.safetensors"
+
+
+def labeller_path(label: Path, name: str) -> Path:
+    return label / "labellers" / f"{name}.safetensors"
+
+
+def choices_path(evaluate: Path, repeat: int) -> Path:
+    return evaluate / "choices" / f"r{repeat}.json"

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from llmens.agents.functions import FunctionAgent
 from llmens.core.errors import UserError
-from llmens.core.imports import import_function
+from llmens.core.user_code import import_function
 
 
 @pytest.mark.parametrize("form", [int, np.int64, bool, lambda action: np.array([action])])

@@ -12,8 +12,8 @@ from llmens.agents.agent import FileMember
 from llmens.config.plans import TrainPlan
 from llmens.envs.config import EnvConfig
 from llmens.policies.score_check import check_scores
-from llmens.study.train import agent_path, build_pool
-from llmens.study.workspace import Workspace
+from llmens.study.train import build_pool
+from llmens.study.workspace import Workspace, agent_path
 from tests.agents.foreign import CARTPOLE, read
 
 GOOD, BAD = 1, -1

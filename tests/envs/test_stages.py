@@ -12,14 +12,14 @@ from llmens.logs.parquet import read_table, write_table
 from llmens.logs.rewards import reward_distribution
 from llmens.methods.choices import Choices
 from llmens.study import play
-from llmens.study.evaluate import choices_path, evaluate_pool
+from llmens.study.evaluate import evaluate_pool
 from llmens.study.label import label_sample
 from llmens.study.planning import plan_study
 from llmens.study.provenance import begin
 from llmens.study.sample import sample_pool
 from llmens.study.situations import define_situations
 from llmens.study.train import build_pool
-from llmens.study.workspace import Workspace
+from llmens.study.workspace import Workspace, choices_path
 from tests.envs.toys import Bets, OneInstance, SharedSimulator, registered
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import rooms_params, write_inputs

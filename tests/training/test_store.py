@@ -6,8 +6,8 @@ from llmens.config.members import expand_pool
 from llmens.config.plans import TrainPlan
 from llmens.core.files import digest
 from llmens.envs.config import EnvConfig
-from llmens.study.train import TRAINING_VERSION, agent_path, build_pool
-from llmens.study.workspace import Workspace
+from llmens.study.train import TRAINING_VERSION, build_pool
+from llmens.study.workspace import Workspace, agent_path
 
 CARTPOLE = EnvConfig(id="CartPole-v1")
 DQN = {"learner": "dqn", "steps": 40}
