@@ -7,8 +7,11 @@ from typing import Any
 from llmens.core.user_code import import_function
 from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.cluster import ClusterLabeller
+from llmens.situations.labellers.llm import LlmLabeller
 from llmens.situations.labellers.rules import RulesLabeller
 from llmens.situations.labellers.student import StudentLabeller
+
+LABELLERS = {"llm": LlmLabeller, "student": StudentLabeller, "rules": RulesLabeller, "cluster": ClusterLabeller}
 
 
 def needs_llm(name: str) -> bool:
