@@ -121,9 +121,7 @@ class _Run(NamedTuple):
 
     def save(self) -> None:
         description = {"key": self.key, "rng": self.rng.bit_generator.state}
-        write_arrays(
-            self.path, "training", description, nest(vec_env=self.vec_env.state(), learner=self.learner.state())
-        )
+        write_arrays(self.path, "training", description, nest(arena=self.vec_env.state(), learner=self.learner.state()))
 
     def resume(self) -> bool:
         for abandoned in self.path.parent.glob(".*.partial"):  # left by a kill during a save
