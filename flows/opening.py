@@ -36,7 +36,7 @@ class Opened:
     """`content` as the file has it, without `--set`."""
 
     def plan(self, study: str) -> StudyPlan:
-        plans = plan_study(self.workspace.root, self.params.study(study), 0)
+        plans = plan_study(self.workspace.root, self.params.study(study))
         return plans.model_copy(
             update={
                 stage: getattr(plans, stage).model_copy(update={"typed": digest(typed_keys(self.typed, study, keys))})

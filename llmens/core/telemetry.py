@@ -1,8 +1,10 @@
-"""Keep dependencies from sending usage data."""
+"""Keeping dependencies from sending usage data. A variable that the user has set is always respected."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-_SETTINGS = {
+_VARIABLES = {
     "DO_NOT_TRACK": "1",
     "DVC_NO_ANALYTICS": "1",
     "GX_ANALYTICS_ENABLED": "false",
@@ -14,6 +16,19 @@ _SETTINGS = {
 
 
 def switch_off() -> None:
-    """Must run before the dependencies are imported. A value that the user has set is kept."""
-    for name, value in _SETTINGS.items():
+    """Switch telemetry off in this process and its children. Call it before the dependencies are imported."""
+    for name, value in _VARIABLES.items():
         os.environ.setdefault(name, value)
+
+
+@contextmanager
+def hub_telemetry_off() -> Iterator[None]:
+    """Switch off the Hugging Face hub's telemetry for one download, and leave the host program's setting as it was."""
+    from huggingface_hub import constants
+
+    before = constants.HF_HUB_DISABLE_TELEMETRY
+    constants.HF_HUB_DISABLE_TELEMETRY = before or "HF_HUB_DISABLE_TELEMETRY" not in os.environ
+    try:
+        yield
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY = before

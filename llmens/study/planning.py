@@ -15,13 +15,13 @@ from llmens.training.feasibility import check_trainable
 from llmens.training.settings import TrainedMember
 
 
-def plan_study(root: Path, study: Study, workers: int) -> plans.StudyPlan:
+def plan_study(root: Path, study: Study) -> plans.StudyPlan:
     settings = study.settings
     with study.error_context("env"):
         env = env_info(study.env)
     with study.error_context("pool"):
         env_source = file_hashes(root, module_files(settings.env) + argument_files(root, settings.env_kwargs))
-        pool_inputs = _check_members(root, study, env, workers) | env_source
+        pool_inputs = _check_members(root, study, env) | env_source
     labelling = plan_labelling(root, study, env)
     evaluate, sample = settings.evaluate, settings.sample
     known = {
@@ -62,13 +62,12 @@ def check_memory(study: Study, workers: int) -> None:
             check_trainable(member.settings, env, min(workers, study.settings.repeats * len(trained)))
 
 
-def _check_members(root: Path, study: Study, env: EnvInfo, workers: int) -> dict[str, str]:
-    at_once = min(workers, study.settings.repeats * sum(isinstance(one, TrainedMember) for one in study.members))
+def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:
     files: list[Path] = []
     for member in study.members:
         match member:
             case TrainedMember():
-                check_trainable(member.settings, env, at_once)
+                check_trainable(member.settings, env, at_once=0)  # memory is left to `check_memory`
             case FileMember():
                 files += member_files(member, root)
             case FunctionMember():

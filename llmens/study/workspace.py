@@ -100,6 +100,11 @@ class Workspace:
         return self.root / "data" / "work"
 
     @property
+    def jobs(self) -> Path:
+        """The stored results of memoised jobs."""
+        return self.work / "jobs"
+
+    @property
     def prefect(self) -> Path:
         return self.root / "data" / "prefect"
 

@@ -14,7 +14,7 @@ def counts(root, members=3, study=None, **evaluate):
         "labellers": ["rules", "cluster"],
         "evaluate": evaluate,
     }
-    return EpisodeCounts(plan_study(root, resolve(content).study("a"), 1).evaluate)
+    return EpisodeCounts(plan_study(root, resolve(content).study("a")).evaluate)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ evaluate: {episodes: 9, epsilon: 0.1}
 
 
 def planned(root, *overrides):
-    return plan_study(root, resolve(overridden(parse_yaml(TEXT, "params.yaml"), overrides)).study("pole"), 2)
+    return plan_study(root, resolve(overridden(parse_yaml(TEXT, "params.yaml"), overrides)).study("pole"))
 
 
 @pytest.mark.parametrize(
@@ -173,4 +173,4 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, saved, message):
 )
 def test_every_preset_can_be_planned(tmp_path, name, studies):
     params = resolve(parse_yaml(preset(name), name))
-    assert len([plan_study(tmp_path, study, 2) for study in params.studies.values()]) == studies
+    assert len([plan_study(tmp_path, study) for study in params.studies.values()]) == studies

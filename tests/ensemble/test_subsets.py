@@ -30,7 +30,7 @@ def test_a_larger_subset_holds_the_smaller_ones_and_mixes_the_pools_entries():
 
 def test_the_estimate_counts_the_live_labels_of_each_subset(tmp_path):
     none, one, three = (
-        estimate_study(plan_study(tmp_path, study(subsets).study("a"), 1), Workspace(tmp_path)).usage.calls
+        estimate_study(plan_study(tmp_path, study(subsets).study("a")), Workspace(tmp_path)).usage.calls
         for subsets in ([], [2], "pairs")
     )
     assert one > none and three - none == pytest.approx(3 * (one - none), abs=3)

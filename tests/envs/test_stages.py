@@ -39,7 +39,7 @@ def evaluated(root, spec, methods, repeats=1):
     params["studies"]["rooms"] |= {"env": spec.id, "repeats": repeats}
     params["evaluate"] = {"episodes": 10, "validate_episodes": 10, "methods": methods, "tuned_epsilons": []}
     workspace = Workspace(write_inputs(root, params))
-    plans = plan_study(root, resolve(params).study("rooms"), 1)
+    plans = plan_study(root, resolve(params).study("rooms"))
 
     def aggregate(plan, workspace, staging_dir):
         sampled, labelled = (workspace.finished("rooms", stage) for stage in ("sample", "label"))

@@ -53,7 +53,7 @@ def test_yaml(text, tmp_path):
     path.write_text(text)
     if path.name == "params.yaml":
         studies = resolve(STUDY | parse_yaml(text, "")).studies.values()
-        assert [plan_study(tmp_path, study, 1) for study in studies]
+        assert [plan_study(tmp_path, study) for study in studies]
     elif path.name == "rules.yaml":
         assert read_rules(path, env_info(EnvConfig(id="CartPole-v1"))).situations
     else:

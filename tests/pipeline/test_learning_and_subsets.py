@@ -60,7 +60,7 @@ def command(root, *words):
 def root(tmp_path_factory):
     """The tasks' own functions, with their checks, but without Prefect, which would take most of the time."""
     workspace = Workspace(write_inputs(tmp_path_factory.mktemp("learning"), PARAMS))
-    plans = [plan_study(workspace.root, study, 1) for study in resolve(PARAMS).studies.values()]
+    plans = [plan_study(workspace.root, study) for study in resolve(PARAMS).studies.values()]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stages, "PrefectJobs", lambda *_: run_jobs)
         patch.setattr(stages, "progress_of", lambda _: nullcontext(lambda _: None))

@@ -121,7 +121,7 @@ def test_a_stage_refuses_logs_of_another_interval(rooms_run):
 def planned(rooms_run, monkeypatch):
     monkeypatch.setitem(sys.modules, "rooms", rooms)  # the name that the workspace knows it by
     content = read_yaml(rooms_run.root / "params.yaml")
-    return lambda override: plan_study(rooms_run.root, resolve(overridden(content, [override])).study("rooms"), 1)
+    return lambda override: plan_study(rooms_run.root, resolve(overridden(content, [override])).study("rooms"))
 
 
 def test_evaluate_refuses_labellers_other_than_those_that_labelled(rooms_run, planned):

@@ -28,7 +28,7 @@ SAMPLE = "sample.episodes=12"
 
 def planned(workspace, url, *overrides):
     study = resolve(overridden(rooms_params(url), [SAMPLE, *overrides])).study("rooms")
-    return plan_study(workspace.root, study, 1)
+    return plan_study(workspace.root, study)
 
 
 def run_jobs(jobs):
