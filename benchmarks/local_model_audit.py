@@ -29,9 +29,9 @@ def balanced_sample(labelled: LabelledFrames, per_situation: int, rng: np.random
     ]
 
 
-def option_scores(llm: Llm, game: str, situations: list[Situation], frames: list[Frame]) -> NDArray[np.float64]:
+def option_scores(llm: Llm, env_name: str, situations: list[Situation], frames: list[Frame]) -> NDArray[np.float64]:
     """[frames and then a black one, options]: log-probabilities."""
-    request = label_request(llm.settings, game, shipped_description(game) or "", situations)
+    request = label_request(llm.settings, env_name, shipped_description(env_name) or "", situations)
     return np.array(
         [
             llm.ask(replace(request, frame=frame), lambda answer: ([score for _, score in answer.logprobs], "ok"))
@@ -45,23 +45,23 @@ def choices(scores: NDArray[np.float64], corrected: bool) -> NDArray[np.intp]:
     return np.asarray((scores[:-1] - corrected * scores[-1]).argmax(axis=1))
 
 
-def audit_game(llm: Llm, game: str, per_situation: int, reorder: bool) -> None:
-    labelled = shipped_labels(game)
+def audit_game(llm: Llm, env_name: str, per_situation: int, reorder: bool) -> None:
+    labelled = shipped_labels(env_name)
     rng = np.random.default_rng(0)
     sample = balanced_sample(labelled, per_situation, rng)
-    frames = [labelled.moments[index].frame for index in sample]
+    frames = [labelled.snapshots[index].frame for index in sample]
     truth = [int(labelled.labels[index] or 0) for index in sample]
     episodes = [labelled.episodes[index] for index in sample]
     situations = labelled.situations
-    scores = option_scores(llm, game, situations, frames)
+    scores = option_scores(llm, env_name, situations, frames)
     # Rotation moves every option, which reversal does not.
-    rotated = option_scores(llm, game, [*situations[1:], situations[0]], frames) if reorder else None
+    rotated = option_scores(llm, env_name, [*situations[1:], situations[0]], frames) if reorder else None
     for corrected in (False, True):
         given = choices(scores, corrected)
         found = agreement(truth, given.tolist(), episodes, len(situations), labelled.source, rng)
         kept = "" if rotated is None else f"{np.mean(choices(np.roll(rotated, 1, axis=1), corrected) == given):.0%}"
         print(
-            f"| {game} | {len(frames)} | {'yes' if corrected else 'no'} "
+            f"| {env_name} | {len(frames)} | {'yes' if corrected else 'no'} "
             f"| {found.balanced_accuracy:.0%} ({found.low:.0%} to {found.high:.0%}) | {round(found.kappa, 2) + 0:.2f} "
             f"| {np.bincount(given).max() / len(given):.0%} | {kept} |",
             flush=True,
@@ -82,8 +82,8 @@ def main() -> None:
     print(f"{settings.model_name} at {settings.local_image_size} pixels\n")
     print("| Game | Frames | Corrected | Balanced accuracy (95%) | Kappa | Commonest answer | Same when reordered |")
     print("|---" * 7 + "|")
-    for game in ("BattleZone", "Breakout", "MsPacman"):
-        audit_game(llm, game, options.per_situation, not options.no_reorder)
+    for env_name in ("BattleZone", "Breakout", "MsPacman"):
+        audit_game(llm, env_name, options.per_situation, not options.no_reorder)
 
 
 if __name__ == "__main__":

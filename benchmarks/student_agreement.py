@@ -5,25 +5,25 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from llmens.situations.label_sheet import LabelledFrames, labelled_games, shipped_labels
+from llmens.situations.label_sheet import LabelledFrames, labelled_envs, shipped_labels
 from llmens.situations.labellers.student import fit_student, held_out_agreement
 
 
 def milliseconds_a_frame(taught: LabelledFrames) -> float:
     """One frame a call and already decoded, as in play."""
     student = fit_student(taught)
-    live = [SimpleNamespace(frame=moment.frame) for moment in taught.moments] * 5
+    live = [SimpleNamespace(frame=snapshot.frame) for snapshot in taught.snapshots] * 5
     started = time.process_time()
-    for moment in live:
-        student.label([moment])
+    for snapshot in live:
+        student.label([snapshot])
     return 1000 * (time.process_time() - started) / len(live)
 
 
 def main() -> None:
     print("| Game | Right, of frames in each situation | Balanced accuracy | 95% interval | Kappa | CPU ms a frame |")
     print("|---|---|---|---|---|---|")
-    for game in labelled_games():
-        taught = shipped_labels(game)
+    for env_name in labelled_envs():
+        taught = shipped_labels(env_name)
         found = held_out_agreement(taught, np.random.default_rng(0))
         assert found is not None
         counts = ", ".join(
@@ -31,7 +31,7 @@ def main() -> None:
             for index, (situation, row) in enumerate(zip(taught.situations, found.confusion, strict=True))
         )
         print(
-            f"| {game} | {counts} | {found.balanced_accuracy:.1%} | {found.low:.0%} to {found.high:.0%} "
+            f"| {env_name} | {counts} | {found.balanced_accuracy:.1%} | {found.low:.0%} to {found.high:.0%} "
             f"| {found.kappa:.2f} | {milliseconds_a_frame(taught):.2f} |"
         )
 

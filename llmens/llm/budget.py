@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,7 @@ from llmens.core.errors import UserError
 from llmens.core.files import read_json, write_json
 from llmens.core.settings import Settings
 from llmens.llm.cache import load, model_of, stored_keys
-from llmens.llm.journal import logged_calls
-from llmens.llm.messages import Reply
+from llmens.llm.messages import Call, Reply
 from llmens.llm.models import cost_usd, price_of
 from llmens.llm.settings import LlmSettings
 
@@ -25,7 +24,7 @@ DEFAULT_MAX_COST_USD = 5.0
 DEFAULT_MAX_CALLS = 2_000
 
 _MARGIN = 2.0
-"""A call is expected to cost at most so many times as much as the dearest call of its model so far."""
+"""A call is expected to cost at most this many times as much as the most expensive call of its model so far."""
 _POLL_SECONDS = 0.02
 
 
@@ -33,19 +32,19 @@ class Spent(Settings):
     calls: int
     cost_usd: float
     dearest: dict[str, float] = {}
-    """The highest cost of one call, by the key of its model."""
+    """The highest cost of one call, for each model's key."""
 
 
 @dataclass
 class Charge:
-    """What became of a call. If neither field is set, the call stays charged with what was reserved for it."""
+    """The outcome of a call. If neither field is set, the call stays charged with what was reserved for it."""
 
     billed: bool = True
     cost_usd: float | None = None
 
 
 def caps(settings: LlmSettings) -> tuple[int | None, float]:
-    """The caps in force, on calls and on dollars. Where the price is unknown, calls are capped too."""
+    """Return the caps on calls and on dollars. Where the price is unknown, calls are capped by default too."""
     if settings.max_cost_usd is None:
         unknown = settings.max_calls is None and cost_usd(settings, 0, 0) is None
         return DEFAULT_MAX_CALLS if unknown else settings.max_calls, DEFAULT_MAX_COST_USD
@@ -61,7 +60,9 @@ def caps(settings: LlmSettings) -> tuple[int | None, float]:
 class Budget:
     """A call is charged its highest likely cost before it starts, so that one in flight or killed still counts."""
 
-    def __init__(self, settings: LlmSettings, cache: Path) -> None:
+    def __init__(self, settings: LlmSettings, cache: Path, logged_calls: Callable[[], Iterable[Call]] = list) -> None:
+        """`logged_calls` reads the workspace's log of calls, from which a lost ledger is counted again."""
+        self._logged_calls = logged_calls
         self._settings = settings
         self._cache = cache
         self._ledger = cache / f"spent-{settings.backend}.json"
@@ -112,7 +113,7 @@ class Budget:
                 write_json(self._ledger, "spent", spent.model_dump())
 
     def _reserve(self, flight: FileLock, model: str, within_limit: float, beyond_limit: float) -> float | None:
-        """Returns what was reserved, or None if the call must wait for others to end."""
+        """Return the cost that was reserved, or None if the call must wait for others to end."""
         max_calls, max_cost = caps(self._settings)
         with self._lock():
             spent = self.spent()
@@ -149,7 +150,7 @@ class Budget:
         """Count the logged calls, and the stored replies that no log holds."""
         backend = self._settings.backend
         costs: list[tuple[str, float | None]] = []
-        for call in (call for part in logged_calls(self._cache) for call in part.to_pylist() if not call["cached"]):
+        for call in (call for call in self._logged_calls() if not call["cached"]):
             if call["reply"] and Reply.model_validate_json(call["reply"]).backend == backend:
                 costs.append((call["key"], call["cost_usd"]))
             elif not call["reply"] and call["cost_usd"] is None and backend == "openai":  # dropped or timed out

@@ -2,32 +2,28 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache as once
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest, read_json, write_json
 from llmens.envs.state import frame_hash
-from llmens.llm.messages import Reply, Request
+from llmens.llm.messages import Call, Reply, Request
 from llmens.llm.settings import LlmSettings
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 logger = logging.getLogger(__name__)
 
 BACKEND_VERSIONS = {"local": 1, "openai": 1}
-"""Raise one when that back end comes to answer the same request differently."""
+"""Raise a back end's version when it comes to answer the same request differently."""
 
 _MODEL_DIGITS = 8
 
 
 def request_key(settings: LlmSettings, request: Request) -> str:
-    """Begins with the model's key, so that one model's replies lie in one folder."""
+    """Return the request's cache key. It begins with the model's key, so one model's replies lie in one folder."""
     frame = None if request.frame is None else [frame_hash(request.frame), request.frame.shape]
     scoring = [settings.local_image_size, settings.local_reasons] if request.options else None
     asked = {**vars(request), "frame": frame, "temperature": settings.temperature, "scoring": scoring}
@@ -37,7 +33,7 @@ def request_key(settings: LlmSettings, request: Request) -> str:
 
 
 def model_of(key: str) -> str:
-    """The part of a request's key that stands for its model and server."""
+    """Return the part of a request's key that stands for its model and server."""
     return key[:_MODEL_DIGITS]
 
 
@@ -55,12 +51,12 @@ def forget(cache: Path, key: str) -> None:
 
 
 def claim(cache: Path, key: str) -> FileLock:
-    """Held during a call, so that a second asker waits for its reply. Keys share 4,096 lock files."""
+    """Return the lock to hold during a call, so that a second caller waits for its reply. Keys share 4,096 locks."""
     return FileLock(cache / "locks" / f"{key[-3:]}.lock")
 
 
 def stored_replies(cache: Path, settings: LlmSettings | None = None) -> Iterator[Reply]:
-    """Those of one model, or all."""
+    """Yield the stored replies of the model in `settings`, or those of every model."""
     paths = (cache / "replies").glob(f"{_model_key(settings) if settings else '*'}/*.json")
     return filter(None, map(_read, sorted(paths)))
 
@@ -69,9 +65,9 @@ def stored_keys(cache: Path) -> list[str]:
     return [path.parent.name + path.stem for path in (cache / "replies").glob("*/*.json")]
 
 
-def refill(cache: Path, calls: "pa.Table") -> None:
+def refill(cache: Path, calls: Iterable[Call]) -> None:
     """Put back the replies in an exported `llm_calls` table that the cache lacks."""
-    replies = {row["key"]: row["reply"] for row in calls.select(["key", "reply"]).to_pylist() if row["reply"]}
+    replies = {call["key"]: call["reply"] for call in calls if call["reply"]}
     for key, text in replies.items():
         try:
             if not re.fullmatch(r"[0-9a-f]{40}", key or ""):
@@ -108,5 +104,5 @@ def _model_key(settings: LlmSettings) -> str:
 
 @once
 def _folder_digest(folder: Path) -> str:
-    """A model in a folder goes by its content: it may be moved, and it may be trained further."""
+    """Identify a model in a folder by its content, since it may be moved or trained further."""
     return digest({path.name: file_digest(path) for path in folder.glob("[!.]*") if path.is_file()})

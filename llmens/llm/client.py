@@ -1,11 +1,12 @@
-"""The one way to a language model: cached, capped, retried and accounted for."""
+"""The client through which every request to a language model is cached, capped, retried and logged."""
 
 import itertools
 import json
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from time import perf_counter, sleep
 from typing import Any, TypeVar
@@ -16,25 +17,35 @@ from pydantic import BaseModel, ValidationError
 from llmens.core.errors import UserError
 from llmens.llm.budget import Budget, caps
 from llmens.llm.cache import claim, forget, load, request_key, store, stored_replies
-from llmens.llm.local_files import cannot_load, check_local_model
-from llmens.llm.messages import CHARACTERS_PER_TOKEN, Answer, Backend, CallError, Reply, Request
-from llmens.llm.models import cost_usd, image_tokens
+from llmens.llm.messages import (
+    CHARACTERS_PER_TOKEN,
+    Answer,
+    Backend,
+    Call,
+    CallError,
+    Reply,
+    Request,
+    json_object,
+    outline,
+    strict_schema,
+    without_thoughts,
+)
+from llmens.llm.models import cannot_load, check_local_model, cost_usd, image_tokens
 from llmens.llm.settings import LlmSettings
-from llmens.llm.structured import json_object, outline, strict_schema, without_thoughts
 
 logger = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 4
-"""Askings of a model whose reply is not valid."""
+"""How many times a model is asked before its invalid replies stop the run."""
 BACK_OFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
-"""One retry of a failed call for each."""
+"""The wait before each retry of a failed call."""
 MAX_TIMEOUTS = 2
 MAX_WAIT_SECONDS = 120.0
 MAX_UNFINISHED = 8
-"""So many empty or cut-off replies in a row stop the run."""
+"""This many empty or cut-off replies in a row stop the run."""
 
 _LONGEST_REPLY_TOKENS = 32_768
-"""What a server that ignores the token limit is taken to write at most."""
+"""The most tokens that a server is assumed to write if it ignores the token limit."""
 _DEAREST_IMAGE_TOKENS = 3_000
 _CHECK_COLOUR, _CHECK_RGB = "blue", (0, 0, 255)
 
@@ -61,16 +72,17 @@ class Llm:
         study: str,
         stage: str,
         device: str = "cpu",
-        note: Callable[[dict[str, Any]], None] = lambda call: None,
+        on_call: Callable[[Call], None] = lambda call: None,
+        budget: Budget | None = None,
     ) -> None:
         self.settings = settings
-        self.calls: list[dict[str, Any]] = []
-        """Rows of `llm_calls`: one for every try, failed and cached ones too."""
-        self._note = note
+        self.calls: list[Call] = []
+        """One row of `llm_calls` for every attempt, failed and cached ones included."""
+        self._on_call = on_call
         self._cache = cache
         self._where = {"study": study, "stage": stage, "model": settings.model_name}
         self._device = device
-        self._budget = Budget(settings, cache)
+        self._budget = budget or Budget(settings, cache)
         self._backend: Backend | None = None
         self._connecting = threading.Lock()
         self._unfinished: dict[str, Answer] = {}
@@ -89,7 +101,7 @@ class Llm:
             self.ask(Request("check", "Say yes.", self.settings.max_tokens), lambda answer: (None, "ok"))
 
     def generate(self, prompt: str, shape: type[_Shape], check: Callable[[_Shape], None]) -> _Shape:
-        """A reply that has `shape` and passes `check`, which raises ValueError."""
+        """Ask until a reply has `shape` and passes `check`, which raises ValueError on a bad one."""
 
         def parse(answer: Answer) -> tuple[_Shape | str, str]:
             if answer.ending == "refused":
@@ -117,7 +129,7 @@ class Llm:
         )
 
     def ask(self, request: Request, parse: Callable[[Answer], tuple[_Parsed, str]]) -> _Parsed:
-        """`parse` sees the answer once it is stored, and gives its meaning and a status. Safe in threads."""
+        """Get the stored or a new answer, and return its meaning. `parse` gives that and a status. Thread-safe."""
         key = request_key(self.settings, request)
         reply, cached = load(self._cache, key), True
         if reply is None:
@@ -137,6 +149,26 @@ class Llm:
             model = self.settings.model_name
             raise UserError(f'"{model}" gave {MAX_UNFINISHED} empty or cut-off replies in a row. {cure}')
         return parsed
+
+    def ask_all(self, requests: Sequence[Request], parse: Callable[[Answer], tuple[_Parsed, str]]) -> list[_Parsed]:
+        """Ask up to `llm.concurrency` requests at once, and return their meanings in order.
+
+        After an error no new call starts, but those in flight finish, since they are paid for. Ctrl-C does not wait
+        for them, whereas a `ThreadPoolExecutor` would, at exit, for as long as a hung server takes.
+        """
+        if (threads := min(self.settings.calls_at_once, len(requests))) <= 1:
+            return [self.ask(request, parse) for request in requests]
+        failed = threading.Event()
+
+        def ask(request: Request) -> Any:
+            try:
+                return None if failed.is_set() else self.ask(request, parse)
+            except Exception:
+                failed.set()
+                raise
+
+        with ThreadPool(threads) as pool:
+            return pool.map(ask, requests, chunksize=1)
 
     def _give_up_on_unfinished(self, in_a_row: int) -> str | None:
         """If that many of the latest answers were empty or cut off, forget the empty ones and return the cure."""
@@ -258,7 +290,7 @@ class Llm:
         free = {"cached": False, "prompt_tokens": 0, "completion_tokens": 0, "cost_usd": 0.0, "seconds": 0.0}
         call = {**self._where, "status": status, **free, "key": key, "reply": None, **known}
         self.calls.append(call)
-        self._note(call)
+        self._on_call(call)
 
 
 def _is_unfinished(answer: Answer) -> bool:
@@ -266,7 +298,7 @@ def _is_unfinished(answer: Answer) -> bool:
 
 
 def _complaint(error: ValueError) -> str:
-    """Without pydantic's links, which hold its version: a complaint is part of the next request's key."""
+    """Describe the error without pydantic's links: they hold its version, and would enter the next request's key."""
     if not isinstance(error, ValidationError):
         return str(error)[:500]
     return "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:3])[:500]

@@ -1,18 +1,30 @@
-"""The embedded back end. A small model cannot follow a format, so the model is never asked to."""
+"""The local back end. A small model cannot follow a format, so we write the JSON and the model fills in each value."""
 
 import json
+import re
 import threading
+from collections.abc import Callable, Sequence
+from itertools import islice
 from string import ascii_uppercase
+from typing import Any
 
 import numpy as np
 
 from llmens.core.files import digest
 from llmens.envs.state import Frame
-from llmens.llm.constrained_decoding import ConstrainedDecoder
-from llmens.llm.local_model import load_model
+from llmens.llm.local_model import Generation, load_model
 from llmens.llm.messages import Answer, Request, Schema
 from llmens.llm.settings import LlmSettings
 
+MAX_ITEMS = 4
+MAX_STRING_TOKENS = 36
+MAX_NUMBER_TOKENS = 8
+
+_REDRAWS = 4
+_CANDIDATES = 40
+_LEAST_RELATIVE_PROBABILITY = 0.3  # a small model's unlikely tokens are nonsense
+_SENTENCE_END = re.compile(r"[a-z]{3}\.$")  # not the stop in "Ms." or in "0.5"
+_NUMBER = r"-?[0-9]+(\.[0-9]+)?"
 _QUESTION = "Which situation does this picture of the game show? Answer with the letter."
 
 _one_at_a_time = threading.Lock()
@@ -35,26 +47,150 @@ class Local:
             return self._fill_in(request, request.schema)
 
     def _fill_in(self, request: Request, schema: Schema) -> Answer:
-        staging_dir = self._model.open(request.prompt)
+        generation = self._model.open(request.prompt)
         rng = np.random.default_rng(int(digest([request.prompt, request.attempt]), 16))
-        made = ConstrainedDecoder(staging_dir, self._settings.temperature, rng).fill(schema)
-        written = staging_dir.tokens - staging_dir.prompt_tokens
-        return Answer(text=json.dumps(made), prompt_tokens=staging_dir.prompt_tokens, completion_tokens=written)
+        made = ConstrainedDecoder(generation, self._settings.temperature, rng).fill(schema)
+        written = generation.tokens - generation.prompt_tokens
+        return Answer(text=json.dumps(made), prompt_tokens=generation.prompt_tokens, completion_tokens=written)
 
     def _score_options(self, request: Request, frame: Frame) -> Answer:
-        staging_dir = self._model.observe(
+        generation = self._model.observe(
             request.prompt, frame, self._settings.local_image_size, _QUESTION, opening=" Answer:"
         )
         letters = ascii_uppercase[: request.options]
         tokens = [self._model.encode(f" {letter}")[-1] for letter in letters]
-        logprobs = staging_dir.next_logprobs()[tokens].tolist()
+        logprobs = generation.next_logprobs()[tokens].tolist()
         reason = ""
         if self._settings.local_reasons:
-            staging_dir.add([tokens[int(np.argmax(logprobs))], *self._model.encode(". Reason: the picture shows")])
-            reason = "The picture shows " + ConstrainedDecoder(staging_dir, 0.0, np.random.default_rng(0)).sentence()
+            generation.add([tokens[int(np.argmax(logprobs))], *self._model.encode(". Reason: the picture shows")])
+            reason = "The picture shows " + ConstrainedDecoder(generation, 0.0, np.random.default_rng(0)).sentence()
         return Answer(
             text=reason,
-            prompt_tokens=staging_dir.prompt_tokens,
-            completion_tokens=max(1, staging_dir.tokens - staging_dir.prompt_tokens),
+            prompt_tokens=generation.prompt_tokens,
+            completion_tokens=max(1, generation.tokens - generation.prompt_tokens),
             logprobs=list(zip(letters, logprobs, strict=True)),
         )
+
+
+class ConstrainedDecoder:
+    def __init__(self, generation: Generation, temperature: float, rng: np.random.Generator) -> None:
+        self._generation = generation
+        self._temperature = temperature
+        self._rng = rng
+        self._strings: list[set[str]] = []
+        self._unwritten = ""
+
+    def fill(self, schema: Schema, before: str = "") -> Any:
+        """Generate a value of the schema. `before` is the JSON that leads up to it, which is not yet written."""
+        if values := schema.get("enum"):
+            self._write(before)
+            return values[self._choose([f" {json.dumps(value)}" for value in values])]
+        if schema["type"] == "object":
+            return self._object(schema, before)
+        if schema["type"] == "array":
+            return self._array(schema, before)
+        if schema["type"] == "string":
+            self._write(f'{before} "')
+            return self._new_string()
+        self._write(before)
+        return self._number()
+
+    def sentence(self) -> str:
+        """Generate free text, up to a full stop or a closing quotation mark."""
+        ids: list[int] = []
+        for _ in range(MAX_STRING_TOKENS):
+            token = self._sample(lambda piece: bool(ids) or piece.strip()[:1].isalnum())
+            piece = self._decode([token])
+            if '"' in piece or "\n" in piece or token in self._generation.model.tokenizer.all_special_ids:
+                break
+            ids.append(token)
+            self._generation.add([token])
+            if _SENTENCE_END.search(self._decode(ids)):
+                break
+        return (self._decode(ids) + ("." if piece.startswith('."') else "")).strip()
+
+    def _object(self, schema: Schema, before: str) -> dict[str, Any]:
+        made = {
+            name: self.fill(field, (", " if index else f"{before} {{") + f"{json.dumps(name)}:")
+            for index, (name, field) in enumerate(schema["properties"].items())
+        }
+        self._write("}")
+        return made
+
+    def _array(self, schema: Schema, before: str) -> list[Any]:
+        least = max(1, schema.get("minItems", 1))
+        most = max(least, min(schema.get("maxItems", MAX_ITEMS), MAX_ITEMS))
+        self._write(f"{before} [")
+        items: list[Any] = []
+        while len(items) < least or (len(items) < most and self._choose([" ]", ","])):
+            items.append(self.fill(schema["items"], "," if 0 < len(items) < least else ""))
+        if len(items) == most:
+            self._write(" ]")
+        return items
+
+    def _new_string(self) -> str:
+        """Generate a string. A small model tends to repeat itself, so a near repeat is drawn again."""
+        self._flush()
+        mark = self._generation.mark()
+        for redraw in range(_REDRAWS + 1):
+            if redraw:
+                self._generation.rewind(mark)
+            text = self.sentence()
+            words = set(re.findall(r"[^\W\d]+", text.casefold()))
+            if words and all(len(words & said) < 0.8 * len(words | said) for said in self._strings):
+                break
+        self._strings.append(words)
+        self._write('"')
+        return text
+
+    def _number(self) -> float:
+        self._flush()
+        text = ""
+        for _ in range(MAX_NUMBER_TOKENS):
+            complete = re.fullmatch(_NUMBER, text.strip())
+
+            def continues(piece: str, text: str = text) -> bool:
+                return bool(piece and re.fullmatch(f" ?{_NUMBER}", f"{text}{piece}0"))
+
+            token = self._sample((lambda _: True) if complete else continues)
+            if not continues(piece := self._decode([token])):
+                break
+            text += piece
+            self._generation.add([token])
+        return float(text)
+
+    def _choose(self, options: Sequence[str]) -> int:
+        """Write one of the options, letting the model pick wherever their tokens part."""
+        left = {index: self._generation.model.encode(self._unwritten + option) for index, option in enumerate(options)}
+        self._unwritten = ""
+        while len(left) > 1:
+            heads = sorted({ids[0] for ids in left.values() if ids})
+            if not heads:
+                break
+            token = heads[0] if len(heads) == 1 else self._draw(heads)
+            self._generation.add([token])
+            left = {index: ids[1:] for index, ids in left.items() if ids[:1] == [token]}
+        index, rest = next(iter(left.items()))
+        self._generation.add(rest)
+        return index
+
+    def _sample(self, allowed: Callable[[str], bool]) -> int:
+        ranked = self._generation.next_logprobs().argsort(descending=True).tolist()
+        return self._draw(list(islice((token for token in ranked if allowed(self._decode([token]))), _CANDIDATES)))
+
+    def _draw(self, tokens: list[int]) -> int:
+        logprobs = self._generation.next_logprobs()[tokens].double().numpy()
+        odds = np.exp((logprobs - logprobs.max()) / max(self._temperature, 1e-6))
+        odds[odds < _LEAST_RELATIVE_PROBABILITY] = 0
+        return tokens[self._rng.choice(len(tokens), p=odds / odds.sum())]
+
+    def _write(self, text: str) -> None:
+        self._unwritten += text
+
+    def _flush(self) -> None:
+        """Give the model the pending JSON in one piece, so that punctuation is tokenised in runs, as in training."""
+        self._generation.add(self._generation.model.encode(self._unwritten))
+        self._unwritten = ""
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self._generation.model.tokenizer.decode(ids))

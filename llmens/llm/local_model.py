@@ -13,7 +13,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCach
 
 from llmens.core.errors import UserError
 from llmens.envs.state import Frame
-from llmens.llm.local_files import cannot_load, check_local_model
+from llmens.llm.models import cannot_load, check_local_model
 
 logger = logging.getLogger(__name__)
 
@@ -47,14 +47,14 @@ class LocalModel:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
     def open(self, prompt: str) -> "Generation":
-        """The start of a reply to text alone."""
+        """Start a reply to a prompt that has no image."""
         ids = self.encode(self._chat([self._text(prompt)]))
         if hasattr(self._network.base_model, "rope_deltas"):  # Qwen would shift this text by its last image's offset
             self._network.base_model.rope_deltas = None
         return Generation(self, self._read_prefix(tuple(ids[:-1])), ids[-1:])
 
     def observe(self, before: str, frame: Frame, size: int, after: str, opening: str) -> "Generation":
-        """The start of a reply about a frame. What stands `before` it is read once for all frames."""
+        """Start a reply about a frame. The text `before` the frame is processed once for all frames."""
         chat = self._chat([self._text(before), {"type": "image"}, self._text(after)]) + opening
         options = self._whole_frame(size) if self._is_smolvlm else {}
         inputs = self._processor(text=[chat], images=[[Image.fromarray(frame)]], return_tensors="pt", **options)
@@ -88,7 +88,7 @@ class LocalModel:
         return memory
 
     def _whole_frame(self, size: int) -> dict[str, Any]:
-        """The processor's options for one square image. By default SmolVLM enlarges it and cuts it into 17."""
+        """Return the processor's options for one square image. By default SmolVLM enlarges it and cuts it into 17."""
         config = self._network.config
         pixels_per_token = config.vision_config.patch_size * config.scale_factor
         tokens_a_side = min(size, config.vision_config.image_size) // pixels_per_token
@@ -101,14 +101,14 @@ class LocalModel:
         return str(self._processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
 
     def _text(self, text: str) -> dict[str, str]:
-        """A description that holds `<image>` must stay text."""
+        """Wrap text for the chat template, breaking up special tokens such as `<image>` so that they stay text."""
         for special in self.tokenizer.added_tokens_encoder:
             text = text.replace(special, f"{special[0]} {special[1:]}") if special.startswith("<") else text
         return {"type": "text", "text": text}
 
 
 class Generation:
-    """A reply under way. Tokens wait until the next one is asked for, so that they are read in one pass."""
+    """A reply being generated. Added tokens wait until a prediction is needed, and are then read in one pass."""
 
     def __init__(
         self, model: LocalModel, prefix: DynamicCache, waiting: list[int], image: dict[str, Any] | None = None
@@ -143,7 +143,7 @@ class Generation:
 
 
 def _widen(network: torch.nn.Module) -> None:
-    """To float32, since most CPUs are far slower in half precision. A model that would then crowd the memory is spared.
+    """Convert to float32, since most CPUs are far slower in half precision.
 
     The weights are first copied off their memory-mapped file, which would otherwise stay resident beside the wide ones.
     """
@@ -153,7 +153,7 @@ def _widen(network: torch.nn.Module) -> None:
 
 
 def _from_disk_first(loader: Any, name: str, **options: Any) -> Any:
-    """A downloaded model needs no network, and is not swapped for a newer one between two runs."""
+    """Prefer the downloaded copy, which needs no network and is not swapped for a newer one between two runs."""
     try:
         return loader.from_pretrained(name, trust_remote_code=False, local_files_only=True, **options)
     except (OSError, ValueError):

@@ -1,10 +1,10 @@
-"""What passes between the client and a back end."""
+"""Requests and answers as they pass between the client and a back end, and the JSON schemas that shape them."""
 
 import json
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import Field, Strict
+from pydantic import BaseModel, Field, Strict
 
 from llmens.core.settings import Settings
 from llmens.envs.state import Frame
@@ -14,6 +14,8 @@ _PADDING_CHARACTERS = 50
 
 Kind = Literal["check", "generate", "label"]
 Schema = dict[str, Any]
+Call = dict[str, Any]
+"""One row of the table `llm_calls`."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Request:
 
     @property
     def characters(self) -> int:
-        """A server that enforces a schema counts it as part of the prompt."""
+        """The length of the prompt and the schema, since a server that enforces a schema bills it as prompt."""
         return len(self.prompt) + (len(json.dumps(self.schema)) if self.schema else 0)
 
 
@@ -40,11 +42,11 @@ class Answer(Settings):
     ending: Literal["stop", "cut_off", "refused"] = "stop"
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    """Thinking is included, also where the server hides it."""
+    """The count includes thinking, also where the server hides it."""
     cost_usd: float | None = Field(default=None, exclude_if=lambda cost: cost is None)
     """What the server says that the call cost. Gateways such as OpenRouter and LiteLLM say so."""
     logprobs: list[Annotated[tuple[str, float], Strict(False)]] = []  # JSON gives the pairs back as lists
-    """A server's tokens of `text`; for the local model, the letter of each option."""
+    """The log-probability of each token of `text`, or for the local model of each option's letter."""
 
     @property
     def padded(self) -> bool:
@@ -53,7 +55,7 @@ class Answer(Settings):
 
 
 class Reply(Settings):
-    """An answer as it is stored, with what it took to get it."""
+    """An answer as it is stored, with the tokens, money and time that it took."""
 
     answer: Answer
     backend: str
@@ -85,7 +87,69 @@ class CallError(Exception):
 
 class Backend(Protocol):
     def token_limit(self, request: Request) -> int:
-        """The limit to send with the request, which leaves room for any thinking."""
+        """Return the token limit to send with the request, which leaves room for any thinking."""
 
     def answer(self, request: Request) -> Answer:
-        """One try, with no retry of its own. Raises CallError."""
+        """Make one attempt, with no retry, and raise CallError if it fails."""
+
+
+# OpenAI's strict mode refuses some of these. Our own validation still enforces them.
+_LEFT_OUT = {"$defs", "title", "default", "minLength", "maxLength"}
+BOUNDS = ("minItems", "maxItems", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+
+
+def strict_schema(shape: type[BaseModel]) -> Schema:
+    """Return the model's schema with no references, optional keys or extra keys. OpenAI enforces no other kind."""
+    whole = shape.model_json_schema()
+
+    def tighten(node: Schema) -> Schema:
+        if "$ref" in node:
+            return tighten(whole["$defs"][node["$ref"].rpartition("/")[2]])
+        node = {key: value for key, value in node.items() if key not in _LEFT_OUT}
+        if "const" in node:
+            node["enum"] = [node.pop("const")]
+        if "items" in node:
+            node["items"] = tighten(node["items"])
+        if "properties" in node:
+            fields = {name: tighten(field) for name, field in node["properties"].items()}
+            node |= {"properties": fields, "required": list(fields), "additionalProperties": False}
+        return node
+
+    return tighten(whole)
+
+
+def without_bounds(schema: Schema) -> Schema:
+    """Return the schema without limits on numbers or on the lengths of lists, which Claude refuses."""
+    schema = {key: value for key, value in schema.items() if key not in BOUNDS}
+    if "items" in schema:
+        schema["items"] = without_bounds(schema["items"])
+    if "properties" in schema:
+        schema["properties"] = {name: without_bounds(field) for name, field in schema["properties"].items()}
+    return schema
+
+
+def outline(schema: Schema) -> str:
+    """Write the schema as an example, for servers that ignore it. Shown the schema itself, a small model copies it."""
+    if "enum" in schema:
+        return " | ".join(map(json.dumps, schema["enum"]))
+    if schema["type"] == "object":
+        fields = (f"{json.dumps(name)}: {outline(field)}" for name, field in schema["properties"].items())
+        return f"{{{', '.join(fields)}}}"
+    if schema["type"] == "array":
+        return f"[{outline(schema['items'])}, ...]"
+    return '"..."' if schema["type"] == "string" else f"<{schema['type']}>"
+
+
+def without_thoughts(text: str) -> str:
+    """Remove the thinking that open reasoning models write before their answer, since it may hold draft answers."""
+    return text.rpartition("</think>")[2].strip()
+
+
+def json_object(text: str) -> dict[str, Any]:
+    """Parse the one JSON object in a reply, with or without prose or a code fence around it."""
+    text = without_thoughts(text)
+    try:
+        found: dict[str, Any] = json.loads(text[text.index("{") : text.rindex("}") + 1])
+    except (ValueError, RecursionError):
+        raise ValueError("the reply is not one JSON object") from None
+    return found

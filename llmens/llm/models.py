@@ -1,24 +1,26 @@
-"""What is known of a hosted model by its name: whether it reasons, when it shuts down, and its price."""
+"""What is known of a model without calling it: whether it reasons, its shutdown date, its price and its files."""
 
 import inspect
+import json
 import os
 import re
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from openai.types.shared import chat_model
-
+from llmens.core.errors import UserError
 from llmens.llm.settings import DEFAULT_MODELS, LlmSettings, Price
 
 
 def is_reasoning_model(model: str) -> bool:
-    """The o-series and GPT-5 onwards think before they answer. A gateway puts `openai/` before the name."""
+    """Whether the model thinks first, as the o-series and GPT-5 onwards do. A gateway's `openai/` prefix is ignored."""
     return bool(re.match(r"(o\d|gpt-[5-9])\b", model.rpartition("/")[2])) and "chat" not in model
 
 
 def shutdown_notice(model: str) -> str:
-    """Sentences that give the model's shutdown date and the cure, or nothing if no date is announced."""
+    """Return sentences that give the model's shutdown date and the cure, or nothing if no date is announced."""
     date = shutdown_dates().get(model.rpartition("/")[2])
     if date is None:
         return ""
@@ -30,7 +32,9 @@ def shutdown_notice(model: str) -> str:
 
 @cache
 def shutdown_dates() -> dict[str, str]:
-    """The dates by model. The installed client lists them only in the documentation of its type `ChatModel`."""
+    """Return each model's shutdown date. OpenAI's client lists them only in the docs of its type `ChatModel`."""
+    from openai.types.shared import chat_model
+
     try:
         text = " ".join(inspect.getsource(chat_model).split())
     except OSError:
@@ -46,14 +50,14 @@ _PRICED_TOKENS = 1_000  # so few that they are priced at the rate of a short pro
 
 
 def price_of(settings: LlmSettings) -> Price | None:
-    """The user's price, or else the table's. What Ollama runs on this machine is free, whatever it is called."""
+    """Return the user's price, or else the listed one. What Ollama runs on this machine is free, whatever its name."""
     if settings.backend == "local":
         return None
     return settings.price or (None if _is_ollama(settings) else _listed_price(settings.base_url, settings.model_name))
 
 
 def cost_usd(settings: LlmSettings, prompt_tokens: float, completion_tokens: float) -> float | None:
-    """None where the price is unknown. A model on this machine that has no price and is given no key is free."""
+    """Return the cost, or None if the price is unknown. An unpriced model on this machine that gets no key is free."""
     if price := price_of(settings):
         return (prompt_tokens * price.input + completion_tokens * price.output) / 1e6
     maybe_gateway = settings.backend == "openai" and not _is_ollama(settings) and os.environ.get("OPENAI_API_KEY")
@@ -61,7 +65,7 @@ def cost_usd(settings: LlmSettings, prompt_tokens: float, completion_tokens: flo
 
 
 def image_tokens(settings: LlmSettings) -> int | None:
-    """What one low-detail frame counts as, where that is known. gpt-4o-mini counts far more than other models."""
+    """Return the tokens that one low-detail frame is billed as, if known. gpt-4o-mini bills far more than others."""
     if settings.price and settings.price.image_tokens is not None:
         return settings.price.image_tokens
     return 2_833 if "gpt-4o-mini" in settings.model_name else None
@@ -73,7 +77,7 @@ def _is_ollama(settings: LlmSettings) -> bool:
 
 @cache
 def _listed_price(base_url: str | None, model: str) -> Price | None:
-    """The price at that address. At an address that the table does not list, a closed model has its maker's price."""
+    """Look up the price at that address. At an unlisted address, a closed model has its maker's price."""
     from genai_prices import Usage, calc_price
 
     usage, listed = Usage(input_tokens=_PRICED_TOKENS, output_tokens=_PRICED_TOKENS), None
@@ -87,3 +91,43 @@ def _listed_price(base_url: str | None, model: str) -> Price | None:
         return None
     scale = 1_000_000 // _PRICED_TOKENS
     return Price(input=float(listed.input_price * scale), output=float(listed.output_price * scale))
+
+
+_INSTALL = 'Install the extra `local`: in the llmens checkout, run `pip install ".[local]"`.'
+
+
+def check_local_model(model: str) -> None:
+    """Refuse a local model that cannot label frames here. This reads no weights, and does not import torch."""
+    if find_spec("transformers") is None:
+        raise UserError(f"llm.backend: `local` needs the package transformers. {_INSTALL} Or set `backend: openai`.")
+    try:
+        config = json.loads(_config_path(model).read_bytes())
+    except (OSError, ValueError) as error:
+        raise cannot_load(model, error) from None
+    if not isinstance(config, dict) or "vision_config" not in config:
+        raise UserError(f'llm.model: "{model}" takes no images. Choose a vision model, or leave llm.model out.')
+    # A model that also takes videos, as Qwen's do, cannot be loaded without torchvision.
+    if ("video_token_id" in config or config.get("model_type") == "smolvlm") and find_spec("torchvision") is None:
+        raise UserError(f'llm.model: "{model}" needs the package torchvision. {_INSTALL}')
+
+
+def cannot_load(model: str, error: Exception) -> UserError:
+    cause = " ".join(str(error).split())[:300]
+    if isinstance(error, ImportError) or "torchvision" in str(error).casefold():
+        return UserError(
+            f'llm.model: "{model}" needs a package that is missing or broken ({cause}). {_INSTALL} '
+            "torchvision must come from the same package index as torch."
+        )
+    return UserError(
+        f'llm.model: cannot load "{model}" ({cause}). Give a folder or a Hugging Face name, check the connection '
+        "if it is not downloaded yet, or set `backend: openai` if it is a server's model."
+    )
+
+
+def _config_path(model: str) -> Path:
+    if Path(model).is_dir():
+        return Path(model) / "config.json"
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    downloaded = try_to_load_from_cache(model, "config.json")
+    return Path(downloaded if isinstance(downloaded, str) else hf_hub_download(model, "config.json"))

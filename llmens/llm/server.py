@@ -1,11 +1,16 @@
-"""OpenAI, or any server that speaks its chat completions protocol."""
+"""The back end for OpenAI, or any server that speaks its chat completions protocol, with each provider's errors."""
 
 import base64
 import json
 import logging
+import math
 import os
 import re
+import time
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 import httpx2
@@ -13,17 +18,15 @@ import openai
 
 from llmens.core.errors import UserError
 from llmens.envs.state import encode_png
-from llmens.llm.messages import Answer, CallError, Request
+from llmens.llm.messages import BOUNDS, Answer, CallError, Request, without_bounds
 from llmens.llm.models import is_reasoning_model, shutdown_notice
-from llmens.llm.responses import Complaint, read_answer, read_complaint
 from llmens.llm.settings import LlmSettings, is_loopback
-from llmens.llm.structured import BOUNDS, without_bounds
 
 logger = logging.getLogger(__name__)
 
 OPENAI_URL = "https://api.openai.com/v1"
 THINKING_TOKENS = 2_000
-"""Added to the token limit of a model that is known to think."""
+"""This many tokens are added to the limit of a model that is known to think."""
 MAX_PADDED = 3
 """After so many replies in a row of whitespace until the limit, the schema is no longer sent."""
 
@@ -37,7 +40,22 @@ _FILTERED = re.compile(r"content_filter|content_policy_violation|ResponsibleAIPo
 _NO_QUOTA = re.compile(r"insufficient_quota|billing_hard_limit|billing_not_active|credit balance is too low")
 _NO_MODEL = re.compile(r"model_not_found|deprecated|retired|shut down|not a valid model", re.I)
 _NO_VISION = re.compile(r"image|vision|multi-?modal|mmproj", re.I)
+_SECONDS = r"\d+(?:\.\d+)?"
 _SHORTEST_SECRET = 8  # keyless servers are given words such as "ollama", which a reply may hold by chance
+
+
+@dataclass(frozen=True)
+class ServerError:
+    """An error that a server has sent."""
+
+    status: int
+    """The HTTP status, or the one that an error sent with HTTP 200 gives for itself."""
+    message: str
+    param: str
+    body: str
+    wait: float | None
+    """The seconds that the server asks us to wait."""
+    maybe_billed: bool
 
 
 class Server:
@@ -70,12 +88,12 @@ class Server:
     def answer(self, request: Request) -> Answer:
         body = self._body(request)
         status, text, headers = self._post(body)
-        if complaint := read_complaint(status, text, headers):
-            if complaint.status in (400, 403) and _FILTERED.search(text):
+        if error := read_error(status, text, headers):
+            if error.status in (400, 403) and _FILTERED.search(text):
                 return Answer(text="", ending="refused", completion_tokens=1)
-            if complaint.status == 400 and _LIMIT_REACHED.search(complaint.message):
+            if error.status == 400 and _LIMIT_REACHED.search(error.message):
                 return Answer(text="", ending="cut_off")
-            raise self._explain(complaint, body, request)
+            raise self._explain(error, body, request)
         if (answer := read_answer(text, headers)) is None:
             raise CallError(
                 f"{self._url} sent something other than a chat completion: {self._quote(text)}. "
@@ -88,7 +106,7 @@ class Server:
         return answer
 
     def _post(self, body: Mapping[str, Any]) -> tuple[int, str, Mapping[str, str]]:
-        """The response's status, its text without the key, and its headers."""
+        """Send the request, and return the response's status, its text without the key, and its headers."""
         try:
             raw = self._client.chat.completions.with_raw_response.create(**body)
             return raw.status_code, self._without_key(raw.text), raw.headers
@@ -99,7 +117,7 @@ class Server:
         raise failure  # outside the handler, so that the original, which may quote the key, is not attached
 
     def _effort(self) -> str | None:
-        """The user's reasoning effort, or else the lowest that one of OpenAI's reasoning models has not refused."""
+        """Return the user's reasoning effort, or else the lowest that an OpenAI reasoning model has not refused."""
         if self._settings.reasoning_effort or not is_reasoning_model(self._settings.model_name):
             return self._settings.reasoning_effort
         return next((effort for effort in _LOWEST_EFFORTS if effort not in self._refused_efforts), None)
@@ -126,10 +144,10 @@ class Server:
             body["logprobs"] = True
         return {name: value for name, value in body.items() if name not in self._left_out}
 
-    def _explain(self, complaint: Complaint, body: Mapping[str, Any], request: Request) -> CallError:
-        code, text, model = complaint.status, complaint.body, self._settings.model_name
-        said = f"{self._url} answered {code}: {self._quote(complaint.message)}."
-        wait, billed = complaint.wait, complaint.maybe_billed
+    def _explain(self, error: ServerError, body: Mapping[str, Any], request: Request) -> CallError:
+        code, text, model = error.status, error.body, self._settings.model_name
+        said = f"{self._url} answered {code}: {self._quote(error.message)}."
+        wait, billed = error.wait, error.maybe_billed
 
         def stop(cure: str) -> CallError:
             return CallError(f"{said} {cure}", maybe_billed=billed)
@@ -142,8 +160,8 @@ class Server:
             cure = "Lower llm.concurrency, or run again later."
             return CallError(f"{said} {cure}", "rate_limited", wait=wait, maybe_billed=billed)
         if code in (400, 403, 422, 500, 501):
-            name = _parameter_named(complaint, body)
-            if self._drop_bounds(complaint, body) or self._do_without(name, body):
+            name = _parameter_named(error, body)
+            if self._drop_bounds(error, body) or self._do_without(name, body):
                 return CallError(said, "unsupported", wait=0, maybe_billed=billed)
             if name == "temperature":
                 return stop("Reasoning models take no other temperature than 1. Set `llm.temperature: 1`.")
@@ -171,10 +189,10 @@ class Server:
         problem = f"cannot reach {self._url}: {self._quote(str(error.__cause__ or error))}."
         return CallError(f"{problem} Start the server, or check llm.base_url.", "unavailable", maybe_billed=sent)
 
-    def _drop_bounds(self, complaint: Complaint, body: Mapping[str, Any]) -> bool:
+    def _drop_bounds(self, error: ServerError, body: Mapping[str, Any]) -> bool:
         """Stop sending a schema's bounds if the server complains of one. Our own validation still enforces them."""
         sent = body.get("response_format", {}).get("json_schema", {}).get("schema", {})
-        if sent == without_bounds(sent) or not any(bound in complaint.message for bound in BOUNDS):
+        if sent == without_bounds(sent) or not any(bound in error.message for bound in BOUNDS):
             return False
         self._refuses_bounds = True
         return True
@@ -197,14 +215,14 @@ class Server:
         return text.replace(self._key, "[key]").replace(self._key.replace("/", r"\/"), "[key]")
 
     def _quote(self, text: str) -> str:
-        """A server's words on one printable line. OpenAI quotes both ends of a wrong key."""
+        """Quote a server's words on one printable line, without keys. OpenAI quotes both ends of a wrong key."""
         text = re.sub(r"(\bsk-|Bearer )[\w*.-]+", "[key]", self._without_key(text))
         return json.dumps(" ".join(text.split())[:300])
 
 
-def _parameter_named(complaint: Complaint, body: Mapping[str, Any]) -> str | None:
-    """The first parameter that the complaint names, if it was sent."""
-    named = _PARAMETER.search(f"{complaint.param} {complaint.message}")
+def _parameter_named(error: ServerError, body: Mapping[str, Any]) -> str | None:
+    """Return the first parameter that the error names, if it was sent."""
+    named = _PARAMETER.search(f"{error.param} {error.message}")
     name = re.sub(r"[. ]", "_", named[0].lower()).replace("json_schema", "response_format") if named else None
     return name if name in body else None
 
@@ -223,3 +241,87 @@ def _api_key(settings: LlmSettings) -> str:
     if not re.fullmatch(r"[!-~]*", key):
         raise UserError("OPENAI_API_KEY holds a space or a character that no key has. Copy the key again.")
     return key
+
+
+def read_error(status: int, body: str, headers: Mapping[str, str]) -> ServerError | None:
+    """Return the response's error, or None. OpenRouter sends some errors with HTTP 200, or inside a choice."""
+    content = None
+    with suppress(ValueError, RecursionError):
+        content = json.loads(body)
+    content = _first(content)  # Gemini puts its error in a list
+    choice = _first(content.get("choices"))
+    error = content.get("error") or choice.get("error")
+    if status < 300 and not isinstance(error, dict) and choice.get("finish_reason") != "error":
+        return None
+    error = {"message": error} if isinstance(error, str) else _first(error)
+    if status < 300:
+        code = str(error.get("code"))
+        status = int(code) if re.fullmatch(r"[45]\d\d", code) else 502
+    cause = _first(error.get("metadata")).get("raw")  # OpenRouter's message is only "Provider returned error"
+    message = ": ".join(str(part) for part in (error.get("message") or content.get("message"), cause) if part)
+    return ServerError(status, message or body, str(error.get("param") or ""), body, _wait(headers, body), bool(choice))
+
+
+def read_answer(body: str, headers: Mapping[str, str]) -> Answer | None:
+    """Return the answer in a chat completion, or None if the body is not one."""
+    try:
+        completion = json.loads(body)
+        choice, usage = completion["choices"][0], _first(completion.get("usage"))
+        finish = choice.get("finish_reason")
+        message = choice["message"] if finish in (None, "stop") else choice.get("message") or {}
+        refused = message.get("refusal") or str(finish).startswith("content_filter")
+        text = message.get("refusal") or message.get("content") or ""
+        if isinstance(text, list):
+            text = "".join(part.get("text", "") for part in text)
+        tokens = (choice.get("logprobs") or {}).get("content") or []
+        return Answer(
+            text=_storable(text),
+            ending="refused" if refused else "cut_off" if finish == "length" else "stop",
+            prompt_tokens=int(_amount(usage.get("prompt_tokens"))) or None,
+            completion_tokens=_written_tokens(usage) or None,
+            cost_usd=_amount(usage.get("cost")) or _amount(headers.get("x-litellm-response-cost")) or None,
+            logprobs=[(_storable(token["token"]), _finite(token["logprob"])) for token in tokens],
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def _written_tokens(usage: Mapping[str, Any]) -> int:
+    """Count output tokens with thinking, which Gemini gives only in `total_tokens` and others only in the details."""
+    prompt, completion, total = (_amount(usage.get(f"{part}_tokens")) for part in ("prompt", "completion", "total"))
+    thinking = _amount(_first(usage.get("completion_tokens_details")).get("reasoning_tokens"))
+    return int(max(completion + thinking * (thinking > completion), total - prompt))
+
+
+def _wait(headers: Mapping[str, str], body: str) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if re.fullmatch(_SECONDS, headers.get(name, "")):
+            return float(headers[name]) * unit
+    if date := parsedate_tz(headers.get("retry-after", "")):
+        return max(0.0, mktime_tz(date) - time.time())
+    # Gemini gives `error.details[].retryDelay`, and a gateway passes that on inside a string.
+    delay = re.search(rf"retryDelay\W+({_SECONDS})s", body)
+    return float(delay[1]) if delay else None
+
+
+def _first(value: Any) -> dict[str, Any]:
+    """Return the JSON object, or the first of a list of them. Anything else gives an empty one."""
+    value = value[0] if isinstance(value, list) and value else value
+    return value if isinstance(value, dict) else {}
+
+
+def _amount(value: Any) -> float:
+    """Read a number of tokens or dollars, or 0 where the server gave none that makes sense."""
+    try:
+        return float(value) if 0 < float(value) < math.inf else 0.0
+    except (TypeError, ValueError):
+        return 0.0
+
+
+def _storable(text: str) -> str:
+    """Replace what UTF-8 cannot hold: a reply that is cut inside an emoji ends in half a surrogate pair."""
+    return text.encode(errors="replace").decode()
+
+
+def _finite(logprob: float | None) -> float:
+    return logprob if logprob is not None and math.isfinite(logprob) else -9999.0

@@ -1,41 +1,30 @@
-"""The moments that `sample` kept, read back."""
+"""Reading the snapshots that the `sample` stage stored in the table `moments`."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from llmens.envs.state import StoredSnapshot
 from llmens.logs.parquet import read_part, table_parts
+from llmens.situations.labellers.base import FrameSample
 
-
-class FrameSample(NamedTuple):
-    """`rows[i]` says where `moments[i]` was met."""
-
-    rows: list[dict[str, Any]]
-    moments: list[StoredSnapshot]
-
-    @property
-    def episodes(self) -> list[str]:
-        return [f"{row['method']} r{row['repeat']} e{row['episode']}" for row in self.rows]
-
-    def pick(self, indices: list[int]) -> "FrameSample":
-        return FrameSample([self.rows[index] for index in indices], [self.moments[index] for index in indices])
+MAX_DRAWN = 5_000
+"""Labellers are fitted and audited on at most so many snapshots, so that memory does not grow with the logs."""
 
 
 def frame_parts(sample: Path, interval: int) -> Iterator[tuple[str, FrameSample]]:
-    """Every K-th step, by the name of its part."""
+    """Yield the name of each Parquet part, with its snapshots of every `interval`-th step."""
     for part in table_parts(sample, "moments"):
         yield part.stem, _frame_sample(_every(read_part(part), interval))
 
 
-def draw_frames(sample: Path, interval: int, limit: int, rng: np.random.Generator) -> FrameSample:
-    """At most `limit` of the K-th steps, evenly drawn and in their order, so that memory does not grow with logs."""
+def draw_frames(sample: Path, interval: int, rng: np.random.Generator) -> FrameSample:
+    """Draw at most `MAX_DRAWN` snapshots uniformly from every `interval`-th step, and keep their order."""
     parts = table_parts(sample, "moments")
     sizes = [len(_every(read_part(part, ["step"]), interval)) for part in parts]
-    chosen = np.sort(rng.choice(sum(sizes), min(limit, sum(sizes)), replace=False))
+    chosen = np.sort(rng.choice(sum(sizes), min(MAX_DRAWN, sum(sizes)), replace=False))
     starts = np.cumsum([0, *sizes])
     pieces = [
         _every(read_part(part), interval).take(chosen[(start <= chosen) & (chosen < end)] - start)

@@ -1,1 +1,1 @@
-"""The situations of a game, and the labellers that recognise them."""
+"""The situations of an environment, and the labellers that recognise them."""

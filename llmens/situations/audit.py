@@ -6,7 +6,6 @@ from typing import Literal
 
 import cv2
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from llmens.core.settings import Settings
@@ -15,7 +14,7 @@ from llmens.situations.labeller import Label, Situation
 
 
 class Agreement(Settings):
-    """A labeller against reference labels for the same situations."""
+    """How well a labeller agrees with reference labels for the same situations."""
 
     reference: str
     """Where the reference labels came from, and how the frames were held out."""
@@ -62,7 +61,7 @@ def agreement(
     reference: str,
     rng: np.random.Generator,
 ) -> Agreement:
-    """An unlabelled frame counts as wrong. Situations that the reference never names are left out of the mean."""
+    """Compare labels with the truth. Unlabelled counts as wrong, and situations absent from the truth are left out."""
     if not len(truth):
         raise ValueError("agreement needs at least one reference label")
     names, group = np.unique(groups, return_inverse=True)
@@ -82,19 +81,19 @@ def agreement(
 
 
 def kappa(confusion: NDArray[np.int64]) -> float:
-    """Cohen's (1960) kappa of [situations, situations and unlabelled]; 0 where chance explains everything."""
+    """Compute Cohen's (1960) kappa of [situations, situations + unlabelled], or 0 if chance explains everything."""
     shares = confusion / confusion.sum()
     chance = shares.sum(axis=1) @ shares.sum(axis=0)[: len(shares)]
     return float((shares.trace() - chance) / (1 - chance)) if chance < 1 else 0.0
 
 
 def _balanced_accuracy(hits: NDArray[np.int64], totals: NDArray[np.int64]) -> NDArray[np.float64]:
-    """[..., situations] -> [...]: the mean recall."""
+    """Average the recall over the situations that occur. [..., situations] -> [...]."""
     return np.asarray((hits / np.maximum(totals, 1)).sum(axis=-1) / (totals > 0).sum(axis=-1))
 
 
 def _interval(hits: NDArray[np.int64], totals: NDArray[np.int64], rng: np.random.Generator) -> tuple[float, float]:
-    """Wilson's 95% interval, for the number of independent frames that a bootstrap over groups says we have.
+    """Compute Wilson's 95% interval, with an effective sample size taken from a bootstrap over the groups.
 
     Percentiles of the bootstrap itself are too narrow with few groups, and have no width at all after a perfect score.
     """
@@ -131,14 +130,14 @@ def audit(
     name: str,
     source: str,
     situations: list[Situation],
-    moments: Sequence[Snapshot],
+    snapshots: Sequence[Snapshot],
     labels: Sequence[Label],
     *,
     reordered: Pairs = (),
     agreement: Agreement | None = None,
     has_frames: bool,
 ) -> Audit:
-    """`reordered` pairs a frame's label with its label, mapped back, when the options stood in another order."""
+    """Judge the labels. `reordered` pairs a frame's label with the one that it got under reordered options."""
     names = [situation.name for situation in situations]
     given = np.array([len(names) if label.situation is None else label.situation for label in labels], np.intp)
     *shares, unlabelled = (np.bincount(given, minlength=len(names) + 1) / max(len(labels), 1)).tolist()
@@ -157,7 +156,7 @@ def audit(
         unlabelled=unlabelled,
         self_agreement=kept,
         agreement=agreement,
-        gallery=_gallery(moments, labels, len(names)) if has_frames else [],
+        gallery=_gallery(snapshots, labels, len(names)) if has_frames else [],
         verdict=verdict,
         summary=summary,
     )
@@ -210,15 +209,15 @@ def _verdict(faults: list[str], found: Agreement | None) -> tuple[Literal["trust
     return "unverified", f"It is well above chance, but the evidence is too weak for trust: {measured}"
 
 
-def _gallery(moments: Sequence[Snapshot], labels: Sequence[Label], count: int) -> list[Example]:
-    """Evenly spaced in time, not the most confident, so that mistakes show as often as they happen."""
+def _gallery(snapshots: Sequence[Snapshot], labels: Sequence[Label], count: int) -> list[Example]:
+    """Pick examples evenly spaced in time, not by confidence, so that mistakes show as often as they happen."""
     examples = []
     for situation in range(count):
         indices = [index for index, label in enumerate(labels) if label.situation == situation]
         shown = min(_EXAMPLES, len(indices))
         for place in range(shown):
             index = indices[(2 * place + 1) * len(indices) // (2 * shown)]
-            png = base64.b64encode(encode_png(_thumbnail(moments[index].frame))).decode()
+            png = base64.b64encode(encode_png(_thumbnail(snapshots[index].frame))).decode()
             examples.append(Example(situation=situation, png_base64=png, reason=labels[index].reason))
     return examples
 
@@ -230,8 +229,10 @@ def _thumbnail(frame: Frame) -> Frame:
 
 
 def audit_text(audit: Audit) -> str:
+    import pandas as pd  # a deployed labeller imports this module, and must start quickly
+
     names = [*audit.situations, "(unlabelled)"]
-    lines = [f"{audit.labeller}: {audit.source}", f"Shares of {audit.frames:,} moments:"]
+    lines = [f"{audit.labeller}: {audit.source}", f"Shares of {audit.frames:,} sampled steps:"]
     lines += [f"  {share:6.1%}  {name}" for name, share in zip(names, [*audit.shares, audit.unlabelled], strict=True)]
     if audit.self_agreement is not None:
         lines.append(f"With the options reordered, {audit.self_agreement:.0%} of frames keep their label.")

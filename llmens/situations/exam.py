@@ -57,10 +57,12 @@ def by_situation(known: LabelledFrames, rng: np.random.Generator) -> list[list[i
     ]
 
 
-def label_reordered(labeller_for: LabellerFor, situations: list[Situation], moments: Sequence[Snapshot]) -> list[Label]:
+def label_reordered(
+    labeller_for: LabellerFor, situations: list[Situation], snapshots: Sequence[Snapshot]
+) -> list[Label]:
     """Label with the options rotated, so that none keeps its place. The labels index `situations` as given."""
     order: list[int] = np.roll(np.arange(len(situations)), 1).tolist()
-    labels = labeller_for([situations[index] for index in order]).label(moments)
+    labels = labeller_for([situations[index] for index in order]).label(snapshots)
     return [label if label.situation is None else label._replace(situation=order[label.situation]) for label in labels]
 
 
@@ -100,11 +102,11 @@ class _Exam:
     def known_frames(self, known: LabelledFrames, rng: np.random.Generator) -> ExamResult:
         """Ask for frames of each situation in turn, so that one constant answer scores no better than chance."""
         in_turn = (index for index in chain(*zip_longest(*by_situation(known, rng))) if index is not None)
-        indices = _distinct(known.moments, in_turn)
+        indices = _distinct(known.snapshots, in_turn)
         pairs: list[Pair] = []
         while len(pairs) < len(indices) and abs(log_likelihood_ratio(pairs)) < SETTLED:
             batch = indices[len(pairs) : len(pairs) + _BATCH]
-            answers = self._ask(known.situations, [known.moments[index] for index in batch])
+            answers = self._ask(known.situations, [known.snapshots[index] for index in batch])
             pairs += zip((known.labels[index] for index in batch), answers, strict=True)
         return ExamResult(
             log_likelihood_ratio(pairs) > 0,
@@ -146,18 +148,18 @@ class _Exam:
             asked += _BATCH
         return True
 
-    def _ask(self, situations: list[Situation], moments: Sequence[Snapshot]) -> list[int | None]:
-        labels = self.labeller_for(situations).label(moments)
+    def _ask(self, situations: list[Situation], snapshots: Sequence[Snapshot]) -> list[int | None]:
+        labels = self.labeller_for(situations).label(snapshots)
         self.labels += labels
         self.named.update(situations[label.situation] for label in labels if label.situation is not None)
         return [label.situation for label in labels]
 
 
-def _distinct(moments: Sequence[Snapshot], indices: Iterable[int]) -> list[int]:
+def _distinct(snapshots: Sequence[Snapshot], indices: Iterable[int]) -> list[int]:
     """Keep the first `MAX_FRAMES` different frames: a repeated frame gets its stored reply, which proves nothing."""
     found: dict[str, int] = {}
     for index in indices:
-        found.setdefault(frame_hash(moments[index].frame), index)
+        found.setdefault(frame_hash(snapshots[index].frame), index)
         if len(found) == MAX_FRAMES:
             break
     return list(found.values())

@@ -36,22 +36,22 @@ class FrameFeatures:
     background: Codes
     """[height, width]: the median colour code of each pixel."""
     palette: Codes
-    """The codes that stand out most often. All others count as one more colour."""
+    """The colour codes that differ from the background most often. All others count as one more colour."""
     sprites: NDArray[np.intp]
-    """Places in the palette of the colours that most often form one small object."""
+    """The palette indices of the colours that most often form one small object."""
 
     @classmethod
-    def fit(cls, moments: Sequence[Snapshot]) -> Self:
-        height, width, _ = moments[0].frame.shape
+    def fit(cls, snapshots: Sequence[Snapshot]) -> Self:
+        height, width, _ = snapshots[0].frame.shape
         shrink = math.ceil(math.sqrt(height * width / _MAX_PIXELS))
         shape = (math.ceil(height / shrink), math.ceil(width / shrink))
-        spread = range(0, len(moments), math.ceil(len(moments) / _FITTED_FRAMES))
-        codes = np.stack([_colour_codes(moments[index].frame, shape) for index in spread])
+        spread = range(0, len(snapshots), math.ceil(len(snapshots) / _FITTED_FRAMES))
+        codes = np.stack([_colour_codes(snapshots[index].frame, shape) for index in spread])
         background = np.sort(codes, axis=0)[len(codes) // 2].copy()
         standing_out = np.concatenate([np.unique(frame[frame != background]) for frame in codes])
         palette = _commonest(np.bincount(standing_out), _COLOURS).astype(np.uint16)
-        staging_dir = cls(background, palette, np.empty(0, np.intp))
-        small = np.sum([_is_small(staging_dir._shapes(frame)) for frame in codes], axis=0)
+        without_sprites = cls(background, palette, np.empty(0, np.intp))
+        small = np.sum([_is_small(without_sprites._shapes(frame)) for frame in codes], axis=0)
         return cls(background, palette, _commonest(small[:-1], _SPRITES))
 
     def __call__(self, frame: Frame) -> Floats:
@@ -75,7 +75,7 @@ class FrameFeatures:
         return table
 
     def _shapes(self, codes: Codes) -> Floats:
-        """[8, colours]: log of the pixel count; top, middle, bottom; left, centre, right; slant."""
+        """Return each colour's log pixel count, top, middle, bottom, left, centre, right and slant, as [8, colours]."""
         height, width = codes.shape
         count = len(self.palette) + 1
         places = np.flatnonzero(codes != self.background)
@@ -92,18 +92,18 @@ class FrameFeatures:
 
 
 def standard_scale(points: Floats) -> tuple[Floats, Floats]:
-    """Each column's mean and standard deviation. A column that varies by rounding error alone is left unscaled."""
+    """Return each column's mean and standard deviation. One that varies by rounding error alone is left unscaled."""
     mean, deviation = points.mean(axis=0), points.std(axis=0)
     return mean, np.where(deviation > 1e-9, deviation, 1.0)
 
 
 def standardise(points: Floats, mean: Floats, deviation: Floats) -> Floats:
-    """Clipped, or a colour seen in one frame of a thousand would outweigh everything else in a distance."""
+    """Standardise and clip, or a colour that occurs in one frame of a thousand would dominate every distance."""
     return np.clip((points - mean) / deviation, -3, 3)
 
 
 def _colour_codes(frame: Frame, shape: tuple[int, ...]) -> Codes:
-    """Five bits a channel. Resizing picks pixels, since blending them would invent colours."""
+    """Resize, and code colours with five bits a channel. Resizing picks pixels, as blending would invent colours."""
     small = cv2.resize(frame, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST)
     return cv2.cvtColor(small, cv2.COLOR_RGB2BGR555).view(np.uint16)[:, :, 0]
 
@@ -113,7 +113,7 @@ def _commonest(counts: NDArray[np.intp], limit: int) -> NDArray[np.intp]:
 
 
 def _extent(histogram: NDArray[np.intp], pixels: NDArray[np.intp]) -> Floats:
-    """[colours, places] -> the first, mean and last place of each colour, as shares of the frame."""
+    """Return each colour's first, mean and last position as shares of the frame. [colours, places] -> [3, colours]."""
     places = histogram.shape[1]
     used = histogram > 0
     mean = histogram @ np.arange(places) / np.maximum(pixels, 1)
@@ -127,7 +127,7 @@ def _is_small(shapes: Floats) -> NDArray[np.bool_]:
 
 
 def _relations(shapes: Floats) -> Floats:
-    """Offsets and distances between each pair of sprites, and from each to its nearest neighbour."""
+    """Return the offsets and distances between each pair of sprites, and from each to its nearest neighbour."""
     size, _, middle, _, _, centre, _, _ = shapes
     both = np.outer(size > 0, size > 0) & ~np.eye(len(size), dtype=bool)
     down, across = middle[:, None] - middle, centre[:, None] - centre

@@ -18,7 +18,7 @@ MAX_LENGTH = 1000
 MAX_DEPTH = 30
 
 Formula = Callable[[list[float]], float]
-"""From the state, followed by the variables' values, to a number. A condition gives 1 or 0."""
+"""A function of the state followed by the variables' values. A condition gives 1 or 0."""
 
 _SPELLINGS = {"&&": " and ", "||": " or ", "≤": "<=", "≥": ">=", "≠": "!=", "−": "-", "–": "-", "×": "*"}
 _CONSTANTS = {"otherwise": 1.0, "true": 1.0, "false": 0.0}
@@ -46,7 +46,7 @@ GRAMMAR = "numbers, variables, + - * / // %, < <= > >= == !=, and, or, not, brac
 
 
 def parse_formula(text: str, places: Mapping[str, int], state_size: int) -> Formula:
-    """`places` gives the position of each variable's value. Raises ValueError with the cause."""
+    """Parse a formula, or raise ValueError with the cause. `places` gives the position of each variable's value."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"longer than the limit of {MAX_LENGTH} characters. Name parts of it under `variables`.")
     source = text.casefold()
@@ -163,7 +163,7 @@ def state_size(env: EnvInfo) -> int:
 
 
 def parse_variables(variables: Sequence[Variable], size: int) -> tuple[list[Formula], dict[str, int]]:
-    """Each variable's formula, and where its value goes after the state's. A later name hides an earlier one."""
+    """Return each variable's formula, and its value's position after the state. A later name hides an earlier one."""
     if len(variables) > MAX_VARIABLES:
         raise ValueError(f"variables: more than the limit of {MAX_VARIABLES}.")
     formulas: list[Formula] = []

@@ -15,7 +15,7 @@ from llmens.situations.situation_file import check_situations
 
 
 def shipped_description(env_name: str) -> str | None:
-    """One paragraph for `EnvInfo.name`: what the agent does, its actions and rewards, the end and the goal."""
+    """Return the shipped paragraph on an environment's task, actions, rewards and end, by its `EnvInfo.name`."""
     return _descriptions().get(env_name)
 
 
@@ -74,7 +74,7 @@ class LocalProposal(BaseModel):
 def situations_question(
     settings: LlmSettings, env_name: str, description: str
 ) -> tuple[str, type[Proposal | LocalProposal]]:
-    """The prompt, and the shape of its answer."""
+    """Return the prompt that asks for situations, and the model that its answer must fit."""
     if settings.backend == "openai":
         return _SERVER_PROMPT.format(env_name=env_name, description=description.strip()), Proposal
     # Told of the actions, a small model lists them as the situations.

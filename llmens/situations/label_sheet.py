@@ -24,10 +24,10 @@ from llmens.situations.situation_file import folded, read_situations, situations
 @dataclass(frozen=True)
 class LabelledFrames:
     situations: list[Situation]
-    moments: list[StoredSnapshot]
+    snapshots: list[StoredSnapshot]
     labels: list[int | None]
     episodes: list[str]
-    """A group for each frame. Frames of one group are alike, so they are held out together."""
+    """Each frame's episode. Frames of one episode are alike, so they are held out together."""
     source: str
     """Where the labels came from, in words."""
 
@@ -81,21 +81,21 @@ _EPISODE_PREFIX = "episode "
 
 
 def export_sheet(
-    folder: Path, situations: Sequence[Situation], moments: Sequence[Snapshot], episodes: Sequence[str]
+    folder: Path, situations: Sequence[Situation], snapshots: Sequence[Snapshot], episodes: Sequence[str]
 ) -> Path:
-    """Returns the CSV file. Even a blank sheet is not replaced: its labels may be in a workbook, or not yet saved."""
+    """Write a new sheet, and return its CSV file. Even a blank sheet is not replaced: its labels may be unsaved."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is not an empty folder, and may hold labels. Choose a new folder.")
-    if len(moments) > MAX_ROWS:
-        raise UserError(f"a sheet holds at most {MAX_ROWS:,} frames, not {len(moments):,}. Lower student.frames.")
+    if len(snapshots) > MAX_ROWS:
+        raise UserError(f"a sheet holds at most {MAX_ROWS:,} frames, not {len(snapshots):,}. Lower student.frames.")
     check = f"v{FORMAT_VERSION}-{situations_hash(situations)}"
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(COLUMNS)
-    for number, (moment, episode) in enumerate(zip(moments, episodes, strict=True), start=1):
+    for number, (snapshot, episode) in enumerate(zip(snapshots, episodes, strict=True), start=1):
         name = f"frame{number:04}.png"
         with atomic(folder / _FRAMES / name) as scratch:
-            scratch.write_bytes(encode_png(moment.frame))
+            scratch.write_bytes(encode_png(snapshot.frame))
         # A spreadsheet that splits at another separator would start a new cell inside the name.
         writer.writerow([name, "", "", _EPISODE_PREFIX + re.sub(r"[,;|\t\r\n]", "_", episode), check])
     with atomic(folder / _SITUATIONS) as scratch:
@@ -105,7 +105,7 @@ def export_sheet(
 
 
 def read_sheet(csv_path: Path) -> LabelledFrames:
-    """Frames come in the order of their names, so that sorting the sheet changes nothing."""
+    """Read a sheet's frames in the order of their names, so that sorting its rows changes nothing."""
     rows = _frame_rows(csv_path)
     situations = read_situations(csv_path.with_name(_SITUATIONS))
     expected = situations_hash(situations)
@@ -114,14 +114,14 @@ def read_sheet(csv_path: Path) -> LabelledFrames:
     return LabelledFrames(
         situations=situations,
         labels=[_situation(row, situations) for row in rows],
-        moments=[_moment(row, png) for row, png in zip(rows, _pngs(csv_path, rows), strict=True)],
+        snapshots=[_snapshot(row, png) for row, png in zip(rows, _pngs(csv_path, rows), strict=True)],
         episodes=[row.episode.casefold().removeprefix(_EPISODE_PREFIX) for row in rows],
         source=f"labels given in {csv_path.parent.name}/{csv_path.name}",
     )
 
 
 def sheet_files(csv_path: Path) -> list[Path]:
-    """Every file that `read_sheet` reads."""
+    """List every file that `read_sheet` reads."""
     rows = _frame_rows(csv_path)
     archive = csv_path.with_name(_ARCHIVE)
     frames = [archive] if archive.is_file() else [_frame_path(csv_path, row) for row in rows]
@@ -199,7 +199,7 @@ def _limited(path: Path | zipfile.Path, row: Row) -> bytes:
     return png
 
 
-def _moment(row: Row, png: bytes) -> StoredSnapshot:
+def _snapshot(row: Row, png: bytes) -> StoredSnapshot:
     try:
         decode_png(png)
     except (ValueError, cv2.error):
@@ -210,19 +210,19 @@ def _moment(row: Row, png: bytes) -> StoredSnapshot:
 _FOLDER = Path(__file__).with_name("labelled")
 
 
-def labelled_games() -> list[str]:
+def labelled_envs() -> list[str]:
     return sorted(path.parent.name for path in _FOLDER.glob(f"*/{LABELS}"))
 
 
 def has_shipped_labels(env_name: str) -> bool:
-    return env_name in labelled_games()
+    return env_name in labelled_envs()
 
 
 def shipped_labels(env_name: str) -> LabelledFrames:
     if not has_shipped_labels(env_name):
         raise UserError(
-            f"llmens ships labelled frames for {', '.join(labelled_games())}, not for {env_name}. "
+            f"llmens ships labelled frames for {', '.join(labelled_envs())}, not for {env_name}. "
             "Set student.teacher to llm, or label a sheet from `llmens frames`."
         )
     sheet = read_sheet(_FOLDER / env_name / LABELS)
-    return replace(sheet, source=f"{len(sheet.moments)} model-labelled frames of {env_name}, shipped with llmens")
+    return replace(sheet, source=f"{len(sheet.snapshots)} model-labelled frames of {env_name}, shipped with llmens")

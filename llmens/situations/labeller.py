@@ -1,4 +1,4 @@
-"""Situations, and what every labeller is."""
+"""Situations, labels, and what a policy needs of a labeller."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, Protocol
@@ -11,28 +11,26 @@ from llmens.envs.state import Snapshot
 MAX_SITUATIONS = 26
 
 Status = Literal["ok", "no_match", "unreadable", "refused", "cut_off"]
+LooksAt = Literal["frame", "state"]
 
 
-class Situation(Settings):
+class Situation(Settings):  # a docstring here would enter the LLM's schema, and so the keys of stored replies
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
     description: Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000)] = ""
 
 
 class Label(NamedTuple):
     situation: int | None
-    """An index into the labeller's situations. None unless the status is `ok`."""
+    """An index into the labeller's situations. It is None unless the status is `ok`."""
     confidence: float | None = None
     reason: str | None = None
     status: Status = "ok"
 
 
 class Labeller(Protocol):
-    @property
-    def situations(self) -> list[Situation]: ...
+    situations: list[Situation]
+    looks_at: LooksAt
+    """The only part of a snapshot that the labeller reads."""
 
-    @property
-    def looks_at(self) -> Literal["frame", "state"]:
-        """The only part of a moment that it reads."""
-
-    def label(self, moments: Sequence[Snapshot]) -> list[Label]:
-        """A moment's label does not depend on the rest of the batch."""
+    def label(self, snapshots: Sequence[Snapshot]) -> list[Label]:
+        """Label each snapshot. No label may depend on the rest of the batch."""

@@ -12,18 +12,22 @@ from llmens.situations.labeller import MAX_SITUATIONS, Situation
 
 
 def read_situations(path: Path) -> list[Situation]:
-    """A mapping of names to descriptions, or a list of {name, description}; either may stand under `situations:`."""
+    """Read a mapping of names to descriptions, or a list of {name, description}, bare or under `situations:`."""
     given = read_yaml(path)
     if isinstance(given, dict) and len(given) == 1 and "situations" in folded_keys(given, str(path)):
         [given] = given.values()
+    return parse_situations(given, str(path))
+
+
+def parse_situations(given: object, source: str) -> list[Situation]:
     situations = [
-        parse(Situation, entry, str(path), f"situation {number}")
-        for number, entry in enumerate(named_entries(given, str(path), "description"), start=1)
+        parse(Situation, entry, source, f"situation {number}")
+        for number, entry in enumerate(named_entries(given, source, "description"), start=1)
     ]
     try:
         check_situations(situations)
     except ValueError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise UserError(f"{source}: {error}") from None
     return situations
 
 
@@ -45,12 +49,12 @@ def check_situations(situations: Sequence[Situation]) -> None:
 
 
 def situations_hash(situations: Sequence[Situation]) -> str:
-    """Order counts, since labels are indices. Where a line was wrapped does not."""
+    """Hash the situations. Their order counts, since labels are indices, but their line breaks do not."""
     return digest([[" ".join(text.split()) for text in (each.name, each.description)] for each in situations])
 
 
 def named_entries(given: object, source: str, shorthand: str) -> list[dict[str, Any]]:
-    """Each way of typing situations, as a list of {name, ...}. `name: text` stands for `shorthand: text`."""
+    """Turn each way of typing entries into a list of {name, ...}. `name: text` stands for `shorthand: text`."""
     if isinstance(given, dict):
         return [_entry(name, body, source, shorthand) for name, body in given.items()]
     if not isinstance(given, list):
@@ -81,7 +85,7 @@ def _entry(name: object, body: object, source: str, shorthand: str) -> dict[str,
 
 
 def _plain_spaces(value: object) -> object:
-    """Text pasted from a page has line breaks and no-break spaces in it."""
+    """Replace the line breaks and no-break spaces that text pasted from a page has."""
     return " ".join(value.split()) if isinstance(value, str) else value
 
 

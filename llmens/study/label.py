@@ -1,7 +1,8 @@
-"""`label`: examine the model, make each labeller, give every kept moment a situation, and audit the result."""
+"""The `label` stage: examine the model, fit each labeller, label the sampled steps, and audit the labels."""
 
 import logging
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from llmens.config.plans import LabelPlan
@@ -11,26 +12,26 @@ from llmens.core.progress import OnProgress, Progress
 from llmens.core.settings import Settings, parse
 from llmens.envs.make import env_info
 from llmens.logs.parquet import read_table, write_table
-from llmens.logs.snapshots import FrameSample, frame_parts
+from llmens.logs.snapshots import draw_frames, frame_parts
 from llmens.situations.audit import Audit
 from llmens.situations.label_sheet import has_shipped_labels
 from llmens.situations.labeller import Label
-from llmens.situations.settings import LabellerName
+from llmens.situations.labellers.base import FitContext, FittedLabeller, FrameSample
+from llmens.situations.labellers.registry import labeller_class, needs_llm, needs_to_fit
 from llmens.study.auditing import audit_labeller, examine_model
-from llmens.study.labellers import FittedLabeller, LabellerMaker
 from llmens.study.llm_access import open_llm
-from llmens.study.situations import situation_rows
+from llmens.study.situations import RULES_FILE, situation_rows, stored_situations
 from llmens.study.workspace import Workspace, labeller_path
 
 logger = logging.getLogger(__name__)
 
-_AT_ONCE = 32
+_BATCH_SIZE = 32
 
 
 class LabelSummary(Settings):
     audits: list[Audit]
     llm_requests: dict[str, int]
-    """By labeller: what preparing it asked of the LLM, cached or not."""
+    """The number of requests, cached or not, that preparing each labeller made of the LLM."""
     notices: list[str]
 
     @classmethod
@@ -41,18 +42,35 @@ class LabelSummary(Settings):
 def label_sample(
     plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str, on_progress: OnProgress
 ) -> dict[str, int]:
-    """Returns how many situations each labeller has."""
+    """Run the stage, and return how many situations each labeller has."""
     sample, defined = workspace.finished(plan.study, "sample"), workspace.finished(plan.study, "situations")
     with open_llm(plan.llm, workspace, plan.study, "label", staging_dir, device) if plan.llm else nullcontext() as llm:
-        maker = LabellerMaker(plan, workspace.root, env_info(plan.env), sample, defined, llm)
-        names, exam_notices = _after_exam(maker)
-        made: dict[str, FittedLabeller] = {name: maker.make(name, labeller_path(staging_dir, name)) for name in names}
-        drawn = _label_moments(plan, sample, staging_dir, made, maker.drawn, on_progress)
-        audits = [audit_labeller(maker, name, made, drawn) for name in made]
-    rows = []
-    for name in ("student", "cluster"):
-        if name in made:
-            rows += situation_rows(plan.study, name, made[name].labeller.situations, made[name].source)
+        context = FitContext(
+            env=env_info(plan.env),
+            description=plan.description or "",
+            seed=plan.seed,
+            interval=plan.interval,
+            student=plan.student,
+            cluster=plan.cluster,
+            root=workspace.root,
+            inputs=plan.inputs,
+            llm=llm,
+            defined=partial(stored_situations, defined),
+            rules_path=defined / RULES_FILE,
+            llm_wrote_rules=plan.llm_wrote_rules,
+            draw=partial(draw_frames, sample),
+        )
+        names, exam_notices = _after_exam(plan, context)
+        fitted = {name: labeller_class(name).fit(name, context) for name in names}
+        labels = _label_snapshots(plan, sample, staging_dir, fitted, context.sample, on_progress)
+        audits = [audit_labeller(context, name, fitted, labels, plan.audit.frames) for name in fitted]
+    rows, requests = [], {name: one.llm_requests for name, one in fitted.items()}
+    for name, one in fitted.items():
+        one.labeller.save(labeller_path(staging_dir, name))
+        if not context.defined(name)[0]:  # the `situations` stage has already written those that it defines
+            rows += situation_rows(plan.study, name, one.labeller.situations, one.source)
+        if needs_llm(name):
+            requests[name] += len(set(read_table(staging_dir, "labels", ["frame"])["frame"].to_pylist()))
     write_table(staging_dir, "situations", rows)
     for notice in plan.notices:
         logger.info("%s", notice)
@@ -63,61 +81,57 @@ def label_sample(
     ]
     for warning in warnings:
         logger.warning("%s", warning)
-    requests = {name: one.llm_requests for name, one in made.items()}
-    if "llm" in made:
-        requests["llm"] += len(set(read_table(staging_dir, "labels", ["frame"])["frame"].to_pylist()))
     summary = LabelSummary(audits=audits, llm_requests=requests, notices=plan.notices + warnings)
     write_json(staging_dir / "audit.json", "audit", summary.model_dump(mode="json"))
-    return {name: len(one.labeller.situations) for name, one in made.items()}
+    return {name: len(one.labeller.situations) for name, one in fitted.items()}
 
 
-def _after_exam(maker: LabellerMaker) -> tuple[list[LabellerName], list[str]]:
+def _after_exam(plan: LabelPlan, context: FitContext) -> tuple[list[str], list[str]]:
     """Examine the model, if one is to label. Return the labellers that go on, and what the report must say of it."""
-    plan = maker.plan
     if plan.llm is None:
         return plan.labellers, []
     model = f'"{plan.llm.model_name}"'
     if not plan.audit.exam:
         return plan.labellers, [f"{model} labelled without an exam, because `audit.exam` is false."]
-    result = examine_model(maker)
+    result = examine_model(context)
     if result.passed:
         logger.info("%s passed the exam for %s. %s", model, plan.study, result.summary)
         return plan.labellers, []
-    dependent = ("llm", "student") if plan.student.teacher == "llm" else ("llm",)
+    dependent = [name for name in plan.labellers if "llm" in needs_to_fit(name, plan.student.teacher)]
     left = [name for name in plan.labellers if name not in dependent]
     failure = f"{model} failed the exam for {plan.study}, and labels nothing more. {result.summary}"
     cure = "Choose a stronger `llm.model`, or give the study `situations` that one frame tells apart."
     if not left:
-        shipped = has_shipped_labels(maker.env.name)
+        shipped = has_shipped_labels(context.env.name)
         other = "`labellers: [student]` with `student.teacher: shipped`" if shipped else "`labellers: [rules, cluster]`"
         raise UserError(f"{failure} {cure} To go on without a model, set {other}.")
-    dropped = " and ".join(f"`{name}`" for name in plan.labellers if name in dependent)
+    dropped = " and ".join(f"`{name}`" for name in dependent)
     return left, [f"{failure} The study went on without {dropped}. {cure}"]
 
 
-def _label_moments(
+def _label_snapshots(
     plan: LabelPlan,
     sample: Path,
     staging_dir: Path,
-    made: dict[str, FittedLabeller],
+    fitted: dict[str, FittedLabeller],
     drawn: FrameSample,
     on_progress: OnProgress,
 ) -> dict[str, list[Label]]:
-    """Write a part of labels for each part of moments. Returns those of the `drawn` moments, by labeller."""
+    """Write a part of `labels` for each part of `moments`, and return each labeller's labels of `drawn`."""
     places = {tuple(row.values()): place for place, row in enumerate(drawn.rows)}
-    found: dict[str, dict[int, Label]] = {name: {} for name in made}
+    found: dict[str, dict[int, Label]] = {name: {} for name in fitted}
     lengths = read_table(sample, "episodes", ["steps"])["steps"].to_numpy()
     done, total = 0, int((-(-lengths // plan.interval)).sum())
-    for part, frames in frame_parts(sample, plan.interval) if made else []:
+    for part, frames in frame_parts(sample, plan.interval) if fitted else []:
         rows = []
-        for start in range(0, len(frames.rows), _AT_ONCE):
-            batch = slice(start, start + _AT_ONCE)
-            for name, one in made.items():
-                for row, label in zip(frames.rows[batch], one.labeller.label(frames.moments[batch]), strict=True):
+        for start in range(0, len(frames.rows), _BATCH_SIZE):
+            batch = slice(start, start + _BATCH_SIZE)
+            for name, one in fitted.items():
+                for row, label in zip(frames.rows[batch], one.labeller.label(frames.snapshots[batch]), strict=True):
                     rows.append({**row, "labeller": name, **label._asdict()})
                     if (place := places.get(tuple(row.values()))) is not None:
                         found[name][place] = label
             done += len(frames.rows[batch])
-            on_progress(Progress(done, total, "moments"))
+            on_progress(Progress(done, total, "snapshots"))
         write_table(staging_dir, "labels", rows, part)
     return {name: [labels[place] for place in range(len(places))] for name, labels in found.items()}

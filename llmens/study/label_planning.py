@@ -1,5 +1,8 @@
 """Which labellers a study can use, and where their situations, rules and labels come from."""
 
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -13,10 +16,12 @@ from llmens.llm.settings import LlmSettings
 from llmens.methods.names import switching_method
 from llmens.situations.generate import shipped_description
 from llmens.situations.label_sheet import has_shipped_labels, read_sheet, sheet_files
+from llmens.situations.labellers.base import Need
+from llmens.situations.labellers.registry import has_named_situations, needs_llm, needs_to_fit
 from llmens.situations.labellers.rules import read_rules, shipped_rules
-from llmens.situations.settings import LabellerName
+from llmens.situations.labellers.user import check_user_labeller, is_reference
 from llmens.situations.situation_file import read_situations
-from llmens.study.user_files import file_hashes
+from llmens.study.user_files import file_hashes, module_files
 
 _SET_LLM = "Name one under `llm`, as in `llm: {backend: openai}`"
 
@@ -35,19 +40,22 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
     student = settings.student.model_copy(update={"teacher": _teacher(settings, env)})
     labellers, notices = _usable_labellers(settings, student.teacher, env, description)
 
-    llm_labels = "llm" in labellers or ("student" in labellers and student.teacher == "llm")
+    needs = _needs(labellers, student.teacher)
+    llm_labels = "llm" in needs
     situations = (settings.situations or "llm") if llm_labels else None
-    rules = (settings.rules or "shipped") if "rules" in labellers or situations == "rules" else None
+    rules = (settings.rules or "shipped") if "rules" in needs or situations == "rules" else None
     with study.error_context("situations"):
         situation_inputs = _check_situations(root, situations, env)
-        if not llm_labels and "llm" in settings.labellers and _names_file(settings.situations):
+        if not llm_labels and any(map(needs_llm, settings.labellers)) and _names_file(settings.situations):
             read_situations(root / str(settings.situations))  # `llmens frames` reads it
     if settings.description_file:
         situation_inputs |= file_hashes(root, [root / settings.description_file])
     with study.error_context("rules"):
         situation_inputs |= _check_rules(root, rules, env, description)
     with study.error_context("student.teacher"):
-        sheet_inputs = _check_teacher(root, student.teacher, env) if "student" in labellers else {}
+        label_inputs = _check_teacher(root, student.teacher, env) if "teacher" in needs else {}
+    with study.error_context("labellers"):
+        label_inputs |= _check_user_labellers(root, labellers, env)
 
     return Labelling(
         situations=plans.SituationsPlan(
@@ -61,7 +69,7 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
         ),
         label=plans.LabelPlan(
             study=study.name,
-            inputs=sheet_inputs,
+            inputs=label_inputs,
             env=study.env,
             seed=settings.seed,
             interval=settings.interval,
@@ -74,8 +82,12 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
             llm_wrote_rules=rules == "llm",
             notices=notices,
         ),
-        llm_at_play=settings.llm if "llm" in labellers else None,
+        llm_at_play=settings.llm if any(map(needs_llm, labellers)) else None,
     )
+
+
+def _needs(labellers: Iterable[str], teacher: str) -> set[Need]:
+    return {need for name in labellers for need in needs_to_fit(name, teacher)}
 
 
 def _description(root: Path, settings: StudySettings, env: EnvInfo) -> str | None:
@@ -93,7 +105,7 @@ def check_model_configured(study: Study, plan: plans.LabelPlan) -> None:
 
     Planning does not refuse it, so that its stored results can be read and its frames exported.
     """
-    settings, asked = study.settings, study.settings.labellers
+    settings = study.settings
     if settings.llm.configured:
         return
 
@@ -101,24 +113,24 @@ def check_model_configured(study: Study, plan: plans.LabelPlan) -> None:
         with study.error_context(key):
             raise UserError(f"{cause}, and no model is configured. {_SET_LLM}. Or {other_cure}.")
 
-    if settings.rules == "llm" and "rules" in plan.labellers:
+    asked, live = _needs(settings.labellers, plan.student.teacher), list(filter(needs_llm, settings.labellers))
+    if settings.rules == "llm" and "rules" in _needs(plan.labellers, plan.student.teacher):
         refuse("rules", "a model is to write the rules", "give a rules file, or leave `rules` out for the shipped ones")
-    if settings.student.teacher == "llm" and "student" in asked:
+    if settings.student.teacher == "llm" and "teacher" in asked:
         other = "shipped, or a sheet from `llmens frames`"
         refuse("student.teacher", "a model is to teach the student", f"set it to {other}")
-    unlabelled = ("llm" in asked and not plan.student.sheet) or ("student" in asked and plan.student.teacher == "llm")
-    if unlabelled and _names_file(settings.situations):
+    if "llm" in asked and not plan.student.sheet and _names_file(settings.situations):
         cure = (
             f"run `llmens train {study.name}`, `llmens sample {study.name}` and `llmens frames {study.name} DIR`, "
             "fill in the sheet, and name it as student.teacher"
         )
         refuse("situations", f"frames have to be labelled with the situations of {settings.situations}", cure)
-    named = [name for name in plan.labellers if name != "cluster"]
-    for rule in ("llm_ens", "llm_ens_online", "search") if "llm" in asked else ():
-        live = switching_method(rule, "llm")
-        if live in settings.evaluate.methods and not any(settings.evaluate.wants(f"{rule}:{name}") for name in named):
+    named, listed = list(filter(has_named_situations, plan.labellers)), settings.evaluate.methods
+    for rule, labeller in product(("llm_ens", "llm_ens_online", "search"), live):
+        method, others = switching_method(rule, labeller), [f"{rule}:{name}" for name in named]
+        if method in listed and not any(fnmatchcase(other, pattern) for other in others for pattern in listed):
             other = f"{rule}:{(named or plan.labellers)[0]}"
-            refuse("evaluate.methods", f"`{live}` asks a model as it plays", f"name `{other}` in its place")
+            refuse("evaluate.methods", f"`{method}` asks a model as it plays", f"name `{other}` in its place")
 
 
 def _names_file(situations: str | None) -> bool:
@@ -137,38 +149,58 @@ def _teacher(settings: StudySettings, env: EnvInfo) -> str:
 
 def _usable_labellers(
     settings: StudySettings, teacher: str, env: EnvInfo, description: str | None
-) -> tuple[list[LabellerName], list[str]]:
-    no_frames = None if env.renders else f"{settings.env} does not render `rgb_array` frames"
-    no_model = [] if settings.llm.configured else [f"no model is configured. {_SET_LLM}"]
-    if description is None and settings.situations in (None, "llm"):
-        no_model.append(f"{settings.env} has no description. Give the study a `description` or a `situations` file")
-    no_rules = None
-    if settings.rules is None and shipped_rules(env) is None:
-        no_rules = f"none are shipped for {settings.env}. Give the study a `rules` file"
-    lacks = {
-        "llm": no_frames or ". ".join(no_model),
-        "student": no_frames or (". ".join(no_model) if teacher == "llm" else None),
-        "rules": no_rules,
-    }
+) -> tuple[list[str], list[str]]:
+    """Return the labellers whose needs the study meets, and notices of those that were replaced or skipped."""
+    lacking = _lacking(settings, env, description)
+
+    def obstacle(name: str) -> str | None:
+        return next((lacking[need] for need in needs_to_fit(name, teacher) if need in lacking), None)
+
     wanted, notices = settings.labellers, []
-    stand_in: LabellerName = "rules" if lacks["student"] else "student"
-    if "llm" in wanted and not settings.llm.configured and not lacks[stand_in]:
-        wanted = list(dict.fromkeys(stand_in if name == "llm" else name for name in wanted))
-        labels = _stand_in_labels(settings, stand_in, teacher)
+    stand_ins = [(name, labels) for name, labels in _stand_ins(settings, teacher).items() if not obstacle(name)]
+    if stand_ins and not settings.llm.configured and any(map(needs_llm, wanted)):
+        stand_in, labels = stand_ins[0]
+        wanted = list(dict.fromkeys(stand_in if needs_llm(name) else name for name in wanted))
         notices.append(f"No model is configured, so the paper's method runs as `llm_ens:{stand_in}`, on {labels}.")
-    usable = [name for name in wanted if not lacks.get(name)]
-    notices += [f"The labeller `{name}` is skipped: {lacks[name]}." for name in wanted if lacks.get(name)]
+    usable = [name for name in wanted if not obstacle(name)]
+    notices += [f"The labeller `{name}` is skipped: {obstacle(name)}." for name in wanted if name not in usable]
     if notices and not usable:
         return ["cluster"], [*notices, "Going on with `cluster`, which needs nothing."]
     return usable, notices
 
 
-def _stand_in_labels(settings: StudySettings, stand_in: LabellerName, teacher: str) -> str:
-    if stand_in == "rules":
-        return "the shipped rules" if settings.rules in (None, "shipped") else f"the rules of {settings.rules}"
-    if teacher == "shipped":
-        return "the shipped model-written situations and a student of the shipped model-labelled frames"
-    return f"a student of the labels in {teacher}"
+def _lacking(settings: StudySettings, env: EnvInfo, description: str | None) -> dict[Need, str]:
+    """Return the cause and the cure for each need that the study does not meet."""
+    lacking: dict[Need, str] = {}
+    no_model = [] if settings.llm.configured else [f"no model is configured. {_SET_LLM}"]
+    if description is None and settings.situations in (None, "llm"):
+        no_model.append(f"{settings.env} has no description. Give the study a `description` or a `situations` file")
+    if no_model:
+        lacking["llm"] = ". ".join(no_model)
+    if not env.renders:
+        lacking["frames"] = f"{settings.env} does not render `rgb_array` frames"
+    if settings.rules is None and shipped_rules(env) is None:
+        lacking["rules"] = f"none are shipped for {settings.env}. Give the study a `rules` file"
+    return lacking
+
+
+def _stand_ins(settings: StudySettings, teacher: str) -> dict[str, str]:
+    """Return the labellers that can replace a missing model, the best first, each with the source of its labels."""
+    shipped = "the shipped model-written situations and a student of the shipped model-labelled frames"
+    return {
+        "student": shipped if teacher == "shipped" else f"a student of the labels in {teacher}",
+        "rules": "the shipped rules" if settings.rules in (None, "shipped") else f"the rules of {settings.rules}",
+    }
+
+
+def _check_user_labellers(root: Path, labellers: list[str], env: EnvInfo) -> dict[str, str]:
+    if len({name.casefold() for name in labellers}) < len(labellers):
+        raise UserError("two names differ only in letter case, so they would share a file on Windows. Rename one.")
+    files = []
+    for name in filter(is_reference, labellers):
+        check_user_labeller(name, env)
+        files += module_files(name)
+    return file_hashes(root, files)
 
 
 def _check_situations(root: Path, situations: str | None, env: EnvInfo) -> dict[str, str]:

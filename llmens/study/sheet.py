@@ -1,4 +1,4 @@
-"""`frames`: a varied set of sampled frames, with a sheet on which to label them."""
+"""The `frames` command: export a varied set of sampled frames, with a sheet on which to label them."""
 
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from llmens.situations.label_sheet import export_sheet, has_shipped_labels, ship
 from llmens.situations.labeller import Situation
 from llmens.situations.labellers.student import varied_subset
 from llmens.situations.situation_file import read_situations
-from llmens.study.labellers import MAX_DRAWN
 from llmens.study.provenance import check_fit
 from llmens.study.situations import stored_situations
 from llmens.study.workspace import Workspace
@@ -35,13 +34,13 @@ def export_frames(plan: LabelPlan, workspace: Workspace, situations_setting: str
             f"{plan.study} has no situations yet. Give it a `situations` file, or run `llmens situations {plan.study}`."
         )
     rng = np.random.default_rng(plan.seed)
-    drawn = draw_frames(workspace.finished(plan.study, "sample"), plan.interval, MAX_DRAWN, rng)
-    chosen = drawn.pick(varied_subset(drawn.moments, plan.student.frames, rng))
-    return export_sheet(folder, situations, chosen.moments, chosen.episodes)
+    drawn = draw_frames(workspace.finished(plan.study, "sample"), plan.interval, rng)
+    chosen = drawn.pick(varied_subset(drawn.snapshots, plan.student.frames, rng))
+    return export_sheet(folder, situations, chosen.snapshots, chosen.episodes)
 
 
 def _situations(plan: LabelPlan, workspace: Workspace, env_name: str, setting: str | None) -> list[Situation]:
-    """Return those that the study's `situations` names. By default: the LLM's, else the shipped, else the rules'."""
+    """Return the situations that the study names, or by default the LLM's, the shipped or the rules', in that order."""
     defined = workspace.output(plan.study, "situations")
     if setting not in (None, "llm", "shipped", "rules"):
         return read_situations(workspace.root / setting)

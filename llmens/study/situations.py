@@ -1,4 +1,4 @@
-"""`situations`: the situations that the LLM will label, and the rules, from wherever the study takes them."""
+"""The `situations` stage: obtain the study's rules, and the situations that the LLM will label."""
 
 import logging
 from collections.abc import Sequence
@@ -21,6 +21,8 @@ from llmens.study.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
+RULES_FILE = "rules.safetensors"
+
 
 def define_situations(plan: SituationsPlan, workspace: Workspace, staging_dir: Path, device: str) -> None:
     env = env_info(plan.env)
@@ -35,7 +37,7 @@ def define_situations(plan: SituationsPlan, workspace: Workspace, staging_dir: P
         rules = None
         if plan.rules:
             rules, source = _rules(plan, workspace.root, env, llm)
-            rules.save(staging_dir / "rules.safetensors")
+            rules.save(staging_dir / RULES_FILE)
             rows += situation_rows(plan.study, "rules", rules.situations, source)
         if plan.situations:
             rows += situation_rows(plan.study, "llm", *_situations(plan, workspace.root, env, llm, rules))
@@ -52,7 +54,7 @@ def situation_rows(study: str, labeller: str, situations: Sequence[Situation], s
 
 
 def stored_situations(folder: Path, labeller: str) -> tuple[list[Situation], str]:
-    """One labeller's situations from a stage's output, and where they came from."""
+    """Read one labeller's situations from a stage's output, with the words that say where they came from."""
     rows = [row for row in read_table(folder, "situations").to_pylist() if row["labeller"] == labeller]
     situations = [Situation(name=row["name"], description=row["description"]) for row in rows]
     return situations, rows[0]["source"] if rows else ""

@@ -19,12 +19,12 @@ def connect(url, cache, **settings):
     return Llm(LlmSettings(backend="openai", base_url=url, **settings), cache, study="maze", stage="label")
 
 
-def moment(shade, shape=(8, 6, 3)):
+def snapshot(shade, shape=(8, 6, 3)):
     return SimpleNamespace(frame=np.full(shape, shade, np.uint8))
 
 
 def label(llm, *shades):
-    return LlmLabeller(llm, "Maze", "Eat the dots.", TWO).label([moment(shade) for shade in shades])
+    return LlmLabeller(llm, "Maze", "Eat the dots.", TWO).label([snapshot(shade) for shade in shades])
 
 
 def statuses(llm):

@@ -103,9 +103,10 @@ def test_what_was_spent_outlasts_the_ledger_even_where_its_replies_are_gone(serv
 
     def run(shades, **given):
         settings = LlmSettings(backend="openai", base_url=server.url, **given)
-        with open_llm(settings, workspace, "maze", "label", workspace.new_staging_dir(output)) as llm:
+        staging_dir = workspace.new_staging_dir(output)
+        with open_llm(settings, workspace, "maze", "label", staging_dir) as llm:
             label(llm, *shades)
-        workspace.publish(workspace.work / "drafts" / "studies" / "maze" / "label")
+        workspace.publish(staging_dir)
         return Budget(settings, workspace.cache).spent()
 
     server.script = [DROP]
@@ -125,7 +126,8 @@ def test_a_lost_ledger_is_counted_again_from_the_log_of_a_stage_that_failed(serv
     with pytest.raises(UserError, match="empty"), open_llm(settings, workspace, "maze", "label", None) as llm:
         label(llm, *range(9))
     (workspace.cache / "spent-openai.json").unlink()
-    assert Budget(settings, workspace.cache).spent().calls == 9
+    with open_llm(settings, workspace, "maze", "label", None):
+        assert Budget(settings, workspace.cache).spent().calls == 9
 
 
 def test_a_damaged_export_of_calls_does_not_stop_its_stage_from_running_again(server, tmp_path, caplog):

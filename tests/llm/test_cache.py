@@ -1,11 +1,10 @@
-import pyarrow as pa
 import pytest
 
 from llmens.llm.cache import refill, request_key
 from llmens.llm.messages import Request
 from llmens.llm.settings import DEFAULT_MODELS, LlmSettings
 from llmens.logs.parquet import SCHEMAS, read_table, write_table
-from tests.llm.asking import connect, label, moment
+from tests.llm.asking import connect, label, snapshot
 from tests.llm.scripted_server import Fail, Say
 
 
@@ -33,17 +32,23 @@ def test_every_kind_of_reply_is_read_back_from_the_cache_and_from_an_export(serv
     server.script = [reply]
     first = connect(server.url, tmp_path / "first")
     labels = label(first, 1)
-    refill(tmp_path / "clone", pa.Table.from_pylist(first.calls))
+    refill(tmp_path / "clone", first.calls)
     assert label(first, 1) == label(connect(server.url, tmp_path / "clone"), 1) == labels
     assert len(server.requests) == 1
 
 
 def test_the_key_holds_what_affects_the_answer_and_nothing_else(server, tmp_path):
     def key(url=server.url, asked=(), **settings):
-        fields = {"kind": "label", "prompt": "Which?", "max_tokens": 9, "frame": moment(1).frame, **dict(asked)}
+        fields = {"kind": "label", "prompt": "Which?", "max_tokens": 9, "frame": snapshot(1).frame, **dict(asked)}
         return request_key(connect(url, tmp_path, **settings).settings, Request(**fields))
 
-    changes = {"prompt": "What?", "max_tokens": 8, "frame": moment(2).frame, "attempt": 1, "schema": {"type": "object"}}
+    changes = {
+        "prompt": "What?",
+        "max_tokens": 8,
+        "frame": snapshot(2).frame,
+        "attempt": 1,
+        "schema": {"type": "object"},
+    }
     keys = [key(), key(f"{server.url}/other"), key(model="other"), key(temperature=0.5), key(reasoning_effort="low")]
     keys += [key(asked=[change]) for change in changes.items()]
     assert len(set(keys)) == 10
@@ -93,7 +98,7 @@ def test_exported_calls_refill_the_cache_of_a_fresh_clone(server, tmp_path, wait
     llm = connect(server.url, tmp_path / "first")
     before = label(llm, 1, 2, 3)
     write_table(tmp_path / "stage", "llm_calls", llm.calls)
-    refill(tmp_path / "clone", read_table(tmp_path / "stage", "llm_calls"))
+    refill(tmp_path / "clone", read_table(tmp_path / "stage", "llm_calls").to_pylist())
     assert label(connect(server.url, tmp_path / "clone", max_calls=0), 1, 2, 3) == before
 
 
@@ -101,5 +106,5 @@ def test_refilling_writes_nothing_for_a_damaged_row(server, tmp_path):
     llm = connect(server.url, tmp_path / "first")
     label(llm, 1)
     [call] = llm.calls
-    refill(tmp_path / "clone", pa.Table.from_pylist([{**call, "key": "../../elsewhere"}, {**call, "reply": "{"}]))
+    refill(tmp_path / "clone", [{**call, "key": "../../elsewhere"}, {**call, "reply": "{"}])
     assert [path.name for path in tmp_path.iterdir()] == ["first"]

@@ -1,10 +1,10 @@
 import pytest
 
-from llmens.llm.estimate import estimate_usage
 from llmens.llm.settings import LlmSettings
 from llmens.situations.generate import generate_situations, shipped_description
 from llmens.situations.labellers.llm import LlmLabeller
-from tests.llm.asking import TWO, connect, label, moment
+from llmens.situations.usage import estimate_usage
+from tests.llm.asking import TWO, connect, label, snapshot
 from tests.llm.scripted_server import Say
 
 DESCRIPTION = shipped_description("MsPacman")
@@ -13,7 +13,7 @@ DESCRIPTION = shipped_description("MsPacman")
 def run(llm):
     llm.calls.clear()
     situations = generate_situations(llm, "MsPacman", DESCRIPTION)
-    LlmLabeller(llm, "MsPacman", DESCRIPTION, situations).label([moment(shade) for shade in range(20)])
+    LlmLabeller(llm, "MsPacman", DESCRIPTION, situations).label([snapshot(shade) for shade in range(20)])
     totals = (sum(call[column] for call in llm.calls) for column in ("prompt_tokens", "completion_tokens", "cost_usd"))
     return len(llm.calls), *totals
 

@@ -1,7 +1,7 @@
 import pytest
 
 from llmens.core.errors import UserError
-from llmens.llm.structured import outline, strict_schema
+from llmens.llm.messages import outline, strict_schema
 from llmens.situations.generate import Proposal, generate_situations
 from tests.llm.asking import TWO, connect, statuses
 from tests.llm.scripted_server import SITUATIONS, Say, prompt_of

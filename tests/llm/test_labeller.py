@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from llmens.llm.messages import Answer
 from llmens.situations.labeller import Label
 from llmens.situations.labellers.llm import LlmLabeller, read_label
-from tests.llm.asking import DANGER, TWO, connect, label, moment, statuses
+from tests.llm.asking import DANGER, TWO, connect, label, snapshot, statuses
 from tests.llm.scripted_server import Say
 
 
@@ -21,7 +21,7 @@ def test_labels_follow_their_frames_and_identical_frames_are_asked_once(server, 
 
 
 def test_the_same_bytes_in_another_shape_are_another_frame(server, tmp_path):
-    LlmLabeller(connect(server.url, tmp_path), "Maze", "", TWO).label([moment(1, (8, 6, 3)), moment(1, (6, 8, 3))])
+    LlmLabeller(connect(server.url, tmp_path), "Maze", "", TWO).label([snapshot(1, (8, 6, 3)), snapshot(1, (6, 8, 3))])
     assert len(server.requests) == 2
 
 

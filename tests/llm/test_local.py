@@ -19,19 +19,18 @@ from llmens.core.errors import UserError
 from llmens.llm import local_model
 from llmens.llm.cache import request_key
 from llmens.llm.client import Llm
-from llmens.llm.constrained_decoding import ConstrainedDecoder
+from llmens.llm.local import ConstrainedDecoder
 from llmens.llm.local_model import load_model
-from llmens.llm.messages import Request
+from llmens.llm.messages import Request, strict_schema
 from llmens.llm.settings import LlmSettings
-from llmens.llm.structured import strict_schema
 from llmens.situations.generate import generate_situations, shipped_description
 from llmens.situations.labeller import Situation
 from llmens.situations.labellers.llm import LlmLabeller
-from tests.llm.asking import moment
+from tests.llm.asking import snapshot
 
 
 class Babbler:
-    """Stands for a draft, its model and its tokenizer. A token is a character, and any may come next."""
+    """Stands for a generation, its model and its tokenizer. A token is a character, and any may come next."""
 
     all_special_ids = (0,)
 
@@ -155,7 +154,7 @@ def test_the_real_model_proposes_situations_and_sees_the_frame(tmp_path):
     assert any("pole" in situation.description for situation in situations)
 
     colours = [Situation(name=name, description=f"The screen is {name}.") for name in ("red", "blue")]
-    frames = [moment(colour, (210, 160, 3)) for colour in ((0, 0, 255), (255, 0, 0))]
+    frames = [snapshot(colour, (210, 160, 3)) for colour in ((0, 0, 255), (255, 0, 0))]
     assert LlmLabeller(llm, "Colours", "Its <image> stays text.", colours).label(frames[:1])[0].status == "ok"
     blue, red = LlmLabeller(llm, "Colours", "The screen has one colour.", colours).label(frames)
     # Its choice of letter follows the options' order more than the frame (docs/llm.md); its words follow the frame.

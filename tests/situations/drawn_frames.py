@@ -26,10 +26,10 @@ def ball_game(count, seed):
     """A red ball settles the situation; a green one is there to distract."""
     rng = np.random.default_rng(seed)
     labels = [index % 3 for index in range(count)]
-    moments = []
+    snapshots = []
     for label in labels:
         decoy = (rng.integers(38), rng.integers(48), GREEN)
         ball = (rng.integers(15) + 23 * (label - 1), rng.integers(48), RED)
-        moments.append(drawn(decoy, ball) if label else drawn(decoy))
+        snapshots.append(drawn(decoy, ball) if label else drawn(decoy))
     episodes = [str(index // 6) for index in range(count)]
-    return LabelledFrames(SITUATIONS, moments, labels, episodes, "drawn")
+    return LabelledFrames(SITUATIONS, snapshots, labels, episodes, "drawn")

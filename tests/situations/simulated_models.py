@@ -22,7 +22,7 @@ class Model:
 
     def labeller(self, situations):
         names = tuple(situation.name for situation in situations)
-        return SimpleNamespace(label=lambda moments: [self._label(moment.frame, names) for moment in moments])
+        return SimpleNamespace(label=lambda snapshots: [self._label(snapshot.frame, names) for snapshot in snapshots])
 
     def _label(self, frame, names):
         if (key := (frame.tobytes(), names)) not in self.replies:
@@ -63,7 +63,7 @@ def unreadable(truth, names, rng):
     return None
 
 
-def moments_of(labels, kind):
+def snapshots_of(labels, kind):
     return [SimpleNamespace(frame=np.uint8([[[label, index, kind]]])) for index, label in enumerate(labels)]
 
 
@@ -71,8 +71,8 @@ def examined(choose, shares, *, known, seed):
     """Return the exam's result and the calls that it took. `shares` are those of the situations in play."""
     rng = np.random.default_rng(seed)
     situations = [Situation(name=f"s{index}") for index in range(len(shares))]
-    sampled = moments_of(rng.choice(len(shares), 60, p=shares), 0)
+    sampled = snapshots_of(rng.choice(len(shares), 60, p=shares), 0)
     labels = list(range(len(shares))) * 30
-    reference = LabelledFrames(situations, moments_of(labels, 1), labels, [], "drawn") if known else None
+    reference = LabelledFrames(situations, snapshots_of(labels, 1), labels, [], "drawn") if known else None
     model = Model(choose, rng)
     return take_exam(model.labeller, situations, sampled, reference, rng), len(model.replies)

@@ -16,8 +16,8 @@ def audited(given, truth=None, reordered=()):
     if truth is not None:
         episodes = [str(index // 6) for index in range(len(truth))]
         found = agreement(truth, given[: len(truth)], episodes, 3, "known", np.random.default_rng(0))
-    moments, labels = [StoredSnapshot(None)] * len(given), [Label(situation) for situation in given]
-    return audit("toy", "a test", SITUATIONS, moments, labels, reordered=reordered, agreement=found, has_frames=False)
+    snapshots, labels = [StoredSnapshot(None)] * len(given), [Label(situation) for situation in given]
+    return audit("toy", "a test", SITUATIONS, snapshots, labels, reordered=reordered, agreement=found, has_frames=False)
 
 
 def guesses(seed):

@@ -17,24 +17,24 @@ def states(rows):
     return [StoredSnapshot(None, np.array(row, np.float64)) for row in rows]
 
 
-def clustered(moments, env, count, folder):
-    fit_cluster(moments, env, count, np.random.default_rng(0)).save(folder / "cluster")
+def clustered(snapshots, env, count, folder):
+    fit_cluster(snapshots, env, count, np.random.default_rng(0)).save(folder / "cluster")
     labeller = ClusterLabeller.load(folder / "cluster")
-    return labeller, [label.situation for label in labeller.label(moments)]
+    return labeller, [label.situation for label in labeller.label(snapshots)]
 
 
 def test_states_are_grouped_whatever_their_units_and_the_commonest_group_is_first(tmp_path):
     rng = np.random.default_rng(0)
     groups = [1] * 20 + [0] * 40
-    moments = states([(group * 1e-3, group * -1e-4, rng.uniform(-1000, 1000), 7) for group in groups])
-    labeller, labels = clustered(moments, VECTORS, 2, tmp_path)
+    snapshots = states([(group * 1e-3, group * -1e-4, rng.uniform(-1000, 1000), 7) for group in groups])
+    labeller, labels = clustered(snapshots, VECTORS, 2, tmp_path)
     assert (labeller.looks_at, labels) == ("state", groups)
     assert [situation.name for situation in labeller.situations] == ["cluster 1", "cluster 2"]
 
 
 def test_frames_are_grouped_by_what_they_show(tmp_path):
-    moments = [drawn((5, column, RED)) for column in range(0, 24, 2)] + [drawn((30, 2 * n, GREEN)) for n in range(8)]
-    labeller, labels = clustered(moments, IMAGES, 2, tmp_path)
+    snapshots = [drawn((5, column, RED)) for column in range(0, 24, 2)] + [drawn((30, 2 * n, GREEN)) for n in range(8)]
+    labeller, labels = clustered(snapshots, IMAGES, 2, tmp_path)
     assert (labeller.looks_at, labels) == ("frame", [0] * 12 + [1] * 8)
 
 
@@ -58,11 +58,11 @@ def test_there_are_never_more_situations_than_distinct_points_and_each_is_used(r
 
 
 def test_the_same_seed_gives_the_same_clusters():
-    moments = states(np.random.default_rng(0).normal(size=(300, 2)))
-    first, second = (fit_cluster(moments, VECTORS, 5, np.random.default_rng(1)) for _ in range(2))
+    snapshots = states(np.random.default_rng(0).normal(size=(300, 2)))
+    first, second = (fit_cluster(snapshots, VECTORS, 5, np.random.default_rng(1)) for _ in range(2))
     assert first.centres.tolist() == second.centres.tolist()
 
 
-def test_no_moments_are_refused():
-    with pytest.raises(UserError, match="no moments"):
+def test_no_snapshots_are_refused():
+    with pytest.raises(UserError, match="no sampled steps"):
         fit_cluster([], VECTORS, 4, np.random.default_rng(0))

@@ -8,7 +8,13 @@ GAMES = (
     "BattleZone Boxing Breakout ChopperCommand CrazyClimber DemonAttack Frostbite Gopher Krull KungFuMaster "
     "MsPacman Qbert UpNDown"
 )
-IDS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", *(f"ALE/{game}-v5" for game in GAMES.split())]
+IDS = [
+    "CartPole-v1",
+    "Acrobot-v1",
+    "MountainCar-v0",
+    "LunarLander-v3",
+    *(f"ALE/{env_name}-v5" for env_name in GAMES.split()),
+]
 
 
 @pytest.mark.parametrize("env_id", IDS)

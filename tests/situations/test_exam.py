@@ -70,9 +70,9 @@ def test_known_frames_of_other_situations_do_not_excuse_position_bias_on_the_stu
         return truth if truth in names else names[0]
 
     rng, labels = np.random.default_rng(0), [0, 1] * 20
-    known = LabelledFrames(SITUATIONS, models.moments_of(labels, 1), labels, [], "drawn")
+    known = LabelledFrames(SITUATIONS, models.snapshots_of(labels, 1), labels, [], "drawn")
     own = [Situation(name="near"), Situation(name="far")]
-    result = take_exam(models.Model(choose, rng).labeller, own, models.moments_of(labels, 0), known, rng)
+    result = take_exam(models.Model(choose, rng).labeller, own, models.snapshots_of(labels, 0), known, rng)
     assert not result.passed
     assert "12 of 12 known frames" in result.summary and "0 of 12 frames kept" in result.summary
 
@@ -80,5 +80,5 @@ def test_known_frames_of_other_situations_do_not_excuse_position_bias_on_the_stu
 def test_a_game_of_two_different_frames_is_examined_on_those():
     rng = np.random.default_rng(0)
     model = models.Model(models.right_on(1), rng)
-    assert take_exam(model.labeller, SITUATIONS, models.moments_of([0, 1], 0) * 50, None, rng).passed
+    assert take_exam(model.labeller, SITUATIONS, models.snapshots_of([0, 1], 0) * 50, None, rng).passed
     assert len(model.replies) == 4

@@ -10,8 +10,8 @@ from tests.situations.drawn_frames import GREEN, RED, drawn
 @pytest.fixture(scope="module")
 def features():
     """Red stands out more often than green, so the colours are red, green and all others."""
-    moments = [drawn((4 * step, 0, RED), (4 * step, 9, GREEN)) for step in range(5)]
-    return FrameFeatures.fit([*moments, drawn((30, 30, RED))])
+    snapshots = [drawn((4 * step, 0, RED), (4 * step, 9, GREEN)) for step in range(5)]
+    return FrameFeatures.fit([*snapshots, drawn((30, 30, RED))])
 
 
 def test_a_colour_is_described_by_its_size_and_extent(features):

@@ -9,7 +9,7 @@ from llmens.situations.label_sheet import export_sheet, read_rows, read_sheet, s
 from llmens.situations.labeller import Situation
 from tests.situations.drawn_frames import SITUATIONS, ball_game
 
-MOMENTS = ball_game(3, seed=0).moments
+MOMENTS = ball_game(3, seed=0).snapshots
 
 
 def edit(path, change):
@@ -49,7 +49,7 @@ def test_a_filled_in_sheet_reads_the_same_however_it_was_saved(sheet, saved):
     found = read_sheet(sheet)
     assert (found.labels, {row.reason for row in read_rows(sheet)}) == ([2, None, 0], {"très bas", ""})
     assert (found.situations, found.episodes) == (SITUATIONS, ["1-2", "1-2", "007"])
-    assert [moment.png for moment in found.moments] == [moment.png for moment in MOMENTS]
+    assert [snapshot.png for snapshot in found.snapshots] == [snapshot.png for snapshot in MOMENTS]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_the_frames_may_be_zipped(sheet):
     shutil.make_archive(sheet.with_name("frames"), "zip", sheet.parent, "frames")
     shutil.rmtree(sheet.with_name("frames"))
     assert sheet_files(sheet) == [sheet, sheet.with_name("situations.yaml"), archive]
-    assert [moment.png for moment in read_sheet(sheet).moments] == [moment.png for moment in MOMENTS]
+    assert [snapshot.png for snapshot in read_sheet(sheet).snapshots] == [snapshot.png for snapshot in MOMENTS]
     archive.write_bytes(archive.read_bytes()[:100])
     with pytest.raises(UserError, match=r"frames\.zip"):
         read_sheet(sheet)

@@ -17,31 +17,31 @@ FAVOURING_RARE_SITUATIONS = ["BattleZone", "Breakout", "MsPacman"]
 OF_THE_PAPER = [study["env"][4:-3] for study in parse_yaml(preset("paper"), "")["studies"].values()]
 
 
-@pytest.mark.parametrize("game", OF_THE_PAPER)
-def test_each_game_ships_distinct_frames_of_every_situation_with_reasons(game):
-    taught = shipped_labels(game)
-    assert has_shipped_labels(game)
+@pytest.mark.parametrize("env_name", OF_THE_PAPER)
+def test_each_game_ships_distinct_frames_of_every_situation_with_reasons(env_name):
+    taught = shipped_labels(env_name)
+    assert has_shipped_labels(env_name)
     assert "model-labelled" in taught.source
-    assert len({frame_hash(moment.frame) for moment in taught.moments}) == 200
+    assert len({frame_hash(snapshot.frame) for snapshot in taught.snapshots}) == 200
     assert len(set(taught.episodes)) == 25
     rarest = min(Counter(taught.labels)[situation] for situation in range(len(taught.situations)))
-    assert rarest >= (25 if game in FAVOURING_RARE_SITUATIONS else 10)
-    assert all(row.reason for row in read_rows(files("llmens.situations") / "labelled" / game / "labels.csv"))
+    assert rarest >= (25 if env_name in FAVOURING_RARE_SITUATIONS else 10)
+    assert all(row.reason for row in read_rows(files("llmens.situations") / "labelled" / env_name / "labels.csv"))
 
 
-@pytest.mark.parametrize("game", FAVOURING_RARE_SITUATIONS)
-def test_the_student_is_right_four_times_in_five_on_unseen_episodes(game):
-    assert held_out_agreement(shipped_labels(game), np.random.default_rng(0)).balanced_accuracy >= 0.8
+@pytest.mark.parametrize("env_name", FAVOURING_RARE_SITUATIONS)
+def test_the_student_is_right_four_times_in_five_on_unseen_episodes(env_name):
+    assert held_out_agreement(shipped_labels(env_name), np.random.default_rng(0)).balanced_accuracy >= 0.8
 
 
 def test_the_student_follows_a_live_ball_from_before_the_serve_down_to_the_paddle():
     student = fit_student(shipped_labels("Breakout"))
-    game = create_env(EnvConfig(id="ALE/Breakout-v5", kwargs={"repeat_action_probability": 0.0}))
-    game.reset(0)
+    env_name = create_env(EnvConfig(id="ALE/Breakout-v5", kwargs={"repeat_action_probability": 0.0}))
+    env_name.reset(0)
     seen = []
-    for action in [0, 0, game.info.fire_action, *[0] * 15]:
-        game.step(action)
-        seen.append(student.situations[student.label([game])[0].situation].name)
+    for action in [0, 0, env_name.info.fire_action, *[0] * 15]:
+        env_name.step(action)
+        seen.append(student.situations[student.label([env_name])[0].situation].name)
     assert seen == sorted(seen, key=["serve", "ball far", "ball near"].index)
     assert len(set(seen)) == 3
 

@@ -23,31 +23,31 @@ def student():
 
 def test_the_student_labels_frames_that_it_never_saw(student):
     fresh = ball_game(60, seed=1)
-    labels = student.label(fresh.moments)
+    labels = student.label(fresh.snapshots)
     assert [label.situation for label in labels] == fresh.labels
     assert all(1 / 3 < label.confidence <= 1 for label in labels)
-    assert labels == [student.label([moment])[0] for moment in fresh.moments]
+    assert labels == [student.label([snapshot])[0] for snapshot in fresh.snapshots]
 
 
 def test_the_student_learns_which_way_a_rendered_pole_leans():
-    game = create_env(EnvConfig(id="CartPole-v1"))
+    env_name = create_env(EnvConfig(id="CartPole-v1"))
     rng = np.random.default_rng(0)
-    labels, moments = [0, 1] * 30, []
+    labels, snapshots = [0, 1] * 30, []
     for label in labels:
-        game.reset(0)
-        game.env.unwrapped.state = np.array([rng.uniform(-1, 1), 0, (2 * label - 1) * rng.uniform(0.04, 0.2), 0])
-        moments.append(StoredSnapshot(encode_png(game.frame)))
+        env_name.reset(0)
+        env_name.env.unwrapped.state = np.array([rng.uniform(-1, 1), 0, (2 * label - 1) * rng.uniform(0.04, 0.2), 0])
+        snapshots.append(StoredSnapshot(encode_png(env_name.frame)))
     sides = [Situation(name="left"), Situation(name="right")]
-    student = fit_student(LabelledFrames(sides, moments[:40], labels[:40], ["0"] * 40, "angles"))
-    assert [label.situation for label in student.label(moments[40:])] == labels[40:]
+    student = fit_student(LabelledFrames(sides, snapshots[:40], labels[:40], ["0"] * 40, "angles"))
+    assert [label.situation for label in student.label(snapshots[40:])] == labels[40:]
 
 
 def test_a_stored_student_gives_the_same_labels_and_is_the_same_file_every_time(student, tmp_path):
     student.save(tmp_path / "first")
     fit_student(ball_game(60, seed=0)).save(tmp_path / "second")
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
-    loaded, moments = StudentLabeller.load(tmp_path / "first"), ball_game(9, seed=2).moments
-    assert (loaded.situations, loaded.label(moments)) == (student.situations, student.label(moments))
+    loaded, snapshots = StudentLabeller.load(tmp_path / "first"), ball_game(9, seed=2).snapshots
+    assert (loaded.situations, loaded.label(snapshots)) == (student.situations, student.label(snapshots))
 
 
 def test_playing_and_reading_sheets_import_nothing_heavy(student, tmp_path):
@@ -75,7 +75,7 @@ def test_the_exported_forest_votes_as_scikit_learn_does(monkeypatch):
 @pytest.mark.parametrize("labels", [[2] * 6, [None, None, 2, None, None, None]])
 def test_a_teacher_that_names_one_situation_gives_a_constant_student(labels, tmp_path):
     fit_student(replace(ball_game(6, seed=0), labels=labels)).save(tmp_path / "student")
-    assert set(StudentLabeller.load(tmp_path / "student").label(ball_game(6, seed=1).moments)) == {Label(2, 1.0)}
+    assert set(StudentLabeller.load(tmp_path / "student").label(ball_game(6, seed=1).snapshots)) == {Label(2, 1.0)}
 
 
 def test_a_sheet_with_no_labels_is_refused():
@@ -103,17 +103,17 @@ def test_one_labelled_episode_gives_no_agreement():
 
 @pytest.mark.parametrize(("count", "expected"), [(0, 0), (1, 1), (4, 4), (5, 5), (50, 5)])
 def test_a_varied_subset_holds_no_frame_twice(count, expected):
-    moments = [drawn((2 * (index % 5), 0, RED)) for index in range(40)]
-    chosen = varied_subset(moments, count, np.random.default_rng(0))
+    snapshots = [drawn((2 * (index % 5), 0, RED)) for index in range(40)]
+    chosen = varied_subset(snapshots, count, np.random.default_rng(0))
     assert len(chosen) == len({index % 5 for index in chosen}) == expected
 
 
 def test_a_varied_subset_finds_the_rare_frame_more_often_than_chance():
-    moments = [drawn((0, column, RED)) for column in range(39)] + [drawn((30, 30, GREEN))]
-    found = sum(39 in varied_subset(moments, 4, np.random.default_rng(seed)) for seed in range(20))
+    snapshots = [drawn((0, column, RED)) for column in range(39)] + [drawn((30, 30, GREEN))]
+    found = sum(39 in varied_subset(snapshots, 4, np.random.default_rng(seed)) for seed in range(20))
     assert found >= 10  # drawing blindly would find it twice
 
 
 def test_frames_that_differ_too_little_for_the_features_can_still_be_chosen():
-    moments = [drawn((0, 0, (shade, 0, 80))) for shade in range(6)]
-    assert len(set(varied_subset(moments, 4, np.random.default_rng(0)))) == 4
+    snapshots = [drawn((0, 0, (shade, 0, 80))) for shade in range(6)]
+    assert len(set(varied_subset(snapshots, 4, np.random.default_rng(0)))) == 4

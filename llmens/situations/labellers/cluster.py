@@ -1,9 +1,9 @@
-"""Situations that need no description and no teacher: k-means on states or on frame features."""
+"""The labeller `cluster`: k-means on states or on frame features, which needs no description and no teacher."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,33 +13,39 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.state import Snapshot
 from llmens.situations.features import Floats, FrameFeatures, standard_scale, standardise
 from llmens.situations.labeller import Label, Situation
+from llmens.situations.labellers.base import FitContext, FittableLabeller, FittedLabeller
 
-_FITTED_MOMENTS = 2000
+_FITTED_SNAPSHOTS = 2000
 _LARGEST = 1e30
 
 
-@dataclass(frozen=True)
-class ClusterLabeller:
+@dataclass
+class ClusterLabeller(FittableLabeller):
+    named_situations = False
+
     features: FrameFeatures | None
-    """None where states are clustered."""
+    """It is None where states are clustered."""
     mean: Floats
     deviation: Floats
     centres: Floats
-    """[situations, values], standardised; the commonest first."""
+    """[situations, values], standardised, with the largest cluster first."""
 
-    @property
-    def situations(self) -> list[Situation]:
-        return [
+    def __post_init__(self) -> None:
+        self.looks_at = "state" if self.features is None else "frame"
+        self.situations = [
             Situation(name=f"cluster {number}", description=f"Similar {self.looks_at}s, grouped by k-means.")
             for number in range(1, len(self.centres) + 1)
         ]
 
-    @property
-    def looks_at(self) -> Literal["frame", "state"]:
-        return "state" if self.features is None else "frame"
+    @classmethod
+    def fit(cls, name: str, context: FitContext) -> FittedLabeller:
+        is_vector = context.env.kind == "vector"
+        sample = context.draw(1, context.rng("states")) if is_vector else context.sample
+        labeller = fit_cluster(sample.snapshots, context.env, context.cluster.situations, context.rng(name))
+        return FittedLabeller(labeller, f"k-means on {'observations' if is_vector else 'frame features'}")
 
-    def label(self, moments: Sequence[Snapshot]) -> list[Label]:
-        points = (standardise(_point(moment, self.features), self.mean, self.deviation) for moment in moments)
+    def label(self, snapshots: Sequence[Snapshot]) -> list[Label]:
+        points = (standardise(_point(snapshot, self.features), self.mean, self.deviation) for snapshot in snapshots)
         return [Label(int(np.square(self.centres - point).sum(axis=1).argmin())) for point in points]
 
     def save(self, path: Path) -> None:
@@ -54,15 +60,15 @@ class ClusterLabeller:
         return cls(features, arrays["mean"], arrays["deviation"], arrays["centres"])
 
 
-def fit_cluster(moments: Sequence[Snapshot], env: EnvInfo, count: int, rng: np.random.Generator) -> ClusterLabeller:
-    """With fewer than `count` distinct points there are only as many situations as points."""
+def fit_cluster(snapshots: Sequence[Snapshot], env: EnvInfo, count: int, rng: np.random.Generator) -> ClusterLabeller:
+    """Fit `count` clusters, or one for each distinct point if there are fewer."""
     from sklearn.cluster import KMeans
 
-    if not moments:
-        raise UserError("there are no moments to cluster. Raise sample.episodes.")
-    sample = [moments[index] for index in rng.permutation(len(moments))[:_FITTED_MOMENTS].tolist()]
+    if not snapshots:
+        raise UserError("there are no sampled steps to cluster. Raise sample.episodes.")
+    sample = [snapshots[index] for index in rng.permutation(len(snapshots))[:_FITTED_SNAPSHOTS].tolist()]
     features = None if env.kind == "vector" else FrameFeatures.fit(sample)
-    points = np.array([_point(moment, features) for moment in sample])
+    points = np.array([_point(snapshot, features) for snapshot in sample])
     mean, deviation = standard_scale(points)
     points = standardise(points, mean, deviation)
     count = min(count, len(np.unique(points.round(6), axis=0)))
@@ -72,7 +78,7 @@ def fit_cluster(moments: Sequence[Snapshot], env: EnvInfo, count: int, rng: np.r
     return ClusterLabeller(features, mean, deviation, fitted.cluster_centers_[by_size].round(6))
 
 
-def _point(moment: Snapshot, features: FrameFeatures | None) -> Floats:
+def _point(snapshot: Snapshot, features: FrameFeatures | None) -> Floats:
     if features is None:
-        return np.nan_to_num(moment.state, posinf=_LARGEST, neginf=-_LARGEST)
-    return features(moment.frame)
+        return np.nan_to_num(snapshot.state, posinf=_LARGEST, neginf=-_LARGEST)
+    return features(snapshot.frame)

@@ -4,18 +4,19 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from string import ascii_uppercase
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
-from llmens.envs.state import Frame, Snapshot, frame_hash
+from llmens.core.errors import UserError
+from llmens.envs.state import Snapshot, frame_hash
 from llmens.llm.client import Llm
-from llmens.llm.messages import Answer, Request
+from llmens.llm.messages import Answer, Request, json_object, without_thoughts
 from llmens.llm.settings import LlmSettings
-from llmens.llm.structured import json_object, without_thoughts
-from llmens.llm.threads import map_in_threads
 from llmens.situations.labeller import Label, Situation
+from llmens.situations.labellers.base import FitContext, FittableLabeller, FittedLabeller
 
 MAX_REASON_CHARACTERS = 500
 
@@ -40,7 +41,7 @@ The situations of this game:
 
 
 def label_request(settings: LlmSettings, env_name: str, description: str, situations: Sequence[Situation]) -> Request:
-    """The request for any one frame, without the frame."""
+    """Build the request that every frame shares, without the frame."""
     local = settings.backend == "local"
     marks = [f"{letter}." if local else "-" for letter in ascii_uppercase]
     options = "\n".join(
@@ -56,43 +57,54 @@ def label_request(settings: LlmSettings, env_name: str, description: str, situat
     return Request("label", prompt, settings.max_tokens, schema)
 
 
-class LlmLabeller:
-    looks_at: Literal["frame", "state"] = "frame"
+class LlmLabeller(FittableLabeller):
+    needs = ("frames", "llm")
+    looks_at = "frame"
 
     def __init__(self, llm: Llm, env_name: str, description: str, situations: list[Situation]) -> None:
         self.situations = situations
         self._llm = llm
         self._request = label_request(llm.settings, env_name, description, situations)
 
-    def label(self, moments: Sequence[Snapshot]) -> list[Label]:
-        # Frames are taken here because a live game can render in its own thread only.
-        frames: dict[tuple[str, tuple[int, ...]], Frame] = {}
-        keys = []
-        for moment in moments:
-            frame = moment.frame
-            keys.append((frame_hash(frame), frame.shape))
-            frames.setdefault(keys[-1], frame)
-        threads = self._llm.settings.calls_at_once
-        labels = dict(zip(frames, map_in_threads(self._label_frame, list(frames.values()), threads), strict=True))
+    @classmethod
+    def fit(cls, name: str, context: FitContext) -> FittedLabeller:
+        situations, source = context.defined("llm")
+        labeller = cls.for_study(context, situations)
+        return FittedLabeller(labeller, f"situations {source}, labelled by {labeller._llm.settings.model_name}")
+
+    @classmethod
+    def for_study(cls, context: FitContext, situations: list[Situation]) -> Self:
+        assert context.llm
+        return cls(context.llm, context.env.name, context.description, situations)
+
+    def label(self, snapshots: Sequence[Snapshot]) -> list[Label]:
+        frames = [snapshot.frame for snapshot in snapshots]  # a live environment renders in its own thread only
+        keys = [(frame_hash(frame), frame.shape) for frame in frames]
+        requests = {key: replace(self._request, frame=frame) for key, frame in zip(keys, frames, strict=True)}
+        labels = dict(zip(requests, self._llm.ask_all(list(requests.values()), self._parse), strict=True))
         return [labels[key] for key in keys]
 
-    def _label_frame(self, frame: Frame) -> Label:
-        def parse(answer: Answer) -> tuple[Label, str]:
-            label = read_scores(answer) if self._request.options else read_label(answer, self.situations)
-            return label, label.status
+    def save(self, path: Path) -> None:
+        """Write nothing: a stored file must not decide where a key is sent, or what is paid for."""
 
-        return self._llm.ask(replace(self._request, frame=frame), parse)
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        raise UserError("the labeller `llm` has no file: it asks a model as it plays. Give the `llm` settings.")
+
+    def _parse(self, answer: Answer) -> tuple[Label, str]:
+        label = read_scores(answer) if self._request.options else read_label(answer, self.situations)
+        return label, label.status
 
 
 def read_scores(answer: Answer) -> Label:
-    """The local model's likeliest option."""
+    """Take the local model's likeliest option as the label."""
     scores = np.array([logprob for _, logprob in answer.logprobs])
     odds = np.exp(scores - scores.max())
     return Label(int(odds.argmax()), float(odds.max() / odds.sum()), answer.text or None)
 
 
 def read_label(answer: Answer, situations: Sequence[Situation]) -> Label:
-    """A situation counts only where the reply names it as its answer: never by a digit or a word in the reason."""
+    """Read a server's label. A situation counts only if it is named as the answer, never by a word in the reason."""
     said = without_thoughts(answer.text)
     if answer.ending == "refused":
         return Label(None, reason=said[:MAX_REASON_CHARACTERS] or None, status="refused")
@@ -110,7 +122,7 @@ def read_label(answer: Answer, situations: Sequence[Situation]) -> Label:
 
 
 def _loose_fields(text: str) -> tuple[str, str | None]:
-    """On a server that ignores the schema, a small model writes `situation: x. reason: y`, or the bare name."""
+    """Read `situation: x. reason: y` or a bare name, which a small model writes if the server ignores the schema."""
     name, *reason = re.split(r"""\breason["'*]*\s*:""", text, maxsplit=1, flags=re.IGNORECASE)
     name = re.sub(r"""^\W*situation["'*]*\s*:""", "", name, flags=re.IGNORECASE)
     return name, reason[0].strip(' \n"*}') if reason else None
@@ -125,7 +137,7 @@ def _named(name: str, situations: Sequence[Situation]) -> int | None:
 
 
 def _confidence(answer: Answer) -> float | None:
-    """The probability of the tokens that spell the name, where the server gives it."""
+    """Return the probability of the tokens that spell the situation's name, where the server gives it."""
     written = "".join(token for token, _ in answer.logprobs)
     names = list(re.finditer(r'"situation"\s*:\s*"([^"]+)"', written))
     if not names:

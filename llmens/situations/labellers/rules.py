@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Self
 
 from pydantic import field_validator
 
@@ -14,6 +14,7 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.state import Snapshot
 from llmens.situations.formula import Formula, Variable, parse_formula, parse_variables, state_size
 from llmens.situations.labeller import Label, Situation
+from llmens.situations.labellers.base import FitContext, FittableLabeller, FittedLabeller
 from llmens.situations.situation_file import check_situations, folded_keys, named_entries
 
 _SHIPPED = Path(__file__).parents[1] / "shipped_rules"
@@ -37,11 +38,12 @@ class _Stored(Settings):
     size: int
 
 
-class RulesLabeller:
-    looks_at: Literal["state"] = "state"
+class RulesLabeller(FittableLabeller):
+    needs = ("rules",)
+    looks_at = "state"
 
     def __init__(self, variables: Sequence[Variable], rules: Sequence[Rule], size: int) -> None:
-        """`size` is the length of the state. Raises ValueError with the cause when the rules are unsound."""
+        """Parse the rules for a state of `size` values. Raise ValueError with the cause if they are unsound."""
         self.variables = list(variables)
         self.rules = list(rules)
         self.size = size
@@ -61,15 +63,19 @@ class RulesLabeller:
             self._conditions.append((condition, Label(index, reason=rule.when)))
         check_situations(self.situations)
 
-    def label(self, moments: Sequence[Snapshot]) -> list[Label]:
-        return [self._first_match(moment.state.tolist()) for moment in moments]
+    @classmethod
+    def fit(cls, name: str, context: FitContext) -> FittedLabeller:
+        return FittedLabeller(cls.load(context.rules_path), context.defined("rules")[1], int(context.llm_wrote_rules))
+
+    def label(self, snapshots: Sequence[Snapshot]) -> list[Label]:
+        return [self._first_match(snapshot.state.tolist()) for snapshot in snapshots]
 
     def save(self, path: Path) -> None:
         stored = _Stored(variables=self.variables, rules=self.rules, size=self.size)
         write_arrays(path, "rules", stored.model_dump(mode="json"), {})
 
     @classmethod
-    def load(cls, path: Path) -> "RulesLabeller":
+    def load(cls, path: Path) -> Self:
         stored = parse(_Stored, read_arrays(path, "rules")[0], str(path))
         try:
             return cls(stored.variables, stored.rules, stored.size)
@@ -77,7 +83,7 @@ class RulesLabeller:
             raise DamagedFileError(path, error) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Parsed formulas cannot be sent to a worker process; their text can."""
+        """Pickle the rules as text, since parsed formulas cannot be sent to a worker process."""
         return type(self), (self.variables, self.rules, self.size)
 
     def _first_match(self, values: list[float]) -> Label:
@@ -92,7 +98,7 @@ class RulesLabeller:
 
 
 def shipped_rules(env: EnvInfo) -> RulesLabeller | None:
-    """None for an environment that we ship none for, or whose observation is not the stock one."""
+    """Return the shipped rules, or None if the environment has none or its observation is not the stock one."""
     path = next((path for path in _SHIPPED.glob("*.yaml") if path.stem == env.name), None)
     if path is None:
         return None
@@ -103,7 +109,7 @@ def shipped_rules(env: EnvInfo) -> RulesLabeller | None:
 
 
 def read_rules(path: Path, env: EnvInfo) -> RulesLabeller:
-    """A user's rules, which may use the shipped variables and their own."""
+    """Read a user's rules, which may use the shipped variables and their own."""
     if not state_size(env):
         raise UserError(f"{path}: {env.name} shows only images, so rules have nothing to read. Use another labeller.")
     shipped = shipped_rules(env)

@@ -1,9 +1,9 @@
 """A random forest that learns from a few labelled frames and labels all the rest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,10 @@ from llmens.core.files import read_arrays, write_arrays
 from llmens.envs.state import Snapshot, frame_hash
 from llmens.situations.audit import Agreement, agreement
 from llmens.situations.features import FrameFeatures, standard_scale, standardise
-from llmens.situations.label_sheet import LabelledFrames
+from llmens.situations.label_sheet import LabelledFrames, read_sheet, shipped_labels
 from llmens.situations.labeller import Label, Situation
+from llmens.situations.labellers.base import FitContext, FittableLabeller, FittedLabeller
+from llmens.situations.labellers.llm import LlmLabeller
 
 _TREES = 100
 _DEPTH = 8
@@ -27,9 +29,9 @@ class Forest(NamedTuple):
     feature: NDArray[np.intp]
     threshold: NDArray[np.float64]
     children: NDArray[np.intp]
-    """[nodes, 2]: where to go at or below the threshold, and above it."""
+    """[nodes, 2]: the child for a value at or below the threshold, and the child for one above it."""
     votes: NDArray[np.float64]
-    """[nodes, classes]."""
+    """[nodes, classes]: each node's share of each class."""
 
     @classmethod
     def fit(cls, points: NDArray[np.float64], labels: NDArray[np.intp], classes: int) -> Self:
@@ -68,18 +70,24 @@ FOLDS = 5
 _CANDIDATES_A_FRAME = 10
 
 
-@dataclass(frozen=True)
-class StudentLabeller:
+@dataclass
+class StudentLabeller(FittableLabeller):
+    needs = ("frames", "teacher")
+    looks_at = "frame"
+
     situations: list[Situation]
     features: FrameFeatures
     forest: Forest
 
-    @property
-    def looks_at(self) -> Literal["frame"]:
-        return "frame"
+    @classmethod
+    def fit(cls, name: str, context: FitContext) -> FittedLabeller:
+        taught = _teacher_labels(context)
+        student, held_out = fit_student(taught), held_out_agreement(taught, context.rng("folds"))
+        requests = len(taught.snapshots) if context.student.teacher == "llm" else 0
+        return FittedLabeller(student, taught.source, requests, held_out)
 
-    def label(self, moments: Sequence[Snapshot]) -> list[Label]:
-        votes = (self.forest.probabilities(self.features(moment.frame)) for moment in moments)
+    def label(self, snapshots: Sequence[Snapshot]) -> list[Label]:
+        votes = (self.forest.probabilities(self.features(snapshot.frame)) for snapshot in snapshots)
         return [Label(int(shares.argmax()), float(shares.max())) for shares in votes]
 
     def save(self, path: Path) -> None:
@@ -93,17 +101,29 @@ class StudentLabeller:
         return cls(situations, FrameFeatures.from_arrays(arrays), Forest(*(arrays[name] for name in Forest._fields)))
 
 
+def _teacher_labels(context: FitContext) -> LabelledFrames:
+    settings, sample = context.student, context.sample
+    if settings.teacher == "shipped":
+        return shipped_labels(context.env.name)
+    if settings.sheet:
+        return replace(read_sheet(context.root / settings.sheet), source=f"labels from {settings.sheet}")
+    chosen = sample.pick(varied_subset(sample.snapshots, settings.frames, context.rng("lesson")))
+    teacher = LlmLabeller.fit("llm", context)
+    labels = [label.situation for label in teacher.labeller.label(chosen.snapshots)]
+    return LabelledFrames(teacher.labeller.situations, chosen.snapshots, labels, chosen.episodes, teacher.source)
+
+
 def fit_student(taught: LabelledFrames) -> StudentLabeller:
     if not (labelled := _labelled(taught)):
         raise UserError(
-            f"the student has nothing to learn from: none of its {len(taught.moments)} frames has a label "
+            f"the student has nothing to learn from: none of its {len(taught.snapshots)} frames has a label "
             f"({taught.source}). Label some, or choose another student.teacher."
         )
     return _fit(taught, labelled)
 
 
 def held_out_agreement(taught: LabelledFrames, rng: np.random.Generator) -> Agreement | None:
-    """Each frame is labelled by a student that saw nothing of its episode, not even to find the background."""
+    """Cross-validate by episode. A frame is labelled by a student that saw none of its episode, even as background."""
     truth = _labelled(taught)
     episodes = sorted({taught.episodes[index] for index in truth})
     if len(episodes) < 2:
@@ -112,9 +132,11 @@ def held_out_agreement(taught: LabelledFrames, rng: np.random.Generator) -> Agre
     fold_of = dict(zip(episodes, rng.permutation(len(episodes)) % folds, strict=True))
     given: dict[int, int | None] = {}
     for fold in range(folds):
-        seen = {index: label for index, label in truth.items() if fold_of[taught.episodes[index]] != fold}
-        student = _fit(taught, seen)
-        given |= {index: student.label([taught.moments[index]])[0].situation for index in truth if index not in seen}
+        training = {index: label for index, label in truth.items() if fold_of[taught.episodes[index]] != fold}
+        student = _fit(taught, training)
+        given |= {
+            index: student.label([taught.snapshots[index]])[0].situation for index in truth if index not in training
+        }
     return agreement(
         list(truth.values()),
         [given[index] for index in truth],
@@ -125,21 +147,21 @@ def held_out_agreement(taught: LabelledFrames, rng: np.random.Generator) -> Agre
     )
 
 
-def varied_subset(moments: Sequence[Snapshot], count: int, rng: np.random.Generator) -> list[int]:
-    """Indices of at most `count` distinct frames, each drawn in proportion to its squared distance from those before.
+def varied_subset(snapshots: Sequence[Snapshot], count: int, rng: np.random.Generator) -> list[int]:
+    """Choose at most `count` distinct frames, each in proportion to its squared distance from those chosen before.
 
     This is k-means++ seeding (Arthur and Vassilvitskii, 2007). Always taking the farthest would collect only oddities.
     """
     distinct: dict[str, int] = {}
-    for index in rng.permutation(len(moments)).tolist():
+    for index in rng.permutation(len(snapshots)).tolist():
         if len(distinct) == _CANDIDATES_A_FRAME * count:
             break
-        distinct.setdefault(frame_hash(moments[index].frame), index)
+        distinct.setdefault(frame_hash(snapshots[index].frame), index)
     candidates = list(distinct.values())
     if len(candidates) <= count:
         return sorted(candidates)
-    features = FrameFeatures.fit([moments[index] for index in candidates])
-    points = np.array([features(moments[index].frame) for index in candidates])
+    features = FrameFeatures.fit([snapshots[index] for index in candidates])
+    points = np.array([features(snapshots[index].frame) for index in candidates])
     points = standardise(points, *standard_scale(points))
     chosen = [0]
     weights = np.full(len(points), np.inf)
@@ -156,8 +178,8 @@ def _labelled(taught: LabelledFrames) -> dict[int, int]:
 
 
 def _fit(taught: LabelledFrames, labels: dict[int, int]) -> StudentLabeller:
-    moments = [taught.moments[index] for index in labels]
-    features = FrameFeatures.fit(moments)
-    points = np.array([features(moment.frame) for moment in moments])
+    snapshots = [taught.snapshots[index] for index in labels]
+    features = FrameFeatures.fit(snapshots)
+    points = np.array([features(snapshot.frame) for snapshot in snapshots])
     forest = Forest.fit(points, np.array(list(labels.values())), len(taught.situations))
     return StudentLabeller(taught.situations, features, forest)
