@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCache
 
 from llmens.core.errors import UserError
+from llmens.core.telemetry import hub_telemetry_off
 from llmens.envs.state import Frame
 from llmens.llm.models import cannot_load, check_local_model
 
@@ -152,6 +153,7 @@ def _widen(network: torch.nn.Module) -> None:
     network.float()
 
 
+@hub_telemetry_off()
 def _from_disk_first(loader: Any, name: str, **options: Any) -> Any:
     """Prefer the downloaded copy, which needs no network and is not swapped for a newer one between two runs."""
     try:

@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from llmens.core.errors import UserError
+from llmens.core.telemetry import hub_telemetry_off
 from llmens.llm.settings import DEFAULT_MODELS, LlmSettings, Price
 
 
@@ -124,6 +125,7 @@ def cannot_load(model: str, error: Exception) -> UserError:
     )
 
 
+@hub_telemetry_off()
 def _config_path(model: str) -> Path:
     if Path(model).is_dir():
         return Path(model) / "config.json"

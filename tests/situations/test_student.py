@@ -54,7 +54,7 @@ def test_playing_and_reading_sheets_import_nothing_heavy(student, tmp_path):
     student.save(tmp_path / "student")
     program = """
 import sys, types, numpy
-import llmens.situations.labellers.cluster, llmens.situations.label_sheet
+import llmens.situations.labellers.registry
 from llmens.situations.labellers.student import StudentLabeller
 StudentLabeller.load(sys.argv[1]).label([types.SimpleNamespace(frame=numpy.zeros((40, 50, 3), "uint8"))])
 print(sorted({"sklearn", "scipy", "torch", "pandas"} & set(sys.modules)))
