@@ -16,7 +16,7 @@ from llmens.logs.snapshots import draw_frames, frame_parts
 from llmens.situations.audit import Audit
 from llmens.situations.label_sheet import has_shipped_labels
 from llmens.situations.labeller import Label
-from llmens.situations.labellers.base import FitContext, FittedLabeller, FrameSample
+from llmens.situations.labellers.base import FittedLabeller, FrameSample, LabellerContext
 from llmens.situations.labellers.registry import labeller_class, needs_llm, needs_to_fit
 from llmens.study.auditing import audit_labeller, examine_model
 from llmens.study.llm_access import open_llm
@@ -45,7 +45,7 @@ def label_sample(
     """Run the stage, and return how many situations each labeller has."""
     sample, defined = workspace.finished(plan.study, "sample"), workspace.finished(plan.study, "situations")
     with open_llm(plan.llm, workspace, plan.study, "label", staging_dir, device) if plan.llm else nullcontext() as llm:
-        context = FitContext(
+        context = LabellerContext(
             env=env_info(plan.env),
             description=plan.description or "",
             seed=plan.seed,
@@ -86,7 +86,7 @@ def label_sample(
     return {name: len(one.labeller.situations) for name, one in fitted.items()}
 
 
-def _after_exam(plan: LabelPlan, context: FitContext) -> tuple[list[str], list[str]]:
+def _after_exam(plan: LabelPlan, context: LabellerContext) -> tuple[list[str], list[str]]:
     """Examine the model, if one is to label. Return the labellers that go on, and what the report must say of it."""
     if plan.llm is None:
         return plan.labellers, []

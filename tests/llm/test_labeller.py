@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmens.llm.messages import Answer
+from llmens.core.errors import UserError
+from llmens.llm.cache import stored_keys
+from llmens.llm.messages import Answer, Request
 from llmens.situations.labeller import Label
 from llmens.situations.labellers.llm import LlmLabeller, read_label
 from tests.llm.asking import DANGER, TWO, connect, label, snapshot, statuses
@@ -34,6 +36,20 @@ def test_as_many_calls_run_at_once_as_allowed_and_no_more(server, tmp_path):
     server.respond = wait_for_the_others
     label(connect(server.url, tmp_path, concurrency=3), *range(9))
     assert (server.most_at_once, len(server.requests)) == (3, 9)
+
+
+def test_after_an_error_no_call_starts_and_those_in_flight_are_stored(server, tmp_path):
+    together = threading.Barrier(2, timeout=60)
+    server.respond = lambda body: Say(f"number {together.wait()}")
+    llm = connect(server.url, tmp_path, concurrency=2)
+
+    def fail_on_any_answer(answer):
+        raise UserError("stop")
+
+    requests = [Request("check", f"Say {number}.", 10) for number in range(8)]
+    with pytest.raises(UserError, match="stop"):
+        llm.ask_all(requests, fail_on_any_answer)
+    assert len(server.requests) == len(stored_keys(tmp_path)) == 2
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,10 @@ from pydantic import BaseModel, Field
 from transformers import Qwen3VLConfig, Qwen3VLForConditionalGeneration
 
 from llmens.core.errors import UserError
-from llmens.llm import local_model
+from llmens.llm import local
 from llmens.llm.cache import request_key
 from llmens.llm.client import Llm
-from llmens.llm.local import ConstrainedDecoder
-from llmens.llm.local_model import load_model
+from llmens.llm.local import ConstrainedDecoder, load_model
 from llmens.llm.messages import Request, strict_schema
 from llmens.llm.settings import LlmSettings
 from llmens.situations.generate import generate_situations, shipped_description
@@ -80,7 +79,7 @@ def test_even_a_random_model_is_led_to_a_reply_of_the_right_shape(seed):
     assert babble(seed) == babble(seed) != babble(seed, attempt=1)
 
 
-def local(cache, **given):
+def local_llm(cache, **given):
     return Llm(LlmSettings(**given), cache, study="", stage="")
 
 
@@ -91,21 +90,21 @@ def test_the_preflight_refuses_a_folder_without_a_vision_model(tmp_path, config,
     if config:
         (tmp_path / "config.json").write_text(config)
     with pytest.raises(UserError, match=problem):
-        local(tmp_path / "cache", model=str(tmp_path)).check()
+        local_llm(tmp_path / "cache", model=str(tmp_path)).check()
 
 
 def test_the_preflight_needs_no_weights_and_a_missing_folder_is_named(tmp_path):
     (tmp_path / "config.json").write_text('{"vision_config": {}}')
-    local(tmp_path / "cache", model=str(tmp_path)).check()
+    local_llm(tmp_path / "cache", model=str(tmp_path)).check()
     with pytest.raises(UserError, match=r"cannot load.*absent"):
-        local(tmp_path / "cache", model=str(tmp_path / "absent")).check()
+        local_llm(tmp_path / "cache", model=str(tmp_path / "absent")).check()
 
 
 @pytest.mark.parametrize("package", ["transformers", "torchvision"])
 def test_a_missing_extra_is_refused_with_its_cure(tmp_path, monkeypatch, package):
     (tmp_path / "config.json").write_text('{"vision_config": {}, "video_token_id": 7}')
     monkeypatch.setitem(sys.modules, package, None)
-    llm = local(tmp_path / "cache", model=str(tmp_path))
+    llm = local_llm(tmp_path / "cache", model=str(tmp_path))
     for use in (llm.check, lambda: generate_situations(llm, "Maze", "Eat the dots.")):
         with pytest.raises(UserError, match=rf"needs the package {package}.*\.\[local\]"):
             use()
@@ -134,9 +133,9 @@ def test_an_earlier_image_does_not_change_how_qwen_reads_text(monkeypatch):
     tokenizer = SimpleNamespace(encode=lambda text, **_: text.encode(), added_tokens_encoder={})
     processor = SimpleNamespace(tokenizer=tokenizer, apply_chat_template=lambda *_, **__: "Name the situations.")
     loaded = iter([processor, network])
-    monkeypatch.setattr(local_model, "check_local_model", lambda name: None)
-    monkeypatch.setattr(local_model, "_from_disk_first", lambda *_, **__: next(loaded))
-    model = local_model.LocalModel("qwen", "cpu")
+    monkeypatch.setattr(local, "check_local_model", lambda name: None)
+    monkeypatch.setattr(local, "_from_disk_first", lambda *_, **__: next(loaded))
+    model = local.LocalModel("qwen", "cpu")
 
     before = model.open("").next_logprobs()
     ids = torch.tensor([[5, *[1] * 16, 6]])
@@ -147,7 +146,7 @@ def test_an_earlier_image_does_not_change_how_qwen_reads_text(monkeypatch):
 
 
 def test_the_real_model_proposes_situations_and_sees_the_frame(tmp_path):
-    llm = local(tmp_path, model="HuggingFaceTB/SmolVLM-500M-Instruct", local_reasons=True)
+    llm = local_llm(tmp_path, model="HuggingFaceTB/SmolVLM-500M-Instruct", local_reasons=True)
     llm.check()
     situations = generate_situations(llm, "CartPole", shipped_description("CartPole"))
     assert 2 <= len(situations) <= 4

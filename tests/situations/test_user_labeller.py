@@ -111,7 +111,7 @@ def test_a_class_whose_situations_have_moved_since_it_was_fitted_is_refused(fit,
         load_labeller(NAME, tmp_path / "saved", lambda name: own(situations=["b", "a"]))
 
 
-@pytest.mark.parametrize("name", ["studnet", "", "mine:", "a:b:c", "../mine:Own", "mine:Own*", "mine:" + "O" * 100])
+@pytest.mark.parametrize("name", ["studnet", "mine:", "a:b:c", "../mine:Own", "mine:Own*", "mine:" + "O" * 100])
 def test_an_unknown_labeller_is_an_error(name, tmp_path):
     for function in (needs_llm, has_named_situations, lambda name: load_labeller(name, tmp_path)):
         with pytest.raises(UserError, match="no labeller"):

@@ -35,7 +35,7 @@ class FrameSample(NamedTuple):
 
 
 @dataclass
-class FitContext:
+class LabellerContext:
     env: EnvInfo
     description: str
     seed: int
@@ -80,7 +80,7 @@ class FittableLabeller(Labeller, Protocol):
     """Whether a person or a model named the situations, as opposed to an algorithm that numbered them."""
 
     @classmethod
-    def fit(cls, name: str, context: FitContext) -> FittedLabeller:
+    def fit(cls, name: str, context: LabellerContext) -> FittedLabeller:
         """Build the labeller that the study calls `name`."""
 
     def save(self, path: Path) -> None:

@@ -13,7 +13,7 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.state import Snapshot
 from llmens.situations.features import Floats, FrameFeatures, standard_scale, standardise
 from llmens.situations.labeller import Label, Situation
-from llmens.situations.labellers.base import FitContext, FittableLabeller, FittedLabeller
+from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
 
 _FITTED_SNAPSHOTS = 2000
 _LARGEST = 1e30
@@ -38,7 +38,7 @@ class ClusterLabeller(FittableLabeller):
         ]
 
     @classmethod
-    def fit(cls, name: str, context: FitContext) -> FittedLabeller:
+    def fit(cls, name: str, context: LabellerContext) -> FittedLabeller:
         is_vector = context.env.kind == "vector"
         sample = context.draw(1, context.rng("states")) if is_vector else context.sample
         labeller = fit_cluster(sample.snapshots, context.env, context.cluster.situations, context.rng(name))

@@ -16,7 +16,7 @@ from llmens.llm.client import Llm
 from llmens.llm.messages import Answer, Request, json_object, without_thoughts
 from llmens.llm.settings import LlmSettings
 from llmens.situations.labeller import Label, Situation
-from llmens.situations.labellers.base import FitContext, FittableLabeller, FittedLabeller
+from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
 
 MAX_REASON_CHARACTERS = 500
 
@@ -67,13 +67,13 @@ class LlmLabeller(FittableLabeller):
         self._request = label_request(llm.settings, env_name, description, situations)
 
     @classmethod
-    def fit(cls, name: str, context: FitContext) -> FittedLabeller:
+    def fit(cls, name: str, context: LabellerContext) -> FittedLabeller:
         situations, source = context.defined("llm")
         labeller = cls.for_study(context, situations)
         return FittedLabeller(labeller, f"situations {source}, labelled by {labeller._llm.settings.model_name}")
 
     @classmethod
-    def for_study(cls, context: FitContext, situations: list[Situation]) -> Self:
+    def for_study(cls, context: LabellerContext, situations: list[Situation]) -> Self:
         assert context.llm
         return cls(context.llm, context.env.name, context.description, situations)
 

@@ -14,7 +14,7 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.state import Snapshot
 from llmens.situations.formula import Formula, Variable, parse_formula, parse_variables, state_size
 from llmens.situations.labeller import Label, Situation
-from llmens.situations.labellers.base import FitContext, FittableLabeller, FittedLabeller
+from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
 from llmens.situations.situation_file import check_situations, folded_keys, named_entries
 
 _SHIPPED = Path(__file__).parents[1] / "shipped_rules"
@@ -64,7 +64,7 @@ class RulesLabeller(FittableLabeller):
         check_situations(self.situations)
 
     @classmethod
-    def fit(cls, name: str, context: FitContext) -> FittedLabeller:
+    def fit(cls, name: str, context: LabellerContext) -> FittedLabeller:
         return FittedLabeller(cls.load(context.rules_path), context.defined("rules")[1], int(context.llm_wrote_rules))
 
     def label(self, snapshots: Sequence[Snapshot]) -> list[Label]:

@@ -15,7 +15,7 @@ from llmens.situations.audit import Agreement, agreement
 from llmens.situations.features import FrameFeatures, standard_scale, standardise
 from llmens.situations.label_sheet import LabelledFrames, read_sheet, shipped_labels
 from llmens.situations.labeller import Label, Situation
-from llmens.situations.labellers.base import FitContext, FittableLabeller, FittedLabeller
+from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
 from llmens.situations.labellers.llm import LlmLabeller
 
 _TREES = 100
@@ -80,7 +80,7 @@ class StudentLabeller(FittableLabeller):
     forest: Forest
 
     @classmethod
-    def fit(cls, name: str, context: FitContext) -> FittedLabeller:
+    def fit(cls, name: str, context: LabellerContext) -> FittedLabeller:
         taught = _teacher_labels(context)
         student, held_out = fit_student(taught), held_out_agreement(taught, context.rng("folds"))
         requests = len(taught.snapshots) if context.student.teacher == "llm" else 0
@@ -101,7 +101,7 @@ class StudentLabeller(FittableLabeller):
         return cls(situations, FrameFeatures.from_arrays(arrays), Forest(*(arrays[name] for name in Forest._fields)))
 
 
-def _teacher_labels(context: FitContext) -> LabelledFrames:
+def _teacher_labels(context: LabellerContext) -> LabelledFrames:
     settings, sample = context.student, context.sample
     if settings.teacher == "shipped":
         return shipped_labels(context.env.name)

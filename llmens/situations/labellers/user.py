@@ -12,7 +12,7 @@ from llmens.core.user_code import USER_FAILURES, describe_exception, import_func
 from llmens.envs.config import EnvInfo
 from llmens.envs.state import Snapshot
 from llmens.situations.labeller import Label, LooksAt
-from llmens.situations.labellers.base import FitContext, FittableLabeller, FittedLabeller
+from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
 from llmens.situations.situation_file import parse_situations
 
 MAX_FITTED_FRAMES = 500
@@ -49,7 +49,7 @@ class UserLabeller(FittableLabeller):
         self._indices = {situation.name: index for index, situation in enumerate(self.situations)}
 
     @classmethod
-    def fit(cls, name: str, context: FitContext) -> FittedLabeller:
+    def fit(cls, name: str, context: LabellerContext) -> FittedLabeller:
         code: Any = import_function(name)
         parameters, snapshots, looks_at = {}, context.sample.snapshots, _looks_at(name, code)
         if hasattr(code, "fit"):
