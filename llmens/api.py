@@ -1,5 +1,7 @@
 """The Python interface. `docs/library.md` lists it; everything else in the package is private."""
 
+import logging
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
@@ -12,16 +14,26 @@ from llmens.agents.functions import FunctionAgent
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.agents.readers.formats import read_member
-from llmens.config.params import RuntimeSettings
+from llmens.config.params import RuntimeSettings, Sections
 from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError, did_you_mean
+from llmens.core.seeding import episode_seed
 from llmens.core.settings import parse
+from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env, env_info
 from llmens.envs.user_env import GymnasiumEnv
-from llmens.methods.names import COMBINERS
+from llmens.methods.baselines import Random
+from llmens.methods.committees import COMMITTEES
+from llmens.methods.evaluation import Evaluator
+from llmens.methods.jobs import JobContext
+from llmens.methods.method import Profile
+from llmens.methods.settings import EvaluateSettings, Evaluation
+from llmens.methods.subsets import Subset
+from llmens.methods.tables import TableSpec
 from llmens.policies.ensemble import Ensemble
-from llmens.policies.spec import Actor, PolicySpec
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec, Resources
 from llmens.situations.labellers.rules import read_rules, shipped_rules
 from llmens.study.exported import MANIFEST, load_ensemble
 from llmens.study.provenance import check_export_is_current
@@ -29,6 +41,8 @@ from llmens.study.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
+
+logger = logging.getLogger(__name__)
 
 PathName = str | PathLike[str]
 Kwargs = Mapping[str, Any] | None
@@ -44,7 +58,7 @@ def load(
     """The ensemble that `llmens export` or `llmens ensemble` wrote."""
     functions = _mapping(functions, "functions")
     for name, function in functions.items():
-        _require(callable(function), f'functions["{name}"]', "a function of one observation", function)
+        _require(callable(function), f'functions["{name}"]', "a function or a class", function)
     llm = None if llm is None else _mapping(llm, "llm")
     path = Path(_path(folder, "folder"))
     if not (path / MANIFEST).is_file() and (path / "ensemble" / MANIFEST).is_file():  # what `llmens ensemble` made
@@ -92,13 +106,14 @@ def build_ensemble(
         _require(isinstance(name, str), "method", "the name of an agent or a combiner", name)
         if name in named:
             return Actor(kind="member", name=name)
-        if name not in COMBINERS:
-            raise UserError(f'no agent or combiner "{name}". {did_you_mean(name, [*named, *COMBINERS])}')
+        if name not in (combiners := [committee.name for committee in COMMITTEES]):
+            raise UserError(f'no agent or combiner "{name}". {did_you_mean(name, [*named, *combiners])}')
         return parse(Actor, {"kind": "committee", "name": name, "temperature": temperature}, "build_ensemble")
 
-    fields: dict[str, Any] = {"epsilon": epsilon, "interval": interval}
     if isinstance(method, str):
-        return Ensemble(parse(PolicySpec, {"actors": [actor(method)], **fields}, "build_ensemble"), pool)
+        return Ensemble(
+            parse(FixedSpec, {"actors": [actor(method)], "epsilon": epsilon}, "build_ensemble"), Resources(pool)
+        )
     labeller = read_rules(Path(_path(rules, "rules")), pool.env) if rules else shipped_rules(pool.env)
     if labeller is None:
         raise UserError(f"no rules are shipped for {env}. Pass a file of your own as rules=.")
@@ -107,8 +122,9 @@ def build_ensemble(
         raise UserError(f"`method` must name who acts in each of the rules' situations: {', '.join(situations)}.")
     names = list(dict.fromkeys(actor(name).name for name in method.values()))
     table = [names.index(method[situation]) for situation in situations]
-    fields |= {"actors": [actor(name) for name in names], "rule": "table", "labeller": "rules", "table": table}
-    return Ensemble(parse(PolicySpec, fields, "build_ensemble"), pool, labeller)
+    fields = {"actors": [actor(name) for name in names], "epsilon": epsilon, "interval": interval, "table": table}
+    spec = parse(TableSpec, {**fields, "labeller": "rules"}, "build_ensemble")
+    return Ensemble(spec, Resources(pool, lambda _: labeller))
 
 
 def evaluate(
@@ -121,10 +137,39 @@ def evaluate(
     max_steps: int = 27_000,
 ) -> "pd.DataFrame":
     """Rows of the `results` view for the ensemble, its best member and random play, on the same test seeds."""
-    from llmens.study.comparison import compare_with_members
+    import pandas as pd
+
+    from llmens.policies.score_check import check_scores
+    from llmens.report.results import results_table
 
     _require(isinstance(ensemble, Ensemble), "ensemble", "what `load` or `build_ensemble` gives", ensemble)
-    return compare_with_members(ensemble, _spec(env, env_kwargs), episodes, seed, max_steps)
+    counts = {"episodes": episodes, "max_steps": max_steps, "methods": "selected", "epsilon": ensemble._spec.epsilon}
+    evaluate = parse(EvaluateSettings, counts, "evaluate")
+    envs, pool = EnvPool(_spec(env, env_kwargs)), ensemble._resources.pool
+    if envs.info.actions != pool.env.actions or (
+        envs.info.shape != pool.env.shape and envs.info.space != pool.env.space
+    ):
+        raise UserError(f"this ensemble was made for {pool.env.name}, whose observations or actions are not {env}'s.")
+    evaluate = evaluate.model_copy(update={"validate_episodes": math.ceil(evaluate.episodes / 2)})
+    settings = Evaluation(
+        env=envs.spec, members=[], seed=parse(Sections, {"seed": seed}, "evaluate").seed, evaluate=evaluate
+    )
+    networks = {name: agent.checkpoint for name, agent in pool.agents.items() if isinstance(agent, NetworkAgent)}
+    check_scores(networks, len(pool.agents), envs.spec, settings.seed)
+
+    job_context = JobContext(ensemble._resources, envs, settings.seed, evaluate.max_steps)
+    evaluator = Evaluator(settings, job_context.run_here, Profile())
+    if (played := evaluator.counts.test("selected")) > evaluate.episodes:
+        logger.warning("episodes=%d is too few for a verdict, so %d are played.", evaluate.episodes, played)
+    context = evaluator.context(Subset("", list(pool.agents)))
+    specs = {**Random().fit(context).specs, "best_single": context.best, "selected": ensemble._spec}
+    rows = [
+        {"method": method, "repeat": 0, "seed": episode_seed(settings.seed, 0, "test", index), "score": score}
+        for method, stats in evaluator.test(specs).items()
+        for index, score in enumerate(stats.scores)
+    ]
+    results = results_table("", env, pd.DataFrame(rows), settings.seed)
+    return results.drop(columns="study").replace({"method": {"selected": "ensemble"}}).set_index("method")
 
 
 def make_env(env: str, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:

@@ -1,31 +1,53 @@
 """Named agents that play in one environment, each seeing what it was trained on."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import Agent, AgentSpec, Perception, Preferences, check_fit
-from llmens.agents.networks import NetworkAgent, Stack, stack_alike
+from llmens.agents.agent import Agent, AgentSpec, FunctionMember, Perception, Preferences, check_fit
+from llmens.agents.functions import FunctionAgent
+from llmens.core.user_code import import_function
 from llmens.envs.config import EnvInfo
 from llmens.envs.failures import PlayError, refuse_nan
 from llmens.envs.images import has_channels_first
 from llmens.envs.preprocessing import LastAxisPreprocessor, Preprocessor
-from llmens.policies.episode import Episode
+from llmens.envs.state import EnvState
+
+if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
+    from llmens.agents.networks import Stack
+
+Features = NDArray[np.float32]
+
+
+class Observed(Protocol):
+    """What the members need of an episode under way."""
+
+    env_state: EnvState
+    observations: dict[int, Any]
+    new_life: bool
+
+
+class MemberOutputs(NamedTuple):
+    features: list[Features]
+    """[batch, features] of each kind there is: a vector observation, the members' last hidden layers, their others."""
+    preferences: Preferences
+    """[batch, members, actions]."""
 
 
 class Pool:
     def __init__(
         self, agents: Mapping[str, Agent], env: EnvInfo, own_temperatures: Mapping[str, float] | None = None
     ) -> None:
-        self._views = {name: _fitting_view(name, agent.traits, env) for name, agent in agents.items()}
+        self._preprocessors = {name: _fitting_preprocessor(name, agent.traits, env) for name, agent in agents.items()}
         self.agents = dict(agents)
         self.env = env
         self.own_temperatures = dict(own_temperatures or {})
-        views = list(dict.fromkeys(self._views.values()))
-        self._view_keys = {name: views.index(view) for name, view in self._views.items()}
+        views = list(dict.fromkeys(self._preprocessors.values()))
+        self._keys = {name: views.index(view) for name, view in self._preprocessors.items()}
         self._needing_fire = {
             name for name, agent in agents.items() if agent.traits.fire_on_new_life and env.fire_action is not None
         }
@@ -33,9 +55,9 @@ class Pool:
     def only(self, names: Iterable[str]) -> "Pool":
         return Pool({name: self.agents[name] for name in names}, self.env, self.own_temperatures)
 
-    def views(self, names: Iterable[str]) -> dict[int, Preprocessor]:
-        """What `Episode.look` must keep up for these members. Members with equal views share one."""
-        return {self._view_keys[name]: self._views[name] for name in names}
+    def preprocessors(self, names: Iterable[str]) -> dict[int, Preprocessor]:
+        """Return what `Episode.observe` must keep up for these members. Equal preprocessors share a key."""
+        return {self._keys[name]: self._preprocessors[name] for name in names}
 
     def watches_lives(self, names: Iterable[str]) -> bool:
         return not self._needing_fire.isdisjoint(names)
@@ -46,21 +68,31 @@ class Pool:
             [self.own_temperatures.get(name, by_kind[agent.traits.kind]) for name, agent in self.agents.items()]
         )
 
-    def preferences(self, name: str, episodes: Sequence[Episode]) -> Preferences:
-        """[batch, actions]."""
+    def preferences(self, name: str, episodes: Sequence[Observed]) -> Preferences:
+        """Return one member's preferences, as [batch, actions]."""
         return self._serving(name, episodes, self.agents[name].preferences(self._observations(name, episodes)))
 
-    def perceive(self, name: str, episodes: Sequence[Episode]) -> Perception:
-        """Only a network has features."""
-        if not isinstance(agent := self.agents[name], NetworkAgent):
+    def forward(self, names: Sequence[str], episodes: Sequence[Observed]) -> MemberOutputs:
+        """Run these members, and return their features beside their preferences. Only a network has features."""
+        outputs = [self._perceive(name, episodes) for name in names]
+        states = [np.array([episode.env_state.state for episode in episodes])] if self.env.kind == "vector" else []
+        last = [layer for layers, _ in outputs for layer in layers[-1:]]
+        earlier = [layer for layers, _ in outputs for layer in layers[:-1]]
+        features = [np.concatenate(kind, axis=1, dtype=np.float32) for kind in (states, last, earlier) if kind]
+        if states:
+            refuse_nan(features[0], self.env.name, "the gate")
+        return MemberOutputs(features, np.stack([preferences for _, preferences in outputs], axis=1))
+
+    def _perceive(self, name: str, episodes: Sequence[Observed]) -> Perception:
+        if (perceive := getattr(self.agents[name], "perceive", None)) is None:
             return [], self.preferences(name, episodes)
-        features, preferences = agent.perceive(self._observations(name, episodes))
+        features, preferences = perceive(self._observations(name, episodes))
         return features, self._serving(name, episodes, preferences)
 
-    def _observations(self, name: str, episodes: Sequence[Episode]) -> Any:
-        key = self._view_keys[name]
+    def _observations(self, name: str, episodes: Sequence[Observed]) -> Any:
+        key = self._keys[name]
         observations = [episode.observations[key] for episode in episodes]
-        if self._views[name].kind != "vector":
+        if self._preprocessors[name].kind != "vector":
             return observations
         refuse_nan(batch := np.array(observations), self.env.name, f'the agent "{name}"')
         return batch
@@ -72,15 +104,16 @@ class Pool:
                 "observations and the agent's weights are finite."
             )
 
-    def _serving(self, name: str, episodes: Sequence[Episode], preferences: Preferences) -> Preferences:
+    def _serving(self, name: str, episodes: Sequence[Observed], preferences: Preferences) -> Preferences:
+        """Make a member that was trained behind a wrapper which served for it press FIRE at each new life."""
         self._refuse_nan_output(name, preferences)
         if name in self._needing_fire:
             serving = [episode.new_life for episode in episodes]
             preferences[serving, self.env.fire_action] = preferences[serving].max(axis=-1) + 100
         return preferences
 
-    def all_preferences(self, episodes: Sequence[Episode]) -> Preferences:
-        """[members, batch, actions]."""
+    def all_preferences(self, episodes: Sequence[Observed]) -> Preferences:
+        """Return every member's preferences, as [members, batch, actions]."""
         names = list(self.agents)
         preferences = np.empty((len(names), len(episodes), self.env.actions))
         batches = {}
@@ -88,7 +121,7 @@ class Pool:
             if stack is None:
                 preferences[rows] = self.preferences(names[rows[0]], episodes)
             else:
-                key = self._view_keys[names[rows[0]]]
+                key = self._keys[names[rows[0]]]
                 if key not in batches:
                     batches[key] = self._observations(names[rows[0]], episodes)
                 preferences[rows] = stack.preferences(batches[key])
@@ -98,11 +131,33 @@ class Pool:
         return preferences
 
     @cached_property
-    def _stacks(self) -> list[tuple[list[int], Stack | None]]:
+    def _stacks(self) -> list[tuple[list[int], "Stack | None"]]:
+        from llmens.agents.networks import stack_alike
+
         return stack_alike(list(self.agents.values()))
 
 
-def _fitting_view(name: str, traits: AgentSpec, env: EnvInfo) -> Preprocessor:
+def load_pool(
+    members: Mapping[str, Path | FunctionMember],
+    env: EnvInfo,
+    temperatures: Mapping[str, float],
+    device: str,
+    find_function: Callable[[str], Any] = import_function,
+) -> Pool:
+    """Load each member, of a workspace or an export, from its checkpoint or as a function."""
+    agents: dict[str, Agent] = {}
+    for name, member in members.items():
+        if isinstance(member, FunctionMember):
+            agents[name] = FunctionAgent(find_function(member.function), env.actions, member.kind, name)
+        else:
+            from llmens.agents.checkpoint import Checkpoint
+            from llmens.agents.networks import NetworkAgent
+
+            agents[name] = NetworkAgent(Checkpoint.load(member), device)
+    return Pool(agents, env, temperatures)
+
+
+def _fitting_preprocessor(name: str, traits: AgentSpec, env: EnvInfo) -> Preprocessor:
     """Refuse an agent that cannot play `env`, and give the view that shows it what it was trained on."""
     view = traits.view
     if (

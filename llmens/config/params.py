@@ -19,12 +19,15 @@ from llmens.core.typed_files import parse_yaml
 from llmens.envs.config import EnvConfig
 from llmens.llm.settings import LlmSettings
 from llmens.logs.rewards import AggregateSettings
-from llmens.methods.names import AGENT_PREFIX, is_agent
-from llmens.methods.settings import Episodes, EvaluateSettings, SearchSettings
+from llmens.methods.names import parse_name
+from llmens.methods.registry import check_method_names
+from llmens.methods.settings import Episodes, EvaluateSettings, Evaluation, SearchSettings
 from llmens.methods.subsets import Subsets, subsets_problem
 from llmens.situations.settings import AuditSettings, ClusterSettings, LabellerName, StudentSettings
 
-# Two pay for labels that `llm_ens` does not need, and two train a network.
+logger = logging.getLogger(__name__)
+
+SOURCE = "params.yaml"
 
 
 class SampleSettings(Settings):
@@ -83,11 +86,6 @@ class Sections(Settings):
     @classmethod
     def _once_each(cls, labellers: list[LabellerName]) -> list[LabellerName]:
         return list(dict.fromkeys(labellers))
-
-
-logger = logging.getLogger(__name__)
-
-SOURCE = "params.yaml"
 
 
 class _File(Sections):
@@ -151,7 +149,7 @@ def resolve(content: Any) -> Params:
         if settings.pool not in pools:
             raise UserError(f'{SOURCE}: {key}.pool: no pool "{settings.pool}". {did_you_mean(settings.pool, pools)}')
         studies[name] = Study(name, settings, pools[settings.pool])
-        _check_member_references(studies[name])
+        _check_references(studies[name])
         if problem := subsets_problem(len(pools[settings.pool]), settings.subsets):
             raise UserError(f"{SOURCE}: {key}.subsets: {problem}")
     return Params(studies, file.runtime)
@@ -205,10 +203,16 @@ def _merged(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _check_member_references(study: Study) -> None:
+def _check_references(study: Study) -> None:
     evaluate = study.settings.evaluate
+    try:
+        check_method_names(
+            Evaluation(env=study.env, members=[], labellers=list(study.settings.labellers), evaluate=evaluate)
+        )
+    except ValueError as error:
+        raise UserError(f"{SOURCE}: studies.{study.name}.evaluate.{error}") from None
     names = [member.name for member in study.members]
-    agents = [one.removeprefix(AGENT_PREFIX) for one in evaluate.methods if is_agent(one) and not has_magic(one)]
+    agents = [name.argument for name in map(parse_name, evaluate.methods) if name.is_agent and not has_magic(str(name))]
     for name in (*evaluate.member_temperatures, *agents):
         if name not in names:
             problem = f'its pool has no member "{name}". {did_you_mean(name, names)}'

@@ -11,7 +11,6 @@ import pyarrow as pa
 from llmens.core.files import digest
 from llmens.envs.state import encode_png, frame_hash
 from llmens.logs.parquet import SCHEMAS, write_table
-from llmens.methods.subsets import split_method
 from llmens.policies.episode import Episode
 
 _ROWS_A_PART = 250_000
@@ -26,28 +25,34 @@ class Origin(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, folder: Path, origin: Origin, agents: Sequence[str], labeller: str | None) -> None:
+    """Without a folder it writes nothing. `method` and `subset` are the two halves of the origin's method."""
+
+    def __init__(
+        self, folder: Path | None, origin: Origin, method: str, subset: str, agents: Sequence[str], labeller: str | None
+    ) -> None:
         self._folder = folder
+        name = method.replace(":", "-") + (f"-{digest(subset)}" if subset else "")  # a pair's names may be too long
+        self._prefix = f"r{origin.repeat}-{origin.phase}-{name}"
         self._origin = origin
         self._agents = pa.array(agents)
         self._labeller = labeller
         self._rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self._episodes: list[Episode] = []
-        self._moments: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        self._snapshots: dict[int, list[dict[str, Any]]] = defaultdict(list)
         self._steps = self._frames = 0
 
     def keep_snapshot(self, episode: Episode, *, with_frame: bool) -> None:
-        moment: dict[str, Any] = {"step": episode.step, "state": episode.env_state.state}
+        snapshot: dict[str, Any] = {"step": episode.step, "state": episode.env_state.state}
         if with_frame:
-            moment |= {"frame": frame_hash(episode.env_state.frame), "png": encode_png(episode.env_state.frame)}
+            snapshot |= {"frame": frame_hash(episode.env_state.frame), "png": encode_png(episode.env_state.frame)}
             self._frames += 1
-        self._moments[episode.index].append(moment)
+        self._snapshots[episode.index].append(snapshot)
 
     def add(self, episode: Episode) -> None:
         key = {**self._origin._asdict(), "episode": episode.index}
         outcome = {"seed": episode.seed, "score": episode.score, "steps": episode.step, "truncated": episode.truncated}
         self._rows["episodes"].append(key | outcome)
-        self._rows["moments"] += [key | moment for moment in self._moments.pop(episode.index, [])]
+        self._rows["moments"] += [key | snapshot for snapshot in self._snapshots.pop(episode.index, [])]
         self._rows["labels"] += [
             {**key, "step": step, "labeller": self._labeller, "frame": frame, **label._asdict()}
             for step, label, frame in episode.labels
@@ -60,13 +65,9 @@ class Recorder:
     def flush(self) -> None:
         if not self._episodes:
             return
-        _, repeat, phase, method = self._origin
-        method, subset = split_method(method)
-        name = method.replace(":", "-") + (f"-{digest(subset)}" if subset else "")  # a pair's names may be too long
-        part = f"r{repeat}-{phase}-{name}-{min(episode.index for episode in self._episodes):06}"
-        write_table(self._folder, "steps", self._step_table(), part)
-        for table, rows in self._rows.items():
-            if rows:
+        part = f"{self._prefix}-{min(episode.index for episode in self._episodes):06}"
+        for table, rows in {"steps": self._step_table(), **self._rows}.items():
+            if self._folder and len(rows):
                 write_table(self._folder, table, rows, part)
         self._rows.clear()
         self._episodes.clear()

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from llmens.core.files import read_json, write_json
 from llmens.core.settings import Settings, parse
-from llmens.methods.gate_account import GateAccount
-from llmens.methods.subsets import join_method
-from llmens.policies.spec import PolicySpec
+from llmens.methods.gate import GateAccount
+from llmens.methods.names import parse_name
+from llmens.policies.spec import AnySpec, PolicySpec
 
 
 class Choices(Settings):
-    recipes: dict[str, PolicySpec]
+    recipes: dict[str, AnySpec]
     """By method, `best_single` and `selected` included."""
     validate_means: dict[str, float]
     selected: str
@@ -22,15 +22,15 @@ class Choices(Settings):
     """The same rule on clusters, and the same table on shuffled labels, where they play."""
     gate: GateAccount | None = None
     longer_steps: int = 0
-    """Those that `trained_longer` was given."""
+    """The steps that `trained_longer` was given."""
     notices: list[str] = []
     subsets: dict[str, "Choices"] = {}
     """By the subset's name."""
 
     def every_recipe(self) -> dict[str, PolicySpec]:
-        """By the name in the logs, those of the subsets too."""
+        """Return the specs of the pool and of its subsets, by their names in the logs."""
         return self.recipes | {
-            join_method(method, name): recipe
+            parse_name(method).in_subset(name): recipe
             for name, choices in self.subsets.items()
             for method, recipe in choices.recipes.items()
         }

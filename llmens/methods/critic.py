@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.signal import lfilter
-from torch import Tensor
+from torch import Tensor, nn
 
-from llmens.core.files import Arrays
-from llmens.methods.gate import Features, Gate, critic_network, proposal_values
+from llmens.agents.layers import Activation, LayerNorm, Linear, build_network
+from llmens.agents.networks import NetworkAgent
+from llmens.agents.pool import Features, Pool
+from llmens.agents.readers.formats import blank_input
+from llmens.core.files import Arrays, read_arrays, write_arrays
+from llmens.methods.gate import proposal_values
 from llmens.policies.combiners import Array
 from llmens.training.model import seeded_torch
 
@@ -121,11 +126,11 @@ class PcaProjection:
     def _projected(self, features: Sequence[Features]) -> torch.Tensor:
         return torch.cat([torch.from_numpy(kind) @ own for kind, own in zip(features, self._weights, strict=True)], 1)
 
-    def before(self, critic: Arrays) -> Gate:
+    def before(self, critic: Arrays) -> "GateNetwork":
         """A gate that takes the features as they come: this is linear, and so is the critic's first layer."""
         first = torch.from_numpy(critic["0.weight"])
         weight, bias = first @ torch.block_diag(*self._weights).T, first @ self._bias  # type: ignore[no-untyped-call]
-        return Gate(critic | {"0.weight": weight.numpy(), "0.bias": bias.numpy() + critic["0.bias"]})
+        return GateNetwork(critic | {"0.weight": weight.numpy(), "0.bias": bias.numpy() + critic["0.bias"]})
 
 
 def _components(sample: Features, rng: np.random.Generator) -> Array:
@@ -142,3 +147,41 @@ def _components(sample: Features, rng: np.random.Generator) -> Array:
     variances = spreads**2 / len(sample)
     weights = (variances + 1e-3 * variances.mean()) ** -0.25
     return np.asarray(scales[:, None] * axes * weights / np.sqrt(np.mean(variances * weights**2)))
+
+
+def critic_network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    layers = Linear(inputs=inputs, outputs=hidden), LayerNorm(channels=hidden), Activation()
+    return build_network([*layers, Linear(inputs=hidden, outputs=outputs)])
+
+
+class GateNetwork:
+    """Runs in double precision, so that a choice does not depend on who shares the batch."""
+
+    def __init__(self, weights: Arrays) -> None:
+        """Those of a `critic_network`."""
+        self._weights = weights
+        hidden, inputs = weights["0.weight"].shape
+        with torch.device("meta"):
+            self._critic = critic_network(inputs, hidden, len(weights["3.bias"]))
+        self._critic.load_state_dict({name: torch.tensor(one).double() for name, one in weights.items()}, assign=True)
+        self._critic.requires_grad_(False)
+
+    def values(self, features: Sequence[Features]) -> Array:
+        """[batch, actions]."""
+        return np.asarray(self._critic(torch.from_numpy(np.concatenate(features, axis=1, dtype=np.float64))).numpy())
+
+    def check_fits(self, pool: Pool, members: Sequence[str]) -> None:
+        """Raise `ValueError` unless the critic takes these members' features and values each action."""
+        env, agents = pool.env, [pool.agents[name] for name in members]
+        networks = [agent for agent in agents if isinstance(agent, NetworkAgent)]
+        layers = [layer for agent in networks for layer in agent.perceive([blank_input(agent.traits, env)])[0]]
+        inputs = sum(layer.shape[1] for layer in layers) + (env.shape[0] if env.kind == "vector" else 0)
+        if (inputs, env.actions) != (self._weights["0.weight"].shape[1], len(self._weights["3.bias"])):
+            raise ValueError("its gate was trained for other members")
+
+    def save(self, path: Path) -> None:
+        write_arrays(path, "gate", {}, self._weights)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(read_arrays(path, "gate")[1])

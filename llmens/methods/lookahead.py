@@ -1,57 +1,113 @@
-"""A reference that needs the simulator: try every member from the present state, and follow the best."""
+"""A control that needs the simulator: try every member from the present state, and follow the best."""
 
 from collections.abc import Iterator, Sequence
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
+from numpy.random import Generator
 
-from llmens.agents.pool import Pool
-from llmens.envs.checking import EnvPool
+from llmens.core.settings import Count
 from llmens.envs.env import Env
+from llmens.methods.method import FitContext, FitResult, Method
 from llmens.policies.combiners import Array
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
 from llmens.policies.rollout import advance
-from llmens.policies.spec import PolicySpec
+from llmens.policies.selectors import CannotPlayError, Decision, due_rows
+from llmens.policies.spec import PolicySpec, Resources
 
+MAX_REPLAYED_STEPS = 2_000
+_TOO_LONG = f"a state is restored by replaying its episode, too slow beyond {MAX_REPLAYED_STEPS:,} steps"
+_TRIED_MEMBERS = 6
 _MIN_HORIZON = 45
-_EPISODES_AT_ONCE = 8  # enough to fill a network's batch, and few enough games to make
+_EPISODES_AT_ONCE = 8  # enough to fill a network's batch, and few enough environments to make
 
 
-class LookaheadChooser:
-    """Trials draw fresh randomness, so they do not foresee the luck of the real episode. Ties go to the first."""
+class LookaheadSelector:
+    """Trials draw fresh randomness, so they cannot foresee that of the real episode. Ties go to the first actor."""
 
-    def __init__(self, pool: Pool, recipe: PolicySpec, games: EnvPool) -> None:
-        self.recipe = recipe
-        self.policy = Policy(pool, recipe.actors, recipe.epsilon)
-        self.horizon = max(_MIN_HORIZON, recipe.interval * 3 // 2)
-        self.games = games
-        self.trial_steps = 0
+    def __init__(self, spec: "LookaheadSpec", resources: Resources) -> None:
+        assert resources.envs
+        self._spec = spec
+        self._envs = resources.envs
+        self._policy = Policy(resources.pool, spec.actors, spec.epsilon)
+        self.replays = self._envs.checked.maker.env_type.restores_by_replay
 
-    def choose(self, episodes: Sequence[Episode]) -> None:
-        due = [episode for episode in episodes if episode.step % self.recipe.interval == 0]
-        for episode, values in zip(due, self.trial_values(due), strict=True):
-            episode.actor = int(np.argmax(values))
+    def initial_state(self, rng: Generator) -> Generator:
+        return rng
 
-    def trial_values(self, episodes: Sequence[Episode]) -> Iterator[Array]:
-        """For each episode, the score of each member's trial, less the cost of the lives that it lost."""
-        actors = range(len(self.recipe.actors))
-        for start in range(0, len(episodes), _EPISODES_AT_ONCE):
-            some = episodes[start : start + _EPISODES_AT_ONCE]
-            lucks = [(episode, int(episode.rng.integers(2**31))) for episode in some]
-            running = trials = [self._branch(episode, actor, luck) for episode, luck in lucks for actor in actors]
+    def select(self, batch: Sequence[Episode], states: Sequence[Generator]) -> dict[int, Decision[Generator]]:
+        if self.replays and any(episode.step >= MAX_REPLAYED_STEPS for episode in batch):
+            raise CannotPlayError(_TOO_LONG)
+        due = due_rows(batch, self._spec.interval)
+        trials = self.trial_values([(batch[row], int(states[row].integers(2**31))) for row in due])
+        return {
+            row: Decision(int(np.argmax(values)), states[row], simulated_steps=steps)
+            for row, (values, steps) in zip(due, trials, strict=True)
+        }
+
+    def trial_values(self, starts: Sequence[tuple[Episode, int]]) -> Iterator[tuple[Array, int]]:
+        """For each episode and seed, yield each member's trial score less the cost of lost lives, and their steps."""
+        actors, horizon = range(len(self._spec.actors)), max(_MIN_HORIZON, self._spec.interval * 3 // 2)
+        for first in range(0, len(starts), _EPISODES_AT_ONCE):
+            some = starts[first : first + _EPISODES_AT_ONCE]
+            running = trials = [self._branch(episode, actor, seed) for episode, seed in some for actor in actors]
             while running:
-                running, _ = advance(self.policy, running, self.horizon)
-            scores, lives = np.array([(one.score, one.lives_left) for one, _ in trials]).T.reshape(2, len(some), -1)
-            for trial, game in reversed(trials):
-                self.trial_steps += trial.step
-                self.games.put_back(game)
-            lost = np.maximum(0, np.array([[episode.env_state.lives] for episode in some]) - lives)
-            yield from scores - self.recipe.life_cost * lost
+                running, _ = advance(self._policy, running, horizon)
+            outcomes = np.array([(trial.score, trial.lives_left, trial.step) for trial, _ in trials])
+            scores, lives, steps = outcomes.T.reshape(3, len(some), -1)
+            for _, env in reversed(trials):
+                self._envs.put_back(env)
+            lost = np.maximum(0, np.array([[episode.env_state.lives] for episode, _ in some]) - lives)
+            yield from zip(scores - self._spec.life_cost * lost, map(int, steps.sum(axis=1)), strict=True)
 
-    def _branch(self, episode: Episode, actor: int, luck: int) -> tuple[Episode, Env]:
-        trial = episode.branch(luck)
+    def _branch(self, episode: Episode, actor: int, seed: int) -> tuple[Episode, Env]:
+        trial = episode.branch(seed)
         trial.actor = actor
-        trial.env_state = game = self.games.take()
-        game.branch_from(cast(Env, episode.env_state), np.random.default_rng(luck))
-        return trial, game
+        trial.env_state = env = self._envs.take()
+        env.branch_from(cast(Env, episode.env_state), np.random.default_rng(seed))
+        return trial, env
+
+
+class LookaheadSpec(PolicySpec):
+    rule: Literal["lookahead"] = "lookahead"
+    interval: Count
+    life_cost: float = 0.0
+    """The points that a lost life takes off a trial."""
+
+    deployable = False
+
+    def build(self, resources: Resources) -> Policy:
+        """A replay costs more with every step. Played in turn, only one episode can run up to the limit in vain."""
+        selector = LookaheadSelector(self, resources)
+        return Policy(resources.pool, self.actors, self.epsilon, selector, one_at_a_time=selector.replays)
+
+
+class Lookahead(Method):
+    name, role = "lookahead", "control"
+    description = "Every K steps, the member that does best in a short trial from the present state."
+    costly = ("lookahead",)
+
+    def fit(self, context: FitContext) -> FitResult:
+        if obstacle := _obstacle(context):
+            return FitResult(notices=[f"`lookahead` is skipped: {obstacle}."])
+        best, settings = context.best_stats, context.settings
+        spec = LookaheadSpec(
+            actors=context.ranking[:_TRIED_MEMBERS],
+            epsilon=settings.evaluate.epsilon,
+            interval=settings.interval,
+            life_cost=abs(float(np.mean(best.scores))) / max(best.lives, 1),
+        )
+        return FitResult({self.name: spec})
+
+
+def _obstacle(context: FitContext) -> str | None:
+    env, name = context.env, context.settings.env.id
+    if not env.maker.env_type.restores_by_replay:
+        return None
+    if not env.repeats:
+        return f"{name} does not repeat an episode from its seed, so its state cannot be restored"
+    if not env.side_by_side:
+        return f"instances of {name} cannot play side by side, so a trial would disturb the episode"
+    limits = context.settings.evaluate.max_steps, env.maker.time_limit or np.inf, context.profile.longest_episode
+    return _TOO_LONG if min(limits) > MAX_REPLAYED_STEPS else None

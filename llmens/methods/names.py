@@ -1,40 +1,53 @@
-"""The names of methods."""
+"""The names of methods, as the logs and `evaluate.methods` spell them."""
 
-from fnmatch import filter as matching
-from typing import get_args
-
-from llmens.core.errors import did_you_mean
-from llmens.situations.settings import LabellerName
-
-COMBINERS = (
-    "majority_vote",
-    "rank_vote",
-    "aggregation",
-    "boltzmann_add",
-    "boltzmann_multiply",
-    "sampled_vote",
-    "average_probability",
-    "boltzmann_average",
-)
-PAPER_BASELINES = COMBINERS[:5]
-SYNONYMS = {"average_probability": "boltzmann_add"}
-"""One function under two names, which is played once."""
-VOTES = ("majority_vote", "rank_vote")
-"""The combiners that no temperature affects."""
+from functools import cache
+from typing import NamedTuple
 
 AGENT_PREFIX = "agent:"
-_OTHERS = ("random", "best_single", "best_single_tuned", "gate", "selected")
 SHUFFLED = "shuffled_labels"
-REFERENCES = ("random_switch", SHUFFLED, "lookahead", "trained_longer")
 
 
-def is_agent(method: str) -> bool:
-    return method.startswith(AGENT_PREFIX)
+class MethodName(NamedTuple):
+    """A name of the form `family:argument@variant/subset`, in which only the family is required."""
+
+    family: str
+    """The name of a `Method`, such as `search`."""
+    argument: str = ""
+    """A labeller, a member, or the method whose control this is."""
+    variant: str = ""
+    """A setting that was tried in validation."""
+    subset: str = ""
+    """Two members joined by `+`, or the size of a subset."""
+
+    def __str__(self) -> str:
+        return self.family + "".join(mark + part for mark, part in zip(":@/", self[1:], strict=True) if part)
+
+    @property
+    def is_agent(self) -> bool:
+        return self.family == "agent"
+
+    @property
+    def without_subset(self) -> str:
+        return str(self._replace(subset=""))
+
+    def in_subset(self, subset: str) -> str:
+        """Return the name for the logs. An agent alone is the same in every subset."""
+        return str(self if self.is_agent else self._replace(subset=subset))
 
 
-def switching_method(rule: str, labeller: str) -> str:
-    """The paper's rules on live LLM labels go by their bare names."""
-    return rule if labeller == "llm" and rule != "search" else f"{rule}:{labeller}"
+@cache
+def parse_name(name: str) -> MethodName:
+    if name.startswith(AGENT_PREFIX):
+        return MethodName("agent", name.removeprefix(AGENT_PREFIX))
+    name, _, subset = name.partition("/")
+    name, _, variant = name.partition("@")
+    family, _, argument = name.partition(":")
+    return MethodName(family, argument, variant, subset)
+
+
+def switching_method(family: str, labeller: str) -> str:
+    """Name a method on one labeller. The paper's rules on live LLM labels go by their bare names."""
+    return family if labeller == "llm" and family != "search" else f"{family}:{labeller}"
 
 
 def shuffled_control(method: str) -> str:
@@ -44,13 +57,4 @@ def shuffled_control(method: str) -> str:
 
 def settings_name(method: str) -> str:
     """Return the name that `evaluate.methods` and `episodes_for` know a method by. Shuffled controls share one."""
-    return SHUFFLED if method.startswith(shuffled_control("")) else method
-
-
-def check_method_pattern(pattern: str) -> str:
-    rules = ("llm_ens", "llm_ens_online", "search")
-    switching = [switching_method(rule, name) for rule in rules for name in get_args(LabellerName)]
-    known = [*_OTHERS, *REFERENCES, *COMBINERS, f"{AGENT_PREFIX}*", *switching]
-    if not is_agent(pattern) and not matching(known, pattern):
-        raise ValueError(f'no method "{pattern}". {did_you_mean(pattern, known)}')
-    return pattern
+    return SHUFFLED if parse_name(method).family == SHUFFLED else method

@@ -1,4 +1,4 @@
-"""Search for a situation-to-actor table by whole-episode score: the cross-entropy method, then a race."""
+"""Search for a situation-to-actor table by whole-episode score: the cross-entropy method, then successive halving."""
 
 import itertools
 from collections import Counter
@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.policies.selectors import Table
+from llmens.core.progress import Progress
+from llmens.methods.jobs import JobContext, PoolJob
+from llmens.methods.method import FitContext, FitResult
+from llmens.methods.names import AGENT_PREFIX, parse_name
+from llmens.methods.selection import SHORTLIST
+from llmens.methods.tables import SwitchingMethod, Table, TableSpec
+from llmens.policies.rollout import rollout
+from llmens.policies.spec import FixedSpec, PolicySpec
 
 PlayTables = Callable[[Iterable[tuple[Table, int]]], Iterator[tuple[int, float, int]]]
 """Plays (table, trial) pairs, where equal trials share a seed. Yields (position, score, steps) in any order."""
@@ -17,18 +24,19 @@ _GROUP = 6  # tables that play one seed, and are judged against each other
 _MAX_GROUPS = 40
 _ELITE_SHARE = 0.25
 _LEARNING_RATE = 0.6
-_RACE_SHARE = 0.35
+_HALVING_SHARE = 0.35
 _FINALISTS = 8
-_MAX_RACE_TRIALS = 60
+_SEARCHED_COMMITTEES = 3
+_MAX_HALVING_SEEDS = 60
 MIN_EPISODES = _GROUP + 2
-"""One generation and a race of two, which are played however small the budget is."""
+"""One generation and a comparison of two finalists, which are played however small the budget is."""
 
 
 class TableSearch:
     """Actors come best first, and the search starts from actor 0 everywhere.
 
-    The generations stop early enough to leave the race its episodes. Once the budget is spent, no episode starts but
-    those of the first generation's first seed, and of one seed in each round of the race.
+    The generations stop early enough to leave successive halving its episodes. Once the budget is spent, no episode
+    starts but those of the first generation's first seed, and of one seed in each round of the halving.
     """
 
     def __init__(self, play: PlayTables, budget_steps: int, episode_steps: float, rng: np.random.Generator) -> None:
@@ -44,10 +52,10 @@ class TableSearch:
         shares = [prior / prior.sum()] * situations + [np.full(len(intervals), 1 / len(intervals))]
         candidates = [Table((0,) * situations, intervals[0])]
         for generation in range(_GENERATIONS):
-            limit = self._budget - min(_RACE_SHARE * self._budget, self._race_steps(_FINALISTS))
+            limit = self._budget - min(_HALVING_SHARE * self._budget, self._halving_steps(_FINALISTS))
             if generation and self.steps + _GROUP * self._episode_steps > limit:
                 break
-            allowance = (self._budget * (1 - _RACE_SHARE) - self.steps) / (_GENERATIONS - generation)
+            allowance = (self._budget * (1 - _HALVING_SHARE) - self.steps) / (_GENERATIONS - generation)
             groups = int(np.clip(allowance / self._episode_steps / _GROUP, 1, _MAX_GROUPS))
             genes = np.array([self._rng.choice(len(share), groups * _GROUP, p=share) for share in shares]).T
             tables = [_table(row, intervals) for row in genes]
@@ -59,20 +67,22 @@ class TableSearch:
                 shares[gene] = share + _LEARNING_RATE * (observed - share)
             commonest = [table for table, _ in Counter(tables[row] for row in elite).most_common(3)]
             candidates = [_table([share.argmax() for share in shares], intervals), *commonest, *candidates]
-        left = max(self._budget - self.steps, _RACE_SHARE * self._budget)  # episodes may have run longer than expected
-        finalists = max((count for count in range(2, _FINALISTS + 1) if self._race_steps(count) <= left), default=2)
-        return self._race(list(dict.fromkeys(candidates))[:finalists])
+        left = max(
+            self._budget - self.steps, _HALVING_SHARE * self._budget
+        )  # episodes may have run longer than expected
+        finalists = max((count for count in range(2, _FINALISTS + 1) if self._halving_steps(count) <= left), default=2)
+        return self._successive_halving(list(dict.fromkeys(candidates))[:finalists])
 
-    def _race_steps(self, finalists: int) -> float:
-        """Estimate the steps of a race that plays one seed in each round."""
-        return finalists * self._episode_steps + self._race_steps((finalists + 1) // 2) if finalists > 1 else 0.0
+    def _halving_steps(self, finalists: int) -> float:
+        """Estimate the steps of a successive halving that plays one seed in each round."""
+        return finalists * self._episode_steps + self._halving_steps((finalists + 1) // 2) if finalists > 1 else 0.0
 
-    def _race(self, tables: list[Table]) -> Table:
-        """Successive halving on shared seeds."""
+    def _successive_halving(self, tables: list[Table]) -> Table:
+        """Return the table that is left after dropping the worse half, round by round, on shared seeds."""
         totals = dict.fromkeys(tables, 0.0)
         while len(tables) > 1:
             allowance = (self._budget - self.steps) / np.ceil(np.log2(len(tables)))
-            trials = int(np.clip(allowance / self._episode_steps / len(tables), 1, _MAX_RACE_TRIALS))
+            trials = int(np.clip(allowance / self._episode_steps / len(tables), 1, _MAX_HALVING_SEEDS))
             for table, total in zip(tables, self._scores([tables] * trials, self._budget).sum(axis=0), strict=True):
                 totals[table] += total
             tables = sorted(tables, key=lambda table: -totals[table])[: (len(tables) + 1) // 2]
@@ -97,3 +107,92 @@ class TableSearch:
 def _table(genes: Iterable[int | np.integer], intervals: Sequence[int]) -> Table:
     *actors, interval = map(int, genes)
     return Table(tuple(actors), intervals[interval if len(set(actors)) > 1 else 0])
+
+
+class SearchJob(PoolJob[TableSpec]):
+    method: str
+    start: TableSpec
+    """Gives the actors, the best first, and the labeller."""
+    intervals: list[int]
+    budget_steps: int
+    episode_steps: float
+
+    result_type = TableSpec
+
+    def run(self, context: JobContext) -> TableSpec:
+        start, budget, played = self.start, self.budget_steps, 0
+        policy = start.build(context.resources)
+        recorder = context.recorder("search", self.method, start.actors, start.labeller)
+
+        def play_tables(pairs: Iterable[tuple[Table, int]]) -> Iterator[tuple[int, float, int]]:
+            nonlocal played
+            first = played
+            episodes = (
+                context.episode("search", first + place, trial, table) for place, (table, trial) in enumerate(pairs)
+            )
+            for episode in rollout(policy, context.envs, episodes, context.max_steps):
+                played += 1
+                recorder.add(episode)
+                yield episode.index - first, episode.score, episode.step
+                context.on_progress(Progress(min(search.steps, budget), budget, "steps"))
+
+        search = TableSearch(play_tables, budget, self.episode_steps, context.rng())
+        table = search.run(len(start.table), len(start.actors), self.intervals)
+        recorder.flush()
+        return start.model_copy(update={"table": list(table.actors), "interval": table.interval})
+
+    @property
+    def title(self) -> str:
+        return f"search {self.method.removeprefix('search:')}"
+
+    @property
+    def labeller_name(self) -> str:
+        return self.start.labeller
+
+
+class Search(SwitchingMethod):
+    name = "search"
+    description = "A table of who acts in each situation, searched by whole-episode score."
+    opt_in = costly = ("search:llm",)
+    shared_costs = ("sample", "ranking")
+
+    def fit(self, context: FitContext) -> FitResult:
+        """A table that does not beat its best actor on validation episodes gives way to that actor."""
+        if not (labellers := self.wanted_labellers(context)):
+            return FitResult()
+        settings, validation, entrants = context.settings, context.validation, _entrants(context)
+        ranking = validation.ranking(entrants)
+        best = ranking[0]
+        jobs = {
+            name: SearchJob(
+                method=parse_name(name).in_subset(context.subset.name),
+                start=TableSpec(
+                    actors=[entrants[one].actors[0] for one in ranking],
+                    epsilon=settings.evaluate.epsilon,
+                    interval=settings.interval,
+                    labeller=labeller,
+                    table=[0] * len(context.profile.audits[labeller].situations),
+                ),
+                intervals=list(dict.fromkeys([settings.interval, *settings.search.intervals])),
+                budget_steps=settings.search.budget_steps,
+                episode_steps=validation.stats(entrants[best]).episode_steps,
+            )
+            for name, labeller in labellers.items()
+        }
+        found = dict(zip(jobs, context.run_jobs(list(jobs.values())), strict=True))
+        # The best actor was chosen partly on these episodes and the tables were not, so any bias is in its favour.
+        means = validation.means({best: entrants[best], **found}, [SHORTLIST])
+        return FitResult(
+            {name: spec if means[name] > means[best] else jobs[name].start for name, spec in found.items()}
+        )
+
+
+def _entrants(context: FitContext) -> dict[str, PolicySpec]:
+    """Return who may act in a searched table: the members, and the best few distinct committees."""
+    committees = {name: spec for name, spec in context.ensembles.items() if isinstance(spec, FixedSpec)}
+    distinct: dict[str, str] = {}
+    for name in context.validation.means(committees):
+        distinct.setdefault(committees[name].key, name)
+    joining = list(distinct.values())[:_SEARCHED_COMMITTEES] if context.settings.search.committees else []
+    members = {AGENT_PREFIX + member.name: context.alone(member) for member in context.ranking}
+    return {**members, **{name: committees[name] for name in joining}}

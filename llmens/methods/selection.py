@@ -1,17 +1,18 @@
 """Choosing on validation episodes: the best single agent, its tuned rival, and `selected`."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from llmens.core.statistics import mean_interval, smallest_sample
+from llmens.methods.jobs import RolloutJob, RolloutStats, RunPoolJobs
+from llmens.methods.names import parse_name
 from llmens.policies.combiners import Array
 from llmens.policies.spec import PolicySpec
 
-PlayValidation = Callable[[Mapping[str, PolicySpec], range], list[Array]]
-Known = dict[tuple[str, int], Array]
-"""Scores by a recipe's key and the block."""
+ValidationCache = dict[tuple[str, int], RolloutStats]
+"""What has been played, by a spec's key and the block."""
 
 SCREEN, SHORTLIST, CONFIRM = 0, 1, 2
 """Blocks of validation episodes. Only the last choice sees `CONFIRM`, so a lead there is not the winner's luck."""
@@ -23,30 +24,43 @@ MIN_VALIDATION_EPISODES = math.ceil(smallest_sample(_LEVEL) / 2)
 
 
 class Validation:
-    """Scores on validation seeds. Recipes that play alike are played once."""
+    """Scores on validation seeds. Specs that play alike are played once, under the first of their names."""
 
-    def __init__(self, play: PlayValidation, episodes: int, known: Known | None = None) -> None:
-        self._play = play
+    def __init__(self, run_jobs: RunPoolJobs, episodes: int, subset: str, cache: ValidationCache) -> None:
+        self._run_jobs = run_jobs
         self._blocks = [range(episodes), range(episodes, 2 * episodes), range(2 * episodes, 4 * episodes)]
-        self._scores = {} if known is None else known
+        self._subset = subset
+        self._cache = cache
 
-    def scores(self, recipes: Mapping[str, PolicySpec], block: int) -> dict[str, Array]:
-        keys = {method: (recipe.key, block) for method, recipe in recipes.items()}
-        missing = {key: method for method, key in reversed(keys.items()) if key not in self._scores}
-        played = self._play({method: recipes[method].simplest() for method in missing.values()}, self._blocks[block])
-        self._scores.update(zip(missing, played, strict=True))
-        return {method: self._scores[key] for method, key in keys.items()}
+    def scores(self, specs: Mapping[str, PolicySpec], block: int) -> dict[str, Array]:
+        keys, episodes = {method: (spec.key, block) for method, spec in specs.items()}, self._blocks[block]
+        missing = {key: method for method, key in reversed(keys.items()) if key not in self._cache}
+        jobs = [
+            RolloutJob(
+                spec=specs[method].simplest(),
+                phase="validate",
+                episodes={parse_name(method).in_subset(self._subset): len(episodes)},
+                first_episode=episodes.start,
+            )
+            for method in missing.values()
+        ]
+        self._cache.update(zip(missing, self._run_jobs(jobs), strict=True))
+        return {method: np.array(self._cache[key].scores) for method, key in keys.items()}
 
-    def means(self, recipes: Mapping[str, PolicySpec], blocks: Sequence[int] = (SCREEN,)) -> dict[str, float]:
-        """Best first. Ties keep their order."""
-        scores = [self.scores(recipes, block) for block in blocks]
-        means = {method: float(np.concatenate([block[method] for block in scores]).mean()) for method in recipes}
+    def stats(self, spec: PolicySpec) -> RolloutStats:
+        """Return the statistics of a spec that has played the first block."""
+        return self._cache[spec.key, SCREEN]
+
+    def means(self, specs: Mapping[str, PolicySpec], blocks: Sequence[int] = (SCREEN,)) -> dict[str, float]:
+        """Return the mean scores over these blocks, the best first. Ties keep their order."""
+        scores = [self.scores(specs, block) for block in blocks]
+        means = {method: float(np.concatenate([block[method] for block in scores]).mean()) for method in specs}
         return dict(sorted(means.items(), key=lambda item: -item[1]))
 
-    def ranking(self, recipes: Mapping[str, PolicySpec]) -> list[str]:
-        """Best first. The few that lead play a second block, which orders them."""
-        screened = list(self.means(recipes))
-        leaders = {method: recipes[method] for method in screened[:_SHORTLISTED]}
+    def ranking(self, specs: Mapping[str, PolicySpec]) -> list[str]:
+        """Return the names, the best first. The few that lead play a second block, which orders them."""
+        screened = list(self.means(specs))
+        leaders = {method: specs[method] for method in screened[:_SHORTLISTED]}
         return [*self.means(leaders, (SCREEN, SHORTLIST)), *screened[_SHORTLISTED:]]
 
 
@@ -56,7 +70,7 @@ def select(
     singles: Mapping[str, PolicySpec],
     rng: np.random.Generator,
 ) -> tuple[str, str]:
-    """The method to deploy, and why. `singles` holds `best_single` and `best_single_tuned`.
+    """Return the method to deploy, and why. `singles` holds `best_single` and `best_single_tuned`.
 
     An ensemble must clearly beat both, so that added randomness is never credited to it.
     """

@@ -1,19 +1,19 @@
 """The `search` and `evaluate` sections of `params.yaml`."""
 
 from fnmatch import fnmatchcase
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
+from llmens.agents.agent import FileMember, FunctionMember
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.settings import Count, OneOrMore, Positive, Settings, Share
-from llmens.methods.names import check_method_pattern, settings_name
+from llmens.envs.config import EnvConfig
+from llmens.methods.names import settings_name
+from llmens.methods.subsets import Subsets
+from llmens.training.settings import TrainedMember
 
 Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
-MethodPattern = Annotated[str, AfterValidator(check_method_pattern)]
-_COSTLY_METHODS = ("llm_ens", "llm_ens_online", "search:llm", "lookahead")
-_COSTLY_EPISODES = 10
-_ONLY_BY_NAME = ("llm_ens_online", "search:llm", "gate", "trained_longer")
 
 
 class SearchSettings(Settings):
@@ -24,26 +24,23 @@ class SearchSettings(Settings):
 
     @property
     def learning_steps(self) -> int:
-        """Of the gate, and so of `trained_longer`."""
+        """The steps that the gate learns from, and so those of `trained_longer`."""
         return self.gate_steps or self.budget_steps
 
 
 class EvaluateSettings(Settings):
     episodes: Episodes = 100
-    episodes_for: dict[MethodPattern, Episodes] = {}
+    episodes_for: dict[str, Episodes] = {}
     validate_episodes: Annotated[Episodes, Field(ge=2)] = 40
     max_steps: Count = 27_000
     epsilon: Share = 0.0
-    methods: OneOrMore[MethodPattern] = ["*"]
+    methods: OneOrMore[str] = ["*"]
     temperature: OneOrMore[Positive] = [0.5]
     member_temperatures: dict[str, Positive] = {}
     tuned_epsilons: list[Share] = [0.0, 0.05, 0.2]
     allow_llm_at_play: bool = False
-
-    def wants(self, method: str) -> bool:
-        if method in _ONLY_BY_NAME:
-            return method in self.methods
-        return any(fnmatchcase(settings_name(method), pattern) for pattern in self.methods)
+    combiners: dict[Annotated[str, Field(pattern=r"^\w{1,60}$")], str] = Field({}, exclude_if=lambda given: not given)
+    """The user's own, each as `module:function`."""
 
     def episodes_setting(self, method: str) -> tuple[str, int]:
         """Return the key that sets a method's test episodes, and its value."""
@@ -52,7 +49,21 @@ class EvaluateSettings(Settings):
                 return f"episodes_for.{pattern}", episodes
         return "episodes", self.episodes
 
-    def test_episodes(self, method: str) -> int:
-        """Return the test episodes that are asked for. `EpisodeCounts` gives those that are played."""
-        key, episodes = self.episodes_setting(method)
-        return min(episodes, _COSTLY_EPISODES) if key == "episodes" and method in _COSTLY_METHODS else episodes
+
+class Evaluation(Settings):
+    """The settings of a study that fitting and selection read."""
+
+    env: EnvConfig
+    members: list[TrainedMember | FileMember | FunctionMember]
+    seed: int = 0
+    repeats: int = 1
+    interval: int = 30
+    labellers: list[str] = []
+    subsets: Subsets = []
+    search: SearchSettings = SearchSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+
+    @classmethod
+    def of(cls, plan: object) -> Self:
+        """Take the fields of these names from a stage's plan."""
+        return cls(**{name: getattr(plan, name) for name in cls.model_fields})

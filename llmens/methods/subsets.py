@@ -8,11 +8,8 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from llmens.core.settings import Count
-from llmens.methods.names import is_agent
 
 MAX_SUBSETS = 200
-SEPARATOR = "/"
-"""Between a method and its subset, as in `selected/dqn_s0+dqn_s1` and `rank_vote/50`."""
 JOINER = "+"
 
 
@@ -31,22 +28,6 @@ class Subset(NamedTuple):
     name: str
     """Empty for the whole pool."""
     members: list[str]
-
-    def method(self, method: str) -> str:
-        return join_method(method, self.name)
-
-
-def join_method(method: str, subset: str) -> str:
-    """Its name in the logs. An agent alone is in no subset."""
-    return f"{method}{SEPARATOR}{subset}" if subset and not is_agent(method) else method
-
-
-def split_method(name: str) -> tuple[str, str]:
-    """The inverse of `join_method`."""
-    if is_agent(name):
-        return name, ""
-    method, _, subset = name.partition(SEPARATOR)
-    return method, subset
 
 
 def subsets_of(members: Sequence[str], wanted: Subsets, rng: np.random.Generator) -> list[Subset]:

@@ -4,8 +4,14 @@ Each takes [members, batch, actions] and gives [batch, actions]. A greedy rule s
 tied actions. The first five are those of Wiering and van Hasselt (2008) as the LLM-Ens paper uses them.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
+
+from llmens.core.user_code import USER_FAILURES, describe_exception
+from llmens.envs.failures import PlayError
 
 Array = NDArray[np.float64]
 
@@ -20,7 +26,7 @@ def greedy(scores: Array) -> Array:
 
 def log_boltzmann(preferences: Array, temperatures: Array | float) -> Array:
     """Log of the softmax of preferences / temperatures, for preferences of any scale."""
-    with np.errstate(done="ignore"):
+    with np.errstate(over="ignore"):
         shifted = np.maximum((preferences - preferences.max(axis=-1, keepdims=True)) / temperatures, _LOG_FLOOR)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
@@ -87,7 +93,21 @@ def combine(name: str, preferences: Array, temperatures: Array, temperature: flo
             return boltzmann_average(log_probabilities, temperature)
         case "sampled_vote":
             return sampled_vote(log_probabilities, uniforms)
-    raise ValueError(f"no combiner {name}")
+    raise ValueError(f'there is no combiner "{name}"')
+
+
+def users_combiner(name: str, function: Callable[[Array], Any], preferences: Array) -> Array:
+    """Take the actions to which a user's function gives the highest score."""
+    try:
+        scores = np.asarray(function(preferences.copy()), np.float64)
+    except USER_FAILURES as error:
+        raise PlayError(f'the combiner "{name}" failed: {describe_exception(error)}') from error
+    if scores.shape != preferences.shape[1:] or np.isnan(scores).any():
+        raise PlayError(
+            f'the combiner "{name}" returned NaN, or the shape {scores.shape}. Given [members, batch, actions], here '
+            f"{preferences.shape}, it must return a score for each [batch, actions]."
+        )
+    return greedy(scores)
 
 
 def _total(terms: Array) -> Array:

@@ -9,34 +9,30 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from llmens.agents.functions import FunctionAgent
-from llmens.agents.pool import Pool
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvInfo, rebuild
 from llmens.envs.user_env import GymnasiumEnv, UserEnvState, one_each, split_batch
-from llmens.methods.build import build_policy
-from llmens.methods.gate import Gate
 from llmens.policies.episode import Episode
-from llmens.policies.spec import PolicySpec
-from llmens.situations.labeller import Labeller
+from llmens.policies.spec import PolicySpec, Resources
 
 
 class _PlayedEpisode(Episode):
-    """An entry of the state that `predict` returns. It knows its recipe, so that another ensemble can refuse it."""
+    """An entry of the state that `predict` returns. It knows its spec, so that another ensemble can refuse it."""
 
-    def __init__(self, index: int, seed: int, recipe: PolicySpec) -> None:
+    def __init__(self, index: int, seed: int, spec: PolicySpec) -> None:
         super().__init__(index, seed)
-        self.recipe = recipe
+        self.spec = spec
 
 
 class Ensemble:
     """Made by `llmens.load` and `llmens.build_ensemble`."""
 
-    def __init__(
-        self, recipe: PolicySpec, pool: Pool, labeller: Labeller | None = None, gate: Gate | None = None
-    ) -> None:
-        self._recipe = recipe
-        self._labeller = labeller
-        self._policy = build_policy(recipe, pool, labeller, gate=gate)
+    def __init__(self, spec: PolicySpec, resources: Resources) -> None:
+        self._spec = spec
+        self._resources = resources
+        self._policy = spec.build(resources)
+        self._situations = resources.labeller(spec.labeller_name).situations if spec.labeller_name else []
+        pool = resources.pool
         self._space = rebuild(pool.env.space)
         self._takes_nan = all(isinstance(agent, FunctionAgent) for agent in pool.agents.values())
         self.reset()
@@ -78,7 +74,7 @@ class Ensemble:
         if deterministic and state is not None:
             episodes = [_copied(episode) for episode in episodes]
         if len(episodes) != count:
-            episodes = [_PlayedEpisode(row, seed, self._recipe) for row, seed in enumerate(self._first_seeds(count))]
+            episodes = [_PlayedEpisode(row, seed, self._spec) for row, seed in enumerate(self._first_seeds(count))]
         envs, frames = one_each(env, count, is_batch, "env"), one_each(frame, count, is_batch, "frame")
         for one_env, one_frame in zip(envs, frames, strict=True):
             _check_env_and_frame(one_env, one_frame, info)
@@ -86,8 +82,8 @@ class Ensemble:
         starts = _number_each(False if episode_start is None else episode_start, count, "episode_start")
         for row, episode in enumerate(episodes):
             if episode.step and starts[row]:
-                episodes[row] = _PlayedEpisode(row, int(self._later_seeds.integers(2**31)), self._recipe)
-            elif episode.step and self._recipe.rule == "online":
+                episodes[row] = _PlayedEpisode(row, int(self._later_seeds.integers(2**31)), self._spec)
+            elif episode.step and self._spec.reads_rewards:
                 if (last_reward := rewards[row]) is None:
                     raise UserError("this ensemble learns as it plays. Pass the last step's reward as reward=.")
                 episode.rewards.append(last_reward)
@@ -99,17 +95,16 @@ class Ensemble:
     @property
     def acting(self) -> list[str]:
         """Who chose each of the last actions."""
-        return [self._recipe.actors[episode.actor].name for episode in self._episodes]
+        return [self._spec.actors[episode.actor].name for episode in self._episodes]
 
     @property
     def situation(self) -> list[str | None]:
         """In which situation each was chosen."""
-        names = dict(enumerate(one.name for one in self._labeller.situations)) if self._labeller else {}
-        return [None if one.situation is None else names[one.situation] for one in self._episodes]
+        return [None if one.situation is None else self._situations[one.situation].name for one in self._episodes]
 
     def _given_episodes(self, state: Any, count: int) -> list[Episode]:
         if not isinstance(state, list | tuple) or not all(
-            isinstance(one, _PlayedEpisode) and one.recipe == self._recipe for one in state
+            isinstance(one, _PlayedEpisode) and one.spec == self._spec for one in state
         ):
             raise UserError(f"state should be None, or what this ensemble's predict returned, not {state!r:.80}.")
         if len(state) != count:
@@ -124,10 +119,9 @@ class Ensemble:
 
 
 def _copied(episode: Episode) -> Episode:
-    """Copy all that a step changes. The scene may hold the user's environment, and is replaced anyway."""
+    """Copy all that a step changes. Its `env_state` may hold the user's environment, and is replaced anyway."""
     twin = copy.copy(episode)
     vars(twin).update({name: value.copy() for name, value in vars(episode).items() if isinstance(value, list | dict)})
-    twin.memory = copy.deepcopy(episode.memory)
     return twin
 
 

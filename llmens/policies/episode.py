@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.state import EnvState
@@ -19,24 +18,25 @@ class Labelled(NamedTuple):
 
 
 class Episode:
-    """Policies keep no state of their own, so an episode's course depends on its seed and not on its batch."""
+    """Holds all the state of play, so that its course depends on its seed and not on its batch."""
 
     env_state: EnvState
 
-    def __init__(self, index: int, seed: int) -> None:
+    def __init__(self, index: int, seed: int, selector_state: object = None) -> None:
         self.index = index
         self.seed = seed
         self.action_rng = np.random.default_rng([seed, 1])
-        """Drawn from equally by every method at every step, so that paired episodes share their luck."""
+        """Every method draws from this equally at every step, so that paired episodes share their randomness."""
         self.observations: dict[int, Any] = {}
+        """What the members see now, by the key of their preprocessor."""
         self.actor = 0
-        self.preferences: NDArray[np.float64] | None = None
-        """The actor's at this step, where the rule that picked it had to work them out."""
-        self.memory: Any = None
-        """Belongs to the rule that picks the actor."""
+        self.selector_state = selector_state
+        """Only the policy's selector can read this. Unless it is given, the selector makes it at the first step."""
+        self.extras: list[Any] = []
+        self.simulated_steps = 0
         self.new_life = True
         self._lives: int | None = None
-        self._looked_at: int | None = None
+        self._observed_at: int | None = None
         self.actors: list[int] = []
         self.actions: list[int] = []
         self.rewards: list[float] = []
@@ -46,7 +46,7 @@ class Episode:
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        """For every other draw."""
+        """The generator of every draw but that of the action."""
         return np.random.default_rng([self.seed, 2])
 
     @property
@@ -62,21 +62,21 @@ class Episode:
     def situation(self) -> int | None:
         return self.labels[-1].label.situation if self.labels else None
 
-    def observe(self, views: Mapping[int, Preprocessor], *, watch_lives: bool) -> None:
+    def observe(self, preprocessors: Mapping[int, Preprocessor], *, watch_lives: bool) -> None:
         """Call once a step: a member that is not acting must still keep up its stack of frames."""
-        if self._looked_at == self.step:
+        if self._observed_at == self.step:
             return
-        self._looked_at = self.step
-        for key, view in views.items():
-            self.observations[key] = view.advance(self.observations.get(key), self.env_state)
+        self._observed_at = self.step
+        for key, preprocessor in preprocessors.items():
+            self.observations[key] = preprocessor.advance(self.observations.get(key), self.env_state)
         if watch_lives:
             self.new_life = self._lives is None or self.env_state.lives < self._lives
             self._lives = self.env_state.lives
 
     def branch(self, seed: int) -> "Episode":
-        """A trial that starts with what this episode has just seen."""
+        """Return a trial episode that starts with this one's present observations."""
         trial = Episode(self.index, seed)
-        trial.observations, trial.new_life, trial._lives, trial._looked_at = (
+        trial.observations, trial.new_life, trial._lives, trial._observed_at = (
             dict(self.observations),
             self.new_life,
             self._lives,

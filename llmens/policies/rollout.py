@@ -12,42 +12,40 @@ from llmens.policies.policy import Policy
 
 def rollout(
     policy: Policy,
-    games: EnvPool,
+    envs: EnvPool,
     episodes: Iterable[Episode],
     max_steps: int,
     before_step: Callable[[Episode], None] | None = None,
-    *,
-    one_at_a_time: bool = False,
 ) -> Iterator[Episode]:
     """Yield every episode as it ends. Each brings its seed, so short episodes are not favoured."""
     waiting = iter(episodes)
     running: list[tuple[Episode, Env]] = []
     try:
         while True:
-            while len(running) < (1 if one_at_a_time else games.num_envs) and (episode := next(waiting, None)):
-                episode.env_state = game = games.take()
-                running.append((episode, game))
-                game.reset(episode.seed)
+            while len(running) < (1 if policy.one_at_a_time else envs.num_envs) and (episode := next(waiting, None)):
+                episode.env_state = env = envs.take()
+                running.append((episode, env))
+                env.reset(episode.seed)
             if not running:
                 return
             if before_step:
                 for episode, _ in running:
                     before_step(episode)
             running, ended = advance(policy, running, max_steps)
-            for episode, game in ended:
-                games.put_back(game)
+            for episode, env in ended:
+                envs.put_back(env)
                 yield episode
     finally:
-        for _, game in running:  # after a failure their state is unknown
+        for _, env in running:  # after a failure their state is unknown
             with suppress(PlayError):
-                game.close()
-        games.release()
+                env.close()
+        envs.release()
 
 
 def within_budget(episodes: Iterable[Episode], steps: int, usual_steps: float) -> Iterator[Episode]:
-    """For `rollout`. None starts once those begun are expected to take `steps`, each at least as long as is usual.
+    """Yield episodes for `rollout` until those begun are expected to take `steps` together.
 
-    What is usual follows the episodes as they end.
+    A running episode counts as at least `usual_steps` long, which follows the lengths of those that end.
     """
     running: list[Episode] = []
     spent = 0
@@ -65,16 +63,16 @@ def within_budget(episodes: Iterable[Episode], steps: int, usual_steps: float) -
 def advance(
     policy: Policy, running: Sequence[tuple[Episode, Env]], max_steps: int
 ) -> tuple[list[tuple[Episode, Env]], list[tuple[Episode, Env]]]:
-    """One step in each game. Returns those that go on and those that have ended."""
+    """Take one step in each episode. Return those that go on and those that have ended."""
     going, ended = [], []
     actions = policy.act([episode for episode, _ in running])
-    for (episode, game), action in zip(running, actions, strict=True):
-        reward, terminated, truncated = game.step(action)
+    for (episode, env), action in zip(running, actions, strict=True):
+        reward, terminated, truncated = env.step(action)
         episode.rewards.append(reward)
         episode.score += reward
         if terminated or truncated or episode.step >= max_steps:
             episode.done, episode.truncated = True, not terminated
-            ended.append((episode, game))
+            ended.append((episode, env))
         else:
-            going.append((episode, game))
+            going.append((episode, env))
     return going, ended

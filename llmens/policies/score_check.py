@@ -23,9 +23,8 @@ from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.failures import playing
 from llmens.policies.episode import Episode
-from llmens.policies.policy import Policy
+from llmens.policies.policy import Actor, Policy
 from llmens.policies.rollout import rollout
-from llmens.policies.spec import Actor
 
 _FIRST_EPISODES, _EPISODES = 3, 20  # only an agent that looks short in the first few plays them all
 _RECENT_EPISODES = 5

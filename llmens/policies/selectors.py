@@ -1,38 +1,55 @@
-"""Switching by table: every K steps the moment is labelled, and the situation's actor takes over."""
+"""The protocol of selectors, which decide who acts at each step."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from llmens.envs.state import frame_hash
+from llmens.policies.combiners import Array
 from llmens.policies.episode import Episode, Labelled
 from llmens.situations.labeller import Labeller
 
-
-class Table(NamedTuple):
-    actors: tuple[int, ...]
-    """By situation."""
-    interval: int
+State = TypeVar("State")
 
 
-class TableChooser:
-    """Plays `table`, or the table that an episode brings in its memory: a search plays many in one batch."""
+class Decision(NamedTuple, Generic[State]):
+    """Who acts in one episode from this step on, and the selector's new state for that episode."""
 
-    def __init__(self, labeller: Labeller, table: Table | None = None) -> None:
-        self.labeller = labeller
-        self.table = table
+    actor: int
+    """An index into the policy's actors."""
+    state: State
+    label: Labelled | None = None
+    """The label that the selector took at this step, for the log."""
+    preferences: Array | None = None
+    """The actor's preferences at this step, where the selector had to compute them anyway."""
+    extras: Any = None
+    """Whatever a learner wants to keep of this step. The policy appends it to `Episode.extras`."""
+    simulated_steps: int = 0
+    """Environment steps that the decision took besides those of the episode."""
 
-    def choose(self, episodes: Sequence[Episode]) -> None:
-        due = [episode for episode in episodes if episode.step % (self.table or episode.memory).interval == 0]
-        for episode, situation in zip(due, label_now(self.labeller, due), strict=True):
-            episode.actor = 0 if situation is None else (self.table or episode.memory).actors[situation]
+
+class Selector(Protocol[State]):
+    """A selector keeps nothing between calls, so an episode's course depends on its seed and not on its batch."""
+
+    def initial_state(self, rng: np.random.Generator) -> State:
+        """Return the state for a new episode. A selector that draws at random keeps the episode's `rng` in it."""
+
+    def select(self, batch: Sequence[Episode], states: Sequence[State]) -> Mapping[int, Decision[State]]:
+        """Decide for the rows of the batch that are due, and change no episode. The other rows keep their actor."""
 
 
-def label_now(labeller: Labeller, episodes: Sequence[Episode]) -> list[int | None]:
-    """Label the present moment of each episode, and log it there."""
-    if not episodes:
-        return []
-    labels = labeller.label([episode.env_state for episode in episodes])
-    for episode, label in zip(episodes, labels, strict=True):
-        frame = frame_hash(episode.env_state.frame) if labeller.looks_at == "frame" else None
-        episode.labels.append(Labelled(episode.step, label, frame))
-    return [label.situation for label in labels]
+class CannotPlayError(Exception):
+    """A selector has met an episode that it cannot finish. Its method is then withdrawn, and the message says why."""
+
+
+def due_rows(batch: Sequence[Episode], interval: int) -> list[int]:
+    """Return the rows whose episode is at a multiple of `interval` steps."""
+    return [row for row, episode in enumerate(batch) if episode.step % interval == 0]
+
+
+def label_rows(labeller: Labeller, batch: Sequence[Episode], rows: Sequence[int]) -> dict[int, Labelled]:
+    """Label the present state of the episodes in these rows."""
+    labels = labeller.label([batch[row].env_state for row in rows]) if rows else []
+    hashes = [frame_hash(batch[row].env_state.frame) if labeller.looks_at == "frame" else None for row in rows]
+    return {row: Labelled(batch[row].step, label, one) for row, label, one in zip(rows, labels, hashes, strict=True)}

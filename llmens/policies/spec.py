@@ -1,77 +1,131 @@
-"""A way of playing with a pool, as data. Every method is one of these."""
+"""A policy as data, which can be stored, compared and sent to a worker."""
 
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, NoReturn
 
-from llmens.core.settings import Count, Name, Positive, Settings, Share
+from pydantic import BeforeValidator, Field, SerializeAsAny
 
+from llmens.agents.pool import Pool
+from llmens.core.errors import did_you_mean
+from llmens.core.settings import Settings, Share
+from llmens.core.user_code import import_function
+from llmens.envs.checking import EnvPool
+from llmens.policies.policy import Actor, Policy
+from llmens.policies.selectors import Selector
+from llmens.situations.labeller import Labeller
+from llmens.situations.labellers.registry import needs_llm
 
-class Actor(Settings):
-    """Who can be given the controls: a member, a committee, or chance."""
-
-    kind: Literal["member", "committee", "random"]
-    name: str
-    temperature: Positive | None = None
-    """The Boltzmann temperature. A member that has one samples its actions; without one it is greedy."""
-    members: list[str] = []
-    """Of a committee that is not the whole pool."""
-
-
-def consulted(actors: Sequence[Actor], pool: Iterable[str]) -> list[str]:
-    """The members that these actors need, in the pool's order. Committees that act together have the same members."""
-    committee = next((actor for actor in actors if actor.kind == "committee"), None)
-    needed = committee.members if committee else [actor.name for actor in actors if actor.kind == "member"]
-    return [name for name in pool if name in needed or (committee and not needed)]
+_SPECS_BY_RULE: dict[str, type["PolicySpec"]] = {}
+_VERSION_1_FIELDS = {"interval", "labeller", "table", "memory", "shares", "life_cost", "weights"}
+"""Release 0.1 stored all of these with every rule."""
 
 
-class RewardMemory(Settings):
-    """The profiled R with the weight behind each cell, [situation][actor]. Weight 0 marks a missing cell."""
+def _missing(name: str) -> NoReturn:
+    raise LookupError(f'"{name}" is not available here')
 
-    mean: list[list[float]]
-    weight: list[list[float]]
+
+@dataclass(frozen=True)
+class Resources:
+    """What the names in a spec refer to, in a workspace, an export or a user's program."""
+
+    pool: Pool
+    labeller: Callable[[str], Labeller] = _missing
+    weights: Callable[[str], Path] = _missing
+    """Gives the file of what a method has learnt."""
+    function: Callable[[str], Any] = import_function
+    """Gives the user's code that `module:name` stands for."""
+    envs: EnvPool | None = None
+    device: str = "cpu"
 
 
 class PolicySpec(Settings):
-    actors: list[Actor]
-    """The first acts when there is no labeller or no label."""
-    epsilon: Share = 0.0
-    rule: Literal["fixed", "table", "online", "gate", "random_switch", "shuffled", "lookahead", "trained_longer"] = (
-        "fixed"
-    )
-    interval: Count = 30
-    labeller: str | None = None
-    """Under the rule `gate` its labels are only logged."""
-    table: list[int] = []
-    """For each situation, an index into `actors`."""
-    memory: RewardMemory | None = None
-    """For the rule `online`."""
-    shares: list[float] = []
-    """For the rule `shuffled`: how often each situation is drawn."""
-    life_cost: float = 0.0
-    """For the rule `lookahead`: the points that a lost life takes off a trial."""
-    weights: Name | None = None
-    """For the rules `gate` and `trained_longer`: what they learnt, among the files of `evaluate`."""
+    """The base of every kind of policy. A subclass declares its tag as `rule: Literal["name"] = "name"`.
 
-    @property
-    def key(self) -> str:
-        """Equal for recipes that play alike."""
-        return self.simplest().model_dump_json()
+    A field called `labeller` names the labeller that the policy reads, and one called `weights` its learnt file.
+    """
+
+    rule: str
+    actors: Annotated[list[Actor], Field(min_length=1)]
+    """The first acts until the selector has decided otherwise."""
+    epsilon: Share = 0.0
+
+    deployable: ClassVar[bool] = True
+    reads_rewards: ClassVar[bool] = False
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        if not (rule := cls.model_fields["rule"]).is_required():
+            _SPECS_BY_RULE[rule.default] = cls
+
+    def selector(self, resources: Resources) -> Selector[Any] | None:
+        """Build what decides who acts, or raise `ValueError` if the resources do not fit. None leaves the first."""
+        return None
+
+    def describe(self, situations: Mapping[int, str]) -> str:
+        """Say in a sentence how the policy plays, given the names of its labeller's situations."""
+        raise NotImplementedError
+
+    def in_words(self, situations: Mapping[int, str]) -> str:
+        explores = f" With probability {self.epsilon:g} an action is random instead." if self.epsilon else ""
+        return self.simplest().describe(situations) + explores
+
+    def build(self, resources: Resources) -> Policy:
+        return Policy(resources.pool, self.actors, self.epsilon, self.selector(resources), resources.function)
+
+    def simplest(self) -> "PolicySpec":
+        """Return a spec that plays alike, without any actor or labeller that it does not need."""
+        return self
+
+    def for_export(self) -> "PolicySpec":
+        """Return the spec that an export stores."""
+        return self.simplest()
 
     @property
     def switches(self) -> bool:
-        if self.rule in ("table", "shuffled"):
-            return len(set(self.table)) > 1
-        return self.rule not in ("fixed", "trained_longer")
+        return True
 
-    def simplest(self) -> "PolicySpec":
-        """The same play with nothing that it does not need: no idle actor, and no labeller if it never switches."""
-        if self.rule not in ("table", "shuffled"):
-            return self
-        if not self.switches:
-            return PolicySpec(actors=[self.actors[self.table[0]]], epsilon=self.epsilon)
-        kept = sorted({0, *self.table})
-        changes = {
-            "actors": [self.actors[actor] for actor in kept],
-            "table": [kept.index(actor) for actor in self.table],
-        }
-        return self.model_copy(update=changes)
+    @property
+    def key(self) -> str:
+        """Equal for specs that play alike."""
+        return self.simplest().model_dump_json()
+
+    @property
+    def labeller_name(self) -> str | None:
+        return getattr(self, "labeller", None)
+
+    @property
+    def calls_llm(self) -> bool:
+        return self.labeller_name is not None and needs_llm(self.labeller_name)
+
+    @property
+    def weights_name(self) -> str | None:
+        return getattr(self, "weights", None)
+
+
+class FixedSpec(PolicySpec):
+    """One actor plays every step."""
+
+    rule: Literal["fixed"] = "fixed"
+
+    def describe(self, situations: Mapping[int, str]) -> str:
+        return f"Every action comes from {self.actors[0].in_words}."
+
+    @property
+    def switches(self) -> bool:
+        return False
+
+
+def _parse_spec(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    if (kind := _SPECS_BY_RULE.get(rule := str(given.get("rule")))) is None:
+        raise ValueError(f'no rule "{rule}". {did_you_mean(rule, _SPECS_BY_RULE)}')
+    foreign = _VERSION_1_FIELDS - kind.model_fields.keys()
+    return kind.model_validate({key: value for key, value in given.items() if key not in foreign})
+
+
+AnySpec = Annotated[SerializeAsAny[PolicySpec], BeforeValidator(_parse_spec)]
+"""The type of a stored field that holds a spec of any kind, told by its `rule`."""

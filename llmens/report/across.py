@@ -10,10 +10,9 @@ import pandas as pd
 from scipy.stats import percentileofscore, trim_mean
 
 from llmens.core.statistics import LEVEL, Interval, Sample, mean_interval, smallest_sample
-from llmens.methods.names import is_agent
 from llmens.report.comparison import by_repeat
 from llmens.report.findings import Findings
-from llmens.report.methods import in_order
+from llmens.report.methods import in_order, is_agent
 
 _RESAMPLES = 2000
 

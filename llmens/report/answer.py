@@ -10,8 +10,7 @@ from llmens.core.statistics import Interval, corrected_level
 from llmens.methods.names import settings_name
 from llmens.policies.spec import PolicySpec
 from llmens.report.comparison import PairedScores, count_comparisons, interval_of, verdict_of
-from llmens.report.findings import Findings
-from llmens.report.recipe_text import describe, situation_names, sole_actor
+from llmens.report.findings import Findings, situation_names
 from llmens.report.text import counted, decimals_for, number, span
 
 
@@ -44,7 +43,7 @@ def answer_for(findings: Findings, results: pd.DataFrame, seed: int) -> Answer:
 
 
 def _same_play(first: PolicySpec, second: PolicySpec) -> bool:
-    return (sole_actor(first), first.epsilon) == (sole_actor(second), second.epsilon)
+    return first.key == second.key
 
 
 def _notices(findings: Findings, rows: pd.DataFrame, already_said: str) -> list[str]:
@@ -92,7 +91,7 @@ def _headline(findings: Findings, rows: pd.DataFrame, unchanged: bool) -> str:
 def _use(findings: Findings) -> str:
     first = findings.choices[0]
     recipe = first.recipes["selected"]
-    words = f"{first.selected}. {describe(recipe, situation_names(findings, recipe.labeller))} {first.reason}"
+    words = f"{first.selected}. {recipe.in_words(situation_names(findings, recipe.labeller_name))} {first.reason}"
     if len(findings.choices) == 1:
         return words
     counts = Counter(choice.selected for choice in findings.choices).most_common()
@@ -143,7 +142,9 @@ def _situations(findings: Findings, decimals: int, seed: int) -> str:
         return "Not tested: no method switched on named situations."
     recipes = [findings.choices[repeat].recipes[method] for repeat, method in chosen.items()]
     methods = " or ".join(sorted(set(chosen.values())))
-    whose = " ".join(_whose(findings, labeller) for labeller in sorted({str(recipe.labeller) for recipe in recipes}))
+    whose = " ".join(
+        _whose(findings, labeller) for labeller in sorted({str(recipe.labeller_name) for recipe in recipes})
+    )
     still = sum(not recipe.switches for recipe in recipes)
     if still == len(recipes):
         return (

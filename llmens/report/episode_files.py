@@ -9,7 +9,8 @@ import pandas as pd
 from llmens.core.errors import UserError
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.typed_files import open_sheet
-from llmens.methods.subsets import JOINER, join_method, split_method
+from llmens.methods.subsets import JOINER
+from llmens.report.methods import join_method, split_method
 
 COLUMNS = ("study", "env", "method", "seed", "score", "repeat", "same_policy")
 _OPTIONAL = COLUMNS[5:]

@@ -9,8 +9,7 @@ import pandas as pd
 
 from llmens.core.files import write_text
 from llmens.report.episode_files import COLUMNS
-from llmens.report.findings import Findings
-from llmens.report.recipe_text import situation_names
+from llmens.report.findings import Findings, situation_names
 from llmens.report.subsets import of_whole_pool
 from llmens.report.text import write_csv
 

@@ -35,3 +35,8 @@ class Findings:
     """method, step, agent, situation (its name, or null), reward: one test episode. Empty if nothing switches."""
     audits: list[Audit] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+
+
+def situation_names(findings: Findings, labeller: str | None) -> dict[int, str]:
+    own = findings.situations[findings.situations["labeller"] == labeller].sort_values("situation")
+    return dict(zip(own["situation"], own["name"], strict=True))

@@ -1,37 +1,41 @@
-"""The kinds of method, and the order in which tables list them."""
+"""The groups of methods, and the order in which tables list them."""
 
 import re
 from collections.abc import Iterable
 from typing import Literal, get_args
 
-from llmens.methods.names import REFERENCES
+from llmens.methods.method import Role
+from llmens.methods.names import parse_name
+from llmens.methods.registry import METHODS, method_of
 
 Group = Literal["Alone", "Ensembles", "References"]
 
+_GROUPS: dict[Role, Group] = {"baseline": "Alone", "ensemble": "Ensembles", "control": "References"}
 _NUMBER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
-_ORDER: dict[Group, list[str]] = {
-    "Alone": ["random", "agent", "best_single", "best_single_tuned"],
-    "Ensembles": ["llm_ens", "llm_ens_online", "search", "gate", "selected"],
-    "References": list(REFERENCES),
-}
 
 
 def group_of(method: str) -> Group:
-    family = method.partition(":")[0]
-    return next((group for group, families in _ORDER.items() if family in families), "Ensembles")
+    return _GROUPS[method_of(method).role]
 
 
 def in_order(methods: Iterable[str]) -> list[str]:
-    """Without duplicates. The combiners open their group, and numbers in names go by their value."""
+    """Sort by group, then as in the registry. Names of one class go by the alphabet, and numbers by their value."""
+    classes = [type(method) for method in METHODS]
 
-    def place(method: str) -> tuple[int, int, str, str]:
-        group, family = group_of(method), method.partition(":")[0]
-        within = _ORDER[group].index(family) if family in _ORDER[group] else -1
-        return (
-            get_args(Group).index(group),
-            within,
-            _NUMBER.sub(lambda found: f"{float(found[0]):040.20f}", method),
-            method,
-        )
+    def place(name: str) -> tuple[int, int, str, str]:
+        padded = _NUMBER.sub(lambda found: f"{float(found[0]):040.20f}", name)
+        return get_args(Group).index(group_of(name)), classes.index(type(method_of(name))), padded, name
 
     return sorted(set(methods), key=place)
+
+
+def is_agent(method: str) -> bool:
+    return parse_name(method).is_agent
+
+
+def split_method(method: str) -> tuple[str, str]:
+    return parse_name(method).without_subset, parse_name(method).subset
+
+
+def join_method(method: str, subset: str) -> str:
+    return parse_name(method).in_subset(subset)

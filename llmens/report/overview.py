@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from llmens.core.statistics import corrected_level
-from llmens.methods.names import PAPER_BASELINES, SHUFFLED, shuffled_control
+from llmens.methods.committees import PAPER_BASELINES
+from llmens.methods.names import SHUFFLED, shuffled_control
 from llmens.report.comparison import PairedScores, Verdict, count_comparisons, interval_of, paired_scores, verdict_of
 from llmens.report.methods import in_order
 from llmens.report.results import results_table, with_shares
@@ -19,6 +20,7 @@ from llmens.report.text import MISSING, decimals_for, markdown, number, span
 Rows = list[list[str]]
 """Cells in Markdown, the header first."""
 
+_BASELINES = [method.name for method in PAPER_BASELINES]
 BESIDE_SELECTED = ("trained_longer", "lookahead")
 PAPER_RULES = ("llm_ens", "llm_ens:student", "llm_ens:rules")
 """The paper's rule on named situations, from the labeller nearest to the paper's to the furthest."""
@@ -114,7 +116,7 @@ def paper_table(studies: Mapping[str, pd.DataFrame]) -> Rows:
     """
     with (files("llmens.report") / "llm_ens_table1.csv").open(encoding="utf-8") as file:
         published = pd.read_csv(file, comment="#").pivot(index="game", columns="method", values="mean")
-    methods = ["best_single", *PAPER_BASELINES, "llm_ens"]
+    methods = ["best_single", *_BASELINES, "llm_ens"]
     rows = [["Study", "n", *methods, "Ours is"]]
     for study, episodes in studies.items():
         game = episodes["env"].iloc[0].removeprefix("ALE/").removesuffix("-v5")

@@ -12,15 +12,15 @@ from matplotlib.figure import Figure
 
 from llmens.core.files import write_text
 from llmens.methods.choices import Choices
+from llmens.methods.tables import TableSpec
 from llmens.report import score_figures, table, text
 from llmens.report.across import across_studies, human_normalised
 from llmens.report.answer import Answer
 from llmens.report.canvas import as_svg, house_style
 from llmens.report.comparison import PairedScores, paired_scores
 from llmens.report.exports import thinned_curves
-from llmens.report.findings import Findings
+from llmens.report.findings import Findings, situation_names
 from llmens.report.methods import group_of, in_order
-from llmens.report.recipe_text import actor_name, situation_names
 from llmens.report.results import corrected_comparisons
 from llmens.report.situation_figures import reward_grid, rewards_figure, timeline_figure
 from llmens.report.subset_figures import subsets_caption, subsets_figure
@@ -150,10 +150,10 @@ def _duties(choices: list[Choices], labeller: str) -> list[Duties]:
         recipes = {
             method: recipe
             for method in in_order(choice.recipes)
-            if (recipe := choice.recipes[method]).labeller == labeller and recipe.rule == "table"
+            if isinstance(recipe := choice.recipes[method], TableSpec) and recipe.labeller == labeller
         }
         actors = {
-            method: [actor_name(recipe.actors[index]) for index in recipe.table] for method, recipe in recipes.items()
+            method: [recipe.actors[index].in_words for index in recipe.table] for method, recipe in recipes.items()
         }
         tables.append(Duties(repeat, actors, {method: recipe.interval for method, recipe in recipes.items()}))
     return tables

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from llmens.methods.subsets import JOINER, join_method, split_method
+from llmens.methods.subsets import JOINER
 from llmens.report.comparison import PairedScores, count_comparisons
-from llmens.report.methods import group_of, in_order
+from llmens.report.methods import group_of, in_order, join_method, split_method
 from llmens.report.results import results_table
 
 

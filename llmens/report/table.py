@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from llmens.methods.names import is_agent
 from llmens.report.answer import Answer
-from llmens.report.methods import Group, group_of, in_order
+from llmens.report.methods import Group, group_of, in_order, is_agent
 from llmens.report.text import MISSING, decimals_for, latex, markdown, markdown_table, number
 
 CAPTION = (

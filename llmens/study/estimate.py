@@ -10,12 +10,14 @@ import pandas as pd
 from llmens.config.plans import StudyPlan
 from llmens.core.seeding import episode_seed
 from llmens.envs.checking import checked_env
-from llmens.llm.estimate import Usage, estimate_usage
 from llmens.logs.parquet import read_table
+from llmens.methods.evaluation import EpisodeCounts
+from llmens.methods.registry import wants
 from llmens.methods.search import MIN_EPISODES
+from llmens.methods.settings import Evaluation
 from llmens.methods.subsets import subset_count
+from llmens.situations.usage import Usage, estimate_usage
 from llmens.study.auditing import exam_calls
-from llmens.study.episode_counts import EpisodeCounts
 from llmens.study.situations import stored_situations
 from llmens.study.workspace import Workspace
 
@@ -44,11 +46,11 @@ def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
         return Estimate(study, "none", Usage(0, 0, 0, 0.0, 0.0), measured=True)
     frames = _frames(plan, workspace)
     label, evaluate = plan.label, plan.evaluate.evaluate
-    counts = EpisodeCounts(plan.evaluate)
+    counts = EpisodeCounts(Evaluation.of(plan.evaluate))
     labels = float(settings.backend == "openai")  # the check before training
     labels += exam_calls(label)
     if "llm" in label.labellers:
-        live = [method for method in ("llm_ens", "llm_ens_online", "search:llm") if evaluate.wants(method)]
+        live = [method for method in ("llm_ens", "llm_ens_online", "search:llm") if wants(evaluate, method)]
         episodes = sum(map(counts.test, live))
         if evaluate.allow_llm_at_play:
             episodes += 2 * len(live) * counts.validation  # one block, or up to four for a leader

@@ -6,14 +6,20 @@ from tempfile import TemporaryDirectory
 
 from llmens.agents.agent import FunctionMember
 from llmens.core.errors import UserError
-from llmens.core.files import CONTENTS, files_below, is_untouched, list_contents, read_arrays, read_contents, read_json
-from llmens.core.settings import parse
+from llmens.core.files import (
+    CONTENTS,
+    DamagedFileError,
+    files_below,
+    is_untouched,
+    list_contents,
+    read_contents,
+    read_json,
+)
 from llmens.envs.config import EnvInfo
-from llmens.policies.spec import consulted
-from llmens.situations.labellers.registry import load_labeller
-from llmens.study.evaluate import evaluated_recipe
-from llmens.study.exported import GATE, LABELLER, MANIFEST, ExportedMember, Manifest, member_path
-from llmens.study.play import learnt_path
+from llmens.methods.jobs import weights_path
+from llmens.policies.policy import consulted
+from llmens.study.evaluate import evaluated_spec
+from llmens.study.exported import LABELLER, MANIFEST, ExportedMember, Manifest, member_file
 from llmens.study.provenance import as_evaluated, identity
 from llmens.study.situations import stored_situations
 from llmens.study.workspace import Workspace, agent_path, labeller_path
@@ -22,20 +28,18 @@ _SCRATCH = ".partial"
 
 
 def export_method(study: str, workspace: Workspace, method: str, folder: Path) -> None:
-    """The pool of the first repeat. An earlier export is replaced, and the user's files beside it stay."""
+    """Export a method of the first repeat. An earlier export is replaced, and the user's files beside it stay."""
     plan = as_evaluated(workspace, study)
-    recipe = evaluated_recipe(plan, workspace, method).simplest()
-    if recipe.rule not in ("fixed", "table", "online", "gate"):
+    spec = evaluated_spec(workspace, study, method).for_export()
+    if not spec.deployable:
         raise UserError(f"{method} is a reference for comparison, and cannot be deployed. Export `selected`.")
-    if recipe.rule == "gate":  # its labels only explain it, and might need RAM or rendering
-        recipe = recipe.model_copy(update={"labeller": None})
     earlier = earlier_export(folder)
-    needed = consulted(recipe.actors, (one.name for one in plan.members))
+    needed = consulted(spec.actors, (one.name for one in plan.members))
     members = [one for one in plan.members if one.name in needed]
-    live, train = recipe.labeller == "llm", workspace.finished(study, "train")
+    live, train = spec.calls_llm, workspace.finished(study, "train")
     manifest = Manifest(
         method=method,
-        recipe=recipe,
+        recipe=spec,
         members=[
             ExportedMember(**dict(one)) if isinstance(one, FunctionMember) else ExportedMember(name=one.name)
             for one in members
@@ -47,26 +51,28 @@ def export_method(study: str, workspace: Workspace, method: str, folder: Path) -
         description=(plan.description or "") if live else "",
         situations=stored_situations(workspace.finished(study, "situations"), "llm")[0] if live else [],
     )
+    sources = {member_file(member.name): agent_path(train, 0, member.name) for member in members}
+    if spec.labeller_name:
+        sources[LABELLER] = labeller_path(workspace.finished(study, "label"), spec.labeller_name)
+    if spec.weights_name:
+        sources[manifest.weights_file] = weights_path(workspace.finished(study, "evaluate"), spec.weights_name)
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=_SCRATCH) as scratch:
         staging_dir = Path(scratch)
         (staging_dir / "agents").mkdir()
-        for member in manifest.members:
-            if member.function is None:
-                trained = agent_path(train, 0, member.name)
-                read_arrays(trained, "agent")  # damage is found now, not where the export is deployed
-                shutil.copyfile(trained, member_path(staging_dir, member.name))
-        if recipe.labeller and not live:
-            labeller = labeller_path(workspace.finished(study, "label"), recipe.labeller)
-            load_labeller(recipe.labeller, labeller)
-            shutil.copyfile(labeller, staging_dir / LABELLER)
-        if recipe.rule == "gate":
-            gate = learnt_path(workspace.finished(study, "evaluate"), recipe)
-            read_arrays(gate, "gate")
-            shutil.copyfile(gate, staging_dir / GATE)
+        for name in manifest.files:
+            _check_whole(sources[name])
+            shutil.copyfile(sources[name], staging_dir / name)
         manifest.save(staging_dir)
         list_contents(staging_dir, earlier={study: identity(workspace, study, "evaluate")})
         _replace(folder, earlier, staging_dir)
+
+
+def _check_whole(path: Path) -> None:
+    """Find a damaged file now, and not where the export is deployed."""
+    output = next(folder for folder in path.parents if (folder / "made_from.json").exists())
+    if (listed := read_contents(output)) and not is_untouched(output, path.relative_to(output).as_posix(), listed):
+        raise DamagedFileError(path, "it is not the file that was written")
 
 
 def earlier_export(folder: Path) -> list[Path]:
@@ -80,10 +86,7 @@ def earlier_export(folder: Path) -> list[Path]:
                 )
         return [folder / name for name in (*listed, CONTENTS)]
     if (folder / MANIFEST).exists():  # the list of contents was not copied, or release 0.1 wrote none
-        manifest = parse(Manifest, read_json(folder / MANIFEST, "ensemble"), str(folder / MANIFEST))
-        files = [member_path(folder, member.name) for member in manifest.members if member.function is None]
-        files += [folder / LABELLER] * (manifest.recipe.labeller not in (None, "llm"))
-        return [folder / MANIFEST, *files, *[folder / GATE] * (manifest.recipe.rule == "gate")]
+        return [folder / name for name in (MANIFEST, *Manifest.load(folder).files)]
     if folder.is_file() or set(folder.glob("*")) - set(folder.glob(f"{_SCRATCH}*")):
         raise UserError(f"{folder} exists and is not an exported ensemble. Name a new or empty folder.")
     return []

@@ -9,7 +9,7 @@ from llmens.core.settings import parse
 from llmens.envs.config import EnvInfo
 from llmens.logs.views import sql_file, views_over
 from llmens.methods.choices import Choices
-from llmens.policies.spec import consulted
+from llmens.policies.policy import consulted
 from llmens.report.findings import Findings
 from llmens.study.label import LabelSummary
 from llmens.study.provenance import check_fit
@@ -40,7 +40,7 @@ def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
     costs = views.sql(sql_file("costs")).df()
     costs.loc[costs["method"] == "trained_longer", "steps_to_choose"] += sum(one.longer_steps for one in choices)
     costs["steps_to_test"] += [notes["trial_steps"].get(method, 0) for method in costs["method"]]
-    labellers = {method: recipe.labeller for method, recipe in choices[0].recipes.items()}
+    labellers = {method: recipe.labeller_name for method, recipe in choices[0].recipes.items()}
     costs["llm_calls_to_prepare"] += [labelled.llm_requests.get(str(labellers.get(one)), 0) for one in costs["method"]]
     return Findings(
         study=plan.study,
@@ -76,7 +76,7 @@ def _timeline(views: duckdb.DuckDBPyConnection, choices: Choices) -> pd.DataFram
     """The first test episode of `selected`, or else of the best method that switches by situation."""
     order = ["selected", *choices.validate_means, *choices.recipes]
     recipes = {method: choices.recipes[method] for method in order if method in choices.recipes}
-    method = next((method for method, recipe in recipes.items() if recipe.switches and recipe.labeller), None)
+    method = next((method for method, recipe in recipes.items() if recipe.switches and recipe.labeller_name), None)
     query = """
         SELECT method, step, agent, name AS situation, reward
         FROM situation_steps LEFT JOIN situations USING (study, labeller, situation)

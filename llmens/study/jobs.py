@@ -1,17 +1,41 @@
-"""Pieces of a stage that can run in any order, in any process."""
+"""A stage's jobs as its workers get them, and the store that keeps a finished job from being run again."""
 
+import ast
+import shutil
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar, cast
 
+import llmens
+from llmens.core.errors import UserError
+from llmens.core.files import digest, file_digest, is_untouched, list_contents, read_contents, read_json, write_json
 from llmens.core.progress import OnProgress
+from llmens.methods.jobs import JobContext, PoolJob, Result
+from llmens.situations.labellers.registry import needs_llm
+from llmens.study.provenance import identity
+from llmens.study.run_context import RunContext
 
 Result_co = TypeVar("Result_co", covariant=True)
 _Result = TypeVar("_Result")
 
+_PLAYING_PACKAGES = ("core", "envs", "agents", "training", "llm", "situations", "policies", "logs", "methods")
+_PLAYING_LIBRARIES = ("ale-py", "gymnasium", "numpy", "torch")
+_RESULT = "result.json"
+
 
 class Job(Protocol[Result_co]):
+    """A piece of a stage that can run in any order, in any process."""
+
     @property
     def name(self) -> str: ...
+
+    @property
+    def task(self) -> str:
+        """The Prefect task that runs it: `train_agent`, `rollout` or `fit_method`."""
 
     @property
     def calls_llm(self) -> bool:
@@ -23,3 +47,111 @@ class Job(Protocol[Result_co]):
 class RunJobs(Protocol):
     def __call__(self, jobs: Sequence[Job[_Result]]) -> list[_Result]:
         """Results come in the order of the jobs."""
+
+
+@dataclass(frozen=True)
+class StoredJob(Generic[Result]):
+    """A job on a pool, with the folder in the store that takes its files and its result."""
+
+    job: PoolJob[Result]
+    run_context: RunContext
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        plan, (verb, _, rest) = self.run_context.plan, self.job.title.partition(" ")
+        return f"{verb} {plan.study} {rest}" + (f" (repeat {self.run_context.repeat})" if plan.repeats > 1 else "")
+
+    @property
+    def task(self) -> str:
+        return self.job.task
+
+    @property
+    def calls_llm(self) -> bool:
+        return self.job.labeller_name is not None and needs_llm(self.job.labeller_name)
+
+    def run(self, device: str, on_progress: OnProgress) -> None:
+        run, output, scratch = self.run_context, self.folder / "output", self.folder / "scratch"
+        if not any(scratch.glob("*")):  # a job that saved no state starts again
+            shutil.rmtree(output, ignore_errors=True)
+        scratch.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as open_models:
+            resources = run.resources(device, open_models, output)
+            assert resources.envs
+            context = JobContext(
+                resources,
+                resources.envs,
+                run.plan.seed,
+                run.max_steps,
+                run.plan.study,
+                run.repeat,
+                output,
+                scratch,
+                on_progress,
+            )
+            result = self.job.run(context)
+        write_json(output / _RESULT, "result", {"result": result.model_dump(mode="json")})
+        shutil.rmtree(scratch)
+        for partial in list(output.rglob(".*.partial")):  # left by a kill
+            partial.unlink()
+        list_contents(output)
+
+    def result(self) -> Result | None:
+        """Return the stored result, or None unless the job has finished and its files are whole."""
+        output = self.folder / "output"
+        if (listed := read_contents(output)) and all(is_untouched(output, name, listed) for name in listed):
+            with suppress(UserError):
+                stored = read_json(output / _RESULT, "result")["result"]
+                return cast(Result, self.job.result_type.model_validate(stored))
+        return None
+
+
+@dataclass
+class JobStore:
+    """Runs the jobs of one stage of one study, skipping those that an earlier or a killed run has finished."""
+
+    folder: Path
+    run_jobs: RunJobs
+    used: set[Path] = field(default_factory=set)
+
+    def run(self, jobs: Sequence[tuple[RunContext, PoolJob[Result]]]) -> list[Result]:
+        """Return each job's result, and copy its files into the stage's new output."""
+        stored = [StoredJob(job, run, self.folder / _key(job, run)) for run, job in jobs]
+        self.run_jobs([job for job in stored if job.result() is None])
+        results = []
+        for job in stored:
+            result = job.result()
+            assert result is not None and job.run_context.staging_dir
+            own_files = shutil.ignore_patterns(_RESULT, "contents.json")
+            shutil.copytree(job.folder / "output", job.run_context.staging_dir, ignore=own_files, dirs_exist_ok=True)
+            self.used.add(job.folder)
+            results.append(result)
+        return results
+
+    def delete_unused(self) -> None:
+        """Keep only the jobs of the run that has just finished, so that the store stays the size of its output."""
+        for folder in set(self.folder.glob("*")) - self.used:
+            shutil.rmtree(folder)
+
+
+def _key(job: PoolJob[Any], run: RunContext) -> str:
+    """Digest all that a job's result depends on. The numbers of other jobs' episodes are no part of it."""
+    inputs = [type(job).__name__, job.model_dump(mode="json"), run.inputs, _code_digest()]
+    if job.labeller_name:
+        inputs += [identity(run.workspace, run.plan.study, "label"), run.llm_inputs]
+    if job.weights_name:
+        inputs.append(file_digest(run.weights(job.weights_name)))
+    return digest(inputs)
+
+
+@cache
+def _code_digest() -> str:
+    """Digest the code that jobs run, without its comments and docstrings, and the versions of its main libraries."""
+    package, trees = Path(llmens.__file__).parent, []
+    for path in sorted(path for name in _PLAYING_PACKAGES for path in (package / name).rglob("*.py")):
+        tree = ast.parse(path.read_bytes())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = None
+        trees.append(ast.dump(tree))
+    return digest([trees, [version(library) for library in _PLAYING_LIBRARIES]])

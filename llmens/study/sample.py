@@ -1,27 +1,29 @@
-"""`sample`: each agent plays alone. Every step is logged, and the frame kept every K steps."""
+"""`sample`: each member plays alone."""
 
 from pathlib import Path
 
 from llmens.config.plans import SamplePlan
+from llmens.methods.jobs import RolloutJob
 from llmens.methods.names import AGENT_PREFIX
-from llmens.policies.spec import Actor, PolicySpec
-from llmens.study.jobs import RunJobs
-from llmens.study.play import RolloutJob, RunContext
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec
+from llmens.study.jobs import JobStore, RunJobs
+from llmens.study.run_context import RunContext
 from llmens.study.workspace import Workspace
 
 
 def sample_pool(plan: SamplePlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs) -> None:
-    venues = [RunContext(workspace, plan, repeat, plan.max_steps, staging_dir) for repeat in range(plan.repeats)]
-    run_jobs(
-        [
-            RolloutJob(
-                venue,
-                PolicySpec(actors=[Actor(kind="member", name=member.name)], epsilon=plan.epsilon),
-                "sample",
-                {AGENT_PREFIX + member.name: range(plan.episodes)},
-                keep_frames_every=plan.interval,
-            )
-            for venue in venues
-            for member in plan.members
-        ]
-    )
+    """Let each member play alone. Every step is logged, and the frame kept every K steps."""
+    jobs = [
+        RolloutJob(
+            spec=FixedSpec(actors=[Actor(kind="member", name=member.name)], epsilon=plan.epsilon),
+            phase="sample",
+            episodes={AGENT_PREFIX + member.name: plan.episodes},
+            keep_frames_every=plan.interval,
+        )
+        for member in plan.members
+    ]
+    runs = [RunContext(workspace, plan, repeat, plan.max_steps, staging_dir) for repeat in range(plan.repeats)]
+    store = JobStore(workspace.work / "jobs" / plan.study / "sample", run_jobs)
+    store.run([(run, job) for run in runs for job in jobs])
+    store.delete_unused()

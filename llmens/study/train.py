@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +11,15 @@ from filelock import FileLock
 from llmens.agents.agent import FileMember, check_fit
 from llmens.config.plans import TrainPlan
 from llmens.core.errors import UserError
-from llmens.core.files import digest, file_digest, read_arrays, write_arrays, write_json
+from llmens.core.files import digest, read_arrays, write_arrays, write_json
 from llmens.core.progress import OnProgress, Progress
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.envs.make import env_info
 from llmens.logs.parquet import write_table
+from llmens.methods.trained_longer import member_seed
 from llmens.study.jobs import RunJobs
 from llmens.study.workspace import Workspace, agent_path
-from llmens.training.learner import continued
-from llmens.training.settings import TrainedMember, TrainingSettings
+from llmens.training.settings import TrainedMember
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +36,7 @@ class TrainJob:
     member: TrainedMember
     seed: int
     folder: Path
-    start: Path | None = None
-    """A checkpoint to train on from."""
+    task = "train_agent"
     calls_llm = False
 
     @property
@@ -45,7 +44,7 @@ class TrainJob:
         return self.folder / "agent.safetensors"
 
     def curve(self) -> list[tuple[int, float]] | None:
-        """None until the member is finished, and when what is stored of it is damaged."""
+        """Return the learning curve, or None if the member is unfinished or its stored files are damaged."""
         if not (self.folder / "curve.safetensors").exists():
             return None
         try:
@@ -58,7 +57,6 @@ class TrainJob:
         return list(zip(curve["step"].tolist(), curve["score"].tolist(), strict=True))
 
     def run(self, device: str, on_progress: OnProgress) -> None:
-        from llmens.agents.checkpoint import Checkpoint
         from llmens.training.loop import TrainingProgress, train
 
         def report(progress: TrainingProgress) -> None:
@@ -69,8 +67,7 @@ class TrainJob:
         with FileLock(self.folder / "lock"):  # two studies may share a member
             if self.curve() is not None:
                 return
-            settings, start = self.member.settings, Checkpoint.load(self.start) if self.start else None
-            trained = train(self.env, settings, self.seed, self.folder, start=start, device=device, progress=report)
+            trained = train(self.env, self.member.settings, self.seed, self.folder, device=device, progress=report)
             trained.checkpoint.save(self.agent)
             steps, scores = np.array(trained.curve, np.float64).reshape(-1, 2).T
             curve = {"step": steps.astype(np.int64), "score": scores}
@@ -124,25 +121,9 @@ def _import_agents(plan: TrainPlan, root: Path, staging_dir: Path) -> list[str]:
 
 
 def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, member: TrainedMember) -> TrainJob:
-    seed = int(np.random.SeedSequence([plan.seed, repeat, member.seed]).generate_state(1)[0])
-
-    def folder(settings: TrainingSettings) -> Path:
-        # Version 0.1 trained on the wrong axis of such images, under the key without this mark.
-        layout = ["channels first"] * env.channels_first
-        key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION, *layout])
-        return workspace.members / key
-
-    # With the defaults filled in, spelling one out names the same agent. Older stores go by the settings as typed.
-    as_typed, in_full = folder(member.settings), folder(member.settings.suited_to(env))
+    """The key has the defaults filled in, so spelling one out names the same agent."""
+    seed, settings = member_seed(plan.seed, repeat, member), member.settings.suited_to(env)
+    layout = ["channels first"] * env.channels_first  # release 0.1 trained on the wrong axis of such images
+    key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION, *layout])
     name = f"train {plan.study} {member.name}" + (f" (repeat {repeat})" if plan.repeats > 1 else "")
-    return TrainJob(name, plan.env, member, seed, as_typed if as_typed.exists() else in_full)
-
-
-def longer_job(plan: TrainPlan, workspace: Workspace, repeat: int, member: TrainedMember, steps: int) -> TrainJob:
-    """Trains a copy of a published member for so many steps more, on games that it has not played."""
-    start = agent_path(workspace.finished(plan.study, "train"), repeat, member.name)
-    env = env_info(plan.env)
-    member = member.model_copy(update={"settings": continued(member.settings.suited_to(env), steps)})
-    job = _job(plan, workspace, env, repeat, member)
-    folder = job.folder.with_name(digest([job.folder.name, file_digest(start)]))
-    return replace(job, name=f"{job.name} for longer", seed=job.seed + 1, folder=folder, start=start)
+    return TrainJob(name, plan.env, member, seed, workspace.members / key)

@@ -1,7 +1,7 @@
 """`watch`: a test episode of a method beside the same episode of the best single agent."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from llmens.config.plans import EvaluatePlan
@@ -9,14 +9,14 @@ from llmens.core.errors import UserError
 from llmens.envs.failures import playing
 from llmens.envs.state import decode_png, encode_png
 from llmens.logs.parquet import read_table
-from llmens.methods.subsets import join_method, split_method
+from llmens.methods.jobs import JobContext
+from llmens.methods.names import parse_name
 from llmens.policies.rollout import advance
 from llmens.policies.spec import PolicySpec
 from llmens.report.video import Shot, is_our_video, write_video
-from llmens.study.arena import PolicyLoader
-from llmens.study.evaluate import evaluated_recipe
-from llmens.study.play import RunContext
+from llmens.study.evaluate import evaluated_spec
 from llmens.study.provenance import as_evaluated
+from llmens.study.run_context import RunContext
 from llmens.study.workspace import Workspace
 
 
@@ -24,25 +24,28 @@ def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode:
     if path.exists() and path != workspace.video(plan.study) and not is_our_video(path):
         raise UserError(f"{path} is not a video that this command wrote, and is left as it is. Give another --out.")
     today, plan = plan, as_evaluated(workspace, plan.study)
-    best = join_method("best_single", split_method(method)[1])
-    recipes = {name: evaluated_recipe(plan, workspace, name) for name in (method, best)}
+    best = parse_name("best_single").in_subset(parse_name(method).subset)
+    specs = {name: evaluated_spec(workspace, plan.study, name) for name in (method, best)}
     logged = read_table(workspace.finished(plan.study, "evaluate"), "episodes").to_pylist()
     tested = sum((row["repeat"], row["phase"], row["method"]) == (0, "test", method) for row in logged)
     if not 0 <= episode < tested:
         raise UserError(f"--episode {episode}: the test episodes of {method} are 0 to {tested - 1}.")
-    if recipes[method].labeller == "llm":
+    if specs[method].calls_llm:
         now, then = (one.llm and one.llm.model_dump(exclude={"base_url"}) for one in (today, plan))
         if now != then:
             raise UserError(f"{method} was tested with other settings of llm. Give the same ones to film it.")
         plan = plan.model_copy(update={"llm": today.llm})  # today's address and caps
-    arena = PolicyLoader(RunContext(workspace, plan, 0, plan.evaluate.max_steps, None), "cpu")
-    env = arena.games.info
-    if not env.renders:
-        raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to film.")
-    sides = {name: _shots(arena, name, recipe, episode) for name, recipe in recipes.items()}
-    if not arena.games.checked.side_by_side:
-        sides = {name: _played_out(shots) for name, shots in sides.items()}
-    write_video(path, sides, fps=max(1, 60 // env.frame_skip) if env.frame_skip else 30)
+    with ExitStack() as open_models:
+        resources = RunContext(workspace, plan, 0, plan.evaluate.max_steps, None).resources("cpu", open_models)
+        envs = resources.envs
+        assert envs
+        if not envs.info.renders:
+            raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to film.")
+        context = JobContext(resources, envs, plan.seed, plan.evaluate.max_steps)
+        sides = {name: _shots(context, name, spec, episode) for name, spec in specs.items()}
+        if not envs.checked.side_by_side:
+            sides = {name: _played_out(shots) for name, shots in sides.items()}
+        write_video(path, sides, fps=max(1, 60 // envs.info.frame_skip) if envs.info.frame_skip else 30)
 
 
 def _played_out(shots: Iterator[Shot]) -> Iterator[Shot]:
@@ -51,15 +54,14 @@ def _played_out(shots: Iterator[Shot]) -> Iterator[Shot]:
     return (Shot(decode_png(png), *rest) for png, rest in kept)
 
 
-def _shots(arena: PolicyLoader, method: str, recipe: PolicySpec, index: int) -> Iterator[Shot]:
-    episode = arena.venue.episode("test", index)
-    with playing(method), closing(arena.games.take()) as game, arena.labeller(recipe.labeller) as labeller:
-        episode.env_state = game
-        game.reset(episode.seed)
-        policy = arena.policy(recipe, labeller)
-        running = [(episode, game)]
-        while running:
-            running, _ = advance(policy, running, arena.venue.max_steps)
-            found = episode.situation
-            situation = labeller.situations[found].name if labeller and found is not None else None
-            yield Shot(game.frame, situation, recipe.actors[episode.actor].name, episode.score)
+def _shots(context: JobContext, method: str, spec: PolicySpec, index: int) -> Iterator[Shot]:
+    episode = context.episode("test", index)
+    with playing(method), closing(context.envs.take()) as env:
+        episode.env_state = env
+        env.reset(episode.seed)
+        policy = spec.build(context.resources)
+        situations = context.resources.labeller(spec.labeller_name).situations if spec.labeller_name else []
+        while not episode.done:
+            advance(policy, [(episode, env)], context.max_steps)
+            situation = None if episode.situation is None else situations[episode.situation].name
+            yield Shot(env.frame, situation, spec.actors[episode.actor].name, episode.score)

@@ -47,7 +47,6 @@ def planned(root, *overrides):
         ("studies.pole={env: FrozenLake-v1, pool: weak, env_kwargs: {map_name: 5x5}}", "cannot make"),
         ("pools.weak.0.learner=dqm", 'Did you mean "dqn"?'),
         ("pools.weak.0.lerning_rate=1", 'pools.weak.0.lerning_rate: unknown key. Did you mean "learning_rate"?'),
-        ("pools.weak.0.replay_size=1e12", "replay_size of 1,000,000,000,000 needs"),
         ("pools.weak.0.seeds=[1, 1]", '2 members are called "dqn_s1"'),
         (f"pools.weak.0.grid={{steps: {list(range(1, 41))}, hidden: {list(range(1, 41))}}}", "limit of 1,000"),
         ("runtime.device=gpu", 'no device "gpu"'),

@@ -9,7 +9,9 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.state import encode_png
 from llmens.logs.parquet import SCHEMAS
 from llmens.methods.choices import Choices
-from llmens.policies.spec import Actor, PolicySpec
+from llmens.methods.tables import TableSpec
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec
 from llmens.report.findings import Findings
 from llmens.situations.audit import Agreement, Audit, Example
 
@@ -34,7 +36,7 @@ def episodes_of(scores):
 def bare_findings(scores, study="bare", **changes):
     """A pool of one agent that was given as a file, with no labeller."""
     episodes = episodes_of(scores)
-    alone = PolicySpec(actors=[Actor(kind="member", name="only")])
+    alone = FixedSpec(actors=[Actor(kind="member", name="only")])
     choices = Choices(
         recipes={"best_single": alone, "selected": alone}, validate_means={}, selected="best_single", reason="No rival."
     )
@@ -120,11 +122,11 @@ def full_findings(study="lander", agents=4, repeats=1, episodes=40, gain=80, sit
 def switching_choices(names, situations, **changes):
     actors = [Actor(kind="member", name=name) for name in names]
     table = [index % len(names) for index in range(situations)]
-    searched = PolicySpec(actors=actors, rule="table", labeller="rules", table=table, interval=10)
+    searched = TableSpec(actors=actors, labeller="rules", table=table, interval=10)
     recipes = {
-        "best_single": PolicySpec(actors=actors[:1]),
-        "llm_ens": PolicySpec(actors=actors, rule="table", labeller="llm", table=[0] * situations),
-        "llm_ens:rules": PolicySpec(actors=actors, rule="table", labeller="rules", table=table[::-1]),
+        "best_single": FixedSpec(actors=actors[:1]),
+        "llm_ens": TableSpec(actors=actors, labeller="llm", table=[0] * situations, interval=30),
+        "llm_ens:rules": TableSpec(actors=actors, labeller="rules", table=table[::-1], interval=30),
         "search:rules": searched,
         "selected": searched,
     }

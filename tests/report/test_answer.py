@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from llmens.policies.spec import Actor, PolicySpec
+from llmens.methods.tables import TableSpec
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec
 from llmens.report.answer import answer_for
-from llmens.report.recipe_text import describe
 from llmens.report.results import results_table
 from tests.report.synthetic import bare_findings, full_findings, switching_choices
 
@@ -59,11 +60,11 @@ def test_each_repeat_is_held_against_the_controls_with_its_own_best_method():
 
 
 @pytest.mark.parametrize(
-    "random_too", [PolicySpec(actors=[A], epsilon=0.1), PolicySpec(actors=[A.model_copy(update={"temperature": 0.5})])]
+    "random_too", [FixedSpec(actors=[A], epsilon=0.1), FixedSpec(actors=[A.model_copy(update={"temperature": 0.5})])]
 )
 def test_added_randomness_is_not_called_an_ensemble(random_too):
     findings = bare_findings({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
-    recipes = {"best_single": PolicySpec(actors=[A]), "selected": random_too}
+    recipes = {"best_single": FixedSpec(actors=[A]), "selected": random_too}
     tuned = findings.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
     assert answer(replace(findings, choices=[tuned])).headline == "Tuned exploration beats the agent as it was"
 
@@ -76,7 +77,7 @@ def test_keeping_an_agent_that_is_below_random_play_comes_with_a_warning():
 
 def test_stored_choices_that_explored_less_than_the_protocol_are_named():
     findings = bare_findings({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
-    recipes = {"best_single": PolicySpec(actors=[A], epsilon=0.1), "selected": PolicySpec(actors=[A])}
+    recipes = {"best_single": FixedSpec(actors=[A], epsilon=0.1), "selected": FixedSpec(actors=[A])}
     tuned = findings.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
     assert "explored less than `evaluate.epsilon`" in answer(replace(findings, choices=[tuned])).notices[0]
 
@@ -101,14 +102,14 @@ def test_no_repeat_is_held_against_the_control_of_another_repeats_method():
 @pytest.mark.parametrize(
     ("recipe", "words"),
     [
-        (PolicySpec(actors=[VOTE]), "Every action comes from the pool's boltzmann_add at temperature 0.5."),
-        (PolicySpec(actors=[A, B], rule="table", labeller="rules", table=[1, 1, 1]), "Every action comes from b."),
+        (FixedSpec(actors=[VOTE]), "Every action comes from the pool's boltzmann_add at temperature 0.5."),
+        (TableSpec(actors=[A, B], labeller="rules", table=[1, 1, 1], interval=30), "Every action comes from b."),
         (
-            PolicySpec(actors=[A, B], rule="table", labeller="rules", table=[1, 0, 1], interval=4, epsilon=0.1),
+            TableSpec(actors=[A, B], labeller="rules", table=[1, 0, 1], interval=4, epsilon=0.1),
             'Every 4 steps the labeller "rules" names the situation: b acts in "x", "z"; a acts in "y". '
             "With probability 0.1 an action is random instead.",
         ),
     ],
 )
 def test_a_recipe_in_words(recipe, words):
-    assert describe(recipe, dict(enumerate("xyz"))) == words
+    assert recipe.in_words(dict(enumerate("xyz"))) == words

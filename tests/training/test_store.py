@@ -4,9 +4,8 @@ import pytest
 
 from llmens.config.members import expand_pool
 from llmens.config.plans import TrainPlan
-from llmens.core.files import digest
 from llmens.envs.config import EnvConfig
-from llmens.study.train import TRAINING_VERSION, build_pool
+from llmens.study.train import build_pool
 from llmens.study.workspace import Workspace, agent_path
 
 CARTPOLE = EnvConfig(id="CartPole-v1")
@@ -39,10 +38,3 @@ def test_another_setting_or_seed_trains_another_agent(tmp_path, change):
     ran, other = build(tmp_path, DQN | change)
     assert len(ran) == 1
     assert other != agent
-
-
-def test_an_agent_stored_by_its_settings_as_typed_is_found(tmp_path):
-    [job], agent = build(tmp_path, DQN)
-    job.folder.rename(job.folder.with_name(digest([CARTPOLE.model_dump(), [], DQN, job.seed, TRAINING_VERSION])))
-    assert not job.folder.exists()
-    assert build(tmp_path, DQN) == ([], agent)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from llmens.methods.names import COMBINERS
+from llmens.methods.committees import COMMITTEES
 from llmens.policies.combiners import combine, sample
 
 # At temperature 1 the members' probabilities are these rows.
@@ -51,14 +51,14 @@ def test_each_member_has_its_own_temperature():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", COMBINERS)
+@pytest.mark.parametrize("name", [committee.name for committee in COMMITTEES])
 def test_scales_mix_without_overflow(name):
     preferences = np.array([[[1e300, -1e300, 0]], [[-1e-9, 1e-9, 0]], [[-1e6, 1e6, 0]]])
     probabilities = combined(name, preferences, temperature=1e-3, own=1e-3)
     assert probabilities.min() >= 0 and probabilities.sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("name", COMBINERS)
+@pytest.mark.parametrize("name", [committee.name for committee in COMMITTEES])
 @given(preferences=PREFERENCES, seed=st.integers(0, 99))
 def test_the_order_of_members_does_not_matter(name, preferences, seed):
     assert np.array_equal(

@@ -3,7 +3,8 @@
 import pytest
 
 from llmens.config.params import resolve
-from llmens.study.episode_counts import EpisodeCounts
+from llmens.methods.evaluation import EpisodeCounts
+from llmens.methods.settings import Evaluation
 from llmens.study.planning import plan_study
 
 
@@ -14,7 +15,7 @@ def counts(root, members=3, study=None, **evaluate):
         "labellers": ["rules", "cluster"],
         "evaluate": evaluate,
     }
-    return EpisodeCounts(plan_study(root, resolve(content).study("a")).evaluate)
+    return EpisodeCounts(Evaluation.of(plan_study(root, resolve(content).study("a")).evaluate))
 
 
 @pytest.mark.parametrize(

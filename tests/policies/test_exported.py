@@ -9,18 +9,22 @@ import torch
 import llmens
 from llmens.core.files import CONTENTS, list_contents
 from llmens.envs.config import EnvConfig
-from llmens.methods.gate import Gate, critic_network
-from llmens.policies.spec import Actor, PolicySpec
+from llmens.methods.critic import GateNetwork, critic_network
+from llmens.methods.tables import TableSpec
+from llmens.policies.policy import Actor
 from llmens.situations.labellers.rules import shipped_rules
-from llmens.study.exported import GATE, LABELLER, MANIFEST, ExportedMember, Manifest, member_path
+from llmens.study.exported import LABELLER, MANIFEST, ExportedMember, Manifest, member_file
 from tests.agents.foreign import CARTPOLE, cleanrl_network, info, read
 
 FEATURES = 4 + 2 * (120 + 84)
+GATE = {"rule": "gate", "labeller": None, "weights": "gate"}
 MEMORY = {"mean": [[0.0, 1.0]] * 4, "weight": [[1.0, 1.0]] * 4}
 
 
 def save_gate(folder, inputs):
-    Gate({name: one.numpy() for name, one in critic_network(inputs, 4, 2).state_dict().items()}).save(folder / GATE)
+    GateNetwork({name: one.numpy() for name, one in critic_network(inputs, 4, 2).state_dict().items()}).save(
+        folder / "gate.safetensors"
+    )
 
 
 def change(folder, recipe=None, **fields):
@@ -34,13 +38,13 @@ def change(folder, recipe=None, **fields):
 def export(tmp_path):
     for name, scale in {"a": 1, "b": -1}.items():
         torch.save({key: scale * one for key, one in cleanrl_network(False).state_dict().items()}, tmp_path / "dqn.pt")
-        read(tmp_path / "dqn.pt").save(member_path(tmp_path, name))
+        read(tmp_path / "dqn.pt").save(tmp_path / member_file(name))
     shipped_rules(info()).save(tmp_path / LABELLER)
     save_gate(tmp_path, FEATURES)
     actors = [Actor(kind="member", name=name) for name in "ab"]
     Manifest(
         method="selected",
-        recipe=PolicySpec(actors=actors, rule="table", labeller="rules", table=[0, 1, 1, 0]),
+        recipe=TableSpec(actors=actors, labeller="rules", table=[0, 1, 1, 0], interval=30),
         members=[ExportedMember(name=name) for name in "ab"],
         member_temperatures={},
         env=EnvConfig(id=CARTPOLE),
@@ -51,7 +55,7 @@ def export(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("recipe", [{}, {"rule": "online", "memory": MEMORY}, {"rule": "gate", "labeller": None}])
+@pytest.mark.parametrize("recipe", [{}, {"rule": "online", "memory": MEMORY}, GATE])
 def test_a_sound_export_plays(export, recipe):
     change(export, recipe)
     assert llmens.load(export).predict(np.zeros(4))[0] in (0, 1)
@@ -60,24 +64,25 @@ def test_a_sound_export_plays(export, recipe):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda folder: member_path(folder, "a").unlink(), "agents/a.safetensors is missing"),
+        (lambda folder: (folder / member_file("a")).unlink(), "agents/a.safetensors is missing"),
         (lambda folder: (folder / LABELLER).unlink(), "labeller.safetensors is missing"),
         (
-            lambda folder: read(member_path(folder, "b")).save(member_path(folder, "a")),
+            lambda folder: read(folder / member_file("b")).save(folder / member_file("a")),
             "not the file",
         ),
         (lambda folder: (folder / MANIFEST).write_text("{"), "damaged"),
         (lambda folder: change(folder, members=[]), 'lacks the member "a"'),
-        (lambda folder: change(folder, {"actors": []}), "no actor"),
+        (lambda folder: change(folder, {"actors": []}), "actors: .*at least 1"),
         (lambda folder: change(folder, {"actors": [{"kind": "committee", "name": "veto"}]}), 'no combiner "veto"'),
         (lambda folder: change(folder, {"table": [0, 1]}), "4 situations"),
         (lambda folder: change(folder, {"table": [0, 1, -1, 0]}), "one of its actors"),
         (lambda folder: change(folder, {"labeller": "oracle"}), 'no labeller "oracle"'),
         (lambda folder: change(folder, {"labeller": "cluster"}), "not an llmens cluster file"),
-        (lambda folder: change(folder, {"labeller": None}), "has no labeller"),
+        (lambda folder: change(folder, {"labeller": None}), "labeller: should be a valid string"),
+        (lambda folder: change(folder, {"rule": "oracle"}), 'no rule "oracle"'),
         (lambda folder: change(folder, {"rule": "lookahead"}), "never exported"),
-        (lambda folder: change(folder, {"rule": "online"}), "mean reward"),
-        (lambda folder: (change(folder, {"rule": "gate"}), save_gate(folder, 9)), "other members"),
+        (lambda folder: change(folder, {"rule": "online", "memory": MEMORY | {"mean": []}}), "mean reward"),
+        (lambda folder: (change(folder, GATE), save_gate(folder, 9)), "other members"),
         (
             lambda folder: (change(folder), shipped_rules(info("Acrobot-v1")).save(folder / LABELLER)),
             "situations|state",

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from llmens.methods.jobs import RolloutStats
 from llmens.methods.llm_ens import best_agents
 from llmens.methods.search import TableSearch
 from llmens.methods.selection import Validation, select
-from llmens.policies.selectors import Table
-from llmens.policies.spec import Actor, PolicySpec
+from llmens.methods.tables import Table
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec
 
 
 def test_a_cell_never_visited_is_missing_and_not_zero():
@@ -58,8 +60,13 @@ def test_the_race_is_played_however_small_the_budget_or_long_the_episodes(budget
 
 def selected(true_means, seed):
     rng = np.random.default_rng(seed)
-    recipes = {method: PolicySpec(actors=[Actor(kind="member", name=method)]) for method in true_means}
-    validation = Validation(lambda some, episodes: [rng.normal(true_means[one], 1, len(episodes)) for one in some], 40)
+    recipes = {method: FixedSpec(actors=[Actor(kind="member", name=method)]) for method in true_means}
+
+    def run_jobs(jobs):
+        counts = [next(iter(job.episodes.items())) for job in jobs]
+        return [RolloutStats(scores=rng.normal(true_means[method], 1, count).tolist()) for method, count in counts]
+
+    validation = Validation(run_jobs, 40, "", {})
     singles = {method: recipes.pop(method) for method in ("best_single", "best_single_tuned")}
     return select(validation, recipes, singles, rng)[0]
 

@@ -10,10 +10,14 @@ import llmens
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.methods.build import build_policy
+from llmens.methods.controls import RandomSwitchSpec, ShuffledSpec
+from llmens.methods.llm_ens import OnlineSpec, RewardMemory
+from llmens.methods.lookahead import LookaheadSpec
+from llmens.methods.tables import TableSpec
 from llmens.policies.episode import Episode
-from llmens.policies.rollout import rollout, within_budget
-from llmens.policies.spec import Actor, PolicySpec, RewardMemory
+from llmens.policies.policy import Actor, Policy
+from llmens.policies.rollout import advance, rollout, within_budget
+from llmens.policies.spec import FixedSpec, Resources
 from llmens.situations.labellers.rules import read_rules
 from tests.pipeline import rooms
 
@@ -22,10 +26,10 @@ SPECIALISTS = {"left": llmens.as_agent(rooms.left, ROOMS), "right": llmens.as_ag
 MEMBERS = [Actor(kind="member", name=name) for name in SPECIALISTS]
 
 
-def played(recipe, agents=SPECIALISTS, env=ROOMS, count=20, num_envs=None, labeller=None, max_steps=27_000):
-    games = EnvPool(EnvConfig(id=env), num_envs)
-    policy = build_policy(recipe, Pool(agents, games.info), labeller, games)
-    episodes = rollout(policy, games, (Episode(index, 100 + index) for index in range(count)), max_steps)
+def played(spec, agents=SPECIALISTS, env=ROOMS, count=20, num_envs=None, labeller=None, max_steps=27_000):
+    envs = EnvPool(EnvConfig(id=env), num_envs)
+    policy = spec.build(Resources(Pool(agents, envs.info), lambda _: labeller, envs=envs))
+    episodes = rollout(policy, envs, (Episode(index, 100 + index) for index in range(count)), max_steps)
     return sorted(episodes, key=lambda episode: episode.index)
 
 
@@ -40,24 +44,46 @@ def rules(tmp_path):
 
 
 def test_a_label_holds_for_k_steps(rules):
-    recipe = PolicySpec(actors=MEMBERS, rule="table", labeller="rules", table=[0, 1], interval=20)
-    for episode in played(recipe, labeller=rules):
+    spec = TableSpec(actors=MEMBERS, labeller="rules", table=[0, 1], interval=20)
+    for episode in played(spec, labeller=rules):
         assert [label.step for label in episode.labels] == [0, 20, 40]
         assert episode.actors == [label.label.situation for label in episode.labels for _ in range(20)]
 
 
 def test_online_llm_ens_corrects_a_wrong_table_and_starts_each_episode_afresh(rules):
     wrong = RewardMemory(mean=[[0.4, 0.5], [0.5, 0.4]], weight=[[1, 1], [1, 1]])
-    recipe = PolicySpec(actors=MEMBERS, rule="online", labeller="rules", memory=wrong, interval=10)
-    for episode in played(recipe, labeller=rules, num_envs=1):
+    spec = OnlineSpec(actors=MEMBERS, labeller="rules", memory=wrong, interval=10)
+    for episode in played(spec, labeller=rules, num_envs=1):
         assert episode.score == 60 - 10 * len({label.label.situation for label in episode.labels})
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        TableSpec(actors=MEMBERS, labeller="rules", table=[1, 0], interval=1),
+        OnlineSpec(
+            actors=MEMBERS, labeller="rules", memory=RewardMemory(mean=[[0, 1]] * 2, weight=[[1, 1]] * 2), interval=1
+        ),
+        RandomSwitchSpec(actors=MEMBERS, interval=1),
+        LookaheadSpec(actors=MEMBERS, interval=1),
+    ],
+    ids=lambda spec: spec.rule,
+)
+def test_a_selector_changes_neither_the_episode_nor_its_state(spec, rules):
+    envs, episode = EnvPool(EnvConfig(id=ROOMS)), Episode(0, 0)
+    policy = spec.build(Resources(Pool(SPECIALISTS, envs.info), lambda _: rules, envs=envs))
+    episode.env_state = env = envs.take()
+    env.reset(0)
+    for _ in range(3):
+        advance(policy, [(episode, env)], 60)
+    before = repr(vars(episode))
+    assert list(policy.selector.select([episode], [episode.selector_state])) == [0]
+    assert repr(vars(episode)) == before
+
+
 def test_references_that_ignore_the_screen_gain_nothing():
-    switching = played(PolicySpec(actors=MEMBERS, rule="random_switch", interval=10), count=200)
-    shuffled = played(
-        PolicySpec(actors=MEMBERS, rule="shuffled", table=[0, 1], shares=[0.8, 0.2], interval=10), count=200
-    )
+    switching = played(RandomSwitchSpec(actors=MEMBERS, interval=10), count=200)
+    shuffled = played(ShuffledSpec(actors=MEMBERS, table=[0, 1], shares=[0.8, 0.2], interval=10), count=200)
     assert (mean_score(switching), mean_score(shuffled)) == pytest.approx((30, 30), abs=3)
     assert np.mean([episode.actors for episode in shuffled]) == pytest.approx(0.2, abs=0.04)
 
@@ -65,14 +91,14 @@ def test_references_that_ignore_the_screen_gain_nothing():
 def test_lookahead_finds_room_without_foreseeing_the_episodes_luck():
     """Rooms change every 10 steps. Deciding every 20, one who knew the future would average 45; so would one who
     knew only the present room. Trials whose luck is their own do worse than that, and better than chance's 30."""
-    assert 33 < mean_score(played(PolicySpec(actors=MEMBERS, rule="lookahead", interval=20), count=100)) < 43
+    assert 33 < mean_score(played(LookaheadSpec(actors=MEMBERS, interval=20), count=100)) < 43
 
 
 def test_a_budget_counts_episodes_that_are_played_one_at_a_time():
-    games = EnvPool(EnvConfig(id=ROOMS), num_envs=1)
-    policy = build_policy(PolicySpec(actors=MEMBERS[:1]), Pool(SPECIALISTS, games.info), None, games)
+    envs = EnvPool(EnvConfig(id=ROOMS), num_envs=1)
+    policy = Policy(Pool(SPECIALISTS, envs.info), MEMBERS[:1], 0)
     episodes = within_budget((Episode(index, index) for index in range(9)), steps=180, usual_steps=60)
-    assert [episode.step for episode in rollout(policy, games, episodes, 1000)] == [60] * 3
+    assert [episode.step for episode in rollout(policy, envs, episodes, 1000)] == [60] * 3
 
 
 @pytest.mark.parametrize(("truncated", "left"), [(False, 0), (True, 1)])
@@ -83,7 +109,7 @@ def test_a_game_that_is_over_has_no_life_left_whatever_its_counter_says(truncate
 
 
 def test_exploration_falls_on_the_final_action():
-    episodes = played(PolicySpec(actors=MEMBERS[:1], epsilon=0.2), count=100)
+    episodes = played(FixedSpec(actors=MEMBERS[:1], epsilon=0.2), count=100)
     assert np.mean([episode.actions for episode in episodes]) == pytest.approx(0.1, abs=0.015)
 
 
@@ -91,8 +117,8 @@ def test_exploration_falls_on_the_final_action():
 def test_an_episode_does_not_depend_on_its_batch(shared_agents, combiner):
     files = sorted(shared_agents.glob("*/LunarLander-v2_1/*.zip"))
     agents = {file.parts[-3]: llmens.load_agent(file, "LunarLander-v3") for file in files}
-    recipe = PolicySpec(actors=[Actor(kind="committee", name=combiner, temperature=0.5)], epsilon=0.05)
-    alone, together = (played(recipe, agents, "LunarLander-v3", 5, num_envs, max_steps=150) for num_envs in (1, 4))
+    spec = FixedSpec(actors=[Actor(kind="committee", name=combiner, temperature=0.5)], epsilon=0.05)
+    alone, together = (played(spec, agents, "LunarLander-v3", 5, num_envs, max_steps=150) for num_envs in (1, 4))
     assert [episode.actions for episode in alone] == [episode.actions for episode in together]
 
 
@@ -101,7 +127,7 @@ def test_public_agents_reach_their_published_scores(shared_agents, row):
     published = list(csv.DictReader((shared_agents / "published_scores.csv").read_text().splitlines()))[row]
     env = published["env"].replace("LunarLander-v2", "LunarLander-v3")
     [file] = shared_agents.glob(f"{published['algorithm']}/{published['env']}_1/*.zip")
-    recipe = PolicySpec(actors=[Actor(kind="member", name="it")])
-    episodes = played(recipe, {"it": llmens.load_agent(file, env)}, env, count=100)
+    spec = FixedSpec(actors=[Actor(kind="member", name="it")])
+    episodes = played(spec, {"it": llmens.load_agent(file, env)}, env, count=100)
     error = float(published["std"]) * np.sqrt(1 / 100 + 1 / int(published["episodes"]))
     assert abs(mean_score(episodes) - float(published["mean"])) <= 3 * error

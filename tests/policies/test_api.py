@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 import llmens
-from llmens.methods.names import COMBINERS
+from llmens.methods.committees import COMMITTEES
 from tests.pipeline import rooms
 
 ROOMS = "Rooms-v0"
@@ -133,7 +133,7 @@ def test_a_state_belongs_to_one_ensemble_and_one_batch(switching):
         llmens.build_ensemble(AGENTS, ROOMS).predict(np.zeros((2, 1)), state)
 
 
-@pytest.mark.parametrize("method", ["torn", *COMBINERS])
+@pytest.mark.parametrize("method", ["torn", *[committee.name for committee in COMMITTEES]])
 def test_deterministic_gives_a_tie_to_the_lowest_action(method):
     agents = {"torn": llmens.as_agent(lambda _: [0, 1, 1], "Acrobot-v1")}
     ensemble = llmens.build_ensemble(agents, "Acrobot-v1", method, epsilon=0.5)

@@ -9,31 +9,30 @@ from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.methods.critic import Critic, PcaProjection, Segment, corrected_returns
-from llmens.methods.gate import Gate, GateChooser, Panel
-from llmens.methods.gate_account import trust_by_situation
+from llmens.methods.critic import Critic, GateNetwork, PcaProjection, Segment, corrected_returns
+from llmens.methods.gate import GateSelector, GateSpec, trust_by_situation
 from llmens.methods.gate_learning import GateLearning
 from llmens.policies.episode import Episode
-from llmens.policies.policy import Policy
+from llmens.policies.policy import Actor, Policy
 from llmens.policies.rollout import rollout, within_budget
-from llmens.policies.spec import Actor, PolicySpec
-from tests.ensemble.test_play import ROOMS, SPECIALISTS, mean_score
+from llmens.policies.spec import Resources
+from tests.policies.test_play import ROOMS, SPECIALISTS, mean_score
 from tests.training.toys import LAMP, trained
 
 
 def learnt(agents, env, budget, usual_steps):
     """Episodes of the gate on unseen seeds, by how many are played side by side; and the steps that it spent."""
     games = EnvPool(env)
-    recipe = PolicySpec(actors=[Actor(kind="member", name=name) for name in agents], rule="gate")
-    panel = Panel(Pool(agents, games.info), recipe, None)
+    recipe = GateSpec(actors=[Actor(kind="member", name=name) for name in agents], interval=30, weights="gate")
+    panel = recipe.consultation(Resources(Pool(agents, games.info)))
     seeds = iter(range(10**6))
 
     def play_steps(selector, steps):
         episodes = within_budget((Episode(seed, seed) for seed in seeds), steps, usual_steps)
         return rollout(Policy(panel.pool, recipe.actors, 0, selector), games, episodes, 1000)
 
-    learning = GateLearning(panel, play_steps, np.random.default_rng(0))
-    policy = Policy(panel.pool, recipe.actors, 0, GateChooser(panel, learning.run(budget)[0]))
+    learning = GateLearning(recipe, panel, play_steps, np.random.default_rng(0))
+    policy = Policy(panel.pool, recipe.actors, 0, GateSelector(panel, learning.run(budget)[0].values))
 
     def played(num_envs):
         episodes = rollout(policy, EnvPool(env, num_envs), (Episode(index, 10**7 + index) for index in range(20)), 1000)
@@ -88,7 +87,7 @@ def test_a_stored_gate_gives_the_values_of_the_critic_that_it_came_from(tmp_path
     compression.before(critic.weights()).save(tmp_path / "gate")
     values = critic.values(compression(features))
     assert np.ptp(values, axis=1).mean() > 0.01
-    assert Gate.load(tmp_path / "gate").values(features) == pytest.approx(values, abs=1e-4)
+    assert GateNetwork.load(tmp_path / "gate").values(features) == pytest.approx(values, abs=1e-4)
     assert torch.equal(state, torch.get_rng_state())
 
 

@@ -4,12 +4,13 @@ import pytest
 import llmens
 from llmens.config.params import resolve
 from llmens.methods.subsets import subsets_of
-from llmens.policies.spec import Actor, PolicySpec
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec
 from llmens.study.estimate import estimate_study
 from llmens.study.planning import plan_study
 from llmens.study.workspace import Workspace
-from tests.ensemble.test_play import ROOMS, played
 from tests.pipeline import rooms
+from tests.policies.test_play import ROOMS, played
 
 
 def study(subsets, members=3):
@@ -59,5 +60,5 @@ def test_impossible_subsets_are_refused(subsets, members, message):
 def test_only_a_committees_own_members_vote(voters, action):
     functions = {"left": rooms.left, "right": rooms.right, "twin": rooms.left}
     agents = {name: llmens.as_agent(function, ROOMS) for name, function in functions.items()}
-    recipe = PolicySpec(actors=[Actor(kind="committee", name="majority_vote", members=voters)])
+    recipe = FixedSpec(actors=[Actor(kind="committee", name="majority_vote", members=voters)])
     assert set(played(recipe, agents, count=1)[0].actions) == {action}

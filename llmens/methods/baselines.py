@@ -1,0 +1,62 @@
+"""The baselines that every ensemble is held against: random play, each member alone, and the best member."""
+
+from llmens.methods.method import FitContext, FitResult, Method
+from llmens.methods.names import AGENT_PREFIX
+from llmens.methods.settings import Evaluation
+from llmens.policies.policy import Actor
+
+
+class Random(Method):
+    name, role = "random", "baseline"
+    description = "Uniform random actions."
+
+    def fit(self, context: FitContext) -> FitResult:
+        return FitResult({} if context.subset.name else {self.name: context.alone(Actor(kind="random", name="random"))})
+
+
+class Agents(Method):
+    name, role = "agent", "baseline"
+    description = "One member alone, taking its greedy action."
+
+    def fit(self, context: FitContext) -> FitResult:
+        members = [] if context.subset.name else context.ranking
+        return FitResult({AGENT_PREFIX + member.name: context.alone(member) for member in members})
+
+    def names(self, settings: Evaluation) -> list[str]:
+        return [AGENT_PREFIX + member.name for member in settings.members]
+
+
+class BestSingle(Method):
+    name, role = "best_single", "baseline"
+    description = "The member that scored best on validation episodes."
+    shared_costs = ("ranking",)
+
+    def fit(self, context: FitContext) -> FitResult:
+        return FitResult({self.name: context.best})
+
+
+class BestSingleTuned(Method):
+    name, role = "best_single_tuned", "baseline"
+    description = "The best member with the best of several amounts of added randomness."
+    shared_costs = ("ranking",)
+
+    def fit(self, context: FitContext) -> FitResult:
+        """Try each kind of randomness that an ensemble might bring, never less than `evaluate.epsilon`."""
+        settings, best = context.settings.evaluate, context.best
+        variants = {"best_single": best}
+        for epsilon in settings.tuned_epsilons:
+            if epsilon > settings.epsilon:
+                variants[f"{self.name}@epsilon={epsilon}"] = best.model_copy(update={"epsilon": epsilon})
+        for temperature in settings.temperature:
+            sampling = best.actors[0].model_copy(update={"temperature": temperature})
+            variants[f"{self.name}@temperature={temperature}"] = context.alone(sampling)
+        return FitResult({self.name: variants[context.validation.ranking(variants)[0]]})
+
+
+class Selected(Method):
+    name, role = "selected", "ensemble"
+    description = "The policy that validation episodes recommend: an ensemble with a clear lead, or the best member."
+
+    def fit(self, context: FitContext) -> FitResult:
+        """Return nothing: `fit_and_select` gives this name to one of the other methods' policies."""
+        return FitResult()

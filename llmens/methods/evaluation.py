@@ -1,0 +1,169 @@
+"""Evaluating a pool: fit every method, select on validation episodes, then play the test episodes once."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from llmens.core.statistics import corrected_level, smallest_sample
+from llmens.envs.checking import checked_env
+from llmens.methods.choices import Choices
+from llmens.methods.committees import Committee
+from llmens.methods.jobs import RolloutJob, RolloutStats, RunPoolJobs
+from llmens.methods.method import FitContext, Profile
+from llmens.methods.names import AGENT_PREFIX, SHUFFLED, parse_name
+from llmens.methods.registry import method_of, study_methods, wants
+from llmens.methods.selection import MIN_VALIDATION_EPISODES, Validation, ValidationCache, select
+from llmens.methods.settings import Evaluation
+from llmens.methods.subsets import Subset, subset_count, subsets_of
+from llmens.methods.tables import best_on_named_situations
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec, PolicySpec
+
+logger = logging.getLogger(__name__)
+
+_COSTLY_EPISODES = 10
+_SINGLES = ("best_single", "best_single_tuned")
+
+
+class Evaluator:
+    """Evaluates the pool of one repeat. No subset plays again what the pool or another subset has played."""
+
+    def __init__(self, settings: Evaluation, run_jobs: RunPoolJobs, profile: Profile, repeat: int = 0) -> None:
+        self._settings = settings
+        self._run_jobs = run_jobs
+        self._profile = profile
+        self._repeat = repeat
+        self._cache: ValidationCache = {}
+        self.counts = EpisodeCounts(settings)
+
+    def choose(self) -> Choices:
+        """Make every choice for the whole pool, and then for each of its subsets."""
+        settings, names = self._settings, [member.name for member in self._settings.members]
+        whole = self.fit_and_select(self.context(Subset("", names)))
+        subsets = subsets_of(names, settings.subsets, np.random.default_rng([settings.seed, self._repeat]))
+        return whole.model_copy(
+            update={"subsets": {one.name: self.fit_and_select(self.context(one)) for one in subsets}}
+        )
+
+    def context(self, subset: Subset) -> FitContext:
+        """Rank these members on validation episodes, which is where every method starts from."""
+        settings = self._settings
+        validation = Validation(self._run_jobs, self.counts.validation, subset.name, self._cache)
+        agents = {
+            AGENT_PREFIX + name: FixedSpec(actors=[Actor(kind="member", name=name)], epsilon=settings.evaluate.epsilon)
+            for name in subset.members
+        }
+        ranking = [agents[name].actors[0] for name in validation.ranking(agents)]
+        env = checked_env(settings.env)
+        return FitContext(settings, env, self._repeat, subset, self._profile, ranking, validation, self._run_jobs)
+
+    def fit_and_select(self, context: FitContext) -> Choices:
+        """A subset has its ensembles and its best member. The controls are the whole pool's alone."""
+        evaluate, ensembles = self._settings.evaluate, dict[str, PolicySpec]()
+        context = replace(context, ensembles=ensembles)
+        specs, jobs, notices, details = dict[str, PolicySpec](), list[Any](), list[str](), dict[str, Any]()
+        for method in study_methods(evaluate):
+            wanted = [name for name in method.names(self._settings) if wants(evaluate, name)]
+            if method.role == "baseline" or (wanted and not (method.role == "control" and context.subset.name)):
+                result = method.fit(replace(context, wanted=wanted))
+                specs.update(result.specs)
+                ensembles.update(result.specs if method.role == "ensemble" else {})
+                jobs += result.jobs
+                notices += result.notices
+        for learnt in self._run_jobs(jobs):
+            details.update(learnt)
+
+        deployable = {name: spec for name, spec in ensembles.items() if context.is_deployable(spec)}
+        distinct = {name: spec for name, spec in deployable.items() if _combines(spec) and len(context.ranking) > 1}
+        singles = {name: specs[name] for name in _SINGLES}
+        selected, reason = select(context.validation, distinct, singles, np.random.default_rng(self._settings.seed))
+        logger.info("Selected%s: %s. %s", context.subset.name and f" for {context.subset.name}", selected, reason)
+
+        played = {name: spec for name, spec in specs.items() if wants(evaluate, name) or name == selected}
+        played["selected"] = specs[selected].simplest()
+        agents = {AGENT_PREFIX + member.name: context.alone(member) for member in context.ranking}
+        semantic = best_on_named_situations(context)
+        return Choices(
+            recipes=played,
+            validate_means=context.validation.means({**agents, **singles, **deployable}),
+            selected=selected,
+            reason=reason,
+            semantic=semantic,
+            controls=[name for name in method_of(semantic).controls(semantic) if name in played] if semantic else [],
+            notices=[*self.counts.notices(played), *notices],
+            **details,
+        )
+
+    def test(self, specs: Mapping[str, PolicySpec]) -> dict[str, RolloutStats]:
+        """Play the test episodes. Methods that play alike share one rollout, and so its statistics."""
+        counts = {name: self.counts.test(name) for name in specs}
+        rivals = [name for name in specs if parse_name(name).family in ("best_single", "random")]
+        counts |= dict.fromkeys(rivals, max(counts.values()))  # every method is paired with these
+        # A table that never switches is its one actor. Live labels are still asked for: they are the method's cost.
+        plain = {name: spec if spec.calls_llm else spec.simplest() for name, spec in specs.items()}
+        alike: dict[str, dict[str, int]] = defaultdict(dict)
+        for name in sorted(specs, key=lambda name: name not in method_of(name).costly):  # long jobs start first
+            alike[plain[name].model_dump_json()][name] = counts[name]
+        jobs = [RolloutJob(spec=plain[next(iter(group))], phase="test", episodes=group) for group in alike.values()]
+        return {name: stats for job, stats in zip(jobs, self._run_jobs(jobs), strict=True) for name in job.episodes}
+
+
+def _combines(spec: PolicySpec) -> bool:
+    return spec.switches or spec.simplest().actors[0].kind == "committee"
+
+
+class EpisodeCounts:
+    """How many episodes are played: those asked for, or more where so few could never give a verdict.
+
+    The counts follow from the settings alone, so the estimate of LLM calls agrees with what is played.
+    """
+
+    def __init__(self, settings: Evaluation) -> None:
+        self._settings = settings.evaluate
+        subsets = subset_count(len(settings.members), settings.subsets)
+        self._comparisons = max(self._planned_comparisons(settings), subsets)
+        self._fewest = math.ceil(smallest_sample(corrected_level(self._comparisons)) / settings.repeats)
+        self.validation = max(self._settings.validate_episodes, MIN_VALIDATION_EPISODES)
+        """The size of one block of validation episodes."""
+
+    def test(self, method: str) -> int:
+        """Return the test episodes of a method in each repeat. Its name may end in a subset."""
+        return max(self._asked(parse_name(method).without_subset), self._fewest)
+
+    def notices(self, methods: Iterable[str]) -> list[str]:
+        """Name each setting that was raised for these methods. A default is raised without a notice."""
+        settings, notices = self._settings, []
+        if settings.validate_episodes < self.validation:
+            notices.append(
+                f"`evaluate.validate_episodes` is raised from {settings.validate_episodes} to {self.validation}: "
+                "with fewer, no ensemble could be selected."
+            )
+        asked = dict(map(settings.episodes_setting, methods))
+        return notices + [
+            f"`evaluate.{key}` is raised from {episodes} to {self._fewest}: with fewer, no verdict is possible"
+            + (f" among {self._comparisons} comparisons." if self._comparisons > 1 else ".")
+            for key, episodes in asked.items()
+            if episodes < self._fewest
+        ]
+
+    def _asked(self, method: str) -> int:
+        key, episodes = self._settings.episodes_setting(method)
+        return min(episodes, _COSTLY_EPISODES) if key == "episodes" and method in method_of(method).costly else episodes
+
+    def _planned_comparisons(self, settings: Evaluation) -> int:
+        """Count the methods that the report may have to correct for. More of them may turn out to be aliases."""
+        evaluate, repeated = settings.evaluate, settings.repeats > 1
+        names = {name for one in study_methods(evaluate) for name in one.names(settings) if wants(evaluate, name)}
+        controls = {name for name in names if parse_name(name).family == SHUFFLED}
+        played_controls = {name for name in controls if parse_name(name).argument in names}
+        synonyms = {name for name in names if isinstance(one := method_of(name), Committee) and one.combiner in names}
+        distinct = names - controls - synonyms - {*_SINGLES, "selected"} | played_controls
+        # `best_single`, `selected` and `shuffled_labels` each stand for another method, which may differ by repeat.
+        has_best = bool(settings.members) and all(AGENT_PREFIX + one.name in names for one in settings.members)
+        tuned = repeated or "best_single_tuned" in names or self._asked("best_single_tuned") != self._asked("selected")
+        return len(distinct) + tuned + (bool(played_controls) if repeated else -has_best)

@@ -1,0 +1,99 @@
+"""The protocol of methods. A method turns a pool into policies, from search and validation episodes alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from llmens.envs.checking import CheckedEnv
+from llmens.methods.jobs import PoolJob, RolloutStats, RunPoolJobs
+from llmens.methods.selection import Validation
+from llmens.methods.settings import Evaluation
+from llmens.methods.subsets import Subset
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec, PolicySpec
+from llmens.situations.audit import Audit
+
+Role = Literal["baseline", "ensemble", "control"]
+"""A baseline is one agent or chance. Ensembles compete to be selected. A control shows where a gain came from."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What `sample`, `label` and `aggregate` found out about one repeat's pool."""
+
+    audits: Mapping[str, Audit] = field(default_factory=dict)
+    """By labeller, for each one that was fitted."""
+    rewards: Sequence[Mapping[str, Any]] = ()
+    """Rows of the reward distribution."""
+    longest_episode: float = 0
+    """In steps. It is infinite if an episode was cut off."""
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """All that a method may use to fit itself to a pool, or to a subset of one."""
+
+    settings: Evaluation
+    env: CheckedEnv
+    repeat: int
+    subset: Subset
+    profile: Profile
+    ranking: list[Actor]
+    """The members, the best on validation episodes first."""
+    validation: Validation
+    run_jobs: RunPoolJobs
+    wanted: Sequence[str] = ()
+    """The names of this method that the settings ask for."""
+    ensembles: Mapping[str, PolicySpec] = field(default_factory=dict)
+    """The policies of the ensemble methods that stand before this one in the registry."""
+
+    def alone(self, actor: Actor) -> FixedSpec:
+        return FixedSpec(actors=[actor], epsilon=self.settings.evaluate.epsilon)
+
+    @property
+    def best(self) -> FixedSpec:
+        return self.alone(self.ranking[0])
+
+    @property
+    def best_stats(self) -> RolloutStats:
+        return self.validation.stats(self.best)
+
+    def is_deployable(self, spec: PolicySpec) -> bool:
+        """Whether the policy may be selected. One that calls an LLM as it plays needs the user's consent."""
+        return self.settings.evaluate.allow_llm_at_play or not spec.calls_llm
+
+
+@dataclass
+class FitResult:
+    specs: Mapping[str, PolicySpec] = field(default_factory=dict)
+    """The method's policies, by their names."""
+    jobs: Sequence[PoolJob[Any]] = ()
+    """Learning that must finish before the policies play. It runs beside that of the other methods, and the fields of
+    each result are stored in `Choices`."""
+    notices: Sequence[str] = ()
+
+
+class Method(Protocol):
+    """Subclass this, set `name`, `role` and `description`, write `fit`, and add an instance to the registry."""
+
+    name: str
+    role: Role
+    description: str
+
+    opt_in: Sequence[str] = ()
+    """Its names that play only when `evaluate.methods` spells them out, because they train or pay."""
+    costly: Sequence[str] = ()
+    """Its names that play few test episodes by default."""
+    shared_costs: Sequence[Literal["sample", "ranking"]] = ()
+    """The work of others that it relies on, and which counts towards its cost."""
+
+    def fit(self, context: FitContext) -> FitResult:
+        """Return a policy for each of `context.wanted` that can play, and a notice for any that cannot."""
+
+    def names(self, settings: Evaluation) -> list[str]:
+        """List every name under which it could play."""
+        return [self.name]
+
+    def controls(self, name: str) -> list[str]:
+        """Name the methods that one of its policies must beat for its idea to deserve the gain."""
+        return []
