@@ -77,7 +77,7 @@ def test_known_frames_of_other_situations_do_not_excuse_position_bias_on_the_stu
     assert "12 of 12 known frames" in result.summary and "0 of 12 frames kept" in result.summary
 
 
-def test_a_game_of_two_different_frames_is_examined_on_those():
+def test_an_environment_of_two_different_frames_is_examined_on_those():
     rng = np.random.default_rng(0)
     model = models.Model(models.right_on(1), rng)
     assert take_exam(model.labeller, SITUATIONS, models.snapshots_of([0, 1], 0) * 50, None, rng).passed

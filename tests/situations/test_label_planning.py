@@ -9,7 +9,8 @@ from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError
 from llmens.core.typed_files import parse_yaml
 from llmens.envs.make import env_info
-from llmens.methods.names import PAPER_BASELINES
+from llmens.methods.committees import PAPER_BASELINES
+from llmens.methods.registry import wants
 from llmens.situations.label_sheet import export_sheet
 from llmens.study.label_planning import check_model_configured, plan_labelling
 from llmens_flows.scaffold import preset
@@ -88,7 +89,8 @@ def test_the_demo_needs_no_model_and_plays_the_papers_table(tmp_path):
     assert [one.situations.llm for one in labelling.values()] == [None, None]
     assert "student" in labelling["pacman"].label.labellers
     evaluate = resolve(parse_yaml(preset("demo"), "demo")).study("pacman").settings.evaluate
-    assert all(map(evaluate.wants, [*PAPER_BASELINES, "agent:dqn_s0", "llm_ens:student", "llm_ens"]))
+    names = [*(method.name for method in PAPER_BASELINES), "agent:dqn_s0", "llm_ens:student", "llm_ens"]
+    assert all(wants(evaluate, name) for name in names)
 
 
 def test_each_commented_line_switches_the_demo_to_a_model(tmp_path):

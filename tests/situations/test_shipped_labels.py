@@ -18,7 +18,7 @@ OF_THE_PAPER = [study["env"][4:-3] for study in parse_yaml(preset("paper"), "")[
 
 
 @pytest.mark.parametrize("env_name", OF_THE_PAPER)
-def test_each_game_ships_distinct_frames_of_every_situation_with_reasons(env_name):
+def test_each_environment_ships_distinct_frames_of_every_situation_with_reasons(env_name):
     taught = shipped_labels(env_name)
     assert has_shipped_labels(env_name)
     assert "model-labelled" in taught.source
@@ -47,7 +47,7 @@ def test_the_student_follows_a_live_ball_from_before_the_serve_down_to_the_paddl
 
 
 @pytest.mark.parametrize("name", ["Pong", "", "../labelled/Breakout"])
-def test_other_games_are_told_what_to_do(name):
+def test_other_environments_are_told_what_to_do(name):
     assert not has_shipped_labels(name)
     with pytest.raises(UserError, match="BattleZone, Boxing, Breakout, "):
         shipped_labels(name)
