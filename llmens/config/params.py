@@ -23,7 +23,8 @@ from llmens.methods.names import parse_name
 from llmens.methods.registry import check_method_names
 from llmens.methods.settings import Episodes, EvaluateSettings, Evaluation, SearchSettings
 from llmens.methods.subsets import Subsets, subsets_problem
-from llmens.situations.settings import AuditSettings, ClusterSettings, LabellerName, StudentSettings
+from llmens.situations.labellers.registry import LabellerName
+from llmens.situations.settings import AuditSettings, ClusterSettings, StudentSettings
 
 logger = logging.getLogger(__name__)
 
@@ -206,9 +207,7 @@ def _merged(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 def _check_references(study: Study) -> None:
     evaluate = study.settings.evaluate
     try:
-        check_method_names(
-            Evaluation(env=study.env, members=[], labellers=list(study.settings.labellers), evaluate=evaluate)
-        )
+        check_method_names(Evaluation(env=study.env, members=[], labellers=study.settings.labellers, evaluate=evaluate))
     except ValueError as error:
         raise UserError(f"{SOURCE}: studies.{study.name}.evaluate.{error}") from None
     names = [member.name for member in study.members]

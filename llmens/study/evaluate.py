@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs) -> None:
     """Make every choice on search and validation episodes, then play the test episodes once."""
-    store = JobStore(workspace.work / "jobs" / plan.study / "evaluate", run_jobs)
+    store = JobStore(workspace.jobs / plan.study / "evaluate", run_jobs)
     choices, simulated_steps, withdrawn = [], Counter[str](), dict[str, str]()
     for repeat in range(plan.repeats):
         run = RunContext(workspace, plan, repeat, plan.evaluate.max_steps, staging_dir)
