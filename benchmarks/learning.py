@@ -12,8 +12,8 @@ from pathlib import Path
 import speed_work as work
 
 from llmens.config.params import RuntimeSettings
+from llmens.training.dqn import DqnSettings
 from llmens.training.loop import train
-from llmens.training.settings import DqnSettings
 
 STEPS = 30_000
 SEEDS = range(4)

@@ -21,8 +21,8 @@ from llmens.policies.rollout import rollout
 from llmens.policies.spec import Actor, PolicySpec
 from llmens.situations.label_sheet import shipped_labels
 from llmens.situations.labellers.student import fit_student
+from llmens.training.dqn import DqnSettings
 from llmens.training.loop import train
-from llmens.training.settings import DqnSettings
 
 PACMAN = EnvConfig(id="ALE/MsPacman-v5")
 EPSILON = 0.1

@@ -1,4 +1,4 @@
-"""What every member of a pool is, and whether it can play an environment."""
+"""The protocol of agents, the entries of a pool that name them, and whether an agent fits an environment."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol
@@ -25,12 +25,12 @@ class AgentSpec(Settings):
     view: Preprocessor
     algorithm: str
     input_shape: list[int] | None = None
-    """After the view."""
+    """The shape of an observation after preprocessing by `view`."""
     actions: int | None = None
     sticky: float | None = None
     frame_skip: int | None = None
     fire_on_new_life: bool = False
-    """Trained behind a wrapper that pressed FIRE at the start of each life, so it never learnt to serve."""
+    """It was trained behind a wrapper that pressed FIRE at the start of each life, so it never learnt to serve."""
 
 
 class Agent(Protocol):
@@ -38,10 +38,14 @@ class Agent(Protocol):
     def traits(self) -> AgentSpec: ...
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
-        """A batch of observations, as `traits.view` gives them, to [batch, actions]."""
+        """Return an array [batch, actions] for observations that `traits.view` has preprocessed."""
 
 
-_VIEWS = {"vector": ("raw", "vector"), "image": ("raw", "image", "grey"), "atari": ("raw", "image", "grey", "vector")}
+_PREPROCESSORS = {
+    "vector": ("raw", "vector"),
+    "image": ("raw", "image", "grey"),
+    "atari": ("raw", "image", "grey", "vector"),
+}
 
 
 def check_fit(name: str, traits: AgentSpec, env: EnvInfo) -> list[str]:
@@ -49,8 +53,8 @@ def check_fit(name: str, traits: AgentSpec, env: EnvInfo) -> list[str]:
     cure = "Use the environment that it was trained on, with the same env_kwargs."
     if traits.actions not in (None, env.actions):
         raise UserError(f"{name} chooses among {traits.actions} actions, but {env.name} has {env.actions}. {cure}")
-    shown = traits.view.shape(env) if traits.view.kind in _VIEWS[env.kind] else None
-    if shown is None or traits.input_shape not in (None, shown):
+    shape = traits.view.shape(env) if traits.view.kind in _PREPROCESSORS[env.kind] else None
+    if shape is None or traits.input_shape not in (None, shape):
         wanted = f"observations of shape {traits.input_shape}" if traits.input_shape else f"{traits.view.kind} input"
         raise UserError(f"{name} takes {wanted}, but {env.name} gives shape {env.shape}. {cure}")
     if env.frame_skip is not None and traits.frame_skip not in (None, env.frame_skip):

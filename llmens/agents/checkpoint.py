@@ -27,7 +27,7 @@ class TrainingRecord(NamedTuple):
     steps: int
     epsilon: float
     run: str
-    """Equal for the checkpoints of one training run, and empty where unknown."""
+    """An identifier of the training run, which is empty where unknown."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Checkpoint:
     weights: Arrays
     """The state dict of `build_network(layers)`."""
     record: TrainingRecord | None = None
-    """Given for an imported agent whose score is to be checked. It is not saved."""
+    """Only an imported agent whose score is to be checked has a record. It is not saved."""
 
     def save(self, path: Path) -> None:
         description = _Description(traits=self.traits, layers=self.layers)

@@ -26,9 +26,9 @@ class FunctionAgent:
         self.traits = AgentSpec(kind=kind, view=Preprocessor(kind="raw"), algorithm="function", actions=actions)
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
-        return np.array([self._ask(observation) for observation in observations]).reshape(-1, self.actions)
+        return np.array([self._call(observation) for observation in observations]).reshape(-1, self.actions)
 
-    def _ask(self, observation: Any) -> Preferences:
+    def _call(self, observation: Any) -> Preferences:
         try:
             returned = self.function(copy.deepcopy(observation))  # other members see the same observation
         except USER_FAILURES as error:

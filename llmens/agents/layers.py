@@ -55,22 +55,28 @@ class Divide(Settings):
     by: float
 
     def build(self) -> nn.Module:
-        return _Function(lambda inputs: inputs / self.by)
+        return _Function(self._divide)
+
+    def _divide(self, inputs: Tensor) -> Tensor:
+        return inputs / self.by
 
 
 class Standardise(Settings):
-    """Has the weights `mean` and `std`."""
+    """Subtracts the weight `mean`, divides by the weight `std`, and clips the result."""
 
     op: Literal["standardise"] = "standardise"
     size: int
     clip: float
 
     def build(self) -> nn.Module:
-        return _Standardise(self.size, self.clip)
+        return _Function(self._standardise, mean=torch.zeros(self.size), std=torch.ones(self.size))
+
+    def _standardise(self, inputs: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+        return ((inputs - mean) / std).clamp(-self.clip, self.clip)
 
 
 class LayerNorm(Settings):
-    """Over all of a sample's values, with a scale and a shift for each channel."""
+    """Normalises over all of a sample's values, with a scale and a shift for each channel."""
 
     op: Literal["layer_norm"] = "layer_norm"
     channels: int
@@ -89,7 +95,12 @@ class Lookup(Settings):
     outputs: int
 
     def build(self) -> nn.Module:
-        return _Lookup(self.cuts, self.rows, self.outputs)
+        features, strides = (torch.zeros(self.cuts, dtype=torch.int64) for _ in range(2))
+        edges, table = torch.zeros(self.cuts), torch.zeros(self.rows, self.outputs)
+        return _Function(self._look_up, features=features, edges=edges, strides=strides, table=table)
+
+    def _look_up(self, inputs: Tensor, features: Tensor, edges: Tensor, strides: Tensor, table: Tensor) -> Tensor:
+        return table[((inputs[..., features] > edges) * strides).sum(-1)]
 
 
 class Gather(Settings):
@@ -99,7 +110,10 @@ class Gather(Settings):
     shape: list[int]
 
     def build(self) -> nn.Module:
-        return _Gather(self.shape)
+        return _Function(self._gather, order=torch.zeros(self.shape, dtype=torch.int64))
+
+    def _gather(self, inputs: Tensor, order: Tensor) -> Tensor:
+        return inputs.flatten(1)[:, order]
 
 
 Layer = Annotated[
@@ -109,46 +123,18 @@ Layer = Annotated[
 
 
 def build_network(layers: Sequence[Layer]) -> nn.Sequential:
-    """Weights are named by position: `0.weight`, `0.bias`, `2.weight`."""
+    """Build the layers in sequence. Their weights are named by position: `0.weight`, `0.bias`, `2.weight`."""
     return nn.Sequential(*(layer.build() for layer in layers))
 
 
 class _Function(nn.Module):
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+    """A module that calls a function with its input and then its buffers, which are weights that are not trained."""
+
+    def __init__(self, function: Callable[..., Tensor], **buffers: Tensor) -> None:
         super().__init__()
-        self.function = function
+        self._function = function
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.function(inputs)
-
-
-class _Standardise(nn.Module):
-    def __init__(self, size: int, clip: float) -> None:
-        super().__init__()
-        self.mean = nn.Buffer(torch.zeros(size))
-        self.std = nn.Buffer(torch.ones(size))
-        self.clip = clip
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return ((inputs - self.mean) / self.std).clamp(-self.clip, self.clip)
-
-
-class _Gather(nn.Module):
-    def __init__(self, shape: list[int]) -> None:
-        super().__init__()
-        self.order = nn.Buffer(torch.zeros(shape, dtype=torch.int64))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return inputs.flatten(1)[:, self.order]
-
-
-class _Lookup(nn.Module):
-    def __init__(self, cuts: int, rows: int, outputs: int) -> None:
-        super().__init__()
-        self.features = nn.Buffer(torch.zeros(cuts, dtype=torch.int64))
-        self.edges = nn.Buffer(torch.zeros(cuts))
-        self.strides = nn.Buffer(torch.zeros(cuts, dtype=torch.int64))
-        self.table = nn.Buffer(torch.zeros(rows, outputs))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.table[((inputs[..., self.features] > self.edges) * self.strides).sum(-1)]
+        return self._function(inputs, *self.buffers())

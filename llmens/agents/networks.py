@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,33 +11,25 @@ from torch import Tensor, nn
 
 from llmens.agents.agent import Agent, Perception, Preferences
 from llmens.agents.checkpoint import Checkpoint
-from llmens.agents.layers import Conv, Divide, Linear, build_network
-
-
-class Pixels:
-    """Channels last, in memory that is used again. Left to torch, this costs more than the small network."""
-
-    def __init__(self, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
-        self._memory = torch.empty(0, device=device, dtype=dtype)
-
-    def __call__(self, images: Sequence[NDArray[Any]] | NDArray[Any], divisor: float) -> Tensor:
-        """[batch, channels, height, width]. The next call overwrites the result."""
-        channels, height, width = images[0].shape
-        interleaved = np.empty((len(images), height * width, channels), np.uint8)
-        for image, pixels in zip(images, interleaved, strict=True):
-            cv2.transpose(np.ascontiguousarray(image, np.uint8).reshape(channels, -1), pixels)
-        scaled = self._memory.resize_(interleaved.shape).copy_(torch.from_numpy(interleaved).to(self._memory.device))
-        return scaled.div_(divisor).view(-1, height, width, channels).permute(0, 3, 1, 2)
-
+from llmens.agents.layers import build_network
 
 _MIN_IMAGE_BATCH = 4
+_LINEAR_BATCH = 8
+_MOST_STACKED = 10  # more would push the activations out of the cache
+
+
+def image_batch(images: Sequence[NDArray[Any]] | NDArray[Any], device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Return a tensor [batch, channels, height, width], in the memory layout that convolutions run fastest on."""
+    channels_last = np.stack(list(np.asarray(images, np.uint8).swapaxes(0, 1)), axis=-1)
+    return torch.from_numpy(channels_last).to(device).permute(0, 3, 1, 2).to(dtype)
 
 
 class NetworkAgent:
-    """Its choice must not depend on who shares the batch, though kernels round differently by batch size.
+    """An agent that plays from a checkpoint.
 
-    Vector networks therefore run in double precision. Image networks are too costly for that, and are
-    padded to the smallest batch from which the CPU kernels agree.
+    Its action must not depend on what else is in the batch, although kernels round differently for different batch
+    sizes. Vector networks therefore run in double precision. For image networks that is too costly, so convolutions
+    get at least the batch size from which their CPU kernels agree, and linear layers always get the same batch size.
     """
 
     def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
@@ -54,70 +45,49 @@ class NetworkAgent:
         self.network.requires_grad_(False).to(self._device, torch.float32 if self.takes_images else torch.float64)
         if self.takes_images:
             self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        first = checkpoint.layers[0]
-        self._divisor = first.by if self.takes_images and isinstance(first, Divide) else 1.0
-        self._pixels = Pixels(self._device)
-        pack = self.takes_images and self._device.type == "cpu" and _can_pack()
-        # Calling a module costs more than a small layer's arithmetic.
-        self._forwards = [_forward(module, pack=pack) for module in self.network][self._divisor != 1 :]
-        learning = [place for place, layer in enumerate(checkpoint.layers) if isinstance(layer, Conv | Linear)]
-        self._takes_features = [
-            isinstance(layer, Linear) and place in learning[1:] for place, layer in enumerate(checkpoint.layers)
-        ][self._divisor != 1 :]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Packed weights cannot be copied."""
-        return type(self), (self.checkpoint, str(self._device))
+        weighted = [module for module in self.network if isinstance(module, nn.Conv2d | nn.Linear)]
+        self._feature_layers = {module for module in weighted[1:] if isinstance(module, nn.Linear)}
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
         return self.perceive(observations, with_features=False)[1]
 
     def perceive(self, observations: Sequence[Any], *, with_features: bool = True) -> Perception:
-        """Its features are what enters each linear layer, the input itself aside: the convolutions' output and the
-        hidden units."""
+        """Return the features, which are the inputs of the linear layers after the first layer, and the preferences."""
         if self.takes_images:
             padded = [*observations, *[observations[0]] * (_MIN_IMAGE_BATCH - len(observations))]
-            values = self._pixels(padded, self._divisor)
+            values = image_batch(padded, self._device, torch.float32)
         else:
             values = torch.from_numpy(np.array(observations, np.float64))
         features, count = [], len(observations)
-        for forward, takes_features in zip(self._forwards, self._takes_features, strict=True):
-            if takes_features and with_features:
+        for module in self.network:
+            if with_features and module in self._feature_layers:
                 features.append(values.numpy(force=True)[:count])
-            values = forward(values)
+            is_image_linear = self.takes_images and isinstance(module, nn.Linear)
+            values = _in_equal_batches(module, values) if is_image_linear else module(values)
         return features, np.asarray(values.numpy(force=True)[:count], np.float64)
 
 
-def _can_pack() -> bool:
-    return bool(torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2"))  # type: ignore[no-untyped-call]
-
-
-def _forward(module: nn.Module, *, pack: bool) -> Callable[[Tensor], Tensor]:
-    """A linear layer lays its weights out for the CPU at every call, which for a few images is most of its work."""
-    if isinstance(module, nn.ReLU):
-        return torch.relu_
-    if not (pack and isinstance(module, nn.Linear)):
-        return module.forward
-    packed, bias = torch.ops.mkldnn._reorder_linear_weight(module.weight), module.bias
-    return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
-
-
-_MOST_STACKED = 10  # more would push the activations out of the cache
+def _in_equal_batches(linear: nn.Module, inputs: Tensor) -> Tensor:
+    """Apply a linear layer to `_LINEAR_BATCH` rows at a time. Rows of zeros fill the last batch, and are returned."""
+    padded = nn.functional.pad(inputs, (0, 0, 0, -len(inputs) % _LINEAR_BATCH))
+    return torch.cat([linear(batch) for batch in padded.split(_LINEAR_BATCH)])  # type: ignore[no-untyped-call]
 
 
 class Stack:
+    """Vector networks of one architecture, run together with one batched matrix product for each layer."""
+
     def __init__(self, agents: Sequence[NetworkAgent]) -> None:
         self._size = len(agents)
         self._layers: list[Callable[[Tensor], Tensor] | tuple[Tensor, Tensor]] = []
-        for twins in zip(*(agent.network for agent in agents), strict=True):
-            if isinstance(twins[0], nn.Linear):
-                biases = torch.stack([layer.bias[None] for layer in twins])
-                self._layers.append((biases, torch.stack([layer.weight.T for layer in twins])))
+        for same_layers in zip(*(agent.network for agent in agents), strict=True):
+            if isinstance(same_layers[0], nn.Linear):
+                biases = torch.stack([layer.bias[None] for layer in same_layers])
+                self._layers.append((biases, torch.stack([layer.weight.T for layer in same_layers])))
             else:
-                self._layers.append(torch.relu_ if isinstance(twins[0], nn.ReLU) and self._layers else twins[0].forward)
+                self._layers.append(same_layers[0])
 
     def preferences(self, observations: Sequence[Any] | NDArray[Any]) -> Preferences:
-        """[members, batch, actions]."""
+        """Return an array [members, batch, actions]."""
         values = torch.from_numpy(np.asarray(observations, np.float64)).expand(self._size, -1, -1)
         for layer in self._layers:
             values = torch.baddbmm(layer[0], values, layer[1]) if isinstance(layer, tuple) else layer(values)
@@ -125,7 +95,7 @@ class Stack:
 
 
 def stack_alike(agents: Sequence[Agent]) -> list[tuple[list[int], Stack | None]]:
-    """Positions that run together, with their stack; or one position and None."""
+    """Group the agents' positions. A group that runs together has a `Stack`, and an agent that runs alone has None."""
     alike: dict[object, dict[int, NetworkAgent]] = defaultdict(dict)
     groups: list[tuple[list[int], Stack | None]] = []
     for row, agent in enumerate(agents):
@@ -133,10 +103,10 @@ def stack_alike(agents: Sequence[Agent]) -> list[tuple[list[int], Stack | None]]
             alike[repr(agent.checkpoint.layers), agent.traits.view][row] = agent
         else:
             groups.append(([row], None))
-    for twins in alike.values():
-        for start in range(0, len(twins), _MOST_STACKED):
-            rows = list(twins)[start : start + _MOST_STACKED]
-            groups.append((rows, Stack([twins[row] for row in rows]) if len(rows) > 1 else None))
+    for group in alike.values():
+        for start in range(0, len(group), _MOST_STACKED):
+            rows = list(group)[start : start + _MOST_STACKED]
+            groups.append((rows, Stack([group[row] for row in rows]) if len(rows) > 1 else None))
     return groups
 
 

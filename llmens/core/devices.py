@@ -1,4 +1,4 @@
-"""From `runtime.device` to a device that is really there."""
+"""Resolving the setting `runtime.device` to a device that this machine has."""
 
 from llmens.core.errors import UserError
 

@@ -5,11 +5,11 @@ from difflib import get_close_matches
 
 
 class UserError(Exception):
-    """Names a cause and its cure. The command line prints it without a traceback and exits 2."""
+    """An error that names a cause and its cure. The command line prints it without a traceback and exits 2."""
 
 
 def did_you_mean(wrong: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid choice, or lists them when none is near."""
+    """Return a sentence that offers the nearest valid choice, or lists them when none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}
     few = len(by_folded) <= 30
     if nearest := get_close_matches(wrong.casefold(), by_folded, n=1, cutoff=0.6 if few else 0):

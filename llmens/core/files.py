@@ -31,7 +31,7 @@ class DamagedFileError(UserError):
 
 
 def _cure(path: Path) -> str:
-    """No cure uses DVC: its checkout deletes every result that `llmens run` or `llmens ensemble` made."""
+    """Say how to replace a damaged file. DVC's checkout is no cure: it deletes the results of `llmens run`."""
     if stage := re.search(r".*/data/studies/([^/]+)/([a-z]+)/", path.absolute().as_posix()):
         return f"Run `llmens {stage[2]} {stage[1]}` with the same settings to make it again."
     if stage := re.search(r".*/data/(plan|report)/", path.absolute().as_posix()):
@@ -70,7 +70,7 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
 
 
 def write_arrays(path: Path, kind: str, description: Mapping[str, Any], arrays: Arrays) -> None:
-    """One safetensors file whose header holds the JSON description and a checksum of the arrays."""
+    """Write one safetensors file whose header holds the JSON description and a checksum of the arrays."""
     # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {name: array if array.flags.c_contiguous else array.copy() for name, array in arrays.items()}
     header = _stamped(kind, {**description, "checksum": _checksum(arrays)})
@@ -99,7 +99,7 @@ def check_version(path: Path, version: object) -> None:
 
 
 def digest(content: object) -> str:
-    """A stable key for anything that JSON can hold."""
+    """Return a stable key for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -126,7 +126,7 @@ def _unstamped(path: Path, kind: str, stored: object) -> dict[str, Any]:
 CONTENTS = "contents.json"
 
 Digests = dict[str, str]
-"""By each file's path within the folder."""
+"""The digest of each file, by its path within the folder."""
 
 
 def files_below(folder: Path) -> Iterator[str]:
@@ -154,5 +154,15 @@ def read_contents(folder: Path) -> Digests | None:
 
 
 def is_untouched(folder: Path, name: str, listed: Digests) -> bool:
-    """Whether the file is listed and is still what llmens wrote."""
+    """Tell whether the file is listed and is still what llmens wrote."""
     return name in listed and (folder / name).is_file() and file_digest(folder / name) == listed[name]
+
+
+def nest(**parts: Mapping[str, NDArray[Any]]) -> Arrays:
+    """Join the states of several parts into one, with keys of the form `part/key`."""
+    return {f"{name}/{key}": array for name, part in parts.items() for key, array in part.items()}
+
+
+def unnest(state: Arrays, name: str) -> Arrays:
+    prefix = f"{name}/"
+    return {key.removeprefix(prefix): array for key, array in state.items() if key.startswith(prefix)}

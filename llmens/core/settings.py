@@ -3,22 +3,14 @@
 import re
 from typing import Annotated, Any, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from llmens.core.errors import UserError, did_you_mean
 
 
 class SettingError(ValueError):
-    """Raised in a validator, to blame one key below the model being checked."""
+    """A validator's error that concerns one key below the model being checked."""
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(problem)
@@ -85,13 +77,13 @@ def _explain(problem: ErrorDetails, source: str, key: str) -> str:
     return ": ".join(filter(None, [source, ".".join(filter(None, path)), message]))
 
 
-_MAX_NAME_BYTES = 150
+MAX_NAME_BYTES = _MAX_NAME_BYTES = 150
 
 
 def _check_name(name: str) -> str:
     # A member may be named after a function, so every letter of a Python identifier is allowed.
     letters = re.sub(r"(?<=.)[.=-]", "", name)
-    if not (name and f"_{letters}".isidentifier() and len(name.encode()) <= _MAX_NAME_BYTES):
+    if not (name and f"_{letters}".isidentifier() and len(name.encode()) <= MAX_NAME_BYTES):
         raise ValueError(f'"{name}" cannot be a name. Use at most 150 letters, digits and _ . = - only.')
     return name
 

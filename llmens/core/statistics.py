@@ -24,17 +24,17 @@ class Interval(NamedTuple):
 
 
 def corrected_level(comparisons: int) -> float:
-    """Bonferroni's: that many intervals at this level all hold together at `LEVEL`."""
+    """Return the Bonferroni level, at which that many intervals all hold together with probability `LEVEL`."""
     return 1 - (1 - LEVEL) / max(comparisons, 1)
 
 
 def smallest_sample(level: float) -> int:
-    """Below this size, coin tosses all fall the same way more often than the level allows."""
+    """Return the smallest size at which coin tosses all fall the same way no more often than the level allows."""
     return math.ceil(1 - math.log2(1 - level))
 
 
 def mean_interval(values: Sample, rng: np.random.Generator, level: float = LEVEL) -> Interval:
-    """A two-sided interval for the mean of a 1-D sample; unbounded below `smallest_sample(level)` values.
+    """Return a two-sided interval for the mean, which is unbounded for fewer than `smallest_sample(level)` values.
 
     Each bound is the widest of Student's t, the equal-tailed bootstrap-t and the symmetric bootstrap-t (Hall, 1988).
     Alone, each of them misses too often on some small sample: skewed, heavy-tailed or tied.
@@ -55,9 +55,9 @@ def mean_interval(values: Sample, rng: np.random.Generator, level: float = LEVEL
 
 
 def repeats_interval(repeats: list[Sample], rng: np.random.Generator, level: float = LEVEL) -> Interval:
-    """The same over repeats, given each one's values. It also covers whatever varies between them, such as training.
+    """Return an interval for the mean over repeats, which also covers what varies between them, such as training.
 
-    A handful of pools is too few to resample, so their means get Student's t. They may agree by luck, so the
+    A handful of pools is too few to resample, so their means get Student's t. They may agree by chance, so the
     interval is never narrower than that of the episodes taken together.
     """
     pooled = mean_interval(np.concatenate(repeats), rng, level)
@@ -73,9 +73,9 @@ def repeats_interval(repeats: list[Sample], rng: np.random.Generator, level: flo
 
 
 def size_to_settle(values: Sample, level: float) -> float:
-    """How many values would give an interval without 0, with chance `POWER`, if their mean and spread are real.
+    """Estimate the sample size whose interval would exclude 0 with probability `POWER`, given this mean and spread.
 
-    For a sample whose own interval holds 0, so never less than twice its size. Infinite if there is no telling.
+    The sample's own interval holds 0, so the estimate is at least twice its size. It is infinite if there is none.
     """
     if len(values) < 2 or values.mean() == 0:
         return math.inf
@@ -86,7 +86,7 @@ def size_to_settle(values: Sample, level: float) -> float:
 
 
 def _cautious_t(size: int, tail: float) -> float:
-    """Student's quantile, moved by the Cornish-Fisher term for as much skewness as a sample this small can hide.
+    """Return Student's quantile plus the Cornish-Fisher term for as much skewness as a sample this small can hide.
 
     A sample that happens to miss a long tail looks symmetric, and no resampling of it can tell.
     """
@@ -107,7 +107,7 @@ def _upper_quantile(pivots: Sample, tail: float) -> float:
 
 
 def _resampled_pivots(centred: Sample, resamples: int, rng: np.random.Generator) -> Sample:
-    """The t statistic of each resample of values with mean 0 and standard error 1."""
+    """Return the t statistic of each resample of values with mean 0 and standard error 1."""
     size = len(centred)
     rows = max(1, _DRAWS_AT_ONCE // size)
     pivots = []

@@ -33,7 +33,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml(text: str, source: str) -> Any:
-    """YAML 1.2, as DVC reads it: `5e-5` is a number and `no` is text. JSON is YAML too."""
+    """Parse YAML 1.2, as DVC does: `5e-5` is a number and `no` is text. JSON is YAML too."""
     # To YAML it is part of a word, so a pasted line would be misread rather than refused.
     if pasted := re.search(r"^ *-? *\u00a0|:\u00a0", text, re.MULTILINE):
         number = text.count("\n", 0, pasted.start()) + 1
@@ -74,21 +74,21 @@ _HEADER_WITHIN = 50
 
 class Sheet(NamedTuple):
     header: list[str]
-    """In lower case."""
+    """The names of the columns, in lower case."""
     separator: str
     lines: list[str]
-    """Those below the header."""
+    """The lines below the header."""
     skipped: int
-    """How many lines the file has before them."""
+    """The number of lines up to and including the header."""
 
 
 def as_text(cell: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
 
 
 def open_sheet(path: Path, columns: Sequence[str], optional: Sequence[str], max_bytes: int) -> Sheet:
-    """The header is the first line that names the first two columns, and it settles the separator."""
+    """Read a CSV file. Its header is the first line that names the first two columns, and it sets the separator."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UserError(f"{path}: a workbook cannot be read. Save it as CSV (UTF-8), in the same folder.")
     lines = io.StringIO(read_text(path, max_bytes)).readlines()

@@ -12,7 +12,7 @@ from llmens.core.errors import UserError, did_you_mean
 
 
 def import_function(reference: str) -> Callable[..., Any]:
-    """`module:name`, where the name may be dotted."""
+    """Import the callable `module:name`, where the name may be dotted."""
     module, _, name = (part.strip() for part in reference.partition(":"))
     if not all(part.isidentifier() for part in f"{module}.{name}".split(".")) or module.endswith(".py"):
         raise UserError(f'"{reference}" is not of the form module:name. For act() in mine.py, write "mine:act".')

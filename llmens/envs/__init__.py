@@ -1,1 +1,1 @@
-"""Environments, and what agents and labellers may see of them."""
+"""Making and checking environments, and preprocessing their observations."""

@@ -1,4 +1,4 @@
-"""Finding out, by a little random play, how an environment must be played for its scores to be right."""
+"""Checking by a little random play how an environment must be seeded, and whether its instances are independent."""
 
 import hashlib
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llmens.core.errors import UserError
-from llmens.envs.atari import AtariEnv
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import Env, StepResult
 from llmens.envs.failures import PlayError
@@ -34,52 +33,46 @@ class CheckedEnv(NamedTuple):
     """Whether several instances may play at once in a process. If not, close each before making the next."""
 
     def create_env(self) -> Env:
-        try:
-            return self.maker.make(self.seeding)
-        except UserError as error:
-            raise UserError(
-                f"{error}\nIt could be made before. If it allows one instance at a time, close any other, and set "
-                "runtime.workers: 1."
-            ) from error.__cause__
+        return _another_instance(self.maker, self.seeding)
 
 
-def checked_env(spec: EnvConfig) -> CheckedEnv:
+def checked_env(config: EnvConfig) -> CheckedEnv:
     """Check the environment, once in each process. Refuse one on which methods cannot be compared."""
     with INSPECTING:
-        return _check(env_maker(spec))
+        return _check(env_maker(config))
 
 
-def keeps_its_stream(checked: CheckedEnv) -> bool:
-    """Tell whether a reset without a seed goes on from the last seed. Some environments then seed themselves anew."""
-    if checked.maker.env_type is AtariEnv or not checked.repeats:
-        return checked.repeats
-    with closing(checked.create_env()) as game:
-        first, again = (list(_play(game, _SEED, seeds_once=True)) for _ in range(2))
-    return first == again
+def needs_seed_every_episode(checked: CheckedEnv) -> bool:
+    """Tell whether the last seed fails to decide the episodes after it, as when an unseeded reset draws a new one."""
+    if not checked.maker.env_type.needs_check or not checked.repeats:
+        return not checked.repeats
+    with closing(checked.create_env()) as env:
+        first, again = (list(_play(env, _SEED, seeds_once=True)) for _ in range(2))
+    return first != again
 
 
 class _Step(NamedTuple):
     observation: bytes
-    outcome: StepResult | None
-    """None for a reset."""
+    result: StepResult | None
+    """This is None for a reset."""
 
 
 _Trace = list[_Step | None]
-"""None stands for a failure. It is left to real play to report it, which can name the method."""
+"""A series of steps, with None for a failure. Reporting that is left to real play, which can name the method."""
 
 
 @cache
 def _check(maker: EnvMaker) -> CheckedEnv:
-    if maker.env_type is AtariEnv:
+    if not maker.env_type.needs_check:
         return CheckedEnv(maker, Seeding(), repeats=True, side_by_side=True)
-    with borrowed_globals(_GLOBAL_SEED) as used, closing(_fresh_game(maker, Seeding())) as game:
-        list(_play(game, _SEED))
-        holds_generators = any(held_generators(game.env, everywhere=False))
+    with borrowed_globals(_GLOBAL_SEED) as used, closing(_another_instance(maker, Seeding())) as env:
+        list(_play(env, _SEED))
+        holds_generators = any(held_generators(env.gym_env, everywhere=False))
     for seeding in (Seeding(frozenset(used), holds_generators), Seeding(frozenset(used), True, everywhere=True)):
         (first, again), (second, second_again) = (_traces(maker, seeding, instance, _SEED) for instance in (0, 1))
         if first == again == second == second_again:
             return CheckedEnv(maker, seeding, repeats=True, side_by_side=_is_independent(maker, seeding, first))
-    name, failed = maker.spec.id, None in first + again + second + second_again
+    name, failed = maker.config.id, None in first + again + second + second_again
     if first == again and second == second_again and not failed:
         raise UserError(
             f'every instance of "{name}" is a different environment, whatever seed reset() is given, so methods would '
@@ -89,9 +82,7 @@ def _check(maker: EnvMaker) -> CheckedEnv:
     if first == second and not failed:
         other, _ = _traces(maker, seeding, 0, _OTHER_SEED)
         # Running statistics, as NormalizeObservation keeps them, leave the seed to decide the episode.
-        only_observations_drift = (
-            _outcomes(first) == _outcomes(again) == _outcomes(second_again) and first[0] != other[0]
-        )
+        only_observations_drift = _results(first) == _results(again) == _results(second_again) and first[0] != other[0]
         if not only_observations_drift:
             raise UserError(
                 f'"{name}" does not repeat an episode from its seed, and every new instance plays the same series of '
@@ -103,13 +94,13 @@ def _check(maker: EnvMaker) -> CheckedEnv:
     return CheckedEnv(maker, seeding, repeats=False, side_by_side=False)
 
 
-def _fresh_game(maker: EnvMaker, seeding: Seeding) -> Env:
+def _another_instance(maker: EnvMaker, seeding: Seeding) -> Env:
     try:
         return maker.make(seeding)
     except UserError as error:
         raise UserError(
-            f"{error}\nIt could be made once. Close any instance of your own, and make its close() release whatever "
-            "the next instance needs."
+            f"{error}\nIt could be made once. If it allows one instance at a time, close any of your own, make its "
+            "close() release whatever the next instance needs, and set runtime.workers: 1."
         ) from error.__cause__
 
 
@@ -119,18 +110,18 @@ def _traces(maker: EnvMaker, seeding: Seeding, instance: int, seed: int) -> tupl
     All but instance 0 play one more episode in between. Otherwise a cycle of levels or lives that ends with the first
     run would pass for an environment that repeats.
     """
-    with borrowed_globals(_GLOBAL_SEED + instance), closing(_fresh_game(maker, seeding)) as game:
-        first = list(_play(game, seed))
-        for step in _play(game, _OTHER_SEED) if instance else ():
-            if step is None or (step.outcome and (step.outcome.terminated or step.outcome.truncated)):
+    with borrowed_globals(_GLOBAL_SEED + instance), closing(_another_instance(maker, seeding)) as env:
+        first = list(_play(env, seed))
+        for step in _play(env, _OTHER_SEED) if instance else ():
+            if step is None or (step.result and step.result.done):
                 break
-        return first, list(_play(game, seed))
+        return first, list(_play(env, seed))
 
 
 def _is_independent(maker: EnvMaker, seeding: Seeding, alone: _Trace) -> bool:
     """Tell whether an instance plays as it does alone while another is made and plays other episodes."""
-    with borrowed_globals(_GLOBAL_SEED), closing(_fresh_game(maker, seeding)) as game:
-        steps = _play(game, _SEED)
+    with borrowed_globals(_GLOBAL_SEED), closing(_another_instance(maker, seeding)) as env:
+        steps = _play(env, _SEED)
         trace = [next(steps)]
         with suppress(UserError), closing(maker.make(seeding)) as other:
             others = (step for seed in count(_OTHER_SEED, _LEAST_STEPS) for step in _play(other, seed))
@@ -138,20 +129,20 @@ def _is_independent(maker: EnvMaker, seeding: Seeding, alone: _Trace) -> bool:
     return False
 
 
-def _play(game: Env, first_seed: int, *, seeds_once: bool = False) -> Iterator[_Step | None]:
+def _play(env: Env, first_seed: int, *, seeds_once: bool = False) -> Iterator[_Step | None]:
     """Play at least two episodes at random, and yield every reset and step."""
     rng, steps = np.random.default_rng(first_seed), 0
     for seed in count(first_seed):
         limit = _LONGEST_EPISODE if seed == first_seed else max(_LATER_STEPS, _LEAST_STEPS - steps)
         steps += 1
         try:
-            game.reset(None if seeds_once and seed > first_seed else seed)
-            yield _Step(_digest(game.observation), None)
-            for action in rng.integers(game.info.actions, size=limit).tolist():
-                outcome = game.step(action)
+            env.reset(None if seeds_once and seed > first_seed else seed)
+            yield _Step(_digest(env.observation), None)
+            for action in rng.integers(env.info.actions, size=limit).tolist():
+                result = env.step(action)
                 steps += 1
-                yield _Step(_digest(game.observation), outcome)
-                if outcome.terminated or outcome.truncated:
+                yield _Step(_digest(env.observation), result)
+                if result.done:
                     break
         except PlayError:
             yield None
@@ -166,16 +157,15 @@ def _digest(observation: Any) -> bytes:
     return hashlib.sha256(np.asarray(observation).tobytes()).digest()
 
 
-def _outcomes(trace: _Trace) -> list[StepResult | None]:
-    return [step and step.outcome for step in trace]
+def _results(trace: _Trace) -> list[StepResult | None]:
+    return [step and step.result for step in trace]
 
 
 class EnvPool:
-    """Games of one environment, kept for reuse: making an Atari game takes as long as 400 of its steps."""
+    """Instances of one environment, kept for reuse: making an Atari game takes as long as 400 steps."""
 
-    def __init__(self, spec: EnvConfig, num_envs: int | None = None) -> None:
-        self.spec = spec
-        self.checked = checked_env(spec)
+    def __init__(self, config: EnvConfig, num_envs: int | None = None) -> None:
+        self.checked = checked_env(config)
         self.info = self.checked.maker.info
         self._idle: list[Env] = []
         self.num_envs = (num_envs or (100 if self.info.kind == "vector" else 32)) if self.checked.side_by_side else 1
@@ -184,10 +174,10 @@ class EnvPool:
     def take(self) -> Env:
         return self._idle.pop() if self._idle else self.checked.create_env()
 
-    def put_back(self, game: Env) -> None:
-        self._idle.append(game)
+    def put_back(self, env: Env) -> None:
+        self._idle.append(env)
 
     def release(self) -> None:
-        """Close the game of an environment that allows one at a time, so that the next run starts with a new one."""
+        """Close the instance of an environment that allows one at a time, so that the next run makes a new one."""
         while self._idle and not self.checked.side_by_side:
             self._idle.pop().close()

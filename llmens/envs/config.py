@@ -20,7 +20,7 @@ class EnvInfo(Settings):
     """The name that shipped descriptions, rules and labels go by: `MsPacman`, `CartPole`."""
     kind: Literal["vector", "image", "atari"]
     shape: list[int]
-    """[values] once flattened, or [height, width, channels]."""
+    """An observation's shape: [values] once flattened, or [height, width, channels]."""
     actions: int
     space: dict[str, JsonValue]
     """The observation space, as `llmens.envs.config.describe` writes it."""
@@ -52,7 +52,7 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
 
 
 def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
-    """A space that flattens observations as the described one does. Bounds are not kept."""
+    """Build a space that flattens observations as the described one does. Bounds are not kept."""
     match description["type"]:
         case "box":
             return spaces.Box(-np.inf, np.inf, tuple(description["shape"]), np.float64)

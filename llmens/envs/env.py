@@ -30,41 +30,50 @@ class StepResult(NamedTuple):
     terminated: bool
     truncated: bool
 
+    @property
+    def done(self) -> bool:
+        return self.terminated or self.truncated
+
 
 class Env:
-    """A `EnvState` that can be played. It never resets by itself, so the last observation is the true one."""
+    """A Gymnasium environment as an `EnvState`. It never resets by itself, so the last observation is the true one."""
 
     observation: Any
+    needs_check = True
+    """Whether it takes random play to tell that a seed decides an episode. See `llmens.envs.checking`."""
     restores_by_replay = True
     """Whether `branch_from` plays the whole episode again, which takes longer with every step."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], info: EnvInfo, seeding: Seeding) -> None:
-        self.env = env
+    def __init__(self, gym_env: gymnasium.Env[Any, Any], info: EnvInfo, seeding: Seeding) -> None:
+        self.gym_env = self.env = gym_env
         self.info = info
         self.history: list[int] = []
         """The last seed, then every action and unseeded reset since. `replay` takes it."""
         self._generators = Generators(seeding)
         self._needs_first_reset = seeding.everywhere  # which may create generators
-        self._details: dict[str, Any] = {}
+        self.last_info: dict[str, Any] = {}
+        """The `info` that the last reset or step returned."""
         self._frame: Frame | None = None
-        self._space = env.observation_space
+        self._space = gym_env.observation_space
         self._is_box = isinstance(self._space, spaces.Box)
-        self._draws_on_demand = False
+        self._renders_on_demand = False
 
-    def draw_only_on_demand(self) -> None:
+    def render_only_on_demand(self) -> None:
         """Turn off a render mode that only we asked for. With one, LunarLander simulates its exhaust at every step."""
         with suppress(AttributeError):  # it may be a read-only property
-            self.env.unwrapped.render_mode = None
-            self._draws_on_demand = True
+            self.gym_env.unwrapped.render_mode = None
+            self._renders_on_demand = True
 
     def reset(self, seed: int | None, options: dict[str, Any] | None = None) -> None:
-        """Without a seed the random stream goes on."""
+        """Start an episode. Without a seed, the random generators go on from where they are."""
         if self._needs_first_reset:
             self._needs_first_reset = False
             self.reset(seed, options)
         if seed is not None:
-            self._call("seed", self._generators.seed, self.env, seed)
-        returned = self._call("reset", self.env.reset, seed=seed, **({} if options is None else {"options": options}))
+            self._call("seed", self._generators.seed, self.gym_env, seed)
+        returned = self._call(
+            "reset", self.gym_env.reset, seed=seed, **({} if options is None else {"options": options})
+        )
         if not (isinstance(returned, tuple | list) and len(returned) == 2 and isinstance(returned[1], dict | None)):
             raise self._failure(f"returned no pair (observation, info) from reset(). {_NEW_INTERFACE}")
         self._observe(*returned)
@@ -75,17 +84,17 @@ class Env:
 
     def step(self, action: int) -> StepResult:
         self.history.append(action)
-        returned = self._call("step", self.env.step, action + self.info.first_action)
+        returned = self._call("step", self.gym_env.step, action + self.info.first_action)
         try:
-            observation, reward, terminated, truncated, details = returned
+            observation, reward, terminated, truncated, step_info = returned
             ends = bool(terminated), bool(truncated)
         except (TypeError, ValueError):
             raise self._failure(f"returned {_brief(returned)} from step(). {_NEW_INTERFACE}") from None
-        self._observe(observation, details)
+        self._observe(observation, step_info)
         return StepResult(self._finite(reward), *ends)
 
     def close(self) -> None:
-        self._call("close", self.env.close)
+        self._call("close", self.gym_env.close)
 
     def replay(self, history: Sequence[int]) -> None:
         """Restore a state exactly. Copying would not do: a copied Box2D world silently loses its bodies."""
@@ -97,16 +106,11 @@ class Env:
                 self.step(action)
 
     def branch_from(self, other: "Env", rng: np.random.Generator) -> None:
-        """Take on the state of `other`, but not its future luck."""
+        """Take on the state of `other`, with random generators that are seeded afresh from `rng`."""
         self.replay(other.history)
         seed = int(rng.integers(2**63))
-        self._call("seed", self._generators.seed, self.env, seed % 2**31)
-        self.env.unwrapped.np_random = np.random.default_rng(seed)
-
-    @property
-    def details(self) -> dict[str, Any]:
-        """The `info` that the last reset or step returned."""
-        return self._details
+        self._call("seed", self._generators.seed, self.gym_env, seed % 2**31)
+        self.gym_env.unwrapped.np_random = np.random.default_rng(seed)
 
     @property
     def state(self) -> State:
@@ -136,7 +140,7 @@ class Env:
     def lives(self) -> int:
         return 0
 
-    def _observe(self, observation: Any, details: dict[str, Any]) -> None:
+    def _observe(self, observation: Any, step_info: dict[str, Any]) -> None:
         """Keep a copy, because an environment may write every observation into one buffer."""
         if self.info.kind != "vector":
             self.observation = np.array(observation)
@@ -144,7 +148,7 @@ class Env:
                 raise self._outside_space()
         else:
             self.observation = observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)
-        self._details, self._frame = details, None
+        self.last_info, self._frame = step_info, None
 
     def _finite(self, reward: Any) -> float:
         try:
@@ -156,13 +160,13 @@ class Env:
         raise self._failure(f"gave a reward of {reward!s:.60}. Make every reward one finite number.")
 
     def _render(self) -> Frame:
-        inner = self.env.unwrapped
-        if self._draws_on_demand:
+        inner = self.gym_env.unwrapped
+        if self._renders_on_demand:
             inner.render_mode = "rgb_array"
         try:
-            drawn = self._call("render", (self.env if self.env.render_mode == "rgb_array" else inner).render)
+            drawn = self._call("render", (self.gym_env if self.gym_env.render_mode == "rgb_array" else inner).render)
         finally:
-            if self._draws_on_demand:
+            if self._renders_on_demand:
                 inner.render_mode = None
         if np.ndim(drawn) != 3 or np.shape(drawn)[2] not in (3, 4):
             raise self._failure(f"returned {_brief(drawn)} from render(). Make it return an array [height, width, 3].")
@@ -183,7 +187,7 @@ class Env:
         )
 
     def _failure(self, what: str) -> PlayError:
-        return PlayError(f'the environment "{self.env.spec.id if self.env.spec else self.info.name}" {what}')
+        return PlayError(f'the environment "{self.gym_env.spec.id if self.gym_env.spec else self.info.name}" {what}')
 
 
 def _brief(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Failures of a user's environment or function, told in a few lines."""
+"""Errors for a user's environment or function that fails during play."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

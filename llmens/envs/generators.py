@@ -34,7 +34,7 @@ def _global_generators() -> dict[str, _Global]:
 
 @contextmanager
 def borrowed_globals(seed: int) -> Iterator[set[str]]:
-    """Seed the global generators for the block, and restore them after it. The set then names those that it used."""
+    """Seed the global generators for the block, and restore them after it. The yielded set then names those used."""
     generators, used = _global_generators(), set[str]()
     before = {name: generator.get_state() for name, generator in generators.items()}
     for generator in generators.values():
@@ -59,9 +59,9 @@ class Seeding(NamedTuple):
 
     global_names: frozenset[str] = frozenset()
     attributes: bool = False
-    """Those that the environment and its wrappers hold."""
+    """Seed the generators among the attributes of the environment and its wrappers."""
     everywhere: bool = False
-    """Also those of their classes, modules and spaces, and whatever a `seed()` method of the old interface seeds."""
+    """Also seed those of their classes, modules and spaces, and call a `seed()` method of the old interface."""
 
 
 class Generators:

@@ -1,4 +1,4 @@
-"""Preprocessing: from a scene to what one agent was trained to see."""
+"""Preprocessing, which turns an environment's state into the observation that one agent was trained on."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,15 +11,12 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.images import has_channels_first
 from llmens.envs.state import EnvState, Frame
 
-cv2.setNumThreads(0)  # frames are small, and the cores belong to other workers
-
 
 class Preprocessor(Settings):
     kind: Literal["raw", "vector", "image", "grey"]
-    """`raw`: the observation untouched. `vector`: flattened. `image`: channels first. `grey`: a small
-    grey copy of the frame, [1, size, size]."""
+    """`raw` is the observation itself, `vector` is flat, `image` is channels first, `grey` is [1, size, size]."""
     stack: int = 1
-    """The latest so many, oldest first, joined along the first axis."""
+    """The number of latest observations that are joined along the first axis, oldest first."""
     pad: Literal["repeat", "zeros"] = "repeat"
     """What fills the stack when an episode starts."""
     fill: Annotated[tuple[float, ...], Field(strict=False)] = Field(default=(), exclude_if=lambda fill: not fill)
@@ -37,15 +34,15 @@ class Preprocessor(Settings):
             return [channels * self.stack, height, width]
         return [env.shape[0] * self.stack]
 
-    def advance(self, seen: Any, env_state: EnvState) -> Any:
-        """What the agent sees now, given what it saw a step ago (None at the start). `seen` is not changed."""
+    def advance(self, previous: Any, env_state: EnvState) -> Any:
+        """Return the agent's new observation. `previous` is its last one, or None at the start, and is not changed."""
         latest = self._latest(env_state)
         if self.stack == 1:
             return latest
-        if seen is None:
+        if previous is None:
             filler = latest if self.pad == "repeat" else np.array(self.fill) if self.fill else np.zeros_like(latest)
             return np.concatenate([filler] * (self.stack - 1) + [latest])
-        return np.concatenate([seen[len(latest) :], latest])
+        return np.concatenate([previous[len(latest) :], latest])
 
     def _latest(self, env_state: EnvState) -> Any:
         match self.kind:
@@ -73,5 +70,5 @@ class LastAxisPreprocessor(Preprocessor):
 
 
 def training_preprocessor(env: EnvInfo) -> Preprocessor:
-    """What our own learners see."""
+    """Return the preprocessing of the agents that llmens trains."""
     return Preprocessor(kind="grey", stack=4) if env.kind == "atari" else Preprocessor(kind=env.kind)

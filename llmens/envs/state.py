@@ -1,4 +1,4 @@
-"""One instant of an episode, live or stored."""
+"""The state of an environment at one step, live or stored, and the encoding of its frames."""
 
 import hashlib
 from typing import Any, Protocol
@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 Frame = NDArray[np.uint8]
-"""[height, width, 3], RGB."""
+"""An RGB image, [height, width, 3]."""
 State = NDArray[np.float64]
 
 
 class Snapshot(Protocol):
-    """What a labeller may look at. Both parts are worked out on demand."""
+    """The parts of an environment's state that a labeller may use. Both are computed on demand."""
 
     @property
     def frame(self) -> Frame: ...
@@ -24,11 +24,11 @@ class Snapshot(Protocol):
 
 
 class EnvState(Snapshot, Protocol):
-    """What an agent may look at besides."""
+    """The parts of an environment's state that an agent's preprocessing may use."""
 
     @property
     def observation(self) -> Any:
-        """As Gymnasium returns it."""
+        """The observation as Gymnasium returns it."""
 
     @property
     def previous_frame(self) -> Frame:
@@ -46,7 +46,7 @@ class StoredSnapshot:
     @property
     def frame(self) -> Frame:
         if self.png is None:
-            raise ValueError("this moment was stored without a frame")
+            raise ValueError("this snapshot was stored without a frame")
         return decode_png(self.png)
 
 
@@ -63,5 +63,5 @@ def decode_png(png: bytes) -> Frame:
 
 
 def frame_hash(frame: Frame) -> str:
-    """Of the pixels, so that it does not depend on the PNG encoder."""
+    """Hash the pixels, so that the hash does not depend on the PNG encoder."""
     return hashlib.sha256(np.ascontiguousarray(frame).data).hexdigest()[:20]

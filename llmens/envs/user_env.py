@@ -1,7 +1,9 @@
-"""Scenes from what a user's own Gymnasium loop hands to `predict`."""
+"""The environment of `llmens.make_env`, and the arguments that a user's own Gymnasium loop passes to `predict`."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -18,83 +20,96 @@ from llmens.envs.state import Frame, State
 class GymnasiumEnv(gymnasium.Env[Any, Any]):
     """A Gymnasium environment that can give `predict` everything that any ensemble looks at."""
 
-    def __init__(self, game: Env) -> None:
-        self.game = game
-        self.observation_space = game.env.observation_space
-        self.action_space = game.env.action_space
-        self.render_mode = game.env.render_mode or ("rgb_array" if game.info.renders else None)
-        self.metadata = {"render_fps": 30, **game.env.metadata, "render_modes": [*filter(None, [self.render_mode])]}
+    def __init__(self, inner: Env) -> None:
+        self.inner = self.game = inner
+        self.observation_space = inner.gym_env.observation_space
+        self.action_space = inner.gym_env.action_space
+        self.render_mode = inner.gym_env.render_mode or ("rgb_array" if inner.info.renders else None)
+        self.metadata = {
+            "render_fps": 30,
+            **inner.gym_env.metadata,
+            "render_modes": [*filter(None, [self.render_mode])],
+        }
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.game.reset(seed, options)
-        return self.game.observation, self.game.details
+        self.inner.reset(seed, options)
+        return self.inner.observation, self.inner.last_info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        outcome = self.game.step(int(action) - self.game.info.first_action)
-        return self.game.observation, *outcome, self.game.details
+        result = self.inner.step(int(action) - self.inner.info.first_action)
+        return self.inner.observation, *result, self.inner.last_info
 
     def render(self) -> Any:
-        return self.game.frame if self.render_mode and not self.game.env.render_mode else self.game.env.render()
+        return (
+            self.inner.frame if self.render_mode and not self.inner.gym_env.render_mode else self.inner.gym_env.render()
+        )
 
     def close(self) -> None:
-        self.game.close()
+        self.inner.close()
 
 
+@dataclass
 class UserEnvState:
-    def __init__(
-        self, observation: Any, info: EnvInfo, space: spaces.Space[Any], env: Any, frame: Frame | None
-    ) -> None:
-        self.observation = observation
-        self._info = info
-        self._space = space
-        self._env = env
-        self._frame = frame
+    """The `EnvState` that is known from the arguments of `predict`. Asking for a part that is not is a `UserError`."""
 
-    @property
+    observation: Any
+    info: EnvInfo
+    space: spaces.Space[Any]
+    env: Any
+    given_frame: Frame | None
+
+    @cached_property
     def frame(self) -> Frame:
-        if self._info.kind != "vector":
-            return image_as_frame(np.asarray(self.observation), channels_first=self._info.channels_first)
-        if self._frame is None and isinstance(env := getattr(self._env, "unwrapped", None), GymnasiumEnv):
-            self._frame = env.game.frame if env.game.info.renders else None
-        if self._frame is None and self._info.observes_frames:
-            self._frame = picture_as_frame(np.asarray(self.observation))
-        if self._frame is None and getattr(self._env, "render_mode", None) == "rgb_array":
-            self._frame = self._env.render()
-        if self._frame is None:
-            raise UserError('this ensemble looks at frames. Pass frame=, or env= made with render_mode="rgb_array".')
-        return np.asarray(self._frame, np.uint8)
+        if self.info.kind != "vector":
+            return image_as_frame(np.asarray(self.observation), channels_first=self.info.channels_first)
+        if self.given_frame is not None:
+            return np.asarray(self.given_frame, np.uint8)
+        if (ours := _our_env(self.env)) and ours.info.renders:
+            return ours.frame
+        if self.info.observes_frames:
+            return picture_as_frame(np.asarray(self.observation))
+        if getattr(self.env, "render_mode", None) == "rgb_array" and (rendered := self.env.render()) is not None:
+            return np.asarray(rendered, np.uint8)
+        raise UserError('this ensemble looks at frames. Pass frame=, or env= made with render_mode="rgb_array".')
 
     @property
     def state(self) -> State:
-        if self._info.kind == "atari":
+        if self.info.kind == "atari":
             return np.asarray(self._emulator("the game's RAM").getRAM(), np.float64)
-        return np.array(spaces.flatten(self._space, self.observation), np.float64)
+        return np.array(spaces.flatten(self.space, self.observation), np.float64)
 
     @property
     def previous_frame(self) -> Frame:
-        if not isinstance(env := getattr(self._env, "unwrapped", None), GymnasiumEnv):
-            raise UserError(
-                "a member looks at the emulator's last two frames, which gymnasium.make does not keep. "
-                "Make the environment with llmens.make_env, and pass it as env=."
-            )
-        return env.game.previous_frame
+        if ours := _our_env(self.env):
+            return ours.previous_frame
+        raise UserError(
+            "a member looks at the emulator's last two frames, which gymnasium.make does not keep. "
+            "Make the environment with llmens.make_env, and pass it as env=."
+        )
 
     @property
     def lives(self) -> int:
         return int(self._emulator("the number of lives").lives())
 
     def _emulator(self, need: str) -> Any:
-        if self._env is None:
+        if self.env is None:
             raise UserError(f"this ensemble looks at {need}. Pass the environment as env=.")
-        env = self._env.unwrapped
-        if isinstance(env, GymnasiumEnv):
-            return cast(Any, env.game.env.unwrapped).ale
-        return env.ale
+        return innermost(self.env).ale
+
+
+def innermost(env: Any) -> Any:
+    """Return the environment below all wrappers, `GymnasiumEnv` included, or None if `env` is no environment."""
+    return getattr(ours.gym_env if (ours := _our_env(env)) else env, "unwrapped", None)
+
+
+def _our_env(env: Any) -> Env | None:
+    unwrapped = getattr(env, "unwrapped", None)
+    return unwrapped.inner if isinstance(unwrapped, GymnasiumEnv) else None
 
 
 def split_batch(observation: Any, space: spaces.Space[Any]) -> tuple[list[Any], bool]:
-    """The single observations in `observation`, and whether it was a batch."""
+    """Return the single observations in `observation`, and whether it was a batch."""
     leaf, part = space, observation
     try:
         while isinstance(leaf, spaces.Tuple | spaces.Dict):
@@ -111,9 +126,10 @@ def split_batch(observation: Any, space: spaces.Space[Any]) -> tuple[list[Any], 
 
 
 def one_each(given: Any, count: int, is_batch: bool, name: str) -> Sequence[Any]:
+    """Return one entry of the argument `name` for each of `count` observations."""
     if given is None or not is_batch:
         return [given] * count
-    given = getattr(given, "envs", given)  # a vector environment whose games are in this process
+    given = getattr(given, "envs", given)  # a vector environment whose instances are in this process
     if not hasattr(given, "__len__") or len(given) != count:
         raise UserError(f"{name}= needs one entry for each of the {count} observations.")
     return list(given)

@@ -1,89 +1,166 @@
-"""What the training loop asks of a learner, and the schedules that learners share."""
+"""What the training loop asks of a learner, and the settings and schedules that learners share.
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+Checking parameters imports every learner's file and must not wait for PyTorch. So these files import PyTorch, and
+the modules that use it, only inside functions.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from llmens.agents.layers import Layer
+from llmens.agents.agent import Kind
+from llmens.core.errors import UserError
 from llmens.core.files import Arrays
-from llmens.training.settings import ExploringSettings, TrainingSettings
+from llmens.core.settings import Count, Positive, Settings, Share
+from llmens.envs.config import EnvInfo
+from llmens.envs.preprocessing import training_preprocessor
+from llmens.training.transitions import Actions, Observations, Transitions
 
-Observations = NDArray[Any]
-Actions = NDArray[np.int64]
-Flags = NDArray[np.bool_]
-Floats = NDArray[np.floating[Any]]
+if TYPE_CHECKING:
+    from llmens.agents.layers import Layer
 
 
-class Transitions(NamedTuple):
-    """One step of every game: each array is [games, ...]."""
+NumEnvs = Annotated[Count, Field(le=256)]
+BatchSize = Annotated[Count, Field(le=65_536)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
 
-    observations: Observations
-    actions: Actions
-    rewards: Floats
-    next_observations: Observations
-    """Where an episode ended, its true last observation."""
-    terminal: Flags
-    """Nothing follows that is worth anything. True for a lost life if the settings say so; never for a time limit."""
-    done: Flags
-    """The episode ended, for whatever reason, and the next step begins a new one."""
+_SMALLEST_IMAGE = {"small": 20, "nature": 36}  # the shortest side that each network's convolutions fit
+
+
+class LearnerContext(NamedTuple):
+    """What the training loop gives a new learner."""
+
+    env: EnvInfo
+    device: str
+    rng: np.random.Generator
+    random_play: Callable[[int], Observations]
+    """Plays so many random steps, which do not count as training, and returns their observations."""
 
 
 class Learner(Protocol):
-    """`step` counts the steps of all games together, before the present ones."""
+    """A learning algorithm. `step` is the number of steps that all environments together have taken so far."""
 
     def act(self, observations: Observations, step: int) -> Actions: ...
 
     def learn(self, transitions: Transitions, step: int) -> None:
-        """Called once after each `act`."""
+        """Learn from the result of the last `act`."""
 
     def start_from(self, weights: Arrays) -> None:
-        """Take on the weights that `policy` gave at the end of an earlier run."""
+        """Load the weights that `policy` gave at the end of an earlier run."""
 
-    def policy(self) -> tuple[list[Layer], Arrays]:
-        """The layers and weights that play."""
+    def policy(self) -> tuple[list["Layer"], Arrays]:
+        """Return the layers and weights of the trained agent."""
 
     def state(self) -> Arrays:
-        """All that `restore` needs to carry on exactly, apart from the random generator."""
+        """Return all that `restore` needs to resume exactly, apart from the random generator."""
 
     def restore(self, state: Arrays) -> None: ...
 
 
-def nest(**parts: Mapping[str, NDArray[Any]]) -> Arrays:
-    """Join the states of several parts into one."""
-    return {f"{name}/{key}": array for name, part in parts.items() for key, array in part.items()}
+class TrainingSettings(Settings):
+    """The settings of every learner. Defaults suit vector observations, and `FOR_IMAGES` overrides them."""
+
+    steps: Count = 100_000
+    learning_rate: Positive = 1e-3
+    anneal: bool = True
+    """Lower the learning rate linearly, to zero at the last step."""
+    gamma: Share = 0.99
+    games: NumEnvs = 1
+    """The number of environments that play side by side."""
+    max_episode_steps: Count = 10_000
+    clip_rewards: bool = False
+    end_on_lost_life: bool = False
+
+    FOR_IMAGES: ClassVar[dict[str, Any]] = {}
+    OUTPUT_KIND: ClassVar[Kind] = "values"
+
+    def build(self, context: LearnerContext) -> Learner:
+        raise NotImplementedError
+
+    def check(self, env: EnvInfo, at_once: int) -> None:
+        """Raise a `UserError` unless `at_once` such learners can train on `env` at the same time on this machine."""
+
+    def learning_rate_at(self, step: int) -> float:
+        return self.learning_rate * (1 - step / self.steps if self.anneal else 1)
+
+    def suited_to(self, env: EnvInfo) -> Self:
+        """Return a copy in which every setting that was not given has its default for this kind of environment."""
+        return self.model_validate({**dict(self), **self._defaults(env), **self.model_dump()})
+
+    def _defaults(self, env: EnvInfo) -> dict[str, Any]:
+        if env.kind == "atari":
+            return {**self.FOR_IMAGES, "clip_rewards": True, "end_on_lost_life": True}
+        return {**self.FOR_IMAGES} if env.kind == "image" else {}
+
+    @model_serializer(mode="wrap")
+    def _only_what_was_given(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave defaults out of the dump. Read back, they would pass for the user's choice."""
+        return {key: value for key, value in serialise(self).items() if key in {"learner", *self.model_fields_set}}
 
 
-def unnest(state: Arrays, name: str) -> Arrays:
-    prefix = f"{name}/"
-    return {key.removeprefix(prefix): array for key, array in state.items() if key.startswith(prefix)}
+class NeuralSettings(TrainingSettings):
+    network: Literal["mlp", "small", "nature"] = "mlp"
+    hidden: Annotated[Count, Field(le=8192)] = 64
+
+    def check(self, env: EnvInfo, at_once: int) -> None:
+        _, *sides = training_preprocessor(env).shape(env)
+        suited = [network for network, side in _SMALLEST_IMAGE.items() if sides and min(sides) >= side] or ["mlp"]
+        if self.network not in suited:
+            observations = f"images of {sides[0]} × {sides[1]}" if sides else "vectors"
+            raise UserError(
+                f'network "{self.network}" does not suit {env.name}, whose observations are {observations}. '
+                f"Use {' or '.join(suited)}, or leave network out."
+            )
+
+    def _defaults(self, env: EnvInfo) -> dict[str, Any]:
+        defaults = super()._defaults(env)
+        if env.kind != "vector" and min(env.shape[:2]) >= _SMALLEST_IMAGE["small"]:
+            defaults |= {"network": "small", "hidden": 512 if self.network == "nature" else 128}
+        return defaults
+
+
+class ExploringSettings(TrainingSettings):
+    """The settings of learners that act epsilon-greedily."""
+
+    epsilon_start: Share = 1.0
+    epsilon_end: Share = 0.05
+    epsilon_share: Fraction = 0.3
+    """Epsilon falls linearly over this share of the steps."""
+    epsilon_decay: Fraction | None = None
+    """If given, epsilon falls by this factor at each step instead."""
+
+    def epsilon_at(self, step: int) -> float:
+        start, end = self.epsilon_start, self.epsilon_end
+        if self.epsilon_decay is not None:
+            return max(end, start * self.epsilon_decay**step)
+        return start + (end - start) * min(1, step / (self.epsilon_share * self.steps))
 
 
 _Settings = TypeVar("_Settings", bound=TrainingSettings)
+_Neural = TypeVar("_Neural", bound=NeuralSettings)
 
 
-def learning_rate_at(step: int, settings: TrainingSettings) -> float:
-    return settings.learning_rate * (1 - step / settings.steps if settings.anneal else 1)
+class NeuralLearner(Generic[_Neural]):
+    """The part that is common to the learners that train one network."""
 
+    def __init__(self, settings: _Neural, context: LearnerContext, *, layer_norm: bool) -> None:
+        from llmens.training.model import Model, architecture
 
-def epsilon_at(step: int, settings: ExploringSettings) -> float:
-    start, end = settings.epsilon_start, settings.epsilon_end
-    if settings.epsilon_decay is not None:
-        return max(end, start * settings.epsilon_decay**step)
-    return start + (end - start) * min(1, step / (settings.epsilon_share * settings.steps))
+        self._settings, self._rng = settings, context.rng
+        self._model = Model(architecture(settings, context.env, layer_norm=layer_norm), context.device, context.rng)
+
+    def start_from(self, weights: Arrays) -> None:
+        self._model.load_weights(weights)
+
+    def policy(self) -> tuple[list["Layer"], Arrays]:
+        return self._model.layers, self._model.weights()
 
 
 def continued(settings: _Settings, steps: int) -> _Settings:
-    """For so many steps more. Exploration goes on from where it was; an annealed rate, being at zero, starts again."""
+    """Return settings for `steps` more steps. Epsilon goes on from where it was; an annealed rate starts again."""
     changes: dict[str, float] = {"steps": steps}
     if isinstance(settings, ExploringSettings):
-        changes["epsilon_start"] = epsilon_at(settings.steps, settings)
+        changes["epsilon_start"] = settings.epsilon_at(settings.steps)
     return settings.model_validate(settings.model_dump() | changes)
-
-
-def epsilon_greedy(values: Floats, epsilon: float, rng: np.random.Generator) -> Actions:
-    """[batch, actions] -> [batch]. Ties are broken at random: a new table holds nothing else."""
-    allowed = (values == values.max(axis=1, keepdims=True)) | (rng.random((len(values), 1)) < epsilon)
-    actions: Actions = (allowed + rng.random(values.shape)).argmax(axis=1)
-    return actions

@@ -1,9 +1,10 @@
-"""The one loop that trains every learner, and carries on from its last save."""
+"""The one loop that trains every learner, and resumes from its last save."""
 
 import logging
 import statistics
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
@@ -14,26 +15,14 @@ import torch
 from llmens.agents.agent import AgentSpec
 from llmens.agents.checkpoint import Checkpoint
 from llmens.core.errors import UserError
-from llmens.core.files import digest, read_arrays, write_arrays
-from llmens.envs.checking import checked_env, keeps_its_stream
+from llmens.core.files import digest, nest, read_arrays, unnest, write_arrays
+from llmens.envs.checking import checked_env, needs_seed_every_episode
 from llmens.envs.config import EnvConfig
-from llmens.envs.env import Env
 from llmens.envs.preprocessing import training_preprocessor
-from llmens.training.dqn import Dqn
 from llmens.training.feasibility import check_trainable
-from llmens.training.learner import Learner, Observations, nest, unnest
-from llmens.training.pqn import Pqn
-from llmens.training.q_learning import QLearning, fit_binning
-from llmens.training.reinforce import Reinforce
-from llmens.training.sarsa import Sarsa
-from llmens.training.settings import (
-    DqnSettings,
-    LearnerSettings,
-    PqnSettings,
-    QLearningSettings,
-    ReinforceSettings,
-    SarsaSettings,
-)
+from llmens.training.learner import Learner, LearnerContext
+from llmens.training.settings import LearnerSettings
+from llmens.training.transitions import Observations
 from llmens.training.vec_env import VecEnv
 
 log = logging.getLogger(__name__)
@@ -42,13 +31,11 @@ SAVE_NAME = "training.safetensors"
 _SAVE_SECONDS = 45.0  # leaves room within the minute for the writing itself
 _PROGRESS_SECONDS = 1.0
 _RECENT_EPISODES = 20
-_SURVEY_STEPS = 2000
 
 
 class TrainingProgress(NamedTuple):
     step: int
     total: int
-    steps_per_second: float
     recent_score: float | None
 
 
@@ -68,7 +55,7 @@ def train(
     device: str = "cpu",
     progress: Callable[[TrainingProgress], None] | None = None,
 ) -> Trained:
-    """Train one agent, afresh or on from `start`. `folder` is its own, and holds its state until it is done."""
+    """Train one agent, from new weights or from those of `start`. `folder` holds its saves until it is done."""
     with ExitStack() as cleanup:
         # Sums round differently with the number of threads, and a result must not depend on the number of workers.
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
@@ -81,14 +68,15 @@ def train(
         check_trainable(settings, info, at_once=1)
         settings = settings.suited_to(info)
         if settings.games > 1 and not checked.side_by_side:
-            log.info("Instances of %s cannot play side by side, so training plays one game.", env.id)
+            log.info("Instances of %s cannot play side by side, so training plays only one.", env.id)
             settings = settings.model_copy(update={"games": 1})
-        seeds_every_episode = not keeps_its_stream(checked)
-        games = [cleanup.enter_context(closing(checked.create_env())) for _ in range(settings.games)]
-        rng = np.random.default_rng(seed)
+        rng, seeds_every_episode = np.random.default_rng(seed), needs_seed_every_episode(checked)
+        envs = [cleanup.enter_context(closing(checked.create_env())) for _ in range(settings.games)]
+        make_vec_env = partial(VecEnv, settings=settings, rng=rng, seeds_every_episode=seeds_every_episode)
+        random_play = partial(_random_play, make_vec_env(envs[:1]), info.actions, rng)
         run = _Run(
-            vec_env=VecEnv(games, settings, rng, repeats=checked.repeats, seeds_every_episode=seeds_every_episode),
-            learner=_make_learner(settings, games, device, rng, seeds_every_episode),
+            vec_env=make_vec_env(envs, reproducible=checked.repeats),
+            learner=settings.build(LearnerContext(info, device, rng, random_play)),
             rng=rng,
             path=folder / SAVE_NAME,
             key=digest([env.model_dump(), settings.model_dump(), seed]),
@@ -97,14 +85,14 @@ def train(
             run.learner.start_from(start.weights)
         if not run.resume():
             run.vec_env.start()
-        _play(run, settings.steps, progress or (lambda _: None))
+        _learn(run, settings.steps, progress or (lambda _: None))
     run.path.unlink(missing_ok=True)
-    view = training_preprocessor(info)
+    preprocessor = training_preprocessor(info)
     traits = AgentSpec(
-        kind="logits" if isinstance(settings, ReinforceSettings) else "values",
-        view=view,
+        kind=settings.OUTPUT_KIND,
+        view=preprocessor,
         algorithm=settings.learner,
-        input_shape=view.shape(info),
+        input_shape=preprocessor.shape(info),
         actions=info.actions,
         sticky=info.sticky,
         frame_skip=info.frame_skip,
@@ -143,10 +131,9 @@ class _Run(NamedTuple):
         return True
 
 
-def _play(run: _Run, total: int, progress: Callable[[TrainingProgress], None]) -> None:
+def _learn(run: _Run, total: int, progress: Callable[[TrainingProgress], None]) -> None:
     vec_env, learner = run.vec_env, run.learner
-    first_step = vec_env.steps
-    started = saved = reported = monotonic()
+    saved = reported = monotonic()
     while (step := vec_env.steps) < total:
         learner.learn(vec_env.step(learner.act(vec_env.observations, step)), step)
         now, done = monotonic(), vec_env.steps >= total
@@ -155,34 +142,11 @@ def _play(run: _Run, total: int, progress: Callable[[TrainingProgress], None]) -
             saved = monotonic()
         if now - reported >= _PROGRESS_SECONDS or done:
             recent = [score for _, score in vec_env.curve[-_RECENT_EPISODES:]]
-            rate = (vec_env.steps - first_step) / max(now - started, 1e-9)
-            progress(
-                TrainingProgress(min(vec_env.steps, total), total, rate, statistics.fmean(recent) if recent else None)
-            )
+            recent_score = statistics.fmean(recent) if recent else None
+            progress(TrainingProgress(min(vec_env.steps, total), total, recent_score))
             reported = now
 
 
-def _make_learner(
-    settings: LearnerSettings, games: list[Env], device: str, rng: np.random.Generator, seeds_every_episode: bool
-) -> Learner:
-    env = games[0].info
-    match settings:
-        case DqnSettings():
-            return Dqn(settings, env, device, rng)
-        case PqnSettings():
-            return Pqn(settings, env, device, rng)
-        case ReinforceSettings():
-            return Reinforce(settings, env, device, rng)
-        case SarsaSettings():
-            return Sarsa(settings, env, device, rng)
-        case QLearningSettings():
-            vec_env = VecEnv(games[:1], settings, rng, seeds_every_episode=seeds_every_episode)
-            binning = fit_binning(env.space, _survey(vec_env, env.actions, rng), settings.bins)
-            return QLearning(settings, binning, env.actions, rng)
-
-
-def _survey(vec_env: VecEnv, action_count: int, rng: np.random.Generator) -> Observations:
-    """What random play sees. Nothing is learnt from it but where to put the edges of bins."""
+def _random_play(vec_env: VecEnv, action_count: int, rng: np.random.Generator, steps: int) -> Observations:
     vec_env.start()
-    actions = rng.integers(action_count, size=(_SURVEY_STEPS, 1))
-    return np.concatenate([vec_env.step(action).observations for action in actions])
+    return np.concatenate([vec_env.step(action).observations for action in rng.integers(action_count, size=(steps, 1))])

@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from llmens.agents.layers import Activation, Conv, Divide, Flatten, Layer, LayerNorm, Linear, build_network
-from llmens.agents.networks import Pixels
+from llmens.agents.networks import image_batch
 from llmens.core.errors import UserError
-from llmens.core.files import Arrays
+from llmens.core.files import Arrays, nest, unnest
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import training_preprocessor
-from llmens.training.learner import Actions, Floats, Observations, nest, unnest
-from llmens.training.settings import NeuralSettings
+from llmens.training.learner import NeuralSettings
+from llmens.training.transitions import Actions, Floats, Observations
 
+_MAX_GRADIENT_NORM = 10.0
 # Channels, kernel and stride: `nature` from Mnih et al. (2015), `small` from their 2013 paper.
 _CONVOLUTIONS = {
     "mlp": [],
@@ -29,7 +30,7 @@ _CONVOLUTIONS = {
 
 
 def architecture(settings: NeuralSettings, env: EnvInfo, *, layer_norm: bool) -> list[Layer]:
-    """The network's convolutions and one hidden layer, or for `mlp` two hidden layers."""
+    """List the layers of a network: convolutions and one hidden layer, or for `mlp` two hidden layers."""
 
     def activation(channels: int, *, image: bool) -> list[Layer]:
         return [LayerNorm(channels=channels, image=image), Activation()] if layer_norm else [Activation()]
@@ -50,31 +51,22 @@ def architecture(settings: NeuralSettings, env: EnvInfo, *, layer_norm: bool) ->
     return [*layers, Linear(inputs=width, outputs=env.actions)]
 
 
-_MAX_GRADIENT_NORM = 10.0
-
-
 def cpu_has_bfloat16() -> bool:
-    """In hardware. Elsewhere torch emulates it, far more slowly than it runs float32."""
+    """Tell whether the CPU has bfloat16 instructions. Emulated, bfloat16 is far slower than float32."""
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 @contextmanager
 def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
-    """For what draws from torch's own generator, which is left as it was."""
+    """Seed PyTorch's global generator from `rng` for the block, and restore it afterwards."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
         yield
 
 
-def _keep_freed_memory() -> None:
-    """Once glibc has freed a block this large, it stops handing smaller ones back to the system. Otherwise every
-    gradient may land on fresh pages, which costs a fifth of the time."""
-    np.empty(30 << 20, np.uint8)
-
-
 class Network:
-    """`module` holds the weights. A CPU with bfloat16 computes with a rounded copy, renewed when they change."""
+    """A network whose float32 weights are in `module`. A CPU with bfloat16 convolves with a rounded copy of them."""
 
     def __init__(self, layers: list[Layer], device: str, rng: np.random.Generator) -> None:
         self.layers = layers
@@ -85,7 +77,6 @@ class Network:
             self.module = build_network(layers)
         self.module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._bfloat16 = convolves and self.device.type == "cpu" and cpu_has_bfloat16()
-        self._pixels = Pixels(self.device, torch.bfloat16 if self._bfloat16 else torch.float32)
         self._working = deepcopy(self.module) if self._bfloat16 else self.module
         # The last layer keeps its precision: actions' values often differ by less than bfloat16 can tell.
         for module in list(self._working)[:-1]:
@@ -95,14 +86,13 @@ class Network:
         self._copies = [(weights, copy) for weights, copy in pairs if copy is not weights]
 
     def __call__(self, observations: Observations) -> Tensor:
-        """[batch, ...] -> [batch, actions]. Take the gradient before the next call, which overwrites the input."""
-        first = self.layers[0]
-        if not isinstance(first, Divide):
+        """Run the network, [batch, ...] -> [batch, actions]."""
+        if observations.ndim == 2:
             return cast(Tensor, self.module(torch.from_numpy(observations).float()))
-        _, *body, head = self._working
-        features = self._pixels(observations, first.by)
+        *body, head = self._working
+        features = image_batch(observations, self.device, torch.bfloat16 if self._bfloat16 else torch.float32)
         for module in body:
-            features = features.relu_() if isinstance(module, nn.ReLU) else module(features)
+            features = module(features)
         return cast(Tensor, head(features.float()))
 
     def predict(self, observations: Observations) -> Floats:
@@ -116,31 +106,39 @@ class Network:
         _fill(self.module.state_dict(), weights)
         self._renew_copies()
 
+    def frozen_copy(self, rng: np.random.Generator) -> "Network":
+        """Return a network with the same weights and no optimizer, such as DQN's target network."""
+        copy = Network(self.layers, str(self.device), rng)
+        copy.load_weights(self.weights())
+        return copy
+
     def _renew_copies(self) -> None:
         for weights, copy in self._copies:
             copy.detach().copy_(weights.detach())
 
 
 class Model(Network):
-    """Adam is called as a function: its class imports torch's compiler, which takes seconds, and on loading it
-    keeps the saved moments' memory layout, which the fused kernel needs to be that of the weights."""
+    """A network with its Adam optimizer.
+
+    Adam is called as a function. Its class imports PyTorch's compiler, which takes seconds, and on loading keeps the
+    memory layout of the saved moments, which the fused kernel needs to be that of the weights.
+    """
 
     def __init__(self, layers: list[Layer], device: str, rng: np.random.Generator) -> None:
         super().__init__(layers, device, rng)
-        _keep_freed_memory()
         self._parameters: list[Tensor] = list(self.module.parameters())
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._updates = [torch.zeros((), device=self.device) for _ in self._parameters]
 
     def regress(self, observations: Observations, actions: Actions, targets: Floats, learning_rate: float) -> None:
-        """One step on the squared error of the values of the actions taken."""
+        """Take one gradient step on the squared error of the values of the actions taken."""
         values = self(observations).gather(1, torch.from_numpy(actions[:, None]).to(self.device))
         wanted = torch.from_numpy(targets[:, None]).to(values)
         self.optimizer_step([torch.nn.functional.mse_loss(values, wanted)], learning_rate)
 
     def optimizer_step(self, losses: Iterable[Tensor], learning_rate: float) -> None:
-        """One step on the sum of `losses`. Given by a generator, only one of them is in memory at a time."""
+        """Take one gradient step on the sum of `losses`. A generator keeps only one of them in memory at a time."""
         for loss in losses:
             loss.backward()  # type: ignore[no-untyped-call]
             for weights, copy in self._copies:
@@ -173,8 +171,7 @@ class Model(Network):
                 amsgrad=False,
                 maximize=False,
             )
-        for parameter in self._parameters:
-            parameter.grad = None
+        self.module.zero_grad()
         self._renew_copies()
 
     def state(self) -> Arrays:

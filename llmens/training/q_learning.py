@@ -2,15 +2,50 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from llmens.agents.layers import Layer, Lookup
+from llmens.core.errors import UserError
 from llmens.core.files import Arrays
-from llmens.training.learner import Actions, Observations, Transitions, epsilon_at, epsilon_greedy, learning_rate_at
-from llmens.training.settings import QLearningSettings
+from llmens.core.settings import Count, Share
+from llmens.envs.config import EnvInfo
+from llmens.training.learner import ExploringSettings, Fraction, LearnerContext, NumEnvs
+from llmens.training.transitions import Actions, Observations, Transitions, epsilon_greedy
+
+if TYPE_CHECKING:
+    from llmens.agents.layers import Layer
+
+_MAX_TABLE_VALUES = 20_000_000
+_WARM_UP_STEPS = 2000  # of random play, which only places the edges of the bins
+
+
+class QLearningSettings(ExploringSettings):
+    learner: Literal["q_learning"] = "q_learning"
+    learning_rate: Fraction = 0.3
+    games: NumEnvs = 4
+    epsilon_end: Share = 0.2
+    epsilon_share: Fraction = 0.6
+    bins: Annotated[Count, Field(ge=2, le=1000)] = 6
+
+    def build(self, context: LearnerContext) -> "QLearning":
+        binning = fit_binning(context.env.space, context.random_play(_WARM_UP_STEPS), self.bins)
+        return QLearning(self, binning, context.env.actions, context.rng)
+
+    def check(self, env: EnvInfo, at_once: int) -> None:
+        if env.kind != "vector":
+            raise UserError(f"q_learning keeps a table, which cannot hold the images of {env.name}. Use dqn or pqn.")
+        most = 1
+        while most < self.bins and most_rows(env.space, most + 1) * env.actions <= _MAX_TABLE_VALUES:
+            most += 1
+        if most < self.bins:
+            cure = f"Lower bins to {most}, or use dqn." if most > 1 else "Use dqn or pqn."
+            raise UserError(
+                f"with {self.bins} bins, q_learning's table for {env.name} could hold more than "
+                f"{_MAX_TABLE_VALUES:,} values. {cure}"
+            )
 
 
 class Binning(NamedTuple):
@@ -30,8 +65,10 @@ def most_rows(space: dict[str, Any], bins: int) -> int:
 
 
 def fit_binning(space: dict[str, Any], samples: NDArray[np.float64], bins: int) -> Binning:
-    """Discrete variables keep their values. The others are cut by `samples`, since declared bounds are often
-    infinite, or far wider than play ever goes."""
+    """Give each value of a discrete variable its own bin, and cut the others by the range of `samples`.
+
+    Declared bounds are often infinite, or far wider than play ever goes.
+    """
     features: list[int] = []
     edges: list[float] = []
     strides: list[int] = []
@@ -52,7 +89,7 @@ def fit_binning(space: dict[str, Any], samples: NDArray[np.float64], bins: int) 
 
 
 def _variables(space: dict[str, Any]) -> Iterator[int | None]:
-    """In the order of flattening: the number of choices of a one-hot variable, or None for a number."""
+    """Yield, in flattened order, the number of choices of each one-hot variable, and None for each number."""
     match space["type"]:
         case "box":
             yield from [None] * math.prod(space["shape"])
@@ -82,22 +119,24 @@ class QLearning:
 
     def act(self, observations: Observations, step: int) -> Actions:
         values = self._table[self._binning.rows_of(observations)]
-        return epsilon_greedy(values, epsilon_at(step, self._settings), self._rng)
+        return epsilon_greedy(values, self._settings.epsilon_at(step), self._rng)
 
     def learn(self, transitions: Transitions, step: int) -> None:
         rows = self._binning.rows_of(transitions.observations)
         next_rows = self._binning.rows_of(transitions.next_observations)
-        rate = learning_rate_at(step, self._settings)
-        for game, cell in enumerate(zip(rows, transitions.actions, strict=True)):
-            following = 0.0 if transitions.terminal[game] else self._table[next_rows[game]].max()
-            target = transitions.rewards[game] + self._settings.gamma * following
+        rate = self._settings.learning_rate_at(step)
+        for env, cell in enumerate(zip(rows, transitions.actions, strict=True)):
+            following = 0.0 if transitions.terminal[env] else self._table[next_rows[env]].max()
+            target = transitions.rewards[env] + self._settings.gamma * following
             self._table[cell] += rate * (target - self._table[cell])
 
     def start_from(self, weights: Arrays) -> None:
         self._table = weights["0.table"].copy()
         self._binning = Binning(weights["0.features"], weights["0.edges"], weights["0.strides"], len(self._table))
 
-    def policy(self) -> tuple[list[Layer], Arrays]:
+    def policy(self) -> tuple[list["Layer"], Arrays]:
+        from llmens.agents.layers import Lookup
+
         features, edges, strides, rows = self._binning
         lookup = Lookup(cuts=len(edges), rows=rows, outputs=self._table.shape[1])
         return [lookup], {"0.features": features, "0.edges": edges, "0.strides": strides, "0.table": self._table}

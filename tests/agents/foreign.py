@@ -69,13 +69,13 @@ def ours(path, env_id, observations, **settings):
 
 
 def views(view, env_id, actions, **kwargs):
-    game = create_env(EnvConfig(id=env_id, kwargs=kwargs))
-    game.reset(0)
-    seen = [view.advance(None, game)]
+    env = create_env(EnvConfig(id=env_id, kwargs=kwargs))
+    env.reset(0)
+    observed = [view.advance(None, env)]
     for action in actions:
-        game.step(action)
-        seen.append(view.advance(seen[-1], game))
-    return np.array(seen)
+        env.step(action)
+        observed.append(view.advance(observed[-1], env))
+    return np.array(observed)
 
 
 def vec_observations(env, actions):

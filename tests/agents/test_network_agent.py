@@ -1,4 +1,4 @@
-"""Image networks, whose layers are rearranged for speed, against the same layers as torch runs them."""
+"""Image networks, whose batches are padded and split, against the same layers as torch runs them."""
 
 import pickle
 

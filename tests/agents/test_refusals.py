@@ -96,7 +96,7 @@ def test_broken_files(tmp_path, alter, cause):
 def test_other_zips(tmp_path):
     with zipfile.ZipFile(tmp_path / "notes.zip", "w") as archive:
         archive.writestr("notes.txt", "")
-    refused(tmp_path / "notes.zip", "lacks the")
+    refused(tmp_path / "notes.zip", "at its top")
 
 
 def in_a_dict():

@@ -25,41 +25,41 @@ from tests.envs.toys import registered
         ("Boxing", {"repeat_action_probability": 0.9, "difficulty": 2}),
     ],
 )
-def test_a_used_game_plays_a_seed_as_a_fresh_gymnasium_env_does(name, kwargs):
-    game, rng = create_env(EnvConfig(id=f"ALE/{name}-v5", kwargs=kwargs)), np.random.default_rng(0)
-    env = gymnasium.make(f"ALE/{name}-v5", **kwargs)
+def test_a_used_env_plays_a_seed_as_a_fresh_gymnasium_env_does(name, kwargs):
+    env, rng = create_env(EnvConfig(id=f"ALE/{name}-v5", kwargs=kwargs)), np.random.default_rng(0)
+    gym_env = gymnasium.make(f"ALE/{name}-v5", **kwargs)
     for seed in (3, 1_999_999_999, 4, 5):
-        game.reset(seed)
-        assert np.array_equal(game.observation, env.reset(seed=seed)[0])
-        for action in rng.integers(game.info.actions, size=120):
-            observation, reward, *_ = env.step(action)
-            assert game.step(int(action)).reward == reward
-            assert np.array_equal(game.observation, observation)
+        env.reset(seed)
+        assert np.array_equal(env.observation, gym_env.reset(seed=seed)[0])
+        for action in rng.integers(env.info.actions, size=120):
+            observation, reward, *_ = gym_env.step(action)
+            assert env.step(int(action)).reward == reward
+            assert np.array_equal(env.observation, observation)
 
 
 def test_a_branch_starts_from_the_same_state_and_leaves_the_episode_alone():
-    game, twin, branch = (create_env(EnvConfig(id="ALE/MsPacman-v5")) for _ in range(3))
+    env, twin, branch = (create_env(EnvConfig(id="ALE/MsPacman-v5")) for _ in range(3))
     actions = np.random.default_rng(0).integers(9, size=200).tolist()
-    game.replay([7, *actions[:100]])
-    branch.branch_from(game, np.random.default_rng(0))
-    assert np.array_equal(branch.state, game.state)
+    env.replay([7, *actions[:100]])
+    branch.branch_from(env, np.random.default_rng(0))
+    assert np.array_equal(branch.state, env.state)
     for action in actions[100:]:
         branch.step(0)
-        game.step(action)
+        env.step(action)
     twin.replay([7, *actions])
-    assert np.array_equal(game.state, twin.state)
+    assert np.array_equal(env.state, twin.state)
 
 
-def test_a_branchs_sticky_actions_do_not_depend_on_what_its_game_played_before():
-    game, fresh, used = (create_env(EnvConfig(id="ALE/Breakout-v5")) for _ in range(3))
-    game.reset(7)
+def test_a_branchs_sticky_actions_do_not_depend_on_what_its_env_played_before():
+    env, fresh, used = (create_env(EnvConfig(id="ALE/Breakout-v5")) for _ in range(3))
+    env.reset(7)
     used.replay([8, 2, 3, 2])
     states = {fresh: [], used: []}
-    for branch, seen in states.items():
-        branch.branch_from(game, np.random.default_rng(0))
+    for branch, observed in states.items():
+        branch.branch_from(env, np.random.default_rng(0))
         for step in range(40):
             branch.step(2 + step % 2)
-            seen.append(branch.state.tolist())
+            observed.append(branch.state.tolist())
     assert states[fresh] == states[used]
 
 
@@ -115,11 +115,11 @@ def test_any_atari_environment_plays_as_gymnasium_make_plays_it(variant, kwargs,
 
 
 def test_the_fast_path_keeps_the_time_limit_in_a_branch_too():
-    game, branch = (create_env(EnvConfig(id="ALE/Breakout-v5", kwargs={"max_episode_steps": 5})) for _ in range(2))
-    assert isinstance(game, AtariEnv)
-    game.replay([0, 1, 1, 1])
-    branch.branch_from(game, np.random.default_rng(0))
-    assert [one.step(0).truncated for one in (game, game, branch, branch)] == [False, True, False, True]
+    env, branch = (create_env(EnvConfig(id="ALE/Breakout-v5", kwargs={"max_episode_steps": 5})) for _ in range(2))
+    assert isinstance(env, AtariEnv)
+    env.replay([0, 1, 1, 1])
+    branch.branch_from(env, np.random.default_rng(0))
+    assert [one.step(0).truncated for one in (env, env, branch, branch)] == [False, True, False, True]
 
 
 def test_a_random_frame_skip_is_played():
@@ -128,15 +128,15 @@ def test_a_random_frame_skip_is_played():
 
 def test_a_wrapped_game_keeps_its_ram_lives_and_previous_frame():
     plain, wrapped, branch = (create_env(EnvConfig(id=name)) for name in ("ALE/Breakout-v5", *["PaidBreakout-v0"] * 2))
-    for game in (plain, wrapped):
-        game.reset(3)
-        assert np.array_equal(game.previous_frame, game.frame)
+    for env in (plain, wrapped):
+        env.reset(3)
+        assert np.array_equal(env.previous_frame, env.frame)
         for action in [1, 2, 3] * 5:
-            game.step(action)
+            env.step(action)
     branch.branch_from(wrapped, np.random.default_rng(0))
     assert not np.array_equal(plain.previous_frame, plain.frame)
-    for game, part in itertools.product((wrapped, branch), ("state", "lives", "previous_frame")):
-        assert np.array_equal(getattr(game, part), getattr(plain, part))
+    for env, part in itertools.product((wrapped, branch), ("state", "lives", "previous_frame")):
+        assert np.array_equal(getattr(env, part), getattr(plain, part))
 
 
 @pytest.mark.parametrize(("variant", "kind"), [("skipping", "atari"), ("preprocessed", "image")])

@@ -145,7 +145,7 @@ def weights(spec, folder, learner="dqn", progress=None, **settings):
 
 @pytest.mark.parametrize("learner", ["dqn", "pqn", "sarsa", "q_learning"])
 @pytest.mark.parametrize("kind", [toys.SharedSimulator, toys.OneInstance])
-def test_training_on_a_shared_simulator_plays_one_game(tmp_path, kind, learner):
+def test_training_on_a_shared_simulator_plays_one_instance(tmp_path, kind, learner):
     assert weights(registered(kind), tmp_path, learner) == weights(registered(toys.Bets), tmp_path, learner, games=1)
 
 

@@ -42,39 +42,41 @@ def grey(screen):
 @pytest.mark.parametrize(
     ("shape", "as_frame"),
     [
-        ((40, 48, 3), lambda seen: seen),
-        ((3, 40, 48), lambda seen: seen.transpose(1, 2, 0)),
-        ((40, 48, 1), lambda seen: grey(seen[:, :, 0])),
-        ((4, 40, 48), lambda seen: grey(seen[3])),
+        ((40, 48, 3), lambda observed: observed),
+        ((3, 40, 48), lambda observed: observed.transpose(1, 2, 0)),
+        ((40, 48, 1), lambda observed: grey(observed[:, :, 0])),
+        ((4, 40, 48), lambda observed: grey(observed[3])),
         ((40, 48), grey),
-        ((2, 40, 48, 3), lambda seen: seen[1]),
+        ((2, 40, 48, 3), lambda observed: observed[1]),
     ],
 )
 def test_every_layout_gives_its_frame_in_play_and_in_predict(shape, as_frame):
-    game = create_env(registered(Noise, shape=shape))
-    game.reset(0)
-    handed = UserEnvState(game.observation, game.info, game.env.observation_space, None, None)
-    assert game.info.renders
-    assert game.frame.tolist() == handed.frame.tolist() == as_frame(game.observation).tolist()
+    env = create_env(registered(Noise, shape=shape))
+    env.reset(0)
+    handed = UserEnvState(env.observation, env.info, env.gym_env.observation_space, None, None)
+    assert env.info.renders
+    assert env.frame.tolist() == handed.frame.tolist() == as_frame(env.observation).tolist()
 
 
 @pytest.mark.parametrize("shape", [(5, 6, 3), (3, 5, 6), (3, 3, 3), (1, 6, 1), (5, 5, 7)])
 def test_the_channel_axis_is_that_of_stable_baselines3(shape):
-    game, view = create_env(registered(Noise, shape=shape)), Preprocessor(kind="image", stack=2)
-    game.reset(0)
-    first, seen = game.observation, view.advance(None, game)
-    game.step(0)
-    axis = 0 if is_image_space_channels_first(game.env.observation_space) else 2
-    expected = np.concatenate([np.moveaxis(one, axis, 0) for one in (first, game.observation)])
-    assert not np.array_equal(first, game.observation)
-    assert view.advance(seen, game).tolist() == expected.tolist()
-    assert view.shape(game.info) == list(expected.shape)
+    env, view = create_env(registered(Noise, shape=shape)), Preprocessor(kind="image", stack=2)
+    env.reset(0)
+    first, observed = env.observation, view.advance(None, env)
+    env.step(0)
+    axis = 0 if is_image_space_channels_first(env.gym_env.observation_space) else 2
+    expected = np.concatenate([np.moveaxis(one, axis, 0) for one in (first, env.observation)])
+    assert not np.array_equal(first, env.observation)
+    assert view.advance(observed, env).tolist() == expected.tolist()
+    assert view.shape(env.info) == list(expected.shape)
 
 
 def test_channels_first_trains_to_the_same_weights_as_channels_last(tmp_path):
     def turned():
         space = spaces.Box(0, 255, (3, 24, 25), np.uint8)
-        return wrappers.TransformObservation(gymnasium.make(LAMP.id), lambda seen: seen.transpose(2, 0, 1), space)
+        return wrappers.TransformObservation(
+            gymnasium.make(LAMP.id), lambda observed: observed.transpose(2, 0, 1), space
+        )
 
     spec = registered(turned)
     first, last = (trained(one, tmp_path, "pqn", steps=256).checkpoint for one in (spec, LAMP))
@@ -84,12 +86,12 @@ def test_channels_first_trains_to_the_same_weights_as_channels_last(tmp_path):
 
 @pytest.mark.parametrize("stored_info", [False, True])
 def test_an_agent_stored_with_the_last_axis_for_channels_sees_what_it_was_trained_on(stored_info):
-    game, agent = create_env(registered(Noise, shape=(3, 5, 6))), FunctionAgent(len, 2)
+    env, agent = create_env(registered(Noise, shape=(3, 5, 6))), FunctionAgent(len, 2)
     agent.traits = AgentSpec(kind="values", view=Preprocessor(kind="image"), algorithm="dqn", input_shape=[6, 3, 5])
-    info = game.info.model_copy(update={"shape": [3, 5, 6], "channels_first": False}) if stored_info else game.info
-    game.reset(0)
+    info = env.info.model_copy(update={"shape": [3, 5, 6], "channels_first": False}) if stored_info else env.info
+    env.reset(0)
     [view] = Pool({"it": agent}, info).views(["it"]).values()
-    assert view.advance(None, game).tolist() == game.observation.transpose(2, 0, 1).tolist()
+    assert view.advance(None, env).tolist() == env.observation.transpose(2, 0, 1).tolist()
 
 
 @pytest.mark.parametrize("render_only", [True, False])
@@ -113,7 +115,9 @@ def test_a_users_render_mode_is_kept():
     )
     assert ours.reset(seed=0) == theirs.reset(seed=0)
     assert (ours.render_mode, ours.render()) == ("ansi", theirs.render())
-    assert create_env(EnvConfig(id="CartPole-v1", kwargs={"render_mode": "rgb_array"})).env.render_mode == "rgb_array"
+    assert (
+        create_env(EnvConfig(id="CartPole-v1", kwargs={"render_mode": "rgb_array"})).gym_env.render_mode == "rgb_array"
+    )
 
 
 def test_an_environment_that_takes_no_render_mode_plays_without_frames():

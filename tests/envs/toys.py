@@ -27,10 +27,10 @@ def registered(entry_point, **kwargs):
 
 
 def scores(spec, seeds, function=lambda seen: 1, num_envs=None):
-    games = EnvPool(spec, num_envs)
-    pool = Pool({"it": FunctionAgent(function, games.info.actions)}, games.info)
+    envs = EnvPool(spec, num_envs)
+    pool = Pool({"it": FunctionAgent(function, envs.info.actions)}, envs.info)
     policy = build_policy(PolicySpec(actors=[Actor(kind="member", name="it")]), pool)
-    episodes = rollout(policy, games, (Episode(index, seed) for index, seed in enumerate(seeds)), 10_000)
+    episodes = rollout(policy, envs, (Episode(index, seed) for index, seed in enumerate(seeds)), 10_000)
     return [episode.score for episode in sorted(episodes, key=lambda episode: episode.index)]
 
 

@@ -6,8 +6,7 @@ from gymnasium import spaces
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.networks import NetworkAgent
 from llmens.envs.config import describe
-from llmens.training.q_learning import QLearning, fit_binning, most_rows
-from llmens.training.settings import QLearningSettings
+from llmens.training.q_learning import QLearning, QLearningSettings, fit_binning, most_rows
 from tests.training.toys import CARTPOLE, trained
 
 UNBOUNDED = describe(spaces.Box(-np.inf, np.inf, (3,)))

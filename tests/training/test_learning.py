@@ -9,10 +9,11 @@ from llmens.agents.networks import NetworkAgent
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
 from llmens.training import model
-from llmens.training.learner import continued, epsilon_at
+from llmens.training.dqn import DqnSettings
+from llmens.training.learner import continued
 from llmens.training.loop import train
-from llmens.training.settings import LEARNERS, DqnSettings
-from tests.training.toys import CARTPOLE, LAMP, PACMAN, SLIDE, greedy_mean, started_arena, trained
+from llmens.training.settings import LEARNERS
+from tests.training.toys import CARTPOLE, LAMP, PACMAN, SLIDE, greedy_mean, started_vec_env, trained
 
 NEURAL = ["dqn", "pqn", "reinforce", "sarsa"]
 
@@ -94,7 +95,7 @@ def test_the_papers_agent_makes_one_update_of_256_a_step(tmp_path, monkeypatch):
 def test_a_saved_checkpoint_plays_as_the_network_did_in_training(tmp_path, env, monkeypatch):
     monkeypatch.setattr(model, "cpu_has_bfloat16", lambda: False)
     trained(env, tmp_path, "pqn", steps=64).checkpoint.save(tmp_path / "agent")
-    checkpoint, observations = Checkpoint.load(tmp_path / "agent"), started_arena(env, games=3).observations
+    checkpoint, observations = Checkpoint.load(tmp_path / "agent"), started_vec_env(env, games=3).observations
     network = model.Network(checkpoint.layers, "cpu", np.random.default_rng(0))
     network.load_weights(checkpoint.weights)
     assert NetworkAgent(checkpoint).preferences(observations) == pytest.approx(network.predict(observations), abs=1e-5)
@@ -103,7 +104,7 @@ def test_a_saved_checkpoint_plays_as_the_network_did_in_training(tmp_path, env, 
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_a_checkpoint_plays_under_vmap(tmp_path, learner):
     agent = NetworkAgent(trained(CARTPOLE, tmp_path, learner, steps=300).checkpoint)
-    observations = started_arena(CARTPOLE, games=3).observations
+    observations = started_vec_env(CARTPOLE, games=3).observations
     stacked = {name: torch.stack([tensor] * 2) for name, tensor in agent.network.state_dict().items()}
     play = torch.vmap(lambda weights: torch.func.functional_call(agent.network, weights, torch.tensor(observations)))
     assert play(stacked)[1].numpy() == pytest.approx(agent.preferences(observations))
@@ -134,4 +135,4 @@ def test_training_on_starts_from_the_members_weights_and_not_from_new_ones(tmp_p
 @pytest.mark.parametrize(("given", "epsilon"), [({}, 0.05), ({"epsilon_decay": 0.5, "epsilon_end": 0.0}, 0.125)])
 def test_training_on_keeps_the_settings_and_does_not_explore_all_over_again(given, epsilon):
     more = continued(DqnSettings(steps=3, n_step=5, **given), 1000)
-    assert (more.steps, more.n_step, epsilon_at(0, more)) == pytest.approx((1000, 5, epsilon))
+    assert (more.steps, more.n_step, more.epsilon_at(0)) == pytest.approx((1000, 5, epsilon))

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmens.training.learner import Transitions
 from llmens.training.replay import Replay
-from tests.training.toys import PACMAN, started_arena
+from llmens.training.transitions import Transitions
+from tests.training.toys import PACMAN, started_vec_env
 
 
 def test_n_step_returns_stop_at_ends_time_limits_and_the_newest_step():
-    replay = Replay(100, games=1, shape=[1], stack=1)
+    replay = Replay(100, envs=1, shape=[1], stack=1)
     steps = [  # observation, reward, next observation, terminal, over
         (0, 1, 1, False, False),
         (1, 2, 2, False, False),
@@ -20,8 +20,10 @@ def test_n_step_returns_stop_at_ends_time_limits_and_the_newest_step():
         (12, 64, 13, True, True),
         (20, 128, 21, False, False),
     ]
-    for seen, reward, following, terminal, done in steps:
-        replay.add(Transitions(*(np.array([part]) for part in ([seen], seen, reward, [following], terminal, done))))
+    for observed, reward, following, terminal, done in steps:
+        replay.add(
+            Transitions(*(np.array([part]) for part in ([observed], observed, reward, [following], terminal, done)))
+        )
     batch = replay.sample(200, n_step=3, gamma=0.5, rng=np.random.default_rng(0))
     assert set(map(tuple, np.column_stack(batch).tolist())) == {
         (0, 0, 3, 0.125, 3),
@@ -44,13 +46,13 @@ def test_n_step_returns_stop_at_ends_time_limits_and_the_newest_step():
 def test_a_ring_of_any_size_gives_only_what_happened(ends, size, stack, n_step):
     """Frames are numbered in the order of their game, so a stack or a return from the wrong slots shows."""
     replay, stacks, last_of_episode = Replay(size, 2, [stack], stack), {}, set()
-    seen = np.array([[0] * stack, [1000] * stack])
+    observed = np.array([[0] * stack, [1000] * stack])
     for done in map(np.array, ends):
-        following = np.column_stack([seen[:, 1:], seen[:, -1] + 1])
-        replay.add(Transitions(seen, seen[:, -1], np.ones(2), following, np.zeros(2, bool), done))
-        stacks |= {row[-1]: row for row in seen.tolist() + following.tolist()}
+        following = np.column_stack([observed[:, 1:], observed[:, -1] + 1])
+        replay.add(Transitions(observed, observed[:, -1], np.ones(2), following, np.zeros(2, bool), done))
+        stacks |= {row[-1]: row for row in observed.tolist() + following.tolist()}
         last_of_episode |= set(following[done, -1])
-        seen = np.where(done[:, None], following[:, -1:] + 1, following)
+        observed = np.where(done[:, None], following[:, -1:] + 1, following)
     batch = replay.sample(30, n_step, 1.0, np.random.default_rng(0))
     for observation, frame, reward, _, later in zip(*batch, strict=True):
         stop = min(frame + n_step, *(end for end in {*last_of_episode, *following[:, -1]} if end > frame))
@@ -59,7 +61,7 @@ def test_a_ring_of_any_size_gives_only_what_happened(ends, size, stack, n_step):
 
 
 def test_atari_stacks_equal_the_views_and_each_frame_is_stored_once():
-    vec_env, replay = started_arena(PACMAN, max_episode_steps=90), Replay(100, 1, [4, 84, 84], 4)
+    vec_env, replay = started_vec_env(PACMAN, max_episode_steps=90), Replay(100, 1, [4, 84, 84], 4)
     played = []
     for step in range(150):
         played.append(vec_env.step(np.array([step % 9])))

@@ -9,7 +9,11 @@ from pathlib import Path
 import pytest
 
 from llmens.training import loop
-from llmens.training.settings import DqnSettings, PqnSettings, QLearningSettings, ReinforceSettings, SarsaSettings
+from llmens.training.dqn import DqnSettings
+from llmens.training.pqn import PqnSettings
+from llmens.training.q_learning import QLearningSettings
+from llmens.training.reinforce import ReinforceSettings
+from llmens.training.sarsa import SarsaSettings
 from tests.training.toys import CARTPOLE, LAMP, PACMAN
 
 DQN = DqnSettings(steps=1200, replay_size=200, learning_starts=100, target_every=70, n_step=3, double=True)

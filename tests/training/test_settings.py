@@ -9,8 +9,11 @@ from pydantic import TypeAdapter
 from llmens.core.errors import UserError
 from llmens.core.settings import parse
 from llmens.envs.config import EnvInfo
+from llmens.training.dqn import DqnSettings
 from llmens.training.feasibility import check_trainable
-from llmens.training.settings import LEARNERS, DqnSettings, LearnerSettings, PqnSettings, QLearningSettings
+from llmens.training.pqn import PqnSettings
+from llmens.training.q_learning import QLearningSettings
+from llmens.training.settings import LEARNERS, LearnerSettings
 
 
 def info(kind, *shape):
@@ -65,6 +68,14 @@ def test_memory_is_counted_for_all_that_train_at_once(monkeypatch):
         check_trainable(DqnSettings(replay_size=100_000), ATARI, at_once=4)
 
 
-def test_checking_needs_no_torch():
-    code = "import sys, llmens.training.feasibility; sys.exit('torch' in sys.modules)"
+def test_checking_a_vector_task_imports_neither_torch_nor_ale():
+    code = """
+from llmens.training import feasibility, settings
+from llmens.envs import checking, config, make, user_env
+import sys
+info = make.env_info(config.EnvConfig(id="CartPole-v1"))
+for learner in settings.LEARNERS.values():
+    feasibility.check_trainable(learner(), info, at_once=1)
+sys.exit("torch" in sys.modules or "ale_py" in sys.modules)
+"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

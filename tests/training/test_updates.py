@@ -8,15 +8,15 @@ import torch
 
 from llmens.agents.layers import Linear, build_network
 from llmens.envs.make import env_info
-from llmens.training.dqn import q_targets
-from llmens.training.learner import Transitions, epsilon_at, epsilon_greedy, learning_rate_at
+from llmens.training.dqn import DqnSettings, q_targets
+from llmens.training.learner import LearnerContext
 from llmens.training.model import Model
 from llmens.training.pqn import lambda_returns
-from llmens.training.q_learning import QLearning, fit_binning
+from llmens.training.q_learning import QLearning, QLearningSettings, fit_binning
 from llmens.training.reinforce import policy_gradient_loss, returns_to_go
-from llmens.training.sarsa import Sarsa, sarsa_targets
-from llmens.training.settings import DqnSettings, QLearningSettings, SarsaSettings
-from tests.training.toys import SLIDE, started_arena
+from llmens.training.sarsa import SarsaSettings, sarsa_targets
+from llmens.training.transitions import Transitions, epsilon_greedy
+from tests.training.toys import SLIDE, started_vec_env
 
 VALUES = np.array([[4.0, 10.0], [8.0, 2.0]])
 
@@ -36,8 +36,10 @@ def test_sarsa_bootstraps_from_the_action_taken_next():
 
 
 def test_sarsa_takes_the_action_that_its_update_counted_on():
-    vec_env = started_arena(SLIDE, games=32)
-    learner = Sarsa(SarsaSettings(games=32, epsilon_end=1), env_info(SLIDE), "cpu", np.random.default_rng(0))
+    vec_env = started_vec_env(SLIDE, games=32)
+    learner = SarsaSettings(games=32, epsilon_end=1).build(
+        LearnerContext(env_info(SLIDE), "cpu", np.random.default_rng(0), None)
+    )
     learner.learn(vec_env.step(learner.act(vec_env.observations, 0)), 0)
     assert learner.act(vec_env.observations, 32).tolist() == learner.state()["planned"].tolist()
 
@@ -95,13 +97,13 @@ def test_gradient_steps_equal_those_of_torchs_own_adam_with_clipping():
 
 def test_epsilon_falls_in_a_line_or_by_the_papers_factor():
     linear = DqnSettings(steps=1000, epsilon_share=0.5, epsilon_end=0.2)
-    assert [epsilon_at(step, linear) for step in (0, 250, 500, 900)] == pytest.approx([1, 0.6, 0.2, 0.2])
+    assert [linear.epsilon_at(step) for step in (0, 250, 500, 900)] == pytest.approx([1, 0.6, 0.2, 0.2])
     paper = DqnSettings(epsilon_decay=0.99999, epsilon_end=0.1)
-    assert [epsilon_at(step, paper) for step in (0, 100_000, 500_000)] == pytest.approx([1, 1 / math.e, 0.1], rel=1e-4)
+    assert [paper.epsilon_at(step) for step in (0, 100_000, 500_000)] == pytest.approx([1, 1 / math.e, 0.1], rel=1e-4)
 
 
 def test_the_learning_rate_anneals_only_if_asked():
-    rates = [learning_rate_at(75, DqnSettings(steps=100, learning_rate=4, anneal=anneal)) for anneal in (True, False)]
+    rates = [DqnSettings(steps=100, learning_rate=4, anneal=anneal).learning_rate_at(75) for anneal in (True, False)]
     assert rates == [1, 4]
 
 

@@ -62,24 +62,24 @@ SLIDE = EnvConfig(id="TrainingSlide-v0")
 LAMP = EnvConfig(id="TrainingLamp-v0")
 
 
-def trained(env, folder, learner, seed=0, **settings):
-    return train(env, LEARNERS[learner](**settings), seed, folder)
+def trained(config, folder, learner, seed=0, **settings):
+    return train(config, LEARNERS[learner](**settings), seed, folder)
 
 
-def started_arena(env, games=1, **settings):
-    made = [create_env(env) for _ in range(games)]
-    vec_env = VecEnv(made, LEARNERS["dqn"](**settings).suited_to(made[0].info), np.random.default_rng(0))
+def started_vec_env(config, games=1, **settings):
+    envs = [create_env(config) for _ in range(games)]
+    vec_env = VecEnv(envs, LEARNERS["dqn"](**settings).suited_to(envs[0].info), np.random.default_rng(0))
     vec_env.start()
     return vec_env
 
 
-def greedy_mean(checkpoint, env, episodes):
-    agent, game, total = NetworkAgent(checkpoint), create_env(env), 0.0
+def greedy_mean(checkpoint, config, episodes):
+    agent, env, total = NetworkAgent(checkpoint), create_env(config), 0.0
     for episode in range(episodes):
-        game.reset(10**9 + episode)
-        seen, done = None, False
+        env.reset(10**9 + episode)
+        observed, done = None, False
         while not done:
-            seen = agent.traits.view.advance(seen, game)
-            reward, terminated, truncated = game.step(int(agent.preferences([seen]).argmax()))
+            observed = agent.traits.view.advance(observed, env)
+            reward, terminated, truncated = env.step(int(agent.preferences([observed]).argmax()))
             total, done = total + reward, terminated or truncated
     return total / episodes

@@ -1,4 +1,4 @@
-"""From the weights of another tool's network to our layers."""
+"""Converting the weights of another tool's network into our layers."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmens.agents.layers import Activation, Conv, Flatten, Layer, Linear
-from llmens.agents.readers.foreign_files import UnsupportedError
+from llmens.agents.readers.foreign_files import unsupported
 from llmens.core.files import Arrays
 
 
@@ -25,7 +25,7 @@ class Conversion:
         self.layers.append(layer)
 
     def linear(self, name: str, activation: str | None = None, *, needs_bias: bool = True) -> int:
-        """Returns the number of outputs."""
+        """Add a linear layer and its activation, and return the number of outputs."""
         if not needs_bias and (weight := self.remaining.get(f"{name}.weight")) is not None:
             self.remaining.setdefault(f"{name}.bias", np.zeros(weight.shape[:1], np.float32))
         weights = self._take(name, dimensions=2)
@@ -36,21 +36,21 @@ class Conversion:
         return int(outputs)
 
     def quantile_mean(self, name: str, actions: int) -> None:
-        """The mean over a linear layer's quantiles is itself a linear layer, and a far smaller one."""
+        """Add the mean over a linear layer's quantiles, which is itself a linear layer, and a far smaller one."""
         weights = self._take(name, dimensions=2)
         outputs, inputs = weights["weight"].shape
         if outputs % actions:
-            raise UnsupportedError(self.path, f"its {outputs} quantiles cannot be shared among {actions} actions")
+            raise unsupported(self.path, f"its {outputs} quantiles cannot be shared among {actions} actions")
         means = {part: array.reshape(-1, actions, *array.shape[1:]).mean(0, float) for part, array in weights.items()}
         self.add(Linear(inputs=inputs, outputs=actions), **means)
 
     def nature_convolutions(self, prefix: str) -> None:
-        """Mnih et al. (2015). Strides are not in the weights, so only these kernels are taken for it."""
+        """Add the convolutions of Mnih et al. (2015). Weights do not show strides, so other kernels are refused."""
         for index, kernel, stride in ((0, 8, 4), (2, 4, 2), (4, 3, 1)):
             weights = self._take(f"{prefix}.{index}", dimensions=4)
             outputs, inputs, *size = weights["weight"].shape
             if size != [kernel, kernel]:
-                raise UnsupportedError(self.path, "its convolutions are not those of the Nature network")
+                raise unsupported(self.path, "its convolutions are not those of the Nature network")
             self.add(Conv(inputs=inputs, outputs=outputs, kernel=kernel, stride=stride), **weights)
             self.add(Activation())
         self.add(Flatten())
@@ -59,18 +59,18 @@ class Conversion:
         return any(name.startswith(f"{prefix}.") for name in self.remaining)
 
     def sequence(self, prefix: str) -> list[str]:
-        """The linear layers of an `nn.Sequential` in which they alternate with activations."""
+        """Name the linear layers of an `nn.Sequential` in which they alternate with activations."""
         count = sum(bool(re.fullmatch(rf"{re.escape(prefix)}\.\d+\.weight", name)) for name in self.remaining)
         return [f"{prefix}.{2 * index}" for index in range(count)]
 
     def check_nothing_left(self, *unused: str) -> None:
-        """A weight that we passed over would change the agent's play, unless it is under an `unused` prefix."""
+        """Refuse leftover weights, which would change the agent's play, except those under an `unused` prefix."""
         for name in self.remaining:
             if not name.startswith(unused):
-                raise UnsupportedError(self.path, f'its architecture has a part that we do not know, "{name}"')
+                raise unsupported(self.path, f'its architecture has a part that we do not know, "{name}"')
 
     def _take(self, name: str, dimensions: int) -> Arrays:
         weights = {part: self.remaining.pop(f"{name}.{part}", np.empty(())) for part in ("weight", "bias")}
         if (weights["weight"].ndim, weights["bias"].ndim) != (dimensions, 1):
-            raise UnsupportedError(self.path, f'its architecture lacks the usual layer "{name}"')
+            raise unsupported(self.path, f'its architecture lacks the usual layer "{name}"')
         return weights

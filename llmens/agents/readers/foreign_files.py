@@ -16,13 +16,8 @@ MAX_UNPACKED_BYTES = 1_000_000_000
 ZIP_SIGNATURE = b"PK\x03\x04"
 
 
-class UnsupportedError(UserError):
-    def __init__(self, path: Path, cause: str) -> None:
-        super().__init__(path, cause)
-
-    def __str__(self) -> str:
-        path, cause = self.args
-        return f"{path} is not supported: {cause}. Add such an agent to the pool as a function (module:name)."
+def unsupported(path: Path, cause: str) -> UserError:
+    return UserError(f"{path} is not supported: {cause}. Add such an agent to the pool as a function (module:name).")
 
 
 def how_to_set(key: str, value: str | int) -> str:
@@ -41,17 +36,27 @@ def check_size(path: Path, size: int, limit: int) -> None:
         raise UserError(f"{path} unpacks to {size:,} bytes, more than the limit of {limit:,}.")
 
 
-def file_start(path: Path, limit: int) -> bytes:
-    """The first bytes of a file that is really there, and not too large."""
+def check_file(path: Path, limit: int) -> None:
+    """Refuse a file that is missing, empty, larger than `limit` bytes, or only a Git LFS pointer."""
     require_file(path)
     check_size(path, path.stat().st_size, limit)
-    with path.open("rb") as file:
-        start = file.read(64)
-    if not start:
+    if not path.stat().st_size:
         raise cut_off(path, "it is empty")
-    if start.startswith(b"version https://git-lfs"):
+    if starts_with(path, b"version https://git-lfs"):
         raise UserError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")
-    return start
+
+
+def starts_with(path: Path, signature: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(signature)) == signature
+
+
+def zip_entries(path: Path) -> list[str]:
+    """List the entries of a zip file. Any other file has none."""
+    if not starts_with(path, ZIP_SIGNATURE):
+        return []
+    with open_zip(path, path) as archive:
+        return archive.namelist()
 
 
 def open_zip(path: Path, content: Path | io.BytesIO) -> zipfile.ZipFile:
@@ -63,18 +68,19 @@ def open_zip(path: Path, content: Path | io.BytesIO) -> zipfile.ZipFile:
     return archive
 
 
-def read_entry(path: Path, archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
-    size = archive.getinfo(name).file_size
-    check_size(path, size, limit)
-    try:
-        with archive.open(name) as entry:
-            return entry.read(size)  # with a size, an entry that understates it is never unpacked in full
-    except Exception as error:  # each compression method has errors of its own
-        raise cut_off(path, f"{name}: {error}") from error
+def read_entry(path: Path, name: str, limit: int) -> bytes:
+    with open_zip(path, path) as archive:
+        size = archive.getinfo(name).file_size
+        check_size(path, size, limit)
+        try:
+            with archive.open(name) as entry:
+                return entry.read(size)  # with a size, an entry that understates it is never unpacked in full
+        except Exception as error:  # each compression method has errors of its own
+            raise cut_off(path, f"{name}: {error}") from error
 
 
 def read_tensors(path: Path, content: bytes) -> Arrays:
-    """A PyTorch state dict. `weights_only` builds tensors and plain containers, and calls nothing else."""
+    """Read a PyTorch state dict. `weights_only` builds tensors and plain containers, and calls nothing else."""
     if content.startswith(ZIP_SIGNATURE):
         open_zip(path, io.BytesIO(content)).close()
     try:
@@ -82,10 +88,10 @@ def read_tensors(path: Path, content: bytes) -> Arrays:
             state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
         if "GLOBAL" in str(error) or "TorchScript" in str(error):
-            raise UnsupportedError(path, "its weights hold pickled code or objects, which are never run") from None
+            raise unsupported(path, "its weights hold pickled code or objects, which are never run") from None
         raise cut_off(path, "PyTorch cannot read its weights") from error
     if not isinstance(state, dict) or not all(_is_plain_tensor(value) for value in state.values()):
-        raise UnsupportedError(path, "it holds something other than one network's weights")
+        raise unsupported(path, "it holds something other than one network's weights")
     check_size(path, sum(4 * tensor.numel() for tensor in state.values()), MAX_UNPACKED_BYTES)
     return {str(name): tensor.detach().float().numpy() for name, tensor in state.items()}
 

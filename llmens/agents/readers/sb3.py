@@ -1,7 +1,6 @@
 """Stable-Baselines3 zips, converted to our layers. No pickle in them is ever run."""
 
 import json
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.layers import ACTIVATIONS, Divide, Flatten, Gather, Standardise
 from llmens.agents.readers import foreign_files
 from llmens.agents.readers.conversion import Conversion
-from llmens.agents.readers.foreign_files import UnsupportedError, cut_off, how_to_set, read_entry, read_tensors
+from llmens.agents.readers.foreign_files import cut_off, how_to_set, read_entry, read_tensors, unsupported, zip_entries
 from llmens.agents.readers.sb3_data import Data, is_image, space_type, training_record
 from llmens.agents.readers.sb3_inputs import Inputs, agent_inputs
 from llmens.agents.readers.sources import AgentFiles
@@ -28,7 +27,7 @@ _VALUE_NETWORKS = {"stable_baselines3.dqn.policies": "q_net", "sb3_contrib.qrdqn
 _ACTOR_CRITIC = "stable_baselines3.common.policies"
 _ARS = "sb3_contrib.ars.policies"
 _EXTRACTORS = [f"<class 'stable_baselines3.common.torch_layers.{name}'>" for name in ("FlattenExtractor", "NatureCNN")]
-_TELLING_SETTINGS = {
+_ALGORITHM_BY_SETTING = {
     "n_delta": "ars",
     "n_quantiles": "qrdqn",
     "exploration_rate": "dqn",
@@ -37,12 +36,14 @@ _TELLING_SETTINGS = {
 }
 
 
-def read_sb3(files: AgentFiles, archive: zipfile.ZipFile, member: FileMember, env: TargetEnv) -> Checkpoint:
+def read_sb3(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint | None:
     path = files.agent
+    if not {"data", "policy.pth"} <= set(zip_entries(path)):
+        return None
     try:
-        data = json.loads(read_entry(path, archive, "data", MAX_DATA_BYTES))
+        data = json.loads(read_entry(path, "data", MAX_DATA_BYTES))
         _check_supported(path, data)
-        state = read_tensors(path, read_entry(path, archive, "policy.pth", foreign_files.MAX_UNPACKED_BYTES))
+        state = read_tensors(path, read_entry(path, "policy.pth", foreign_files.MAX_UNPACKED_BYTES))
         return _convert(Conversion(path, state), data, files, member, env)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
         raise cut_off(path, f"not as Stable-Baselines3 writes it; {type(error).__name__}: {error}") from error
@@ -54,13 +55,13 @@ def _check_supported(path: Path, data: Data) -> None:
         kind = "continuous" if actions == "Box" else actions
         raise UserError(f"{path} has {kind} actions; llmens combines agents with a Discrete action space.")
     if observations not in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
-        raise UnsupportedError(path, f"it takes {observations} observations")
+        raise unsupported(path, f"it takes {observations} observations")
     module = data["policy_class"].get("__module__")
     if module not in (*_VALUE_NETWORKS, _ACTOR_CRITIC, _ARS):
-        raise UnsupportedError(path, f"its policy is from {module}, not that of DQN, QR-DQN, PPO, A2C, TRPO or ARS")
+        raise unsupported(path, f"its policy is from {module}, not that of DQN, QR-DQN, PPO, A2C, TRPO or ARS")
     extractor = data["policy_kwargs"].get("features_extractor_class", _EXTRACTORS[0])
     if extractor not in _EXTRACTORS:
-        raise UnsupportedError(path, f"it has a custom feature extractor, {extractor}")
+        raise unsupported(path, f"it has a custom feature extractor, {extractor}")
 
 
 def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint:
@@ -77,7 +78,7 @@ def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMem
         check_config(path, config, env)
     statistics = agent_statistics(member, files, data, config)
     if statistics and env.info.kind != "vector" and (space["dtype"] != "uint8" or is_image(space)):
-        raise UnsupportedError(path, "its images were normalised by VecNormalize")
+        raise unsupported(path, "its images were normalised by VecNormalize")
     inputs = agent_inputs(path, space, member, config, env)
     view = _add_standardise(network, statistics, inputs, space["dtype"]) if statistics else inputs.view
     if is_image(space) and data["policy_kwargs"].get("normalize_images", True):
@@ -95,7 +96,7 @@ def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMem
     traits = AgentSpec(
         kind="logits" if module == _ACTOR_CRITIC else "values",
         view=view,
-        algorithm=next((name for setting, name in _TELLING_SETTINGS.items() if setting in data), "a2c"),
+        algorithm=next((name for setting, name in _ALGORITHM_BY_SETTING.items() if setting in data), "a2c"),
         input_shape=shape,
         actions=actions,
         **_atari_traits(path, member, config) if view.kind == "grey" else {},
@@ -104,35 +105,35 @@ def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMem
 
 
 def _atari_traits(path: Path, member: FileMember, config: ZooConfig) -> dict[str, Any]:
-    wrapper, own = config.atari or AtariWrapper(), emulation(config)
-    skip = wrapper.frame_skip * own.frame_skip if own.frame_skip else wrapper.frame_skip
+    wrapper, (own_skip, own_sticky) = config.atari or AtariWrapper(), emulation(config)
+    skip = wrapper.frame_skip * (own_skip or 1)
     if skip > wrapper.frame_skip > 1 and member.check_config:
         raise UserError(
             f"{path} was trained with a frame skip of {skip}: AtariWrapper's {wrapper.frame_skip} times the "
-            f"environment's {own.frame_skip}. {WRAPPER_CURE}. Or come close to it with env_kwargs: "
+            f"environment's {own_skip}. {WRAPPER_CURE}. Or come close to it with env_kwargs: "
             f"{{frameskip: {skip}}} and {how_to_set('check_config', False)}."
         )
     return {
-        "sticky": wrapper.action_repeat_probability or float(own.sticky or 0),
-        "frame_skip": skip if skip > 1 or own.frame_skip else None,  # a wrapper that skips none leaves it to the game
+        "sticky": wrapper.action_repeat_probability or float(own_sticky or 0),
+        "frame_skip": skip if skip > 1 or own_skip else None,  # a wrapper that skips none leaves it to the game
         "fire_on_new_life": wrapper.terminal_on_life_loss,
     }
 
 
 def _add_standardise(network: Conversion, statistics: Statistics, inputs: Inputs, dtype: str) -> Preprocessor:
-    """Return the view that goes with the new layer."""
+    """Add the layer that does VecNormalize's work, and return the preprocessor that goes with it."""
     view, size = inputs.view, inputs.order.size
     if statistics.mean.size == size:
-        mean, std = (moment[np.argsort(inputs.order.ravel())] for moment in (statistics.mean, statistics.std))
+        mean, std = (values[np.argsort(inputs.order.ravel())] for values in (statistics.mean, statistics.std))
     elif statistics.mean.size * view.stack != size:
         raise UserError(
             f"{network.path} takes {size} values, but the statistics found with it are for {statistics.mean.size}. "
             "Put its own vecnormalize.pkl beside it, or name that file with the setting `statistics`."
         )
     elif np.dtype(dtype).kind != "f" and view.pad == "zeros":
-        raise UnsupportedError(network.path, f"VecFrameStack rounded its normalised observations to {dtype}")
+        raise unsupported(network.path, f"VecFrameStack rounded its normalised observations to {dtype}")
     elif view.kind != "vector":
-        raise UnsupportedError(network.path, "its images were normalised by VecNormalize")
+        raise unsupported(network.path, "its images were normalised by VecNormalize")
     else:
         # The Zoo normalises and then stacks, so its stack starts with normalised zeros: the mean observation.
         mean, std = np.tile(statistics.mean, view.stack), np.tile(statistics.std, view.stack)
@@ -144,7 +145,7 @@ def _add_standardise(network: Conversion, statistics: Statistics, inputs: Inputs
 
 
 def _add_arrangement(network: Conversion, inputs: Inputs, shape: list[int]) -> None:
-    """Lead from values of `shape`, in the order of our view, to the input of the first trained layer."""
+    """Add a layer, where needed, that rearranges our preprocessor's output of `shape` into the network's input."""
     has_convolutions = any(".cnn." in name for name in network.remaining)
     order = inputs.order if has_convolutions else inputs.order.ravel()
     in_order = np.array_equal(order.ravel(), np.arange(order.size))
@@ -196,9 +197,9 @@ def _add_extractor(network: Conversion, prefix: str) -> None:
 
 
 def _activation(path: Path, data: Data, default: str) -> str:
-    """It is not in the weights, and its pickle is not to be opened, but its name is written beside that."""
+    """Read the activation's name from the text that is stored beside its pickle, which is never opened."""
     known = {f"<class 'torch.nn.modules.activation.{name}'>": name for name in ACTIVATIONS}
     given = data["policy_kwargs"].get("activation_fn")
     if given is not None and given not in known:
-        raise UnsupportedError(path, f"its activation {given} is not one of {', '.join(ACTIVATIONS)}")
+        raise unsupported(path, f"its activation {given} is not one of {', '.join(ACTIVATIONS)}")
     return known.get(given, default)

@@ -10,11 +10,12 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from llmens.agents.agent import FileMember
-from llmens.agents.readers.foreign_files import UnsupportedError, how_to_set
+from llmens.agents.readers.foreign_files import how_to_set, unsupported
 from llmens.agents.readers.sb3_data import Space, is_image, numbers, space_bounds, space_shape, space_type
 from llmens.agents.readers.target_env import WRAPPER_CURE, TargetEnv
 from llmens.agents.readers.zoo_config import ZooConfig
 from llmens.core.errors import UserError
+from llmens.envs.images import has_channels_first
 from llmens.envs.preprocessing import Preprocessor
 
 _INFINITE = 1e30  # gym wrote the largest float32 where Gymnasium writes infinity
@@ -24,7 +25,7 @@ _LANDER_V2_HIGHS = [[reach, reach, 5, 5, math.pi, 5, 1, 1] for reach in (1.5, 90
 class Inputs(NamedTuple):
     view: Preprocessor
     order: NDArray[np.int64]
-    """Has the shape of the network's input, and holds for each value its place in the flattened view."""
+    """For each value of the network's input, this holds its position in the preprocessor's flattened output."""
 
 
 class _Layout(NamedTuple):
@@ -68,7 +69,7 @@ def _atari_inputs(path: Path, shape: list[int], member: FileMember, config: ZooC
 
 def _one_hot_inputs(path: Path, space: Space, member: FileMember, env: TargetEnv) -> Inputs:
     if numbers(space.get("start", 0)).any():
-        raise UnsupportedError(path, "its observations have a `start` other than 0, which Stable-Baselines3 ignores")
+        raise unsupported(path, "its observations have a `start` other than 0, which Stable-Baselines3 ignores")
     counts, own = numbers(space.get("nvec", space.get("n"))).astype(int).tolist(), _counts(env.space)
     stack, rest = divmod(sum(counts), math.prod(env.info.shape))
     if rest or env.info.kind != "vector":
@@ -133,7 +134,7 @@ def _layouts(env: TargetEnv, stack: int) -> Iterator[_Layout]:
         if stack == 1:
             yield _Layout("zeros", order[0], low, high)
             continue
-        for axis in (0, -1) if low.ndim == 3 and np.argmin(one_shape) == 0 else (-1, 0):
+        for axis in (0, -1) if low.ndim == 3 and has_channels_first(one_shape) else (-1, 0):
             yield _Layout("zeros", np.concatenate(order, axis), low.repeat(stack, axis), high.repeat(stack, axis))
         stacked = order, np.stack([low] * stack), np.stack([high] * stack)
         yield _Layout("repeat", *stacked)
@@ -141,8 +142,8 @@ def _layouts(env: TargetEnv, stack: int) -> Iterator[_Layout]:
 
 
 def _channels_first(layout: _Layout) -> _Layout:
-    """Stable-Baselines3 takes an image for channels last, and transposes it, unless its first axis is the shortest."""
-    if np.argmin(layout.order.shape) == 0:
+    """Transpose an image as Stable-Baselines3 does, which is unless its first axis is the shortest."""
+    if has_channels_first(layout.order.shape):
         return layout
     return _Layout(layout.pad, *(array.transpose(2, 0, 1) for array in layout[1:]))
 

@@ -6,16 +6,16 @@ import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from llmens.agents.agent import FileMember
 from llmens.core.errors import UserError, did_you_mean
-
-if TYPE_CHECKING:
-    from llmens.agents.agent import FileMember
+from llmens.core.telemetry import hub_telemetry_off
 
 HUB = "hf://"
 _AGENT_SUFFIXES = (".zip", ".cleanrl_model", ".safetensors", ".pt", ".pth")
 _ZOO_METRICS = "train_eval_metrics.zip"
+_MAX_NAME = 60
 _CONFIG = "config.yml"
 _ARGUMENTS = "args.yml"
 _STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl")
@@ -31,8 +31,8 @@ class AgentFiles(NamedTuple):
     statistics: Path | None = None
 
 
-def find_files(member: "FileMember", root: Path) -> AgentFiles:
-    """Companions lie in or below the agent's folder, unless the setting `statistics` names one elsewhere."""
+def find_files(member: FileMember, root: Path) -> AgentFiles:
+    """Find an agent's file, and its companions in or below its folder, or where the setting `statistics` says."""
     path = _locate(member.file, root)
     files = _with_companions(path) if path.suffix.lower() == ".zip" or _is_sb3_zip(path) else AgentFiles(path)
     if member.statistics is None:
@@ -40,7 +40,7 @@ def find_files(member: "FileMember", root: Path) -> AgentFiles:
     return files._replace(statistics=None if member.statistics == "none" else _locate(member.statistics, root))
 
 
-def member_files(member: "FileMember", root: Path) -> list[Path]:
+def member_files(member: FileMember, root: Path) -> list[Path]:
     """List the agent's file, and then its companions."""
     return [path for path in find_files(member, root) if path]
 
@@ -88,7 +88,7 @@ def _locate(source: str, root: Path) -> Path:
 
 
 def _stem(path: Path) -> str:
-    """Stable-Baselines3 adds no `.zip` to a name with a dot in it, such as `a_lr0.001`."""
+    """Drop a known suffix only. Stable-Baselines3 adds no `.zip` to a name with a dot in it, such as `a_lr0.001`."""
     return path.stem if path.suffix.lower() in _AGENT_SUFFIXES else path.name
 
 
@@ -104,7 +104,7 @@ def _with_companions(path: Path) -> AgentFiles:
 
 
 def _zoo_subfolder(path: Path) -> list[Path]:
-    """The Zoo keeps the companions of all of a run's zips in one subfolder, named after the environment."""
+    """Find the subfolder, named after the environment, in which the RL Zoo keeps the companions of a run's zips."""
     folders = [config.parent for config in path.parent.glob(f"*/{_CONFIG}")]
     if len(folders) != 1 or re.fullmatch(r"best_model|rl_model_\d+_steps", _stem(path)):
         return folders if len(folders) == 1 else []
@@ -125,7 +125,7 @@ def _is_sb3_zip(path: Path) -> bool:
 
 
 def _is_vec_normalize(path: Path) -> bool:
-    """A pickle begins with its object's class, and the first attributes follow."""
+    """Recognise a pickled VecNormalize by the class or the attributes that its first bytes name."""
     try:
         if not path.is_file():
             return False
@@ -136,6 +136,7 @@ def _is_vec_normalize(path: Path) -> bool:
     return start.startswith(b"\x80") and (b"VecNormalize" in start[:200] or b"obs_rms" in start)
 
 
+@hub_telemetry_off()
 def _download(source: str) -> Path:
     import huggingface_hub
 
@@ -173,11 +174,8 @@ def _only_agent(source: str, files: Sequence[str]) -> str:
     return agents[0]
 
 
-_MAX_NAME = 60
-
-
 def member_names(sources: Sequence[str]) -> list[str]:
-    """Each file's stem or, where stems are alike, what tells the paths apart."""
+    """Name each agent after its file's stem or, where stems are alike, after what tells the paths apart."""
     paths = [_parts(source) for source in sources]
     for index, parts in enumerate(paths):
         if parts in paths[:index]:
@@ -211,7 +209,7 @@ def _is_repository(source: str) -> bool:
 
 
 def _telling_part(parts: tuple[str, ...], alike: list[tuple[str, ...]]) -> str:
-    """The one level, nearest the file, at which all the paths differ; else every level at which any do."""
+    """Return the part nearest the file in which all the paths differ, or else join every part in which any do."""
     levels = range(1, len(parts) + 1)
     variety = {level: len({other[-level:][0] for other in alike}) for level in levels}
     telling = [level for level in levels if variety[level] == len(alike)][:1]

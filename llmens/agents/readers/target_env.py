@@ -2,24 +2,23 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
-from ale_py.env import AtariEnv as AleEnv
 
 from llmens.agents.agent import FileMember
 from llmens.agents.readers.foreign_files import how_to_set
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.envs.generators import layers
-from llmens.envs.make import create_env
+from llmens.envs.make import create_env, is_atari
 
 WRAPPER_CURE = "Register an environment with the wrappers of training (gymnasium.register), and name it as module:Id"
 
 
 @dataclass(frozen=True)
 class TargetEnv:
-    """An environment in the detail that an agent's files are compared with."""
+    """The facts about an environment that are compared with an agent's files."""
 
     info: EnvInfo
     space: gymnasium.Space[Any]
@@ -31,18 +30,18 @@ class TargetEnv:
     """The class names of its wrappers."""
 
     @classmethod
-    def of(cls, spec: EnvConfig) -> "TargetEnv":
-        game = create_env(spec)
-        game.close()
-        *outer, inner = layers(game.env)
-        if isinstance(inner, AleEnv):  # all games share one class
-            alike = [inner._game]
+    def of(cls, config: EnvConfig) -> "TargetEnv":
+        env = create_env(config)
+        env.close()
+        *outer, inner = layers(env.gym_env)
+        if is_atari(inner):  # all games share one class
+            alike = [Path(cast(Any, inner).ale.getString("rom_file")).stem]
         else:
             entry_point = f"{type(inner).__module__}:{type(inner).__name__}"
             alike = [name for name, registered in gymnasium.registry.items() if registered.entry_point == entry_point]
-        kwargs = (inner.spec.kwargs if inner.spec else {}) | spec.kwargs
+        kwargs = (inner.spec.kwargs if inner.spec else {}) | config.kwargs
         wrappers = [type(layer).__name__ for layer in outer]
-        return cls(game.info, game.env.observation_space, [spec.id, *alike], kwargs, wrappers)
+        return cls(env.info, env.gym_env.observation_space, [config.id, *alike], kwargs, wrappers)
 
 
 def check_action_start(path: Path, member: FileMember, env: EnvInfo) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.agents.agent import FileMember
-from llmens.agents.readers.foreign_files import file_start, how_to_set
+from llmens.agents.readers.foreign_files import check_file, how_to_set
 from llmens.agents.readers.inert import Inert, as_array, unpickle
 from llmens.agents.readers.sb3_data import Data, space_bounds, space_shape, stored_array
 from llmens.agents.readers.sources import AgentFiles, is_shared, other_statistics
@@ -26,14 +26,14 @@ class Statistics(NamedTuple):
 
 
 def read_statistics(path: Path) -> Statistics | None:
-    """None when only rewards were normalised."""
-    file_start(path, MAX_BYTES)
+    """Read a saved VecNormalize. Return None if it normalised only rewards."""
+    check_file(path, MAX_BYTES)
     try:
         fields = unpickle(path.read_bytes()).state
         if not fields["norm_obs"]:
             return None
-        moments = fields["obs_rms"].state
-        mean, variance = as_array(moments["mean"]), as_array(moments["var"]) + as_array(fields["epsilon"])
+        running = fields["obs_rms"].state
+        mean, variance = as_array(running["mean"]), as_array(running["var"]) + as_array(fields["epsilon"])
         if mean.shape != variance.shape or not mean.size or not (variance > 0).all():
             raise ValueError("its variances are not all positive")
         clip = min(as_array(fields["clip_obs"]).item(), float(np.finfo(np.float32).max))
@@ -77,7 +77,7 @@ def agent_statistics(member: FileMember, files: AgentFiles, data: Data, config: 
 
 
 def _was_normalised(data: Data, config: ZooConfig) -> bool | None:
-    """None when neither the config nor the zip shows it."""
+    """Tell whether the agent's observations were normalised, or return None if neither config nor zip shows it."""
     if config.normalize is not None:
         return config.normalize
     # PPO, A2C, TRPO and ARS keep a raw observation only when they learn behind VecNormalize.
@@ -86,25 +86,25 @@ def _was_normalised(data: Data, config: ZooConfig) -> bool | None:
     if config.is_complete and not config.wrappers:
         return False
     # DQN always keeps one, but only normalising takes the other out of the space's bounds.
-    seen, raw = stored_array(data, "_last_obs"), stored_array(data, "_last_original_obs")
+    last, raw = stored_array(data, "_last_obs"), stored_array(data, "_last_original_obs")
     low, high = space_bounds(data["observation_space"])
-    if seen is None or raw is None or "low" not in data["observation_space"] or seen[0].size != low.size:
+    if last is None or raw is None or "low" not in data["observation_space"] or last[0].size != low.size:
         return None
 
     def is_outside(observations: NDArray[np.float64]) -> bool:
         rows = observations.reshape(len(observations), -1)
         return bool(((rows < low - 1e-2) | (rows > high + 1e-2)).any())
 
-    return True if seen.shape != raw.shape or (is_outside(seen) and not is_outside(raw)) else None
+    return True if last.shape != raw.shape or (is_outside(last) and not is_outside(raw)) else None
 
 
 def _saved_together(statistics: Statistics, data: Data) -> bool:
     """Say whether the statistics turn their own last observations into the agent's, which proves that they are its."""
-    raw, seen = statistics.last_observations, stored_array(data, "_last_obs")
-    if raw is None or seen is None or raw.shape != seen.shape or raw.size != len(raw) * statistics.mean.size:
+    raw, last = statistics.last_observations, stored_array(data, "_last_obs")
+    if raw is None or last is None or raw.shape != last.shape or raw.size != len(raw) * statistics.mean.size:
         return False
     normalised = (raw.reshape(len(raw), -1) - statistics.mean) / statistics.std
-    return np.allclose(normalised.clip(-statistics.clip, statistics.clip).ravel(), seen.ravel(), atol=1e-5)
+    return np.allclose(normalised.clip(-statistics.clip, statistics.clip).ravel(), last.ravel(), atol=1e-5)
 
 
 def _may_fit(path: Path, size: int) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from llmens.agents.readers.foreign_files import how_to_set
 from llmens.agents.readers.sources import AgentFiles
@@ -38,13 +38,6 @@ class ZooConfig(Settings):
     env_kwargs: dict[str, Any] = {}
 
 
-class Emulation(NamedTuple):
-    """The Atari environment's own settings in training, apart from any wrapper. None stands for unknown."""
-
-    frame_skip: int | None
-    sticky: float | None
-
-
 def read_zoo_config(files: AgentFiles) -> ZooConfig:
     if files.config is None:
         return ZooConfig()
@@ -68,20 +61,21 @@ def read_zoo_config(files: AgentFiles) -> ZooConfig:
     return parse(ZooConfig, found, str(files.config))
 
 
-def emulation(config: ZooConfig) -> Emulation:
+def emulation(config: ZooConfig) -> tuple[int | None, float | None]:
+    """Return the frame skip and sticky-action probability of the Atari game without wrappers, or None if unknown."""
     name = config.env or ""
     own_skip = 1 if "NoFrameskip" in name else 4 if name.endswith("-v5") or "Deterministic" in name else None
     skip = config.env_kwargs.get("frameskip", own_skip)
     own_sticky = 0.25 if name.endswith(("-v0", "-v5")) else 0.0 if name else None
     sticky = config.env_kwargs.get("repeat_action_probability", own_sticky)
-    return Emulation(skip if isinstance(skip, int) else None, sticky)
+    return skip if isinstance(skip, int) else None, sticky
 
 
 def check_config(path: Path, config: ZooConfig, env: TargetEnv) -> None:
     """Refuse an agent whose config names an environment, arguments or wrappers that `env` does not have."""
     is_atari = env.info.kind == "atari"
     faults = []
-    if config.env and _game(config.env) not in map(_game, env.ids):
+    if config.env and _base_name(config.env) not in map(_base_name, env.ids):
         faults.append(f"on {config.env}. Use that environment")
     compared_elsewhere = ["render_mode", *["frameskip", "repeat_action_probability"] * is_atari]
     if kwargs := {
@@ -118,6 +112,6 @@ def _wrappers(given: Any) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _game(env_id: str) -> str:
+def _base_name(env_id: str) -> str:
     """Drop what only tells the versions of one environment apart."""
     return re.sub(r"^.*[:/]|(-ram)?(NoFrameskip|Deterministic)?(-v\d+)?$", "", env_id).replace("_", "").casefold()

@@ -3,11 +3,11 @@ import pytest
 
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
-from tests.training.toys import PACMAN, started_arena
+from tests.training.toys import PACMAN, started_vec_env
 
 
 def test_only_the_learner_sees_clipped_rewards_and_lost_lives():
-    vec_env, rng, steps = started_arena(PACMAN), np.random.default_rng(0), []
+    vec_env, rng, steps = started_vec_env(PACMAN), np.random.default_rng(0), []
     while not vec_env.curve:
         steps.append(vec_env.step(rng.integers(9, size=1)))
     rewards = np.array([step.rewards[0] for step in steps])
@@ -20,7 +20,7 @@ def test_only_the_learner_sees_clipped_rewards_and_lost_lives():
 
 
 def test_an_endless_episode_is_cut_and_shows_its_true_last_observation():
-    vec_env = started_arena(EnvConfig(id="TrainingEndlessSlide-v0", kwargs={"pay": 5}), max_episode_steps=4)
+    vec_env = started_vec_env(EnvConfig(id="TrainingEndlessSlide-v0", kwargs={"pay": 5}), max_episode_steps=4)
     *_, last = [vec_env.step(np.array([0])) for _ in range(8)]
     assert vec_env.curve == [(4, 15), (8, 15)]
     assert (last.done[0], last.terminal[0], last.rewards[0]) == (True, False, 5)
@@ -29,7 +29,7 @@ def test_an_endless_episode_is_cut_and_shows_its_true_last_observation():
 
 
 def test_a_reward_that_is_not_a_number_is_refused():
-    vec_env = started_arena(EnvConfig(id="TrainingSlide-v0", kwargs={"pay": "nan"}))
+    vec_env = started_vec_env(EnvConfig(id="TrainingSlide-v0", kwargs={"pay": "nan"}))
     vec_env.step(np.array([0]))
     with pytest.raises(UserError, match="gave a reward of nan"):
         vec_env.step(np.array([0]))
