@@ -165,6 +165,7 @@ class EnvPool:
     """Instances of one environment, kept for reuse: making an Atari game takes as long as 400 steps."""
 
     def __init__(self, config: EnvConfig, num_envs: int | None = None) -> None:
+        self.spec = config
         self.checked = checked_env(config)
         self.info = self.checked.maker.info
         self._idle: list[Env] = []
