@@ -45,7 +45,7 @@ def choices(scores: NDArray[np.float64], corrected: bool) -> NDArray[np.intp]:
     return np.asarray((scores[:-1] - corrected * scores[-1]).argmax(axis=1))
 
 
-def audit_game(llm: Llm, env_name: str, per_situation: int, reorder: bool) -> None:
+def audit_env(llm: Llm, env_name: str, per_situation: int, reorder: bool) -> None:
     labelled = shipped_labels(env_name)
     rng = np.random.default_rng(0)
     sample = balanced_sample(labelled, per_situation, rng)
@@ -83,7 +83,7 @@ def main() -> None:
     print("| Game | Frames | Corrected | Balanced accuracy (95%) | Kappa | Commonest answer | Same when reordered |")
     print("|---" * 7 + "|")
     for env_name in ("BattleZone", "Breakout", "MsPacman"):
-        audit_game(llm, env_name, options.per_situation, not options.no_reorder)
+        audit_env(llm, env_name, options.per_situation, not options.no_reorder)
 
 
 if __name__ == "__main__":

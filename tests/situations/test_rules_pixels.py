@@ -59,19 +59,19 @@ def ms_pacman(frame):
     [("Breakout", breakout, 600, 2), ("Boxing", boxing, 1200, 3), ("MsPacman", ms_pacman, 3000, 3)],
 )
 def test_ram_rules_agree_with_the_picture(name, judge, steps, situations):
-    env_name, rng = create_env(EnvConfig(id=f"ALE/{name}-v5")), np.random.default_rng(0)
-    rules = shipped_rules(env_name.info)
-    env_name.reset(0)
+    env, rng = create_env(EnvConfig(id=f"ALE/{name}-v5")), np.random.default_rng(0)
+    rules = shipped_rules(env.info)
+    env.reset(0)
     pairs = Counter()
-    for action in rng.integers(env_name.info.actions, size=steps // 6).repeat(6):
-        if env_name.step(action).terminated:
-            env_name.reset(None)
-        if seen := judge(env_name.frame):
-            pairs[seen, rules.situations[rules.label([env_name])[0].situation].name] += 1
-    shown = {seen for seen, _ in pairs}
+    for action in rng.integers(env.info.actions, size=steps // 6).repeat(6):
+        if env.step(action).terminated:
+            env.reset(None)
+        if expected := judge(env.frame):
+            pairs[expected, rules.situations[rules.label([env])[0].situation].name] += 1
+    shown = {expected for expected, _ in pairs}
     assert len(shown) == situations
     for situation in shown:
-        total = sum(count for (seen, _), count in pairs.items() if seen == situation)
+        total = sum(count for (expected, _), count in pairs.items() if expected == situation)
         assert pairs[situation, situation] >= max(10, 0.95 * total), pairs
 
 
@@ -83,14 +83,14 @@ def test_rules_name_the_situations_of_the_shipped_labels(name):
 
 
 def test_breakout_waits_for_a_serve_exactly_when_no_ball_is_drawn():
-    env_name = create_env(EnvConfig(id="ALE/Breakout-v5"))
-    rules = shipped_rules(env_name.info)
-    env_name.reset(0)
+    env = create_env(EnvConfig(id="ALE/Breakout-v5"))
+    rules = shipped_rules(env.info)
+    env.reset(0)
     pairs = Counter()
     for step in range(200):
-        env_name.step(int(step % 70 in (20, 21, 22)))  # serve, and let the ball go by
-        red = len(pixels(env_name.frame, (200, 72), 94, 196, 8, 152))
-        paddle = 4 * len(pixels(env_name.frame, (200, 72), 189, 190, 8, 152))
-        pairs[red == paddle, rules.label([env_name])[0].situation == 0] += 1
+        env.step(int(step % 70 in (20, 21, 22)))  # serve, and let the ball go by
+        red = len(pixels(env.frame, (200, 72), 94, 196, 8, 152))
+        paddle = 4 * len(pixels(env.frame, (200, 72), 189, 190, 8, 152))
+        pairs[red == paddle, rules.label([env])[0].situation == 0] += 1
     assert min(pairs[True, True], pairs[False, False]) > 30
     assert pairs[True, False] + pairs[False, True] <= 10, pairs

@@ -36,14 +36,14 @@ def test_the_student_is_right_four_times_in_five_on_unseen_episodes(env_name):
 
 def test_the_student_follows_a_live_ball_from_before_the_serve_down_to_the_paddle():
     student = fit_student(shipped_labels("Breakout"))
-    env_name = create_env(EnvConfig(id="ALE/Breakout-v5", kwargs={"repeat_action_probability": 0.0}))
-    env_name.reset(0)
-    seen = []
-    for action in [0, 0, env_name.info.fire_action, *[0] * 15]:
-        env_name.step(action)
-        seen.append(student.situations[student.label([env_name])[0].situation].name)
-    assert seen == sorted(seen, key=["serve", "ball far", "ball near"].index)
-    assert len(set(seen)) == 3
+    env = create_env(EnvConfig(id="ALE/Breakout-v5", kwargs={"repeat_action_probability": 0.0}))
+    env.reset(0)
+    named = []
+    for action in [0, 0, env.info.fire_action, *[0] * 15]:
+        env.step(action)
+        named.append(student.situations[student.label([env])[0].situation].name)
+    assert named == sorted(named, key=["serve", "ball far", "ball near"].index)
+    assert len(set(named)) == 3
 
 
 @pytest.mark.parametrize("name", ["Pong", "", "../labelled/Breakout"])

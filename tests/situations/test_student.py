@@ -30,13 +30,13 @@ def test_the_student_labels_frames_that_it_never_saw(student):
 
 
 def test_the_student_learns_which_way_a_rendered_pole_leans():
-    env_name = create_env(EnvConfig(id="CartPole-v1"))
+    env = create_env(EnvConfig(id="CartPole-v1"))
     rng = np.random.default_rng(0)
     labels, snapshots = [0, 1] * 30, []
     for label in labels:
-        env_name.reset(0)
-        env_name.env.unwrapped.state = np.array([rng.uniform(-1, 1), 0, (2 * label - 1) * rng.uniform(0.04, 0.2), 0])
-        snapshots.append(StoredSnapshot(encode_png(env_name.frame)))
+        env.reset(0)
+        env.gym_env.unwrapped.state = np.array([rng.uniform(-1, 1), 0, (2 * label - 1) * rng.uniform(0.04, 0.2), 0])
+        snapshots.append(StoredSnapshot(encode_png(env.frame)))
     sides = [Situation(name="left"), Situation(name="right")]
     student = fit_student(LabelledFrames(sides, snapshots[:40], labels[:40], ["0"] * 40, "angles"))
     assert [label.situation for label in student.label(snapshots[40:])] == labels[40:]
