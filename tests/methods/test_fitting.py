@@ -114,7 +114,7 @@ def test_every_spec_is_stored_with_its_own_fields_only_and_read_back(evaluate, t
     stored = choices.model_dump()
     assert set(stored["recipes"]["rank_vote"]) == {"rule", "actors", "epsilon"}
     stored["recipes"]["rank_vote"]["rule"] = "tabel"
-    with pytest.raises(UserError, match='no rule "tabel". Did you mean "table"'):
+    with pytest.raises(UserError, match=r'no rule "tabel"\. Did you mean "table"'):
         parse(Choices, stored, "choices.json")
 
 
