@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from llmens.logs.parquet import write_table
-from llmens.study.workspace import STAGES
+from llmens.study.stages import STAGES
 
 TRIVIAL = {
     "studies": {"pole": {"env": "CartPole-v1", "pool": "pair"}},

@@ -1,114 +1,331 @@
-"""The command line. It imports a command's code only to run it, so that `--help` is instant."""
+"""The command line. A command imports its code only when it runs, so that `--help` is instant."""
 
-import argparse
 import errno
-import importlib
 import os
 import signal
 import sys
-import threading
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import click
 
 import llmens
 from llmens.core.errors import UserError
+from llmens.study.stages import STAGES, Stage
+from llmens_flows.processes import defer_garbage_collection, interrupt, report_stopped
 from llmens_tasks.console import log_to_console, printable
-from llmens_tasks.startup import spare_the_collector
 
-_STAGES = {
-    "train": "train a study's agents, and read its agent files",
-    "situations": "have the LLM name a study's situations",
-    "sample": "let each agent play alone, logging every step",
-    "label": "give each sampled frame a situation",
-    "aggregate": "work out each agent's mean reward in each situation",
-    "evaluate": "choose an ensemble, then play every method on the test seeds",
-}
-_GRACE_SECONDS = 4
+if TYPE_CHECKING:
+    from llmens.study.project import Project
 
 
-def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(prog="llmens", description=llmens.__doc__)
-    top.add_argument("--version", action="version", version=f"llmens {llmens.__version__}")
-    top.add_argument("-w", "--workspace", type=Path, default=Path(), metavar="DIR", help="default: here")
-    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+def _top_workspace() -> Path:
+    """Return the folder that `-w` gave before the command's name."""
+    return Path(click.get_current_context().find_root().params.get("workspace", "."))
 
-    def command(name: str, handler: str, purpose: str, takes: str = "workspace set") -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
-        sub.set_defaults(handler=handler, set=[], planned=False)
-        if "study" in takes:
-            sub.add_argument("study", metavar="STUDY", help="a name under `studies` in params.yaml")
-        if "workspace" in takes:
-            sub.add_argument(
-                "-w", "--workspace", type=Path, default=argparse.SUPPRESS, metavar="DIR", help="default: here"
-            )
-        if "set" in takes:
-            sub.add_argument("--set", action="append", metavar="KEY=VALUE", help="override a dotted key of params.yaml")
-        if "planned" in takes:
-            sub.add_argument("--planned", action="store_true", help="use the parameters that `llmens plan` froze")
-        return sub
 
-    init = command("init", "workspace_commands.init", "make a new workspace", "set")
-    init.add_argument("folder", type=Path, metavar="DIR")
-    init.add_argument("--preset", default="demo", help="demo (default), tiny, gate, atari13, sweep, article or paper")
-    command("run", "run_commands.run", "run the whole pipeline as one flow, without DVC")
-    ensemble = command("ensemble", "workspace_commands.ensemble", "turn existing agents into an ensemble", "set")
-    ensemble.add_argument("files", nargs="+", metavar="FILE", help="a file, hf://owner/repo, or module:function")
-    ensemble.add_argument("--env", required=True, metavar="ID", help="a Gymnasium id, or module:Name-v0")
-    ensemble.add_argument("--out", required=True, type=Path, metavar="DIR", help="becomes a workspace")
-    ensemble.add_argument("--env-kwarg", action="append", default=[], metavar="KEY=VALUE", help="for gymnasium.make")
-    ensemble.add_argument(
-        "--agent-setting",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="for every file, such as statistics=none",
-    )
-    command("plan", "run_commands.plan", "check the parameters and the LLM, and freeze them for DVC", "workspace")
-    for stage, purpose in _STAGES.items():
-        command(stage, "run_commands.stage", purpose, "study workspace set planned")
-    command("report", "run_commands.report", "write the tables, figures and page", "workspace set planned")
-    redraw = command("redraw", "study_commands.redraw", "draw tables and figures from files of test episodes", "")
-    redraw.add_argument("files", nargs="+", type=Path, metavar="FILE", help="such as data/report/episodes.csv")
-    redraw.add_argument("--out", type=Path, metavar="DIR", help="default: beside each file")
-    sql = command("sql", "sql_command.sql", "query the logs", "workspace")
-    sql.add_argument("query", nargs="?", metavar="QUERY", help="without one, a shell")
-    sql.add_argument("--format", choices=["table", "csv", "json"], default="table")
-    ui = command("ui", "workspace_commands.ui", "serve the Prefect UI", "workspace")
-    ui.add_argument("--port", type=int, help="default: 4200, or any free one")
-    ui.add_argument("--background", action="store_true", help="leave it running and return")
-    ui.add_argument("--stop", action="store_true", help="stop the one left running")
-    command("estimate", "study_commands.estimate", "say what the LLM will cost, before any is spent")
-    command("audit", "study_commands.audit", "say how far each labeller can be trusted", "study workspace")
-    frames = command("frames", "study_commands.frames", "export frames with a CSV to label", "study workspace set")
-    frames.add_argument("folder", type=Path, metavar="DIR")
-    watch = command("watch", "study_commands.watch", "film the ensemble beside the best agent", "study workspace set")
-    watch.add_argument("--method", default="selected")
-    watch.add_argument("--episode", type=int, default=0, help="which test episode")
-    watch.add_argument("--out", type=Path, metavar="FILE", help="default: data/videos/STUDY.mp4")
-    export = command("export", "study_commands.export", "write the selected ensemble", "study workspace set")
-    export.add_argument("folder", type=Path, metavar="DIR")
-    export.add_argument("--method", default="selected")
-    return top
+_study = click.argument("study")
+_folder = click.argument("folder", type=Path, metavar="DIR")
+_workspace = click.option("-w", "--workspace", type=Path, default=_top_workspace, metavar="DIR", help="Default: here.")
+_set = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of params.yaml.")
+_planned = click.option("--planned", is_flag=True, help="Use the parameters that `llmens plan` froze.")
+_method = click.option("--method", default="selected", show_default=True)
+
+
+@click.group(help=llmens.__doc__, context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100})
+@click.version_option(llmens.__version__, message="llmens %(version)s")
+@_workspace
+def cli(workspace: Path) -> None: ...
+
+
+@cli.command()
+@_folder
+@click.option("--preset", "name", default="demo", help="demo (default), tiny, gate, atari13, sweep, article or paper.")
+@_set
+def init(folder: Path, name: str, overrides: Sequence[str]) -> None:
+    """Make a new workspace."""
+    from llmens_flows.scaffold import create_workspace, preset
+
+    workspace = create_workspace(folder, preset(name, overrides))
+    print(f"Made {workspace.root}. Edit its params.yaml, then run `dvc repro` or `llmens run` there.")
+
+
+@cli.command()
+@_workspace
+@_set
+def run(workspace: Path, overrides: Sequence[str] = ()) -> None:
+    """Run the whole pipeline as one flow, without DVC."""
+    project = _open(workspace, overrides)
+    project.check_run()
+    with _flows(project) as pipeline:
+        pipeline.run(project.workspace.root, overrides)
+    _show_report(project)
+
+
+@cli.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option("--env", required=True, metavar="ID", help="A Gymnasium id, or module:Name-v0.")
+@click.option("--out", required=True, type=Path, metavar="DIR", help="Becomes a workspace.")
+@click.option("--env-kwarg", multiple=True, metavar="KEY=VALUE", help="For gymnasium.make.")
+@click.option("--agent-setting", multiple=True, metavar="KEY=VALUE", help="For every file, such as statistics=none.")
+@_set
+@click.pass_context
+def ensemble(
+    context: click.Context,
+    files: Sequence[str],
+    env: str,
+    out: Path,
+    env_kwarg: Sequence[str],
+    agent_setting: Sequence[str],
+    overrides: Sequence[str],
+) -> None:
+    """Turn existing agents into an ensemble.
+
+    Each FILE is a file, hf://owner/repo, or module:function.
+    """
+    from llmens.config.params import overridden
+    from llmens.study.agent_import import ensemble_params, prepare_workspace
+    from llmens_flows.scaffold import create_workspace
+
+    sys.path.append(str(Path.cwd()))
+    settings = overridden({}, env_kwarg, "--env-kwarg"), overridden({}, agent_setting, "--agent-setting")
+    study, content = ensemble_params(files, env, *settings)
+    workspace = prepare_workspace(out, study, overridden(content, overrides), create_workspace)
+    context.invoke(run, workspace=workspace.root)
+    context.invoke(export, study=study, folder=workspace.export, workspace=workspace.root)
+
+
+@cli.command()
+@_workspace
+def plan(workspace: Path) -> None:
+    """Check the parameters and the LLM, and freeze them for DVC."""
+    from llmens.study.frozen_plan import freeze
+    from llmens_flows.cluster import check_cluster
+    from llmens_flows.code_digests import code_digests
+
+    project = _open(workspace)
+    with project.workspace.locked():
+        project.check_run()
+        check_cluster(project.params.runtime)
+        project.check_models(project.params.studies)
+        freeze(project.workspace, project.content, project.plans(), code_digests(project.workspace))
+
+
+def _add_stage_command(stage: Stage) -> None:
+    @cli.command(stage, help=STAGES[stage].purpose)
+    @_study
+    @_workspace
+    @_set
+    @_planned
+    def run_stage(study: str, workspace: Path, overrides: Sequence[str], planned: bool) -> None:
+        project = _open(workspace, overrides, planned)
+        project.check_stage(stage, study)
+        with _flows(project) as pipeline:
+            pipeline.STAGE_FLOWS[stage](study, project.workspace.root, overrides, planned)
+
+
+for _stage in STAGES:
+    _add_stage_command(_stage)
+
+
+@cli.command()
+@_workspace
+@_set
+@_planned
+def report(workspace: Path, overrides: Sequence[str], planned: bool) -> None:
+    """Write the tables, figures and page."""
+    project = _open(workspace, overrides, planned)
+    project.check_report()
+    with _flows(project) as pipeline:
+        pipeline.report(project.workspace.root, overrides, planned)
+    _show_report(project)
+
+
+@cli.command()
+@click.argument("files", nargs=-1, required=True, type=Path, metavar="FILE...")
+@click.option("--out", type=Path, metavar="DIR", help="Default: beside each file.")
+def redraw(files: Sequence[Path], out: Path | None) -> None:
+    """Draw tables and figures from files of test episodes, such as data/report/episodes.csv."""
+    from llmens.report.episode_files import read_episodes
+    from llmens.report.redraw import redraw
+
+    pages = {(out or path.parent, path.stem): read_episodes(path) for path in files}
+    if len(pages) < len(files):
+        raise UserError("two of the files have one name, and so would their pages. Rename one.")
+    for (folder, name), episodes in pages.items():
+        print(f"Wrote {redraw(episodes, name, folder)}")
+
+
+@cli.command(context_settings={"ignore_unknown_options": True})  # a query may begin with the comment sign --
+@click.argument("query", required=False)
+@click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table")
+@_workspace
+def sql(query: str | None, form: str, workspace: Path) -> None:
+    """Query the logs. Without a QUERY, open a shell."""
+    from llmens.study.workspace import Workspace
+    from llmens_flows.sql import print_query, run_shell
+
+    if query is None and sys.stdin.isatty():
+        run_shell(Workspace.find(workspace), form)
+    else:
+        print_query(Workspace.find(workspace), sys.stdin.read() if query is None else query, form)
+
+
+@cli.command()
+@click.option("--port", type=int, help="Default: 4200, or any free one.")
+@click.option("--background", is_flag=True, help="Leave it running and return.")
+@click.option("--stop", is_flag=True, help="Stop the one left running.")
+@_workspace
+def ui(port: int | None, background: bool, stop: bool, workspace: Path) -> None:
+    """Serve the Prefect UI."""
+    from llmens.study.workspace import Workspace
+    from llmens_flows.server import running_ui, start_ui
+
+    running = running_ui(found := Workspace.find(workspace))
+    if stop:
+        if not running:
+            raise UserError("no Prefect server of this workspace is running.")
+        running.stop()
+        return
+    server = running or start_ui(found, port)
+    if running or background:
+        print(f"The Prefect UI is at {server.address} until `llmens ui --stop`.")
+        return
+    print(f"The Prefect UI is at {server.address} until Ctrl-C.", flush=True)
+    try:
+        server.process.wait()
+    finally:
+        server.stop()
+
+
+@cli.command()
+@_workspace
+@_set
+def estimate(workspace: Path, overrides: Sequence[str]) -> None:
+    """Say what the LLM will cost, before any is spent."""
+    from llmens.study.estimate import estimate_study, estimate_text
+
+    project = _open(workspace, overrides)
+    print(estimate_text([estimate_study(plan, project.workspace) for plan in project.plans()]))
+
+
+@cli.command()
+@_study
+@_workspace
+def audit(study: str, workspace: Path) -> None:
+    """Say how far each labeller can be trusted."""
+    from llmens.situations.audit import audit_text
+    from llmens.study.label import LabelSummary
+    from llmens.study.provenance import stale_in_report
+
+    project = _open(workspace)
+    project.check_outputs(study, [*STAGES["label"].needs, "label"])
+    summary = LabelSummary.load(project.workspace.finished(study, "label"))
+    print(printable("\n\n".join([*map(audit_text, summary.audits), *summary.notices]) or f"{study} has no labellers."))
+    if project.workspace.report_page.exists() and study not in stale_in_report(project.workspace):
+        print(f"\nFrames of each situation: {project.workspace.report_page}")
+
+
+@cli.command()
+@_study
+@_folder
+@_workspace
+@_set
+def frames(study: str, folder: Path, workspace: Path, overrides: Sequence[str]) -> None:
+    """Export frames with a CSV to label."""
+    from llmens.study.sheet import export_frames
+
+    project = _open(workspace, overrides)
+    plan, situations = project.check_outputs(study, ["sample"]).label, project.params.study(study).settings.situations
+    print(f"Fill in {export_frames(plan, project.workspace, situations, folder)}, then name it as student.teacher.")
+
+
+@cli.command()
+@_study
+@_method
+@click.option("--episode", default=0, help="Which test episode.")
+@click.option("--out", type=Path, metavar="FILE", help="Default: data/videos/STUDY.mp4.")
+@_workspace
+@_set
+def watch(study: str, method: str, episode: int, out: Path | None, workspace: Path, overrides: Sequence[str]) -> None:
+    """Film the ensemble beside the best agent."""
+    from llmens.study.watch import record_video
+
+    project = _open(workspace, overrides)
+    path = out or project.workspace.video(study)
+    record_video(project.check_outputs(study).evaluate, project.workspace, method, episode, path)
+    print(f"Wrote {path}")
+
+
+@cli.command()
+@_study
+@_folder
+@_method
+@_workspace
+@_set
+def export(study: str, folder: Path, method: str, workspace: Path, overrides: Sequence[str]) -> None:
+    """Write the selected ensemble."""
+    from llmens.study.export import export_method
+
+    project = _open(workspace, overrides)
+    project.check_outputs(study)
+    export_method(study, project.workspace, method, folder)
+    print(f"Wrote the ensemble to {folder}. Open it with llmens.load.")
+
+
+def _open(workspace: Path, overrides: Sequence[str] = (), planned: bool = False) -> "Project":
+    from llmens.study.project import Project
+
+    return Project(workspace, overrides, planned)
+
+
+@contextmanager
+def _flows(project: "Project") -> Iterator[ModuleType]:
+    """Connect to a Prefect server and import the flows. That takes seconds, so commands make their checks first."""
+    from llmens_flows.server import connected
+
+    with project.workspace.locked():
+        pass  # refuses a second run; the flow then takes the lock itself
+    with connected(project.workspace):
+        from llmens_flows import pipeline
+
+        yield pipeline
+
+
+def _show_report(project: "Project") -> None:
+    print(printable(project.workspace.report_table.read_text(encoding="utf-8")))
+    print(f"The whole report: {project.workspace.report_page}")
+
+
+def invoke(arguments: Sequence[str]) -> None:
+    """Run a command in this process, and let its errors through."""
+    with cli.make_context("llmens", list(arguments)) as context:
+        cli.invoke(context)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    """Set up the process, run a command, and turn an error that the user can put right into a message and status 2."""
     os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", SDL_NO_SIGNAL_HANDLERS="1")
     os.environ["PYGAME_HIDE_SUPPORT_PROMPT"] = "1"
-    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGINT, interrupt)
     # The tracker frees a killed worker's semaphores, then warns that they leaked. It starts with our -W options.
     sys.warnoptions.append("ignore::UserWarning:multiprocessing.resource_tracker")
     log_to_console()
-    spare_the_collector()
-    module, _, function = arguments.handler.partition(".")
+    defer_garbage_collection()
     try:
-        getattr(importlib.import_module(f"llmens_flows.{module}"), function)(arguments)
+        invoke(sys.argv[1:] if argv is None else argv)
+    except click.exceptions.Exit as done:  # after --help or --version
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
     except UserError as error:
         return _fail(str(error))
     except KeyboardInterrupt:
-        return _stopped()
+        return report_stopped()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
@@ -123,22 +340,3 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _fail(message: str) -> int:
     print(f"llmens: {printable(message)}", file=sys.stderr)
     return 2
-
-
-@cache  # said once, though the deadline may pass after the command has ended
-def _stopped() -> int:
-    with suppress(BrokenPipeError):  # Ctrl-C also ends a reader such as `tee`
-        print("\nStopped. The same command goes on from here.", file=sys.stderr, flush=True)
-    return 130
-
-
-def _interrupt(*_: object) -> None:
-    """End the workers at once, and give Prefect a moment to record that the run was stopped."""
-    import multiprocessing
-
-    for worker in multiprocessing.active_children():
-        worker.kill()
-    deadline = threading.Timer(_GRACE_SECONDS, lambda: os._exit(_stopped()))
-    deadline.daemon = True
-    deadline.start()
-    raise KeyboardInterrupt

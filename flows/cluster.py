@@ -19,7 +19,9 @@ _CONNECT_SECONDS = 10
 
 
 def check_cluster(runtime: RuntimeSettings) -> None:
-    """Ray itself would go on trying a dead address for minutes."""
+    """Refuse a Ray head that does not answer, which Ray itself would go on trying for minutes."""
+    if runtime.engine != "ray":
+        return
     if importlib.util.find_spec("prefect_ray") is None:
         raise UserError("runtime.engine is ray, whose extra is not installed. Run: pip install 'prefect-ray>=0.6'.")
     host, _, port = str(runtime.address).rpartition(":")
@@ -32,13 +34,11 @@ def check_cluster(runtime: RuntimeSettings) -> None:
 
 
 @contextmanager
-def joined(workspace: Workspace, runtime: RuntimeSettings) -> Iterator[None]:
-    """One connection for all flows: a task runner that made its own would close it under the other studies."""
-    if runtime.engine != "ray":
-        yield
-        return
+def ray_runner(workspace: Workspace, runtime: RuntimeSettings) -> Iterator[Any]:
+    """Join the cluster, check that its nodes can do the work, and yield a task runner that submits to it."""
     check_cluster(runtime)
     import ray
+    from prefect_ray import RayTaskRunner
 
     modules = [str(workspace.inputs), str(workspace.root), os.environ.get("PYTHONPATH")]
     variables = {"PYTHONPATH": os.pathsep.join(filter(None, modules)), "SDL_VIDEODRIVER": "dummy"}
@@ -48,30 +48,32 @@ def joined(workspace: Workspace, runtime: RuntimeSettings) -> Iterator[None]:
         raise UserError(f"cannot join the Ray cluster at {runtime.address}: {error}") from None
     try:
         _check_nodes(ray, workspace, runtime)
-        yield
+        with RayTaskRunner(address=runtime.address) as runner:
+            yield runner
     finally:
         ray.shutdown()
 
 
 def _check_nodes(ray: Any, workspace: Workspace, runtime: RuntimeSettings) -> None:
+    from prefect.settings import get_current_settings
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     if runtime.device.startswith("cuda") and not ray.cluster_resources().get("GPU"):
         raise UserError(f'params.yaml: runtime.device: the cluster has no GPU for "{runtime.device}". Use "auto".')
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     others = {node["NodeManagerAddress"] for node in nodes} - {ray.util.get_node_ip_address()}
-    if others and urlsplit(os.environ["PREFECT_API_URL"]).hostname in ("127.0.0.1", "localhost"):
+    if others and urlsplit(get_current_settings().api.url or "").hostname in (None, "127.0.0.1", "localhost"):
         raise UserError(
             f"the node {min(others)} cannot reach a Prefect server on this machine's loopback. "
             "Set PREFECT_API_URL to one that every node reaches."
         )
-    token = workspace.work / f"seen-{uuid.uuid4().hex}"
+    token = workspace.work / f"probe-{uuid.uuid4().hex}"
     write_text(token, "")
     try:
-        look = ray.remote(num_cpus=0)(lambda path: os.access(path, os.W_OK))
+        can_write = ray.remote(num_cpus=0)(lambda path: os.access(path, os.W_OK))
         for node in nodes:
-            there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-            if not ray.get(look.options(scheduling_strategy=there).remote(str(token))):
+            on_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+            if not ray.get(can_write.options(scheduling_strategy=on_node).remote(str(token))):
                 raise UserError(
                     f"the node {node['NodeManagerAddress']} cannot write to {workspace.root}. "
                     "Put the workspace on a file system that every node mounts at this path."

@@ -1,107 +1,87 @@
-"""A flow for each stage, and one for the whole run."""
+"""The flows: one for each stage, and `run` for the whole pipeline. They can be called, served and deployed."""
 
-import signal
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import cache
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import ParamSpec
 
-from prefect import flow
-from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner, ThreadPoolTaskRunner
+from prefect import Flow, flow
 
-from llmens.config.params import RuntimeSettings
-from llmens.config.plans import Plan, ReportPlan, StudyPlan
-from llmens.study.workspace import STAGES, Stage, Workspace
-from llmens_tasks import stages
-from llmens_tasks.jobs import start_worker
+from llmens.study.project import Project
+from llmens.study.stages import STAGES, Stage
+from llmens_flows.session import open_session, run_stage
 
 _STUDIES_AT_ONCE = 16
+_P = ParamSpec("_P")
 
 
-class _SharedWorkers(ProcessPoolTaskRunner):
-    """Prefect gives each flow a copy of its runner. This one lasts until the outermost flow ends, since a worker takes
-    seconds to start."""
-
-    _flows = 0
-
-    def duplicate(self) -> Self:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A task is sent with its flow, and so with this runner, whose processes must stay behind."""
-        return ProcessPoolTaskRunner, (1,)
-
-    def __enter__(self) -> Self:
-        self._flows += 1
-        return super().__enter__() if self._flows == 1 else self
-
-    def __exit__(self, *error: Any) -> None:
-        self._flows -= 1
-        if not self._flows:
-            super().__exit__(*error)
+def _stage_flow(stage: Stage) -> Callable[[Callable[_P, Path]], Flow[_P, Path]]:
+    return flow(description=STAGES[stage].purpose, flow_run_name=stage + " {study}")
 
 
-@cache
-def task_runner(runtime: RuntimeSettings) -> TaskRunner[Any]:
-    if runtime.engine == "ray":
-        from prefect_ray import RayTaskRunner
-
-        return cast(TaskRunner[Any], RayTaskRunner(address=runtime.address))
-    if runtime.worker_count == 1:
-        return ThreadPoolTaskRunner(max_workers=1)
-    return _SharedWorkers(max_workers=runtime.worker_count, initializer=start_worker)
+@_stage_flow("train")
+def train(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
+    return run_stage("train", study, workspace, overrides, planned)
 
 
-def run_stage(stage: Stage, study: StudyPlan, workspace: Workspace, runtime: RuntimeSettings) -> Path:
-    @flow(name=stage, flow_run_name=f"{stage} {study.train.study}", task_runner=task_runner(runtime))
-    def stage_flow(plan: Any) -> Path:
-        _stop_on_kill()
-        output: Path = getattr(stages, stage)(plan, workspace, runtime)
-        return output
-
-    plan: Plan = getattr(study, stage)
-    return stage_flow(plan)
+@_stage_flow("situations")
+def situations(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
+    return run_stage("situations", study, workspace, overrides, planned)
 
 
-def run_report(studies: Sequence[ReportPlan], workspace: Workspace) -> Path:
-    @flow(name="report", flow_run_name=f"report on {_listed(studies)}")
-    def report_flow() -> Path:
-        return stages.report(studies, workspace)
-
-    return report_flow()
+@_stage_flow("sample")
+def sample(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
+    return run_stage("sample", study, workspace, overrides, planned)
 
 
-def run_everything(studies: Sequence[StudyPlan], workspace: Workspace, runtime: RuntimeSettings) -> Path:
-    reports = [study.report for study in studies]
+@_stage_flow("label")
+def label(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
+    return run_stage("label", study, workspace, overrides, planned)
 
-    def run_study(study: StudyPlan) -> None:
+
+@_stage_flow("aggregate")
+def aggregate(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
+    return run_stage("aggregate", study, workspace, overrides, planned)
+
+
+@_stage_flow("evaluate")
+def evaluate(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
+    return run_stage("evaluate", study, workspace, overrides, planned)
+
+
+STAGE_FLOWS = {one.name: one for one in (train, situations, sample, label, aggregate, evaluate)}
+
+
+@flow(flow_run_name="report")
+def report(workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
+    """Write the tables, figures and page of all studies."""
+    with open_session(workspace, overrides, planned, Project.check_report, parallel=False) as (project, _):
+        return _report(project)
+
+
+@flow(flow_run_name="run {workspace.name}")
+def run(workspace: Path = Path(), overrides: Sequence[str] = ()) -> Path:
+    """Run every stage of every study, then write the report. An override is `key=value`, as after `--set`."""
+
+    def run_study(study: str) -> None:
         for stage in STAGES:
-            run_stage(stage, study, workspace, runtime)
+            STAGE_FLOWS[stage](study, workspace, overrides)
 
-    @flow(name="run", flow_run_name=f"run {_listed(reports)}", task_runner=task_runner(runtime))
-    def whole_flow() -> Path:
-        _stop_on_kill()
-        if runtime.engine == "ray":  # one study's jobs cannot fill a cluster
+    with open_session(workspace, overrides, False, Project.check_run) as (project, workers):
+        project.check_models(project.params.studies)
+        if workers.runtime.engine == "ray":  # one study's jobs cannot fill a cluster
             with ThreadPoolExecutor(_STUDIES_AT_ONCE) as threads:
-                running = [threads.submit(copy_context().run, run_study, study) for study in studies]
-            for one in running:
-                one.result()
+                futures = [threads.submit(copy_context().run, run_study, study) for study in project.params.studies]
+            for future in futures:
+                future.result()
         else:
-            for study in studies:
+            for study in project.params.studies:
                 run_study(study)
-        return run_report(reports, workspace)
-
-    return whole_flow()
+        return _report(project)
 
 
-def _stop_on_kill() -> None:
-    """Make SIGTERM act as Ctrl-C. Each flow starts with Prefect's handler, which waits for the running jobs to end."""
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+def _report(project: Project) -> Path:
+    from llmens_tasks.report import publish_report
 
-
-def _listed(studies: Sequence[Plan]) -> str:
-    return ", ".join(plan.study for plan in studies) if len(studies) <= 4 else f"{len(studies)} studies"
+    return publish_report([plan.report for plan in project.plans()], project.workspace)

@@ -1,32 +1,44 @@
-"""A new workspace in which `dvc repro` works."""
+"""Making a new workspace, in which `dvc repro` works."""
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import Template
+from ruamel.yaml import YAML
 
+from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.files import write_text
+from llmens.core.typed_files import parse_yaml
+from llmens.study.project import dump_params
+from llmens.study.stages import STAGES
 from llmens.study.workspace import Workspace
 
 _IGNORED = "__pycache__/\n/dvc_plots/\n/data/*\n!/data/inputs/\n"
 _INPUTS_NOTE = "Keep your own agents, situations, rules, label sheets and modules here, under git.\n"
 
 
-def preset(name: str) -> str:
-    presets = {path.name.removesuffix(".yaml"): path for path in files("llmens.presets").iterdir()}
-    presets = {stem: path for stem, path in sorted(presets.items()) if path.name.endswith(".yaml")}
-    if name not in presets:
-        raise UserError(f'no preset "{name}". {did_you_mean(name, presets)}')
-    return presets[name].read_text(encoding="utf-8")
+def preset(name: str, overrides: Sequence[str] = ()) -> str:
+    """Return the text of a preset's `params.yaml`, checked and with the overrides written into it."""
+    folder = files("llmens.presets")
+    names = sorted(path.name.removesuffix(".yaml") for path in folder.iterdir() if path.name.endswith(".yaml"))
+    if name not in names:
+        raise UserError(f'no preset "{name}". {did_you_mean(name, names)}')
+    text = folder.joinpath(f"{name}.yaml").read_text(encoding="utf-8")
+    if overrides:
+        text = dump_params(overridden(YAML().load(text), overrides))
+        resolve(parse_yaml(text, "params.yaml"))
+    return text
 
 
-def dvc_yaml(*, checkout: bool) -> str:
-    """In the checkout stages depend on their code; elsewhere the package's version, in each plan, stands for it."""
-    template = files(__package__).joinpath("dvc.yaml.jinja").read_text(encoding="utf-8")
-    return str(Template(template, trim_blocks=True, keep_trailing_newline=True).render(checkout=checkout))
+def dvc_files() -> dict[str, str]:
+    """Return the text of `dvc.yaml` and of the template of its learning curves, by their paths in a workspace."""
+    stages = Template((files(__package__) / "dvc.yaml.jinja").read_text(), trim_blocks=True, keep_trailing_newline=True)
+    curves = (files(__package__) / "line_per_agent.json").read_text()
+    return {"dvc.yaml": stages.render(stages=STAGES), ".dvc/plots/line_per_agent.json": curves}
 
 
 def create_workspace(folder: Path, params: str) -> Workspace:
@@ -39,7 +51,8 @@ def create_workspace(folder: Path, params: str) -> Workspace:
     workspace.root.mkdir(parents=True, exist_ok=True)
     _init_dvc(workspace.root)  # first, so that a failure leaves nothing that bars another try
     write_text(workspace.inputs / "README.md", _INPUTS_NOTE)
-    write_text(workspace.root / "dvc.yaml", dvc_yaml(checkout=False))
+    for name, text in dvc_files().items():
+        write_text(workspace.root / name, text)
     for name, lines in ((".gitignore", _IGNORED), (".dvcignore", "__pycache__\n")):
         with (workspace.root / name).open("a", encoding="utf-8") as file:
             file.write(("\n" if file.tell() else "") + lines)
@@ -49,7 +62,7 @@ def create_workspace(folder: Path, params: str) -> Workspace:
 
 
 def _init_dvc(root: Path) -> None:
-    """Inside another git repository the workspace joins it, unless that one ignores it."""
+    """Set up git and DVC. Inside another git repository the workspace joins it, unless that one ignores it."""
     if (root / ".dvc").is_dir():
         return
     try:
@@ -65,8 +78,8 @@ def _init_dvc(root: Path) -> None:
 
 
 def _add_to_git(root: Path) -> None:
-    """`dvc exp run` needs a commit. A repository that has one already is left for its owner to commit to."""
-    ours = ["params.yaml", "dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"]
+    """Stage the new files. Commit them only in a repository with no commit yet, since `dvc exp run` needs one."""
+    ours = ["params.yaml", *dvc_files(), ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"]
     ours = [name for name in (*ours, "data/inputs/README.md") if (root / name).exists()]
     _run(root, "git", "add", "--force", *ours)
     if not _succeeds(root, "git", "rev-parse", "--verify", "HEAD"):

@@ -1,23 +1,28 @@
-"""The Prefect server's process: `python -m llmens_flows.serve PORT [--temporary]`.
+"""The Prefect server's process: `python -m llmens_flows.serve PORT [OWNER]`.
 
-It binds the port, prints one line with its address or with the error, and then serves.
+It binds the port, prints one line with its address or with the error, and then serves. Given the id of an owning
+process, it is a temporary server, which has no UI and ends with its owner.
 """
 
 import os
+import signal
 import socket
 import sys
 import threading
 import time
+from contextlib import suppress
 
-from llmens_tasks.startup import spare_the_collector
+import psutil
 
-_LAST_EVENTS_SECONDS = 0.5
+from llmens_flows.processes import defer_garbage_collection
+
+_POLL_SECONDS = 0.25
 _STOP_SECONDS = 5
 
 
-def main() -> None:
+def main(port: int, owner: int | None = None) -> None:
     try:
-        listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+        listener = socket.create_server(("127.0.0.1", port))
     except (OSError, OverflowError) as error:
         print(error, flush=True)
         return
@@ -25,34 +30,26 @@ def main() -> None:
     print(address, flush=True)  # requests that come before the server is up wait in the socket's queue
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     os.environ.update(PREFECT_API_URL=f"{address}/api", PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS=address)
-    spare_the_collector()
-    temporary = "--temporary" in sys.argv
-    orphaned = threading.Event()
-
-    def follow_parent() -> None:
-        sys.stdin.read()  # ends when the parent closes it, or dies
-        time.sleep(_LAST_EVENTS_SECONDS)
-        orphaned.set()
-        time.sleep(_STOP_SECONDS)
-        os._exit(0)
-
-    if temporary:
-        threading.Thread(target=follow_parent, daemon=True).start()
+    defer_garbage_collection()
+    if owner:
+        threading.Thread(target=_end_with, args=[owner], daemon=True).start()
 
     import uvicorn
     from prefect.server.api.server import create_app
 
-    config = uvicorn.Config(create_app(ephemeral=temporary, final=True), log_level="warning", lifespan="on")
-    server = uvicorn.Server(config)
+    config = uvicorn.Config(create_app(ephemeral=bool(owner), final=True), log_level="warning", lifespan="on")
+    uvicorn.Server(config).run(sockets=[listener])
 
-    def stop_when_orphaned() -> None:
-        orphaned.wait()
-        server.should_exit = True
 
-    threading.Thread(target=stop_when_orphaned, daemon=True).start()
-    server.run(sockets=[listener])
-    os._exit(0)  # the database is closed by now, and unloading the modules would take another second
+def _end_with(owner: int) -> None:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(owner)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_POLL_SECONDS)
+    signal.raise_signal(signal.SIGTERM)  # uvicorn then closes the database
+    time.sleep(_STOP_SECONDS)
+    os._exit(0)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -3,20 +3,17 @@
 from typing import TYPE_CHECKING, Any
 
 from llmens.core.errors import UserError
-from llmens.core.telemetry import switch_off
 
 if TYPE_CHECKING:
     from llmens.api import as_agent, build_ensemble, evaluate, load, load_agent, make_env
     from llmens.policies.ensemble import Ensemble
-
-switch_off()
 
 __version__ = "0.2.0"
 __all__ = ["Ensemble", "UserError", "as_agent", "build_ensemble", "evaluate", "load", "load_agent", "make_env"]
 
 
 def __getattr__(name: str) -> Any:
-    """The interface loads torch, which the command line must not wait for."""
+    """Import the interface on first use, since it loads torch, which the command line must not wait for."""
     if name not in __all__:
         raise AttributeError(f"module 'llmens' has no attribute '{name}'")
     from llmens import api

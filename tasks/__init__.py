@@ -1,1 +1,5 @@
-"""Prefect tasks: load, call the library, validate, publish."""
+"""Prefect tasks, with one module a stage. Each stage builds its output aside, validates it and publishes it."""
+
+from llmens.core.telemetry import switch_off
+
+switch_off()

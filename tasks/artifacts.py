@@ -1,13 +1,20 @@
 """Tables for the Prefect UI."""
 
-import json
 import re
+from uuid import UUID
 
 import pandas as pd
-from prefect.artifacts import create_table_artifact
+from prefect import get_client
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.runtime import task_run
 
 
 def show_table(name: str, table: pd.DataFrame, description: str) -> None:
-    """Artifacts of one name form a history across runs."""
-    rows = json.loads(table.round(4).to_json(orient="records"))
-    create_table_artifact(rows, key=re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-"), description=description)
+    """Attach a table to the running task. Tables of one name form a history across runs.
+
+    It is not attached to the flow run, whose artifacts the UI lists in random order: there the answer stands alone.
+    """
+    key, rows = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-"), table.round(4).to_json(orient="records")
+    artifact = ArtifactCreate(key=key, type="table", data=rows, description=description, task_run_id=UUID(task_run.id))
+    with get_client(sync_client=True) as client:
+        client.create_artifact(artifact)

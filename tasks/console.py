@@ -1,19 +1,29 @@
-"""Our log lines in the terminal. Prefect's own go to its UI only."""
+"""The library's log lines in the terminal. This module does not import Prefect, so every command can use it."""
 
 import logging
 import sys
 
 
-class _Console(logging.Handler):
+class _ConsoleHandler(logging.Handler):
+    """Prints each notice once, since the command line and the flow that it starts make the same checks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._notices: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        if not getattr(record, "in_bar", False):
-            prefix = "notice: " if record.levelno >= logging.WARNING else ""
-            clear = "\r\x1b[K" if sys.stderr.isatty() else ""  # a progress bar may be on this line
-            print(clear + prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+        message = printable(record.getMessage())
+        if getattr(record, "in_bar", False) or message in self._notices:
+            return
+        if record.levelno >= logging.WARNING:
+            self._notices.add(message)
+            message = f"notice: {message}"
+        clear = "\r\x1b[K" if sys.stderr.isatty() else ""  # a progress bar may be on this line
+        print(clear + message, file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:
-    """Text from a model or a file must not steer the terminal."""
+    """Replace control characters, so that text from a model or a file cannot steer the terminal."""
     return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text)
 
 
@@ -21,5 +31,5 @@ def log_to_console() -> None:
     logger = logging.getLogger("llmens")
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    if not any(isinstance(handler, _Console) for handler in logger.handlers):
-        logger.addHandler(_Console())
+    if not any(isinstance(handler, _ConsoleHandler) for handler in logger.handlers):
+        logger.addHandler(_ConsoleHandler())

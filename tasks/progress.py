@@ -1,4 +1,4 @@
-"""A job's progress, in the terminal and in the Prefect UI."""
+"""What a run reports as it goes: its log lines and each job's progress, in the terminal and in the Prefect UI."""
 
 import logging
 import multiprocessing
@@ -9,59 +9,90 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect.context import FlowRunContext
+from prefect.logging.handlers import APILogHandler
 from tqdm import tqdm
 
 from llmens.core.progress import OnProgress, Progress
+from llmens_tasks.console import log_to_console
 
 logger = logging.getLogger("llmens.progress")
 
 _REPORT_SECONDS = 15
 
 
-class _Progress:
-    """Nothing reaches the server in a job's first seconds, so short jobs cost no requests."""
+def log_to_prefect() -> None:
+    """Send the library's log lines to the UI as well as the terminal, in place of Prefect's line for each success."""
+    log_to_console()
+    if not any(isinstance(handler, APILogHandler) for handler in logging.getLogger("llmens").handlers):
+        handler = APILogHandler()
+        handler.addFilter(lambda _: FlowRunContext.get() is not None)
+        logging.getLogger("llmens").addHandler(handler)
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(_is_informative)
+
+
+def _is_informative(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith("Finished in state Completed")
+
+
+class _ProgressReporter:
+    """Sends nothing to the server in a job's first seconds, so that short jobs cost no requests."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self.bar: Any = None
-        self.artifact: Any = None
-        self._reported_at, self._reported = time.monotonic(), 0
+        self._bar: Any = None
+        self._artifact: Any = None
+        self._latest: Progress | None = None
+        self._started_at = self._reported_at = time.monotonic()
+        self._reported = 0
 
-    def tick(self, tick: Progress) -> None:
-        if self.bar is None:
-            line = re.search(r"\d+$", multiprocessing.current_process().name)
-            self.bar = tqdm(
+    def update(self, progress: Progress) -> None:
+        self._latest = progress
+        if self._bar is None:
+            worker = re.search(r"\d+$", multiprocessing.current_process().name)
+            self._bar = tqdm(
                 desc=self._name,
-                total=tick.total,
-                initial=tick.done,
-                unit=tick.unit,
-                position=int(line[0]) % 8 if line else 0,
+                total=progress.total,
+                initial=progress.done,
+                unit=progress.unit,
+                position=int(worker[0]) % 8 if worker else 0,
                 leave=False,
                 disable=not sys.stderr.isatty(),
             )
-            self._reported_at, self._reported = time.monotonic(), tick.done
-        self.bar.set_postfix_str(tick.note, refresh=False)
-        self.bar.update(tick.done - self.bar.n)
+            self._reported_at, self._reported = time.monotonic(), progress.done
+        self._bar.set_postfix_str(progress.note, refresh=False)
+        self._bar.update(progress.done - self._bar.n)
         if (seconds := time.monotonic() - self._reported_at) >= _REPORT_SECONDS:
-            rate = f"{(tick.done - self._reported) / seconds:,.1f} {tick.unit}/s"
-            status = ", ".join(filter(None, [f"{tick.done:,} of {tick.total:,} {tick.unit}", rate, tick.note]))
-            logger.info("%s: %s", self._name, status, extra={"in_bar": not self.bar.disable})
-            self._reported_at, self._reported = time.monotonic(), tick.done
-            percent = 100 * tick.done / tick.total
-            if self.artifact is None:
-                self.artifact = create_progress_artifact(percent, description=self._name)
+            rate = f"{(progress.done - self._reported) / seconds:,.1f} {progress.unit}/s"
+            status = [f"{progress.done:,} of {progress.total:,} {progress.unit}", rate, progress.note]
+            logger.info("%s: %s", self._name, ", ".join(filter(None, status)), extra={"in_bar": not self._bar.disable})
+            self._reported_at, self._reported = time.monotonic(), progress.done
+            percent = 100 * progress.done / progress.total
+            if self._artifact is None:
+                self._artifact = create_progress_artifact(percent, description=self._name)
             else:
-                update_progress_artifact(self.artifact, percent)
+                update_progress_artifact(self._artifact, percent)
+
+    def finish(self) -> None:
+        if self._artifact is not None:
+            update_progress_artifact(self._artifact, 100)
+        done = [f"{last.done:,} {last.unit}", last.note] if (last := self._latest) else ["done"]
+        seconds = time.monotonic() - self._started_at
+        get_run_logger().info("%s: %s (%.1f s)", self._name, ", ".join(filter(None, done)), seconds)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
 
 @contextmanager
 def progress_of(name: str) -> Iterator[OnProgress]:
-    progress = _Progress(name)
+    reporter = _ProgressReporter(name)
     try:
-        yield progress.tick
-        if progress.artifact is not None:
-            update_progress_artifact(progress.artifact, 100)
+        yield reporter.update
+        reporter.finish()
     finally:
-        if progress.bar is not None:
-            progress.bar.close()
+        reporter.close()

@@ -1,4 +1,4 @@
-"""What each stage is told. A stage sees its plan and nothing else, and DVC watches that same plan."""
+"""A plan holds one stage's settings. The stage sees nothing else, and DVC watches that same plan."""
 
 from typing import TypeVar
 
@@ -11,7 +11,8 @@ from llmens.llm.settings import LlmSettings
 from llmens.logs.rewards import AggregateSettings
 from llmens.methods.settings import EvaluateSettings, SearchSettings
 from llmens.methods.subsets import Subsets
-from llmens.situations.settings import AuditSettings, ClusterSettings, LabellerName, StudentSettings
+from llmens.situations.labellers.registry import LabellerName
+from llmens.situations.settings import AuditSettings, ClusterSettings, StudentSettings
 
 
 class Plan(Settings):
@@ -28,7 +29,7 @@ AnyPlan = TypeVar("AnyPlan", bound=Plan)
 class TrainPlan(Plan):
     env: EnvConfig
     env_source: list[str]
-    """The hash of a user's own environment."""
+    """The hashes of the files that define a user's own environment."""
     seed: int
     repeats: int
     members: list[Member]
@@ -42,7 +43,7 @@ class SituationsPlan(Plan):
     rules: str | None
     """`llm`, `shipped` or a file. None when there are none."""
     llm: LlmSettings | None
-    """None when no stage of the study calls one."""
+    """The study's LLM, or None when no stage calls one."""
 
 
 class SamplePlan(TrainPlan):
@@ -58,10 +59,10 @@ class LabelPlan(Plan):
     interval: int
     description: str | None
     labellers: list[LabellerName]
-    """Those that have something to go on."""
+    """The labellers that the study can use, of those that it asked for."""
     llm: LlmSettings | None
     student: StudentSettings
-    """Its teacher is no longer `auto`."""
+    """The student's settings, with the teacher `auto` replaced by what it stands for."""
     cluster: ClusterSettings
     audit: AuditSettings
     llm_wrote_rules: bool

@@ -1,6 +1,6 @@
 """Great Expectations suites that decide whether a stage's output may be published.
 
-Importing this takes seconds, so workers and the command line must not.
+Each function returns the claims that held, and adds them to `checks.json` in the folder that it checks.
 """
 
 import threading
@@ -11,21 +11,25 @@ from typing import Any
 
 import great_expectations as gx
 import pandas as pd
-import pyarrow as pa
 from great_expectations import expectations as gxe
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from llmens.core.errors import UserError
+from llmens.core.files import read_json, write_json
+from llmens.logs.parquet import read_table
 from llmens.logs.views import sql_file, views_over
 
 MAX_UNLABELLED = 0.5
+_FEW_UNLABELLED = f"at most {MAX_UNLABELLED:.0%} of frames are unlabelled"
+_CURES = {_FEW_UNLABELLED: " (mend the rules, or use a model that follows the format; `llm_calls` has its replies)"}
 _one_at_a_time = threading.Lock()  # Great Expectations keeps the batch in one context for the whole process
 
 
-def check_steps(folder: Path, actions: int) -> None:
+def check_steps(folder: Path, actions: int) -> list[str]:
     facts = views_over([folder], ["steps", "episodes"]).execute(sql_file("episode_facts")).df()
     known_actions = {"min_value": 0, "max_value": actions - 1}
-    _validate(
+    return _validate(
+        folder,
         "steps",
         facts,
         "episode",
@@ -42,8 +46,8 @@ def check_steps(folder: Path, actions: int) -> None:
     )
 
 
-def check_labels(folder: Path, situations: Mapping[str, int]) -> None:
-    """`situations` says how many each labeller has."""
+def check_labels(folder: Path, situations: Mapping[str, int]) -> list[str]:
+    """Check the labels against the number of `situations` that each labeller has."""
     query = """
         SELECT labeller, min(situation) AS lowest, max(situation) AS highest,
             avg((situation IS NULL)::INT) AS unlabelled,
@@ -53,9 +57,10 @@ def check_labels(folder: Path, situations: Mapping[str, int]) -> None:
     """
     facts = views_over([folder], ["labels"]).execute(query).df()
     if facts.empty:
-        return
+        return []
     facts["beyond"] = (facts["highest"] + 1 - facts["labeller"].map(situations)).astype(float)
-    _validate(
+    return _validate(
+        folder,
         "labels",
         facts.astype({"lowest": float}),
         "labeller",
@@ -65,21 +70,21 @@ def check_labels(folder: Path, situations: Mapping[str, int]) -> None:
             "no situation is negative": gxe.ExpectColumnValuesToBeBetween(column="lowest", min_value=0),
             "a label has a situation exactly when its status is ok": _at_most("wrong_status", 0),
             "no step is labelled twice": _at_most("doubled", 0),
-            f"at most {MAX_UNLABELLED:.0%} of moments are unlabelled (mend the rules, or use a model that follows "
-            "the format; `llm_calls` has its replies)": _at_most("unlabelled", MAX_UNLABELLED),
+            _FEW_UNLABELLED: _at_most("unlabelled", MAX_UNLABELLED),
         },
     )
 
 
-def check_rewards(table: pa.Table, agents: Sequence[str], situations: pd.DataFrame, interval: int) -> None:
-    cells = table.to_pandas()
+def check_rewards(folder: Path, agents: Sequence[str], situations: pd.DataFrame, interval: int) -> list[str]:
+    cells = read_table(folder, "reward_distribution").to_pandas()
     if cells.empty:
-        return
+        return []
     cells["situation"] = cells["labeller"] + " " + cells["situation"].astype(str)
     cells["cell"] = cells["agent"] + " in " + cells["situation"] + ", repeat " + cells["repeat"].astype(str)
     cells["steps_a_segment"] = cells["steps"] / cells["segments"]
     known = list(situations["labeller"] + " " + situations["situation"].astype(str))
-    _validate(
+    return _validate(
+        folder,
         "the reward distribution",
         cells,
         "cell",
@@ -109,7 +114,9 @@ def _batch_definition() -> Any:
     )
 
 
-def _validate(what: str, facts: pd.DataFrame, name_column: str, expectations: Mapping[str, Any]) -> None:
+def _validate(
+    folder: Path, what: str, facts: pd.DataFrame, name_column: str, expectations: Mapping[str, Any]
+) -> list[str]:
     with _one_at_a_time:
         batch = _batch_definition().get_batch({"dataframe": facts})
         suite = gx.ExpectationSuite(what)
@@ -117,11 +124,17 @@ def _validate(what: str, facts: pd.DataFrame, name_column: str, expectations: Ma
             expectation.meta = {"claim": claim}
             suite.add_expectation(expectation)
         results = batch.validate(suite, result_format="SUMMARY").results
+    by_claim = {result.expectation_config.meta["claim"]: result for result in results}
     failures = []
-    for result in results:
-        if not result.success:
-            rows = result.result.get("partial_unexpected_index_list", [])[:3]
+    for claim in expectations:
+        if not by_claim[claim].success:
+            rows = by_claim[claim].result.get("partial_unexpected_index_list", [])[:3]
             where = f" (not so in: {'; '.join(facts.loc[rows, name_column])})" if rows else ""
-            failures.append(f"\n  expected that {result.expectation_config.meta['claim']}{where}")
+            failures.append(f"\n  expected that {claim}{_CURES.get(claim, '')}{where}")
     if failures:
         raise UserError(f"{what} failed validation, so nothing was published:{''.join(failures)}")
+    path = folder / "checks.json"
+    suites = read_json(path, "checks")["suites"] if path.exists() else {}
+    suites[what] = [{"claim": claim, "success": bool(by_claim[claim].success)} for claim in expectations]
+    write_json(path, "checks", {"suites": suites})
+    return list(expectations)

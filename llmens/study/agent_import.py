@@ -1,8 +1,8 @@
-"""Agents named on the command line, checked and turned into a pool whose files lie inside a workspace."""
+"""Making a workspace from existing agents, whose files are checked and copied into it."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,65 @@ from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.readers.formats import read_member
 from llmens.agents.readers.sources import member_files, member_names
 from llmens.config.members import MAX_POOL
-from llmens.config.params import Study
+from llmens.config.params import Study, resolve
 from llmens.core.errors import UserError
+from llmens.core.files import digest, write_text
+from llmens.core.typed_files import read_text, read_yaml
 from llmens.core.user_code import import_function
 from llmens.envs.make import env_info
+from llmens.situations.labellers.user import is_reference
+from llmens.study.copies import update_copies
+from llmens.study.export import earlier_export
+from llmens.study.project import dump_params
 from llmens.study.user_files import argument_files, is_users, module_files
 from llmens.study.workspace import Workspace
 
 _INPUTS = Path("data", "inputs")
 
 
-def pool_entries(sources: Sequence[str], file_settings: dict[str, Any]) -> list[dict[str, Any]]:
+def ensemble_params(
+    sources: Sequence[str], env: str, env_kwargs: dict[str, Any], file_settings: dict[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """Return the name of a study of these agents, and the content of a `params.yaml` that holds it."""
+    study = re.sub(r"[^a-z0-9_]+", "-", re.sub(r"^.*[:/]|-v\d+$", "", env).lower()).strip("-") or "study"
+    return study, {
+        "seed": 0,
+        "studies": {study: {"env": env, "env_kwargs": env_kwargs, "pool": "agents"}},
+        "pools": {"agents": _pool_entries(sources, file_settings)},
+        "labellers": ["rules", "cluster"],
+    }
+
+
+def prepare_workspace(folder: Path, study: str, content: Any, create: Callable[[Path, str], object]) -> Workspace:
+    """Make `folder` a workspace with these parameters and copies of their agents, or bring it up to date.
+
+    `create` is given the folder and the text of `params.yaml`, if the folder is no workspace yet.
+    """
+    workspace = Workspace(folder.resolve())
+    originals = _import_agents(resolve(content).study(study), content["pools"]["agents"], workspace)
+    earlier_export(workspace.export)  # refuses now what the export would refuse after the run
+    if not workspace.params.is_file():
+        create(folder, _signed(dump_params(content)))
+    with workspace.locked():
+        if read_yaml(workspace.params) != content:
+            typed = read_text(workspace.params)
+            if typed != _signed(typed.partition("\n")[2]) or workspace.output(study, "evaluate").exists():
+                raise UserError(
+                    f"{folder} is a workspace with other settings. Name a new folder, or edit its params.yaml "
+                    f"and run `llmens run` and `llmens export {study} ensemble` there."
+                )
+            write_text(workspace.params, _signed(dump_params(content)))
+        update_copies(workspace, originals)
+        _check_copies(resolve(content).study(study), workspace, originals)
+    return workspace
+
+
+def _signed(params: str) -> str:
+    """Add a line which shows that nobody has edited the file, so that a run that failed may be given other settings."""
+    return f"# Written by `llmens ensemble` ({digest(params)[:8]}).\n{params}"
+
+
+def _pool_entries(sources: Sequence[str], file_settings: dict[str, Any]) -> list[dict[str, Any]]:
     """Return an entry of `params.yaml` for each file, then for each `module:function`."""
     if len(sources) > MAX_POOL:
         raise UserError(f"{len(sources):,} agents are more than the limit of {MAX_POOL:,}.")
@@ -32,33 +80,32 @@ def pool_entries(sources: Sequence[str], file_settings: dict[str, Any]) -> list[
     return files + [{"function": function} for function in functions]
 
 
-def import_agents(study: Study, entries: list[dict[str, Any]], workspace: Workspace) -> dict[str, Path]:
+def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Workspace) -> dict[str, Path]:
     """Check a study's agents where they lie, and point their `entries` at the workspace.
 
     Return the originals to copy, each by its path within the workspace. What lies there already is not copied.
     """
     env_info(study.env)
     originals: dict[Path, Path] = {}
-    references = [study.env.id]
+    references = [member.function for member in study.members if isinstance(member, FunctionMember)]
+    references += [*filter(is_reference, study.settings.labellers), *study.settings.evaluate.combiners.values()]
     members = {member.name: member for member in study.members}
     for entry in entries:
         if isinstance(member := members.get(entry.get("name", "")), FileMember):
             read_member(member, Path(), study.env)
-            originals |= _adopt_files(member, entry, workspace)
-    for member in study.members:
-        if isinstance(member, FunctionMember):
-            import_function(member.function)
-            references.append(member.function)
+            originals |= _plan_copies(member, entry, workspace)
+    for reference in references:
+        import_function(reference)
     here = Path.cwd()
     if workspace.root != here:
-        modules = [path for reference in references for path in module_files(reference) if is_users(path)]
+        modules = [path for one in (study.env.id, *references) for path in module_files(one) if is_users(path)]
         originals |= {_INPUTS / path.relative_to(here): path for path in modules if path.is_relative_to(here)}
         named = argument_files(Path(), study.env.kwargs)
         originals |= {path: path for path in named if not path.is_absolute() and ".." not in path.parts}
     return {copy.as_posix(): original for copy, original in originals.items()}
 
 
-def check_copies(study: Study, workspace: Workspace, originals: dict[str, Path]) -> None:
+def _check_copies(study: Study, workspace: Workspace, originals: dict[str, Path]) -> None:
     """Refuse a leftover file beside an agent's copy that would be read as its companion."""
     for member in study.members:
         if isinstance(member, FileMember) and member.file in originals:
@@ -69,7 +116,7 @@ def check_copies(study: Study, workspace: Workspace, originals: dict[str, Path])
                     )
 
 
-def _adopt_files(member: FileMember, entry: dict[str, Any], workspace: Workspace) -> dict[Path, Path]:
+def _plan_copies(member: FileMember, entry: dict[str, Any], workspace: Workspace) -> dict[Path, Path]:
     files = [Path(os.path.abspath(path)) for path in member_files(member, Path())]  # noqa: PTH100  # keeps links' names
     named = {"file": files[0]} | ({"statistics": files[-1]} if member.statistics not in (None, "none") else {})
     if all(path.is_relative_to(workspace.root) for path in files):

@@ -13,7 +13,8 @@ from llmens.policies.policy import consulted
 from llmens.report.findings import Findings
 from llmens.study.label import LabelSummary
 from llmens.study.provenance import check_fit
-from llmens.study.workspace import STAGES, Workspace, choices_path
+from llmens.study.stages import STAGES
+from llmens.study.workspace import Workspace, choices_path
 from llmens.training.settings import TrainedMember
 
 _WHOLE_GAME_FRAMES = 108_000

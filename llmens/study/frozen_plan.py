@@ -1,56 +1,98 @@
 """`plan`: the parameters, checked and frozen for DVC.
 
 DVC cannot watch a key that may be absent, nor a study's override of a section. So it watches one small file for each
-study and stage, which holds exactly that stage's plan. Stages read the frozen parameters too, so an edit made while
-they run is never recorded as if it had been used.
+study and stage, and the stage reads its settings from that file. An edit made while it runs is therefore never recorded
+as if it had been used. Settings that change no result, such as `runtime` and the caps on the LLM, are frozen in
+`params.json`, which DVC does not watch.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import llmens
 from llmens.config.plans import StudyPlan
 from llmens.core.errors import UserError
 from llmens.core.files import read_json, write_json
+from llmens.core.settings import parse
 from llmens.core.typed_files import read_yaml
+from llmens.llm.settings import LlmSettings
+from llmens.study.stages import Stage
 from llmens.study.workspace import Workspace
 
+_PARAMS = "params.json"
 
-def freeze(workspace: Workspace, content: Any, plans: Mapping[str, StudyPlan]) -> None:
+
+def freeze(workspace: Workspace, content: Any, plans: Sequence[StudyPlan], code: Mapping[str, str]) -> None:
+    """Write the plans. `code` may hold a digest of each stage's source, so that an edit there makes the stage stale."""
     staging_dir = workspace.new_staging_dir(workspace.plan)
-    write_json(staging_dir / "params.json", "params", {"params": content})
-    for study, plan in plans.items():
-        for stage, stage_plan in plan.model_dump(mode="json").items():
-            path = staging_dir / ("report" if stage == "report" else "studies") / study / f"{stage}.json"
-            write_json(path, "plan", {"llmens": llmens.__version__, **stage_plan})
-        watched = workspace.inputs.relative_to(workspace.root).as_posix() + "/"
-        inputs = {name for _, stage_plan in plan for name in stage_plan.inputs}
-        if others := sorted(name.partition("@")[0] for name in inputs if not name.startswith(watched)):
-            _check_always_planned(workspace, others[0])
+    write_json(staging_dir / _PARAMS, "params", {"params": content})
+    for study in plans:
+        for stage, plan in study:
+            version = {"llmens": llmens.__version__} | ({"code": code[stage]} if code else {})
+            write_json(_path(staging_dir, plan.study, stage), "plan", version | plan.model_dump(mode="json"))
+    _check_always_planned(workspace, {name for study in plans for _, plan in study for name in plan.inputs})
+    if read_yaml(workspace.params) != content:
+        raise UserError("params.yaml was edited while it was being checked. Run the same command again.")
     workspace.publish(staging_dir)
+    if _dvc_deletes_outputs(workspace):
+        workspace.back_up_users_files()
 
 
-def _check_always_planned(workspace: Workspace, unwatched: str) -> None:
-    """DVC learns of an edit outside `data/inputs/` only if `plan`, which hashes every input, runs each time."""
-    if (path := workspace.root / "dvc.yaml").is_file():
-        stage = ((read_yaml(path) or {}).get("stages") or {}).get("plan")
-        if stage and not stage.get("always_changed"):
-            raise UserError(
-                f"DVC would miss an edit to {unwatched}, which is outside data/inputs. "
-                "In dvc.yaml, add the line `always_changed: true` below `cmd: llmens plan`."
-            )
-
-
-def frozen_params(workspace: Workspace) -> Any:
-    if not (path := workspace.plan / "params.json").is_file():
+def read_params(workspace: Workspace) -> Any:
+    if not (path := workspace.plan / _PARAMS).is_file():
         raise UserError("there is no frozen plan yet. Run `dvc repro`, or leave out --planned.")
     return read_json(path, "params")["params"]
 
 
-def check_unchanged(workspace: Workspace, plan: StudyPlan) -> None:
-    """The user's files are read where they lie, so they must still be the ones that DVC will record."""
-    for stage, stage_plan in plan:
-        if stage != "report":
-            frozen = read_json(workspace.plan / "studies" / stage_plan.study / f"{stage}.json", "plan")
-            if frozen["inputs"] != stage_plan.inputs:
-                raise UserError(f"a file that {stage_plan.study} reads has changed. Run `dvc repro` again.")
+def read_plan(workspace: Workspace, current: StudyPlan, llm: LlmSettings) -> StudyPlan:
+    """Read the files that DVC hashes for a study, and take the settings that they leave out from `llm`.
+
+    The user's files are read where they lie, so their hashes must still be those of the `current` plan.
+    """
+    unwatched = {name: getattr(llm, name) for name, field in LlmSettings.model_fields.items() if field.exclude}
+    plans = {}
+    for stage, now in current:
+        path = _path(workspace.plan, now.study, stage)
+        stored = {key: value for key, value in read_json(path, "plan").items() if key not in ("llmens", "code")}
+        plans[stage] = plan = parse(type(now), stored, str(path))
+        if plan.inputs != now.inputs:
+            raise UserError(f"a file that {now.study} reads has changed. Run `dvc repro` again.")
+        if stored.get("llm"):
+            plans[stage] = plan.model_copy(update={"llm": plan.llm.as_stored().model_copy(update=unwatched)})
+    return StudyPlan(**plans)
+
+
+def check_replies_are_cached(workspace: Workspace, stage: Stage, study: StudyPlan) -> None:
+    """Refuse to pay again for replies that a fresh clone held only in the output which DVC has just deleted."""
+    plan = getattr(study, stage)
+    if getattr(plan, "llm", None) and not workspace.cache.exists() and _dvc_deletes_outputs(workspace):
+        output = workspace.output(plan.study, stage).relative_to(workspace.root).as_posix()
+        raise UserError(
+            f"`plan`, which gathers the LLM's stored replies, has not run in this copy of the workspace. Run "
+            f"`dvc checkout {output}` and `llmens plan`, then the same command again."
+        )
+
+
+def _path(folder: Path, study: str, stage: str) -> Path:
+    return folder / ("report" if stage == "report" else "studies") / study / f"{stage}.json"
+
+
+def _dvc_stage(workspace: Workspace, name: str) -> dict[str, Any]:
+    content = read_yaml(workspace.dvc_yaml) if workspace.dvc_yaml.is_file() else None
+    return ((content or {}).get("stages") or {}).get(name) or {}
+
+
+def _dvc_deletes_outputs(workspace: Workspace) -> bool:
+    """Whether `dvc.yaml` lists plain outputs, which DVC deletes before their stage runs, and not persistent ones."""
+    return any(isinstance(output, str) for output in _dvc_stage(workspace, "report").get("outs", []))
+
+
+def _check_always_planned(workspace: Workspace, inputs: set[str]) -> None:
+    """DVC learns of an edit outside `data/inputs/` only if `plan`, which hashes every input, runs each time."""
+    unwatched = [name for name in inputs if not (workspace.root / name).is_relative_to(workspace.inputs)]
+    if unwatched and (stage := _dvc_stage(workspace, "plan")) and not stage.get("always_changed"):
+        raise UserError(
+            f"DVC would miss an edit to {min(unwatched).partition('@')[0]}, which is outside data/inputs. "
+            "In dvc.yaml, add the line `always_changed: true` below `cmd: llmens plan`."
+        )

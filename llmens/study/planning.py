@@ -1,4 +1,4 @@
-"""Check a study against its environment and files, and work out what each stage will be told."""
+"""Check a study against its environment and files, and work out the plan of each stage."""
 
 from pathlib import Path
 
@@ -22,6 +22,8 @@ def plan_study(root: Path, study: Study) -> plans.StudyPlan:
     with study.error_context("pool"):
         env_source = file_hashes(root, module_files(settings.env) + argument_files(root, settings.env_kwargs))
         pool_inputs = _check_members(root, study, env) | env_source
+    with study.error_context("evaluate.combiners"):
+        combiners = [path for one in settings.evaluate.combiners.values() for path in _function_files(one)]
     labelling = plan_labelling(root, study, env)
     evaluate, sample = settings.evaluate, settings.sample
     known = {
@@ -49,7 +51,9 @@ def plan_study(root: Path, study: Study) -> plans.StudyPlan:
         ),
         label=labelling.label,
         aggregate=plan_for(plans.AggregatePlan),
-        evaluate=plan_for(plans.EvaluatePlan, inputs=pool_inputs, llm=labelling.llm_at_play),
+        evaluate=plan_for(
+            plans.EvaluatePlan, inputs=pool_inputs | file_hashes(root, combiners), llm=labelling.llm_at_play
+        ),
         report=plan_for(plans.ReportPlan, max_steps=evaluate.max_steps),
     )
 
@@ -71,6 +75,11 @@ def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:
             case FileMember():
                 files += member_files(member, root)
             case FunctionMember():
-                import_function(member.function)
-                files += module_files(member.function)
+                files += _function_files(member.function)
     return file_hashes(root, files)
+
+
+def _function_files(reference: str) -> list[Path]:
+    """Import a user's `module:function`, and return the source files that it depends on."""
+    import_function(reference)
+    return module_files(reference)

@@ -8,26 +8,19 @@ from typing import TYPE_CHECKING, Any
 from llmens.core.errors import UserError
 from llmens.core.files import CONTENTS, digest, file_digest, read_contents, read_json, write_json
 from llmens.core.settings import parse
-from llmens.study.workspace import STAGES, Stage, Workspace
+from llmens.study.stages import STAGES, Stage
+from llmens.study.workspace import Workspace
 
 if TYPE_CHECKING:
     from llmens.config.plans import EvaluatePlan, Plan, StudyPlan
 
 _NAME = "made_from.json"
-NEEDS: dict[Stage, list[Stage]] = {
-    "train": [],
-    "situations": [],
-    "sample": ["train"],
-    "label": ["situations", "sample"],
-    "aggregate": ["situations", "sample", "label"],
-    "evaluate": ["train", "situations", "sample", "label", "aggregate"],
-}
 _SHARED = ("env", "seed", "repeats", "members", "interval", "labellers")
 
 
 def begin(workspace: Workspace, stage: Stage, plan: "Plan") -> Path:
-    """The stage's new draft, once the outputs that it reads are known to fit its plan and each other."""
-    earlier = check_fit(workspace, plan, NEEDS[stage])
+    """Return the stage's new staging folder, once the outputs that it reads fit its plan and each other."""
+    earlier = check_fit(workspace, plan, STAGES[stage].needs)
     staging_dir = workspace.new_staging_dir(workspace.output(plan.study, stage))
     record = {"plan": plan.model_dump(mode="json"), "earlier": earlier, "typed": plan.typed}
     write_json(staging_dir / _NAME, "made_from", record)
@@ -35,7 +28,7 @@ def begin(workspace: Workspace, stage: Stage, plan: "Plan") -> Path:
 
 
 def begin_report(workspace: Workspace, studies: Iterable[str]) -> Path:
-    """Return the report's new draft, which records the runs of `evaluate` that it will describe."""
+    """Return the report's new staging folder, which records the runs of `evaluate` that it will describe."""
     staging_dir = workspace.new_staging_dir(workspace.report)
     write_json(
         staging_dir / _NAME, "made_from", {"earlier": {one: identity(workspace, one, "evaluate") for one in studies}}
@@ -44,7 +37,7 @@ def begin_report(workspace: Workspace, studies: Iterable[str]) -> Path:
 
 
 def identity(workspace: Workspace, study: str, stage: Stage) -> str:
-    """A digest of an output's plan, of the outputs that it read, and of its files.
+    """Return a digest of an output's plan, of the outputs that it read, and of its files.
 
     The log of LLM calls is left out, since a rerun from stored replies differs in nothing else.
     """
@@ -84,7 +77,9 @@ def check_inputs(workspace: Workspace, study: "StudyPlan", stages: Iterable[Stag
         changed = [
             name
             for name, content in stored["inputs"].items()
-            if (workspace.root / name).is_file() and file_digest(workspace.root / name) != content
+            if plan.inputs.get(name) != content  # the hash of a label sheet covers its frames too
+            and (workspace.root / name).is_file()
+            and file_digest(workspace.root / name) != content
         ]
         if all(stored.get(key) == now.get(key) for key in ("env", "members", "situations", "rules", "student")):
             changed += _replaced(stored["inputs"], plan.inputs)
@@ -109,7 +104,7 @@ def was_run_with(workspace: Workspace, stage: Stage, plan: "Plan") -> bool:
 
 
 def as_evaluated(workspace: Workspace, study: str) -> "EvaluatePlan":
-    """The plan that `evaluate` ran, whatever the parameters say now."""
+    """Return the plan that `evaluate` ran, whatever the parameters say now."""
     from llmens.config.plans import EvaluatePlan
 
     stored = parse(EvaluatePlan, _record(workspace, study, "evaluate")["plan"], _NAME)
@@ -164,7 +159,7 @@ def check_export_is_current(workspace: Workspace) -> None:
 
 
 def _replaced(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """Files are compared by content, since they may have moved. A new module changes nothing until one imports it."""
+    """List the inputs that have gone or are new, by content, since files may move. A new module alone is no change."""
     gone = [name for name, content in then.items() if content not in now.values()]
     new = [name for name, content in now.items() if content not in then.values()]
     return gone + [name for name in new if not name.partition("@")[0].endswith(".py")]

@@ -8,23 +8,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
 
 from filelock import FileLock, Timeout
 
 from llmens.core.errors import UserError
 from llmens.core.files import (
     CONTENTS,
+    atomic,
+    digest,
+    file_digest,
     files_below,
     is_untouched,
     list_contents,
     read_contents,
 )
+from llmens.study.stages import STAGES, Stage
 
 logger = logging.getLogger(__name__)
-
-Stage = Literal["train", "situations", "sample", "label", "aggregate", "evaluate"]
-STAGES: tuple[Stage, ...] = get_args(Stage)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Workspace:
 
     @classmethod
     def find(cls, start: Path) -> "Workspace":
-        """`start` or the nearest folder above it that has a `params.yaml`."""
+        """Return `start` or the nearest folder above it that has a `params.yaml`."""
         start = start.resolve()
         if not start.is_dir():
             raise UserError(f"{start}: no such folder. Make a workspace with `llmens init DIR`.")
@@ -45,6 +45,10 @@ class Workspace:
     @property
     def params(self) -> Path:
         return self.root / "params.yaml"
+
+    @property
+    def dvc_yaml(self) -> Path:
+        return self.root / "dvc.yaml"
 
     @property
     def inputs(self) -> Path:
@@ -69,18 +73,31 @@ class Workspace:
         return self.root / "data" / "report"
 
     @property
+    def report_page(self) -> Path:
+        return self.report / "index.html"
+
+    @property
+    def report_table(self) -> Path:
+        return self.report / "table.md"
+
+    @property
+    def replaced(self) -> Path:
+        """Files that the user added to an output or edited there, saved before the output was replaced."""
+        return self.root / "data" / "replaced"
+
+    @property
     def cache(self) -> Path:
-        """Paid answers. DVC deletes a stage's outputs before it runs, so these are no stage's output."""
-        return self._lasting_root / "data" / "cache"
+        """The LLM's replies. DVC deletes a stage's outputs before it runs, so these are no stage's output."""
+        return self.lasting_root / "data" / "cache"
 
     @property
     def members(self) -> Path:
         """The store of trained members, finished or not."""
-        return self._lasting_root / "data" / "work" / "members"
+        return self.lasting_root / "data" / "work" / "members"
 
     @property
-    def _lasting_root(self) -> Path:
-        """`dvc exp run --temp` and `--queue` run in a copy below `.dvc/`, without the files that git ignores."""
+    def lasting_root(self) -> Path:
+        """The original workspace, where this is the copy in which `dvc exp run --temp` or `--queue` runs."""
         original = Path(os.environ.get("DVC_ROOT", self.root)).resolve()
         return original if self.root.is_relative_to(original / ".dvc") else self.root
 
@@ -96,7 +113,7 @@ class Workspace:
 
     @property
     def work(self) -> Path:
-        """Drafts and locks. No stage's output either."""
+        """Staging folders, locks and stored jobs, none of which is a stage's output."""
         return self.root / "data" / "work"
 
     @property
@@ -106,7 +123,7 @@ class Workspace:
 
     @property
     def prefect(self) -> Path:
-        return self.root / "data" / "prefect"
+        return self.lasting_root / "data" / "prefect"
 
     def video(self, study: str) -> Path:
         return self.root / "data" / "videos" / f"{study}.mp4"
@@ -115,20 +132,20 @@ class Workspace:
         return self.studies / study / stage
 
     def finished(self, study: str, stage: Stage) -> Path:
-        """The output of an earlier stage, which must be there."""
+        """Return the output of an earlier stage, which must be there."""
         if not (folder := self.output(study, stage)).is_dir():
             raise UserError(f"{study} has no output of `{stage}` yet. Run `llmens {stage} {study}` or `dvc repro`.")
         return folder
 
     def new_staging_dir(self, output: Path) -> Path:
-        """An empty folder, out of sight of the SQL views, in which to build `output`."""
+        """Make an empty folder, out of sight of the SQL views, in which to build `output`."""
         staging_dir = self.work / "drafts" / output.relative_to(self.root / "data")
         shutil.rmtree(staging_dir, ignore_errors=True)
         staging_dir.mkdir(parents=True)
         return staging_dir
 
     def publish(self, staging_dir: Path) -> Path:
-        """Put a draft in the place of its output, by renaming, so that no reader meets half of it."""
+        """Put a staging folder in the place of its output, by renaming, so that no reader meets half of it."""
         output = self.root / "data" / staging_dir.relative_to(self.work / "drafts")
         output.parent.mkdir(parents=True, exist_ok=True)
         list_contents(staging_dir)
@@ -152,15 +169,28 @@ class Workspace:
                 (output / name).parent.mkdir(parents=True, exist_ok=True)
                 (replaced / name).rename(output / name)
         if set(files_below(replaced)) - {CONTENTS}:
-            (kept := self.root / "data" / "replaced").mkdir(exist_ok=True)
-            place = replaced.rename(Path(tempfile.mkdtemp(prefix=f"{output.name}-", dir=kept)) / output.name)
+            self.replaced.mkdir(exist_ok=True)
+            place = replaced.rename(Path(tempfile.mkdtemp(prefix=f"{output.name}-", dir=self.replaced)) / output.name)
             logger.warning("Files of %s that may hold your edits are now in %s.", output, place)
         else:
             shutil.rmtree(replaced)
 
+    def back_up_users_files(self) -> None:
+        """Copy the files that the user added to any output, or edited there, before DVC deletes that output."""
+        for output in (self.report, *(self.output(study, stage) for study in self.study_names for stage in STAGES)):
+            listed = read_contents(output) or {}
+            names = [name for name in files_below(output) if name != CONTENTS and (output / name).is_file()]
+            own = {name: file_digest(output / name) for name in names if not is_untouched(output, name, listed)}
+            backup = self.replaced / f"{output.name}-{digest(own)[:8]}" / output.name
+            if missing := [name for name in own if not (backup / name).exists()]:
+                for name in missing:
+                    with atomic(backup / name) as scratch:
+                        shutil.copyfile(output / name, scratch)
+                logger.warning("DVC may delete your files in %s. They have been copied to %s.", output, backup)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """One run at a time. The system releases the lock of a killed process."""
+        """Allow one run at a time. The system releases the lock of a killed process."""
         self.work.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.work / "run.lock")
         try:
@@ -178,7 +208,7 @@ def agent_path(train: Path, repeat: int, name: str) -> Path:
 
 
 def labeller_path(label: Path, name: str) -> Path:
-    return label / "labellers" / f"{name}.safetensors"
+    return label / "labellers" / f"{name.replace(':', '-')}.safetensors"  # Windows allows no colon
 
 
 def choices_path(evaluate: Path, repeat: int) -> Path:

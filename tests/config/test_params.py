@@ -1,5 +1,4 @@
 import re
-from argparse import Namespace
 
 import pytest
 
@@ -7,7 +6,7 @@ from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError
 from llmens.core.typed_files import parse_yaml, read_yaml
 from llmens.study.planning import plan_study
-from llmens_flows import workspace_commands
+from llmens_flows.cli import invoke
 from llmens_flows.scaffold import preset
 
 TEXT = """\
@@ -112,7 +111,7 @@ def test_set_spares_an_alias_and_says_when_it_is_shadowed(caplog):
 
 def test_init_sets_one_studys_key_although_the_preset_shares_it(tmp_path):
     key = "studies.cartpole_like.evaluate.episodes"
-    workspace_commands.init(Namespace(folder=tmp_path / "new", preset="article", set=[f"{key}=7"]))
+    invoke(["init", str(tmp_path / "new"), "--preset", "article", "--set", f"{key}=7"])
     studies = resolve(read_yaml(tmp_path / "new/params.yaml")).studies
     assert [studies[name].settings.evaluate.episodes for name in ("cartpole_like", "cartpole_unlike")] == [7, 100]
 

@@ -1,10 +1,10 @@
 """Each Great Expectations suite passes a sound table, and names each planted fault."""
 
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 from llmens.core.errors import UserError
+from llmens.core.files import read_json
 from llmens.logs.checks import check_labels, check_rewards, check_steps
 from llmens.logs.parquet import write_table
 
@@ -24,10 +24,11 @@ def check_labels_with(folder, fault):
     check_labels(folder, {"llm": 2})
 
 
-def check_rewards_with(_, fault):
+def check_rewards_with(folder, fault):
     cell = {"repeat": 0, "labeller": "llm", "agent": "a", "situation": 0, "mean": 1.0, "std": 0.0, "steps": 30}
     cells = [cell | {"segments": 1}, cell | {"segments": 1, "situation": 1} | fault]
-    check_rewards(pa.Table.from_pylist(cells), ["a"], pd.DataFrame({"labeller": "llm", "situation": [0, 1]}), 30)
+    write_table(folder, "reward_distribution", [one | {"study": "s"} for one in cells])
+    check_rewards(folder, ["a"], pd.DataFrame({"labeller": "llm", "situation": [0, 1]}), 30)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def check_rewards_with(_, fault):
         (check_steps_with, {"action": 2}, "each action is known"),
         (check_steps_with, {"episode": 1}, "each episode has steps and a score"),
         (check_labels_with, {"situation": 2}, "each situation is known"),
-        (check_labels_with, {"situation": None, "status": "unreadable"}, "at most 50% of moments are unlabelled"),
+        (check_labels_with, {"situation": None, "status": "unreadable"}, "at most 50% of frames are unlabelled"),
         (check_labels_with, {"status": "refused"}, "exactly when its status is ok"),
         (check_labels_with, {"step": 0}, "labelled twice"),
         (check_rewards_with, {"agent": "b"}, "each agent is known"),
@@ -54,3 +55,14 @@ def test_a_planted_fault_is_named(tmp_path, check, fault, claim):
     check(tmp_path, {})
     with pytest.raises(UserError, match=f"(?s)nothing was published.*{claim}"):
         check(tmp_path, fault)
+
+
+def test_the_results_of_each_suite_are_kept_with_the_output(tmp_path):
+    check_steps_with(tmp_path, {})
+    check_labels_with(tmp_path, {})
+    suites = read_json(tmp_path / "checks.json", "checks")["suites"]
+    assert {name: len(results) for name, results in suites.items()} == {"steps": 8, "labels": 6}
+    assert suites["steps"][:2] == [
+        {"claim": "there is at least one episode", "success": True},
+        {"claim": "each episode is logged once", "success": True},
+    ]

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from llmens_flows.scaffold import dvc_yaml, preset
+from llmens_flows.scaffold import dvc_files, preset
 from tests.pipeline.workspaces import CHECKOUT, everything_played, query, rooms_params, run, start, write_inputs
 
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
@@ -16,7 +16,7 @@ def stages_run(output):
 
 
 def test_the_checkout_is_the_demo_workspace():
-    assert (CHECKOUT / "dvc.yaml").read_text() == dvc_yaml(checkout=True)
+    assert {name: (CHECKOUT / name).read_text() for name in dvc_files()} == dvc_files()
     assert (CHECKOUT / "params.yaml").read_text() == preset("demo")
 
 

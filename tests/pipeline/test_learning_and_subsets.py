@@ -14,8 +14,7 @@ from llmens.report.episode_files import read_episodes
 from llmens.report.subsets import study_results
 from llmens.study.planning import plan_study
 from llmens.study.workspace import STAGES, Workspace
-from llmens_flows import study_commands
-from llmens_flows.cli import parser
+from llmens_flows.cli import invoke
 from llmens_tasks import artifacts, stages
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import query, rooms_params, write_inputs
@@ -52,8 +51,7 @@ def run_jobs(jobs):
 
 
 def command(root, *words):
-    arguments = parser().parse_args(["-w", str(root), *map(str, words)])
-    getattr(study_commands, words[0])(arguments)
+    invoke(["-w", str(root), *map(str, words)])
 
 
 @pytest.fixture(scope="module")

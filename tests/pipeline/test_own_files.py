@@ -4,8 +4,8 @@ import json
 import re
 import shutil
 import sys
-from argparse import Namespace
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,12 +14,10 @@ import torch
 import llmens
 from llmens.core.errors import UserError
 from llmens.core.files import write_text
+from llmens.study.project import Project
 from llmens.study.user_files import module_files
 from llmens.study.workspace import Workspace
-from llmens_flows import run_commands, study_commands
-from llmens_flows.cli import parser
-from llmens_flows.opening import open_workspace
-from llmens_flows.workspace_commands import ensemble
+from llmens_flows import cli
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import everything_played, query, run
 
@@ -41,8 +39,7 @@ def copy(rooms_run, tmp_path):
 
 def command(*words):
     """Run a command that starts no flow in this process."""
-    arguments = parser().parse_args(list(map(str, words)))
-    getattr(study_commands, arguments.command)(arguments)
+    cli.invoke(list(map(str, words)))
 
 
 def write(root, files):
@@ -147,17 +144,15 @@ def test_views_and_load_leave_out_what_a_later_run_has_made_stale(copy, prefect)
 def test_an_edited_input_is_not_taken_for_the_old_one(copy, name, words):
     with (copy / "data/inputs" / name).open("a") as file:
         file.write("# edited\n")
-    arguments = parser().parse_args(["-w", str(copy), *words])
-    module, _, function = arguments.handler.partition(".")
     with pytest.raises(UserError, match=f"{name} has changed since"):
-        getattr(sys.modules[f"llmens_flows.{module}"], function)(arguments)
+        command("-w", copy, *words)
 
 
 def test_the_report_refuses_results_of_settings_that_were_edited_since(copy):
     params = json.loads((copy / "params.yaml").read_text())
     (copy / "params.yaml").write_text(json.dumps(params | {"aggregate": {"weighting": "episode"}}))
     with pytest.raises(UserError, match=r"params\.yaml has been edited since `aggregate`"):
-        run_commands.report(parser().parse_args(["-w", str(copy), "report"]))
+        command("-w", copy, "report")
 
 
 def test_helpers_are_found_through_imports_and_entry_points(tmp_path):
@@ -176,15 +171,15 @@ def test_helpers_are_found_through_imports_and_entry_points(tmp_path):
 def test_a_module_that_hides_another_is_refused(copy):
     write(copy, {"rooms.py": "# newer"})
     with pytest.raises(UserError, match=r"data/inputs/rooms\.py hides"):
-        open_workspace(Namespace(workspace=copy, planned=False, set=[]))
+        Project(copy)
 
 
 def test_only_training_asks_whether_it_fits_in_memory(tmp_path, monkeypatch):
     params = {"studies": {"a": {"env": "CartPole-v1", "pool": "b"}}, "pools": {"b": [{"learner": "dqn"}]}}
     write(tmp_path, {"params.yaml": json.dumps(params)})
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: Namespace(total=10_000))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10_000))
     with pytest.raises(UserError, match="replay_size"):
-        run_commands.plan(parser().parse_args(["-w", str(tmp_path), "plan"]))
+        command("-w", tmp_path, "plan")
     with pytest.raises(UserError, match="has no output of `train` yet"):
         command("export", "-w", tmp_path, "a", tmp_path / "out")
 
@@ -195,21 +190,24 @@ class TestCopies:
     @pytest.fixture
     def import_agents(self, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(run_commands, "run", lambda _: None)
-        monkeypatch.setattr(study_commands, "export", lambda _: None)
-        write(tmp_path, {"helper.py": "LEAN = 0\n", "mine.py": "import helper\ndef act(seen): return helper.LEAN\n"})
+        for later in (cli.run, cli.export):
+            monkeypatch.setattr(later, "callback", lambda **_: None)
+        write(
+            tmp_path,
+            {"helper.py": "LEAN = 0\n", "mine.py": "import helper\ndef act(observation): return helper.LEAN\n"},
+        )
         constant_agent(tmp_path / "a.pt", 0)
         words = ["ensemble", "--env", "CartPole-v1", "a.pt", "mine:act"]
-        return lambda *more, out="w": ensemble(parser().parse_args([*words, "--out", out, *more]))
+        return lambda *more, out="w": command(*words, "--out", out, *more)
 
     def test_they_follow_their_originals(self, import_agents):
         import_agents()
         inputs = Path("w/data/inputs")
         assert (inputs / "helper.py").read_text() == "LEAN = 0\n"
-        write(Path(), {"mine.py": "def act(seen): return 1\n"})
+        write(Path(), {"mine.py": "def act(observation): return 1\n"})
         constant_agent("a.pt", 1)
         import_agents()
-        assert (inputs / "mine.py").read_text() == "def act(seen): return 1\n"
+        assert (inputs / "mine.py").read_text() == "def act(observation): return 1\n"
         assert (inputs / "agents/a/a.pt").read_bytes() == Path("a.pt").read_bytes()
         assert not (inputs / "helper.py").exists()
 

@@ -3,7 +3,7 @@
 import pytest
 
 from llmens.llm.settings import DEFAULT_MODELS
-from llmens.methods.names import PAPER_BASELINES
+from llmens.methods.committees import PAPER_BASELINES
 from llmens.situations.label_sheet import shipped_labels
 from tests.llm.scripted_server import ScriptedServer, by_pixels
 from tests.pipeline.workspaces import query, run
@@ -22,7 +22,7 @@ SHORT = [
 
 def knowing_the_shipped_frames():
     shipped = shipped_labels("Breakout")
-    pairs = zip(shipped.moments, shipped.labels, strict=True)
+    pairs = zip(shipped.snapshots, shipped.labels, strict=True)
     known = {moment.frame.tobytes(): shipped.situations[label].name for moment, label in pairs}
     return lambda frame, names: known[frame.tobytes()] if "serve" in names else by_pixels(frame, names)
 
@@ -38,6 +38,7 @@ def test_it_fills_the_papers_table_by_asking_a_model_that_passed_the_exam(tmp_pa
     asked = {(request["model"], request.get("temperature")) for request in server.requests}
     assert (DEFAULT_MODELS["openai"], 1.0) in asked
     episodes = dict(query(root, "SELECT method, n FROM results"))
-    assert {episodes[method] for method in ("best_single", *PAPER_BASELINES, "llm_ens")} == {2 * 5}
+    methods = ("best_single", *(one.name for one in PAPER_BASELINES), "llm_ens")
+    assert {episodes[method] for method in methods} == {2 * 5}
     asked_at = "SELECT DISTINCT step FROM labels WHERE phase = 'test' AND labeller = 'llm' ORDER BY step"
     assert query(root, asked_at) == [(0,), (30,), (60,)]

@@ -14,7 +14,7 @@ import llmens
 from llmens.config.params import overridden, resolve
 from llmens.config.plans import AggregatePlan
 from llmens.core.typed_files import read_yaml
-from llmens.methods.names import COMBINERS
+from llmens.methods.committees import COMMITTEES
 from llmens.study.planning import plan_study
 from llmens.study.provenance import begin
 from llmens.study.watch import record_video
@@ -35,7 +35,8 @@ def test_llm_ens_picks_each_specialist_where_it_is_right_and_beats_both(rooms_ru
     assert {method: results[method][0] for method in SWITCHING} == dict.fromkeys(SWITCHING, 60)
     assert results["selected"] == [60, "better"]
     assert results["agent:left"][0] + results["agent:right"][0] == 60
-    assert {*COMBINERS, "random", "random_switch", "shuffled_labels", "lookahead"} < set(results)
+    assert {one.name for one in COMMITTEES} < set(results)
+    assert {"random", "random_switch", "shuffled_labels", "lookahead"} < set(results)
 
 
 def test_phases_never_share_a_seed_and_methods_always_do(rooms_run):

@@ -13,8 +13,7 @@ from llmens.report.episode_files import read_episodes
 from llmens.report.methods import in_order
 from llmens.report.subset_figures import short_names, subsets_figure
 from llmens.report.subsets import study_results, with_subset
-from llmens_flows.cli import parser
-from llmens_flows.study_commands import redraw
+from llmens_flows.cli import invoke
 from tests.pipeline.workspaces import CHECKOUT
 from tests.report.synthetic import MARKUP, episodes_of
 
@@ -35,7 +34,7 @@ def saved(path, env="ALE/Breakout-v5", **studies):
 
 
 def drawn(path):
-    redraw(parser().parse_args(["redraw", str(path)]))
+    invoke(["redraw", str(path)])
     return " ".join(path.with_suffix(".md").read_text().split())
 
 

@@ -1,11 +1,10 @@
-"""`llmens sql`."""
+"""The shell and the output formats of `llmens sql`."""
 
 import csv
 import json
 import math
 import signal
 import sys
-from argparse import Namespace
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -22,18 +21,8 @@ from llmens_tasks.console import printable
 _SHOWN_ROWS = 200
 
 
-def sql(arguments: Namespace) -> None:
-    workspace = Workspace.find(arguments.workspace)
-    if arguments.query is not None:
-        _answer(workspace, arguments.query, arguments.format)
-    elif not sys.stdin.isatty():
-        _answer(workspace, sys.stdin.read(), arguments.format)
-    else:
-        _shell(workspace, arguments.format)
-
-
-def _shell(workspace: Workspace, form: str) -> None:
-    """Every statement sees the files as they are then, so the shell can stay open during a run."""
+def run_shell(workspace: Workspace, form: str) -> None:
+    """Read and run statements. Each sees the files as they are then, so the shell can stay open during a run."""
     with suppress(ImportError):
         import readline  # noqa: F401
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -44,7 +33,7 @@ def _shell(workspace: Workspace, form: str) -> None:
             statement += input("   ...> " if statement.strip() else "llmens> ") + "\n"
             if not statement.rstrip().endswith(";"):
                 continue
-            _answer(workspace, statement, form, connection)
+            print_query(workspace, statement, form, connection)
         except EOFError:
             return
         except (UserError, KeyboardInterrupt) as error:
@@ -52,7 +41,9 @@ def _shell(workspace: Workspace, form: str) -> None:
         statement = ""
 
 
-def _answer(workspace: Workspace, query: str, form: str, connection: duckdb.DuckDBPyConnection | None = None) -> None:
+def print_query(
+    workspace: Workspace, query: str, form: str, connection: duckdb.DuckDBPyConnection | None = None
+) -> None:
     try:
         with translate_errors():
             if (result := workspace_views(workspace, connection).sql(query)) is not None:

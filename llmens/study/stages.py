@@ -1,0 +1,37 @@
+"""The graph of a study's stages. The flows, the command line, `dvc.yaml` and the checks of provenance all follow it."""
+
+from typing import Literal, NamedTuple
+
+Stage = Literal["train", "situations", "sample", "label", "aggregate", "evaluate"]
+
+
+class StageSpec(NamedTuple):
+    purpose: str
+    needs: tuple[Stage, ...] = ()
+    """The earlier stages whose outputs it reads."""
+    keys: tuple[str, ...] = ()
+    """The keys of `params.yaml` that it is the first to read, apart from those that every stage shares."""
+
+
+STAGES: dict[Stage, StageSpec] = {
+    "train": StageSpec("Train a study's agents, and read its agent files."),
+    "situations": StageSpec(
+        "Have the LLM name a study's situations.", keys=("description", "description_file", "situations", "rules")
+    ),
+    "sample": StageSpec("Let each agent play alone, logging every step.", needs=("train",), keys=("sample",)),
+    "label": StageSpec(
+        "Give each sampled frame a situation.",
+        needs=("situations", "sample"),
+        keys=("student", "cluster", "audit", "llm"),
+    ),
+    "aggregate": StageSpec(
+        "Work out each agent's mean reward in each situation.",
+        needs=("situations", "sample", "label"),
+        keys=("aggregate",),
+    ),
+    "evaluate": StageSpec(
+        "Choose an ensemble, then play every method on the test seeds.",
+        needs=("train", "situations", "sample", "label", "aggregate"),
+        keys=("search", "evaluate", "subsets"),
+    ),
+}

@@ -1,0 +1,24 @@
+"""The stage `label`."""
+
+from pathlib import Path
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from llmens.config.plans import LabelPlan
+from llmens.study.label import label_sample
+from llmens.study.workspace import Workspace
+from llmens_tasks.jobs import Workers
+from llmens_tasks.progress import progress_of
+from llmens_tasks.validation import validate_logs
+
+
+@task(task_run_name="label the frames of {plan.study}", cache_policy=NO_CACHE)
+def label_frames(plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str) -> dict[str, int]:
+    """Fit the labellers and label the sampled frames. Return how many situations each labeller has."""
+    with progress_of(f"label {plan.study}") as on_progress:
+        return label_sample(plan, workspace, staging_dir, device, on_progress)
+
+
+def build(plan: LabelPlan, workspace: Workspace, staging_dir: Path, workers: Workers) -> None:
+    validate_logs(staging_dir, situations=label_frames(plan, workspace, staging_dir, workers.runtime.own_device))
