@@ -1,7 +1,7 @@
 """llmens beside Stable-Baselines3 and the bare emulator, on all cores. Writes the ratios to data/bench.json.
 
-The peer gets the better of two set-ups: a process for each core, or one process with all threads and its games in
-subprocesses.
+The peer gets the better of two set-ups: a process for each core, or one process with all threads and its environments
+in subprocesses.
 """
 
 import argparse

@@ -15,10 +15,11 @@ from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.logs.recorder import Origin, Recorder
-from llmens.methods.build import build_policy
+from llmens.methods.tables import TableSpec
 from llmens.policies.episode import Episode
+from llmens.policies.policy import Actor
 from llmens.policies.rollout import rollout
-from llmens.policies.spec import Actor, PolicySpec
+from llmens.policies.spec import FixedSpec, PolicySpec, Resources
 from llmens.situations.label_sheet import shipped_labels
 from llmens.situations.labellers.student import fit_student
 from llmens.training.dqn import DqnSettings
@@ -52,22 +53,21 @@ def our_training(wait: Wait, agents: int, steps: int) -> Timed:
 
 
 def _our_play(
-    wait: Wait, env: EnvConfig, recipe: PolicySpec, agents: dict[str, Any], episodes: int, logged: bool
+    wait: Wait, env: EnvConfig, spec: PolicySpec, agents: dict[str, Any], episodes: int, logged: bool
 ) -> Timed:
     import pandas  # noqa: F401  # Arrow loads it on first use, and imports are not timed
 
     torch.set_num_threads(1)
-    games = EnvPool(env)
-    labeller = fit_student(shipped_labels(games.info.name)) if recipe.labeller else None
-    policy = build_policy(recipe, Pool(agents, games.info), labeller)
-    list(rollout(policy, games, (Episode(0, seed) for seed in range(games.num_envs)), 2))  # makes the games
+    envs = EnvPool(env)
+    policy = spec.build(Resources(Pool(agents, envs.info), lambda _: fit_student(shipped_labels(envs.info.name))))
+    list(rollout(policy, envs, (Episode(0, seed) for seed in range(envs.num_envs)), 2))  # makes the instances
 
     def work() -> int:
         steps = 0
         with tempfile.TemporaryDirectory() as folder:
-            names = [actor.name for actor in recipe.actors]
-            recorder = Recorder(Path(folder), Origin("bench", 0, "test", "bench"), names, recipe.labeller)
-            for episode in rollout(policy, games, (Episode(seed, seed) for seed in range(episodes)), 27_000):
+            names = [actor.name for actor in spec.actors]
+            recorder = Recorder(Path(folder), Origin("bench", 0, "test", "bench"), "bench", "", names, "student")
+            for episode in rollout(policy, envs, (Episode(seed, seed) for seed in range(episodes)), 27_000):
                 steps += episode.step
                 if logged:
                     recorder.add(episode)
@@ -78,15 +78,15 @@ def _our_play(
 
 
 def our_play(wait: Wait, episodes: int) -> Timed:
-    recipe = PolicySpec(actors=[Actor(kind="member", name="one")], epsilon=EPSILON)
-    return _our_play(wait, PACMAN, recipe, {"one": _trained(PACMAN, 0, network="nature", steps=4)}, episodes, False)
+    spec = FixedSpec(actors=[Actor(kind="member", name="one")], epsilon=EPSILON)
+    return _our_play(wait, PACMAN, spec, {"one": _trained(PACMAN, 0, network="nature", steps=4)}, episodes, False)
 
 
 def our_switching(wait: Wait, episodes: int) -> Timed:
     agents = {str(seed): _trained(PACMAN, seed, steps=4, games=1) for seed in range(3)}
     actors = [Actor(kind="member", name=name) for name in agents]
-    recipe = PolicySpec(actors=actors, epsilon=EPSILON, rule="table", labeller="student", table=[0, 1, 2])
-    return _our_play(wait, PACMAN, recipe, agents, episodes, True)
+    spec = TableSpec(actors=actors, epsilon=EPSILON, labeller="student", table=[0, 1, 2], interval=30)
+    return _our_play(wait, PACMAN, spec, agents, episodes, True)
 
 
 def our_vote(wait: Wait, members: int, episodes: int) -> Timed:
@@ -95,11 +95,12 @@ def our_vote(wait: Wait, members: int, episodes: int) -> Timed:
     one = _trained(env, 0, steps=20_000)
     agents = {str(member): NetworkAgent(one.checkpoint) for member in range(members)}
     actor = Actor(kind="committee", name="majority_vote") if members > 1 else Actor(kind="member", name="0")
-    return _our_play(wait, env, PolicySpec(actors=[actor]), agents, episodes, True)
+    return _our_play(wait, env, FixedSpec(actors=[actor]), agents, episodes, True)
 
 
 def bare_emulator(wait: Wait, steps: int) -> Timed:
-    """Random actions, four frames each. No screen is read."""
+    """Play random actions for four frames each, and read no screen."""
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     ale = ale_py.ALEInterface()
     ale.loadROM(ale_py.roms.get_rom_path("ms_pacman"))
     buttons = ale.getMinimalActionSet()
@@ -115,8 +116,8 @@ def bare_emulator(wait: Wait, steps: int) -> Timed:
     return _timed(wait, work)
 
 
-def peer(games: int, threads: int, **settings: Any) -> Any:
-    """With one thread its games run in the process; with more, each in a process of its own."""
+def peer(num_envs: int, threads: int, **settings: Any) -> Any:
+    """With one thread its environments run in the process; with more, each in a process of its own."""
     from stable_baselines3 import DQN
     from stable_baselines3.common.env_util import make_atari_env
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
@@ -124,7 +125,7 @@ def peer(games: int, threads: int, **settings: Any) -> Any:
     torch.set_num_threads(threads)
     env = make_atari_env(
         f"ale_py:{PACMAN.id}",
-        games,
+        num_envs,
         wrapper_kwargs={"frame_skip": 1, "noop_max": 0},  # the environment already skips four frames
         vec_env_cls=DummyVecEnv if threads == 1 else SubprocVecEnv,
         vec_env_kwargs=None if threads == 1 else {"start_method": "fork"},
@@ -133,7 +134,7 @@ def peer(games: int, threads: int, **settings: Any) -> Any:
 
 
 def peer_training(wait: Wait, agents: int, steps: int, threads: int) -> Timed:
-    """Four games and an update after each step of them all: one every 4 steps, as ours."""
+    """It has four environments and an update after each step of them all: one every 4 steps, as ours."""
     import stable_baselines3  # noqa: F401  # imports are not timed
 
     def work() -> int:

@@ -52,11 +52,11 @@ class _Player:
 
     def __init__(self, env: EnvConfig, seed: int) -> None:
         self._seed = seed
-        self._games = cache(lambda sticky: EnvPool(_with_sticky_actions(env, sticky), _EPISODES))
+        self._env_pool = cache(lambda sticky: EnvPool(_with_sticky_actions(env, sticky), _EPISODES))
         self._random: dict[tuple[float | None, int, int], _Sample] = {}
 
     def agent(self, checkpoint: Checkpoint, episodes: int, *, explores: bool) -> _Sample:
-        """Training returns come from a policy that explores, which may do far better than the greedy one."""
+        """Play the agent greedily, or with its exploration of training, with which it may do far better."""
         assert checkpoint.record
         if explores and checkpoint.traits.kind == "logits":
             return self._play(checkpoint, Actor(kind="member", name="agent", temperature=1.0), 0.0, episodes)
@@ -71,14 +71,14 @@ class _Player:
         return self._random[key]
 
     def _play(self, checkpoint: Checkpoint, actor: Actor, epsilon: float, episodes: int) -> _Sample:
-        games = self._games(None)
-        if games.info.sticky is not None and checkpoint.traits.sticky not in (None, games.info.sticky):
+        envs = self._env_pool(None)
+        if envs.info.sticky is not None and checkpoint.traits.sticky not in (None, envs.info.sticky):
             with suppress(UserError):  # a user's own registration may take no arguments
-                games = self._games(checkpoint.traits.sticky)
-        policy = Policy(Pool({"agent": NetworkAgent(checkpoint)}, games.info), [actor], epsilon)
+                envs = self._env_pool(checkpoint.traits.sticky)
+        policy = Policy(Pool({"agent": NetworkAgent(checkpoint)}, envs.info), [actor], epsilon)
         fresh = (Episode(index, episode_seed(self._seed, 0, "sample", index)) for index in range(episodes))
         with playing("the check of imported agents' scores"):
-            ended = list(rollout(policy, games, fresh, _max_steps(checkpoint)))
+            ended = list(rollout(policy, envs, fresh, _max_steps(checkpoint)))
         return _Sample(np.array([one.score for one in ended]), np.array([one.step for one in ended], np.float64))
 
 
@@ -108,14 +108,14 @@ def _has_returns(record: TrainingRecord) -> bool:
 
 
 def _max_steps(checkpoint: Checkpoint) -> int:
-    """Training may have had a time limit of its own, so no episode is played for longer than its longest."""
+    """Return the length of the longest training episode, since training may have had a time limit of its own."""
     assert checkpoint.record
     lengths = checkpoint.record.lengths
     return min(int(lengths.max()), _MAX_STEPS) if _has_returns(checkpoint.record) else _UNRECORDED_MAX_STEPS
 
 
 def _share(player: _Player, checkpoint: Checkpoint) -> float | _Shortfall | None:
-    """Place an agent on the scale, or give its shortfall. None where the episodes show neither."""
+    """Place an agent on the scale, or give its shortfall. Return None where the episodes show neither."""
     assert checkpoint.record
     record = _Sample(checkpoint.record.returns, checkpoint.record.lengths)
     # The returns span many updates. An agent that was getting worse is held to its latest ones.
@@ -144,7 +144,7 @@ def _share(player: _Player, checkpoint: Checkpoint) -> float | _Shortfall | None
 
 
 def _differs_only_in_rewards(record: _Sample, played: _Sample, random: _Sample) -> bool:
-    """If training scaled or clipped rewards, the agent still beats random play, in episodes as long as before."""
+    """Tell whether the agent beats random play in episodes as long as before, as it would with rescaled rewards."""
     gap = abs(record.lengths.mean() - random.lengths.mean())
     as_long = abs(record.lengths.mean() - played.lengths.mean()) < _FAR_SHORT * gap
     return bool(as_long and _exceeds(played.returns, random.returns, _ERRORS))
@@ -163,7 +163,7 @@ def _exceeds(first: Array, second: Array, errors: float) -> bool:
 
 
 def _with_sticky_actions(env: EnvConfig, sticky: float | None) -> EnvConfig:
-    """Sticky actions alone can take most of the score of an Atari agent that was trained without them."""
+    """Set the sticky actions of training. They alone can cost an Atari agent most of its score."""
     if sticky is None:
         return env
     return env.model_copy(update={"kwargs": env.kwargs | {"repeat_action_probability": sticky}})

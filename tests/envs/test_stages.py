@@ -10,8 +10,8 @@ from llmens.core.files import read_json
 from llmens.core.seeding import episode_seed
 from llmens.logs.parquet import read_table, write_table
 from llmens.logs.rewards import reward_distribution
+from llmens.methods import lookahead
 from llmens.methods.choices import Choices
-from llmens.study import play
 from llmens.study.evaluate import evaluate_pool
 from llmens.study.label import label_sample
 from llmens.study.planning import plan_study
@@ -31,7 +31,7 @@ def _importable_agents(monkeypatch):
 
 
 def run_jobs(jobs):
-    return [job.run("cpu", lambda tick: None) for job in jobs]
+    return [job.run("cpu", lambda progress: None) for job in jobs]
 
 
 def evaluated(root, spec, methods, repeats=1):
@@ -49,7 +49,7 @@ def evaluated(root, spec, methods, repeats=1):
         ("train", build_pool, run_jobs),
         ("situations", define_situations, "cpu"),
         ("sample", sample_pool, run_jobs),
-        ("label", label_sample, "cpu", lambda tick: None),
+        ("label", label_sample, "cpu", lambda progress: None),
         ("aggregate", aggregate),
         ("evaluate", evaluate_pool, run_jobs),
     ]:
@@ -89,7 +89,7 @@ class Ledge(Bets):
 
 
 def test_lookahead_is_withdrawn_from_every_repeat_when_one_of_its_episodes_passes_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(play, "MAX_REPLAYED_STEPS", 30)
+    monkeypatch.setattr(lookahead, "MAX_REPLAYED_STEPS", 30)
     endless_from = episode_seed(0, 1, "test", 3)
     _, episodes, _ = evaluated(tmp_path / "one", registered(Ledge, endless_from=endless_from), ["lookahead"])
     assert set(episodes[episodes["method"] == "lookahead"]["steps"]) == {30}

@@ -12,10 +12,9 @@ from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.methods.build import build_policy
 from llmens.policies.episode import Episode
+from llmens.policies.policy import Actor, Policy
 from llmens.policies.rollout import rollout
-from llmens.policies.spec import Actor, PolicySpec
 
 MODULE_RNG = np.random.default_rng(0)
 
@@ -26,10 +25,10 @@ def registered(entry_point, **kwargs):
     return EnvConfig(id=name)
 
 
-def scores(spec, seeds, function=lambda seen: 1, num_envs=None):
+def scores(spec, seeds, function=lambda observation: 1, num_envs=None):
     envs = EnvPool(spec, num_envs)
     pool = Pool({"it": FunctionAgent(function, envs.info.actions)}, envs.info)
-    policy = build_policy(PolicySpec(actors=[Actor(kind="member", name="it")]), pool)
+    policy = Policy(pool, [Actor(kind="member", name="it")], 0.0)
     episodes = rollout(policy, envs, (Episode(index, seed) for index, seed in enumerate(seeds)), 10_000)
     return [episode.score for episode in sorted(episodes, key=lambda episode: episode.index)]
 
