@@ -1,13 +1,11 @@
 """The settings of the labellers and their audit."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from llmens.core.settings import Count, Settings, Whole
 from llmens.situations.labeller import MAX_SITUATIONS
-
-LabellerName = Literal["llm", "student", "rules", "cluster"]
 
 
 class StudentSettings(Settings):

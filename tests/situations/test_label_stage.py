@@ -1,4 +1,4 @@
-"""The exam in the `label` stage, and `frames`, on a game whose situations are the colours of two rooms."""
+"""The exam in the `label` stage, and `frames`, on an environment whose situations are the colours of two rooms."""
 
 import shutil
 import sys
@@ -18,7 +18,7 @@ from llmens.study.sample import sample_pool
 from llmens.study.sheet import export_frames
 from llmens.study.situations import define_situations
 from llmens.study.train import build_pool
-from llmens.study.workspace import Workspace
+from llmens.study.workspace import Workspace, labeller_path
 from tests.llm.scripted_server import ScriptedServer
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import SITUATIONS, by_colour, rooms_params, write_inputs
@@ -137,3 +137,34 @@ def test_frames_take_the_situations_that_the_study_names_now_and_refuse_an_old_s
     assert [read_sheet(sheet).situations[0].name for sheet in sheets] == ["warm", "red"]
     with pytest.raises(UserError, match="`sample` of rooms"):
         export_frames(planned(workspace, None, "seed=1").label, workspace, None, workspace.inputs / "new")
+
+
+OWN = """
+class Colour:
+    situations = ["red", "blue"]
+    looks_at = "frame"
+
+    def label(self, frame):
+        return "red" if frame[9, 9, 0] else "blue"
+
+colour = Colour
+"""
+
+
+def test_a_users_labeller_is_hashed_audited_against_the_rules_and_saved_under_a_portable_name(
+    workspace, server, monkeypatch
+):
+    (source := workspace.inputs / "own_colour.py").write_text(OWN)
+    monkeypatch.syspath_prepend(workspace.inputs)
+    setting, folder = "labellers=[rules, own_colour:Colour]", workspace.output("rooms", "label")
+    own = label(workspace, server, setting).audits[1]
+    assert (own.labeller, own.verdict, own.agreement.kappa) == ("own_colour:Colour", "trusted", 1)
+    assert read_table(folder, "situations")["name"].to_pylist() == ["red", "blue"]
+    assert not [path for path in folder.rglob("*") if ":" in path.name]
+
+    saved = labeller_path(folder, own.labeller).read_bytes()
+    source.write_text(f"{OWN}\nLIMIT = 1\n")
+    label(workspace, server, setting)
+    assert labeller_path(folder, own.labeller).read_bytes() != saved
+    with pytest.raises(UserError, match=r"studies\.rooms\.labellers: .*letter case"):
+        planned(workspace, None, "labellers=[own_colour:Colour, own_colour:colour]")
