@@ -1,4 +1,4 @@
-"""The gate's critic in training: the value of each action, learnt from a projection of the members' features."""
+"""The gate's critic: the value of each action, learnt from a projection of the members' features."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -13,134 +13,87 @@ from torch import Tensor, nn
 
 from llmens.agents.layers import Activation, LayerNorm, Linear, build_network
 from llmens.agents.networks import NetworkAgent
-from llmens.agents.pool import Features, Pool
+from llmens.agents.pool import Features, MemberOutputs, Pool
 from llmens.agents.readers.formats import blank_input
-from llmens.core.files import Arrays, read_arrays, write_arrays
-from llmens.methods.gate import proposal_values
-from llmens.policies.combiners import Array
+from llmens.core.errors import UserError
+from llmens.core.files import Arrays, nest, read_arrays, unnest, write_arrays
+from llmens.methods.settings import GateSettings
+from llmens.policies.combiners import Array, greedy
 from llmens.training.model import seeded_torch
 
-_HIDDEN = 256
-_GAMMA = 0.98
-_TRACE_DECAY = 0.8
-_BATCH = 256
-_LEARNING_RATE = 1e-3
-_WEIGHT_DECAY = 0.3
-_SHRINKAGE = 0.05  # of the differences between actions, most of which are noise
-_AVERAGING = 0.01
+_LARGEST_FEATURE = 100.0  # standard deviations; far more would overflow half precision
 
 
 class Segment(NamedTuple):
-    """Steps up to a lost life or the end of an episode."""
+    """The steps of an episode up to a lost life or its end."""
 
     features: NDArray[np.float16]
-    """[steps, features], compressed."""
+    """[steps, components], after the projection."""
     proposed: NDArray[np.bool_]
-    """[steps, members, actions]."""
+    """[steps, members, actions]: each member's greedy actions."""
     actions: NDArray[np.int64]
     rewards: Array
-    cut_off: bool
-    """By a time limit, so that more was to come."""
+    situations: NDArray[np.int64]
+    """The label of each step, or -1. Only the report reads them."""
+    truncated: bool
+    """Whether a time limit ended the segment, so that more reward was to come."""
 
     @property
     def proposals(self) -> Array:
         return np.asarray(self.proposed / self.proposed.sum(axis=-1, keepdims=True))
 
 
-def corrected_returns(life: Segment, values: Array, epsilon: float, gamma: float, trace_decay: float) -> Array:
-    """Q(lambda) with off-policy corrections (Harutyunyan et al., 2016), for a policy that takes the best proposal.
+def proposal_values(proposals: Array, values: Array) -> Array:
+    """Return the value of each member's proposal, which is a distribution spread evenly over its greedy actions.
 
-    `values` is [steps, actions]. What followed a cut is not known, so the last step stands in for it.
+    [batch, members, actions] and [batch, actions] -> [batch, members].
     """
-    expected = (1 - epsilon) * proposal_values(life.proposals, values).max(axis=1) + epsilon * values.mean(axis=1)
-    taken = values[np.arange(len(values)), life.actions]
-    errors = life.rewards + gamma * np.append(expected[1:], expected[-1] * life.cut_off) - taken
+    return np.asarray((proposals * values[:, None]).sum(axis=-1))
+
+
+def corrected_returns(segment: Segment, values: Array, epsilon: float, gamma: float, trace_decay: float) -> Array:
+    """Compute the returns of Q(lambda) with off-policy corrections (Harutyunyan et al., 2016).
+
+    [steps, actions] -> [steps]. The target policy takes the best proposal, or with probability `epsilon` any action.
+    The state after a truncation is not kept, so the last step's value stands in for it.
+    """
+    expected = (1 - epsilon) * proposal_values(segment.proposals, values).max(axis=1) + epsilon * values.mean(axis=1)
+    taken = values[np.arange(len(values)), segment.actions]
+    errors = segment.rewards + gamma * np.append(expected[1:], expected[-1] * segment.truncated) - taken
     return np.asarray(taken + lfilter([1], [1, -gamma * trace_decay], errors[::-1])[::-1])
-
-
-class Critic:
-    """Targets and choices come from a running average of its weights, which is steadier than they are."""
-
-    def __init__(self, inputs: int, actions: int, epsilon: float, rng: np.random.Generator) -> None:
-        self._epsilon = epsilon
-        self._rng = rng
-        with seeded_torch(rng):
-            self._network = critic_network(inputs, _HIDDEN, 1 + actions)
-        for parameter in self._network[-1].parameters():
-            torch.nn.init.zeros_(parameter)  # every proposal ties, so that an untaught gate plays the best member
-        self._average = deepcopy(self._network).requires_grad_(False)
-        self._adam = torch.optim.AdamW(self._network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-        # A duelling head (Wang et al., 2016): what a step teaches of the state's value reaches every action.
-        self._duel = torch.cat([torch.ones(1, actions), torch.eye(actions) - 1 / actions])
-
-    def values(self, features: Features | NDArray[np.float16]) -> Array:
-        """[batch, features] -> [batch, actions]."""
-        return np.asarray((self._average(torch.from_numpy(features).float()) @ self._duel).numpy(), np.float64)
-
-    def learn(self, lives: Sequence[Segment], rate_share: float) -> None:
-        """One pass over these lives, at a share of the full learning rate."""
-        features = np.concatenate([life.features for life in lives], dtype=np.float32)
-        values = np.split(self.values(features), np.cumsum([len(life.actions) for life in lives[:-1]], dtype=int))
-        returns = [
-            corrected_returns(life, own, self._epsilon, _GAMMA, _TRACE_DECAY)
-            for life, own in zip(lives, values, strict=True)
-        ]
-        inputs, targets = torch.from_numpy(features), torch.from_numpy(np.concatenate(returns)).float()
-        actions = torch.from_numpy(np.concatenate([life.actions for life in lives]))
-        self._adam.param_groups[0]["lr"] = _LEARNING_RATE * rate_share
-        for rows in np.array_split(self._rng.permutation(len(targets)), max(1, len(targets) // _BATCH)):
-            self._optimizer_step(inputs[rows], actions[rows], targets[rows])
-
-    def _optimizer_step(self, inputs: Tensor, actions: Tensor, targets: Tensor) -> None:
-        values = self._network(inputs) @ self._duel
-        error = torch.nn.functional.mse_loss(values.gather(1, actions[:, None])[:, 0], targets)
-        self._adam.zero_grad()
-        (error + _SHRINKAGE * values.var(dim=1).mean()).backward()
-        self._adam.step()
-        for average, latest in zip(self._average.parameters(), self._network.parameters(), strict=True):
-            average.lerp_(latest.detach(), _AVERAGING)
-
-    def weights(self) -> Arrays:
-        """Of a `critic_network` with one output for each action."""
-        weights = self._average.state_dict()
-        weights |= {name: self._duel.T @ weights[name] for name in ("3.weight", "3.bias")}
-        return {name: tensor.numpy().copy() for name, tensor in weights.items()}
-
-
-_COMPONENTS = 192
-_LARGEST = 100.0  # standard deviations; far more would overflow half precision
 
 
 class PcaProjection:
     """Each kind of feature keeps its own principal components, so that the many cannot crowd out the few."""
 
-    def __init__(self, sample: Sequence[Features], rng: np.random.Generator) -> None:
+    def __init__(self, state: Arrays) -> None:
+        self.state = state
+        self.weights = [torch.tensor(state[f"weights{kind}"]) for kind in range(len(state) - 1)]
+        self.bias = torch.tensor(state["bias"])
+
+    @classmethod
+    def fit(cls, sample: Sequence[Features], components: int, rng: np.random.Generator) -> Self:
         """`sample` has [steps, features] for each kind."""
-        self._weights = [torch.from_numpy(_components(kind, rng)).float() for kind in sample]
-        self._bias = -self._projected([kind.mean(axis=0, keepdims=True) for kind in sample])[0]
-        self.size = len(self._bias)
+        weights = [torch.from_numpy(_components(kind, components, rng)).float() for kind in sample]
+        bias = -_project([kind.mean(axis=0, keepdims=True) for kind in sample], weights)[0]
+        return cls({"bias": bias.numpy(), **{f"weights{kind}": one.numpy() for kind, one in enumerate(weights)}})
 
     def __call__(self, features: Sequence[Features]) -> Features:
-        return (self._projected(features) + self._bias).clip(-_LARGEST, _LARGEST).numpy()
-
-    def _projected(self, features: Sequence[Features]) -> torch.Tensor:
-        return torch.cat([torch.from_numpy(kind) @ own for kind, own in zip(features, self._weights, strict=True)], 1)
-
-    def before(self, critic: Arrays) -> "GateNetwork":
-        """A gate that takes the features as they come: this is linear, and so is the critic's first layer."""
-        first = torch.from_numpy(critic["0.weight"])
-        weight, bias = first @ torch.block_diag(*self._weights).T, first @ self._bias  # type: ignore[no-untyped-call]
-        return GateNetwork(critic | {"0.weight": weight.numpy(), "0.bias": bias.numpy() + critic["0.bias"]})
+        return (_project(features, self.weights) + self.bias).clip(-_LARGEST_FEATURE, _LARGEST_FEATURE).numpy()
 
 
-def _components(sample: Features, rng: np.random.Generator) -> Array:
-    """[features, components]. They are whitened only halfway, since the faintest are mostly noise."""
+def _project(features: Sequence[Features], weights: Sequence[Tensor]) -> Tensor:
+    return torch.cat([torch.from_numpy(kind) @ own for kind, own in zip(features, weights, strict=True)], 1)
+
+
+def _components(sample: Features, most: int, rng: np.random.Generator) -> Array:
+    """Return [features, components]. They are whitened only halfway, since the faintest are mostly noise."""
     deviations = sample.std(axis=0)
     varies = deviations > 1e-4 * deviations.max()
     if not varies.any():
         return np.zeros((len(deviations), 1))
     scales = varies / (deviations + deviations[varies].mean())  # a unit that seldom fires must not be blown up
-    count = min(_COMPONENTS, int(varies.sum()), len(sample))
+    count = min(most, int(varies.sum()), len(sample))
     with seeded_torch(rng):
         centred = torch.from_numpy((sample - sample.mean(axis=0)) * scales).float()
         _, spreads, axes = (part.numpy() for part in torch.svd_lowrank(centred, count, niter=1))
@@ -154,11 +107,88 @@ def critic_network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return build_network([*layers, Linear(inputs=hidden, outputs=outputs)])
 
 
+class Critic:
+    """Targets and choices come from a running average of the network's weights, which is steadier than they are."""
+
+    def __init__(self, inputs: int, actions: int, settings: GateSettings, rng: np.random.Generator) -> None:
+        self._settings = settings
+        self._rng = rng
+        with seeded_torch(rng):
+            self._network = critic_network(inputs, settings.hidden, 1 + actions)
+        for parameter in self._network[-1].parameters():
+            torch.nn.init.zeros_(parameter)  # every proposal ties, so that an untrained gate plays the best member
+        self._average = deepcopy(self._network).requires_grad_(False)
+        self._adam = torch.optim.AdamW(self._network.parameters(), weight_decay=settings.weight_decay, fused=True)
+        # A duelling head (Wang et al., 2016): what a step teaches of the state's value reaches every action.
+        self._duel = torch.cat([torch.ones(1, actions), torch.eye(actions) - 1 / actions])
+
+    def values(self, features: Features | NDArray[np.float16]) -> Array:
+        """[batch, components] -> [batch, actions]."""
+        return np.asarray((self._average(torch.from_numpy(features).float()) @ self._duel).numpy(), np.float64)
+
+    def learn(self, segments: Sequence[Segment], epsilon: float, learning_rate: float) -> None:
+        """Make one pass over these segments, towards the values of a gate that plays with this `epsilon`."""
+        settings = self._settings
+        features = np.concatenate([one.features for one in segments], dtype=np.float32)
+        values = np.split(self.values(features), np.cumsum([len(one.actions) for one in segments[:-1]], dtype=int))
+        returns = [
+            corrected_returns(segment, own, epsilon, settings.gamma, settings.trace_decay)
+            for segment, own in zip(segments, values, strict=True)
+        ]
+        inputs, targets = torch.from_numpy(features), torch.from_numpy(np.concatenate(returns)).float()
+        actions = torch.from_numpy(np.concatenate([one.actions for one in segments]))
+        self._adam.param_groups[0]["lr"] = learning_rate
+        for rows in np.array_split(self._rng.permutation(len(targets)), max(1, len(targets) // settings.batch_size)):
+            self._optimizer_step(inputs[rows], actions[rows], targets[rows])
+        if not all(parameter.isfinite().all() for parameter in self._average.parameters()):
+            raise UserError(
+                "the gate's critic diverged: a weight is not finite. Lower search.gate.learning_rate, or, if some "
+                "rewards are far larger than the rest, search.gate.reward_power."
+            )
+
+    def _optimizer_step(self, inputs: Tensor, actions: Tensor, targets: Tensor) -> None:
+        values = self._network(inputs) @ self._duel
+        error = torch.nn.functional.mse_loss(values.gather(1, actions[:, None])[:, 0], targets)
+        spread = values.var(dim=1).mean()  # most differences between actions are noise, so they are shrunk
+        self._adam.zero_grad()
+        (error + self._settings.shrinkage * spread).backward()
+        self._adam.step()
+        for average, latest in zip(self._average.parameters(), self._network.parameters(), strict=True):
+            average.lerp_(latest.detach(), self._settings.averaging)
+
+    def fold(self, projection: PcaProjection) -> "GateNetwork":
+        """Fold the projection into the first layer, and the duelling head into the last. Both are linear."""
+        weights = self._average.state_dict()
+        first, components = weights["0.weight"], torch.block_diag(*projection.weights)  # type: ignore[no-untyped-call]
+        weights |= {"0.weight": first @ components.T, "0.bias": first @ projection.bias + weights["0.bias"]}
+        weights |= {name: self._duel.T @ weights[name] for name in ("3.weight", "3.bias")}
+        return GateNetwork(_as_arrays(weights))
+
+    def state(self) -> Arrays:
+        adam = {f"adam{index}": _as_arrays(one) for index, one in self._adam.state_dict()["state"].items()}
+        return nest(
+            network=_as_arrays(self._network.state_dict()), average=_as_arrays(self._average.state_dict()), **adam
+        )
+
+    def restore(self, state: Arrays) -> None:
+        def tensors(part: str) -> dict[str, Tensor]:
+            return {name: torch.tensor(array) for name, array in unnest(state, part).items()}
+
+        self._network.load_state_dict(tensors("network"))
+        self._average.load_state_dict(tensors("average"))
+        moments = {index: tensors(f"adam{index}") for index, _ in enumerate(self._network.parameters())}
+        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
+
+
+def _as_arrays(tensors: dict[str, Tensor]) -> Arrays:
+    return {name: tensor.numpy().copy() for name, tensor in tensors.items()}
+
+
 class GateNetwork:
-    """Runs in double precision, so that a choice does not depend on who shares the batch."""
+    """A trained critic on the raw features. It runs in double precision, so that no choice depends on the batch."""
 
     def __init__(self, weights: Arrays) -> None:
-        """Those of a `critic_network`."""
+        """Take the weights of a `critic_network` with one output for each action."""
         self._weights = weights
         hidden, inputs = weights["0.weight"].shape
         with torch.device("meta"):
@@ -167,8 +197,13 @@ class GateNetwork:
         self._critic.requires_grad_(False)
 
     def values(self, features: Sequence[Features]) -> Array:
-        """[batch, actions]."""
+        """[batch, features] for each kind -> [batch, actions]."""
         return np.asarray(self._critic(torch.from_numpy(np.concatenate(features, axis=1, dtype=np.float64))).numpy())
+
+    def choose(self, outputs: MemberOutputs) -> list[int]:
+        """Return the member with the best proposal in each row. A tie goes to the first, which is the better member."""
+        members = proposal_values(greedy(outputs.preferences), self.values(outputs.features)).argmax(axis=1)
+        return list(members.tolist())
 
     def check_fits(self, pool: Pool, members: Sequence[str]) -> None:
         """Raise `ValueError` unless the critic takes these members' features and values each action."""

@@ -1,169 +1,220 @@
-"""Learning a gate as it plays. Every step teaches it of an action, whichever member proposed that."""
+"""Learning a gate as it plays. Every step teaches the critic about an action, whichever member proposed it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from time import monotonic
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from llmens.agents.pool import Features
-from llmens.methods.critic import Critic, GateNetwork, PcaProjection, Segment
-from llmens.methods.gate import Consultation, GateAccount, GateSpec, proposal_values, trust_by_situation
+from llmens.core.progress import Progress
+from llmens.core.seeding import MAX_EPISODES
+from llmens.logs.recorder import Recorder
+from llmens.methods.critic import Critic, GateNetwork, PcaProjection, Segment, proposal_values
+from llmens.methods.gate_policy import GateMembers, GateSpec
+from llmens.methods.gate_state import GateState
+from llmens.methods.jobs import JobContext
+from llmens.methods.settings import GateSettings
 from llmens.policies.combiners import Array, greedy
 from llmens.policies.episode import Episode
-from llmens.policies.selectors import Decision, Selector
+from llmens.policies.policy import Policy
+from llmens.policies.rollout import resume, rollout_steps
+from llmens.policies.selectors import Decision
 
-PlaySteps = Callable[[Selector[Any], int], Iterator[Episode]]
-"""Plays fresh episodes for about so many steps, and yields each as it ends."""
-
-_SURVEY_STEPS = 7_000
-_SURVEY_SAMPLE = 3_500
-_LESSON_STEPS = 12_800
-_LEAST_LESSONS = 20
-_PASSES = 20
-_REMEMBERED_STEPS = 1_000_000
-_EXPLORING_SHARE = 0.1
-_LAST_EXPLORATION = 0.1
-_ACCOUNTED_STEPS = 50_000
+_SAVE_SECONDS = 45.0  # leaves room within the minute for an update and for the writing itself
+_WARM_UP_STEPS = 7_000
+_SAMPLE_STEPS = 3_500
+_UPDATE_INTERVAL = 12_800
 _ATARI_REWARD_POWER = 0.8  # a rare bonus should count, but not drown the rest
-_LIFE_COST_SHARE = 0.2  # of what a life earns in the survey
 
 
-class _WarmUp:
-    """Members take turns at random, while a sample of their features is kept."""
+class _WarmUpSelector(NamedTuple):
+    """Lets a random member act. Its extras are the lives, followed at a share of the steps by the raw features."""
 
-    def __init__(self, consultation: Consultation, share_kept: float) -> None:
-        self.consultation = consultation
-        self.share_kept = share_kept
-        self.kept: list[list[Features]] = []
+    members: GateMembers
+    sampled_share: float
 
     def initial_state(self, rng: Generator) -> Generator:
         return rng
 
     def select(self, batch: Sequence[Episode], states: Sequence[Generator]) -> dict[int, Decision[Generator]]:
-        outputs = self.consultation.outputs(batch)
-        kept = [one.step == 0 or rng.random() < self.share_kept for one, rng in zip(batch, states, strict=True)]
-        if len(self.kept) < 2 * _SURVEY_SAMPLE:  # an episode may run far beyond the warm-up
-            self.kept += [[kind[row] for kind in outputs.features] for row in np.flatnonzero(kept)]
-        members = [int(rng.integers(len(self.consultation.members))) for rng in states]
-        first_lives = [None if episode.step else episode.env_state.lives for episode in batch]
-        return self.consultation.decisions(batch, states, outputs, members, first_lives)
+        outputs, chosen, extras = self.members.forward(batch), [], []
+        for row, (episode, rng) in enumerate(zip(batch, states, strict=True)):
+            sampled = episode.step == 0 or rng.random() < self.sampled_share
+            extras.append((episode.env_state.lives, *(kind[row] for kind in outputs.features if sampled)))
+            chosen.append(int(rng.integers(len(self.members.names))))
+        return self.members.decisions(batch, states, outputs, chosen, extras)
 
 
-class _Exploring:
-    """Plays as the gate now would, or a member at random. Its extras are what the critic needs of each step."""
+class _ExploringSelector(NamedTuple):
+    """Is epsilon-greedy over the members. Its extras are the lives, the projected features and the proposals."""
 
-    def __init__(self, consultation: Consultation, projection: PcaProjection, critic: Critic) -> None:
-        self.consultation = consultation
-        self.projection = projection
-        self.critic = critic
-        self.exploration = 1.0
+    members: GateMembers
+    projection: PcaProjection
+    critic: Critic
+    epsilon: float
 
     def initial_state(self, rng: Generator) -> Generator:
         return rng
 
     def select(self, batch: Sequence[Episode], states: Sequence[Generator]) -> dict[int, Decision[Generator]]:
-        outputs = self.consultation.outputs(batch)
+        outputs = self.members.forward(batch)
         features, proposals = self.projection(outputs.features), greedy(outputs.preferences)
-        members = proposal_values(proposals, self.critic.values(features)).argmax(axis=1).tolist()
-        for row, rng in enumerate(states):
-            if rng.random() < self.exploration:
-                members[row] = int(rng.integers(proposals.shape[1]))
-        lives = [episode.env_state.lives for episode in batch]
-        extras = [
-            (one.astype(np.float16), own > 0, left) for one, own, left in zip(features, proposals, lives, strict=True)
-        ]
-        return self.consultation.decisions(batch, states, outputs, members, extras)
+        chosen, extras = proposal_values(proposals, self.critic.values(features)).argmax(axis=1).tolist(), []
+        for row, (episode, rng) in enumerate(zip(batch, states, strict=True)):
+            if rng.random() < self.epsilon:
+                chosen[row] = int(rng.integers(len(self.members.names)))
+            extras.append((episode.env_state.lives, features[row].astype(np.float16), proposals[row] > 0))
+        return self.members.decisions(batch, states, outputs, chosen, extras)
 
 
-class GateLearning:
-    def __init__(self, spec: GateSpec, consultation: Consultation, play: PlaySteps, rng: Generator) -> None:
+class GateLearner:
+    """Keeps all that changes in `state`, and carries on from the last save in the job's scratch folder."""
+
+    def __init__(
+        self,
+        spec: GateSpec,
+        settings: GateSettings,
+        budget: int,
+        episode_steps: float,
+        context: JobContext,
+        recorder: Recorder,
+    ) -> None:
         self._spec = spec
-        self._consultation = consultation
-        self._play = play
-        self._rng = rng
-        self._lives: list[Segment] = []
-        self._situations: list[NDArray[np.int64]] = []
-        """For each step of each of those lives; -1 where it has no label."""
-        self._reward_unit = 1.0
-        self._life_cost = 0.0
-        self.steps = 0
+        self._settings = settings
+        self._budget = budget
+        self._episode_steps = episode_steps
+        self._context = context
+        self._recorder = recorder
+        self._interval = settings.update_interval or min(_UPDATE_INTERVAL, budget // 20 + 1)
+        self._policy = Policy(context.resources.pool, spec.actors, spec.epsilon)
+        self.members = spec.members(context.resources)
+        self.state = GateState.open(context, settings, recorder)
+        self._saved_at = monotonic()
 
-    def run(self, budget: int) -> tuple[GateNetwork, GateAccount]:
-        compression = self._survey(min(_SURVEY_STEPS, budget // 10 + 1))
-        critic = Critic(compression.size, self._consultation.pool.env.actions, self._spec.epsilon, self._rng)
-        player = _Exploring(self._consultation, compression, critic)
-        lesson, taught_at = min(_LESSON_STEPS, budget // _LEAST_LESSONS + 1), self.steps
-        for episode in self._until(budget, player):
-            self._remember(episode)
-            if self.steps - taught_at >= lesson:
-                taught_at = self.steps
-                player.exploration = max(_LAST_EXPLORATION, 1 - self.steps / (_EXPLORING_SHARE * budget))
-                for _ in range(_PASSES):
-                    critic.learn(self._drawn(lesson), rate_share=1)
-        for rate_share in np.linspace(1, 0, 2 * _PASSES, endpoint=False).tolist():
-            critic.learn(self._drawn(lesson), rate_share)
-        return compression.before(critic.weights()), self._account(critic)
+    def learn(self) -> GateNetwork:
+        """Warm up, then play and update the critic in turn, and end with passes at a falling learning rate."""
+        settings, state, counters = self._settings, self.state, self.state.counters
+        projection, critic = state.model = state.model or self._warm_up()
+        self._policy.selector = selector = _ExploringSelector(self.members, projection, critic, counters.epsilon)
+        # Episodes may end much sooner than was expected of them, and the warm-up's may outlast the budget.
+        while counters.steps < self._budget or state.running or not state.replay:
+            for episode in self._play(self._budget):
+                state.add(self._segments(episode))
+                if counters.steps - counters.updated_at >= self._interval:
+                    self._update(critic, [settings.learning_rate] * settings.passes)
+                    counters.updated_at = counters.steps
+                    fallen = counters.steps / (settings.epsilon_share * self._budget)
+                    counters.epsilon = max(settings.epsilon_end, 1 - fallen)
+                    self._policy.selector = selector._replace(epsilon=counters.epsilon)
+        self._update(critic, (settings.learning_rate * np.linspace(1, 0, 2 * settings.passes, endpoint=False)).tolist())
+        self._recorder.flush()
+        return critic.fold(projection)
 
-    def _until(self, budget: int, player: Selector[Any]) -> Iterator[Episode]:
-        """Episodes may end much sooner than was expected of them."""
-        while self.steps < budget:
-            yield from self._play(player, budget - self.steps)
+    def _warm_up(self) -> tuple[PcaProjection, Critic]:
+        """Let random members play, to fit the projection and to find the scale of the rewards."""
+        settings, state, counters = self._settings, self.state, self.state.counters
+        steps = settings.warm_up_steps or min(_WARM_UP_STEPS, self._budget // 10 + 1)
+        self._policy.selector = _WarmUpSelector(self.members, _SAMPLE_STEPS / steps)
+        for episode in self._play(steps):
+            counters.warm_up_rewards += [reward for reward in episode.rewards if reward]
+            counters.warm_up_lives += max(int(episode.extras[0][0]) - episode.env_state.lives, 1)
+        rewards, counters.warm_up_rewards = counters.warm_up_rewards, []
+        counters.reward_unit = float(np.median(np.abs(rewards))) if rewards else 1.0
+        counters.life_cost = settings.life_cost * abs(self._scaled(rewards).sum()) / counters.warm_up_lives
+        counters.updated_at = counters.steps
+        sample, state.sample = [np.array(kind) for kind in zip(*state.sample, strict=True)], []
+        projection = PcaProjection.fit(sample, settings.components, state.rng)
+        return projection, Critic(len(projection.bias), self._context.envs.info.actions, settings, state.rng)
 
-    def _survey(self, steps: int) -> PcaProjection:
-        surveying, rewards, lives = _WarmUp(self._consultation, _SURVEY_SAMPLE / steps), [], 0
-        for episode in self._play(surveying, steps):
-            self.steps += episode.step
-            rewards += [reward for reward in episode.rewards if reward]
-            lives += max(episode.extras[0] - episode.env_state.lives, 1)
-        self._reward_unit = float(np.median(np.abs(rewards))) if rewards else 1.0
-        self._life_cost = _LIFE_COST_SHARE * abs(self._scaled(rewards).sum()) / lives
-        return PcaProjection([np.array(kind) for kind in zip(*surveying.kept, strict=True)], self._rng)
+    def _play(self, until: int) -> Iterator[Episode]:
+        """Play one round of episodes, up to about step `until`. Yield and log each as it ends, and save when due."""
+        context, state, counters = self._context, self.state, self.state.counters
+        resumed = [resume(self._policy, context.envs, episode) for episode in state.running]
+        state.running = [episode for episode, _ in resumed]
+        episodes = self._new_episodes(until)
+        for batch in rollout_steps(self._policy, context.envs, episodes, context.max_steps, resumed=resumed):
+            if not state.model:
+                self._take_sample(batch)
+            state.running = [episode for episode in batch if not episode.done]
+            for episode in (episode for episode in batch if episode.done):
+                counters.steps += episode.step
+                counters.episode_steps += 0.1 * (episode.step - counters.episode_steps)
+                yield episode
+                episode.extras = []  # the recorder holds the episode until it writes
+                self._recorder.add(episode)
+                state.log(episode)
+                context.on_progress(Progress(min(counters.steps, self._budget), self._budget, "steps"))
+            if monotonic() - self._saved_at >= _SAVE_SECONDS:
+                state.save()
+                self._saved_at = monotonic()
+        counters.round = "new"
+
+    def _new_episodes(self, until: int) -> Iterator[Episode]:
+        """Begin episodes until those begun are expected to reach step `until`, and at least one in each round."""
+        state, counters = self.state, self.state.counters
+        while counters.round != "ending":
+            if counters.round == "new":
+                counters.round, counters.episode_steps = "open", self._episode_steps
+            elif counters.steps + sum(max(one.step, counters.episode_steps) for one in state.running) >= until:
+                counters.round = "ending"
+                return
+            state.running.append(self._context.episode("search", counters.episodes, counters.episodes % MAX_EPISODES))
+            counters.episodes += 1
+            yield state.running[-1]
+
+    def _take_sample(self, batch: Sequence[Episode]) -> None:
+        """Move the warm-up's features from the last step's extras to the sample, in the order of play."""
+        has_room = len(self.state.sample) < 2 * _SAMPLE_STEPS  # an episode may run far beyond the warm-up
+        for episode in batch:
+            lives, *features = episode.extras.pop()
+            episode.extras.append((lives,))
+            if features and has_room:
+                self.state.sample.append(features)
 
     def _scaled(self, rewards: Sequence[float]) -> Array:
-        """Elsewhere than on Atari they stay linear: shaped rewards are made to cancel out."""
-        power = _ATARI_REWARD_POWER if self._consultation.pool.env.kind == "atari" else 1
-        return np.asarray(np.sign(rewards) * (np.abs(rewards) / self._reward_unit) ** power)
+        """By default only Atari's rewards are compressed, since shaped rewards are made to cancel out."""
+        power = self._settings.reward_power
+        if power is None:
+            power = _ATARI_REWARD_POWER if self._context.envs.info.kind == "atari" else 1
+        return np.asarray(np.sign(rewards) * (np.abs(rewards) / self.state.counters.reward_unit) ** power)
 
-    def _remember(self, episode: Episode) -> None:
-        """A lost life has a cost, and is an end beyond which nothing is earned."""
-        features, proposed, lives = map(np.array, zip(*episode.extras, strict=True))
+    def _segments(self, episode: Episode) -> Iterator[Segment]:
+        """Cut an episode at each lost life, which has a cost and ends the return."""
+        lives, features, proposed = map(np.array, zip(*episode.extras, strict=True))
         lost = np.diff(lives, append=episode.lives_left) < 0
-        rewards = self._scaled(episode.rewards) - self._life_cost * lost
+        rewards = self._scaled(episode.rewards) - self.state.counters.life_cost * lost
         situations = np.full(episode.step, -1)
         for step, label, _ in episode.labels:
             situations[step:] = -1 if label.situation is None else label.situation
         actions = np.array(episode.actions)
         for steps in np.split(np.arange(episode.step), np.flatnonzero(lost[:-1]) + 1):
-            cut_off = episode.truncated and not lost[steps[-1]]
-            self._lives.append(Segment(features[steps], proposed[steps], actions[steps], rewards[steps], cut_off))
-            self._situations.append(situations[steps])
-        self.steps += episode.step
+            truncated = episode.truncated and not lost[steps[-1]]
+            yield Segment(
+                features[steps], proposed[steps], actions[steps], rewards[steps], situations[steps], truncated
+            )
 
-    def _drawn(self, steps: int) -> list[Segment]:
-        """Lives at random, of about so many steps together. The oldest are forgotten here."""
-        kept = self._latest(_REMEMBERED_STEPS)
-        self._lives, self._situations = self._lives[kept], self._situations[kept]
-        drawn = []
-        for index in self._rng.permutation(len(self._lives)):
-            drawn.append(self._lives[index])
-            if (steps := steps - len(drawn[-1].actions)) <= 0:
-                break
-        return drawn
+    def _update(self, critic: Critic, learning_rates: Sequence[float]) -> None:
+        """Forget the oldest segments. Then make a pass at each rate, over an interval's worth of random segments."""
+        replay = self.state.replay = _latest(self.state.replay, self._settings.replay_size)
+        for learning_rate in learning_rates:
+            drawn, steps = [], 0
+            for index in self.state.rng.permutation(len(replay)):
+                drawn.append(replay[index])
+                if (steps := steps + len(replay[index].actions)) >= self._interval:
+                    break
+            critic.learn(drawn, self._spec.epsilon, learning_rate)
 
-    def _latest(self, steps: int) -> slice:
-        """The last lives, which together have at least so many steps."""
-        totals = np.cumsum([len(life.actions) for life in reversed(self._lives)])
-        return slice(-int(np.searchsorted(totals, steps)) - 1, None)
+    def latest_values(self, steps: int) -> tuple[Array, NDArray[np.int64]]:
+        """Return the proposals' values in the replay's last steps, as [steps, members], and those steps' situations."""
+        assert self.state.model
+        segments, (_, critic) = _latest(self.state.replay, steps), self.state.model
+        values = [proposal_values(segment.proposals, critic.values(segment.features)) for segment in segments]
+        return np.concatenate(values), np.concatenate([segment.situations for segment in segments])
 
-    def _account(self, critic: Critic) -> GateAccount:
-        labeller, recipe, latest = self._consultation.labeller, self._spec, self._latest(_ACCOUNTED_STEPS)
-        worths = [proposal_values(life.proposals, critic.values(life.features)) for life in self._lives[latest]]
-        names = [*(situation.name for situation in labeller.situations), "(no label)"] if labeller else ["(any)"]
-        return GateAccount(
-            members=[actor.name for actor in recipe.actors],
-            labeller=recipe.labeller,
-            reward_unit=self._reward_unit,
-            situations=trust_by_situation(np.concatenate(worths), np.concatenate(self._situations[latest]), names),
-        )
+
+def _latest(segments: list[Segment], steps: int) -> list[Segment]:
+    """Return the fewest last segments that have at least so many steps together."""
+    totals = np.cumsum([len(segment.actions) for segment in reversed(segments)])
+    return segments[-int(np.searchsorted(totals, steps)) - 1 :]
