@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.readers.sources import member_names
 from llmens.core.errors import UserError, did_you_mean
-from llmens.core.settings import _MAX_NAME_BYTES, Name, OneOrMore, Settings, Whole, parse
+from llmens.core.settings import MAX_NAME_BYTES, Name, OneOrMore, Settings, Whole, parse
 from llmens.training.settings import LEARNERS, TrainedMember
 
 MAX_POOL = 1000
@@ -49,7 +49,7 @@ def expand_pool(entries: list[Any], source: str, key: str) -> list[Member]:
 def _function_name(member: FunctionMember, names: Counter[str]) -> str:
     name = member.function.rpartition(":")[2]
     name = "".join((name if names[name] == 1 else member.function.replace(":", ".")).split())
-    return name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
+    return name.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
 
 
 def _expand_entry(entry: Any, source: str, key: str) -> list[Member]:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import NDArray
 
 from llmens.agents.functions import FunctionAgent
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvInfo, rebuild
-from llmens.envs.user_env import GymnasiumEnv, UserEnvState, one_each, split_batch
+from llmens.envs.user_env import UserEnvState, innermost, one_each
 from llmens.policies.episode import Episode
 from llmens.policies.spec import PolicySpec, Resources
 
@@ -67,8 +68,8 @@ class Ensemble:
         if not isinstance(deterministic, int | np.bool_):
             raise UserError(f"deterministic should be True or False, not {deterministic!r:.80}.")
         info = self._policy.pool.env
-        _check_observation(observation, self._space, info, takes_nan=self._takes_nan)
-        observations, is_batch = split_batch(observation, self._space)
+        is_batch = bool(batch := _check_observation(observation, self._space, info, takes_nan=self._takes_nan))
+        observations = list(iterate(batch_space(self._space, batch[0]), observation)) if is_batch else [observation]
         count = len(observations)
         episodes = self._episodes if state is None else self._given_episodes(state, count)
         if deterministic and state is not None:
@@ -159,7 +160,7 @@ def _check_observation(given: Any, space: spaces.Space[Any], info: EnvInfo, *, t
     if values is None:
         raise UserError(f"expected an observation of numbers, not {given!r:.80}. Pass it without reward or info.")
     batch = values.shape[: values.ndim - len(shape)]
-    if values.shape != (*batch, *shape) or len(batch) > 1:
+    if values.shape != (*batch, *shape) or len(batch) > 1 or 0 in batch:
         raise UserError(f"expected an observation of shape {shape}, or a batch of them, not shape {values.shape}.")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
@@ -173,8 +174,7 @@ def _check_observation(given: Any, space: spaces.Space[Any], info: EnvInfo, *, t
 
 
 def _check_env_and_frame(env: Any, frame: Any, info: EnvInfo) -> None:
-    inner = getattr(env, "unwrapped", None)
-    inner = inner.game.env.unwrapped if isinstance(inner, GymnasiumEnv) else inner
+    inner = innermost(env)
     if env is not None and (inner is None or (info.kind == "atari" and not hasattr(inner, "ale"))):
         raise UserError(f"env= should be the {info.name} environment that is being played, not {env!r:.80}.")
     pixels = None if frame is None else _numbers(frame)

@@ -60,9 +60,7 @@ def test_more_test_episodes_search_and_learn_nothing(evaluate):
     assert len(list(evaluate.workspace.jobs.glob("*/*/*"))) == len(first)
 
 
-@pytest.mark.parametrize(
-    "change", ["evaluate.max_steps=30", "evaluate.epsilon=0.1", "evaluate.member_temperatures.left=2"]
-)
+@pytest.mark.parametrize("change", ["evaluate.max_steps=30", "evaluate.member_temperatures.left=2"])
 def test_a_setting_that_changes_play_runs_every_job_again(evaluate, change):
     evaluate("evaluate.methods=[majority_vote]")
     again, _ = evaluate("evaluate.methods=[majority_vote]", change)

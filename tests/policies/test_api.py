@@ -168,5 +168,5 @@ def test_a_stable_baselines_atari_member_sees_the_brighter_of_the_last_two_frame
         action, _ = ensemble.predict(observation, env=env)
         observation, *_ = env.step(action)
         *_, before_last, last = (frames.step(action)[0] for _ in range(4))
-    assert np.array_equal([env.game.previous_frame, observation], [before_last, last])
+    assert np.array_equal([env.inner.previous_frame, observation], [before_last, last])
     assert not np.array_equal(before_last, last)
