@@ -60,3 +60,6 @@ class Selected(Method):
     def fit(self, context: FitContext) -> FitResult:
         """Return nothing: `fit_and_select` gives this name to one of the other methods' policies."""
         return FitResult()
+
+    def controls(self, name: str) -> list[str]:
+        return ["trained_longer"]

@@ -118,3 +118,7 @@ class LlmEnsOnline(LlmEns):
 
     def spec(self, rewards: Rewards, **fields: Any) -> PolicySpec:
         return OnlineSpec(memory=RewardMemory(mean=rewards[0].tolist(), weight=rewards[1].tolist()), **fields)
+
+    def controls(self, name: str) -> list[str]:
+        """It has no fixed table to play on shuffled labels."""
+        return super().controls(name)[:-1]
