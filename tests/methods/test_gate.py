@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from itertools import count
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -23,10 +24,12 @@ from llmens.logs import recorder
 from llmens.logs.parquet import read_table
 from llmens.methods import gate_learning
 from llmens.methods.critic import Critic, GateNetwork, PcaProjection, Segment, corrected_returns
-from llmens.methods.gate import GateJob, trust_by_situation
+from llmens.methods.gate import Gate, GateJob, trust_by_situation
 from llmens.methods.gate_policy import GateSpec
-from llmens.methods.jobs import JobContext
-from llmens.methods.settings import GateSettings, SearchSettings
+from llmens.methods.jobs import JobContext, RolloutStats
+from llmens.methods.method import FitContext, Profile
+from llmens.methods.settings import Evaluation, GateSettings, SearchSettings
+from llmens.methods.subsets import Subset
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
 from llmens.policies.rollout import resume, rollout
@@ -276,6 +279,17 @@ def test_every_setting_changes_what_is_learnt(tmp_path, monkeypatch):
     changes = {"none": {}} | {key: {key: value} for key, value in CHANGES.items()}
     runs = [Learning(tmp_path / name, env, 300, num_envs=3, **QUICK | one).run() for name, one in changes.items()]
     assert len({files["learnt/gate.safetensors"] for _, files in runs}) == len(GateSettings.model_fields)
+
+
+def test_the_job_gets_the_best_members_and_the_settings():
+    search, envs = SearchSettings(gate=GateSettings(members=2, gamma=0.5)), EnvPool(CARTPOLE)
+    ranking = [Actor(kind="member", name=name) for name in "cab"]
+    validation = SimpleNamespace(stats=lambda _: RolloutStats(scores=[9.0], steps=9))
+    settings = Evaluation(env=CARTPOLE, members=[], search=search)
+    context = FitContext(settings, envs.checked, 0, Subset("", list("abc")), Profile(), ranking, validation, None)
+    fitted = Gate().fit(context)
+    assert fitted.specs["gate"].actors == ranking[:2]
+    assert [(job.spec, job.settings) for job in fitted.jobs] == [(fitted.specs["gate"], search.gate)]
 
 
 def test_settings_are_stored_only_once_changed():
