@@ -83,7 +83,7 @@ _VERSION_KEY = b"llmens.format_version"
 
 
 def write_table(folder: Path, table: str, content: Any, part: str = "all") -> Path:
-    """`content` is a list of rows, a mapping of columns, a DataFrame or an Arrow table."""
+    """Write one part of a table. `content` is a list of rows, a mapping of columns, a DataFrame or an Arrow table."""
     schema = SCHEMAS[table].with_metadata({_VERSION_KEY: str(FORMAT_VERSION)})
     if isinstance(content, Sequence):
         data = pa.Table.from_pylist(content, schema)
@@ -112,6 +112,6 @@ def read_part(path: Path, columns: list[str] | None = None) -> pa.Table:
 
 
 def read_table(folder: Path, table: str, columns: list[str] | None = None) -> pa.Table:
-    """Every part, or an empty table with the right columns."""
+    """Join every part of a table. Without any, return an empty table with the right columns."""
     parts = [read_part(path, columns) for path in table_parts(folder, table)]
     return pa.concat_tables(parts) if parts else SCHEMAS[table].empty_table().select(columns or SCHEMAS[table].names)

@@ -28,7 +28,10 @@ def spread(rewards: npt.NDArray[np.float64], steps: npt.NDArray[np.int64]) -> np
 
 
 def reward_distribution(sample: Path, label: Path, interval: int, settings: AggregateSettings) -> pa.Table:
-    """Part by part, so that memory does not grow with the logs. A part of labels has the name of its steps."""
+    """Compute each agent's mean reward in each situation, part by part, so that memory does not grow with the logs.
+
+    A part of labels has the same file name as the part of steps that it labels.
+    """
     connection = connect()
     connection.execute("SET threads = 1")  # sums in a fixed order give the same bits, and so the same DVC hash
     query = sql_file("episode_cells")

@@ -7,12 +7,10 @@ from importlib.resources import files
 
 import numpy as np
 import pandas as pd
-from scipy.stats import percentileofscore, trim_mean
 
 from llmens.core.statistics import LEVEL, Interval, Sample, mean_interval, smallest_sample
-from llmens.report.comparison import by_repeat
-from llmens.report.findings import Findings
-from llmens.report.methods import in_order, is_agent
+from llmens.report.comparison import by_repeat, in_order
+from llmens.report.study_data import StudyData
 
 _RESAMPLES = 2000
 
@@ -21,7 +19,7 @@ Stratum = list[Sample]
 
 
 @dataclass(frozen=True)
-class Summary:
+class MethodSummary:
     iqm: Interval
     improvement: Interval
     runs: Sample
@@ -29,32 +27,33 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Across:
-    methods: dict[str, Summary]
-    """Those that played in every study used. Empty if fewer than two studies can be normalised."""
+class CrossStudySummary:
+    methods: dict[str, MethodSummary]
+    """The methods that played in every study used. There are none if fewer than two studies can be normalised."""
     used: list[str]
     left_out: list[str]
 
 
-def across_studies(scores: Mapping[str, pd.DataFrame], seed: int) -> Across:
-    """`scores` holds the `paired_scores` of each study."""
+def across_studies(scores: Mapping[str, pd.DataFrame], seed: int) -> CrossStudySummary:
+    """Summarise each method over the studies, from the `paired_scores` of each."""
     used = {study: table for study, table in scores.items() if _has_scale(table, seed)}
     shared = set.intersection(*(set(table.columns) for table in used.values())) if len(used) > 1 else set()
     methods = {
         method: _summary(list(used.values()), method, np.random.default_rng(seed))
         for method in in_order(shared - {"random"})
-        if not is_agent(method)
     }
-    return Across(methods, list(used), [study for study in scores if study not in used])
+    return CrossStudySummary(methods, list(used), [study for study in scores if study not in used])
 
 
 def normalised(scores: pd.DataFrame, method: str) -> pd.Series:
-    """On a scale where random play has the mean 0 and the best single agent 1, paired with the latter."""
+    """Scale scores so that random play has the mean 0 and the best single agent 1, paired with the latter."""
     return 1 + (scores[method] - scores["best_single"]) / (scores["best_single"] - scores["random"]).mean()
 
 
 def improvement_shares(ours: Sample, theirs: Sample) -> Sample:
-    """Each seed's share in P(ours > theirs), ties counting half (DeLong et al., 1988). Their mean is that chance."""
+    """Return a value for each seed whose mean is P(ours > theirs), ties counting half (DeLong et al., 1988)."""
+    from scipy.stats import percentileofscore  # slow to import, and a report of one study does without
+
     above = percentileofscore(theirs, ours, kind="mean") / 100
     below = 1 - percentileofscore(ours, theirs, kind="mean") / 100
     return np.asarray(above + below - above.mean())
@@ -63,7 +62,7 @@ def improvement_shares(ours: Sample, theirs: Sample) -> Sample:
 def stratified_interval(
     strata: list[Stratum], statistic: Callable[[list[Sample]], Sample], rng: np.random.Generator
 ) -> Interval:
-    """The percentile interval of a statistic of each study's run means, [resamples, runs] -> [resamples].
+    """Return the percentile interval of a statistic of each study's run means, [resamples, runs] -> [resamples].
 
     A study resamples its runs, or its episodes if it has only one run.
     """
@@ -82,38 +81,40 @@ def stratified_interval(
 
 
 def interquartile_mean(studies: list[Sample]) -> Sample:
+    from scipy.stats import trim_mean
+
     return np.asarray(trim_mean(np.concatenate(studies, axis=1), 0.25, axis=1))
 
 
 def performance_profile(runs: Sample, thresholds: Sample) -> Sample:
-    """The share of runs above each threshold."""
+    """Return the share of runs above each threshold."""
     return np.asarray((runs > thresholds[:, None]).mean(axis=1))
 
 
-def human_normalised(findings: Findings, score: float) -> float | None:
-    """0 is the published random score and 1 the human one. None unless whole episodes of a listed game were played."""
-    if findings.env.kind != "atari" or findings.capped:
+def human_normalised(data: StudyData, score: float) -> float | None:
+    """Scale a score so that the published random one is 0 and the human one 1, if a listed game was played whole."""
+    if data.env.kind != "atari" or data.capped:
         return None
     with (files("llmens.report") / "atari_human_random.csv").open(encoding="utf-8") as file:
         games = pd.read_csv(file, comment="#", index_col="game")
-    if findings.env.name not in games.index:
+    if data.env.name not in games.index:
         return None
-    random, human = games.loc[findings.env.name, ["random", "human"]]
+    random, human = games.loc[data.env.name, ["random", "human"]]
     return float((score - random) / (human - random))
 
 
 def _has_scale(scores: pd.DataFrame, seed: int) -> bool:
-    """Dividing by a distance that may be 0 would turn noise into any score at all."""
+    """Tell whether the best agent clearly beats random play. Dividing by a distance near 0 would magnify noise."""
     distances = (scores["best_single"] - scores["random"]).dropna().to_numpy()
     return mean_interval(distances, np.random.default_rng(seed)).low > 0
 
 
-def _summary(studies: list[pd.DataFrame], method: str, rng: np.random.Generator) -> Summary:
+def _summary(studies: list[pd.DataFrame], method: str, rng: np.random.Generator) -> MethodSummary:
     pairs = [table[table[method].notna() & table["best_single"].notna()] for table in studies]
     scores = [by_repeat(normalised(table, method).dropna()) for table in studies]
     shares = [list(map(improvement_shares, by_repeat(pair[method]), by_repeat(pair["best_single"]))) for pair in pairs]
     chance = stratified_interval(shares, lambda runs: np.mean([study.mean(axis=1) for study in runs], axis=0), rng)
-    return Summary(
+    return MethodSummary(
         iqm=stratified_interval(scores, interquartile_mean, rng),
         improvement=Interval(*(min(max(value, 0), 1) if math.isfinite(value) else value for value in chance)),
         runs=np.array([run.mean() for stratum in scores for run in stratum]),

@@ -1,8 +1,8 @@
-"""A study's test scores, paired by repeat and seed."""
+"""Test scores, arranged by method and paired by repeat and seed."""
 
 import math
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,13 +17,41 @@ from llmens.core.statistics import (
     size_to_settle,
     smallest_sample,
 )
-from llmens.report.methods import in_order
+from llmens.methods.method import Role
+from llmens.methods.names import parse_name
+from llmens.methods.registry import METHODS, method_of
+from llmens.report.text import natural_key
 
 Verdict = Literal["better", "worse", "unclear"]
 
 
+def with_method_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Parse the logged names in `method` into the columns `method`, `family`, `subset` and `role`.
+
+    The new `method` lacks the subset, which is empty for the whole pool.
+    """
+    names = {logged: parse_name(logged) for logged in table["method"].unique()}
+    rows = [
+        (name.without_subset if name.subset else logged, name.family, name.subset, method_of(logged).role)
+        for logged, name in names.items()
+    ]
+    parsed = pd.DataFrame(rows, list(names), ["method", "family", "subset", "role"])
+    return table.assign(**{column: table["method"].map(parsed[column]) for column in parsed})
+
+
+def in_order(methods: Iterable[str]) -> list[str]:
+    """Sort methods by role, then as their classes stand in the registry, then by name."""
+    classes = [type(method) for method in METHODS]
+
+    def place(name: str) -> tuple[int, int, tuple[str, str]]:
+        method = method_of(name)
+        return get_args(Role).index(method.role), classes.index(type(method)), natural_key(name)
+
+    return sorted(set(methods), key=place)
+
+
 def paired_scores(episodes: pd.DataFrame) -> pd.DataFrame:
-    """A row for each (repeat, seed) and a column for each method; NaN where the method did not play."""
+    """Return a row for each (repeat, seed) and a column for each method, with NaN where it did not play."""
     scores = episodes.pivot(index=["repeat", "seed"], columns="method", values="score")
     return scores.sort_index()[in_order(scores.columns)].astype("float64")
 
@@ -55,6 +83,11 @@ class PairedScores:
         return column.set_axis(pd.MultiIndex.from_arrays([np.zeros(len(seeds), int), seeds], names=column.index.names))
 
 
+def leads_of(pools: Iterable[PairedScores], method: str, rival: str = "best_single") -> list[pd.Series]:
+    """Return a method's lead over a rival in each pool where both played."""
+    return [scores.lead(method, rival) for scores in pools if method in scores.table and rival in scores.table]
+
+
 def count_comparisons(leads: Iterable[pd.Series]) -> int:
     """Count the paired differences that can each give a false verdict of their own.
 
@@ -65,7 +98,7 @@ def count_comparisons(leads: Iterable[pd.Series]) -> int:
 
 
 def by_repeat(column: pd.Series) -> list[Sample]:
-    """The values of a column of `paired_scores`, or of a difference of two, for each repeat of the study."""
+    """Split a column of `paired_scores`, or a difference of two, into the values of each repeat."""
     values, repeats = column.to_numpy(), column.index.get_level_values("repeat").to_numpy()
     return [values[(repeats == repeat) & ~np.isnan(values)] for repeat in np.unique(repeats)]
 
@@ -82,7 +115,10 @@ def verdict_of(gain: Interval) -> Verdict:
 
 
 def episodes_to_settle(differences: pd.Series, level: float) -> float:
-    """In all, and infinite if no run could play them. A study with repeats needs more repeats of the same length."""
+    """Return the total of episodes that would give a verdict, or infinity if no run could play so many.
+
+    A study with repeats needs more repeats of the same length.
+    """
     repeats = by_repeat(differences)
     needed = size_to_settle(np.concatenate(repeats), level)
     if len(repeats) > 1:

@@ -9,8 +9,8 @@ import pandas as pd
 from llmens.core.errors import UserError
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.typed_files import open_sheet
+from llmens.methods.names import MethodName, parse_name
 from llmens.methods.subsets import JOINER
-from llmens.report.methods import join_method, split_method
 
 COLUMNS = ("study", "env", "method", "seed", "score", "repeat", "same_policy")
 _OPTIONAL = COLUMNS[5:]
@@ -88,15 +88,15 @@ def _problem(episodes: pd.DataFrame) -> str | None:
     seeds = (
         pd.Series(zip(episodes["repeat"], episodes["seed"], strict=True), episodes["method"]).groupby(level=0).agg(set)
     )
-    subsets = {split_method(method)[1] for method in seeds.index} - {""}
+    subsets = {parse_name(method).subset for method in seeds.index} - {""}
     pairs = all(len(set(subset.split(JOINER))) == subset.count(JOINER) + 1 == 2 for subset in subsets)
     if not (pairs or all(subset.isdecimal() and int(subset) for subset in subsets)):
         return "has subsets, after the / of a method, that are neither all pairs nor all sizes"
     for method, played in seeds.items():
-        subset = split_method(method)[1]
-        if join_method("selected", subset) not in seeds or "selected" not in seeds:
+        subset = parse_name(method).subset
+        if str(MethodName("selected", subset=subset)) not in seeds or "selected" not in seeds:
             return f"has no episodes of selected to go with {method}"
-        for rival in ("random", join_method("best_single", subset)):
+        for rival in ("random", str(MethodName("best_single", subset=subset))):
             if not played <= seeds.get(rival, set()):
                 return f"lacks episodes of {rival}, which must have played every seed that {method} did"
     return None

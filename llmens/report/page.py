@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import jinja2
@@ -12,54 +12,33 @@ from matplotlib.figure import Figure
 
 from llmens.core.files import write_text
 from llmens.methods.choices import Choices
+from llmens.methods.registry import method_of
 from llmens.methods.tables import TableSpec
 from llmens.report import score_figures, table, text
 from llmens.report.across import across_studies, human_normalised
-from llmens.report.answer import Answer
-from llmens.report.canvas import as_svg, house_style
-from llmens.report.comparison import PairedScores, paired_scores
-from llmens.report.exports import thinned_curves
-from llmens.report.findings import Findings, situation_names
-from llmens.report.methods import group_of, in_order
-from llmens.report.results import corrected_comparisons
+from llmens.report.comparison import in_order, paired_scores
+from llmens.report.conclusion import Conclusion
+from llmens.report.overview import overview_tables
+from llmens.report.plotting import as_svg, report_style
+from llmens.report.results import Results, StudyResults
 from llmens.report.situation_figures import reward_grid, rewards_figure, timeline_figure
+from llmens.report.study_data import StudyData
 from llmens.report.subset_figures import subsets_caption, subsets_figure
-from llmens.report.subsets import of_whole_pool, with_subset
-
-
-class Picture(NamedTuple):
-    address: str
-    """A data URL. Inside an <img>, an SVG can run nothing and its ids cannot clash with another's."""
-    pixels: int
-
-
-class Duties(NamedTuple):
-    """Who acts in each situation of one labeller, for the pool of one repeat."""
-
-    repeat: int
-    actors: dict[str, list[str]]
-    """By method."""
-    intervals: dict[str, int]
 
 
 def write_page(
-    folder: Path, findings: Sequence[Findings], results: pd.DataFrame, answers: Mapping[str, Answer], seed: int
+    folder: Path, studies: Sequence[StudyData], results: Results, conclusions: Mapping[str, Conclusion]
 ) -> None:
-    scores = {found.study: PairedScores(found.episodes) for found in findings}
-    # Repeats of files and functions are one pool, and count once.
-    pools = {
-        found.study: scores[found.study].table if found.trained else paired_scores(found.episodes.assign(repeat=0))
-        for found in findings
-    }
-    across = across_studies(pools, seed) if len(findings) > 1 else None
-    with house_style():
-        studies = [
-            _study(folder, found, results[results["study"] == found.study], scores[found.study]) for found in findings
-        ]
+    judged, rows = list(zip(studies, results.studies, strict=True)), results.rows
+    pools = {data.study: _scores_by_pool(data, own) for data, own in judged}
+    across = across_studies(pools, results.seed) if len(studies) > 1 else None
+    with report_style():
+        sections = [_study(folder, data, own) for data, own in judged]
         overall = {}
         if across and across.methods:
-            overall["summary"] = _picture(folder, score_figures.summary_figure(across), "summary")
-            overall["profiles"] = _picture(folder, score_figures.profiles_figure(across), "profiles")
+            ensembles = set(rows.loc[rows["role"] == "ensemble", "method"])
+            overall["summary"] = _embed(folder, score_figures.summary_figure(across), "summary")
+            overall["profiles"] = _embed(folder, score_figures.profiles_figure(across, ensembles), "profiles")
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("llmens.report", "."),
         autoescape=True,
@@ -68,100 +47,101 @@ def write_page(
         lstrip_blocks=True,
     )
     templates.globals |= {"number": text.number, "span": text.span, "counted": text.counted, "zip": zip}
-    templates.globals |= {"group_of": group_of, "missing": pd.isna}
+    templates.globals |= {"method_of": method_of, "missing": pd.isna}
     page = templates.get_template("page.html.jinja").render(
-        studies=studies,
-        answers=answers,
-        blocks=table.blocks(of_whole_pool(results)),
-        caption=table.caption(of_whole_pool(results)),
+        studies=sections,
+        conclusions=conclusions,
+        blocks=table.blocks(rows),
+        caption=table.caption(rows),
+        families=in_order(rows["family"]),
+        tables=overview_tables(results) if across else [],
         across=across,
         overall=overall,
     )
     write_text(folder / "index.html", page)
 
 
-def _study(folder: Path, findings: Findings, results: pd.DataFrame, scores: PairedScores) -> dict[str, Any]:
-    def picture(figure: Figure, *name: str) -> Picture:
-        return _picture(folder, figure, findings.study, *name)
+def _scores_by_pool(data: StudyData, results: StudyResults) -> pd.DataFrame:
+    """Pair the scores of all but single agents. Repeats of files and functions are one pool, and count once."""
+    episodes = results.episodes[results.episodes["family"] != "agent"]
+    return paired_scores(episodes if data.trained else episodes.assign(repeat=0))
 
-    subsets, results = with_subset(results), of_whole_pool(results)
-    shown = table.leading(results)
+
+def _study(folder: Path, data: StudyData, results: StudyResults) -> dict[str, Any]:
+    def picture(figure: Figure, *name: str) -> dict[str, Any]:
+        return _embed(folder, figure, data.study, *name)
+
+    rows, subsets, scores = results.rows, results.subset_rows, results.scores.table
+    shown = table.without_weak_agents(rows)
     by_method = {row.method: row for row in shown.itertuples()}
-    curves = thinned_curves(findings)
+    curves = data.thinned_curves()
     labellers = []
-    for labeller in sorted(findings.situations["labeller"].unique()):
-        names = situation_names(findings, labeller)
-        cells = findings.reward_distribution.query("labeller == @labeller and repeat == 0").dropna(subset="mean")
-        grid = reward_grid(cells, names) if len(cells) else None
+    for labeller in sorted(data.situations["labeller"].unique()):
+        cells = data.reward_distribution.query("labeller == @labeller and repeat == 0").dropna(subset="mean")
+        grid = reward_grid(cells, data.situation_names(labeller)) if len(cells) else None
         labellers.append(
             {
                 "name": labeller,
-                "situations": findings.situations.query("labeller == @labeller").sort_values("situation"),
+                "situations": data.situations.query("labeller == @labeller").sort_values("situation"),
                 "rewards": None if grid is None else picture(rewards_figure(grid), "rewards", labeller),
                 "hidden_agents": 0 if grid is None else cells["agent"].nunique() - grid.shape[1],
-                "duties": _duties(findings.choices, labeller),
+                "tables": [_tables_on(labeller, choices) for choices in data.choices],
             }
         )
-    costs = {row.method: row for row in findings.costs.itertuples()}
+    costs = {row.method: row for row in data.costs.itertuples()}
     return {
-        "findings": findings,
-        "repeats": len(findings.choices),
-        "coverage": _coverage(findings),
+        "data": data,
+        "repeats": len(data.choices),
+        "coverage": _coverage(data),
         "results": by_method,
-        "comparisons": max(corrected_comparisons(scores), 1),
-        "decimals": text.decimals_for(results["mean"]),
-        "human": {method: human_normalised(findings, by_method[method].mean) for method in ("best_single", "selected")},
+        "comparisons": max(results.comparisons, 1),
+        "decimals": text.decimals_for(rows["mean"]),
+        "human": {method: human_normalised(data, by_method[method].mean) for method in ("best_single", "selected")},
         "gains": picture(score_figures.gains_figure(shown), "gains"),
-        "histograms": picture(score_figures.histograms_figure(scores.table[list(by_method)]), "histograms"),
+        "histograms": picture(score_figures.histograms_figure(scores, shown), "histograms"),
         "histograms_caption": score_figures.HISTOGRAMS_CAPTION,
-        "all_histograms": picture(score_figures.histograms_figure(scores.table), "all_histograms")
-        if len(shown) < len(results)
+        "all_histograms": picture(score_figures.histograms_figure(scores, rows), "all_histograms")
+        if len(shown) < len(rows)
         else None,
         "subsets": picture(subsets_figure(subsets), "subsets") if len(subsets) else None,
         "subsets_caption": subsets_caption(subsets) if len(subsets) else None,
         "labellers": labellers,
         "timelines": {
             method: picture(timeline_figure(steps), "timeline", str(method))
-            for method, steps in findings.timeline.groupby("method")
+            for method, steps in data.timeline.groupby("method")
         },
         "curves": picture(score_figures.curves_figure(curves), "learning_curves") if len(curves) else None,
         "costs": [costs[method] for method in by_method if method in costs],
     }
 
 
-def _coverage(findings: Findings) -> str:
+def _coverage(data: StudyData) -> str:
     """Say what a study's intervals cover."""
-    repeats, words = len(findings.choices), "They say nothing of how another training run would turn out"
+    repeats, words = len(data.choices), "They say nothing of how another training run would turn out"
     if repeats == 1:
-        return f"the test episodes of one pool. {words}{'; the parameter repeats would' if findings.trained else ''}."
-    if not findings.trained:
+        return f"the test episodes of one pool. {words}{'; the parameter repeats would' if data.trained else ''}."
+    if not data.trained:
         return f"the test episodes of one pool, and the choices that its {repeats} repeats made differently. {words}."
-    if findings.untrained:
+    if data.untrained:
         return (
-            f"test episodes, and the training of {text.counted(len(findings.trained), 'member')} in {repeats} repeats. "
+            f"test episodes, and the training of {text.counted(len(data.trained), 'member')} in {repeats} repeats. "
             "The files and functions are the same in each, so their training is not covered."
         )
     return f"test episodes and training seeds, from {repeats} repeats, each with its own pool."
 
 
-def _duties(choices: list[Choices], labeller: str) -> list[Duties]:
-    tables = []
-    for repeat, choice in enumerate(choices):
-        recipes = {
-            method: recipe
-            for method in in_order(choice.recipes)
-            if isinstance(recipe := choice.recipes[method], TableSpec) and recipe.labeller == labeller
-        }
-        actors = {
-            method: [recipe.actors[index].in_words for index in recipe.table] for method, recipe in recipes.items()
-        }
-        tables.append(Duties(repeat, actors, {method: recipe.interval for method, recipe in recipes.items()}))
-    return tables
+def _tables_on(labeller: str, choices: Choices) -> dict[str, TableSpec]:
+    """Return the tables of who acts in each situation of one labeller, by method."""
+    return {
+        method: spec
+        for method in in_order(choices.recipes)
+        if isinstance(spec := choices.recipes[method], TableSpec) and spec.labeller == labeller
+    }
 
 
-def _picture(folder: Path, figure: Figure, *name: str) -> Picture:
+def _embed(folder: Path, figure: Figure, *name: str) -> dict[str, Any]:
+    """Save a figure, and return it as a data URL. In an <img>, an SVG can run nothing and its ids cannot clash."""
     svg = as_svg(figure)
     write_text(folder / "figures" / ".".join([*(quote(part.replace(":", "-"), safe="") for part in name), "svg"]), svg)
-    return Picture(
-        f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}", int(figure.get_figwidth() * 96)
-    )
+    address = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    return {"address": address, "pixels": int(figure.get_figwidth() * 96)}

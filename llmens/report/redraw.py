@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 
 from llmens.core.errors import UserError
 from llmens.core.files import digest, write_text
-from llmens.report import overview, table
-from llmens.report.canvas import as_svg, house_style
-from llmens.report.comparison import paired_scores
+from llmens.report import table
+from llmens.report.overview import overview_tables
+from llmens.report.plotting import as_svg, report_style
+from llmens.report.results import Results
 from llmens.report.score_figures import HISTOGRAMS_CAPTION, histograms_figure, studies_figure
 from llmens.report.subset_figures import subsets_caption, subsets_figure
-from llmens.report.subsets import of_whole_pool, study_results, with_subset
 from llmens.report.text import counted, markdown, markdown_table
 
 _SEED = 0
@@ -57,11 +57,7 @@ def _is_as_drawn(path: Path) -> bool:
 def _draw(episodes: pd.DataFrame, name: str) -> tuple[str, dict[str, str]]:
     """Return the page, and the SVG of each figure by its file's name."""
     figures: dict[str, str] = {}
-    studies = dict(iter(episodes.groupby("study", sort=False)))
-    wholes = {study: of_whole_pool(own) for study, own in studies.items()}
-    results = {study: study_results(study, own["env"].iloc[0], own, _SEED) for study, own in studies.items()}
-    of_wholes = of_whole_pool(pd.concat(results.values(), ignore_index=True))
-    corrected = overview.corrected_results(wholes, _SEED)
+    results = Results(episodes, _SEED)
 
     def picture(figure: Figure, *words: str) -> str:
         file = ".".join([*(quote(word, safe="") for word in words), "svg"])
@@ -69,29 +65,20 @@ def _draw(episodes: pd.DataFrame, name: str) -> tuple[str, dict[str, str]]:
         return f"![{markdown(' '.join(words))}]{_link(name, file)}"
 
     parts = [f"# {markdown(name)}", f"Drawn by `llmens redraw` from {len(episodes):,} test episodes."]
-    with house_style():
-        parts += [
-            "## Gains over the best single agent",
-            f"{overview.gains_in_words(corrected)} A method's intervals hold together at 95% over the studies.",
-            picture(studies_figure(corrected), "gains"),
-            markdown_table(overview.gains_table(corrected)),
-        ]
-        if len(duels := overview.duels_table(wholes, _SEED)) > 1:
-            parts += ["## One method against another", overview.duels_caption(wholes), markdown_table(duels)]
-        if len(pairs := overview.pairs_table(results)) > 1:
-            caption = "The number of pairs with each verdict, against the member that did better in validation."
-            parts += ["## Pairs", caption, markdown_table(pairs)]
-        if len(paper := overview.paper_table(wholes)) > 1:
-            caption = "Our mean, on the n seeds that the whole row played / that of Table 1 of the LLM-Ens paper."
-            parts += ["## Beside the paper", caption, markdown_table(paper)]
-        parts.append(table.scores_section(of_wholes))
-        for study, own in results.items():
-            parts.append(f"## {markdown(study)}")
-            if len(subsets := with_subset(own)):
-                parts += [subsets_caption(subsets), picture(subsets_figure(subsets), study, "subsets")]
+    with report_style():
+        for index, (title, caption, header, rows) in enumerate(overview_tables(results)):
+            parts += [f"## {title}", markdown(caption).replace(r"\`", "`")]
+            if index == 0:
+                parts.append(picture(studies_figure(results.over_studies), "gains"))
+            parts.append(markdown_table([header, *(list(map(markdown, row)) for row in rows)]))
+        parts.append(table.scores_section(results.rows))
+        for own in results.studies:
+            parts.append(f"## {markdown(own.study)}")
+            if len(subsets := own.subset_rows):
+                parts += [subsets_caption(subsets), picture(subsets_figure(subsets), own.study, "subsets")]
             else:
-                shown = paired_scores(wholes[study])[list(table.leading(own)["method"])]
-                parts += [HISTOGRAMS_CAPTION, picture(histograms_figure(shown), study, "histograms")]
+                histograms = histograms_figure(own.scores.table, table.without_weak_agents(own.rows))
+                parts += [HISTOGRAMS_CAPTION, picture(histograms, own.study, "histograms")]
     return "\n\n".join([*parts, ""]), figures
 
 

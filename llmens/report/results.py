@@ -1,80 +1,139 @@
-"""The `results` table: each method's test score, its gain over the best single agent, and a verdict."""
+"""From test episodes to results: each method's score, its gain over the best single agent, and a verdict."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from llmens.core.statistics import LEVEL, Interval, corrected_level
 from llmens.logs.parquet import SCHEMAS
+from llmens.methods.names import parse_name
+from llmens.methods.subsets import JOINER
 from llmens.report.comparison import (
     PairedScores,
     Verdict,
     count_comparisons,
     episodes_to_settle,
+    in_order,
     interval_of,
+    leads_of,
     verdict_of,
+    with_method_columns,
 )
 
+BESIDE_SELECTED = ("trained_longer", "lookahead")
+"""The controls whose gains are shown beside those of `selected`, study by study."""
 
-def results_table(
-    study: str, env_id: str, episodes: pd.DataFrame, seed: int, pools: Mapping[str, int] | None = None
-) -> pd.DataFrame:
-    """`episodes` are one study's test episodes, those of `random` and `best_single` among them.
 
-    With `pools`, each method, `selected` too, is corrected for the number of pools that it is compared in.
+class StudyResults:
+    """The results of one study. Its tables have the columns of `with_method_columns`."""
+
+    def __init__(self, episodes: pd.DataFrame, seed: int) -> None:
+        self.study, self.env_id, self.seed = episodes["study"].iloc[0], episodes["env"].iloc[0], seed
+        self._methods = episodes.groupby("method")[["family", "role"]].first()
+        subsets = dict(iter(episodes.groupby("subset")))
+        self.episodes = subsets.pop("")
+        """The test episodes of the whole pool."""
+        self.scores = scores = PairedScores(self.episodes)
+        primary = count_comparisons([scores.lead("selected")])
+        self.comparisons = count_comparisons(map(scores.lead, scores.table)) - primary
+        """The number of comparisons with `best_single` that the intervals of all but `selected` are corrected for."""
+        levels = dict.fromkeys(scores.table, corrected_level(self.comparisons)) | {"selected": LEVEL}
+        self.rows = self.judge(scores, levels)
+        """A row for each method of the whole pool."""
+        self.subset_rows = self._judge_subsets(subsets) if subsets else self.rows[:0]
+        """A row for each method of each subset, held against that subset's own best member."""
+
+    def judge(self, scores: PairedScores, levels: Mapping[str, float], subset: str = "") -> pd.DataFrame:
+        """Return a row for each method that has a confidence level in `levels`."""
+        rows = []
+        for method in scores.table.columns.intersection(list(levels)):
+            played = scores.of(method)
+            score = interval_of(played, self.seed)
+            gain, verdict, needed = _verdict(method, scores, self.seed, levels[method])
+            summary = played.count(), score.mean, played.std(), score.low, score.high
+            rows.append((self.study, self.env_id, method, *summary, *gain, verdict, needed))
+        table = pd.DataFrame(rows, columns=SCHEMAS["results"].names).replace([np.inf, -np.inf], np.nan)
+        return table.astype({"episodes_to_settle": "Int64"}).assign(subset=subset).join(self._methods, on="method")
+
+    def _judge_subsets(self, subsets: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+        """A method's verdicts hold together over the subsets."""
+        random = self.episodes[self.episodes["method"] == "random"]
+        scores = {subset: PairedScores(pd.concat([own, random])) for subset, own in subsets.items()}
+        levels = {
+            method: corrected_level(count_comparisons(leads_of(scores.values(), method)))
+            for method in {method for own in scores.values() for method in own.table} - {"random"}
+        }
+        return pd.concat([self.judge(own, levels, subset) for subset, own in scores.items()], ignore_index=True)
+
+
+class Results:
+    """The results of every study in a table with the columns of `episodes.csv`.
+
+    The report, `llmens redraw` and the Python interface all start from this. Each study needs episodes of `random`,
+    `best_single` and `selected`.
     """
-    scores = PairedScores(episodes)
-    if pools is None:
-        levels = dict.fromkeys(scores.table, corrected_level(corrected_comparisons(scores))) | {"selected": LEVEL}
-    else:
-        levels = {method: corrected_level(pools.get(method, 1)) for method in scores.table}
-    rows = []
-    for method in scores.table:
-        played = scores.of(method)
-        score = interval_of(played, seed)
-        gain, verdict, needed = _judge(method, scores, seed, levels[method])
-        rows.append(
-            {
-                "study": study,
-                "env": env_id,
-                "method": method,
-                "n": played.count(),
-                "mean": score.mean,
-                "std": played.std(),
-                "ci_low": score.low,
-                "ci_high": score.high,
-                "gain": gain.mean,
-                "gain_low": gain.low,
-                "gain_high": gain.high,
-                "verdict": verdict,
-                "episodes_to_settle": needed,
-            }
-        )
-    table = pd.DataFrame(rows, columns=SCHEMAS["results"].names).replace([np.inf, -np.inf], np.nan)
-    return table.astype({"episodes_to_settle": "Int64"})
+
+    def __init__(self, episodes: pd.DataFrame, seed: int) -> None:
+        self.seed = seed
+        self.studies = [
+            StudyResults(own, seed) for _, own in with_method_columns(episodes).groupby("study", sort=False)
+        ]
+        self.rows = pd.concat([study.rows for study in self.studies], ignore_index=True)
+        """A row for each method of each study's whole pool."""
+
+    def stored(self) -> pd.DataFrame:
+        """Return the rows of the `results` view, in which the name of a subset's method ends in the subset."""
+        rows = pd.concat([own for one in self.studies for own in (one.rows, one.subset_rows)], ignore_index=True)
+        names = [
+            parse_name(row.method).in_subset(row.subset) if row.subset else row.method for row in rows.itertuples()
+        ]
+        return rows.assign(method=names)[SCHEMAS["results"].names]
+
+    @cached_property
+    def over_studies(self) -> pd.DataFrame:
+        """The rows and shares of `selected` and its rivals, with verdicts that hold together over the studies."""
+        scores = [study.scores for study in self.studies]
+        shown = ("random", "best_single", "selected", *BESIDE_SELECTED)
+        levels = {method: level_over_studies(leads_of(scores, method)) for method in shown}
+        return with_shares(pd.concat([one.judge(one.scores, levels) for one in self.studies], ignore_index=True))
 
 
-def with_shares(results: pd.DataFrame, pool: str = "study") -> pd.DataFrame:
-    """Adds `best`, the best agent's score on each row's seeds, and `share`, the gain over it where it is above 0.
+def results_table(study: str, env_id: str, episodes: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Return the rows of the `results` view for one study's test episodes."""
+    return Results(episodes.assign(study=study, env=env_id), seed).stored()
 
-    Both are NaN where that agent's interval holds 0: a share of next to nothing is huge, and of chance size.
-    The column `pool` tells whose `best_single` a row is held against.
+
+def level_over_studies(leads: Iterable[pd.Series]) -> float:
+    """Return the confidence level, corrected for the number of studies in which two methods differ."""
+    return corrected_level(sum(count_comparisons([lead]) for lead in leads))
+
+
+def with_shares(rows: pd.DataFrame) -> pd.DataFrame:
+    """Add `best`, the best agent's score on each row's seeds, and `share`, the gain over it where it is above 0.
+
+    Both are NaN where that agent's interval holds 0, because a share of next to nothing is huge and mostly chance.
     """
-    near_zero = (results["method"] == "best_single") & (results["ci_low"] <= 0) & (results["ci_high"] >= 0)
-    best = results["mean"] - results["gain"]
-    best = best.mask(results[pool].isin(results.loc[near_zero, pool]) | (best == 0))
-    return results.assign(best=best, share=results["gain"] / best.where(best > 0))
+    near_zero = (rows["method"] == "best_single") & (rows["ci_low"] <= 0) & (rows["ci_high"] >= 0)
+    best = rows["mean"] - rows["gain"]
+    best = best.mask(near_zero.groupby([rows["study"], rows["subset"]]).transform("any") | (best == 0))
+    return rows.assign(best=best, share=rows["gain"] / best.where(best > 0))
 
 
-def corrected_comparisons(scores: PairedScores) -> int:
-    """Count a pool's comparisons with `best_single`, but for aliases and the primary one, that of `selected`."""
-    return count_comparisons(map(scores.lead, scores.table)) - count_comparisons([scores.lead("selected")])
+def are_pairs(subset_rows: pd.DataFrame) -> bool:
+    return bool(subset_rows["subset"].str.contains(JOINER, regex=False).any())
 
 
-def _judge(method: str, scores: PairedScores, seed: int, level: float) -> tuple[Interval, Verdict, float]:
-    """The gain, the verdict and the episodes that would settle it."""
+def ensembles_of(subset_rows: pd.DataFrame) -> list[str]:
+    """List the ensembles that played in every subset."""
+    counts = subset_rows.loc[subset_rows["role"] == "ensemble", "method"].value_counts()
+    return in_order(counts.index[counts == subset_rows["subset"].nunique()])
+
+
+def _verdict(method: str, scores: PairedScores, seed: int, level: float) -> tuple[Interval, Verdict, float]:
+    """Return a method's gain, its verdict, and the number of episodes that would settle an unclear one."""
     over_best, over_random = scores.lead(method), scores.lead(method, "random")
     gain = interval_of(over_best, seed, level)
     verdict = verdict_of(gain)

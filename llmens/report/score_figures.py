@@ -9,16 +9,16 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from llmens.core.statistics import Interval
 from llmens.methods.names import AGENT_PREFIX, shuffled_control
-from llmens.report.across import Across, performance_profile
-from llmens.report.canvas import ACCENT, BAD, FAINT, GOOD, GRID, INK, PALETTE, draw_intervals, name_rows, new_figure
-from llmens.report.methods import group_of, in_order
-from llmens.report.text import shortened
+from llmens.report.across import CrossStudySummary, performance_profile
+from llmens.report.plotting import ACCENT, BAD, FAINT, GOOD, GRID, INK, PALETTE, draw_intervals, name_rows, new_figure
+from llmens.report.text import natural_key, shortened
 
 HISTOGRAMS_CAPTION = (
     "Test episodes of single agents (amber), ensembles (blue), and random play and references (grey). A tick marks "
     "each mean, and the dashed line that of the best single agent on the same seeds."
 )
 
+_ROLE_COLOURS = {"baseline": "#eab566", "ensemble": "#9db7f0", "control": "#b9c0cc"}
 _BINS = 40
 _PROFILED_RIVALS = 4
 
@@ -43,7 +43,7 @@ def gains_figure(results: pd.DataFrame) -> Figure:
 
 
 def studies_figure(results: pd.DataFrame) -> Figure:
-    """A row for each study, with the gains of `selected` and its references as shares of the best agent's score."""
+    """Draw each study's gains of `selected` and its references, as shares of the best agent's score."""
     results = results[~results["method"].isin(["random", "best_single"])]
     studies = list(results["study"].unique())
     styles = {"selected": (ACCENT, 0.0), "trained_longer": (PALETTE[1], 0.24), "lookahead": (FAINT, -0.24)}
@@ -66,8 +66,11 @@ def studies_figure(results: pd.DataFrame) -> Figure:
     return figure
 
 
-def histograms_figure(scores: pd.DataFrame) -> Figure:
-    """A row for each method, all on the same bins."""
+def histograms_figure(scores: pd.DataFrame, results: pd.DataFrame) -> Figure:
+    """Draw the scores of each method that has a row in `results`, all on the same bins."""
+    scores = scores[list(results["method"])]
+    colours = results.set_index("method")["role"].map(_ROLE_COLOURS).to_dict()
+    colours |= {"selected": ACCENT, "random": _ROLE_COLOURS["control"]}
     edges = np.histogram_bin_edges(scores.stack().dropna().to_numpy(), _BINS)
     columns = 1 if scores.shape[1] <= 8 else 2 if scores.shape[1] <= 60 else 3
     rows = math.ceil(scores.shape[1] / columns)
@@ -77,7 +80,7 @@ def histograms_figure(scores: pd.DataFrame) -> Figure:
         for row, method in enumerate(methods):
             counts, _ = np.histogram(scores[method].dropna(), edges)
             heights = row + 0.4 - 0.85 * np.append(counts, 0) / counts.max()
-            axes.fill_between(edges, row + 0.4, heights, step="post", color=_colour(method), linewidth=0.4)
+            axes.fill_between(edges, row + 0.4, heights, step="post", color=colours[method], linewidth=0.4)
         places = np.arange(len(methods))
         axes.vlines(scores[methods].mean(), places - 0.45, places + 0.4, INK, lw=1, label="mean")
         best = [scores["best_single"][scores[method].notna()].mean() for method in methods]
@@ -90,11 +93,11 @@ def histograms_figure(scores: pd.DataFrame) -> Figure:
 
 
 def curves_figure(curves: pd.DataFrame) -> Figure:
-    """Only the agents that end highest get a colour and a name."""
+    """Draw learning curves. Only the agents that end highest get a colour and a name."""
     figure = new_figure(3.2)
     axes = figure.subplots()
     by_agent = dict(iter(curves.groupby("agent")))
-    named = in_order(curves.groupby("agent")["score"].last().nlargest(len(PALETTE)).index)
+    named = sorted(curves.groupby("agent")["score"].last().nlargest(len(PALETTE)).index, key=natural_key)
     for agent in sorted(by_agent.keys() - set(named)):
         axes.plot(by_agent[agent]["step"], by_agent[agent]["score"], color=GRID, linewidth=0.7)
     lines = [
@@ -108,7 +111,7 @@ def curves_figure(curves: pd.DataFrame) -> Figure:
     return figure
 
 
-def summary_figure(across: Across) -> Figure:
+def summary_figure(across: CrossStudySummary) -> Figure:
     methods = {method: summary for method, summary in across.methods.items() if method != "best_single"}
     figure = new_figure(0.9 + 0.22 * len(methods))
     left, right = figure.subplots(1, 2, sharey=True)
@@ -121,9 +124,9 @@ def summary_figure(across: Across) -> Figure:
     return figure
 
 
-def profiles_figure(across: Across) -> Figure:
-    """`selected`, `best_single`, and the ensembles with the highest interquartile mean."""
-    rivals = [method for method in across.methods if group_of(method) == "Ensembles" and method != "selected"]
+def profiles_figure(across: CrossStudySummary, ensembles: set[str]) -> Figure:
+    """Draw the performance profiles of `selected`, `best_single` and the ensembles of highest interquartile mean."""
+    rivals = [method for method in across.methods if method in ensembles and method != "selected"]
     rivals = sorted(rivals, key=lambda method: -across.methods[method].iqm.mean)[:_PROFILED_RIVALS]
     runs = {method: across.methods[method].runs for method in ["selected", "best_single", *rivals]}
     every = np.concatenate(list(runs.values()))
@@ -140,11 +143,3 @@ def profiles_figure(across: Across) -> Figure:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid()
     return figure
-
-
-def _colour(method: str) -> str:
-    if method == "selected":
-        return ACCENT
-    if method == "random" or group_of(method) == "References":
-        return "#b9c0cc"
-    return "#eab566" if group_of(method) == "Alone" else "#9db7f0"

@@ -7,9 +7,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from llmens.report.canvas import ACCENT, FAINT, INK, PALETTE, WIDTH, name_rows, new_figure
-from llmens.report.methods import in_order
-from llmens.report.text import MISSING, shortened
+from llmens.report.plotting import ACCENT, FAINT, INK, PALETTE, WIDTH, name_rows, new_figure
+from llmens.report.text import MISSING, natural_key, shortened
 
 _AGENTS_ACROSS = 12
 _SHADES = LinearSegmentedColormap.from_list("reward", ["#eef2fb", "#8fadf0"]).with_extremes(bad="white")
@@ -17,18 +16,18 @@ _UNLABELLED = "(no label)"
 
 
 def reward_grid(cells: pd.DataFrame, names: dict[int, str]) -> pd.DataFrame:
-    """One labeller's R as [situation, agent], NaN where never visited.
+    """Arrange one labeller's mean rewards as [situation, agent], with NaN where a cell was never visited.
 
     A large pool keeps every agent that is best somewhere, and fills up with those that rank highest overall.
     """
     grid = cells.pivot(index="situation", columns="agent", values="mean").reindex(list(names)).astype("float64")
     winners = set(grid.dropna(how="all").idxmax(axis=1))
     others = grid.rank(axis=1, pct=True).mean().drop(list(winners)).nlargest(max(_AGENTS_ACROSS - len(winners), 0))
-    return grid[in_order([*winners, *others.index])].set_axis(list(names.values()))
+    return grid[sorted([*winners, *others.index], key=natural_key)].set_axis(list(names.values()))
 
 
 def rewards_figure(grid: pd.DataFrame) -> Figure:
-    """Shaded within each situation, since that is where agents are compared."""
+    """Draw a `reward_grid`. Cells are shaded within each situation, since that is where agents are compared."""
     situations, agents = grid.shape
     labels = [shortened(agent, 26) for agent in grid.columns]
     width = min(WIDTH, 3.2 + 1.3 * agents)
@@ -57,14 +56,14 @@ def rewards_figure(grid: pd.DataFrame) -> Figure:
 
 
 def timeline_figure(steps: pd.DataFrame) -> Figure:
-    """One method's episode: the situation, who acted, and the score so far."""
+    """Draw one episode of a method: the situation, who acted, and the score so far."""
     steps = steps.sort_values("step")
-    lanes = {"situation": steps["situation"].fillna(_UNLABELLED), "who acts": steps["agent"]}
-    heights = [0.35 + 0.2 * values.nunique() for values in lanes.values()] + [1.3]
+    tracks = {"situation": steps["situation"].fillna(_UNLABELLED), "who acts": steps["agent"]}
+    heights = [0.35 + 0.2 * values.nunique() for values in tracks.values()] + [1.3]
     figure = new_figure(sum(heights) + 0.9)
     *strips, score = figure.subplots(3, sharex=True, height_ratios=heights)
-    for axes, (title, values), colour in zip(strips, lanes.items(), (PALETTE[1], ACCENT), strict=True):
-        _draw_lanes(axes, steps["step"], values, colour)
+    for axes, (title, values), colour in zip(strips, tracks.items(), (PALETTE[1], ACCENT), strict=True):
+        _draw_track(axes, steps["step"], values, colour)
         axes.set_title(title, fontweight="bold")
     score.plot(steps["step"] + 1, steps["reward"].cumsum(), color=INK, linewidth=1.2)
     score.set_title("score so far", fontweight="bold")
@@ -73,10 +72,10 @@ def timeline_figure(steps: pd.DataFrame) -> Figure:
     return figure
 
 
-def _draw_lanes(axes: Axes, steps: pd.Series, values: pd.Series, colour: str) -> None:
+def _draw_track(axes: Axes, steps: pd.Series, values: pd.Series, colour: str) -> None:
     stretches = pd.DataFrame({"value": values, "step": steps}).groupby((values != values.shift()).cumsum())
     bars = stretches.agg(value=("value", "first"), start=("step", "min"), length=("step", "size"))
-    names = in_order(values.unique())
+    names = sorted(values.unique(), key=natural_key)
     for row, name in enumerate(names):
         own = bars.loc[bars["value"] == name, ["start", "length"]].to_numpy().tolist()
         axes.broken_barh(own, (row - 0.36, 0.72), facecolor=FAINT if name == _UNLABELLED else colour)

@@ -10,18 +10,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from llmens.methods.subsets import JOINER
-from llmens.report.canvas import ACCENT, INK, PALETTE, WIDTH, name_rows, new_figure
-from llmens.report.methods import in_order
-from llmens.report.results import with_shares
-from llmens.report.subsets import are_pairs, ensembles_of
-from llmens.report.text import decimals_for, number, shortened
+from llmens.report.plotting import ACCENT, INK, PALETTE, WIDTH, name_rows, new_figure
+from llmens.report.results import are_pairs, ensembles_of, with_shares
+from llmens.report.text import decimals_for, natural_key, number, shortened
 
 _MEMBERS_SIDE_BY_SIDE = 8
 _DASHES = ("-", "--", ":")
 
 
 def subsets_figure(results: pd.DataFrame) -> Figure:
-    """`results` holds one study's rows from `with_subset`."""
+    """Draw the `subset_rows` of one study."""
     return _pairs_figure(results) if are_pairs(results) else _sizes_figure(results)
 
 
@@ -38,7 +36,7 @@ def subsets_caption(results: pd.DataFrame) -> str:
 
 
 def short_names(names: Sequence[str]) -> list[str]:
-    """Without the words that all of them have in the same place: a grid's members differ in little."""
+    """Drop the words that all the names have in the same place, since the members of a grid differ in little."""
     words = [name.split("_") for name in names]
     if len({len(own) for own in words}) > 1:
         return list(names)
@@ -47,10 +45,10 @@ def short_names(names: Sequence[str]) -> list[str]:
 
 
 def _pairs_figure(results: pd.DataFrame) -> Figure:
-    """A map for each ensemble, all on one scale: red for a gain over the pair's better member, blue for a loss."""
+    """Draw each ensemble's heat map on one scale: red for a gain over the pair's better member, blue for a loss."""
     methods = ensembles_of(results)
-    results = with_shares(results, "subset")[results["method"].isin(methods)]
-    members = in_order(member for pair in results["subset"] for member in pair.split(JOINER))
+    results = with_shares(results)[results["method"].isin(methods)]
+    members = sorted({member for pair in results["subset"] for member in pair.split(JOINER)}, key=natural_key)
     in_points = results["share"].isna().any()
     spans = results[["gain", "gain_low", "gain_high"]].mul(1 if in_points else 100 / results["best"], axis=0)
     gains = spans["gain"]
@@ -69,7 +67,7 @@ def _pairs_figure(results: pd.DataFrame) -> Figure:
 
 
 def _draw_pairs(axes: Axes, cells: pd.DataFrame, members: list[str]) -> None:
-    """Each pair stands once, below the diagonal."""
+    """Draw each pair once, below the diagonal."""
     shades = np.full((len(members) - 1, len(members) - 1), np.nan)
     for cell in cells.itertuples():
         column, later = sorted(members.index(member) for member in cell.subset.split(JOINER))

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from llmens.report.answer import Answer
-from llmens.report.methods import Group, group_of, in_order, is_agent
+from llmens.report.comparison import in_order
+from llmens.report.conclusion import Conclusion
+from llmens.report.overview import PAPER_RULES
 from llmens.report.text import MISSING, decimals_for, latex, markdown, markdown_table, number
 
 CAPTION = (
@@ -15,32 +16,33 @@ CAPTION = (
 )
 MAX_AGENTS = 8
 _STUDIES_ACROSS = 4
+_HEADINGS = {"baseline": "Alone", "ensemble": "Ensembles", "control": "References"}
 
 
 class Cell(NamedTuple):
     text: str
     place: str = ""
-    """`best`, `second` or nothing."""
+    """It is `best`, `second` or empty."""
 
 
 class Block(NamedTuple):
-    """As many studies as fit side by side."""
+    """A part of the table, with as many studies as fit side by side."""
 
     studies: list[str]
     episodes: list[int]
-    groups: dict[Group, dict[str, list[Cell]]]
+    groups: dict[str, dict[str, list[Cell]]]
 
 
-def leading(results: pd.DataFrame) -> pd.DataFrame:
-    """Without the agents that are not among their study's best `MAX_AGENTS`."""
-    agents = results[results["method"].map(is_agent)]
+def without_weak_agents(results: pd.DataFrame) -> pd.DataFrame:
+    """Drop the rows of agents that are not among their study's best `MAX_AGENTS`."""
+    agents = results[results["family"] == "agent"]
     ranks = agents.groupby("study")["gain"].rank(method="first", ascending=False)
     return results.drop(ranks.index[ranks > MAX_AGENTS])
 
 
 def caption(results: pd.DataFrame) -> str:
-    cut = len(leading(results)) < len(results)
-    rules = [rule for rule in ("llm_ens:student", "llm_ens:rules") if rule in set(results["method"])]
+    cut = len(without_weak_agents(results)) < len(results)
+    rules = [rule for rule in PAPER_RULES[1:] if rule in set(results["method"])]
     words = f" The paper's rule is llm_ens; as {' and '.join(rules)} it plays on that labeller in place of an LLM."
     return (
         CAPTION
@@ -50,26 +52,26 @@ def caption(results: pd.DataFrame) -> str:
 
 
 def blocks(results: pd.DataFrame) -> list[Block]:
-    shown = leading(results.assign(place=_places(results)))
+    shown = without_weak_agents(results.assign(place=_places(results)))
     columns = {study: _column(rows) for study, rows in shown.groupby("study", sort=False)}
-    episodes = results.groupby("study")["n"].max()
+    episodes, headings = results.groupby("study")["n"].max(), _headings(results)
     laid_out = []
     for start in range(0, len(columns), _STUDIES_ACROSS):
         studies = list(columns)[start : start + _STUDIES_ACROSS]
-        groups: dict[Group, dict[str, list[Cell]]] = {}
+        groups: dict[str, dict[str, list[Cell]]] = {}
         for method in in_order(method for study in studies for method in columns[study]):
             cells = [columns[study].get(method, Cell(MISSING)) for study in studies]
-            groups.setdefault(group_of(method), {})[method] = cells
+            groups.setdefault(headings[method], {})[method] = cells
         laid_out.append(Block(studies, episodes[studies].tolist(), groups))
     return laid_out
 
 
-def as_markdown(results: pd.DataFrame, answers: Mapping[str, Answer]) -> str:
+def as_markdown(results: pd.DataFrame, conclusions: Mapping[str, Conclusion]) -> str:
     lines = []
-    for study, answer in answers.items():
-        parts = [("Selected", answer.use), ("Gain", answer.gain), ("Situations", answer.situations)]
-        parts += [("Notice", notice) for notice in answer.notices]
-        lines += [f"## {markdown(study)}: {answer.headline}", ""]
+    for study, conclusion in conclusions.items():
+        parts = [("Selected", conclusion.use), ("Gain", conclusion.gain), ("Situations", conclusion.situations)]
+        parts += [("Notice", notice) for notice in conclusion.notices]
+        lines += [f"## {markdown(study)}: {conclusion.headline}", ""]
         lines += [*(f"- **{title}:** {markdown(text)}" for title, text in parts), ""]
     return "\n".join([*lines, scores_section(results), ""])
 
@@ -88,7 +90,7 @@ def scores_section(results: pd.DataFrame) -> str:
 
 
 def as_latex(results: pd.DataFrame) -> str:
-    """Needs no package."""
+    """Return `tabular` blocks that need no LaTeX package."""
     marks = {"best": r"\textbf{%s}", "second": r"\underline{%s}", "": "%s"}
     lines = [f"% {caption(results)}"]
     for block in blocks(results):
@@ -108,18 +110,22 @@ def as_latex(results: pd.DataFrame) -> str:
 
 
 def as_frame(results: pd.DataFrame) -> pd.DataFrame:
-    """Every method, with each study's mean, std, n and place in columns of their own."""
+    """Return a row for every method, with each study's mean, std, n and place in columns of their own."""
     methods = in_order(results["method"])
-    table = {"method": methods, "group": [group_of(method) for method in methods]}
+    table = {"method": methods, "group": _headings(results)[methods].array}
     for study, rows in results.assign(place=_places(results)).astype({"n": "Int64"}).groupby("study", sort=False):
         own = rows.set_index("method").reindex(methods)
         table |= {f"{study} {column}": own[column].array for column in ("mean", "std", "n", "place")}
     return pd.DataFrame(table)
 
 
+def _headings(results: pd.DataFrame) -> pd.Series:
+    return results.groupby("method")["role"].first().map(_HEADINGS)
+
+
 def _places(results: pd.DataFrame) -> pd.Series:
-    """By the paired gain: a mean of fewer episodes has the luck of their seeds in it. Equal gains share a place."""
-    rivals = results[results["method"].map(group_of) != "References"]
+    """Rank by the paired gain, since a mean of fewer episodes depends on their seeds. Equal gains share a place."""
+    rivals = results[results["role"] != "control"]
     ranks = rivals["gain"].round(9).groupby(rivals["study"]).rank(method="dense", ascending=False)
     return ranks.map({1: "best", 2: "second"}).reindex(results.index).fillna("")
 

@@ -1,4 +1,4 @@
-"""Numbers for people, and names that stay text in every format."""
+"""Formatting numbers, and escaping names so that they stay text in every format."""
 
 import math
 import re
@@ -13,6 +13,7 @@ from llmens.core.typed_files import as_text
 
 MISSING = "–"
 
+_NUMBER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # after \\ they would be read as its arguments
@@ -26,7 +27,7 @@ _LATEX = {
 
 
 def decimals_for(values: Iterable[float]) -> int:
-    """Enough to show the largest of the values with four digits, or three below 100."""
+    """Return the decimals that show the largest value with four digits, or with three if it is below 100."""
     largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
     if largest >= 100:
         return int(largest < 1000)
@@ -47,14 +48,19 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def natural_key(name: str) -> tuple[str, str]:
+    """Return a key that sorts names by the alphabet, and the numbers in them by their value."""
+    return _NUMBER.sub(lambda found: f"{float(found[0]):040.20f}", name), name
+
+
 def one_line(text: str) -> str:
-    """Without the control characters that break XML, steer a terminal or reverse the text around them."""
+    """Remove the control characters that break XML, steer a terminal or reverse the text around them."""
     kept = (" " if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Cn") else character for character in text)
     return " ".join("".join(kept).split())
 
 
 def shortened(text: str, width: int) -> str:
-    """Cut in the middle, because the names in a pool often differ only at the end."""
+    """Cut a long name in the middle, because the names in a pool often differ only at the end."""
     text = one_line(text)
     return text if len(text) <= width else f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
 
@@ -66,7 +72,7 @@ def markdown(text: str) -> str:
 
 
 def markdown_table(rows: list[list[str]]) -> str:
-    """Padded, so that the table also reads in a terminal."""
+    """Lay out escaped cells, the header first. They are padded, so that the table also reads in a terminal."""
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     rule = [":".ljust(first, "-"), *(":".rjust(width, "-") for width in others)]
     return "\n".join(

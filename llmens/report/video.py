@@ -31,7 +31,7 @@ class Shot(NamedTuple):
 
 
 def write_video(path: Path, sides: Mapping[str, Iterable[Shot]], fps: int) -> None:
-    """An MP4 of the sides under their titles, read a shot at a time. A side that ends early holds its last frame."""
+    """Write an MP4 of the sides under their titles, a frame at a time. A side that ends early holds its last one."""
     pictures = _pictures(sides)
     first = next(pictures)
     with atomic(path) as scratch:
@@ -69,7 +69,7 @@ def _pictures(sides: Mapping[str, Iterable[Shot]]) -> Iterator[Image.Image]:
             picture.paste(panel, (sum(earlier.width for earlier in panels[:index]), 0))
         yield picture
     if not held or len(held) < len(sides):
-        raise UserError("There is nothing to film: every side of a video needs at least one frame.")
+        raise UserError("There is nothing to record: every side of a video needs at least one frame.")
 
 
 def _panel(

@@ -1,33 +1,70 @@
-"""Write every file of the report."""
+"""Write every file of the report: the page, the tables, and what `dvc metrics` and `dvc plots` read."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from llmens.core.files import write_text
 from llmens.logs.parquet import write_table
-from llmens.report.answer import answer_for
-from llmens.report.exports import write_exports
-from llmens.report.findings import Findings
+from llmens.report.conclusion import conclude
+from llmens.report.episode_files import COLUMNS
 from llmens.report.page import write_page
-from llmens.report.subsets import of_whole_pool, study_results
+from llmens.report.results import Results
+from llmens.report.study_data import StudyData
 from llmens.report.table import as_frame, as_latex, as_markdown
 from llmens.report.text import write_csv
 
 
-def write_report(folder: Path, findings: Sequence[Findings], seed: int) -> pd.DataFrame:
-    """Returns the results of all the studies. The same findings and seed give the same bytes."""
-    by_study = {found.study: study_results(found.study, found.env_id, found.episodes, seed) for found in findings}
-    with_subsets = pd.concat(by_study.values(), ignore_index=True)
-    write_table(folder, "results", with_subsets)
-    write_exports(folder, findings, with_subsets)
-    findings = [replace(found, episodes=of_whole_pool(found.episodes)) for found in findings]
-    answers = {found.study: answer_for(found, of_whole_pool(by_study[found.study]), seed) for found in findings}
-    results = of_whole_pool(with_subsets)
-    write_text(folder / "table.md", as_markdown(results, answers))
-    write_text(folder / "table.tex", as_latex(results))
-    write_csv(folder / "table.csv", as_frame(results))
-    write_page(folder, findings, with_subsets, answers, seed)
-    return with_subsets
+def write_report(folder: Path, studies: Sequence[StudyData], seed: int) -> pd.DataFrame:
+    """Return the rows of the `results` view. The same data and seed give the same bytes."""
+    episodes = pd.concat(
+        data.episodes.assign(study=data.study, env=data.env_id).sort_values(["method", "repeat", "seed"])
+        for data in studies
+    )
+    write_csv(folder / "episodes.csv", episodes[list(COLUMNS)].astype({"same_policy": int}))
+    results = Results(episodes.reset_index(drop=True), seed)
+    write_table(folder, "results", stored := results.stored())
+    write_csv(folder / "results.csv", stored)
+
+    judged = list(zip(studies, results.studies, strict=True))
+    metrics = {data.study: _metrics(data, own.rows) for data, own in judged}
+    write_text(folder / "metrics.json", json.dumps(metrics, indent=1) + "\n")
+    write_csv(folder / "plots" / "scores.csv", _with_label(results.rows[["study", "method", "mean"]]))
+    write_csv(folder / "plots" / "learning_curves.csv", pd.concat(data.thinned_curves() for data in studies))
+    write_csv(folder / "plots" / "reward_distribution.csv", _with_label(pd.concat(map(_rewards, studies))))
+
+    conclusions = {data.study: conclude(data, own) for data, own in judged}
+    write_text(folder / "table.md", as_markdown(results.rows, conclusions))
+    write_text(folder / "table.tex", as_latex(results.rows))
+    write_csv(folder / "table.csv", as_frame(results.rows))
+    write_page(folder, studies, results, conclusions)
+    return stored
+
+
+def _metrics(data: StudyData, rows: pd.DataFrame) -> dict[str, float | str | None]:
+    """`dvc exp show` prints its columns in this order, so the winner, its score and its gain come first."""
+    rows = rows.set_index("method")
+    selected = rows.loc["selected"]
+    figures = {"selected": selected["mean"], "gain": selected["gain"]}
+    figures |= {**rows.loc[["random", "best_single"], "mean"], **selected[["gain_low", "gain_high"]]}
+    rounded = {name: None if np.isnan(value) else float(f"{value:.6g}") for name, value in figures.items()}
+    return {"winner": data.winners[0][0], **rounded, "verdict": selected["verdict"]}
+
+
+def _with_label(bars: pd.DataFrame) -> pd.DataFrame:
+    """Join the columns of names into `label`, because a DVC plot names its bars by one column."""
+    return bars.assign(label=[" / ".join(names) for names in bars.drop(columns="mean").itertuples(index=False)])
+
+
+def _rewards(data: StudyData) -> pd.DataFrame:
+    cells = data.reward_distribution.dropna(subset="mean").sort_values("repeat")
+    means = cells.groupby(["labeller", "agent", "situation"])["mean"].mean()
+    names = {labeller: data.situation_names(labeller) for labeller in cells["labeller"].unique()}
+    rows = [
+        (data.study, labeller, agent, names[labeller][situation], mean)
+        for (labeller, agent, situation), mean in means.items()
+    ]
+    return pd.DataFrame(rows, columns=["study", "labeller", "agent", "situation", "mean"]).astype({"mean": "float64"})

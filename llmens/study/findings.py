@@ -1,16 +1,20 @@
-"""`report`: from a study's published outputs to what the report says of it."""
+"""`report`: load the data of the report from a study's published outputs."""
 
-import duckdb
+from pathlib import Path
+from typing import Any
+
 import pandas as pd
 
 from llmens.config.plans import ReportPlan, TrainPlan
 from llmens.core.files import read_json
 from llmens.core.settings import parse
 from llmens.envs.config import EnvInfo
-from llmens.logs.views import sql_file, views_over
+from llmens.logs.views import Connection, sql_file, views_over
 from llmens.methods.choices import Choices
+from llmens.methods.names import parse_name
+from llmens.methods.registry import method_of
 from llmens.policies.policy import consulted
-from llmens.report.findings import Findings
+from llmens.report.study_data import StudyData
 from llmens.study.label import LabelSummary
 from llmens.study.provenance import check_fit
 from llmens.study.stages import STAGES
@@ -20,7 +24,7 @@ from llmens.training.settings import TrainedMember
 _WHOLE_GAME_FRAMES = 108_000
 
 
-def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
+def gather_findings(plan: ReportPlan, workspace: Workspace) -> StudyData:
     check_fit(workspace, plan)
     folders = {stage: workspace.finished(plan.study, stage) for stage in STAGES}
     views = views_over(folders.values())
@@ -38,12 +42,12 @@ def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
     trained = [member.name for member in members if isinstance(member, TrainedMember)]
     episodes["same_policy"] = episodes["method"].isin(_same_in_every_repeat(choices, trained))
 
-    costs = views.sql(sql_file("costs")).df()
+    costs = logged_costs(views)
     costs.loc[costs["method"] == "trained_longer", "steps_to_choose"] += sum(one.longer_steps for one in choices)
     costs["steps_to_test"] += [notes["trial_steps"].get(method, 0) for method in costs["method"]]
-    labellers = {method: recipe.labeller_name for method, recipe in choices[0].recipes.items()}
+    labellers = {method: spec.labeller_name for method, spec in choices[0].recipes.items()}
     costs["llm_calls_to_prepare"] += [labelled.llm_requests.get(str(labellers.get(one)), 0) for one in costs["method"]]
-    return Findings(
+    return StudyData(
         study=plan.study,
         env_id=plan.env.id,
         env=env,
@@ -58,8 +62,27 @@ def gather_findings(plan: ReportPlan, workspace: Workspace) -> Findings:
         costs=costs,
         timeline=_timeline(views, choices[0]),
         audits=labelled.audits,
-        notices=[*pool["notices"], *labelled.notices, *notes["notices"], *_sameness(env, episodes)],
+        notices=[*pool["notices"], *labelled.notices, *notes["notices"], *_identical_episodes_notice(env, episodes)],
+        checks=[{"stage": stage, **check} for stage, folder in folders.items() for check in _checks(folder)],
     )
+
+
+def logged_costs(views: Connection) -> pd.DataFrame:
+    """Sum the steps and LLM calls of each method of the whole pool, with the shared work that it relies on."""
+    methods = []
+    for (logged,) in views.sql("SELECT DISTINCT method FROM episodes").fetchall():
+        name, shared = parse_name(logged), method_of(logged).shared_costs
+        if not name.subset:
+            owner = str(name._replace(variant=""))
+            methods.append((logged, owner, name.is_agent, "sample" in shared, "ranking" in shared))
+    columns = ["method", "owner", "is_agent", "uses_sample", "uses_ranking"]
+    return views.register("methods", pd.DataFrame(methods, columns=columns)).sql(sql_file("costs")).df()
+
+
+def _checks(output: Path) -> list[dict[str, Any]]:
+    """Read Great Expectations' results. Unchecked stages have none, and neither have the outputs of release 0.1."""
+    suites = read_json(path, "checks")["suites"] if (path := output / "checks.json").exists() else {}
+    return [{"suite": suite, **check} for suite, checks in suites.items() for check in checks]
 
 
 def _same_in_every_repeat(choices: list[Choices], trained: list[str]) -> list[str]:
@@ -67,17 +90,17 @@ def _same_in_every_repeat(choices: list[Choices], trained: list[str]) -> list[st
     first, *others = (one.every_recipe() for one in choices)
     return [
         method
-        for method, recipe in first.items()
-        if all(method in own and own[method].key == recipe.key for own in others)
-        and not (others and consulted(recipe.simplest().actors, trained))
+        for method, spec in first.items()
+        if all(method in own and own[method].key == spec.key for own in others)
+        and not (others and consulted(spec.simplest().actors, trained))
     ]
 
 
-def _timeline(views: duckdb.DuckDBPyConnection, choices: Choices) -> pd.DataFrame:
-    """The first test episode of `selected`, or else of the best method that switches by situation."""
+def _timeline(views: Connection, choices: Choices) -> pd.DataFrame:
+    """Return the first test episode of `selected`, or else of the best method that switches by situation."""
     order = ["selected", *choices.validate_means, *choices.recipes]
-    recipes = {method: choices.recipes[method] for method in order if method in choices.recipes}
-    method = next((method for method, recipe in recipes.items() if recipe.switches and recipe.labeller_name), None)
+    specs = {method: choices.recipes[method] for method in order if method in choices.recipes}
+    method = next((method for method, spec in specs.items() if spec.switches and spec.labeller_name), None)
     query = """
         SELECT method, step, agent, name AS situation, reward
         FROM situation_steps LEFT JOIN situations USING (study, labeller, situation)
@@ -87,7 +110,7 @@ def _timeline(views: duckdb.DuckDBPyConnection, choices: Choices) -> pd.DataFram
     return views.execute(query, {"method": method}).df()
 
 
-def _sameness(env: EnvInfo, episodes: pd.DataFrame) -> list[str]:
+def _identical_episodes_notice(env: EnvInfo, episodes: pd.DataFrame) -> list[str]:
     best = episodes[episodes["method"] == "best_single"]
     if env.sticky == 0 and len(best) > 1 and best["steps"].nunique() == best["score"].nunique() == 1:
         return ["Without sticky actions or exploration every episode is the same one. Set `evaluate.epsilon` above 0."]

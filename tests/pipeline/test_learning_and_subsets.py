@@ -11,7 +11,7 @@ import llmens
 from llmens.config.params import RuntimeSettings, resolve
 from llmens.methods.choices import Choices
 from llmens.report.episode_files import read_episodes
-from llmens.report.subsets import study_results
+from llmens.report.results import results_table
 from llmens.study.planning import plan_study
 from llmens.study.workspace import STAGES, Workspace
 from llmens_flows.cli import invoke
@@ -135,7 +135,7 @@ def test_repeats_of_functions_claim_no_training_seeds_and_are_redrawn_as_reporte
     assert "<b>few</b>: the test episodes of one pool, and the choices" in page and "training seeds" not in page
     episodes = read_episodes(root / "data/report/episodes.csv").query("study == 'few'")
     assert set(episodes["repeat"]) == {0, 1} and episodes.query("method == 'random'")["same_policy"].all()
-    redrawn = study_results("few", "", episodes, 0)
+    redrawn = results_table("few", "", episodes, 0)
     reported = query(root, "SELECT method, gain_low FROM results WHERE study = 'few'")
     assert dict(reported) == pytest.approx(dict(zip(redrawn["method"], redrawn["gain_low"], strict=True)))
 

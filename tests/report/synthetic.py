@@ -1,4 +1,4 @@
-"""Made-up findings, shaped like those of a real run."""
+"""Made-up studies, shaped like those of a real run."""
 
 import base64
 
@@ -12,7 +12,7 @@ from llmens.methods.choices import Choices
 from llmens.methods.tables import TableSpec
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
-from llmens.report.findings import Findings
+from llmens.report.study_data import StudyData
 from llmens.situations.audit import Agreement, Audit, Example
 
 MARKUP = "<img src=x onerror=alert(1)> $\\frac{a$ & **b** | 雨"
@@ -33,7 +33,7 @@ def episodes_of(scores):
     return pd.DataFrame(rows, columns=["repeat", "method", "seed", "score"])
 
 
-def bare_findings(scores, study="bare", **changes):
+def bare_study(scores, study="bare", **changes):
     """A pool of one agent that was given as a file, with no labeller."""
     episodes = episodes_of(scores)
     alone = FixedSpec(actors=[Actor(kind="member", name="only")])
@@ -55,10 +55,10 @@ def bare_findings(scores, study="bare", **changes):
         "costs": pd.DataFrame(columns=COSTS),
         "timeline": pd.DataFrame(columns=TIMELINE),
     }
-    return Findings(study=study, **{**parts, **empty, **changes})
+    return StudyData(study=study, **{**parts, **empty, **changes})
 
 
-def full_findings(study="lander", agents=4, repeats=1, episodes=40, gain=80, situations=SITUATIONS, seed=0, **changes):
+def full_study(study="lander", agents=4, repeats=1, episodes=40, gain=80, situations=SITUATIONS, seed=0, **changes):
     """`search:rules` is selected and is `gain` above the best agent; the live LLM played two episodes."""
     rng = np.random.default_rng(seed)
     names = [f"dqn_seed{index}" for index in range(agents)] if isinstance(agents, int) else agents
@@ -114,9 +114,13 @@ def full_findings(study="lander", agents=4, repeats=1, episodes=40, gain=80, sit
             columns=TIMELINE,
         ),
         "audits": _audits(list(situations), rng),
+        "checks": [
+            {"stage": "sample", "suite": "steps", "claim": "each action is known", "success": True},
+            {"stage": "label", "suite": "labels", "claim": "no step is labelled twice", "success": False},
+        ],
         "notices": ['The labeller "student" was skipped: no labels are shipped for this environment.'],
     }
-    return bare_findings(scores, study, **{**parts, **changes})
+    return bare_study(scores, study, **{**parts, **changes})
 
 
 def switching_choices(names, situations, **changes):

@@ -9,7 +9,7 @@ from scipy import stats
 from llmens.envs.config import EnvInfo
 from llmens.report.across import across_studies, human_normalised, improvement_shares, performance_profile
 from llmens.report.comparison import paired_scores
-from tests.report.synthetic import bare_findings, episodes_of
+from tests.report.synthetic import bare_study, episodes_of
 
 
 def study(selected, random=10, best=30, **others):
@@ -88,4 +88,4 @@ def test_studies_without_a_scale_and_methods_that_missed_a_study_are_left_out():
 )
 def test_only_whole_listed_games_are_held_against_a_human(name, capped, expected):
     env = EnvInfo(name=name, kind="atari", shape=[210, 160, 3], actions=18, space={}, renders=True)
-    assert human_normalised(bare_findings({"random": [0]}, env=env, capped=capped), 6.1) == pytest.approx(expected)
+    assert human_normalised(bare_study({"random": [0]}, env=env, capped=capped), 6.1) == pytest.approx(expected)

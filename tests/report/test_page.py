@@ -45,7 +45,7 @@ def test_the_answer_is_on_the_first_screen(page):
 
 
 def test_markup_in_a_name_is_shown_and_not_obeyed(page):
-    for place in (".answer", "table.words", ".gallery", "table.confusion"):
+    for place in (".answer", "#study-1 table.words", ".gallery", "table.confusion"):
         assert MARKUP in page.locator(place).first.inner_text()
     assert "agent:<b>third</b>" in page.locator("table.scores").inner_text()
     assert page.locator("[onerror]").count() == 0
@@ -60,9 +60,16 @@ def test_a_study_has_every_part(page):
         "Switches in one episode",
         "Learning curves",
         "What each method cost",
+        "Checks of the logs",
     ]
-    duties = page.locator("#study-1 table.words").last.locator("tbody tr").nth(1).locator("td")
-    assert duties.all_inner_texts() == ["<b>third</b>", "$x^$", "$x^$"]
+    actors = page.locator("#study-1 > .scroll > table.words").last.locator("tbody tr").nth(1).locator("td")
+    assert actors.all_inner_texts() == ["<b>third</b>", "$x^$", "$x^$"]
+
+
+def test_the_page_shows_the_checks_where_their_results_were_kept(page):
+    assert page.locator("#study-1 .checks summary").inner_text() == "1 of 2 checks by Great Expectations passed"
+    assert page.locator("#study-1 .checks tbody tr").last.text_content().endswith("no step is labelled twicefailed")
+    assert "without the results of their checks" in page.locator("#study-3").inner_text()
 
 
 def test_the_page_says_what_its_summaries_cover(page):

@@ -10,20 +10,20 @@ import pytest
 
 from llmens.core.errors import UserError
 from llmens.report.episode_files import read_episodes
-from llmens.report.methods import in_order
+from llmens.report.results import Results, results_table
 from llmens.report.subset_figures import short_names, subsets_figure
-from llmens.report.subsets import study_results, with_subset
+from llmens.report.text import natural_key
 from llmens_flows.cli import invoke
 from tests.pipeline.workspaces import CHECKOUT
 from tests.report.synthetic import MARKUP, episodes_of
 
-LUCK = np.tile([-1.0, 1.0], 10)
-WHOLE = {"random": [0] * 20, "best_single": [100] * 20, "selected": 130 + LUCK}
+NOISE = np.tile([-1.0, 1.0], 10)
+WHOLE = {"random": [0] * 20, "best_single": [100] * 20, "selected": 130 + NOISE}
 PAIRS = {
     **{f"best_single/{pair}": [best] * 20 for pair, best in {"a+b": 100, "a+c": 100, "b+c": 50}.items()},
-    "selected/a+b": 120 + LUCK,
-    "selected/a+c": 101 + 30 * LUCK,
-    "selected/b+c": 45 + LUCK,
+    "selected/a+b": 120 + NOISE,
+    "selected/a+c": 101 + 30 * NOISE,
+    "selected/b+c": 45 + NOISE,
 }
 
 
@@ -43,7 +43,7 @@ def texts(path):
 
 
 def test_the_page_counts_verdicts_and_sets_our_means_beside_the_papers(tmp_path):
-    rule = {"llm_ens:student": 90 + LUCK, "trained_longer": 200 + LUCK}
+    rule = {"llm_ens:student": 90 + NOISE, "trained_longer": 200 + NOISE}
     page = drawn(saved(tmp_path / "run.csv", up=WHOLE | rule, flat=WHOLE | {"selected": [100] * 20}))
     assert "`selected` is `better` in 1 of 2 and `worse` in 0. Its median gain is +15%." in page
     assert "| up | 20 | 0.0 | 100.0 | 130.0 | +30.0 (+30%) |" in page and "| better | 200.0, better |" in page
@@ -52,7 +52,7 @@ def test_the_page_counts_verdicts_and_sets_our_means_beside_the_papers(tmp_path)
     assert "| up | 20 | 100 / 4 |" in page
 
 
-def test_the_best_agent_does_not_beat_itself_by_playing_only_the_lucky_seeds(tmp_path):
+def test_the_best_agent_does_not_beat_itself_by_playing_only_the_easy_seeds(tmp_path):
     best = np.repeat([400.0, 200.0], 10)
     scores = WHOLE | {"best_single": best, "selected": best + 10, "llm_ens:student": best[:10]}
     page = drawn(saved(tmp_path / "run.csv", game=scores))
@@ -68,13 +68,13 @@ def test_a_published_page_follows_from_its_episodes(published, tmp_path):
 
 
 def test_a_gain_that_is_clear_alone_is_unclear_among_many_studies(tmp_path):
-    slight = WHOLE | {"selected": 100.7 + LUCK}
+    slight = WHOLE | {"selected": 100.7 + NOISE}
     assert "`better` in 1 of 1" in drawn(saved(tmp_path / "one.csv", only=slight))
     assert "`better` in 0 of 13" in drawn(saved(tmp_path / "many.csv", **dict.fromkeys("abcdefghijklm", slight)))
 
 
 def test_each_pair_is_judged_against_its_own_better_member(tmp_path):
-    results = study_results("s", "e", episodes_of(WHOLE | PAIRS), 0).set_index("method")
+    results = results_table("s", "e", episodes_of(WHOLE | PAIRS), 0).set_index("method")
     assert results.loc[["selected/a+b", "selected/a+c", "selected/b+c"], ["gain", "verdict"]].to_numpy().tolist() == [
         [20, "better"],
         [1, "unclear"],
@@ -94,13 +94,13 @@ def test_the_page_counts_the_verdicts_of_pairs(tmp_path):
 
 @pytest.mark.parametrize(("noise", "low", "high"), [(0.01, 0.9, 1), (30, 0.01, 0.3)])
 def test_a_gain_is_pale_where_it_is_small_beside_the_noise(noise, low, high):
-    scores = WHOLE | {"best_single/a+b": [100] * 20, "selected/a+b": 102 + noise * LUCK}
-    figure = subsets_figure(with_subset(study_results("s", "e", episodes_of(scores), 0)))
+    scores = WHOLE | {"best_single/a+b": [100] * 20, "selected/a+b": 102 + noise * NOISE}
+    figure = subsets_figure(Results(episodes_of(scores).assign(study="s", env="e"), 0).studies[0].subset_rows)
     assert low < figure.axes[0].collections[0].get_array().item() <= high
 
 
 def test_a_gain_over_a_score_of_about_zero_is_no_percentage(tmp_path):
-    level = {"random": [-9] * 20, "best_single": 0.1 + 5 * LUCK, "selected": 4.1 + 6 * LUCK}
+    level = {"random": [-9] * 20, "best_single": 0.1 + 5 * NOISE, "selected": 4.1 + 6 * NOISE}
     pairs = WHOLE | PAIRS | {"best_single/b+c": level["best_single"], "selected/b+c": level["selected"]}
     page = drawn(saved(tmp_path / "run.csv", level=level, pairs=pairs))
     assert "| 4.10 | +4.00 |" in page and "+30%, over the 1 whose best agent scores clearly above 0" in page
@@ -115,7 +115,7 @@ def test_every_study_without_subsets_has_its_histograms(tmp_path):
 
 
 def test_sizes_are_drawn_and_names_stay_text(tmp_path):
-    sizes = {f"{method}/{size}": size + LUCK for method in ("best_single", "selected") for size in (7, 200)}
+    sizes = {f"{method}/{size}": size + NOISE for method in ("best_single", "selected") for size in (7, 200)}
     assert "<img" not in drawn(saved(tmp_path / "run.csv", **{MARKUP: WHOLE | sizes})).replace(r"\<", "")
     [figure] = (tmp_path / "run").glob("*.subsets.svg")
     assert {"7", "200", "members"} <= texts(figure)
@@ -127,7 +127,7 @@ def test_members_of_a_grid_go_by_what_differs():
 
 def test_members_are_ordered_by_the_values_in_their_names():
     names = ["rate=5e-05_s0", "rate=0.0005_s2", "rate=0.0005_s10", "rate=0.001_s0", "rate=2_s0"]
-    assert in_order(reversed(names)) == names
+    assert sorted(set(names), key=natural_key) == names
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_the_column_tells_repeats_that_share_their_seeds_also_below_a_file_witho
 
 
 def test_each_table_is_held_against_its_own_control_or_none(tmp_path):
-    tables = WHOLE | {"llm_ens:rules": 150 + LUCK, "search:rules": 120 + LUCK, "shuffled_labels": [140] * 20}
+    tables = WHOLE | {"llm_ens:rules": 150 + NOISE, "search:rules": 120 + NOISE, "shuffled_labels": [140] * 20}
     own = {"shuffled_labels:llm_ens:rules": [140] * 20, "shuffled_labels:search:rules": [110] * 20}
     page = drawn(saved(tmp_path / "new.csv", game=tables | own))
     assert "| search:rules | shuffled_labels | 1 | 0 | 0 |" in page and "does not say" not in page
@@ -165,10 +165,10 @@ def test_each_table_is_held_against_its_own_control_or_none(tmp_path):
 
 
 def test_studies_and_pairs_that_keep_the_best_agent_are_no_comparisons(tmp_path):
-    slight, kept = WHOLE | {"selected": 100.7 + LUCK}, WHOLE | {"selected": WHOLE["best_single"]}
+    slight, kept = WHOLE | {"selected": 100.7 + NOISE}, WHOLE | {"selected": WHOLE["best_single"]}
     assert "`better` in 1 of 13" in drawn(saved(tmp_path / "run.csv", z=slight, **dict.fromkeys("abcdefghijkl", kept)))
     pairs = {f"{method}/a+{other}": [100] * 20 for method in ("best_single", "selected") for other in "bcdefghijklmn"}
-    results = study_results("s", "e", episodes_of(WHOLE | pairs | {"selected/a+b": slight["selected"]}), 0)
+    results = results_table("s", "e", episodes_of(WHOLE | pairs | {"selected/a+b": slight["selected"]}), 0)
     assert results.set_index("method").at["selected/a+b", "verdict"] == "better"
 
 

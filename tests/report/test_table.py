@@ -6,6 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from llmens.report.comparison import with_method_columns
 from llmens.report.table import as_frame, as_latex, as_markdown, blocks
 from llmens.report.text import latex, markdown, one_line, write_csv
 from tests.report.synthetic import MARKUP
@@ -15,7 +16,7 @@ RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 def results(means, study="s", **episodes):
     rows = [(study, method, episodes.get(method, 10), mean, 2.0) for method, mean in means.items()]
-    table = pd.DataFrame(rows, columns=["study", "method", "n", "mean", "std"])
+    table = with_method_columns(pd.DataFrame(rows, columns=["study", "method", "n", "mean", "std"]))
     return table.assign(gain=table["mean"] - means.get("best_single", 0))
 
 

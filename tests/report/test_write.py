@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from llmens.logs.parquet import read_table
-from llmens.report.exports import thinned_curves
+from llmens.methods import registry
+from llmens.methods.committees import Committee
 from llmens.report.situation_figures import reward_grid
 from llmens.report.write import write_report
-from tests.report.synthetic import MARKUP, bare_findings, full_findings
+from tests.report.synthetic import MARKUP, bare_study, full_study, switching_choices
 
 ALONE = {"random": [1] * 6, "best_single": [4] * 6, "selected": [4] * 6}
 
@@ -20,7 +21,7 @@ def contents(folder):
 
 
 def test_a_study_with_nothing_but_scores_still_gets_every_file(tmp_path):
-    results = write_report(tmp_path, [bare_findings(ALONE)], seed=0)
+    results = write_report(tmp_path, [bare_study(ALONE)], seed=0)
     files = contents(tmp_path)
     assert {"index.html", "results.csv", "table.md", "table.csv", "table.tex", "figures/bare.histograms.svg"} < set(
         files
@@ -34,25 +35,41 @@ def test_a_study_with_nothing_but_scores_still_gets_every_file(tmp_path):
     )
     assert files["plots/learning_curves.csv"] == b"study,agent,step,score\n"
     assert files["plots/reward_distribution.csv"] == b"study,labeller,agent,situation,mean,label\n"
-    assert json.loads(files["metrics.json"]) == {
-        "bare": {
-            "random": 1,
-            "best_single": 4,
-            "selected": 4,
-            "gain": 0,
-            "gain_low": 0,
-            "gain_high": 0,
-            "verdict": "unclear",
-        }
-    }
+    assert list(json.loads(files["metrics.json"])["bare"].items()) == [
+        *{"winner": "best_single", "selected": 4, "gain": 0, "random": 1, "best_single": 4}.items(),
+        *{"gain_low": 0, "gain_high": 0, "verdict": "unclear"}.items(),
+    ]
     assert read_table(tmp_path, "results")["gain"].to_pylist() == results["gain"].tolist() == [-3, 0, 0]
 
 
+def test_the_winner_is_the_method_that_most_repeats_selected(tmp_path):
+    choices = [switching_choices(["a", "b"], 2, selected=one, semantic=None) for one in ("gate", "vote", "vote")]
+    data = bare_study({method: [scores] * 3 for method, scores in ALONE.items()}, choices=choices)
+    write_report(tmp_path, [data], seed=0)
+    assert json.loads((tmp_path / "metrics.json").read_text())["bare"]["winner"] == "vote"
+
+
+def test_a_new_method_is_placed_described_and_compared_by_what_it_declares(tmp_path, monkeypatch):
+    toy = Committee("toy", "It tosses a coin.", role="control")
+    monkeypatch.setattr(toy, "controls", lambda name: ["gate_of_mine"])
+    monkeypatch.setattr(registry, "METHODS", [*registry.METHODS, toy])
+    scores = ALONE | {"toy": [9] * 6, "gate_of_mine": [5] * 6}
+    write_report(tmp_path, [bare_study(scores, study) for study in "ab"], seed=0)
+    table = pd.read_csv(tmp_path / "table.csv", index_col="method", keep_default_na=False)
+    assert table.loc[["gate_of_mine", "toy"], ["group", "a place"]].to_numpy().tolist() == [
+        ["Ensembles", "best"],
+        ["References", ""],
+    ]
+    page = (tmp_path / "index.html").read_text()
+    assert '<th title="It tosses a coin.">toy' in page
+    assert "<th>toy</th><td>gate_of_mine</td>" in page
+
+
 def test_neither_the_order_of_rows_nor_a_users_matplotlib_settings_change_a_byte(tmp_path):
-    findings = full_findings(agents=2, episodes=10)
+    data = full_study(agents=2, episodes=10)
     tables = ("episodes", "situations", "reward_distribution", "learning_curves", "costs", "timeline")
-    reordered = replace(findings, **{table: getattr(findings, table)[::-1] for table in tables})
-    write_report(tmp_path / "first", [findings], seed=0)
+    reordered = replace(data, **{table: getattr(data, table)[::-1] for table in tables})
+    write_report(tmp_path / "first", [data], seed=0)
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
         write_report(tmp_path / "second", [reordered], seed=0)
     first, second = contents(tmp_path / "first"), contents(tmp_path / "second")
@@ -94,6 +111,6 @@ def test_the_reward_figure_of_a_large_pool_keeps_every_winner_and_leaves_missing
 def test_learning_curves_are_thinned_by_averaging():
     steps = np.arange(1, 1001)
     curves = pd.DataFrame({"repeat": 0, "agent": "a", "step": steps, "score": steps % 2})
-    thinned = thinned_curves(bare_findings(ALONE, learning_curves=curves))
+    thinned = bare_study(ALONE, learning_curves=curves).thinned_curves()
     assert thinned["step"].tolist() == list(range(20, 1001, 20))
     assert set(thinned["score"]) == {0.5}

@@ -13,7 +13,7 @@ from llmens.core.statistics import Interval
 from llmens.report.text import shortened
 
 WIDTH = 10.0
-"""Inches."""
+"""The width of a figure, in inches."""
 INK, FAINT, GRID = "#1d2433", "#7a8394", "#e6e9ef"
 ACCENT, GOOD, BAD = "#2b5fd9", "#12805c", "#c4432b"
 PALETTE = [ACCENT, "#e08a00", GOOD, BAD, "#8456c9", "#1aa3b8", "#c2569a", "#7d6b3a"]
@@ -43,8 +43,8 @@ _STYLE = {
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
-    """Draw and save inside this. It also keeps a user's matplotlibrc out of the report."""
+def report_style() -> Iterator[None]:
+    """Apply the report's style, in place of the user's matplotlibrc, while figures are drawn and saved."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # The browser draws the text, with fonts that matplotlib may lack.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -62,7 +62,7 @@ def as_svg(figure: Figure) -> str:
 
 
 def name_rows(axes: Axes, names: Iterable[str], width: int = 36) -> None:
-    """Row i, counted from the top, lies at y = i."""
+    """Label the y axis so that row i, counted from the top, lies at y = i."""
     labels = [shortened(name, width) for name in names]
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.4, -0.6)
@@ -70,7 +70,7 @@ def name_rows(axes: Axes, names: Iterable[str], width: int = 36) -> None:
 
 
 def draw_intervals(axes: Axes, intervals: Sequence[Interval], colours: Sequence[str], reference: float) -> None:
-    """One a row. A mean without bounds is a hollow dot."""
+    """Draw one interval in each row. A mean without bounds is a hollow dot."""
     means, lows, highs = zip(*intervals, strict=True)
     known = [row for row, interval in enumerate(intervals) if interval.high - interval.low < float("inf")]
     axes.axvline(reference, color=INK, linewidth=0.8)

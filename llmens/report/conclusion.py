@@ -1,21 +1,21 @@
-"""A study's answer in plain words: what to use, what it gains, and whether the situations helped."""
+"""A study's conclusion in plain words: what to use, what it gains, and whether the situations helped."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
 
 from llmens.core.statistics import Interval, corrected_level
-from llmens.methods.names import settings_name
-from llmens.policies.spec import PolicySpec
+from llmens.methods.names import parse_name
+from llmens.methods.registry import method_of
 from llmens.report.comparison import PairedScores, count_comparisons, interval_of, verdict_of
-from llmens.report.findings import Findings, situation_names
+from llmens.report.results import StudyResults
+from llmens.report.study_data import StudyData
 from llmens.report.text import counted, decimals_for, number, span
 
 
 @dataclass(frozen=True)
-class Answer:
+class Conclusion:
     """Every part is plain text, which each format escapes in its own way."""
 
     headline: str
@@ -25,59 +25,46 @@ class Answer:
     notices: list[str]
 
 
-def answer_for(findings: Findings, results: pd.DataFrame, seed: int) -> Answer:
-    """`results` holds this study's rows."""
-    rows = results.set_index("method")
+def conclude(data: StudyData, results: StudyResults) -> Conclusion:
+    rows = results.rows.set_index("method")
     decimals = decimals_for(rows["mean"])
-    unchanged = all(
-        _same_play(choice.recipes["selected"], choice.recipes["best_single"]) for choice in findings.choices
-    )
-    situations = _situations(findings, decimals, seed)
-    return Answer(
-        headline=_headline(findings, rows, unchanged),
-        use=_use(findings),
-        gain=_gain(rows, decimals, len(findings.choices), unchanged) + _against_longer(findings, decimals, seed),
+    unchanged = all(choice.recipes["selected"].key == choice.recipes["best_single"].key for choice in data.choices)
+    situations = _situations(data, results, decimals)
+    return Conclusion(
+        headline=_headline(data, rows, unchanged),
+        use=_use(data),
+        gain=_gain(rows, decimals, len(data.choices), unchanged) + _against_longer(data, results, decimals),
         situations=situations,
-        notices=_notices(findings, rows, situations),
+        notices=_notices(data, rows, situations),
     )
 
 
-def _same_play(first: PolicySpec, second: PolicySpec) -> bool:
-    return first.key == second.key
-
-
-def _notices(findings: Findings, rows: pd.DataFrame, already_said: str) -> list[str]:
-    notices = list(findings.notices)
-    for audit in findings.audits:
-        if audit.verdict == "untrusted" and not any(
-            audit.summary in said for said in [already_said, *findings.notices]
-        ):
+def _notices(data: StudyData, rows: pd.DataFrame, already_said: str) -> list[str]:
+    notices = list(data.notices)
+    for audit in data.audits:
+        if audit.verdict == "untrusted" and not any(audit.summary in said for said in [already_said, *data.notices]):
             notices.append(f'The labeller "{audit.labeller}" is untrusted. {audit.summary}')
     if rows.at["best_single", "mean"] <= rows.at["random", "mean"]:
         cure = "Check that the environment has the wrappers that the agents were trained with."
-        cause = f". {cure}" if findings.untrained else ": the pool has learnt too little."
+        cause = f". {cure}" if data.untrained else ": the pool has learnt too little."
         notices.append(f"The best single agent scores no more than random play{cause}")
-    if any(_explores_less(own.recipes) for own in findings.choices):
+    # Choices stored by an earlier version could let a method explore less than the protocol.
+    if any(spec.epsilon < own.recipes["best_single"].epsilon for own in data.choices for spec in own.recipes.values()):
         notices.append(
             "best_single_tuned explored less than `evaluate.epsilon`, so its gain is not a fair one. "
-            f"Run `llmens evaluate {findings.study}` again."
+            f"Run `llmens evaluate {data.study}` again."
         )
     return notices
 
 
-def _explores_less(recipes: dict[str, PolicySpec]) -> bool:
-    """Tell whether stored choices let a method explore less than the protocol, as an earlier version could."""
-    return min(recipe.epsilon for recipe in recipes.values()) < recipes["best_single"].epsilon
-
-
-def _headline(findings: Findings, rows: pd.DataFrame, unchanged: bool) -> str:
+def _headline(data: StudyData, rows: pd.DataFrame, unchanged: bool) -> str:
     if rows.loc[["best_single", "selected"], "gain"].max() <= rows.at["random", "gain"]:
         subject = "The best single agent does not beat" if unchanged else "Neither the best agent nor selected beats"
         return f"{subject} random play"
     if unchanged:
         return "Keep the best single agent"
     # The same agent with more randomness is no ensemble, and must not be credited as one.
-    alone = all(own.selected in ("best_single", "best_single_tuned") for own in findings.choices)
+    alone = all(own.selected in ("best_single", "best_single_tuned") for own in data.choices)
     subject, rival = (
         ("Tuned exploration", "the agent as it was") if alone else ("The ensemble", "the best single agent")
     )
@@ -88,16 +75,15 @@ def _headline(findings: Findings, rows: pd.DataFrame, unchanged: bool) -> str:
     return f"{subject} is not clearly better than {'random play' if rows.at['selected', 'gain_low'] > 0 else rival}"
 
 
-def _use(findings: Findings) -> str:
-    first = findings.choices[0]
-    recipe = first.recipes["selected"]
-    words = f"{first.selected}. {recipe.in_words(situation_names(findings, recipe.labeller_name))} {first.reason}"
-    if len(findings.choices) == 1:
+def _use(data: StudyData) -> str:
+    first = data.choices[0]
+    spec = first.recipes["selected"]
+    words = f"{first.selected}. {spec.in_words(data.situation_names(spec.labeller_name))} {first.reason}"
+    if len(data.choices) == 1:
         return words
-    counts = Counter(choice.selected for choice in findings.choices).most_common()
-    chosen = ", ".join(f"{method} in {count}" for method, count in counts)
-    pool = "its own pool" if findings.trained else "the same agents"
-    return f"Each of {len(findings.choices)} repeats chose for {pool} ({chosen}). The first uses {words}"
+    chosen = ", ".join(f"{method} in {count}" for method, count in data.winners)
+    pool = "its own pool" if data.trained else "the same agents"
+    return f"Each of {len(data.choices)} repeats chose for {pool} ({chosen}). The first uses {words}"
 
 
 def _gain(rows: pd.DataFrame, decimals: int, repeats: int, unchanged: bool) -> str:
@@ -120,43 +106,43 @@ def _gain(rows: pd.DataFrame, decimals: int, repeats: int, unchanged: bool) -> s
     return f"{words} About {needed:,} episodes{more} would settle it."
 
 
-def _against_longer(findings: Findings, decimals: int, seed: int) -> str:
-    scores = PairedScores(findings.episodes)
-    if "trained_longer" not in scores.table:
+def _against_longer(data: StudyData, results: StudyResults, decimals: int) -> str:
+    if "trained_longer" not in results.scores.table:
         return ""
-    lead = interval_of(scores.lead("selected", "trained_longer"), seed)
+    lead = interval_of(results.scores.lead("selected", "trained_longer"), results.seed)
     return (
-        f" Against the best member trained on for {max(one.longer_steps for one in findings.choices):,} steps it "
-        f"scores {number(lead.mean, decimals, signed=True)} ({_judged(lead, decimals)})."
+        f" Against the best member trained on for {max(one.longer_steps for one in data.choices):,} steps it "
+        f"scores {number(lead.mean, decimals, signed=True)} ({_interval_in_words(lead, decimals)})."
     )
 
 
-def _judged(gain: Interval, decimals: int) -> str:
+def _interval_in_words(gain: Interval, decimals: int) -> str:
     bounds = span(gain.low, gain.high, decimals, signed=True) if math.isfinite(gain.low) else "too few episodes"
     return f"{bounds}, {verdict_of(gain)}"
 
 
-def _situations(findings: Findings, decimals: int, seed: int) -> str:
-    chosen = {repeat: choice.semantic for repeat, choice in enumerate(findings.choices) if choice.semantic}
+def _situations(data: StudyData, results: StudyResults, decimals: int) -> str:
+    chosen = {repeat: choice.semantic for repeat, choice in enumerate(data.choices) if choice.semantic}
     if not chosen:
         return "Not tested: no method switched on named situations."
-    recipes = [findings.choices[repeat].recipes[method] for repeat, method in chosen.items()]
+    specs = [data.choices[repeat].recipes[method] for repeat, method in chosen.items()]
     methods = " or ".join(sorted(set(chosen.values())))
-    whose = " ".join(
-        _whose(findings, labeller) for labeller in sorted({str(recipe.labeller_name) for recipe in recipes})
+    sources = " ".join(
+        _source_in_words(data, labeller) for labeller in sorted({str(spec.labeller_name) for spec in specs})
     )
-    still = sum(not recipe.switches for recipe in recipes)
-    if still == len(recipes):
+    still = sum(not spec.switches for spec in specs)
+    if still == len(specs):
         return (
             f"They play no part. The best method on named situations, {methods}, does not switch at all: "
-            f"its table gives every situation to the same actor. {whose}"
+            f"its table gives every situation to the same actor. {sources}"
         )
-    partly = f" In {still} of {len(recipes)} repeats its table does not switch at all." if still else ""
-    return f"{_against_controls(findings, chosen, methods, decimals, seed)}{partly} {whose}"
+    partly = f" In {still} of {len(specs)} repeats its table does not switch at all." if still else ""
+    leads = _leads_over_controls(data, results.scores, chosen)
+    return f"{_against_controls(leads, methods, decimals, results.seed)}{partly} {sources}"
 
 
-def _against_controls(findings: Findings, chosen: dict[int, str], methods: str, decimals: int, seed: int) -> str:
-    if not (leads := _leads_over_controls(findings, chosen)):
+def _against_controls(leads: dict[str, pd.Series], methods: str, decimals: int, seed: int) -> str:
+    if not leads:
         return f"Not tested: {methods} was not played against a control."
     level = corrected_level(count_comparisons(leads.values()))
     gains = {name: interval_of(lead, seed, level) for name, lead in leads.items()}
@@ -168,25 +154,25 @@ def _against_controls(findings: Findings, chosen: dict[int, str], methods: str, 
     else:
         outcome = "They beat only some controls." if "better" in verdicts else "They do not clearly beat the controls."
     details = "; ".join(
-        f"{number(gain.mean, decimals, signed=True)} against {name} ({_judged(gain, decimals)})"
+        f"{number(gain.mean, decimals, signed=True)} against {name} ({_interval_in_words(gain, decimals)})"
         for name, gain in gains.items()
     )
     return f"{outcome} {methods} scores {details}."
 
 
-def _leads_over_controls(findings: Findings, chosen: dict[int, str]) -> dict[str, pd.Series]:
+def _leads_over_controls(data: StudyData, scores: PairedScores, chosen: dict[int, str]) -> dict[str, pd.Series]:
     """Pair the method of each repeat with that method's own controls, and join the repeats for each kind of control."""
-    scores = PairedScores(findings.episodes)
     kinds: dict[str, dict[int, tuple[str, str]]] = {}
     for repeat, method in chosen.items():
-        for control in findings.choices[repeat].controls:
+        for control in data.choices[repeat].controls:
             if method in scores.table and control in scores.table:
-                kind = settings_name(control).rpartition(":")[2]
+                parsed = parse_name(control)
+                kind = parsed.family if method_of(control).role == "control" else parsed.argument or control
                 kinds.setdefault(kind, {})[repeat] = method, control
     leads = {}
     for pairs in kinds.values():
         name = " or ".join(sorted({control for _, control in pairs.values()}))
-        if len(set(pairs.values())) == 1 and len(pairs) == len(findings.choices):
+        if len(set(pairs.values())) == 1 and len(pairs) == len(data.choices):
             leads[name] = scores.lead(*pairs[0])
         else:
             own = (scores.table.loc[[repeat], list(pair)] for repeat, pair in pairs.items())
@@ -194,11 +180,11 @@ def _leads_over_controls(findings: Findings, chosen: dict[int, str]) -> dict[str
     return leads
 
 
-def _whose(findings: Findings, labeller: str) -> str:
-    sources = findings.situations.loc[findings.situations["labeller"] == labeller, "source"].dropna().unique()
+def _source_in_words(data: StudyData, labeller: str) -> str:
+    sources = data.situations.loc[data.situations["labeller"] == labeller, "source"].dropna().unique()
     words = f'The situations are those of the labeller "{labeller}"'
     words += f" (source: {', '.join(sources)})." if len(sources) else "."
-    for audit in findings.audits:
+    for audit in data.audits:
         if audit.labeller == labeller and audit.verdict == "untrusted":
             words += f" That labeller is untrusted, so its names may not describe the frames. {audit.summary}"
     return words

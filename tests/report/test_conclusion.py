@@ -5,17 +5,16 @@ import pytest
 from llmens.methods.tables import TableSpec
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
-from llmens.report.answer import answer_for
-from llmens.report.results import results_table
-from tests.report.synthetic import bare_findings, full_findings, switching_choices
+from llmens.report.conclusion import conclude
+from llmens.report.results import Results
+from tests.report.synthetic import bare_study, full_study, switching_choices
 
 A, B = Actor(kind="member", name="a"), Actor(kind="member", name="b")
 VOTE = Actor(kind="committee", name="boltzmann_add", temperature=0.5)
 
 
-def answer(findings):
-    rows = findings.episodes[findings.episodes["method"].isin(["random", "best_single", "selected"])]
-    return answer_for(findings, results_table(findings.study, findings.env_id, rows, 0), 0)
+def conclusion_of(data):
+    return conclude(data, Results(data.episodes.assign(study=data.study, env=data.env_id), 0).studies[0])
 
 
 @pytest.mark.parametrize(
@@ -26,7 +25,7 @@ def answer(findings):
     ],
 )
 def test_the_answer_follows_the_test_scores(gain, headline, situations):
-    said = answer(full_findings(gain=gain))
+    said = conclusion_of(full_study(gain=gain))
     assert said.headline == headline
     assert said.situations.startswith(situations)
     assert 'labeller "rules" (source: shipped rules)' in said.situations
@@ -34,52 +33,54 @@ def test_the_answer_follows_the_test_scores(gain, headline, situations):
 
 def test_an_unclear_gain_comes_with_the_episodes_that_would_settle_it():
     scores = {"random": [0] * 9, "best_single": [100] * 9, "selected": [91, 101, 111] * 3}
-    said = answer(bare_findings(scores, choices=[switching_choices(["a", "b"], 2, semantic=None)]))
+    said = conclusion_of(bare_study(scores, choices=[switching_choices(["a", "b"], 2, semantic=None)]))
     assert said.headline == "The ensemble is not clearly better than the best single agent"
     assert "About 591 episodes would settle it" in said.gain  # 7.849 * 75 / 1**2 + 1.92
 
 
 def test_a_table_that_never_switches_and_an_untrusted_labeller_are_said_plainly():
-    findings = full_findings(choices=[switching_choices(["a", "b"], 4, semantic="llm_ens")])
-    said = answer(findings)
+    data = full_study(choices=[switching_choices(["a", "b"], 4, semantic="llm_ens")])
+    said = conclusion_of(data)
     assert "llm_ens, does not switch at all" in said.situations
     assert "untrusted" in said.situations
     assert "97% of its labels are one situation" in said.situations
-    assert said.notices == findings.notices
+    assert said.notices == data.notices
 
 
 def test_an_untrusted_labeller_gets_a_notice_even_when_nothing_chose_it():
-    assert 'The labeller "llm" is untrusted. 97% of its labels are one situation.' in answer(full_findings()).notices
+    assert (
+        'The labeller "llm" is untrusted. 97% of its labels are one situation.' in conclusion_of(full_study()).notices
+    )
 
 
 def test_each_repeat_is_held_against_the_controls_with_its_own_best_method():
     scores = {"random": [[0] * 8] * 2, "best_single": [[5] * 8] * 2, "selected": [[5] * 8] * 2}
     scores |= {"search:rules": [[9] * 8, [0] * 8], "llm_ens:rules": [[0] * 8, [9] * 8], "random_switch": [[2] * 8] * 2}
     choices = [switching_choices(["a", "b"], 2, semantic=method) for method in ("search:rules", "llm_ens:rules")]
-    assert "+7.00 against random_switch" in answer(bare_findings(scores, choices=choices)).situations
+    assert "+7.00 against random_switch" in conclusion_of(bare_study(scores, choices=choices)).situations
 
 
 @pytest.mark.parametrize(
     "random_too", [FixedSpec(actors=[A], epsilon=0.1), FixedSpec(actors=[A.model_copy(update={"temperature": 0.5})])]
 )
 def test_added_randomness_is_not_called_an_ensemble(random_too):
-    findings = bare_findings({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
+    data = bare_study({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
     recipes = {"best_single": FixedSpec(actors=[A]), "selected": random_too}
-    tuned = findings.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
-    assert answer(replace(findings, choices=[tuned])).headline == "Tuned exploration beats the agent as it was"
+    tuned = data.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
+    assert conclusion_of(replace(data, choices=[tuned])).headline == "Tuned exploration beats the agent as it was"
 
 
 def test_keeping_an_agent_that_is_below_random_play_comes_with_a_warning():
-    said = answer(bare_findings({"random": [9], "best_single": [5], "selected": [5]}))
+    said = conclusion_of(bare_study({"random": [9], "best_single": [5], "selected": [5]}))
     assert said.headline == "The best single agent does not beat random play"
     assert "no more than random play. Check that the environment has the wrappers" in said.notices[0]
 
 
 def test_stored_choices_that_explored_less_than_the_protocol_are_named():
-    findings = bare_findings({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
+    data = bare_study({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
     recipes = {"best_single": FixedSpec(actors=[A], epsilon=0.1), "selected": FixedSpec(actors=[A])}
-    tuned = findings.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
-    assert "explored less than `evaluate.epsilon`" in answer(replace(findings, choices=[tuned])).notices[0]
+    tuned = data.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
+    assert "explored less than `evaluate.epsilon`" in conclusion_of(replace(data, choices=[tuned])).notices[0]
 
 
 def test_no_repeat_is_held_against_the_control_of_another_repeats_method():
@@ -92,7 +93,7 @@ def test_no_repeat_is_held_against_the_control_of_another_repeats_method():
         )
         for rule in ("search", "llm_ens")
     ]
-    said = answer(bare_findings({method: [[score] * 8] * 2 for method, score in scores.items()}, choices=choices))
+    said = conclusion_of(bare_study({method: [[score] * 8] * 2 for method, score in scores.items()}, choices=choices))
     assert (
         "+1.00 against llm_ens:cluster or search:cluster (+1.00 to +1.00, better); +2.00 against shuffled"
         in said.situations
@@ -100,7 +101,7 @@ def test_no_repeat_is_held_against_the_control_of_another_repeats_method():
 
 
 @pytest.mark.parametrize(
-    ("recipe", "words"),
+    ("spec", "words"),
     [
         (FixedSpec(actors=[VOTE]), "Every action comes from the pool's boltzmann_add at temperature 0.5."),
         (TableSpec(actors=[A, B], labeller="rules", table=[1, 1, 1], interval=30), "Every action comes from b."),
@@ -111,5 +112,5 @@ def test_no_repeat_is_held_against_the_control_of_another_repeats_method():
         ),
     ],
 )
-def test_a_recipe_in_words(recipe, words):
-    assert recipe.in_words(dict(enumerate("xyz"))) == words
+def test_a_spec_in_words(spec, words):
+    assert spec.in_words(dict(enumerate("xyz"))) == words

@@ -1,0 +1,62 @@
+"""The data of one study that the report is written from."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmens.envs.config import EnvInfo
+from llmens.methods.choices import Choices
+from llmens.situations.audit import Audit
+
+_CURVE_POINTS = 50
+
+
+@dataclass(frozen=True)
+class StudyData:
+    """The tables have the columns of the SQL views of the same names, and this study's rows only."""
+
+    study: str
+    env_id: str
+    env: EnvInfo
+    capped: bool
+    """Whether episodes were cut shorter than the published human and random scores assume."""
+    episodes: pd.DataFrame
+    """The test episodes, of subsets too. `same_policy` marks the methods that play alike in every repeat."""
+    trained: list[str]
+    """The members that each repeat trains afresh."""
+    untrained: list[str]
+    """The members that are files or functions, and so the same in every repeat."""
+    choices: list[Choices]
+    """The choices of each repeat."""
+    situations: pd.DataFrame
+    reward_distribution: pd.DataFrame
+    learning_curves: pd.DataFrame
+    costs: pd.DataFrame
+    """It has the columns method, steps_to_choose, steps_to_test, llm_calls_to_prepare and llm_calls_in_test."""
+    timeline: pd.DataFrame
+    """The steps of one test episode (method, step, agent, situation's name, reward), or none if nothing switches."""
+    audits: list[Audit] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    checks: list[dict[str, Any]] = field(default_factory=list)
+    """Great Expectations' results, each with its stage, suite, claim and success."""
+
+    @property
+    def winners(self) -> list[tuple[str, int]]:
+        """The methods that were selected, the commonest first, each with its number of repeats."""
+        return Counter(choice.selected for choice in self.choices).most_common()
+
+    def situation_names(self, labeller: str | None) -> dict[int, str]:
+        own = self.situations[self.situations["labeller"] == labeller].sort_values("situation")
+        return dict(zip(own["situation"], own["name"], strict=True))
+
+    def thinned_curves(self) -> pd.DataFrame:
+        """Average the learning curves over equal stretches of each agent's training, and over the repeats."""
+        curves = self.learning_curves.astype({"step": "int64", "score": "float64"})
+        curves = curves.sort_values(["agent", "step", "score"])
+        last = curves.groupby("agent")["step"].transform("max").clip(lower=1)
+        stretches = curves.assign(stretch=np.ceil(curves["step"] * _CURVE_POINTS / last)).groupby(["agent", "stretch"])
+        thinned = stretches.agg(step=("step", "max"), score=("score", "mean")).reset_index()
+        return thinned.assign(study=self.study)[["study", "agent", "step", "score"]]
