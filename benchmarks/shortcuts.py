@@ -36,10 +36,10 @@ GROUPS: list[list[Workload]] = [
         (work.peer_play, (8000, 1), {}),
     ],
     [
-        (work.our_switching, (24,), RESEEDING),
-        (work.bare_emulator, (15_000,), {}),
-        (work.our_vote, (1, 300), {}),
-        (work.our_vote, (100, 300), STACKING),
+        (work.our_switching, (16,), RESEEDING),
+        (work.bare_emulator, (8000,), {}),
+        (work.our_vote, (1, 100), {}),
+        (work.our_vote, (100, 100), STACKING),
     ],
 ]
 

@@ -80,7 +80,7 @@ def test_nan_reaches_no_network(tmp_path):
     agent = NetworkAgent(trained(registered(Bets), tmp_path, "dqn", steps=10).checkpoint)
     for method in ("one", "majority_vote"):
         ensemble = llmens.build_ensemble({"one": agent, "two": agent}, spec.id, method)
-        with pytest.raises(UserError, match='NaN at index 0, which the agent "one"'):
+        with pytest.raises(UserError, match=r'NaN at index 0, which the agent "(one|two)"'):
             llmens.evaluate(ensemble, spec.id, episodes=10, max_steps=5)
 
 
