@@ -1,13 +1,19 @@
-"""Start-up times, the cost of a stage that has next to nothing to do, and how time and memory grow with the logs."""
+"""Start-up times, the cost of a stage that has next to nothing to do, and how time and memory grow with the logs.
+
+With --against, it compares the CPU time of `dvc repro` on the tiny preset with another version's instead (Linux only).
+"""
 
 import argparse
+import ctypes
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +21,7 @@ import numpy as np
 from llmens.logs.parquet import write_table
 from llmens.study.stages import STAGES
 
+PR_SET_CHILD_SUBREAPER = 36
 TRIVIAL = {
     "studies": {"pole": {"env": "CartPole-v1", "pool": "pair"}},
     "pools": {"pair": [{"learner": "q_learning", "steps": 8, "seeds": [0, 1]}]},
@@ -24,8 +31,7 @@ TRIVIAL = {
 }
 AGGREGATE = """
 import sys, pathlib
-from llmens.config.params import AggregateSettings
-from llmens.logs.rewards import reward_distribution
+from llmens.logs.rewards import AggregateSettings, reward_distribution
 folder = pathlib.Path(sys.argv[1])
 table = reward_distribution(folder, folder, 30, AggregateSettings(spread_rewards=sys.argv[2] == "True"))
 assert sum(table["steps"].to_pylist()) == 100_000_000
@@ -33,7 +39,7 @@ assert sum(table["steps"].to_pylist()) == 100_000_000
 
 
 def measure(*command: str | Path) -> tuple[float, float]:
-    """Seconds, and the peak GiB of the largest process."""
+    """Return the seconds taken, and the peak GiB of the largest process."""
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -63,7 +69,7 @@ def growth(root: Path) -> None:
 
 
 def aggregate(root: Path) -> None:
-    """Parts as `sample` writes them: 250 episodes of 1,000 steps, a reward on one step in ten."""
+    """Aggregate parts like those that `sample` writes: 250 episodes of 1,000 steps, a reward on one step in ten."""
     rng, (episode, step) = np.random.default_rng(0), np.divmod(np.arange(250_000), 1000)
     for part in range(400):
         origin = {"study": "big", "repeat": 0, "phase": "sample", "method": f"agent:{part % 4}"}
@@ -81,17 +87,45 @@ def aggregate(root: Path) -> None:
         show(f"R over 100 million steps, spreading {spread}", sys.executable, "-c", AGGREGATE, root, str(spread))
 
 
+def repro_cpu_seconds(variables: dict[str, str]) -> float:
+    """Return the CPU time of `dvc repro` in a new tiny workspace, counting every process that it leads to."""
+    env = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"} | variables
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"cwd": folder, "env": env, "check": True, "capture_output": True}
+        subprocess.run(["llmens", "init", ".", "--preset", "tiny"], **options)
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        subprocess.run(["dvc", "repro"], **options)
+        with suppress(ChildProcessError):
+            while True:  # the Prefect server ends after DVC, as an orphan that this process has adopted
+                os.wait()
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def compare(other: str, times: int) -> None:
+    """Alternate between this version and the `other`, which is a folder that holds its `llmens`, or a PYTHONPATH."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    is_bin = Path(other, "llmens").is_file()
+    variables = {"PATH": other + os.pathsep + os.environ["PATH"], "PYTHONPATH": ""} if is_bin else {"PYTHONPATH": other}
+    for _ in range(times):
+        theirs, ours = repro_cpu_seconds(variables), repro_cpu_seconds({})
+        print(f"| `dvc repro`, tiny | {ours:.1f} CPU-s | against {theirs:.1f} | {ours / theirs:.2f} |", flush=True)
+
+
 def main() -> None:
     parts = {part.__name__: part for part in (commands, growth, aggregate)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
-    chosen = parser.parse_args().parts or parts
+    parser.add_argument("--against", metavar="PATH", help="the other version's bin folder, or its PYTHONPATH")
+    parser.add_argument("--times", type=int, default=3, help="how many pairs of runs to compare")
+    arguments = parser.parse_args()
+    if arguments.against:
+        return compare(arguments.against, arguments.times)
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         (root / "params.yaml").write_text(json.dumps(TRIVIAL))
         measure("llmens", "-w", root, "ui", "--background", "--port", "0")
         try:
-            for name in chosen:
+            for name in arguments.parts or parts:
                 parts[name](root)
         finally:
             measure("llmens", "-w", root, "ui", "--stop")

@@ -148,7 +148,7 @@ def report(workspace: Path, overrides: Sequence[str], planned: bool) -> None:
 @click.argument("files", nargs=-1, required=True, type=Path, metavar="FILE...")
 @click.option("--out", type=Path, metavar="DIR", help="Default: beside each file.")
 def redraw(files: Sequence[Path], out: Path | None) -> None:
-    """Draw tables and figures from files of test episodes, such as data/report/episodes.csv."""
+    """Draw tables and figures from files of test episodes. One such is data/report/episodes.csv."""
     from llmens.report.episode_files import read_episodes
     from llmens.report.redraw import redraw
 

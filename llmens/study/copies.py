@@ -11,7 +11,7 @@ from llmens.core.files import atomic, file_digest, read_json, write_json
 from llmens.study.workspace import Workspace
 
 _Record = dict[str, dict[str, str]]
-"""By a copy's path within the workspace: its `digest` when it was made, and the path of its `original`."""
+"""Maps a copy's path within the workspace to its `digest` when it was made, and the path of its `original`."""
 
 
 def update_copies(workspace: Workspace, originals: Mapping[str, Path]) -> None:

@@ -27,10 +27,10 @@ def module_files(reference: str) -> list[Path]:
     A module in a package stands for the whole package. Imports of installed libraries are not followed.
     """
     top = reference.rpartition(":")[0].partition(".")[0]
-    files, seen = _source_files(top), {top, *_OURS}
+    files, visited = _source_files(top), {top, *_OURS}
     for path in files:  # the list grows as it is read
-        for name in sorted(set(_imported_modules(path)) - seen) if is_users(path) else []:
-            seen.add(name)
+        for name in sorted(set(_imported_modules(path)) - visited) if is_users(path) else []:
+            visited.add(name)
             files += _source_files(name, users_only=True)
     return files
 
@@ -47,7 +47,7 @@ def argument_files(root: Path, argument: JsonValue) -> list[Path]:
 
 
 def file_hashes(root: Path, files: Iterable[Path]) -> dict[str, str]:
-    """Key each hash by the path inside the workspace; for a file elsewhere by name and content, so both can move."""
+    """Hash each file. The key is its path in the workspace, or for a file elsewhere its name and hash."""
     hashes = {}
     for path in files:
         inside = path.resolve().is_relative_to(root)

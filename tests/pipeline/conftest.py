@@ -1,8 +1,11 @@
+import shutil
+import sys
 from types import SimpleNamespace
 
 import pytest
 
 from tests.llm.scripted_server import ScriptedServer
+from tests.pipeline import rooms
 from tests.pipeline.workspaces import SITUATIONS, by_colour, rooms_params, run, write_inputs
 
 
@@ -10,6 +13,22 @@ from tests.pipeline.workspaces import SITUATIONS, by_colour, rooms_params, run, 
 def server():
     with ScriptedServer(choose=by_colour, situations=SITUATIONS) as running:
         yield running
+
+
+@pytest.fixture
+def own_imports(monkeypatch):
+    """Let commands run in this process without leaving a workspace's modules behind."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setitem(sys.modules, "rooms", rooms)  # the name that the workspaces know it by
+    yield
+    for name in ("mine", "helper", "deep", "tools", "worlds"):
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def copy(rooms_run, tmp_path):
+    return shutil.copytree(rooms_run.root, tmp_path / "copy")
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import gymnasium
 import pytest
 
 import llmens
-from tests.pipeline.workspaces import query, run, write_inputs
+from tests.pipeline.workspaces import command, query, run, write_inputs
 
 PARAMS = {
     "studies": {"pacman": {"env": "ALE/MsPacman-v5", "pool": "unlike"}},
@@ -54,8 +54,8 @@ def test_the_student_plays_with_no_llm_and_says_who_taught_it(root):
 
 
 @pytest.mark.parametrize("method", ["rank_vote", "llm_ens:rules", "gate"])
-def test_an_export_repeats_the_actions_of_a_test_episode(root, tmp_path, method):
-    run(root, "llmens", "export", "pacman", tmp_path, "--method", method)
+def test_an_export_repeats_the_actions_of_a_test_episode(root, tmp_path, method, own_imports):
+    command("export", "pacman", tmp_path, "--method", method, "-w", root)
     where = f"WHERE phase = 'test' AND method = '{method}' AND episode = 1"
     [(seed,)] = query(root, f"SELECT seed FROM episodes {where}")
     ensemble, env = llmens.load(tmp_path), gymnasium.make("ale_py:ALE/MsPacman-v5")

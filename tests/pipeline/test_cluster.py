@@ -77,6 +77,6 @@ def test_results_equal_the_local_engines_though_a_worker_is_killed(tmp_path, pre
     assert query(remote, "SELECT DISTINCT study FROM results ORDER BY 1") == [("rooms",), ("second",)]
 
 
-def test_a_head_that_does_not_answer_is_found_before_any_work(tmp_path):
+def test_a_head_that_does_not_answer_is_found_before_any_work(tmp_path, prefect):
     root = write_inputs(tmp_path, rooms_params(runtime={"engine": "ray", "address": free_address()}))
-    assert "no Ray head answers" in run(root, "llmens", "run", status=2)
+    assert "no Ray head answers" in run(root, "llmens", "run", status=2, env=prefect)

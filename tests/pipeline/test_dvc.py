@@ -30,7 +30,9 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     assert len(stages_run(run(root, "dvc", "repro", env=prefect))) == 8
     assert stages_run(run(root, "dvc", "repro", env=prefect)) == ["plan"]
     assert "rooms.selected" in run(root, "dvc", "metrics", "show")
-    assert "rooms / llm_ens" in run(root, "dvc", "plots", "show", "--json")
+    plots = run(root, "dvc", "plots", "show", "--json")
+    [curves] = json.loads(plots)["data"]["data/report/plots/learning_curves.csv"]
+    assert "rooms / llm_ens" in plots and curves["content"]["encoding"]["color"]["field"] == "agent"
 
     run(root, "dvc", "remote", "add", "-d", "folder", tmp_path / "remote")
     run(root, "git", "add", ".")
@@ -39,6 +41,9 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     run(tmp_path, "git", "clone", root, clone)
     run(clone, "dvc", "pull")
     assert everything_played(clone) == everything_played(root)
+    assert "Run `dvc checkout data/studies/rooms/label`" in run(
+        clone, "llmens", "label", "rooms", "--planned", status=2
+    )
     assert stages_run(run(clone, "dvc", "repro", env=prefect)) == ["plan"]
 
     asked = len(server.requests)
@@ -48,6 +53,15 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     assert stages_run(run(moved, "dvc", "repro", env=prefect)) == ["plan", "evaluate", "report"]
     assert query(moved, "SELECT n FROM results WHERE method = 'selected'") == [(15,)]
     assert len(server.requests) == asked
+
+    params["evaluate"]["episodes"] = 14
+    (moved / "params.yaml").write_text(json.dumps(params))
+    run(moved, "dvc", "repro", "evaluate", env=prefect)
+    params["evaluate"]["episodes"] = 15
+    (moved / "params.yaml").write_text(json.dumps(params))
+    output = run(moved, "dvc", "repro", env=prefect)
+    assert stages_run(output) == ["plan"] and "'evaluate@rooms' is cached" in output
+    assert query(moved, "SELECT n FROM results WHERE method = 'selected'") == [(15,)]
 
 
 @pytest.mark.slow

@@ -54,15 +54,11 @@ def training(root):
     return len(list(root.glob("data/work/members/*/lock"))) == 2
 
 
-@pytest.fixture
-def copy(rooms_run, tmp_path):
-    return shutil.copytree(rooms_run.root, tmp_path / "copy")
-
-
 @pytest.mark.slow
 def test_a_kill_during_a_write_in_each_stage_changes_no_result(rooms_run, copy, prefect):
     prefect = prefect | at_startup(copy, SABOTAGE)
-    shutil.rmtree(copy / "data/report")
+    for folder in ("data/report", "data/work/jobs"):
+        shutil.rmtree(copy / folder)
     for stage, write in {"train": 2, "situations": 2, "sample": 4, "label": 3, "aggregate": 2, "evaluate": 40}.items():
         run(copy, "llmens", stage, "rooms", status=-signal.SIGKILL, env={**prefect, "FAULT": "kill", "AT": str(write)})
     run(copy, "llmens", "report", status=-signal.SIGKILL, env={**prefect, "FAULT": "kill", "AT": "3"})
@@ -91,10 +87,10 @@ def test_a_cap_and_a_kill_cost_only_the_calls_in_flight(rooms_run, tmp_path, pre
     ]
 
 
-def test_a_model_without_vision_is_found_before_training(tmp_path, server):
+def test_a_model_without_vision_is_found_before_training(tmp_path, server, prefect):
     server.script = [Say("I see no image.")]
     root = write_inputs(tmp_path, rooms_params(server.url, pools=LONG_TRAINING))
-    assert "seems not to see images" in run(root, "llmens", "run", status=2)
+    assert "seems not to see images" in run(root, "llmens", "run", status=2, env=prefect)
     assert query(root, "SELECT stage, status FROM llm_calls") == [("plan", "unreadable")]
 
 
@@ -106,6 +102,7 @@ def test_a_full_disk_is_named_and_harms_nothing(rooms_run, copy, prefect):
 
 
 def test_a_failed_check_publishes_nothing(rooms_run, copy, prefect):
+    shutil.rmtree(copy / "data/work/jobs")  # or no log would be written again
     output = run(copy, "llmens", "sample", "rooms", status=2, env=prefect | at_startup(copy, LOST_STEP))
     assert "nothing was published" in output and "a gap or a doubled step (not so in: sample agent:" in output
     assert everything_played(copy) == everything_played(rooms_run.root)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,28 +17,11 @@ from llmens.study.project import Project
 from llmens.study.user_files import module_files
 from llmens.study.workspace import Workspace
 from llmens_flows import cli
+from llmens_flows.scaffold import dvc_files
 from tests.pipeline import rooms
-from tests.pipeline.workspaces import everything_played, query, run
+from tests.pipeline.workspaces import command, everything_played, query, run
 
-
-@pytest.fixture(autouse=True)
-def own_imports(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setitem(sys.modules, "rooms", rooms)
-    yield
-    for name in ("mine", "helper", "deep", "tools", "worlds"):
-        sys.modules.pop(name, None)
-
-
-@pytest.fixture
-def copy(rooms_run, tmp_path):
-    return shutil.copytree(rooms_run.root, tmp_path / "copy")
-
-
-def command(*words):
-    """Run a command that starts no flow in this process."""
-    cli.invoke(list(map(str, words)))
+pytestmark = pytest.mark.usefixtures("own_imports")
 
 
 def write(root, files):
@@ -86,6 +68,29 @@ def test_an_output_without_a_list_of_contents_is_kept_whole(tmp_path):
     publish(workspace, {"index.html": "new"})
     assert texts(workspace.report) == {"index.html": "new"}
     assert texts(next(tmp_path.glob("data/replaced/*/report"))) == {"index.html": "old", "notes.txt": "mine"}
+
+
+def test_plan_backs_up_the_users_files_once_where_dvc_would_delete_them(copy):
+    write(copy, {"data/report/notes.txt": "mine", "data/report/table.tex": "edited"})
+    command("plan", "-w", copy)
+    assert not (copy / "data/replaced").exists()
+    write(copy, dvc_files())
+    for _ in range(2):
+        command("plan", "-w", copy)
+    [backup] = copy.glob("data/replaced/*/*")
+    assert texts(backup) == {"notes.txt": "mine", "table.tex": "edited"}
+
+
+def test_a_planned_stage_reads_the_file_that_dvc_hashes(copy):
+    params = json.loads((copy / "params.yaml").read_text())
+    params["llm"]["max_calls"] = 0
+    write(copy, {"params.yaml": json.dumps(params)})
+    command("plan", "-w", copy)
+    assert Project(copy, planned=True).plan("rooms").model_dump() == Project(copy).plan("rooms").model_dump()
+    path = copy / "data/plan/studies/rooms/label.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"interval": 3}))
+    plan = Project(copy, planned=True).plan("rooms").label
+    assert (plan.interval, plan.llm.max_calls) == (3, 0)
 
 
 def test_a_second_export_keeps_the_users_files_and_drops_its_own(rooms_run, tmp_path):

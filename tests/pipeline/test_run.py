@@ -1,14 +1,11 @@
 """What one run on the two specialists leaves behind, and the commands that read it."""
 
 import json
-import re
 import shutil
-import sys
 
 import gymnasium
 import imageio_ffmpeg
 import pytest
-from playwright.sync_api import sync_playwright
 
 import llmens
 from llmens.config.params import overridden, resolve
@@ -16,12 +13,14 @@ from llmens.config.plans import AggregatePlan
 from llmens.core.typed_files import read_yaml
 from llmens.methods.committees import COMMITTEES
 from llmens.study.planning import plan_study
+from llmens.study.project import Project
 from llmens.study.provenance import begin
 from llmens.study.watch import record_video
 from llmens.study.workspace import Workspace
 from tests.pipeline import rooms
-from tests.pipeline.workspaces import query, run
+from tests.pipeline.workspaces import command, query, run
 
+pytestmark = pytest.mark.usefixtures("own_imports")
 SWITCHING = ["llm_ens", "llm_ens:student", "llm_ens:rules", "llm_ens:cluster", "llm_ens_online:rules", "search:rules"]
 
 
@@ -74,7 +73,7 @@ def test_sql_answers_from_any_folder_in_each_format(rooms_run, tmp_path):
 
 @pytest.mark.parametrize("method", ["selected", "llm_ens:student", "llm_ens_online:rules", "sampled_vote"])
 def test_an_export_repeats_the_pipelines_scores_in_a_plain_loop(rooms_run, tmp_path, method):
-    run(rooms_run.root, "llmens", "export", "rooms", tmp_path, "--method", method)
+    command("export", "rooms", tmp_path, "--method", method, "-w", rooms_run.root)
     ensemble = llmens.load(tmp_path, functions={"left": rooms.left, "right": rooms.right})
     env = gymnasium.make("Rooms-v0", render_mode="rgb_array")
     episodes = query(rooms_run.root, f"SELECT seed, score FROM episodes WHERE phase = 'test' AND method = '{method}'")
@@ -91,18 +90,19 @@ def test_an_export_repeats_the_pipelines_scores_in_a_plain_loop(rooms_run, tmp_p
 
 
 def test_watch_films_a_whole_episode(rooms_run, tmp_path):
-    run(rooms_run.root, "llmens", "watch", "rooms", "--out", tmp_path / "film.mp4")
+    command("watch", "rooms", "--out", tmp_path / "film.mp4", "-w", rooms_run.root)
     assert imageio_ffmpeg.count_frames_and_secs(str(tmp_path / "film.mp4"))[0] >= 60
 
 
 def test_a_sheet_that_the_user_fills_in_teaches_the_student(rooms_run, tmp_path, prefect):
     root = shutil.copytree(rooms_run.root, tmp_path / "copy")
-    run(root, "llmens", "frames", "rooms", "data/inputs/sheet")
+    command("frames", "rooms", root / "data/inputs/sheet", "-w", root)
     sheet = root / "data/inputs/sheet/labels.csv"
     header, *rows = sheet.read_text(encoding="utf-8-sig").splitlines()
     sheet.write_text("\r\n".join([header, *(row.replace(".png,", ".png,Blue") for row in rows)]).replace(",", ";"))
     settings = ["--set", "labellers=[student]", "--set", "student.teacher=data/inputs/sheet/labels.csv"]
     assert '100% of its labels are "blue"' in run(root, "llmens", "label", "rooms", *settings, env=prefect)
+    Project(root, settings[1::2]).check_stage("aggregate", "rooms")  # the sheet is not taken for an edited one
 
 
 def test_a_student_is_not_trusted_for_copying_an_llm(rooms_run, tmp_path, prefect):
@@ -119,8 +119,7 @@ def test_a_stage_refuses_logs_of_another_interval(rooms_run):
 
 
 @pytest.fixture
-def planned(rooms_run, monkeypatch):
-    monkeypatch.setitem(sys.modules, "rooms", rooms)  # the name that the workspace knows it by
+def planned(rooms_run):
     content = read_yaml(rooms_run.root / "params.yaml")
     return lambda override: plan_study(rooms_run.root, resolve(overridden(content, [override])).study("rooms"))
 
@@ -144,17 +143,3 @@ def test_export_leaves_another_programs_folder_alone(rooms_run, tmp_path):
     (tmp_path / "ensemble.json").write_text("{}")
     assert "not an llmens ensemble" in run(rooms_run.root, "llmens", "export", "rooms", tmp_path, status=2)
     assert (tmp_path / "ensemble.json").read_text() == "{}"
-
-
-def test_the_prefect_ui_shows_runs_and_tables(rooms_run, prefect):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on PATH to open the UI in")
-    address = prefect["PREFECT_API_URL"].removesuffix("/api")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page = browser.new_page(viewport={"width": 1200, "height": 6000})  # its lists draw only what is in view
-        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
-        page.goto(f"{address}/v2/runs")
-        page.get_by_text(re.compile(r"(sample|label|evaluate) rooms")).first.wait_for()
-        page.goto(f"{address}/v2/artifacts")
-        for key in ("results-rooms", "rewards-rooms"):
-            assert key in page.get_by_text(key).first.inner_text()

@@ -12,6 +12,7 @@ import psutil
 
 from llmens.study.views import workspace_views
 from llmens.study.workspace import Workspace
+from llmens_flows.cli import invoke
 from tests.pipeline import rooms
 
 CHECKOUT = Path(__file__).parents[2]
@@ -49,7 +50,7 @@ def write_inputs(root, params):
 
 
 def start(root, *command, env=None):
-    variables = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "DVC_NO_ANALYTICS": "1", **(env or {})}
+    variables = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **(env or {})}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
     return subprocess.Popen(command, cwd=root, env=variables, text=True, start_new_session=True, **pipes)
@@ -63,6 +64,11 @@ def finish(process, status=0):
 
 def run(root, *command, status=0, env=None):
     return finish(start(root, *command, env=env), status)
+
+
+def command(*words):
+    """Run a command that starts no flow, in this process."""
+    invoke(list(map(str, words)))
 
 
 def query(root, sql):
