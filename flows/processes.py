@@ -14,13 +14,12 @@ _GRACE_SECONDS = 4
 
 
 def defer_garbage_collection() -> None:
-    """Collect garbage less often, and not at exit, which saves a sixth of the CPU time of a short `dvc repro`.
+    """Collect garbage less often, and not at exit.
 
     The dependencies make a million lasting objects, and every full collection visits them all.
     """
-    if not os.environ.get("NOGC"):
-        gc.set_threshold(200_000, 20, 20)
-        atexit.register(gc.freeze)
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)
 
 
 def interrupt(*_: object) -> None:

@@ -22,10 +22,11 @@ from llmens.study.jobs import Job, RunJobs
 from llmens_tasks.progress import log_to_prefect, progress_of
 
 _Result = TypeVar("_Result")
+_Run = Callable[[str, OnProgress], Any]
+"""A job's `run` method. Tasks take that and not the job, in whose every field Prefect would look for futures."""
 
 
-def _run_job(name: str, run: Callable[[str, OnProgress], Any], device: str, calls_llm: bool = False) -> Any:
-    """Take a job's `run` method and not the job, in whose every field Prefect would look for futures."""
+def _run_job(name: str, run: _Run, device: str, calls_llm: bool) -> Any:
     import torch
 
     log_to_prefect()
@@ -43,10 +44,27 @@ def _is_worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
     return not isinstance(state.result(raise_on_failure=False), UserError | OSError)
 
 
-_job = task(_run_job, task_run_name="{name}", cache_policy=NO_CACHE, retries=1, retry_condition_fn=_is_worth_retrying)
-train_agent = _job.with_options(name="train_agent", description="Train one member of the pool.")
-rollout = _job.with_options(name="rollout", description="Play episodes with one policy.")
-fit_method = _job.with_options(name="fit_method", description="Search for a method's policy, or learn it.")
+_job_task = task(task_run_name="{name}", cache_policy=NO_CACHE, retries=1, retry_condition_fn=_is_worth_retrying)
+
+
+@_job_task
+def train_agent(name: str, run: _Run, device: str, calls_llm: bool = False) -> Any:
+    """Train one member of the pool."""
+    return _run_job(name, run, device, calls_llm)
+
+
+@_job_task
+def rollout(name: str, run: _Run, device: str, calls_llm: bool = False) -> Any:
+    """Play episodes with one policy."""
+    return _run_job(name, run, device, calls_llm)
+
+
+@_job_task
+def fit_method(name: str, run: _Run, device: str, calls_llm: bool = False) -> Any:
+    """Search for a method's policy, or learn it."""
+    return _run_job(name, run, device, calls_llm)
+
+
 _TASKS = {one.name: one for one in (train_agent, rollout, fit_method)}
 
 

@@ -16,7 +16,7 @@ from llmens.study.workspace import Workspace
 from llmens_tasks.artifacts import show_table
 
 
-@task(name="write_report", task_run_name="write the report", cache_policy=NO_CACHE)
+@task(task_run_name="write the report", cache_policy=NO_CACHE)
 def publish_report(studies: Sequence[ReportPlan], workspace: Workspace) -> Path:
     """Write the tables, figures and page, and show the answer in the UI."""
     with translate_errors():

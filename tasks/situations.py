@@ -6,17 +6,14 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from llmens.config.plans import SituationsPlan
-from llmens.study.situations import define_situations
+from llmens.study import situations
 from llmens.study.workspace import Workspace
 from llmens_tasks.jobs import Workers
 
-name_situations = task(
-    define_situations,
-    name="name_situations",
-    task_run_name="name the situations of {plan.study}",
-    cache_policy=NO_CACHE,
+define_situations = task(
+    situations.define_situations, task_run_name="name the situations of {plan.study}", cache_policy=NO_CACHE
 )
 
 
 def build(plan: SituationsPlan, workspace: Workspace, staging_dir: Path, workers: Workers) -> None:
-    name_situations(plan, workspace, staging_dir, workers.runtime.own_device)
+    define_situations(plan, workspace, staging_dir, workers.runtime.own_device)

@@ -63,12 +63,14 @@ def test_yaml(text, tmp_path):
 def keys(model, prefix=""):
     for name, field in model.model_fields.items():
         nested = isinstance(field.default, Settings) and name != "llm"
-        yield from keys(type(field.default), f"{name}.") if nested else [prefix + name]
+        yield from keys(type(field.default), f"{prefix}{name}.") if nested else [prefix + name]
 
 
 def test_every_parameter_and_column_is_documented():
+    gate = {key for key in keys(StudySettings) if key.startswith("search.gate.")}
     wanted = {
-        "parameters": [*keys(StudySettings), *keys(RuntimeSettings, "runtime.")],
+        "parameters": [*set(keys(StudySettings)) - gate, *keys(RuntimeSettings, "runtime.")],
+        "methods": gate,
         "llm": keys(LlmSettings),
         "learners": {key for model in LEARNERS.values() for key in keys(model)} - {"learner"},
     }
