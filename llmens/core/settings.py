@@ -77,7 +77,7 @@ def _explain(problem: ErrorDetails, source: str, key: str) -> str:
     return ": ".join(filter(None, [source, ".".join(filter(None, path)), message]))
 
 
-MAX_NAME_BYTES = _MAX_NAME_BYTES = 150
+MAX_NAME_BYTES = 150
 
 
 def _check_name(name: str) -> str:

@@ -45,7 +45,7 @@ class Env:
     """Whether `branch_from` plays the whole episode again, which takes longer with every step."""
 
     def __init__(self, gym_env: gymnasium.Env[Any, Any], info: EnvInfo, seeding: Seeding) -> None:
-        self.gym_env = self.env = gym_env
+        self.gym_env = gym_env
         self.info = info
         self.history: list[int] = []
         """The last seed, then every action and unseeded reset since. `replay` takes it."""

@@ -21,7 +21,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
     """A Gymnasium environment that can give `predict` everything that any ensemble looks at."""
 
     def __init__(self, inner: Env) -> None:
-        self.inner = self.game = inner
+        self.inner = inner
         self.observation_space = inner.gym_env.observation_space
         self.action_space = inner.gym_env.action_space
         self.render_mode = inner.gym_env.render_mode or ("rgb_array" if inner.info.renders else None)
