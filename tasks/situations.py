@@ -10,9 +10,11 @@ from llmens.study import situations
 from llmens.study.workspace import Workspace
 from llmens_tasks.jobs import Workers
 
-define_situations = task(
-    situations.define_situations, task_run_name="name the situations of {plan.study}", cache_policy=NO_CACHE
-)
+
+@task(task_run_name="name the situations of {plan.study}", cache_policy=NO_CACHE)
+def define_situations(plan: SituationsPlan, workspace: Workspace, staging_dir: Path, device: str) -> None:
+    """Have the LLM name the situations and write the rules, or read them from where the study takes them."""
+    situations.define_situations(plan, workspace, staging_dir, device)
 
 
 def build(plan: SituationsPlan, workspace: Workspace, staging_dir: Path, workers: Workers) -> None:

@@ -23,7 +23,7 @@ def test_the_checkout_is_the_demo_workspace():
 def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, server):
     root, clone = tmp_path / 'l\'été "1" [a]', tmp_path / "clone"
     params = rooms_params(server.url, labellers=["llm"])
-    params["pools"]["pair"].append({"learner": "dqn", "steps": 200})
+    params["pools"]["pair"].append({"learner": "dqn", "steps": 1000})
     params["evaluate"]["methods"] = ["llm_ens", "majority_vote"]
     run(tmp_path, "llmens", "init", root, "--preset", "tiny")
     write_inputs(root, params)

@@ -64,8 +64,9 @@ def test_the_documented_script_serves_a_flow_that_the_api_starts(tmp_path, prefe
         ended = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
         ended |= {"deployment_id": {"any_": [deployment["id"]]}}
         wait_until(lambda: post(prefect, "/flow_runs/filter", flow_runs=ended), process)
+        states = [run["state_type"] for run in run_of(prefect, root)]
     finally:
         process.terminate()
         output = process.communicate()[0]
-    assert [run["state_type"] for run in run_of(prefect, root)] == ["COMPLETED"] * 7, output
+    assert states == ["COMPLETED"] * 7, output
     assert query(root, "SELECT n, mean FROM results WHERE method = 'selected'") == [(7, 60)]
