@@ -55,7 +55,7 @@ def load(
     llm: Kwargs = None,
     device: str = "cpu",
 ) -> Ensemble:
-    """The ensemble that `llmens export` or `llmens ensemble` wrote."""
+    """Load the ensemble that `llmens export` or `llmens ensemble` wrote."""
     functions = _mapping(functions, "functions")
     for name, function in functions.items():
         _require(callable(function), f'functions["{name}"]', "a function or a class", function)
@@ -68,21 +68,21 @@ def load(
 
 
 def load_agent(source: PathName, env: str, *, env_kwargs: Kwargs = None, device: str = "cpu", **settings: Any) -> Agent:
-    """An agent from a file of ours, Stable-Baselines3's or CleanRL's, or from `hf://owner/repo`.
+    """Load an agent from a file of ours, Stable-Baselines3's or CleanRL's, or from `hf://owner/repo`.
 
     `settings` are those of a pool's `file` entry, such as `statistics` and `frame_stack`.
     """
     if isinstance(settings.get("statistics"), PathLike):
         settings["statistics"] = _path(settings["statistics"], "statistics")
     member = parse(FileMember, settings | {"file": _path(source, "source")}, "load_agent")
-    return NetworkAgent(read_member(member, Path(), _spec(env, env_kwargs)), _device(device))
+    return NetworkAgent(read_member(member, Path(), _env_config(env, env_kwargs)), _device(device))
 
 
 def as_agent(function: Callable[[Any], Any], env: str, *, env_kwargs: Kwargs = None, kind: Kind = "values") -> Agent:
-    """`function` takes one observation, and returns an action or one number for each action."""
+    """Make an agent of a function that takes one observation, and returns an action or a number for each action."""
     _require(callable(function), "function", "a function of one observation", function)
     _require(isinstance(kind, str) and kind in get_args(Kind), "kind", '"values" or "logits"', kind)
-    actions = env_info(_spec(env, env_kwargs)).actions
+    actions = env_info(_env_config(env, env_kwargs)).actions
     return FunctionAgent(function, actions, kind, getattr(function, "__name__", "function"))
 
 
@@ -97,10 +97,10 @@ def build_ensemble(
     temperature: float = 0.5,
     epsilon: float = 0.0,
 ) -> Ensemble:
-    """`method` is a combiner, an agent's name, or one of those for each situation of the rules."""
+    """Combine agents. `method` is a combiner, an agent's name, or one of those for each situation of the rules."""
     named = _named_agents(agents)
     _require(isinstance(method, str | Mapping), "method", "a name, or a dict of a name for each situation", method)
-    pool = Pool(named, env_info(_spec(env, env_kwargs)))
+    pool = Pool(named, env_info(_env_config(env, env_kwargs)))
 
     def actor(name: str) -> Actor:
         _require(isinstance(name, str), "method", "the name of an agent or a combiner", name)
@@ -111,9 +111,8 @@ def build_ensemble(
         return parse(Actor, {"kind": "committee", "name": name, "temperature": temperature}, "build_ensemble")
 
     if isinstance(method, str):
-        return Ensemble(
-            parse(FixedSpec, {"actors": [actor(method)], "epsilon": epsilon}, "build_ensemble"), Resources(pool)
-        )
+        fixed = parse(FixedSpec, {"actors": [actor(method)], "epsilon": epsilon}, "build_ensemble")
+        return Ensemble(fixed, Resources(pool))
     labeller = read_rules(Path(_path(rules, "rules")), pool.env) if rules else shipped_rules(pool.env)
     if labeller is None:
         raise UserError(f"no rules are shipped for {env}. Pass a file of your own as rules=.")
@@ -136,7 +135,7 @@ def evaluate(
     seed: int = 0,
     max_steps: int = 27_000,
 ) -> "pd.DataFrame":
-    """Rows of the `results` view for the ensemble, its best member and random play, on the same test seeds."""
+    """Play the ensemble, its best member and random actions on the same seeds, and return rows of `results`."""
     import pandas as pd
 
     from llmens.policies.score_check import check_scores
@@ -145,36 +144,35 @@ def evaluate(
     _require(isinstance(ensemble, Ensemble), "ensemble", "what `load` or `build_ensemble` gives", ensemble)
     counts = {"episodes": episodes, "max_steps": max_steps, "methods": "selected", "epsilon": ensemble._spec.epsilon}
     evaluate = parse(EvaluateSettings, counts, "evaluate")
-    envs, pool = EnvPool(_spec(env, env_kwargs)), ensemble._resources.pool
+    envs, pool = EnvPool(_env_config(env, env_kwargs)), ensemble._resources.pool
     if envs.info.actions != pool.env.actions or (
         envs.info.shape != pool.env.shape and envs.info.space != pool.env.space
     ):
         raise UserError(f"this ensemble was made for {pool.env.name}, whose observations or actions are not {env}'s.")
     evaluate = evaluate.model_copy(update={"validate_episodes": math.ceil(evaluate.episodes / 2)})
-    settings = Evaluation(
-        env=envs.spec, members=[], seed=parse(Sections, {"seed": seed}, "evaluate").seed, evaluate=evaluate
-    )
+    seed = parse(Sections, {"seed": seed}, "evaluate").seed
+    settings = Evaluation(env=envs.spec, members=[], seed=seed, evaluate=evaluate)
     networks = {name: agent.checkpoint for name, agent in pool.agents.items() if isinstance(agent, NetworkAgent)}
-    check_scores(networks, len(pool.agents), envs.spec, settings.seed)
+    check_scores(networks, len(pool.agents), envs.spec, seed)
 
-    job_context = JobContext(ensemble._resources, envs, settings.seed, evaluate.max_steps)
+    job_context = JobContext(ensemble._resources, envs, seed, evaluate.max_steps)
     evaluator = Evaluator(settings, job_context.run_here, Profile())
     if (played := evaluator.counts.test("selected")) > evaluate.episodes:
         logger.warning("episodes=%d is too few for a verdict, so %d are played.", evaluate.episodes, played)
     context = evaluator.context(Subset("", list(pool.agents)))
     specs = {**Random().fit(context).specs, "best_single": context.best, "selected": ensemble._spec}
     rows = [
-        {"method": method, "repeat": 0, "seed": episode_seed(settings.seed, 0, "test", index), "score": score}
+        {"method": method, "repeat": 0, "seed": episode_seed(seed, 0, "test", index), "score": score}
         for method, stats in evaluator.test(specs).items()
         for index, score in enumerate(stats.scores)
     ]
-    results = results_table("", env, pd.DataFrame(rows), settings.seed)
+    results = results_table("", env, pd.DataFrame(rows), seed)
     return results.drop(columns="study").replace({"method": {"selected": "ensemble"}}).set_index("method")
 
 
 def make_env(env: str, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
-    """Plays as `gymnasium.make` does, and keeps all that `Ensemble.predict` may need of it."""
-    return GymnasiumEnv(create_env(_spec(env, env_kwargs)))
+    """Make an environment as `gymnasium.make` does, which keeps all that `Ensemble.predict` may need of it."""
+    return GymnasiumEnv(create_env(_env_config(env, env_kwargs)))
 
 
 def _require(is_right: bool, argument: str, expected: str, given: object) -> None:
@@ -182,7 +180,7 @@ def _require(is_right: bool, argument: str, expected: str, given: object) -> Non
         raise UserError(f"{argument} should be {expected}, not {given!r:.80}.")
 
 
-def _spec(env: str, kwargs: Kwargs) -> EnvConfig:
+def _env_config(env: str, kwargs: Kwargs) -> EnvConfig:
     _require(isinstance(env, str), "env", 'the id of a registered environment, such as "CartPole-v1"', env)
     return parse(EnvConfig, {"id": env, "kwargs": _mapping(kwargs, "env_kwargs")}, "env")
 

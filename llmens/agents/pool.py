@@ -46,8 +46,8 @@ class Pool:
         self.agents = dict(agents)
         self.env = env
         self.own_temperatures = dict(own_temperatures or {})
-        views = list(dict.fromkeys(self._preprocessors.values()))
-        self._keys = {name: views.index(view) for name, view in self._preprocessors.items()}
+        distinct = list(dict.fromkeys(self._preprocessors.values()))
+        self._keys = {name: distinct.index(one) for name, one in self._preprocessors.items()}
         self._needing_fire = {
             name for name, agent in agents.items() if agent.traits.fire_on_new_life and env.fire_action is not None
         }
@@ -70,7 +70,7 @@ class Pool:
 
     def preferences(self, name: str, episodes: Sequence[Observed]) -> Preferences:
         """Return one member's preferences, as [batch, actions]."""
-        return self._serving(name, episodes, self.agents[name].preferences(self._observations(name, episodes)))
+        return self._with_fire(name, episodes, self.agents[name].preferences(self._observations(name, episodes)))
 
     def forward(self, names: Sequence[str], episodes: Sequence[Observed]) -> MemberOutputs:
         """Run these members, and return their features beside their preferences. Only a network has features."""
@@ -87,7 +87,7 @@ class Pool:
         if (perceive := getattr(self.agents[name], "perceive", None)) is None:
             return [], self.preferences(name, episodes)
         features, preferences = perceive(self._observations(name, episodes))
-        return features, self._serving(name, episodes, preferences)
+        return features, self._with_fire(name, episodes, preferences)
 
     def _observations(self, name: str, episodes: Sequence[Observed]) -> Any:
         key = self._keys[name]
@@ -104,12 +104,12 @@ class Pool:
                 "observations and the agent's weights are finite."
             )
 
-    def _serving(self, name: str, episodes: Sequence[Observed], preferences: Preferences) -> Preferences:
-        """Make a member that was trained behind a wrapper which served for it press FIRE at each new life."""
+    def _with_fire(self, name: str, episodes: Sequence[Observed], preferences: Preferences) -> Preferences:
+        """Make a member press FIRE at each new life, if it was trained behind a wrapper that did so for it."""
         self._refuse_nan_output(name, preferences)
         if name in self._needing_fire:
-            serving = [episode.new_life for episode in episodes]
-            preferences[serving, self.env.fire_action] = preferences[serving].max(axis=-1) + 100
+            new_lives = [episode.new_life for episode in episodes]
+            preferences[new_lives, self.env.fire_action] = preferences[new_lives].max(axis=-1) + 100
         return preferences
 
     def all_preferences(self, episodes: Sequence[Observed]) -> Preferences:
@@ -157,16 +157,12 @@ def load_pool(
     return Pool(agents, env, temperatures)
 
 
-def _fitting_preprocessor(name: str, traits: AgentSpec, env: EnvInfo) -> Preprocessor:
-    """Refuse an agent that cannot play `env`, and give the view that shows it what it was trained on."""
-    view = traits.view
-    if (
-        view.kind == "image"
-        and env.kind == "image"
-        and has_channels_first(given := cast(list[int], env.space["shape"]))
-    ):
-        as_channels_last = env.model_copy(update={"shape": given, "channels_first": False})
-        if not env.channels_first or traits.input_shape == view.shape(as_channels_last) != view.shape(env):
-            env, view = as_channels_last, LastAxisPreprocessor(**dict(view))
-    check_fit(name, traits, env)
-    return view
+def _fitting_preprocessor(name: str, spec: AgentSpec, env: EnvInfo) -> Preprocessor:
+    """Refuse an agent that cannot play `env`, and return the preprocessor that shows it what it was trained on."""
+    preprocessor = spec.view
+    if preprocessor.kind == env.kind == "image" and has_channels_first(given := cast(list[int], env.space["shape"])):
+        channels_last = env.model_copy(update={"shape": given, "channels_first": False})
+        if not env.channels_first or spec.input_shape == preprocessor.shape(channels_last) != preprocessor.shape(env):
+            env, preprocessor = channels_last, LastAxisPreprocessor(**dict(preprocessor))
+    check_fit(name, spec, env)
+    return preprocessor

@@ -59,7 +59,7 @@ class RuntimeSettings(Settings):
 
     @property
     def own_device(self) -> str:
-        """Of the process that runs a stage, and with it the local model. A cluster's GPUs may lie elsewhere."""
+        """The device of the process that runs a stage and the local model. A cluster's GPUs may lie elsewhere."""
         return "auto" if self.engine == "ray" and self.device != "cpu" else self.device
 
     @property

@@ -68,6 +68,7 @@ class Budget:
         self._ledger = cache / f"spent-{settings.backend}.json"
         self._in_flight = cache / "locks" / "in-flight"
         """Each call holds a lock in this folder, which the system releases if its process is killed."""
+        self._lock = FileLock(cache / "locks" / "budget.lock")
 
     @contextmanager
     def charge(self, key: str, within_limit: float, beyond_limit: float) -> Iterator[Charge]:
@@ -83,7 +84,7 @@ class Budget:
         try:
             yield charge
         finally:
-            with self._lock():
+            with self._lock:
                 flight.release()
                 Path(flight.lock_file).unlink(missing_ok=True)
                 if not charge.billed:
@@ -100,22 +101,17 @@ class Budget:
 
     def restore(self, outputs: Iterable[Path]) -> None:
         """Raise the ledger to the highest of the copies in those outputs."""
-        copies = [copy for output in outputs if (copy := _read(output / self._ledger.name))]
-        with self._lock():
-            spent = self.spent()
-            for copy in copies:
-                spent = Spent(
-                    calls=max(spent.calls, copy.calls),
-                    cost_usd=max(spent.cost_usd, copy.cost_usd),
-                    dearest=_highest(spent.dearest, copy.dearest),
-                )
+        with self._lock:
+            ledgers = [self.spent(), *filter(None, (_read(output / self._ledger.name) for output in outputs))]
+            calls, cost = max(one.calls for one in ledgers), max(one.cost_usd for one in ledgers)
+            spent = Spent(calls=calls, cost_usd=cost, dearest=_highest(*(one.dearest for one in ledgers)))
             if spent != _read(self._ledger):
                 write_json(self._ledger, "spent", spent.model_dump())
 
     def _reserve(self, flight: FileLock, model: str, within_limit: float, beyond_limit: float) -> float | None:
         """Return the cost that was reserved, or None if the call must wait for others to end."""
         max_calls, max_cost = caps(self._settings)
-        with self._lock():
+        with self._lock:
             spent = self.spent()
             if max_calls is not None and spent.calls >= max_calls:
                 raise self._stop(spent, "max_calls", f"{max_calls:,} calls")
@@ -162,9 +158,6 @@ class Budget:
         total = sum(dearest.get(model_of(key), 0.0) if cost is None else cost for key, cost in costs)
         return Spent(calls=len(costs), cost_usd=float(total), dearest=dearest)
 
-    def _lock(self) -> FileLock:
-        return FileLock(self._cache / "locks" / "budget.lock")
-
     def _stop(self, spent: Spent, key: str, cap: str, next_cost: float = 0.0) -> UserError:
         default = " by default" if getattr(self._settings, key) is None else ""
         money = f" for ${spent.cost_usd:.4f}" if spent.cost_usd > 1e-9 else ""
@@ -189,7 +182,4 @@ def _read(ledger: Path) -> Spent | None:
 
 
 def _highest(*costs: dict[str, float]) -> dict[str, float]:
-    highest: dict[str, float] = {}
-    for model, cost in (item for one in costs for item in one.items()):
-        highest[model] = max(cost, highest.get(model, 0.0))
-    return highest
+    return dict(sorted(item for one in costs for item in one.items()))  # each model's last entry stays

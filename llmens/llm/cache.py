@@ -38,7 +38,17 @@ def model_of(key: str) -> str:
 
 
 def load(cache: Path, key: str) -> Reply | None:
-    return _read(_path(cache, key))
+    """Return the stored reply, or None if it is missing or damaged."""
+    try:
+        stored = read_json(path := _path(cache, key), "reply")
+        if digest(stored["reply"]) != stored["checksum"]:
+            raise ValueError("wrong checksum")
+        return Reply.model_validate_json(stored["reply"])
+    except FileNotFoundError:
+        return None
+    except (UserError, KeyError, ValueError):
+        logger.warning("The stored reply %s is damaged. It will be asked again if it is needed.", path)
+        return None
 
 
 def store(cache: Path, key: str, reply: Reply) -> None:
@@ -55,14 +65,13 @@ def claim(cache: Path, key: str) -> FileLock:
     return FileLock(cache / "locks" / f"{key[-3:]}.lock")
 
 
-def stored_replies(cache: Path, settings: LlmSettings | None = None) -> Iterator[Reply]:
-    """Yield the stored replies of the model in `settings`, or those of every model."""
-    paths = (cache / "replies").glob(f"{_model_key(settings) if settings else '*'}/*.json")
-    return filter(None, map(_read, sorted(paths)))
+def stored_replies(cache: Path, settings: LlmSettings) -> Iterator[Reply]:
+    """Yield the stored replies of the model in `settings`."""
+    return filter(None, (load(cache, key) for key in stored_keys(cache, _model_key(settings))))
 
 
-def stored_keys(cache: Path) -> list[str]:
-    return [path.parent.name + path.stem for path in (cache / "replies").glob("*/*.json")]
+def stored_keys(cache: Path, model: str = "*") -> list[str]:
+    return sorted(path.parent.name + path.stem for path in (cache / "replies").glob(f"{model}/*.json"))
 
 
 def refill(cache: Path, calls: Iterable[Call]) -> None:
@@ -80,19 +89,6 @@ def refill(cache: Path, calls: Iterable[Call]) -> None:
 
 def _path(cache: Path, key: str) -> Path:
     return cache / "replies" / model_of(key) / f"{key[_MODEL_DIGITS:]}.json"
-
-
-def _read(path: Path) -> Reply | None:
-    try:
-        stored = read_json(path, "reply")
-        if digest(stored["reply"]) != stored["checksum"]:
-            raise ValueError("wrong checksum")
-        return Reply.model_validate_json(stored["reply"])
-    except FileNotFoundError:
-        return None
-    except (UserError, KeyError, ValueError):
-        logger.warning("The stored reply %s is damaged. It will be asked again if it is needed.", path)
-        return None
 
 
 def _model_key(settings: LlmSettings) -> str:

@@ -1,6 +1,5 @@
 """The client through which every request to a language model is cached, capped, retried and logged."""
 
-import itertools
 import json
 import logging
 import threading
@@ -107,20 +106,20 @@ class Llm:
             if answer.ending == "refused":
                 return "the model refused", "refused"
             try:
-                made = shape.model_validate_json(json.dumps(json_object(answer.text)))
-                check(made)
+                reply = shape.model_validate_json(json.dumps(json_object(answer.text)))
+                check(reply)
             except ValueError as error:
                 if answer.ending == "cut_off":
                     return "the reply was cut off at ten times llm.max_tokens", "cut_off"
                 return _complaint(error), "unreadable"
-            return made, "ok"
+            return reply, "ok"
 
         complaint = ""
         for attempt in range(MAX_ATTEMPTS):
-            made = self.ask(generation_request(self.settings, prompt, shape, attempt, complaint), parse)
-            if not isinstance(made, str):
-                return made
-            complaint = made
+            reply = self.ask(generation_request(self.settings, prompt, shape, attempt, complaint), parse)
+            if not isinstance(reply, str):
+                return reply
+            complaint = reply
             logger.info("Reply %d of %s could not be used: %s", attempt + 1, self.settings.model_name, complaint)
         cure = self._give_up_on_unfinished(1) or "Reword the description, or choose a stronger llm.model."
         raise UserError(
@@ -212,19 +211,19 @@ class Llm:
             )
 
     def _call_with_retries(self, request: Request, key: str) -> Reply:
-        back_offs = iter(BACK_OFF_SECONDS)
-        timeouts = itertools.count(1)
+        back_offs, timeouts = list(BACK_OFF_SECONDS), 0
         while True:
             try:
                 return self._call(request, key)
             except CallError as failure:
                 if failure.status == "unsupported":
                     continue
-                back_off = next(back_offs, None)
-                wait = back_off if failure.wait is None else failure.wait
-                hopeless = failure.status == "error" or (failure.status == "timeout" and next(timeouts) >= MAX_TIMEOUTS)
-                if hopeless or back_off is None or wait is None or wait > MAX_WAIT_SECONDS:
+                timeouts += failure.status == "timeout"
+                hopeless = failure.status == "error" or timeouts >= MAX_TIMEOUTS or not back_offs
+                if hopeless or (failure.wait or 0) > MAX_WAIT_SECONDS:
                     raise UserError(f"{failure} Answers so far are kept.") from None
+                back_off = back_offs.pop(0)
+                wait = back_off if failure.wait is None else failure.wait
                 logger.warning("Trying again in %.1f s: %s", wait, failure)
                 sleep(wait)
 

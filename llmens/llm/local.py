@@ -23,7 +23,7 @@ from llmens.core.files import digest
 from llmens.core.telemetry import hub_telemetry_off
 from llmens.envs.state import Frame
 from llmens.llm.messages import Answer, Request, Schema
-from llmens.llm.models import cannot_load, check_local_model
+from llmens.llm.models import cannot_load
 from llmens.llm.settings import LlmSettings
 
 logger = logging.getLogger(__name__)
@@ -98,16 +98,16 @@ class ConstrainedDecoder:
     def fill(self, schema: Schema, before: str = "") -> Any:
         """Generate a value of the schema. `before` is the JSON that leads up to it, which is not yet written."""
         if values := schema.get("enum"):
-            self._write(before)
+            self._unwritten += before
             return values[self._choose([f" {json.dumps(value)}" for value in values])]
         if schema["type"] == "object":
             return self._object(schema, before)
         if schema["type"] == "array":
             return self._array(schema, before)
         if schema["type"] == "string":
-            self._write(f'{before} "')
+            self._unwritten += f'{before} "'
             return self._new_string()
-        self._write(before)
+        self._unwritten += before
         return self._number()
 
     def sentence(self) -> str:
@@ -129,18 +129,18 @@ class ConstrainedDecoder:
             name: self.fill(field, (", " if index else f"{before} {{") + f"{json.dumps(name)}:")
             for index, (name, field) in enumerate(schema["properties"].items())
         }
-        self._write("}")
+        self._unwritten += "}"
         return made
 
     def _array(self, schema: Schema, before: str) -> list[Any]:
         least = max(1, schema.get("minItems", 1))
         most = max(least, min(schema.get("maxItems", MAX_ITEMS), MAX_ITEMS))
-        self._write(f"{before} [")
+        self._unwritten += f"{before} ["
         items: list[Any] = []
         while len(items) < least or (len(items) < most and self._choose([" ]", ","])):
             items.append(self.fill(schema["items"], "," if 0 < len(items) < least else ""))
         if len(items) == most:
-            self._write(" ]")
+            self._unwritten += " ]"
         return items
 
     def _new_string(self) -> str:
@@ -155,7 +155,7 @@ class ConstrainedDecoder:
             if words and all(len(words & said) < 0.8 * len(words | said) for said in self._strings):
                 break
         self._strings.append(words)
-        self._write('"')
+        self._unwritten += '"'
         return text
 
     def _number(self) -> float:
@@ -199,9 +199,6 @@ class ConstrainedDecoder:
         odds[odds < _LEAST_RELATIVE_PROBABILITY] = 0
         return tokens[self._rng.choice(len(tokens), p=odds / odds.sum())]
 
-    def _write(self, text: str) -> None:
-        self._unwritten += text
-
     def _flush(self) -> None:
         """Give the model the pending JSON in one piece, so that punctuation is tokenised in runs, as in training."""
         self._generation.add(self._generation.model.encode(self._unwritten))
@@ -211,14 +208,8 @@ class ConstrainedDecoder:
         return str(self._generation.model.tokenizer.decode(ids))
 
 
-@cache
-def load_model(name: str, device: str) -> "LocalModel":
-    return LocalModel(name, device)
-
-
 class LocalModel:
     def __init__(self, name: str, device: str) -> None:
-        check_local_model(name)
         logger.info("Loading %s on %s", name, device)
         try:
             self._processor = _from_disk_first(AutoProcessor, name)
@@ -253,9 +244,8 @@ class LocalModel:
             del inputs["input_ids"], inputs["attention_mask"]
             return Generation(self, self._read_prefix(()), ids, dict(inputs))
         start = ids.index(self._network.config.image_token_id)
-        return Generation(
-            self, self._read_prefix(tuple(ids[:start])), ids[start:], {"pixel_values": inputs["pixel_values"]}
-        )
+        prefix = self._read_prefix(tuple(ids[:start]))
+        return Generation(self, prefix, ids[start:], {"pixel_values": inputs["pixel_values"]})
 
     @torch.inference_mode()
     def read(self, memory: DynamicCache, ids: list[int], image: dict[str, Any]) -> torch.Tensor:
@@ -265,9 +255,8 @@ class LocalModel:
             raise UserError(
                 f'"{self._name}" reads at most {limit:,} tokens. Shorten the description or the situations.'
             )
-        inputs = {
-            name: value.to(self._network.device) for name, value in {"input_ids": torch.tensor([ids]), **image}.items()
-        }
+        given = {"input_ids": torch.tensor([ids]), **image}
+        inputs = {name: value.to(self._network.device) for name, value in given.items()}
         logits: torch.Tensor = self._network(**inputs, cache=memory, use_cache=True, logits_to_keep=1).logits
         return logits[0, -1].float().log_softmax(-1).cpu()
 
@@ -295,6 +284,9 @@ class LocalModel:
         for special in self.tokenizer.added_tokens_encoder:
             text = text.replace(special, f"{special[0]} {special[1:]}") if special.startswith("<") else text
         return {"type": "text", "text": text}
+
+
+load_model = cache(LocalModel)
 
 
 class Generation:

@@ -13,6 +13,7 @@ CHARACTERS_PER_TOKEN = 4.2
 _PADDING_CHARACTERS = 50
 
 Kind = Literal["check", "generate", "label"]
+FailureStatus = Literal["error", "unavailable", "rate_limited", "timeout", "unsupported"]
 Schema = dict[str, Any]
 Call = dict[str, Any]
 """One row of the table `llm_calls`."""
@@ -71,12 +72,7 @@ class CallError(Exception):
     """A call that brought no answer. Its message holds no key."""
 
     def __init__(
-        self,
-        message: str,
-        status: Literal["error", "unavailable", "rate_limited", "timeout", "unsupported"] = "error",
-        *,
-        wait: float | None = None,
-        maybe_billed: bool = False,
+        self, message: str, status: FailureStatus = "error", *, wait: float | None = None, maybe_billed: bool = False
     ) -> None:
         super().__init__(message)
         self.status = status

@@ -9,16 +9,15 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx2
 import openai
 
 from llmens.core.errors import UserError
 from llmens.envs.state import encode_png
-from llmens.llm.messages import BOUNDS, Answer, CallError, Request, without_bounds
+from llmens.llm.messages import BOUNDS, Answer, CallError, FailureStatus, Request, without_bounds
 from llmens.llm.models import is_reasoning_model, shutdown_notice
 from llmens.llm.settings import LlmSettings, is_loopback
 
@@ -44,10 +43,7 @@ _SECONDS = r"\d+(?:\.\d+)?"
 _SHORTEST_SECRET = 8  # keyless servers are given words such as "ollama", which a reply may hold by chance
 
 
-@dataclass(frozen=True)
-class ServerError:
-    """An error that a server has sent."""
-
+class ServerError(NamedTuple):
     status: int
     """The HTTP status, or the one that an error sent with HTTP 200 gives for itself."""
     message: str
@@ -147,39 +143,36 @@ class Server:
     def _explain(self, error: ServerError, body: Mapping[str, Any], request: Request) -> CallError:
         code, text, model = error.status, error.body, self._settings.model_name
         said = f"{self._url} answered {code}: {self._quote(error.message)}."
-        wait, billed = error.wait, error.maybe_billed
 
-        def stop(cure: str) -> CallError:
-            return CallError(f"{said} {cure}", maybe_billed=billed)
+        def failure(cure: str, status: FailureStatus = "error") -> CallError:
+            return CallError(f"{said} {cure}", status, wait=error.wait, maybe_billed=error.maybe_billed)
 
         if code == 402 or _NO_QUOTA.search(text):
-            return stop("The account's quota is used up. Add credit, and run again.")
+            return failure("The account's quota is used up. Add credit, and run again.")
         if code == 429 and "PerDay" in text:  # Gemini asks for a wait of seconds even then
-            return stop("The account's quota for today is used up. Run again tomorrow, or raise the quota.")
+            return failure("The account's quota for today is used up. Run again tomorrow, or raise the quota.")
         if code == 429:
-            cure = "Lower llm.concurrency, or run again later."
-            return CallError(f"{said} {cure}", "rate_limited", wait=wait, maybe_billed=billed)
+            return failure("Lower llm.concurrency, or run again later.", "rate_limited")
         if code in (400, 403, 422, 500, 501):
             name = _parameter_named(error, body)
             if self._drop_bounds(error, body) or self._do_without(name, body):
-                return CallError(said, "unsupported", wait=0, maybe_billed=billed)
+                return CallError(said, "unsupported", wait=0, maybe_billed=error.maybe_billed)
             if name == "temperature":
-                return stop("Reasoning models take no other temperature than 1. Set `llm.temperature: 1`.")
+                return failure("Reasoning models take no other temperature than 1. Set `llm.temperature: 1`.")
             if name == "reasoning_effort":
-                return stop(f'Set llm.reasoning_effort to a value that "{model}" takes, or leave it out.')
+                return failure(f'Set llm.reasoning_effort to a value that "{model}" takes, or leave it out.')
         if code in (401, 403) or (code == 400 and "API key" in text):
-            return stop(f'Set OPENAI_API_KEY to a key that may use "{model}" there.')
+            return failure(f'Set OPENAI_API_KEY to a key that may use "{model}" there.')
         # llama.cpp reports a model without vision as a 500, and OpenRouter as a 404.
         blind = _NO_VISION.search(text.replace(model, ""))
         if request.kind == "check" and request.frame is not None and code <= 500 and blind:
-            return stop(f'"{model}" seems to take no images. Set llm.model to a vision model.')
+            return failure(f'"{model}" seems to take no images. Set llm.model to a vision model.')
         if code in (404, 410) or (code == 400 and _NO_MODEL.search(text)):
             cure = f'Check llm.model ("{model}"), and llm.base_url, which usually ends in /v1.'
-            return stop(f"{cure} {shutdown_notice(model)}".rstrip())
+            return failure(f"{cure} {shutdown_notice(model)}".rstrip())
         if code in (408, 409) or code >= 500:
-            cure = "Run again when the server is well."
-            return CallError(f"{said} {cure}", "unavailable", wait=wait, maybe_billed=billed)
-        return stop(f'Check llm.model ("{model}") and the other llm settings.')
+            return failure("Run again when the server is well.", "unavailable")
+        return failure(f'Check llm.model ("{model}") and the other llm settings.')
 
     def _explain_silence(self, error: openai.APIConnectionError) -> CallError:
         sent = type(error.__cause__).__name__ not in ("ConnectError", "ConnectTimeout")

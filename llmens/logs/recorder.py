@@ -1,4 +1,4 @@
-"""Finished episodes to Parquet, in parts of bounded size."""
+"""Writing finished episodes to Parquet, in parts of bounded size."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Origin(NamedTuple):
 
 
 class Recorder:
-    """Without a folder it writes nothing. `method` and `subset` are the two halves of the origin's method."""
+    """It logs episodes, unless it has no folder. `method` and `subset` are the halves of `origin.method`."""
 
     def __init__(
         self, folder: Path | None, origin: Origin, method: str, subset: str, agents: Sequence[str], labeller: str | None

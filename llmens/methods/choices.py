@@ -11,7 +11,7 @@ from llmens.policies.spec import AnySpec, PolicySpec
 
 class Choices(Settings):
     recipes: dict[str, AnySpec]
-    """By method, `best_single` and `selected` included."""
+    """The spec of each method that plays, `best_single` and `selected` included."""
     validate_means: dict[str, float]
     selected: str
     """The method that `selected` plays."""
@@ -25,14 +25,14 @@ class Choices(Settings):
     """The steps that `trained_longer` was given."""
     notices: list[str] = []
     subsets: dict[str, "Choices"] = {}
-    """By the subset's name."""
+    """The choices for each subset, by its name."""
 
     def every_recipe(self) -> dict[str, PolicySpec]:
         """Return the specs of the pool and of its subsets, by their names in the logs."""
         return self.recipes | {
-            parse_name(method).in_subset(name): recipe
+            parse_name(method).in_subset(name): spec
             for name, choices in self.subsets.items()
-            for method, recipe in choices.recipes.items()
+            for method, spec in choices.recipes.items()
         }
 
     def save(self, path: Path) -> None:

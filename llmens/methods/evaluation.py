@@ -46,9 +46,8 @@ class Evaluator:
         settings, names = self._settings, [member.name for member in self._settings.members]
         whole = self.fit_and_select(self.context(Subset("", names)))
         subsets = subsets_of(names, settings.subsets, np.random.default_rng([settings.seed, self._repeat]))
-        return whole.model_copy(
-            update={"subsets": {one.name: self.fit_and_select(self.context(one)) for one in subsets}}
-        )
+        chosen = {subset.name: self.fit_and_select(self.context(subset)) for subset in subsets}
+        return whole.model_copy(update={"subsets": chosen})
 
     def context(self, subset: Subset) -> FitContext:
         """Rank these members on validation episodes, which is where every method starts from."""
@@ -63,7 +62,7 @@ class Evaluator:
         return FitContext(settings, env, self._repeat, subset, self._profile, ranking, validation, self._run_jobs)
 
     def fit_and_select(self, context: FitContext) -> Choices:
-        """A subset has its ensembles and its best member. The controls are the whole pool's alone."""
+        """Fit the wanted methods, and select one on validation episodes. Only the whole pool has controls."""
         evaluate, ensembles = self._settings.evaluate, dict[str, PolicySpec]()
         context = replace(context, ensembles=ensembles)
         specs, jobs, notices, details = dict[str, PolicySpec](), list[Any](), list[str](), dict[str, Any]()

@@ -102,12 +102,12 @@ class RunPoolJobs(Protocol):
 
 class RolloutStats(Settings):
     scores: list[float] = []
-    """In the order of the episodes' indices."""
+    """The score of each episode, in the order of their indices."""
     steps: int = 0
     lives: int = 0
-    """At the start of an episode."""
+    """The lives with which an episode starts."""
     simulated_steps: int = 0
-    """Those that the selector tried besides the episodes' own."""
+    """The environment steps that the selector tried besides the episodes' own."""
     gave_up: str | None = None
     """Why the policy could not finish an episode. It then has no scores."""
 
@@ -131,9 +131,8 @@ class RolloutJob(PoolJob[RolloutStats]):
 
     def run(self, context: JobContext) -> RolloutStats:
         spec, env, count = self.spec, context.envs.info, max(self.episodes.values())
-        recorders = {
-            name: context.recorder(self.phase, name, spec.actors, spec.labeller_name) for name in self.episodes
-        }
+        labeller = spec.labeller_name
+        recorders = {name: context.recorder(self.phase, name, spec.actors, labeller) for name in self.episodes}
         keeps_every_state = env.kind == "vector" and env.shape[0] <= _LARGEST_CHEAP_STATE
         scores, steps, simulated, lives = [0.0] * count, 0, 0, 0
 
@@ -152,11 +151,9 @@ class RolloutJob(PoolJob[RolloutStats]):
         try:
             for done, episode in enumerate(ended, 1):
                 place = episode.index - self.first_episode
-                scores[place], steps, simulated = (
-                    episode.score,
-                    steps + episode.step,
-                    simulated + episode.simulated_steps,
-                )
+                scores[place] = episode.score
+                steps += episode.step
+                simulated += episode.simulated_steps
                 for method, recorder in recorders.items():
                     if place < self.episodes[method]:
                         recorder.add(episode)

@@ -22,11 +22,11 @@ class Profile:
     """What `sample`, `label` and `aggregate` found out about one repeat's pool."""
 
     audits: Mapping[str, Audit] = field(default_factory=dict)
-    """By labeller, for each one that was fitted."""
+    """The audit of each labeller that was fitted, by its name."""
     rewards: Sequence[Mapping[str, Any]] = ()
     """Rows of the reward distribution."""
     longest_episode: float = 0
-    """In steps. It is infinite if an episode was cut off."""
+    """The steps of the longest sampled episode. It is infinite if an episode was cut off."""
 
 
 @dataclass(frozen=True)

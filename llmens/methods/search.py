@@ -17,7 +17,7 @@ from llmens.policies.rollout import rollout
 from llmens.policies.spec import FixedSpec, PolicySpec
 
 PlayTables = Callable[[Iterable[tuple[Table, int]]], Iterator[tuple[int, float, int]]]
-"""Plays (table, trial) pairs, where equal trials share a seed. Yields (position, score, steps) in any order."""
+"""It plays (table, trial) pairs, where equal trials share a seed, and yields (position, score, steps) in any order."""
 
 _GENERATIONS = 8
 _GROUP = 6  # tables that play one seed, and are judged against each other
@@ -67,9 +67,7 @@ class TableSearch:
                 shares[gene] = share + _LEARNING_RATE * (observed - share)
             commonest = [table for table, _ in Counter(tables[row] for row in elite).most_common(3)]
             candidates = [_table([share.argmax() for share in shares], intervals), *commonest, *candidates]
-        left = max(
-            self._budget - self.steps, _HALVING_SHARE * self._budget
-        )  # episodes may have run longer than expected
+        left = max(self._budget - self.steps, _HALVING_SHARE * self._budget)  # episodes may have run over
         finalists = max((count for count in range(2, _FINALISTS + 1) if self._halving_steps(count) <= left), default=2)
         return self._successive_halving(list(dict.fromkeys(candidates))[:finalists])
 
@@ -112,7 +110,7 @@ def _table(genes: Iterable[int | np.integer], intervals: Sequence[int]) -> Table
 class SearchJob(PoolJob[TableSpec]):
     method: str
     start: TableSpec
-    """Gives the actors, the best first, and the labeller."""
+    """The spec that the search starts from. It holds the actors, the best first, and the labeller."""
     intervals: list[int]
     budget_steps: int
     episode_steps: float

@@ -15,7 +15,7 @@ ValidationCache = dict[tuple[str, int], RolloutStats]
 """What has been played, by a spec's key and the block."""
 
 SCREEN, SHORTLIST, CONFIRM = 0, 1, 2
-"""Blocks of validation episodes. Only the last choice sees `CONFIRM`, so a lead there is not the winner's luck."""
+"""Blocks of validation episodes. Only the last choice sees `CONFIRM`, so a lead there is free of selection bias."""
 
 _SHORTLISTED = 3
 _LEVEL = 0.9  # one-sided, 95%

@@ -14,7 +14,7 @@ JOINER = "+"
 
 
 def _checked(given: Any) -> Any:
-    """A union's own complaint would list each of its sides."""
+    """Check the setting by hand, since pydantic would report an error for each side of the union."""
     sizes = isinstance(given, list) and all(type(size) is int and size > 0 for size in given)
     if not (sizes or given == "pairs"):
         raise ValueError(f"should be `pairs` or a list of sizes such as [1, 3, 10], not {repr(given)[:80]}.")
@@ -26,12 +26,12 @@ Subsets = Annotated[Literal["pairs"] | list[Count], BeforeValidator(_checked)]
 
 class Subset(NamedTuple):
     name: str
-    """Empty for the whole pool."""
+    """It is empty for the whole pool."""
     members: list[str]
 
 
 def subsets_of(members: Sequence[str], wanted: Subsets, rng: np.random.Generator) -> list[Subset]:
-    """Sizes take the first members of one shuffle, so a larger subset holds every smaller one."""
+    """List the subsets. Sizes take the first members of one shuffle, so a larger subset holds every smaller one."""
     if wanted == "pairs":
         return [Subset(JOINER.join(pair), list(pair)) for pair in itertools.combinations(members, 2)]
     shuffled = rng.permutation(len(members))

@@ -20,7 +20,7 @@ _SITUATIONS_IN_WORDS = 8
 
 class Table(NamedTuple):
     actors: tuple[int, ...]
-    """By situation."""
+    """The index of the actor for each situation."""
     interval: int
 
 
@@ -35,12 +35,11 @@ class TableSelector(NamedTuple):
 
     def select(self, batch: Sequence[Episode], states: Sequence[Table]) -> dict[int, Decision[Table]]:
         due = [row for row, episode in enumerate(batch) if episode.step % states[row].interval == 0]
-        return {
-            row: Decision(
-                0 if (found := taken.label.situation) is None else states[row].actors[found], states[row], taken
-            )
-            for row, taken in label_rows(self.labeller, batch, due).items()
-        }
+        decisions = {}
+        for row, taken in label_rows(self.labeller, batch, due).items():
+            table, situation = states[row], taken.label.situation
+            decisions[row] = Decision(0 if situation is None else table.actors[situation], table, taken)
+        return decisions
 
 
 class AssignedSpec(PolicySpec):

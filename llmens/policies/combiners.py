@@ -32,18 +32,18 @@ def log_boltzmann(preferences: Array, temperatures: Array | float) -> Array:
 
 
 def sample(probabilities: Array, uniforms: Array) -> NDArray[np.int64]:
-    """[..., actions] and one draw from [0, 1) for each row, to actions."""
+    """Draw an action from each row of [..., actions], given one uniform number from [0, 1) for each row."""
     cumulative = probabilities.cumsum(axis=-1)
     return np.asarray((cumulative <= uniforms[..., None] * cumulative[..., -1:]).sum(axis=-1))
 
 
 def majority_vote(preferences: Array) -> Array:
-    """A member that is torn between actions splits its vote."""
+    """Take the commonest greedy action. A member whose best actions tie splits its vote."""
     return greedy(_total(greedy(preferences)))
 
 
 def rank_vote(preferences: Array) -> Array:
-    """The highest sum of ranks. Tied actions share their mean rank."""
+    """Take the action with the highest sum of ranks. Tied actions share their mean rank."""
     own, other = preferences[..., :, None], preferences[..., None, :]
     ranks = (own > other).sum(axis=-1) + (own == other).sum(axis=-1) / 2
     return greedy(ranks.sum(axis=0))
@@ -54,7 +54,7 @@ def aggregation(log_probabilities: Array) -> Array:
 
 
 def boltzmann_add(log_probabilities: Array) -> Array:
-    """Also known as `average_probability`."""
+    """Average the members' probabilities. This is also known as `average_probability`."""
     return _total(np.exp(log_probabilities)) / len(log_probabilities)
 
 
@@ -76,7 +76,7 @@ def sampled_vote(log_probabilities: Array, uniforms: Array) -> Array:
 
 
 def combine(name: str, preferences: Array, temperatures: Array, temperature: float, uniforms: Array) -> Array:
-    """The combiner called `name`. `temperatures` has each member's own; only `sampled_vote` reads `uniforms`."""
+    """Apply the combiner `name`. `temperatures` has each member's own; only `sampled_vote` reads `uniforms`."""
     if name == "majority_vote":
         return majority_vote(preferences)
     if name == "rank_vote":

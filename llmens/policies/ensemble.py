@@ -26,7 +26,7 @@ class _PlayedEpisode(Episode):
 
 
 class Ensemble:
-    """Made by `llmens.load` and `llmens.build_ensemble`."""
+    """A policy with the `predict` of Stable-Baselines3. `llmens.load` and `llmens.build_ensemble` return one."""
 
     def __init__(self, spec: PolicySpec, resources: Resources) -> None:
         self._spec = spec
@@ -61,7 +61,7 @@ class Ensemble:
         frame: Any = None,
         reward: Any = None,
     ) -> tuple[NDArray[np.int64] | np.int64, Any]:
-        """The action for one observation, or the actions for a batch, and a state that need not be passed back.
+        """Return the action for one observation, or those for a batch, and a state that need not be passed back.
 
         With `deterministic`, nothing is drawn at random and a `state` that is passed is left as it was.
         """
@@ -95,12 +95,12 @@ class Ensemble:
 
     @property
     def acting(self) -> list[str]:
-        """Who chose each of the last actions."""
+        """The name of the member or combiner that chose each of the last actions."""
         return [self._spec.actors[episode.actor].name for episode in self._episodes]
 
     @property
     def situation(self) -> list[str | None]:
-        """In which situation each was chosen."""
+        """The name of the situation in which each of the last actions was chosen."""
         return [None if one.situation is None else self._situations[one.situation].name for one in self._episodes]
 
     def _given_episodes(self, state: Any, count: int) -> list[Episode]:

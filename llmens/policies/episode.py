@@ -18,7 +18,7 @@ class Labelled(NamedTuple):
 
 
 class Episode:
-    """Holds all the state of play, so that its course depends on its seed and not on its batch."""
+    """An episode holds all the state of play, so that its course depends on its seed and not on its batch."""
 
     env_state: EnvState
 
@@ -55,7 +55,7 @@ class Episode:
 
     @property
     def lives_left(self) -> int:
-        """Some games end without counting their last life off."""
+        """The lives that remain. They are 0 after termination, as some games do not count their last life off."""
         return 0 if self.done and not self.truncated else self.env_state.lives
 
     @property
@@ -63,7 +63,7 @@ class Episode:
         return self.labels[-1].label.situation if self.labels else None
 
     def observe(self, preprocessors: Mapping[int, Preprocessor], *, watch_lives: bool) -> None:
-        """Call once a step: a member that is not acting must still keep up its stack of frames."""
+        """Update the observations. Call it at every step: a member that is not acting still needs its frame stack."""
         if self._observed_at == self.step:
             return
         self._observed_at = self.step
@@ -76,10 +76,6 @@ class Episode:
     def branch(self, seed: int) -> "Episode":
         """Return a trial episode that starts with this one's present observations."""
         trial = Episode(self.index, seed)
-        trial.observations, trial.new_life, trial._lives, trial._observed_at = (
-            dict(self.observations),
-            self.new_life,
-            self._lives,
-            0,
-        )
+        trial.observations, trial._observed_at = dict(self.observations), 0
+        trial.new_life, trial._lives = self.new_life, self._lives
         return trial

@@ -20,7 +20,7 @@ class Actor(Settings):
 
     kind: Literal["member", "committee", "random"]
     name: str
-    """The member's or the combiner's."""
+    """The name of the member, or of the committee's combiner."""
     temperature: Positive | None = None
     """The Boltzmann temperature. A member that has one samples its actions; without one it is greedy."""
     members: list[str] = []

@@ -89,7 +89,7 @@ class PolicySpec(Settings):
 
     @property
     def key(self) -> str:
-        """Equal for specs that play alike."""
+        """A text that is equal for specs that play alike."""
         return self.simplest().model_dump_json()
 
     @property

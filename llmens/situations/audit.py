@@ -1,7 +1,7 @@
 """How far a labeller can be trusted, ending in a plain verdict."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import cv2
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from llmens.core.settings import Settings
 from llmens.envs.state import Frame, Snapshot, encode_png
+from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Label, Situation
 
 
@@ -78,6 +79,14 @@ def agreement(
         low=low,
         high=high,
     )
+
+
+def compare(reference: LabelledFrames, answers: Mapping[int, Label], rng: np.random.Generator) -> Agreement | None:
+    """Compare answers, keyed by their frames' places in the reference, wherever the reference has a label."""
+    truth = {place: label for place in answers if (label := reference.labels[place]) is not None}
+    given, groups = [answers[place].situation for place in truth], [reference.episodes[place] for place in truth]
+    count = len(reference.situations)
+    return agreement(list(truth.values()), given, groups, count, reference.source, rng) if truth else None
 
 
 def kappa(confusion: NDArray[np.int64]) -> float:

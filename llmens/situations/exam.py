@@ -6,19 +6,20 @@ order. Each part is a sequential probability ratio test (Wald, 1945), so it ends
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
-from llmens.envs.state import Snapshot, frame_hash
+from llmens.envs.state import Snapshot
+from llmens.situations.features import distinct_frames
 from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Label, Labeller, Situation
 
 MAX_FRAMES = 48
-"""The most frames that one part of the exam shows."""
+"""The most frames that one part shows. They all differ, since a repeated frame would get its stored reply."""
 USUAL_FRAMES = 12
 """About as many frames as a capable model needs to pass one part."""
 PASSING_KAPPA = 0.5
@@ -80,7 +81,7 @@ def take_exam(
     exam = _Exam(labeller_for, situations)
     parts = [exam.known_frames(known, rng)] if known else []
     if all(part.passed for part in parts):
-        frames = [sampled[index] for index in _distinct(sampled, range(len(sampled)))]
+        frames = [sampled[index] for index in distinct_frames(sampled, range(len(sampled)), MAX_FRAMES)]
         parts.append(exam.reordered_options(frames, proven=known is not None))
     statuses = Counter(label.status for label in exam.labels if label.situation is None)
     if statuses.total() > MAX_UNREADABLE * len(exam.labels):
@@ -102,16 +103,17 @@ class _Exam:
     def known_frames(self, known: LabelledFrames, rng: np.random.Generator) -> ExamResult:
         """Ask for frames of each situation in turn, so that one constant answer scores no better than chance."""
         in_turn = (index for index in chain(*zip_longest(*by_situation(known, rng))) if index is not None)
-        indices = _distinct(known.snapshots, in_turn)
+        indices = distinct_frames(known.snapshots, in_turn, MAX_FRAMES)
         pairs: list[Pair] = []
         while len(pairs) < len(indices) and abs(log_likelihood_ratio(pairs)) < SETTLED:
             batch = indices[len(pairs) : len(pairs) + _BATCH]
             answers = self._ask(known.situations, [known.snapshots[index] for index in batch])
             pairs += zip((known.labels[index] for index in batch), answers, strict=True)
+        agreeing, by_chance = _tally(pairs)
         return ExamResult(
             log_likelihood_ratio(pairs) > 0,
-            f"It labelled {_agreeing(pairs)} of {len(pairs)} known frames rightly, "
-            f"where chance gives {_by_chance(pairs)} (reference: {known.source}).",
+            f"It labelled {agreeing} of {len(pairs)} known frames rightly, "
+            f"where chance gives {by_chance} (reference: {known.source}).",
         )
 
     def reordered_options(self, frames: Sequence[Snapshot], *, proven: bool) -> ExamResult:
@@ -128,14 +130,15 @@ class _Exam:
             again = label_reordered(self.labeller_for, self.situations, batch)
             self.labels += again
             pairs += zip(first, (label.situation for label in again), strict=True)
-            one_answer = len(set(pairs)) == 1 and _agree(*pairs[0])
+            one_answer = len(set(pairs)) == 1 and _tally(pairs)[0] > 0
             if one_answer and len(pairs) >= min(len(frames), USUAL_FRAMES) and not self._varies(frames[len(pairs) :]):
                 name = self.situations[pairs[0][0] or 0].name
                 return ExamResult(False, f'It answered "{name}" for each of {len(frames)} different frames.')
+        agreeing, by_chance = _tally(pairs)
         return ExamResult(
             start + log_likelihood_ratio(pairs) >= (-SETTLED if proven else 0),
-            f"With the options in another order, {_agreeing(pairs)} of {len(pairs)} frames kept their label, "
-            f"where chance gives {_by_chance(pairs)}.",
+            f"With the options in another order, {agreeing} of {len(pairs)} frames kept their label, "
+            f"where chance gives {by_chance}.",
         )
 
     def _varies(self, frames: Sequence[Snapshot]) -> bool:
@@ -155,25 +158,8 @@ class _Exam:
         return [label.situation for label in labels]
 
 
-def _distinct(snapshots: Sequence[Snapshot], indices: Iterable[int]) -> list[int]:
-    """Keep the first `MAX_FRAMES` different frames: a repeated frame gets its stored reply, which proves nothing."""
-    found: dict[str, int] = {}
-    for index in indices:
-        found.setdefault(frame_hash(snapshots[index].frame), index)
-        if len(found) == MAX_FRAMES:
-            break
-    return list(found.values())
-
-
-def _agree(truth: int | None, answer: int | None) -> bool:
-    return answer is not None and answer == truth
-
-
-def _agreeing(pairs: Sequence[Pair]) -> int:
-    return sum(_agree(*pair) for pair in pairs)
-
-
-def _by_chance(pairs: Sequence[Pair]) -> int:
-    """Count the pairs that would agree if the same answers were dealt out at random."""
+def _tally(pairs: Sequence[Pair]) -> tuple[int, int]:
+    """Count the pairs that agree, and those that would if the same answers were dealt out at random."""
     counts = Counter(answer for _, answer in pairs if answer is not None)
-    return round(sum(counts[truth] for truth, _ in pairs if truth is not None) / len(pairs))
+    agreeing = sum(answer is not None and answer == truth for truth, answer in pairs)
+    return agreeing, round(sum(counts[truth] for truth, _ in pairs if truth is not None) / len(pairs))

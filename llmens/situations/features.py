@@ -5,7 +5,7 @@ a classifier learn from 200 frames, where one that is given pixels would need th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.core.files import Arrays
-from llmens.envs.state import Frame, Snapshot
+from llmens.envs.state import Frame, Snapshot, frame_hash
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.uint16]
@@ -89,6 +89,16 @@ class FrameFeatures:
         product = np.bincount(colours, rows * columns, minlength=count) / (np.maximum(pixels, 1) * height * width)
         slant = 100 * (product - down[1] * across[1])
         return np.vstack([np.log1p(pixels), np.where(pixels > 0, np.vstack([down, across]), _ABSENT), slant])
+
+
+def distinct_frames(snapshots: Sequence[Snapshot], indices: Iterable[int], limit: int) -> list[int]:
+    """Keep the first `limit` of the indices whose frames all differ."""
+    found: dict[str, int] = {}
+    for index in indices:
+        found.setdefault(frame_hash(snapshots[index].frame), index)
+        if len(found) == limit:
+            break
+    return list(found.values())
 
 
 def standard_scale(points: Floats) -> tuple[Floats, Floats]:

@@ -38,8 +38,9 @@ _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
     ast.FloorDiv: lambda a, b: a // b if b else math.nan,
     ast.Mod: lambda a, b: a % b if b else math.nan,
 }
+_UNARY: dict[type, Callable[..., float]] = {ast.UAdd: operator.pos, ast.USub: operator.neg, ast.Not: operator.not_}
 _OF_ONE: dict[str, Callable[[float], float]] = {"abs": abs, "sqrt": lambda a: math.sqrt(a) if a >= 0 else math.nan}
-_OF_SEVERAL: dict[str, Callable[[list[float]], float]] = {"min": min, "max": max}
+_OF_SEVERAL: dict[str, Callable[..., float]] = {"min": min, "max": max}
 
 RESERVED = {"state", *_OF_ONE, *_OF_SEVERAL, *_CONSTANTS}
 GRAMMAR = "numbers, variables, + - * / // %, < <= > >= == !=, and, or, not, brackets, abs(), sqrt(), min(), max()"
@@ -55,79 +56,52 @@ def parse_formula(text: str, places: Mapping[str, int], state_size: int) -> Form
     source = " ".join(re.sub(r"(?<![<>=!])=(?!=)", "==", source).split())
     try:
         tree = ast.parse(source, mode="eval")
-        return _Interpreter(places, state_size).build(tree.body, depth=0)
+        return _build(tree.body, places, state_size)
     except (SyntaxError, MemoryError, RecursionError, OverflowError):
         raise ValueError(f'cannot read "{text[:80]}". Use {GRAMMAR}.') from None
 
 
-class _Interpreter:
-    def __init__(self, places: Mapping[str, int], state_size: int) -> None:
-        self.places = places
-        self.state_size = state_size
+def _build(node: ast.expr, places: Mapping[str, int], state_size: int, depth: int = 0) -> Formula:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"nested deeper than the limit of {MAX_DEPTH}. Name parts of it under `variables`.")
 
-    def build(self, node: ast.expr, depth: int) -> Formula:
-        if depth > MAX_DEPTH:
-            raise ValueError(f"nested deeper than the limit of {MAX_DEPTH}. Name parts of it under `variables`.")
+    def apply(function: Callable[..., float], *children: ast.expr) -> Formula:
+        operands = [_build(child, places, state_size, depth + 1) for child in children]
+        # Truth values are integers, whose repeated products would grow without bound.
+        return lambda values: float(function(*[operand(values) for operand in operands]))
 
-        def built(*nodes: ast.expr) -> list[Formula]:
-            return [self.build(child, depth + 1) for child in nodes]
-
-        match node:
-            case ast.Constant(value=int() | float() as number):
-                return _constant(float(number))
-            case ast.Name(id=name):
-                return self._variable(name)
-            case ast.Subscript(value=ast.Name(id="state"), slice=ast.Constant(value=int(index))):
-                return self._state(index)
-            case ast.UnaryOp(op=ast.UAdd()):
-                return built(node.operand)[0]
-            case ast.UnaryOp(op=ast.USub() | ast.Not()):
-                return _unary(operator.not_ if isinstance(node.op, ast.Not) else operator.neg, *built(node.operand))
-            case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in _OF_ONE:
-                return _unary(_OF_ONE[name], *built(argument))
-            case ast.Call(func=ast.Name(id=name), args=[_, _, *_], keywords=[]) if name in _OF_SEVERAL:
-                return _over(_OF_SEVERAL[name], built(*node.args))
-            case ast.BinOp() if type(node.op) in _ARITHMETIC:
-                return _binary(_ARITHMETIC[type(node.op)], *built(node.left, node.right))
-            case ast.BoolOp():
-                return _over(all if isinstance(node.op, ast.And) else any, built(*node.values))
-            case ast.Compare() if all(type(sign) in _COMPARISONS for sign in node.ops):
-                terms = built(node.left, *node.comparators)
-                links = [_binary(_COMPARISONS[type(sign)], *terms[at : at + 2]) for at, sign in enumerate(node.ops)]
-                return _over(all, links) if len(links) > 1 else links[0]
-            case ast.Tuple():
-                raise ValueError("has a stray comma. Write decimals with a point (0.5), and join with `and`.")
-        raise ValueError(f'"{ast.unparse(node)[:80]}" is not allowed. Use {GRAMMAR}.')
-
-    def _variable(self, name: str) -> Formula:
-        if name in _CONSTANTS:
-            return _constant(_CONSTANTS[name])
-        if name not in self.places:
-            cure = did_you_mean(name, self.places) if self.places else f"Define it, as `variables: {{{name}: ...}}`."
-            raise ValueError(f'no variable "{name}". {cure}')
-        return operator.itemgetter(self.places[name])
-
-    def _state(self, index: int) -> Formula:
-        if index >= self.state_size:
-            raise ValueError(f"there is no state[{index}]: the state has {self.state_size} values, counted from 0.")
-        return operator.itemgetter(index)
-
-
-def _constant(number: float) -> Formula:
-    return lambda values: number
-
-
-def _unary(function: Callable[[Any], Any], operand: Formula) -> Formula:
-    return lambda values: float(function(operand(values)))
-
-
-def _binary(function: Callable[[float, float], float], left: Formula, right: Formula) -> Formula:
-    # Truth values are integers, whose repeated products would grow without bound.
-    return lambda values: float(function(left(values), right(values)))
-
-
-def _over(function: Callable[[list[float]], float], operands: list[Formula]) -> Formula:
-    return lambda values: function([operand(values) for operand in operands])
+    match node:
+        case ast.Constant(value=int() | float() as written):
+            number = float(written)
+            return lambda values: number
+        case ast.Name(id=name) if name in _CONSTANTS:
+            return lambda values: _CONSTANTS[name]
+        case ast.Name(id=name):
+            if name not in places:
+                cure = did_you_mean(name, places) if places else f"Define it, as `variables: {{{name}: ...}}`."
+                raise ValueError(f'no variable "{name}". {cure}')
+            return operator.itemgetter(places[name])
+        case ast.Subscript(value=ast.Name(id="state"), slice=ast.Constant(value=int(index))):
+            if index >= state_size:
+                raise ValueError(f"there is no state[{index}]: the state has {state_size} values, counted from 0.")
+            return operator.itemgetter(index)
+        case ast.UnaryOp() if type(node.op) in _UNARY:
+            return apply(_UNARY[type(node.op)], node.operand)
+        case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in _OF_ONE:
+            return apply(_OF_ONE[name], argument)
+        case ast.Call(func=ast.Name(id=name), args=[_, _, *_], keywords=[]) if name in _OF_SEVERAL:
+            return apply(_OF_SEVERAL[name], *node.args)
+        case ast.BinOp() if type(node.op) in _ARITHMETIC:
+            return apply(_ARITHMETIC[type(node.op)], node.left, node.right)
+        case ast.BoolOp():
+            join = all if isinstance(node.op, ast.And) else any
+            return apply(lambda *terms: join(terms), *node.values)
+        case ast.Compare() if all(type(sign) in _COMPARISONS for sign in node.ops):
+            signs = [_COMPARISONS[type(sign)] for sign in node.ops]
+            return apply(lambda *terms: all(map(operator.call, signs, terms, terms[1:])), node.left, *node.comparators)
+        case ast.Tuple():
+            raise ValueError("has a stray comma. Write decimals with a point (0.5), and join with `and`.")
+    raise ValueError(f'"{ast.unparse(node)[:80]}" is not allowed. Use {GRAMMAR}.')
 
 
 MAX_VARIABLES = 200

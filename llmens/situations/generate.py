@@ -1,27 +1,29 @@
-"""A language model names an environment's situations from its description."""
+"""A language model defines an environment's situations from its description: it names them, or writes rules."""
 
 import re
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+import numpy as np
+from pydantic import BaseModel, Field, create_model
 
+from llmens.core.errors import UserError
 from llmens.core.typed_files import read_yaml
+from llmens.envs.config import EnvInfo
 from llmens.llm.client import Llm
 from llmens.llm.settings import LlmSettings
+from llmens.situations.formula import Variable
 from llmens.situations.labeller import MAX_SITUATIONS, Situation
+from llmens.situations.labellers.rules import Rule, RulesLabeller, shipped_rules
 from llmens.situations.situation_file import check_situations
 
 
+@cache
 def shipped_description(env_name: str) -> str | None:
     """Return the shipped paragraph on an environment's task, actions, rewards and end, by its `EnvInfo.name`."""
-    return _descriptions().get(env_name)
-
-
-@cache
-def _descriptions() -> dict[str, str]:
-    return dict(read_yaml(Path(__file__).with_name("descriptions.yaml")))
+    return dict(read_yaml(Path(__file__).with_name("descriptions.yaml"))).get(env_name)
 
 
 _SERVER_PROMPT = """\
@@ -93,3 +95,99 @@ def _check(proposal: Proposal | LocalProposal) -> None:
     check_situations(situations)
     if not all(situation.description for situation in situations):
         raise ValueError("every situation needs a description")
+
+
+_MAX_CONDITIONS = 4
+_TRIED_STATES = 20_000
+_COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+
+_RULES_PROMPT = """\
+Several agents have learnt this task, and each is better in some situations than in others:
+
+{description}
+
+Divide the task into as few situations as will do, each calling for a different kind of play. Give each a short name, \
+a description of one sentence, and conditions on these variables (usual range in brackets):
+
+{variables}
+
+A situation applies when all its conditions hold, and the first that applies is taken. The situation under \
+"otherwise" applies when no other does. Every situation must be able to occur."""
+
+
+class _Named(BaseModel):
+    name: str
+    description: str
+
+
+def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
+    """Have the model write rules, after which labels cost nothing.
+
+    It fills in comparisons of a variable with a number, not free text: a server can enforce that shape, and the
+    local model can be led through it.
+    """
+    shipped = shipped_rules(env)
+    if shipped is None:
+        raise UserError(
+            f"the LLM cannot write rules for {env.name}, whose state variables have no shipped names. "
+            "Set the study's `rules` to a file of your own."
+        )
+    variables = shipped.variables
+    ranges = {variable.name: variable.range for variable in variables if variable.range}  # every shipped one has it
+
+    def labeller(reply: Any) -> RulesLabeller:
+        rules = [
+            Rule(name=each.name, description=each.description, when=" and ".join(map(_as_text, each.conditions)))
+            for each in reply.situations
+        ]
+        rules.append(Rule(name=reply.otherwise.name, description=reply.otherwise.description, when="otherwise"))
+        return RulesLabeller(variables, rules, shipped.size)
+
+    def check(reply: Any) -> None:
+        labeller(reply)
+        _check_all_occur(reply, ranges)
+
+    listed = ["- {} ({:g} to {:g}): {}".format(one.name, *ranges[one.name], one.description) for one in variables]
+    prompt = _RULES_PROMPT.format(description=description, variables="\n".join(listed))
+    return labeller(llm.generate(prompt, _reply_shape(variables), check))
+
+
+def _as_text(condition: Any) -> str:
+    return f"{condition.variable} {condition.comparison} {condition.threshold!r}"
+
+
+def _reply_shape(variables: Sequence[Variable]) -> type[BaseModel]:
+    fields: dict[str, Any] = {
+        "variable": Literal[tuple(variable.name for variable in variables)],
+        "comparison": Literal[tuple(_COMPARISONS)],
+        "threshold": Annotated[float, Field(allow_inf_nan=False)],
+    }
+    condition = create_model("Condition", **fields)
+    situation = create_model("Situation", __base__=_Named, conditions=_some(condition, _MAX_CONDITIONS))
+    return create_model("Rules", situations=_some(situation, MAX_SITUATIONS - 1), otherwise=_Named)
+
+
+def _some(item: Any, most: int) -> Any:
+    return Annotated[list[item], Field(min_length=1, max_length=most)]
+
+
+def _check_all_occur(reply: Any, ranges: Mapping[str, list[float]]) -> None:
+    """Try states drawn from the cells into which the thresholds cut the ranges, so that a narrow cell is not missed."""
+    rng = np.random.default_rng(0)  # the same reply must always get the same verdict
+    conditions = [condition for situation in reply.situations for condition in situation.conditions]
+    values = {}
+    for name, (low, high) in ranges.items():
+        cuts = [condition.threshold for condition in conditions if condition.variable == name]
+        edges = np.unique(np.clip([low, high, *cuts], low, high))
+        values[name] = rng.choice([*edges, *(edges[1:] + edges[:-1]) / 2], _TRIED_STATES)
+    unclaimed = np.ones(_TRIED_STATES, bool)
+    for situation in reply.situations:
+        holds = np.all([_COMPARISONS[c.comparison](values[c.variable], c.threshold) for c in situation.conditions], 0)
+        if not (holds & unclaimed).any():
+            raise ValueError(
+                f'"{situation.name}" can never occur: its conditions contradict each other or the ranges, '
+                "or earlier situations cover them."
+            )
+        unclaimed &= ~holds
+    if not unclaimed.any():
+        raise ValueError('"otherwise" can never occur, as the others cover everything. Move the last of them there.')

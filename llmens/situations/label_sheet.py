@@ -49,9 +49,10 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path) -> list[Row]:
+    """Read a sheet's rows in the order of their frames' names, so that sorting the sheet changes nothing."""
     header, separator, lines, start = open_sheet(path, COLUMNS, ["reason"], _MAX_BYTES)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = []
+    rows: dict[str, Row] = {}
     line = start + 1
     try:
         for cells in reader:
@@ -61,14 +62,23 @@ def read_rows(path: Path) -> list[Row]:
                 raise UserError(f"{where}: a quote is not closed, so the rows below became part of one cell.")
             named = dict(zip(header, (" ".join(cell.split()) for cell in cells), strict=False))
             row = Row(where, *(named.get(column, "") for column in COLUMNS))
-            is_note = not (row.situation or row.check or row.frame.casefold().endswith(".png"))
-            if not is_note and row.frame.casefold() != "frame":
-                rows.append(row)
+            name = row.frame.casefold()
+            if name == "frame" or not (row.situation or row.check or name.endswith(".png")):
+                continue  # a repeated header, or a note
+            if not re.fullmatch(r"frame\d{4,5}\.png", name):
+                raise UserError(f'{where}: "{row.frame[:80]}" is not a frame\'s name, such as frame0001.png.')
+            if name in rows:
+                raise UserError(f"{where}: {name} is listed twice. Keep one of its rows.")
+            if not row.episode:
+                raise UserError(f'{where}: the "episode" cell is empty. Put it back as it was exported.')
+            rows[name] = row._replace(frame=name)
             if len(rows) > MAX_ROWS:
                 raise UserError(f"{path}: more than the limit of {MAX_ROWS:,} frames.")
     except csv.Error as error:
         raise UserError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
-    return rows
+    if not rows:
+        raise UserError(f"{path}: it lists no frames. Export a sheet with `llmens frames`.")
+    return [rows[name] for name in sorted(rows)]
 
 
 LABELS = "labels.csv"
@@ -105,8 +115,7 @@ def export_sheet(
 
 
 def read_sheet(csv_path: Path) -> LabelledFrames:
-    """Read a sheet's frames in the order of their names, so that sorting its rows changes nothing."""
-    rows = _frame_rows(csv_path)
+    rows = read_rows(csv_path)
     situations = read_situations(csv_path.with_name(_SITUATIONS))
     expected = situations_hash(situations)
     for row in rows:
@@ -114,7 +123,7 @@ def read_sheet(csv_path: Path) -> LabelledFrames:
     return LabelledFrames(
         situations=situations,
         labels=[_situation(row, situations) for row in rows],
-        snapshots=[_snapshot(row, png) for row, png in zip(rows, _pngs(csv_path, rows), strict=True)],
+        snapshots=_snapshots(csv_path, rows),
         episodes=[row.episode.casefold().removeprefix(_EPISODE_PREFIX) for row in rows],
         source=f"labels given in {csv_path.parent.name}/{csv_path.name}",
     )
@@ -122,26 +131,10 @@ def read_sheet(csv_path: Path) -> LabelledFrames:
 
 def sheet_files(csv_path: Path) -> list[Path]:
     """List every file that `read_sheet` reads."""
-    rows = _frame_rows(csv_path)
+    rows = read_rows(csv_path)
     archive = csv_path.with_name(_ARCHIVE)
     frames = [archive] if archive.is_file() else [_frame_path(csv_path, row) for row in rows]
     return [csv_path, csv_path.with_name(_SITUATIONS), *frames]
-
-
-def _frame_rows(csv_path: Path) -> list[Row]:
-    rows: dict[str, Row] = {}
-    for row in read_rows(csv_path):
-        name = row.frame.casefold()
-        if not re.fullmatch(r"frame\d{4,5}\.png", name):
-            raise UserError(f'{row.where}: "{row.frame[:80]}" is not a frame\'s name, such as frame0001.png.')
-        if name in rows:
-            raise UserError(f"{row.where}: {name} is listed twice. Keep one of its rows.")
-        if not row.episode:
-            raise UserError(f'{row.where}: the "episode" cell is empty. Put it back as it was exported.')
-        rows[name] = row._replace(frame=name)
-    if not rows:
-        raise UserError(f"{csv_path}: it lists no frames. Export a sheet with `llmens frames`.")
-    return [rows[name] for name in sorted(rows)]
 
 
 def _check_stamp(csv_path: Path, row: Row, expected: str) -> None:
@@ -180,26 +173,22 @@ def _frame_path(csv_path: Path, row: Row) -> Path:
     return path
 
 
-def _pngs(csv_path: Path, rows: list[Row]) -> list[bytes]:
+def _snapshots(csv_path: Path, rows: list[Row]) -> list[StoredSnapshot]:
     archive = csv_path.with_name(_ARCHIVE)
     if not archive.is_file():
-        return [_limited(_frame_path(csv_path, row), row) for row in rows]
+        return [_snapshot(_frame_path(csv_path, row), row) for row in rows]
     try:
         with zipfile.ZipFile(archive) as opened:
-            return [_limited(zipfile.Path(opened, f"{_FRAMES}/{row.frame}"), row) for row in rows]
+            return [_snapshot(zipfile.Path(opened, f"{_FRAMES}/{row.frame}"), row) for row in rows]
     except (zipfile.BadZipFile, zlib.error, FileNotFoundError) as error:
         raise DamagedFileError(archive, error) from error
 
 
-def _limited(path: Path | zipfile.Path, row: Row) -> bytes:
+def _snapshot(path: Path | zipfile.Path, row: Row) -> StoredSnapshot:
     with path.open("rb") as file:
         png = file.read(_MAX_PNG_BYTES + 1)
     if len(png) > _MAX_PNG_BYTES:
         raise UserError(f"{row.where}: {row.frame} is larger than the limit of {_MAX_PNG_BYTES:,} bytes.")
-    return png
-
-
-def _snapshot(row: Row, png: bytes) -> StoredSnapshot:
     try:
         decode_png(png)
     except (ValueError, cv2.error):

@@ -1,25 +1,108 @@
-"""`estimate`: how many requests a study will make of the LLM, and what they will use."""
+"""`estimate`: how many requests a study will make of the LLM, and the tokens, money and time that they will take."""
 
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from llmens.config.plans import StudyPlan
+from llmens.config.plans import LabelPlan, StudyPlan
 from llmens.core.seeding import episode_seed
 from llmens.envs.checking import checked_env
+from llmens.envs.make import env_info
+from llmens.llm.cache import stored_replies
+from llmens.llm.client import generation_request
+from llmens.llm.messages import CHARACTERS_PER_TOKEN, Reply, Request
+from llmens.llm.models import cost_usd, image_tokens
+from llmens.llm.settings import LlmSettings
 from llmens.logs.parquet import read_table
 from llmens.methods.evaluation import EpisodeCounts
 from llmens.methods.registry import wants
 from llmens.methods.search import MIN_EPISODES
 from llmens.methods.settings import Evaluation
 from llmens.methods.subsets import subset_count
-from llmens.situations.usage import Usage, estimate_usage
-from llmens.study.auditing import exam_calls
+from llmens.situations.exam import USUAL_FRAMES
+from llmens.situations.generate import situations_question
+from llmens.situations.label_sheet import has_shipped_labels
+from llmens.situations.labeller import Situation
+from llmens.situations.labellers.llm import label_request
+from llmens.situations.labellers.registry import needs_llm
 from llmens.study.situations import stored_situations
 from llmens.study.workspace import Workspace
+
+_REPLIES_READ = 5_000
+_ENV_NAME = "the game"
+_UNKNOWN_SITUATIONS = [Situation(name="n" * 12, description="d" * 90)] * 3
+
+
+class Usage(NamedTuple):
+    calls: int
+    prompt_tokens: int
+    completion_tokens: int
+    cost_usd: float | None
+    """It is None where the price is unknown."""
+    seconds: float
+
+
+class _Call(NamedTuple):
+    prompt_tokens: float
+    completion_tokens: float
+    seconds: float
+
+
+# What a call takes besides the text of its prompt, until this model has been measured.
+_ASSUMED = {
+    ("openai", "generate"): _Call(0, 120, 4.0),
+    ("openai", "label"): _Call(256, 28, 2.0),
+    ("local", "generate"): _Call(0, 100, 10.0),
+    ("local", "label"): _Call(50, 1, 1.0),
+}
+
+
+def estimate_usage(
+    settings: LlmSettings, cache: Path, description: str, situations: Sequence[Situation], generations: int, labels: int
+) -> Usage:
+    """Estimate the usage of that many new requests. `situations` is empty until they have been generated."""
+    replies = list(islice(stored_replies(cache, settings), _REPLIES_READ))
+    proposing = generation_request(settings, *situations_question(settings, _ENV_NAME, description))
+    labelling = label_request(settings, _ENV_NAME, description, situations or _UNKNOWN_SITUATIONS)
+    generation, label = _mean_call(settings, proposing, replies), _mean_call(settings, labelling, replies)
+    prompt_tokens = generations * generation.prompt_tokens + labels * label.prompt_tokens
+    completion_tokens = generations * generation.completion_tokens + labels * label.completion_tokens
+    return Usage(
+        calls=generations + labels,
+        prompt_tokens=round(prompt_tokens),
+        completion_tokens=round(completion_tokens),
+        cost_usd=cost_usd(settings, prompt_tokens, completion_tokens),
+        seconds=generations * generation.seconds + labels * label.seconds / settings.calls_at_once,
+    )
+
+
+def _mean_call(settings: LlmSettings, request: Request, replies: Sequence[Reply]) -> _Call:
+    text_tokens = request.characters / CHARACTERS_PER_TOKEN
+    if alike := [reply for reply in replies if reply.kind == request.kind]:
+        completion_tokens = fmean(reply.completion_tokens for reply in alike)
+        prompt_tokens = max(0.0, text_tokens + fmean(map(_tokens_besides_text, alike)))
+        return _Call(prompt_tokens, completion_tokens, fmean(reply.seconds for reply in alike))
+    assumed = _ASSUMED[settings.backend, request.kind]
+    besides_text = assumed.prompt_tokens
+    if request.kind == "label":
+        if checks := [_tokens_besides_text(reply) for reply in replies if reply.kind == "check"]:
+            besides_text = max(checks)  # the preflight has shown what an image counts as
+        elif (known := image_tokens(settings)) is not None:
+            besides_text = known
+    # The preflight's answer is one word, so the rest of its tokens are thinking.
+    thinking = max((reply.completion_tokens - 1 for reply in replies if reply.kind == "check"), default=0)
+    return _Call(text_tokens + besides_text, assumed.completion_tokens + thinking, assumed.seconds)
+
+
+def _tokens_besides_text(reply: Reply) -> float:
+    return reply.prompt_tokens - reply.prompt_characters / CHARACTERS_PER_TOKEN
+
 
 _RANDOM_EPISODES = 10
 
@@ -34,9 +117,9 @@ class Estimate(NamedTuple):
 
 class _Frames(NamedTuple):
     sampled: float
-    """Distinct frames of the whole `sample` stage."""
+    """The number of distinct frames in the whole `sample` stage."""
     an_episode: float
-    """Of the best agent, since the ensemble plays about as long."""
+    """Their number in an episode of the best agent, since the ensemble plays about as long."""
     measured: bool
 
 
@@ -67,15 +150,17 @@ def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
         labels += min(label.student.frames, frames.sampled)
     situations = stored_situations(workspace.output(study, "situations"), "llm")[0]
     generations = [plan.situations.situations, plan.situations.rules].count("llm")
-    usage = estimate_usage(
-        settings,
-        workspace.cache,
-        label.description or "",
-        situations or None,
-        generations=generations,
-        labels=round(labels),
-    )
+    usage = estimate_usage(settings, workspace.cache, label.description or "", situations, generations, round(labels))
     return Estimate(study, settings.model_name, usage, frames.measured)
+
+
+def exam_calls(plan: LabelPlan) -> int:
+    """Estimate the calls that a capable model's exam adds to those of the labels and the audit."""
+    if plan.llm is None or not plan.audit.exam:
+        return 0
+    known = USUAL_FRAMES if plan.student.sheet or has_shipped_labels(env_info(plan.env).name) else 0
+    live = any(map(needs_llm, plan.labellers))
+    return known + (max(0, USUAL_FRAMES - plan.audit.frames) if live else 2 * USUAL_FRAMES)
 
 
 def estimate_text(estimates: Sequence[Estimate]) -> str:
@@ -84,10 +169,8 @@ def estimate_text(estimates: Sequence[Estimate]) -> str:
     if len(table) > 1:
         table.loc[len(table)] = {"study": "total", "model": "", **table[list(Usage._fields)].sum(skipna=False)}
     table["minutes"] = table.pop("seconds") / 60
-    formats = dict.fromkeys(Usage._fields[:3], "{:,.0f}".format) | {
-        "cost_usd": "{:.4f}".format,
-        "minutes": "{:.1f}".format,
-    }
+    formats = dict.fromkeys(Usage._fields[:3], "{:,.0f}".format)
+    formats |= {"cost_usd": "{:.4f}".format, "minutes": "{:.1f}".format}
     lines = [table.to_string(index=False, formatters=formats, na_rep="unknown")]
     lines.append("For a run with nothing cached. Answers already stored are not paid for again.")
     if guessed := [one.study for one in estimates if not one.measured]:
@@ -105,21 +188,21 @@ def _frames(plan: StudyPlan, workspace: Workspace) -> _Frames:
     if episodes.empty:
         an_episode = float(np.ceil(_random_lengths(plan) / interval).mean())
         return _Frames(wanted * an_episode, an_episode, measured=False)
-    moments = read_table(sample, "moments", ["method", "frame"]).to_pandas().dropna()
+    snapshots = read_table(sample, "moments", ["method", "frame"]).to_pandas().dropna()
     best = episodes.groupby("method")["score"].mean().idxmax()
-    an_episode = moments.loc[moments["method"] == best, "frame"].nunique() / (episodes["method"] == best).sum()
-    return _Frames(moments["frame"].nunique() * wanted / len(episodes), an_episode, measured=True)
+    an_episode = snapshots.loc[snapshots["method"] == best, "frame"].nunique() / (episodes["method"] == best).sum()
+    return _Frames(snapshots["frame"].nunique() * wanted / len(episodes), an_episode, measured=True)
 
 
 def _random_lengths(plan: StudyPlan) -> np.ndarray:
     rng = np.random.default_rng(plan.sample.seed)
     lengths = np.zeros(_RANDOM_EPISODES)
-    with closing(checked_env(plan.sample.env).create_env()) as game:
+    with closing(checked_env(plan.sample.env).create_env()) as env:
         for index in range(_RANDOM_EPISODES):
-            game.reset(episode_seed(plan.sample.seed, 0, "sample", index))
+            env.reset(episode_seed(plan.sample.seed, 0, "sample", index))
             while lengths[index] < plan.sample.max_steps:
                 lengths[index] += 1
-                outcome = game.step(int(rng.integers(game.info.actions)))
-                if outcome.terminated or outcome.truncated:
+                result = env.step(int(rng.integers(env.info.actions)))
+                if result.terminated or result.truncated:
                     break
     return lengths

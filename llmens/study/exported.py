@@ -35,7 +35,7 @@ LABELLER = "labeller.safetensors"
 class ExportedMember(Settings):
     name: Name
     function: str | None = None
-    """For the reader's information only: it is never imported."""
+    """The `module:name` of a function, for the reader's information only. It is never imported."""
     kind: Kind = "values"
 
 
@@ -49,7 +49,7 @@ class Manifest(Settings):
     max_steps: int
     description: str = ""
     situations: list[Situation] = []
-    """These two are kept only where an LLM labels in play."""
+    """The description and the situations are kept only where an LLM labels in play."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / MANIFEST, "ensemble", self.model_dump(mode="json"))

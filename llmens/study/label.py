@@ -1,6 +1,7 @@
 """The `label` stage: examine the model, fit each labeller, label the sampled steps, and audit the labels."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -13,12 +14,14 @@ from llmens.core.settings import Settings, parse
 from llmens.envs.make import env_info
 from llmens.logs.parquet import read_table, write_table
 from llmens.logs.snapshots import draw_frames, frame_parts
-from llmens.situations.audit import Audit
-from llmens.situations.label_sheet import has_shipped_labels
-from llmens.situations.labeller import Label
+from llmens.situations.audit import Audit, audit, compare
+from llmens.situations.exam import ExamResult, by_situation, label_reordered, take_exam
+from llmens.situations.label_sheet import LabelledFrames, has_shipped_labels, read_sheet, shipped_labels
+from llmens.situations.labeller import Label, Situation
 from llmens.situations.labellers.base import FittedLabeller, FrameSample, LabellerContext
+from llmens.situations.labellers.llm import LlmLabeller
 from llmens.situations.labellers.registry import labeller_class, needs_llm, needs_to_fit
-from llmens.study.auditing import audit_labeller, examine_model
+from llmens.situations.labellers.rules import RulesLabeller
 from llmens.study.llm_access import open_llm
 from llmens.study.situations import RULES_FILE, situation_rows, stored_situations
 from llmens.study.workspace import Workspace, labeller_path
@@ -63,7 +66,7 @@ def label_sample(
         names, exam_notices = _after_exam(plan, context)
         fitted = {name: labeller_class(name).fit(name, context) for name in names}
         labels = _label_snapshots(plan, sample, staging_dir, fitted, context.sample, on_progress)
-        audits = [audit_labeller(context, name, fitted, labels, plan.audit.frames) for name in fitted]
+        audits = [_audit_labeller(context, name, fitted, labels, plan.audit.frames) for name in fitted]
     rows, requests = [], {name: one.llm_requests for name, one in fitted.items()}
     for name, one in fitted.items():
         one.labeller.save(labeller_path(staging_dir, name))
@@ -93,7 +96,7 @@ def _after_exam(plan: LabelPlan, context: LabellerContext) -> tuple[list[str], l
     model = f'"{plan.llm.model_name}"'
     if not plan.audit.exam:
         return plan.labellers, [f"{model} labelled without an exam, because `audit.exam` is false."]
-    result = examine_model(context)
+    result = _examine_model(context)
     if result.passed:
         logger.info("%s passed the exam for %s. %s", model, plan.study, result.summary)
         return plan.labellers, []
@@ -135,3 +138,79 @@ def _label_snapshots(
             on_progress(Progress(done, total, "snapshots"))
         write_table(staging_dir, "labels", rows, part)
     return {name: [labels[place] for place in range(len(places))] for name, labels in found.items()}
+
+
+def _examine_model(context: LabellerContext) -> ExamResult:
+    """Examine the plan's model. It draws frames as the audit does, so that the two share their stored replies."""
+    situations, _ = context.defined("llm")
+    references = _sheets(context)
+    if _same(context.defined("rules")[0], situations):
+        labels = RulesLabeller.load(context.rules_path).label(context.sample.snapshots)
+        references.insert(0, _ruled(context, situations, labels))
+    references = [one for one in references if len(set(one.labels) - {None}) > 1]
+    known = min(references, key=lambda one: not _same(one.situations, situations), default=None)
+    sampled = context.sample.pick(_reorder_places(context)).snapshots
+    return take_exam(partial(LlmLabeller.for_study, context), situations, sampled, known, context.rng("agreement"))
+
+
+def _audit_labeller(
+    context: LabellerContext,
+    name: str,
+    fitted: Mapping[str, FittedLabeller],
+    labels: Mapping[str, Sequence[Label]],
+    frames: int,
+) -> Audit:
+    """Audit one labeller on `labels` of the context's sample. Each check asks an LLM for at most `frames` frames."""
+    labeller, live = fitted[name].labeller, needs_llm(name)
+    situations, rng = labeller.situations, context.rng("agreement")
+    found, reordered = fitted[name].held_out, []
+    rules = next((other for other in fitted if other != name and "rules" in fitted[other].labeller.needs), None)
+    if rules and labeller.named_situations and _same(situations, fitted[rules].labeller.situations):
+        found = compare(_ruled(context, situations, labels[rules]), dict(enumerate(labels[name])), rng)
+    elif live and (given := next((one for one in _sheets(context) if _same(situations, one.situations)), None)):
+        # Calls may be paid for, so the model gets only a few frames of each situation.
+        places = [place for places in by_situation(given, rng) for place in places[: frames // len(situations)]]
+        answers = labeller.label([given.snapshots[place] for place in places])
+        found = compare(given, dict(zip(places, answers, strict=True)), rng)
+    if live:
+        places = _reorder_places(context)[:frames]
+        snapshots = context.sample.pick(places).snapshots
+        again = label_reordered(partial(LlmLabeller.for_study, context), situations, snapshots)
+        reordered = [(labels[name][place].situation, one.situation) for place, one in zip(places, again, strict=True)]
+    result = audit(
+        name,
+        fitted[name].source,
+        situations,
+        context.sample.snapshots,
+        labels[name],
+        reordered=reordered,
+        agreement=found,
+        has_frames=context.env.renders,
+    )
+    if result.verdict == "trusted" and found is fitted[name].held_out and fitted[name].llm_requests:
+        summary = f"It copies its teacher well, which does not show that the teacher is right. {result.summary}"
+        return result.model_copy(update={"verdict": "unverified", "summary": summary})
+    return result
+
+
+def _same(first: Sequence[Situation], second: Sequence[Situation]) -> bool:
+    return [one.name.casefold() for one in first] == [one.name.casefold() for one in second]
+
+
+def _sheets(context: LabellerContext) -> list[LabelledFrames]:
+    """Return the user's sheet and then the shipped frames, where there are any."""
+    sheets = [read_sheet(context.root / sheet)] if (sheet := context.student.sheet) else []
+    if has_shipped_labels(context.env.name):
+        sheets.append(shipped_labels(context.env.name))
+    return sheets
+
+
+def _ruled(context: LabellerContext, situations: list[Situation], labels: Sequence[Label]) -> LabelledFrames:
+    """Make a reference of the context's sample and the rules' labels of it."""
+    sample, truth = context.sample, [label.situation for label in labels]
+    return LabelledFrames(situations, sample.snapshots, truth, sample.episodes, "the rules, on sampled frames")
+
+
+def _reorder_places(context: LabellerContext) -> list[int]:
+    places: list[int] = context.rng("reorder").permutation(len(context.sample.snapshots)).tolist()
+    return places

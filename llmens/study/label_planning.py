@@ -44,14 +44,20 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
     llm_labels = "llm" in needs
     situations = (settings.situations or "llm") if llm_labels else None
     rules = (settings.rules or "shipped") if "rules" in needs or situations == "rules" else None
+    files = [settings.description_file]
     with study.error_context("situations"):
-        situation_inputs = _check_situations(root, situations, env)
-        if not llm_labels and any(map(needs_llm, settings.labellers)) and _names_file(settings.situations):
-            read_situations(root / str(settings.situations))  # `llmens frames` reads it
-    if settings.description_file:
-        situation_inputs |= file_hashes(root, [root / settings.description_file])
+        if situations == "shipped":
+            _check_teacher(root, "shipped", env)
+        if _names_file(settings.situations) and (llm_labels or any(map(needs_llm, settings.labellers))):
+            read_situations(root / str(settings.situations))  # without a model, `llmens frames` still reads it
+            files.insert(0, situations)
     with study.error_context("rules"):
-        situation_inputs |= _check_rules(root, rules, env, description)
+        if rules and rules not in ("shipped", "llm"):
+            read_rules(root / rules, env)
+            files.append(rules)
+        elif rules and (shipped_rules(env) is None or description is None):
+            cure = "Give a rules file that names its own."
+            raise UserError(f"no named state variables are shipped for {env.name}. {cure}")
     with study.error_context("student.teacher"):
         label_inputs = _check_teacher(root, student.teacher, env) if "teacher" in needs else {}
     with study.error_context("labellers"):
@@ -60,7 +66,7 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
     return Labelling(
         situations=plans.SituationsPlan(
             study=study.name,
-            inputs=situation_inputs,
+            inputs=file_hashes(root, [root / name for name in files if name]),
             env=study.env,
             description=description,
             situations=situations,
@@ -201,24 +207,6 @@ def _check_user_labellers(root: Path, labellers: list[str], env: EnvInfo) -> dic
         check_user_labeller(name, env)
         files += module_files(name)
     return file_hashes(root, files)
-
-
-def _check_situations(root: Path, situations: str | None, env: EnvInfo) -> dict[str, str]:
-    if situations == "shipped":
-        return _check_teacher(root, "shipped", env)
-    if situations in (None, "llm", "rules"):
-        return {}
-    read_situations(root / situations)
-    return file_hashes(root, [root / situations])
-
-
-def _check_rules(root: Path, rules: str | None, env: EnvInfo, description: str | None) -> dict[str, str]:
-    if rules in ("shipped", "llm") and (shipped_rules(env) is None or description is None):
-        raise UserError(f"no named state variables are shipped for {env.name}. Give a rules file that names its own.")
-    if rules in (None, "shipped", "llm"):
-        return {}
-    read_rules(root / rules, env)
-    return file_hashes(root, [root / rules])
 
 
 def _check_teacher(root: Path, teacher: str, env: EnvInfo) -> dict[str, str]:

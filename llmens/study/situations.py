@@ -10,11 +10,10 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.make import env_info
 from llmens.llm.client import Llm
 from llmens.logs.parquet import read_table, write_table
-from llmens.situations.generate import generate_situations
+from llmens.situations.generate import generate_situations, write_rules
 from llmens.situations.label_sheet import shipped_labels
 from llmens.situations.labeller import Situation
 from llmens.situations.labellers.rules import RulesLabeller, read_rules, shipped_rules
-from llmens.situations.rule_writer import write_rules
 from llmens.situations.situation_file import read_situations
 from llmens.study.llm_access import open_llm
 from llmens.study.workspace import Workspace

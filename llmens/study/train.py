@@ -29,7 +29,7 @@ TRAINING_VERSION = "145342f82e835e45e542d0904cd6f2ff5056988eb585929e1f07ca58c781
 
 @dataclass(frozen=True)
 class TrainJob:
-    """Trains into the store of members, where a finished one is found again and an unfinished one resumes."""
+    """A job that trains into the store of members, where a finished one is found and an unfinished one resumes."""
 
     name: str
     env: EnvConfig
@@ -121,7 +121,7 @@ def _import_agents(plan: TrainPlan, root: Path, staging_dir: Path) -> list[str]:
 
 
 def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, member: TrainedMember) -> TrainJob:
-    """The key has the defaults filled in, so spelling one out names the same agent."""
+    """Build a member's job. Its key has the defaults filled in, so spelling one out names the same agent."""
     seed, settings = member_seed(plan.seed, repeat, member), member.settings.suited_to(env)
     layout = ["channels first"] * env.channels_first  # release 0.1 trained on the wrong axis of such images
     key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION, *layout])

@@ -1,7 +1,7 @@
 """`watch`: a test episode of a method beside the same episode of the best single agent."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 
 from llmens.config.plans import EvaluatePlan
@@ -33,15 +33,12 @@ def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode:
     if specs[method].calls_llm:
         now, then = (one.llm and one.llm.model_dump(exclude={"base_url"}) for one in (today, plan))
         if now != then:
-            raise UserError(f"{method} was tested with other settings of llm. Give the same ones to film it.")
+            raise UserError(f"{method} was tested with other settings of llm. Give the same ones to record it.")
         plan = plan.model_copy(update={"llm": today.llm})  # today's address and caps
-    with ExitStack() as open_models:
-        resources = RunContext(workspace, plan, 0, plan.evaluate.max_steps, None).resources("cpu", open_models)
-        envs = resources.envs
-        assert envs
+    with RunContext(workspace, plan, 0, plan.evaluate.max_steps, None).job_context("cpu") as context:
+        envs = context.envs
         if not envs.info.renders:
-            raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to film.")
-        context = JobContext(resources, envs, plan.seed, plan.evaluate.max_steps)
+            raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to record.")
         sides = {name: _shots(context, name, spec, episode) for name, spec in specs.items()}
         if not envs.checked.side_by_side:
             sides = {name: _played_out(shots) for name, shots in sides.items()}
@@ -49,7 +46,7 @@ def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode:
 
 
 def _played_out(shots: Iterator[Shot]) -> Iterator[Shot]:
-    """Play the whole episode now, and keep its frames compressed until they are filmed."""
+    """Play the whole episode now, and keep its frames compressed until they are written."""
     kept = [(encode_png(shot.frame), shot[1:]) for shot in shots]
     return (Shot(decode_png(png), *rest) for png, rest in kept)
 

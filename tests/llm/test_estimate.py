@@ -3,7 +3,7 @@ import pytest
 from llmens.llm.settings import LlmSettings
 from llmens.situations.generate import generate_situations, shipped_description
 from llmens.situations.labellers.llm import LlmLabeller
-from llmens.situations.usage import estimate_usage
+from llmens.study.estimate import estimate_usage
 from tests.llm.asking import TWO, connect, label, snapshot
 from tests.llm.scripted_server import Say
 
@@ -20,7 +20,7 @@ def run(llm):
 
 def test_an_estimate_from_prices_alone_makes_no_call_and_is_within_a_fifth(server, tmp_path):
     llm = connect(server.url, tmp_path)
-    usage = estimate_usage(llm.settings, tmp_path, DESCRIPTION, None, generations=1, labels=20)
+    usage = estimate_usage(llm.settings, tmp_path, DESCRIPTION, [], generations=1, labels=20)
     assert server.requests == []
     calls, prompt_tokens, completion_tokens, cost = run(llm)
     # How much a model will write cannot be known beforehand, but it is about a hundredth of the tokens.
@@ -33,7 +33,7 @@ def test_an_estimate_from_prices_alone_makes_no_call_and_is_within_a_fifth(serve
 def test_the_preflight_teaches_it_what_an_unknown_model_charges_for_an_image(server, tmp_path):
     llm = connect(server.url, tmp_path, model="unlisted")
     llm.check()
-    usage = estimate_usage(llm.settings, tmp_path, DESCRIPTION, None, generations=1, labels=20)
+    usage = estimate_usage(llm.settings, tmp_path, DESCRIPTION, [], generations=1, labels=20)
     assert usage.prompt_tokens == pytest.approx(run(llm)[1], rel=0.2)
 
 

@@ -133,7 +133,6 @@ def test_an_earlier_image_does_not_change_how_qwen_reads_text(monkeypatch):
     tokenizer = SimpleNamespace(encode=lambda text, **_: text.encode(), added_tokens_encoder={})
     processor = SimpleNamespace(tokenizer=tokenizer, apply_chat_template=lambda *_, **__: "Name the situations.")
     loaded = iter([processor, network])
-    monkeypatch.setattr(local, "check_local_model", lambda name: None)
     monkeypatch.setattr(local, "_from_disk_first", lambda *_, **__: next(loaded))
     model = local.LocalModel("qwen", "cpu")
 

@@ -10,7 +10,7 @@ from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError
 from llmens.logs.parquet import read_table
 from llmens.situations.label_sheet import read_sheet
-from llmens.study.auditing import exam_calls
+from llmens.study.estimate import exam_calls
 from llmens.study.label import LabelSummary, label_sample
 from llmens.study.planning import plan_study
 from llmens.study.provenance import begin

@@ -7,7 +7,7 @@ from llmens.envs.make import env_info
 from llmens.envs.state import StoredSnapshot
 from llmens.llm.client import MAX_ATTEMPTS, Llm
 from llmens.llm.settings import LlmSettings
-from llmens.situations.rule_writer import write_rules
+from llmens.situations.generate import write_rules
 from tests.llm.scripted_server import Say, ScriptedServer, prompt_of
 
 

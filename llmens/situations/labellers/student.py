@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from llmens.core.errors import UserError
 from llmens.core.files import read_arrays, write_arrays
-from llmens.envs.state import Snapshot, frame_hash
-from llmens.situations.audit import Agreement, agreement
-from llmens.situations.features import FrameFeatures, standard_scale, standardise
+from llmens.envs.state import Snapshot
+from llmens.situations.audit import Agreement, compare
+from llmens.situations.features import FrameFeatures, distinct_frames, standard_scale, standardise
 from llmens.situations.label_sheet import LabelledFrames, read_sheet, shipped_labels
 from llmens.situations.labeller import Label, Situation
 from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
@@ -130,21 +130,13 @@ def held_out_agreement(taught: LabelledFrames, rng: np.random.Generator) -> Agre
         return None
     folds = min(FOLDS, len(episodes))
     fold_of = dict(zip(episodes, rng.permutation(len(episodes)) % folds, strict=True))
-    given: dict[int, int | None] = {}
+    given: dict[int, Label] = {}
     for fold in range(folds):
         training = {index: label for index, label in truth.items() if fold_of[taught.episodes[index]] != fold}
         student = _fit(taught, training)
-        given |= {
-            index: student.label([taught.snapshots[index]])[0].situation for index in truth if index not in training
-        }
-    return agreement(
-        list(truth.values()),
-        [given[index] for index in truth],
-        [taught.episodes[index] for index in truth],
-        len(taught.situations),
-        f"{taught.source}; {len(episodes)} episodes, held out in {folds} folds",
-        rng,
-    )
+        given |= {index: student.label([taught.snapshots[index]])[0] for index in truth if index not in training}
+    source = f"{taught.source}; {len(episodes)} episodes, held out in {folds} folds"
+    return compare(replace(taught, source=source), given, rng)
 
 
 def varied_subset(snapshots: Sequence[Snapshot], count: int, rng: np.random.Generator) -> list[int]:
@@ -152,12 +144,7 @@ def varied_subset(snapshots: Sequence[Snapshot], count: int, rng: np.random.Gene
 
     This is k-means++ seeding (Arthur and Vassilvitskii, 2007). Always taking the farthest would collect only oddities.
     """
-    distinct: dict[str, int] = {}
-    for index in rng.permutation(len(snapshots)).tolist():
-        if len(distinct) == _CANDIDATES_A_FRAME * count:
-            break
-        distinct.setdefault(frame_hash(snapshots[index].frame), index)
-    candidates = list(distinct.values())
+    candidates = distinct_frames(snapshots, rng.permutation(len(snapshots)).tolist(), _CANDIDATES_A_FRAME * count)
     if len(candidates) <= count:
         return sorted(candidates)
     features = FrameFeatures.fit([snapshots[index] for index in candidates])
