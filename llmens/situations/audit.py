@@ -144,9 +144,11 @@ def audit(
     *,
     reordered: Pairs = (),
     agreement: Agreement | None = None,
-    has_frames: bool,
 ) -> Audit:
-    """Judge the labels. `reordered` pairs a frame's label with the one that it got under reordered options."""
+    """Judge the labels. `reordered` pairs a frame's label with the one that it got under reordered options.
+
+    The gallery is drawn from `snapshots`, which is empty where the environment renders no frames.
+    """
     names = [situation.name for situation in situations]
     given = np.array([len(names) if label.situation is None else label.situation for label in labels], np.intp)
     *shares, unlabelled = (np.bincount(given, minlength=len(names) + 1) / max(len(labels), 1)).tolist()
@@ -165,7 +167,7 @@ def audit(
         unlabelled=unlabelled,
         self_agreement=kept,
         agreement=agreement,
-        gallery=_gallery(snapshots, labels, len(names)) if has_frames else [],
+        gallery=_gallery(snapshots, labels, len(names)) if snapshots else [],
         verdict=verdict,
         summary=summary,
     )

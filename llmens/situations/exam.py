@@ -143,12 +143,11 @@ class _Exam:
 
     def _varies(self, frames: Sequence[Snapshot]) -> bool:
         """Ask for more frames until the model has named two of the study's situations."""
-        asked = 0
         while len(self.named.intersection(self.situations)) < 2:
-            if asked >= len(frames):
+            if not frames:
                 return False
-            self._ask(self.situations, frames[asked : asked + _BATCH])
-            asked += _BATCH
+            self._ask(self.situations, frames[:_BATCH])
+            frames = frames[_BATCH:]
         return True
 
     def _ask(self, situations: list[Situation], snapshots: Sequence[Snapshot]) -> list[int | None]:

@@ -86,15 +86,13 @@ def situations_question(
 
 
 def generate_situations(llm: Llm, env_name: str, description: str) -> list[Situation]:
+    def check(proposal: Proposal | LocalProposal) -> None:
+        check_situations(situations := proposal.named())
+        if not all(situation.description for situation in situations):
+            raise ValueError("every situation needs a description")
+
     prompt, shape = situations_question(llm.settings, env_name, description)
-    return llm.generate(prompt, shape, _check).named()
-
-
-def _check(proposal: Proposal | LocalProposal) -> None:
-    situations = proposal.named()
-    check_situations(situations)
-    if not all(situation.description for situation in situations):
-        raise ValueError("every situation needs a description")
+    return llm.generate(prompt, shape, check).named()
 
 
 _MAX_CONDITIONS = 4
@@ -136,10 +134,10 @@ def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
     ranges = {variable.name: variable.range for variable in variables if variable.range}  # every shipped one has it
 
     def labeller(reply: Any) -> RulesLabeller:
-        rules = [
-            Rule(name=each.name, description=each.description, when=" and ".join(map(_as_text, each.conditions)))
-            for each in reply.situations
-        ]
+        rules = []
+        for each in reply.situations:
+            when = " and ".join(f"{one.variable} {one.comparison} {one.threshold!r}" for one in each.conditions)
+            rules.append(Rule(name=each.name, description=each.description, when=when))
         rules.append(Rule(name=reply.otherwise.name, description=reply.otherwise.description, when="otherwise"))
         return RulesLabeller(variables, rules, shipped.size)
 
@@ -150,10 +148,6 @@ def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
     listed = ["- {} ({:g} to {:g}): {}".format(one.name, *ranges[one.name], one.description) for one in variables]
     prompt = _RULES_PROMPT.format(description=description, variables="\n".join(listed))
     return labeller(llm.generate(prompt, _reply_shape(variables), check))
-
-
-def _as_text(condition: Any) -> str:
-    return f"{condition.variable} {condition.comparison} {condition.threshold!r}"
 
 
 def _reply_shape(variables: Sequence[Variable]) -> type[BaseModel]:

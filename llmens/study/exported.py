@@ -123,19 +123,19 @@ def _resources(
     folder: Path, manifest: Manifest, functions: Mapping[str, Any], llm: Mapping[str, Any] | None, device: str
 ) -> Resources:
     """A stored ensemble never imports code, nor decides where a key is sent. The caller supplies both."""
-    env, actors = manifest.env_info, manifest.recipe.actors
-    references = {actor.function: actor.name for actor in actors if actor.function}
+    env = manifest.env_info
+    code = {one.name: (one.name, one.function) for one in manifest.members}
+    code |= {actor.function: (actor.name, actor.function) for actor in manifest.recipe.actors if actor.function}
 
-    def supplied(name: str, reference: str) -> Any:
+    def find_code(key: str) -> Any:
+        """Return what the caller passed for a member's name, or for the `module:name` of a combiner or labeller."""
+        name, reference = code.get(key, (key, key))
         if name not in functions:
             raise UserError(
                 f'"{name}" is the code {reference}, and a stored ensemble never imports code. '
                 f'Import it yourself, and pass functions={{"{name}": ...}}.'
             )
         return functions[name]
-
-    def find_code(reference: str) -> Any:
-        return supplied(references.get(reference, reference), reference)
 
     @cache
     def labeller(name: str) -> Labeller:
@@ -155,8 +155,7 @@ def _resources(
         one.name: FunctionMember(function=one.name, kind=one.kind) if one.function else folder / member_file(one.name)
         for one in manifest.members
     }
-    code = {member.name: member.function for member in manifest.members}
-    pool = load_pool(members, env, manifest.member_temperatures, device, lambda name: supplied(name, str(code[name])))
+    pool = load_pool(members, env, manifest.member_temperatures, device, find_code)
     for name, agent in pool.agents.items():
         if isinstance(agent, NetworkAgent):
             check_checkpoint(folder / member_file(name), agent.checkpoint, env)

@@ -177,16 +177,8 @@ def _audit_labeller(
         snapshots = context.sample.pick(places).snapshots
         again = label_reordered(partial(LlmLabeller.for_study, context), situations, snapshots)
         reordered = [(labels[name][place].situation, one.situation) for place, one in zip(places, again, strict=True)]
-    result = audit(
-        name,
-        fitted[name].source,
-        situations,
-        context.sample.snapshots,
-        labels[name],
-        reordered=reordered,
-        agreement=found,
-        has_frames=context.env.renders,
-    )
+    pictured = context.sample.snapshots if context.env.renders else []
+    result = audit(name, fitted[name].source, situations, pictured, labels[name], reordered=reordered, agreement=found)
     if result.verdict == "trusted" and found is fitted[name].held_out and fitted[name].llm_requests:
         summary = f"It copies its teacher well, which does not show that the teacher is right. {result.summary}"
         return result.model_copy(update={"verdict": "unverified", "summary": summary})

@@ -26,11 +26,8 @@ RULES_FILE = "rules.safetensors"
 def define_situations(plan: SituationsPlan, workspace: Workspace, staging_dir: Path, device: str) -> None:
     env = env_info(plan.env)
     rows = []
-    with (
-        open_llm(plan.llm, workspace, plan.study, "situations", staging_dir, device)
-        if plan.llm
-        else nullcontext() as llm
-    ):
+    access = open_llm(plan.llm, workspace, plan.study, "situations", staging_dir, device) if plan.llm else nullcontext()
+    with access as llm:
         if llm:
             llm.check(vision=plan.situations is not None)  # cached by now; asking again exports it for a fresh clone
         rules = None

@@ -18,7 +18,7 @@ def test_a_cell_never_visited_is_missing_and_not_zero():
 
 
 def searched(score, budget, seed):
-    """Every episode has 100 steps. A seed's luck is far larger than what a table can gain."""
+    """Every episode has 100 steps. A seed's effect is far larger than what a table can gain."""
     noise = np.random.default_rng(seed)
 
     def play(pairs):
@@ -44,7 +44,7 @@ def test_the_search_keeps_to_its_budget(budget):
 
 @pytest.mark.parametrize("budget", [1, 1_000, 3_000])
 @pytest.mark.parametrize("expected_steps", [5, 100])
-def test_the_race_is_played_however_small_the_budget_or_long_the_episodes(budget, expected_steps):
+def test_successive_halving_is_played_however_small_the_budget_or_long_the_episodes(budget, expected_steps):
     batches = []
 
     def play(pairs):
@@ -60,15 +60,15 @@ def test_the_race_is_played_however_small_the_budget_or_long_the_episodes(budget
 
 def selected(true_means, seed):
     rng = np.random.default_rng(seed)
-    recipes = {method: FixedSpec(actors=[Actor(kind="member", name=method)]) for method in true_means}
+    specs = {method: FixedSpec(actors=[Actor(kind="member", name=method)]) for method in true_means}
 
     def run_jobs(jobs):
         counts = [next(iter(job.episodes.items())) for job in jobs]
         return [RolloutStats(scores=rng.normal(true_means[method], 1, count).tolist()) for method, count in counts]
 
     validation = Validation(run_jobs, 40, "", {})
-    singles = {method: recipes.pop(method) for method in ("best_single", "best_single_tuned")}
-    return select(validation, recipes, singles, rng)[0]
+    singles = {method: specs.pop(method) for method in ("best_single", "best_single_tuned")}
+    return select(validation, specs, singles, rng)[0]
 
 
 def test_a_clear_lead_is_selected():
@@ -80,6 +80,6 @@ def test_what_randomness_alone_gains_is_not_credited_to_an_ensemble():
     assert picks.count("best_single_tuned") >= 35
 
 
-def test_the_luckiest_of_thirty_equal_ensembles_is_seldom_selected():
+def test_the_highest_scoring_of_thirty_equal_ensembles_is_seldom_selected():
     equal = dict.fromkeys(["best_single", "best_single_tuned", *map(str, range(30))], 0)
     assert sum(selected(equal, seed).isdigit() for seed in range(100)) <= 5

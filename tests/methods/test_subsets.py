@@ -60,5 +60,5 @@ def test_impossible_subsets_are_refused(subsets, members, message):
 def test_only_a_committees_own_members_vote(voters, action):
     functions = {"left": rooms.left, "right": rooms.right, "twin": rooms.left}
     agents = {name: llmens.as_agent(function, ROOMS) for name, function in functions.items()}
-    recipe = FixedSpec(actors=[Actor(kind="committee", name="majority_vote", members=voters)])
-    assert set(played(recipe, agents, count=1)[0].actions) == {action}
+    spec = FixedSpec(actors=[Actor(kind="committee", name="majority_vote", members=voters)])
+    assert set(played(spec, agents, count=1)[0].actions) == {action}

@@ -88,9 +88,9 @@ def test_references_that_ignore_the_screen_gain_nothing():
     assert np.mean([episode.actors for episode in shuffled]) == pytest.approx(0.2, abs=0.04)
 
 
-def test_lookahead_finds_room_without_foreseeing_the_episodes_luck():
+def test_lookahead_finds_room_without_foreseeing_the_episodes_randomness():
     """Rooms change every 10 steps. Deciding every 20, one who knew the future would average 45; so would one who
-    knew only the present room. Trials whose luck is their own do worse than that, and better than chance's 30."""
+    knew only the present room. Trials with their own seeds do worse than that, and better than chance's 30."""
     assert 33 < mean_score(played(LookaheadSpec(actors=MEMBERS, interval=20), count=100)) < 43
 
 
@@ -102,7 +102,7 @@ def test_a_budget_counts_episodes_that_are_played_one_at_a_time():
 
 
 @pytest.mark.parametrize(("truncated", "left"), [(False, 0), (True, 1)])
-def test_a_game_that_is_over_has_no_life_left_whatever_its_counter_says(truncated, left):
+def test_a_terminated_episode_has_no_life_left_whatever_its_counter_says(truncated, left):
     episode = Episode(0, 0)
     episode.env_state, episode.done, episode.truncated = SimpleNamespace(lives=1), True, truncated
     assert episode.lives_left == left

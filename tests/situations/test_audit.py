@@ -3,7 +3,7 @@ import base64
 import numpy as np
 import pytest
 
-from llmens.envs.state import StoredSnapshot, decode_png
+from llmens.envs.state import decode_png
 from llmens.situations.audit import agreement, audit
 from llmens.situations.labeller import Label
 from tests.situations.drawn_frames import SITUATIONS, drawn
@@ -16,8 +16,8 @@ def audited(given, truth=None, reordered=()):
     if truth is not None:
         episodes = [str(index // 6) for index in range(len(truth))]
         found = agreement(truth, given[: len(truth)], episodes, 3, "known", np.random.default_rng(0))
-    snapshots, labels = [StoredSnapshot(None)] * len(given), [Label(situation) for situation in given]
-    return audit("toy", "a test", SITUATIONS, snapshots, labels, reordered=reordered, agreement=found, has_frames=False)
+    labels = [Label(situation) for situation in given]
+    return audit("toy", "a test", SITUATIONS, [], labels, reordered=reordered, agreement=found)
 
 
 def guesses(seed):
@@ -81,7 +81,7 @@ def test_trust_needs_evidence(given, truth, reordered):
 
 def test_the_gallery_shows_a_few_small_frames_from_all_over_with_their_reasons():
     labels = [Label(0, reason=f"reason {index}") for index in range(16)] + [Label(2), Label(None, status="refused")]
-    gallery = audit("toy", "a test", SITUATIONS, [drawn(shape=(400, 600))] * 18, labels, has_frames=True).gallery
+    gallery = audit("toy", "a test", SITUATIONS, [drawn(shape=(400, 600))] * 18, labels).gallery
     assert [example.situation for example in gallery] == [0, 0, 0, 0, 2]
     assert [example.reason for example in gallery] == ["reason 2", "reason 6", "reason 10", "reason 14", None]
     assert decode_png(base64.b64decode(gallery[0].png_base64)).shape == (140, 210, 3)

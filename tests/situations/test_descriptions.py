@@ -4,7 +4,7 @@ from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.situations.generate import shipped_description
 
-GAMES = (
+ATARI_NAMES = (
     "BattleZone Boxing Breakout ChopperCommand CrazyClimber DemonAttack Frostbite Gopher Krull KungFuMaster "
     "MsPacman Qbert UpNDown"
 )
@@ -13,7 +13,7 @@ IDS = [
     "Acrobot-v1",
     "MountainCar-v0",
     "LunarLander-v3",
-    *(f"ALE/{env_name}-v5" for env_name in GAMES.split()),
+    *(f"ALE/{env_name}-v5" for env_name in ATARI_NAMES.split()),
 ]
 
 

@@ -9,7 +9,7 @@ from llmens.situations.label_sheet import export_sheet, read_rows, read_sheet, s
 from llmens.situations.labeller import Situation
 from tests.situations.drawn_frames import SITUATIONS, ball_game
 
-MOMENTS = ball_game(3, seed=0).snapshots
+SNAPSHOTS = ball_game(3, seed=0).snapshots
 
 
 def edit(path, change):
@@ -18,7 +18,7 @@ def edit(path, change):
 
 @pytest.fixture
 def sheet(tmp_path):
-    path = export_sheet(tmp_path / "sheet", SITUATIONS, MOMENTS, ["1-2", "1-2", "007"])
+    path = export_sheet(tmp_path / "sheet", SITUATIONS, SNAPSHOTS, ["1-2", "1-2", "007"])
     edit(path, lambda text: text.replace("1.png,,", "1.png,ball low,très bas").replace("3.png,", "3.png,no ball"))
     return path
 
@@ -49,7 +49,7 @@ def test_a_filled_in_sheet_reads_the_same_however_it_was_saved(sheet, saved):
     found = read_sheet(sheet)
     assert (found.labels, {row.reason for row in read_rows(sheet)}) == ([2, None, 0], {"très bas", ""})
     assert (found.situations, found.episodes) == (SITUATIONS, ["1-2", "1-2", "007"])
-    assert [snapshot.png for snapshot in found.snapshots] == [snapshot.png for snapshot in MOMENTS]
+    assert [snapshot.png for snapshot in found.snapshots] == [snapshot.png for snapshot in SNAPSHOTS]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_workbook_is_refused_with_the_cure(sheet):
 
 
 def test_too_many_rows_are_refused(sheet):
-    edit(sheet, lambda text: text + "frame0001.png\n" * 10_000)
+    edit(sheet, lambda text: text + "".join(f"frame{number:05}.png,,,1\n" for number in range(10_000)))
     with pytest.raises(UserError, match="limit of 10,000"):
         read_sheet(sheet)
 
@@ -102,13 +102,13 @@ def test_too_many_rows_are_refused(sheet):
 def test_exporting_never_replaces_work(sheet):
     before = sheet.read_bytes()
     with pytest.raises(UserError, match="not an empty folder"):
-        export_sheet(sheet.parent, SITUATIONS, MOMENTS, ["a", "b", "c"])
+        export_sheet(sheet.parent, SITUATIONS, SNAPSHOTS, ["a", "b", "c"])
     assert sheet.read_bytes() == before
 
 
 @pytest.mark.parametrize("separator", ",;\t")
 def test_no_cell_can_be_taken_for_a_formula_or_a_number(tmp_path, separator):
-    path = export_sheet(tmp_path, SITUATIONS, MOMENTS, ["=1+1", "a;=1+1\t@b", "1e5\n-2"])
+    path = export_sheet(tmp_path, SITUATIONS, SNAPSHOTS, ["=1+1", "a;=1+1\t@b", "1e5\n-2"])
     cells = [cell for row in csv.reader(path.read_text().splitlines(), delimiter=separator) for cell in row if cell]
     assert all(cell[0].isalpha() for cell in cells)
     assert len(set(read_sheet(path).episodes)) == 3
@@ -116,7 +116,7 @@ def test_no_cell_can_be_taken_for_a_formula_or_a_number(tmp_path, separator):
 
 def test_awkward_names_survive(tmp_path):
     situations = [Situation(name="+1", description="a: b # c"), Situation(name="no"), Situation(name="Über")]
-    path = export_sheet(tmp_path, situations, MOMENTS, ["a", "b", "c"])
+    path = export_sheet(tmp_path, situations, SNAPSHOTS, ["a", "b", "c"])
     edit(path, lambda text: text.replace("1.png,", "1.png,'+1").replace("2.png,", "2.png,über"))
     assert (read_sheet(path).situations, read_sheet(path).labels) == (situations, [0, 2, None])
 
@@ -130,7 +130,7 @@ def test_the_frames_may_be_zipped(sheet):
     shutil.make_archive(sheet.with_name("frames"), "zip", sheet.parent, "frames")
     shutil.rmtree(sheet.with_name("frames"))
     assert sheet_files(sheet) == [sheet, sheet.with_name("situations.yaml"), archive]
-    assert [snapshot.png for snapshot in read_sheet(sheet).snapshots] == [snapshot.png for snapshot in MOMENTS]
+    assert [snapshot.png for snapshot in read_sheet(sheet).snapshots] == [snapshot.png for snapshot in SNAPSHOTS]
     archive.write_bytes(archive.read_bytes()[:100])
     with pytest.raises(UserError, match=r"frames\.zip"):
         read_sheet(sheet)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from llmens.envs.state import Snapshot, frame_hash
 from llmens.llm.client import Llm
 from llmens.llm.messages import Answer, Request, json_object, without_thoughts
 from llmens.llm.settings import LlmSettings
-from llmens.situations.labeller import Label, Situation
+from llmens.situations.labeller import Label, Situation, Status
 from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
 
 MAX_REASON_CHARACTERS = 500
@@ -106,16 +106,14 @@ def read_scores(answer: Answer) -> Label:
 def read_label(answer: Answer, situations: Sequence[Situation]) -> Label:
     """Read a server's label. A situation counts only if it is named as the answer, never by a word in the reason."""
     said = without_thoughts(answer.text)
-    if answer.ending == "refused":
-        return Label(None, reason=said[:MAX_REASON_CHARACTERS] or None, status="refused")
     try:
         fields = {key.casefold(): value for key, value in json_object(said).items()}
         name, reason = fields.get("situation"), fields.get("reason")
     except ValueError:
         name, reason = _loose_fields(said) if answer.ending == "stop" else (None, None)
-    index = _named(name, situations) if isinstance(name, str) else None
+    index = _named(name, situations) if isinstance(name, str) and answer.ending != "refused" else None
     if index is None:
-        status: Literal["cut_off", "unreadable"] = "cut_off" if answer.ending == "cut_off" else "unreadable"
+        status: Status = "unreadable" if answer.ending == "stop" else answer.ending
         return Label(None, reason=said[:MAX_REASON_CHARACTERS] or None, status=status)
     reason = reason.encode(errors="replace").decode()[:MAX_REASON_CHARACTERS] if isinstance(reason, str) else None
     return Label(index, _confidence(answer), reason)

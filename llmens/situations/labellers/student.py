@@ -114,27 +114,32 @@ def _teacher_labels(context: LabellerContext) -> LabelledFrames:
 
 
 def fit_student(taught: LabelledFrames) -> StudentLabeller:
-    if not (labelled := _labelled(taught)):
+    snapshots = [snapshot for snapshot, label in zip(taught.snapshots, taught.labels, strict=True) if label is not None]
+    if not snapshots:
         raise UserError(
             f"the student has nothing to learn from: none of its {len(taught.snapshots)} frames has a label "
             f"({taught.source}). Label some, or choose another student.teacher."
         )
-    return _fit(taught, labelled)
+    features = FrameFeatures.fit(snapshots)
+    points = np.array([features(snapshot.frame) for snapshot in snapshots])
+    labels = np.array([label for label in taught.labels if label is not None])
+    return StudentLabeller(taught.situations, features, Forest.fit(points, labels, len(taught.situations)))
 
 
 def held_out_agreement(taught: LabelledFrames, rng: np.random.Generator) -> Agreement | None:
     """Cross-validate by episode. A frame is labelled by a student that saw none of its episode, even as background."""
-    truth = _labelled(taught)
-    episodes = sorted({taught.episodes[index] for index in truth})
+    labelled = [index for index, label in enumerate(taught.labels) if label is not None]
+    episodes = sorted({taught.episodes[index] for index in labelled})
     if len(episodes) < 2:
         return None
     folds = min(FOLDS, len(episodes))
     fold_of = dict(zip(episodes, rng.permutation(len(episodes)) % folds, strict=True))
     given: dict[int, Label] = {}
     for fold in range(folds):
-        training = {index: label for index, label in truth.items() if fold_of[taught.episodes[index]] != fold}
-        student = _fit(taught, training)
-        given |= {index: student.label([taught.snapshots[index]])[0] for index in truth if index not in training}
+        held_out = {index for index in labelled if fold_of[taught.episodes[index]] == fold}
+        training = [None if index in held_out else label for index, label in enumerate(taught.labels)]
+        student = fit_student(replace(taught, labels=training))
+        given |= {index: student.label([taught.snapshots[index]])[0] for index in held_out}
     source = f"{taught.source}; {len(episodes)} episodes, held out in {folds} folds"
     return compare(replace(taught, source=source), given, rng)
 
@@ -158,15 +163,3 @@ def varied_subset(snapshots: Sequence[Snapshot], count: int, rng: np.random.Gene
         weights[chosen[-1]] = 0
         chosen.append(int(rng.choice(len(points), p=weights / weights.sum())))
     return sorted(candidates[place] for place in chosen)
-
-
-def _labelled(taught: LabelledFrames) -> dict[int, int]:
-    return {index: label for index, label in enumerate(taught.labels) if label is not None}
-
-
-def _fit(taught: LabelledFrames, labels: dict[int, int]) -> StudentLabeller:
-    snapshots = [taught.snapshots[index] for index in labels]
-    features = FrameFeatures.fit(snapshots)
-    points = np.array([features(snapshot.frame) for snapshot in snapshots])
-    forest = Forest.fit(points, np.array(list(labels.values())), len(taught.situations))
-    return StudentLabeller(taught.situations, features, forest)
