@@ -95,9 +95,9 @@ def distinct_frames(snapshots: Sequence[Snapshot], indices: Iterable[int], limit
     """Keep the first `limit` of the indices whose frames all differ."""
     found: dict[str, int] = {}
     for index in indices:
-        found.setdefault(frame_hash(snapshots[index].frame), index)
         if len(found) == limit:
             break
+        found.setdefault(frame_hash(snapshots[index].frame), index)
     return list(found.values())
 
 

@@ -145,7 +145,8 @@ def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
         labeller(reply)
         _check_all_occur(reply, ranges)
 
-    listed = ["- {} ({:g} to {:g}): {}".format(one.name, *ranges[one.name], one.description) for one in variables]
+    meanings = {variable.name: variable.description for variable in variables}
+    listed = [f"- {name} ({low:g} to {high:g}): {meanings[name]}" for name, (low, high) in ranges.items()]
     prompt = _RULES_PROMPT.format(description=description, variables="\n".join(listed))
     return labeller(llm.generate(prompt, _reply_shape(variables), check))
 
