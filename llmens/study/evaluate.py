@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 from llmens.config.plans import EvaluatePlan
@@ -13,6 +13,7 @@ from llmens.envs.checking import checked_env
 from llmens.logs.parquet import read_table
 from llmens.methods.choices import Choices
 from llmens.methods.evaluation import Evaluator
+from llmens.methods.jobs import PoolJob, Result
 from llmens.methods.method import Profile
 from llmens.methods.settings import Evaluation
 from llmens.policies.spec import PolicySpec
@@ -30,8 +31,11 @@ def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, staging_dir: Path, r
     choices, simulated_steps, withdrawn = [], Counter[str](), dict[str, str]()
     for repeat in range(plan.repeats):
         run = RunContext(workspace, plan, repeat, plan.evaluate.max_steps, staging_dir)
-        profile = _profile(workspace, plan.study, repeat)
-        evaluator = Evaluator(Evaluation.of(plan), partial(store.run, [run]), profile, repeat)
+
+        def run_pool_jobs(jobs: Sequence[PoolJob[Result]], run: RunContext = run) -> list[Result]:
+            return store.run([(run, job) for job in jobs])
+
+        evaluator = Evaluator(Evaluation.of(plan), run_pool_jobs, _profile(workspace, plan.study, repeat), repeat)
         choices.append(evaluator.choose())
         specs = {name: spec for name, spec in choices[-1].every_recipe().items() if name not in withdrawn}
         for name, stats in evaluator.test(specs).items():

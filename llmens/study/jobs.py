@@ -3,8 +3,8 @@
 import ast
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +14,7 @@ import llmens
 from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest, is_untouched, list_contents, read_contents, read_json, write_json
 from llmens.core.progress import OnProgress
-from llmens.methods.jobs import PoolJob, Result
+from llmens.methods.jobs import JobContext, PoolJob, Result
 from llmens.situations.labellers.registry import needs_llm
 from llmens.study.provenance import identity
 from llmens.study.run_context import RunContext
@@ -39,14 +39,14 @@ class Job(Protocol[Result_co]):
 
     @property
     def calls_llm(self) -> bool:
-        """Whether it calls an LLM. Such jobs run one at a time in the stage, so a local model loads once."""
+        """Such jobs run one at a time beside the stage, so that a local model is loaded once."""
 
     def run(self, device: str, on_progress: OnProgress) -> Result_co: ...
 
 
 class RunJobs(Protocol):
     def __call__(self, jobs: Sequence[Job[_Result]]) -> list[_Result]:
-        """Run the jobs, and return their results in order."""
+        """Results come in the order of the jobs."""
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,25 @@ class StoredJob(Generic[Result]):
         return self.job.labeller_name is not None and needs_llm(self.job.labeller_name)
 
     def run(self, device: str, on_progress: OnProgress) -> None:
-        output, scratch = self.folder / "output", self.folder / "scratch"
+        run, output, scratch = self.run_context, self.folder / "output", self.folder / "scratch"
         if not any(scratch.glob("*")):  # a job that saved no state starts again
             shutil.rmtree(output, ignore_errors=True)
         scratch.mkdir(parents=True, exist_ok=True)
-        with self.run_context.job_context(device, output) as context:
-            result = self.job.run(replace(context, scratch=scratch, on_progress=on_progress))
+        with ExitStack() as open_models:
+            resources = run.resources(device, open_models, output)
+            assert resources.envs
+            context = JobContext(
+                resources,
+                resources.envs,
+                run.plan.seed,
+                run.max_steps,
+                run.plan.study,
+                run.repeat,
+                output,
+                scratch,
+                on_progress,
+            )
+            result = self.job.run(context)
         write_json(output / _RESULT, "result", {"result": result.model_dump(mode="json")})
         shutil.rmtree(scratch)
         for partial in list(output.rglob(".*.partial")):  # left by a kill
@@ -101,9 +114,9 @@ class JobStore:
     run_jobs: RunJobs
     used: set[Path] = field(default_factory=set)
 
-    def run(self, runs: Sequence[RunContext], jobs: Sequence[PoolJob[Result]]) -> list[Result]:
-        """Return each job's result in each repeat, and copy its files into the stage's new output."""
-        stored = [StoredJob(job, run, self.folder / _key(job, run)) for run in runs for job in jobs]
+    def run(self, jobs: Sequence[tuple[RunContext, PoolJob[Result]]]) -> list[Result]:
+        """Return each job's result, and copy its files into the stage's new output."""
+        stored = [StoredJob(job, run, self.folder / _key(job, run)) for run, job in jobs]
         self.run_jobs([job for job in stored if job.result() is None])
         results = []
         for job in stored:
@@ -125,8 +138,7 @@ def _key(job: PoolJob[Any], run: RunContext) -> str:
     """Digest all that a job's result depends on. The numbers of other jobs' episodes are no part of it."""
     inputs = [type(job).__name__, job.model_dump(mode="json"), run.inputs, _code_digest()]
     if job.labeller_name:
-        inputs.append(identity(run.workspace, run.plan.study, "label"))
-        inputs.append(run.plan.model_dump(mode="json", include={"llm", "description"}))
+        inputs += [identity(run.workspace, run.plan.study, "label"), run.llm_inputs]
     if job.weights_name:
         inputs.append(file_digest(run.weights(job.weights_name)))
     return digest(inputs)

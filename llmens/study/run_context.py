@@ -1,8 +1,7 @@
 """One repeat of a study in one run of a stage, and the loading of its pool, labellers and learnt weights."""
 
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -13,7 +12,7 @@ from llmens.agents.pool import Pool, load_pool
 from llmens.config.plans import EvaluatePlan, TrainPlan
 from llmens.core.errors import UserError
 from llmens.envs.checking import EnvPool
-from llmens.methods.jobs import JobContext, weights_path
+from llmens.methods.jobs import weights_path
 from llmens.policies.spec import Resources
 from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.llm import LlmLabeller
@@ -36,13 +35,13 @@ class RunContext:
     """The stage's new output. It is None for a command that only reads."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    @contextmanager
-    def job_context(self, device: str, output: Path | None = None) -> Iterator[JobContext]:
-        """An LLM that a policy asks for stays open until the block ends, and then logs its calls in `output`."""
-        workspace, plan, (pool, envs) = self.workspace, self.plan, _pool_and_envs(self, device)
+    def resources(self, device: str, open_models: ExitStack, output: Path | None = None) -> Resources:
+        """An LLM that a policy asks for stays open until `open_models` closes, and then logs its calls in `output`."""
+        pool, envs = _pool_and_envs(self, device)
 
         @cache
         def labeller(name: str) -> Labeller:
+            workspace, plan = self.workspace, self.plan
             if not needs_llm(name):
                 return load_labeller(name, labeller_path(workspace.finished(plan.study, "label"), name))
             if not isinstance(plan, EvaluatePlan) or plan.llm is None:
@@ -51,9 +50,7 @@ class RunContext:
             llm = open_models.enter_context(open_llm(plan.llm, workspace, plan.study, "evaluate", output, device))
             return LlmLabeller(llm, envs.info.name, plan.description or "", situations)
 
-        resources = Resources(pool, labeller, self.weights, envs=envs, device=device)
-        with ExitStack() as open_models:
-            yield JobContext(resources, envs, plan.seed, self.max_steps, plan.study, self.repeat, output)
+        return Resources(pool, labeller, self.weights, envs=envs, device=device)
 
     def weights(self, name: str) -> Path:
         return weights_path(self.staging_dir or self.workspace.finished(self.plan.study, "evaluate"), name)
@@ -74,6 +71,10 @@ class RunContext:
         stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files if runs_users_code]
         pool = identity(self.workspace, plan.study, "train")
         return [pool, sorted(plan.inputs.values()), self.repeat, self.max_steps, self.temperatures, stamps]
+
+    @property
+    def llm_inputs(self) -> Any:
+        return self.plan.model_dump(mode="json", include={"llm", "description"})
 
 
 @lru_cache(maxsize=1)

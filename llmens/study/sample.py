@@ -25,5 +25,5 @@ def sample_pool(plan: SamplePlan, workspace: Workspace, staging_dir: Path, run_j
     ]
     runs = [RunContext(workspace, plan, repeat, plan.max_steps, staging_dir) for repeat in range(plan.repeats)]
     store = JobStore(workspace.jobs / plan.study / "sample", run_jobs)
-    store.run(runs, jobs)
+    store.run([(run, job) for run in runs for job in jobs])
     store.delete_unused()

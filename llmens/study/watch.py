@@ -1,7 +1,7 @@
 """`watch`: a test episode of a method beside the same episode of the best single agent."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from llmens.config.plans import EvaluatePlan
@@ -35,10 +35,13 @@ def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode:
         if now != then:
             raise UserError(f"{method} was tested with other settings of llm. Give the same ones to record it.")
         plan = plan.model_copy(update={"llm": today.llm})  # today's address and caps
-    with RunContext(workspace, plan, 0, plan.evaluate.max_steps, None).job_context("cpu") as context:
-        envs = context.envs
+    with ExitStack() as open_models:
+        resources = RunContext(workspace, plan, 0, plan.evaluate.max_steps, None).resources("cpu", open_models)
+        envs = resources.envs
+        assert envs
         if not envs.info.renders:
             raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to record.")
+        context = JobContext(resources, envs, plan.seed, plan.evaluate.max_steps)
         sides = {name: _shots(context, name, spec, episode) for name, spec in specs.items()}
         if not envs.checked.side_by_side:
             sides = {name: _played_out(shots) for name, shots in sides.items()}
