@@ -30,7 +30,7 @@ _ATARI_REWARD_POWER = 0.8  # a rare bonus should count, but not drown the rest
 
 
 class _WarmUpSelector(NamedTuple):
-    """Lets a random member act. Its extras are the lives, followed at a share of the steps by the raw features."""
+    """A selector that lets a random member act. Its extras are the lives, and at some steps the raw features."""
 
     members: GateMembers
     sampled_share: float
@@ -48,7 +48,7 @@ class _WarmUpSelector(NamedTuple):
 
 
 class _ExploringSelector(NamedTuple):
-    """Is epsilon-greedy over the members. Its extras are the lives, the projected features and the proposals."""
+    """An epsilon-greedy selector of members. Its extras are the lives, the projected features and the proposals."""
 
     members: GateMembers
     projection: PcaProjection
@@ -70,7 +70,7 @@ class _ExploringSelector(NamedTuple):
 
 
 class GateLearner:
-    """Keeps all that changes in `state`, and carries on from the last save in the job's scratch folder."""
+    """The learner keeps all that changes in `state`, and resumes from the last save in the job's scratch folder."""
 
     def __init__(
         self,

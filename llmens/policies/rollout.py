@@ -80,24 +80,6 @@ def resume(policy: Policy, envs: EnvPool, saved: Episode) -> tuple[Episode, Env]
     return fresh, env
 
 
-def within_budget(episodes: Iterable[Episode], steps: int, usual_steps: float) -> Iterator[Episode]:
-    """Yield episodes for `rollout` until those begun are expected to take `steps` together.
-
-    A running episode counts as at least `usual_steps` long, which follows the lengths of those that end.
-    """
-    running: list[Episode] = []
-    spent = 0
-    for episode in episodes:
-        yield episode
-        running.append(episode)
-        for ended in (one for one in running if one.done):
-            spent += ended.step
-            usual_steps += 0.1 * (ended.step - usual_steps)
-        running = [one for one in running if not one.done]
-        if spent + sum(max(one.step, usual_steps) for one in running) >= steps:
-            return
-
-
 def advance(
     policy: Policy, running: Sequence[tuple[Episode, Env]], max_steps: int
 ) -> tuple[list[tuple[Episode, Env]], list[tuple[Episode, Env]]]:

@@ -15,8 +15,8 @@ from llmens.methods.llm_ens import OnlineSpec, RewardMemory
 from llmens.methods.lookahead import LookaheadSpec
 from llmens.methods.tables import TableSpec
 from llmens.policies.episode import Episode
-from llmens.policies.policy import Actor, Policy
-from llmens.policies.rollout import advance, rollout, within_budget
+from llmens.policies.policy import Actor
+from llmens.policies.rollout import advance, rollout
 from llmens.policies.spec import FixedSpec, Resources
 from llmens.situations.labellers.rules import read_rules
 from tests.pipeline import rooms
@@ -92,13 +92,6 @@ def test_lookahead_finds_room_without_foreseeing_the_episodes_randomness():
     """Rooms change every 10 steps. Deciding every 20, one who knew the future would average 45; so would one who
     knew only the present room. Trials with their own seeds do worse than that, and better than chance's 30."""
     assert 33 < mean_score(played(LookaheadSpec(actors=MEMBERS, interval=20), count=100)) < 43
-
-
-def test_a_budget_counts_episodes_that_are_played_one_at_a_time():
-    envs = EnvPool(EnvConfig(id=ROOMS), num_envs=1)
-    policy = Policy(Pool(SPECIALISTS, envs.info), MEMBERS[:1], 0)
-    episodes = within_budget((Episode(index, index) for index in range(9)), steps=180, usual_steps=60)
-    assert [episode.step for episode in rollout(policy, envs, episodes, 1000)] == [60] * 3
 
 
 @pytest.mark.parametrize(("truncated", "left"), [(False, 0), (True, 1)])
