@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import gymnasium
 
 from llmens.agents.agent import Agent, AgentSpec, FileMember, Kind
-from llmens.agents.functions import FunctionAgent
+from llmens.agents.functions import FunctionAgent, check_no_memory
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.agents.readers.formats import read_member
@@ -153,6 +153,7 @@ def evaluate(
     seed = parse(Sections, {"seed": seed}, "evaluate").seed
     settings = Evaluation(env=envs.spec, members=[], seed=seed, evaluate=evaluate)
     networks = {name: agent.checkpoint for name, agent in pool.agents.items() if isinstance(agent, NetworkAgent)}
+    check_no_memory([agent for agent in pool.agents.values() if isinstance(agent, FunctionAgent)], envs.spec)
     check_scores(networks, len(pool.agents), envs.spec, seed)
 
     job_context = JobContext(ensemble._resources, envs, seed, evaluate.max_steps)

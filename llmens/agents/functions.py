@@ -2,15 +2,21 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from llmens.agents.agent import AgentSpec, Kind, Preferences
+from llmens.core.errors import UserError
+from llmens.core.seeding import training_seed
 from llmens.core.user_code import USER_FAILURES, describe_exception
-from llmens.envs.failures import PlayError
+from llmens.envs.checking import checked_env
+from llmens.envs.config import EnvConfig
+from llmens.envs.failures import PlayError, playing
 from llmens.envs.preprocessing import Preprocessor
 
+_PROBED_STEPS = 16
 _UNCHOSEN = -100.0  # a probability of 4e-44, yet finite, so that combiners can add and subtract it
 
 
@@ -49,3 +55,36 @@ class FunctionAgent:
             f'the function "{self.name}" returned {repr(returned)[:80]}. It must return an action (an integer from 0 '
             f"to {self.actions - 1}) or {self.actions} finite numbers, one for each action."
         )
+
+
+def check_no_memory(agents: Sequence[FunctionAgent], config: EnvConfig) -> None:
+    """Refuse a function whose answers depend on its earlier calls, which come from other episodes in play.
+
+    Each is asked about the same observations in two orders, three times over. One that answers at random does not
+    repeat itself in either order. One with memory repeats itself in each, and differs between them.
+    """
+    observations = _random_observations(config) if agents else []
+    for agent in agents:
+        answers = []
+        for step in (1, -1):
+            with playing(f"agent:{agent.name}"):
+                _, second, third = (agent.preferences(observations[::step])[::step] for _ in range(3))
+            answers += [third] * np.array_equal(second, third)
+        if len(answers) == 2 and not np.allclose(*answers):
+            raise UserError(
+                f'the function "{agent.name}" remembers earlier calls. Episodes are played side by side, and members '
+                "take turns, so its scores would be wrong. Make it a function of the observation alone: keep what it "
+                "remembers in an observation wrapper, such as FrameStackObservation, and register that environment."
+            )
+
+
+def _random_observations(config: EnvConfig) -> list[Any]:
+    rng, observations, done = np.random.default_rng(0), [], True
+    with playing("random"), closing(checked_env(config).create_env()) as env:
+        for _ in range(_PROBED_STEPS):
+            if done:
+                env.reset(training_seed(rng))
+            observations.append(copy.deepcopy(env.observation))
+            result = env.step(int(rng.integers(env.info.actions)))
+            done = result.terminated or result.truncated
+    return observations

@@ -20,7 +20,7 @@ from llmens.situations.labellers.user import is_reference
 from llmens.study.copies import update_copies
 from llmens.study.export import earlier_export
 from llmens.study.project import dump_params
-from llmens.study.user_files import argument_files, is_users, module_files
+from llmens.study.user_files import argument_files, files_read, is_users, module_files, watch_opened_files
 from llmens.study.workspace import Workspace
 
 _INPUTS = Path("data", "inputs")
@@ -52,13 +52,15 @@ def prepare_workspace(folder: Path, study: str, content: Any, create: Callable[[
     with workspace.locked():
         if read_yaml(workspace.params) != content:
             typed = read_text(workspace.params)
-            if typed != _signed(typed.partition("\n")[2]) or workspace.output(study, "evaluate").exists():
+            if typed != _signed(typed.partition("\n")[2]) or any(workspace.studies.glob("*/evaluate")):
                 raise UserError(
                     f"{folder} is a workspace with other settings. Name a new folder, or edit its params.yaml "
                     f"and run `llmens run` and `llmens export {study} ensemble` there."
                 )
             write_text(workspace.params, _signed(dump_params(content)))
-        update_copies(workspace, originals)
+        members = [one for one in resolve(content).study(study).members if isinstance(one, FileMember)]
+        in_place = [path for one in members if one.file not in originals for path in member_files(one, workspace.root)]
+        update_copies(workspace, originals, in_place)
         _check_copies(resolve(content).study(study), workspace, originals)
     return workspace
 
@@ -85,6 +87,7 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
 
     Return the originals to copy, each by its path within the workspace. What lies there already is not copied.
     """
+    watch_opened_files()
     env_info(study.env)
     originals: dict[Path, Path] = {}
     references = [member.function for member in study.members if isinstance(member, FunctionMember)]
@@ -100,8 +103,12 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
     if workspace.root != here:
         modules = [path for one in (study.env.id, *references) for path in module_files(one) if is_users(path)]
         originals |= {_INPUTS / path.relative_to(here): path for path in modules if path.is_relative_to(here)}
-        named = argument_files(Path(), study.env.kwargs)
-        originals |= {path: path for path in named if not path.is_absolute() and ".." not in path.parts}
+        # A module finds a file beside itself by its full path, and one in the working folder by a relative one.
+        for path in [*files_read(), *argument_files(Path(), study.env)]:
+            if path.is_relative_to(here) and not path.is_relative_to(workspace.root):
+                originals[_INPUTS / path.relative_to(here)] = path
+            elif not path.is_absolute() and ".." not in path.parts:
+                originals[path] = path
     return {copy.as_posix(): original for copy, original in originals.items()}
 
 

@@ -1,8 +1,9 @@
 """The copies of users' files that `llmens ensemble` keeps in a workspace, with a record of each one's original."""
 
+import logging
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,16 +11,20 @@ from llmens.core.errors import UserError
 from llmens.core.files import atomic, file_digest, read_json, write_json
 from llmens.study.workspace import Workspace
 
+logger = logging.getLogger(__name__)
+
 _Record = dict[str, dict[str, str]]
 """Maps a copy's path within the workspace to its `digest` when it was made, and the path of its `original`."""
 
 
-def update_copies(workspace: Workspace, originals: Mapping[str, Path]) -> None:
-    """Make the workspace hold a copy of each original, and no other that an earlier call made.
+def update_copies(workspace: Workspace, originals: Mapping[str, Path], in_use: Collection[Path]) -> None:
+    """Make the workspace hold a copy of each original, and no other that an earlier call made and is not `in_use`.
 
     A copy that the user has edited is neither replaced nor deleted: the call is refused before it changes anything.
+    One that is no longer wanted, and whose original has gone or changed, is moved aside.
     """
     record, wanted = _read(workspace), {name: file_digest(original) for name, original in originals.items()}
+    record = {name: copied for name, copied in record.items() if workspace.root / name not in in_use}
     present = {name: file_digest(workspace.root / name) for name in record | wanted if (workspace.root / name).exists()}
     for name, content in present.items():
         if content not in (wanted.get(name), record.get(name, {}).get("digest")):
@@ -28,7 +33,12 @@ def update_copies(workspace: Workspace, originals: Mapping[str, Path]) -> None:
                 f"play it as it is, run `llmens run -w {workspace.root}`. To copy the original again, move it away."
             )
     for name in present.keys() - wanted.keys():
-        (workspace.root / name).unlink()
+        copy, original = workspace.root / name, workspace.root / record[name]["original"]
+        if not original.is_file() or file_digest(original) != present[name]:
+            with atomic(workspace.replaced / f"inputs-{present[name][:8]}" / copy.name) as scratch:
+                shutil.copyfile(copy, scratch)
+            logger.warning("%s is no longer used. It is now in %s.", copy, scratch.parent)
+        copy.unlink()
     for name, original in originals.items():
         if present.get(name) != wanted[name]:
             with atomic(workspace.root / name) as scratch:

@@ -88,7 +88,7 @@ def load_ensemble(folder: Path, functions: Mapping[str, Any], llm: Mapping[str, 
         cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
         raise UserError(
             f"{folder} is damaged, or mixes the files of two exports: {cause:.300}. Copy the whole folder again, or "
-            "write it anew with `llmens export STUDY DIR`."
+            "write it into a new folder with `llmens export STUDY DIR`."
         ) from error
 
 

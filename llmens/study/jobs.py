@@ -3,7 +3,7 @@
 import ast
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import llmens
-from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest, is_untouched, list_contents, read_contents, read_json, write_json
 from llmens.core.progress import OnProgress
 from llmens.methods.jobs import JobContext, PoolJob, Result
 from llmens.situations.labellers.registry import needs_llm
 from llmens.study.provenance import identity
 from llmens.study.run_context import RunContext
+from llmens.study.user_files import files_read, was_written, watch_opened_files
 
 Result_co = TypeVar("Result_co", covariant=True)
 _Result = TypeVar("_Result")
@@ -72,6 +72,7 @@ class StoredJob(Generic[Result]):
 
     def run(self, device: str, on_progress: OnProgress) -> None:
         run, output, scratch = self.run_context, self.folder / "output", self.folder / "scratch"
+        watch_opened_files()
         if not any(scratch.glob("*")):  # a job that saved no state starts again
             shutil.rmtree(output, ignore_errors=True)
         scratch.mkdir(parents=True, exist_ok=True)
@@ -90,20 +91,37 @@ class StoredJob(Generic[Result]):
                 on_progress,
             )
             result = self.job.run(context)
-        write_json(output / _RESULT, "result", {"result": result.model_dump(mode="json")})
+        write_json(output / _RESULT, "result", {"result": result.model_dump(mode="json"), "read": self._data_files()})
         shutil.rmtree(scratch)
         for partial in list(output.rglob(".*.partial")):  # left by a kill
             partial.unlink()
         list_contents(output)
 
-    def result(self) -> Result | None:
-        """Return the stored result, or None unless the job has finished and its files are whole."""
+    def is_finished(self) -> bool:
+        """Whether its stored files are whole, and the files that the user's code may have read are unchanged."""
         output = self.folder / "output"
-        if (listed := read_contents(output)) and all(is_untouched(output, name, listed) for name in listed):
-            with suppress(UserError):
-                stored = read_json(output / _RESULT, "result")["result"]
-                return cast(Result, self.job.result_type.model_validate(stored))
-        return None
+        if not (listed := read_contents(output)) or not all(is_untouched(output, name, listed) for name in listed):
+            return False
+        read = read_json(output / _RESULT, "result")["read"]
+        return all(Path(name).is_file() and _stamp(Path(name)) == stamp for name, stamp in read.items())
+
+    def result(self) -> Result:
+        stored = read_json(self.folder / "output" / _RESULT, "result")["result"]
+        return cast(Result, self.job.result_type.model_validate(stored))
+
+    def _data_files(self) -> dict[str, list[int]]:
+        """Python reports the files that it opens. A compiled simulator does not, so all of `data/inputs/` counts."""
+        workspace, files = self.run_context.workspace, files_read()
+        if any(".py" in name for name in self.run_context.plan.inputs):
+            unhashed = [path for path in workspace.inputs.rglob("*") if path.suffix not in (".py", ".pyc")]
+            files += [
+                path for path in unhashed if path.is_file() and path != workspace.copies and not was_written(path)
+            ]
+        return {str(path): _stamp(path) for path in files}
+
+
+def _stamp(path: Path) -> list[int]:
+    return [path.stat().st_size, path.stat().st_mtime_ns]
 
 
 @dataclass
@@ -117,20 +135,19 @@ class JobStore:
     def run(self, jobs: Sequence[tuple[RunContext, PoolJob[Result]]]) -> list[Result]:
         """Return each job's result, and copy its files into the stage's new output."""
         stored = [StoredJob(job, run, self.folder / _key(job, run)) for run, job in jobs]
-        self.run_jobs([job for job in stored if job.result() is None])
+        self.run_jobs([job for job in stored if not job.is_finished()])
         results = []
         for job in stored:
-            result = job.result()
-            assert result is not None and job.run_context.staging_dir
+            assert job.run_context.staging_dir
             own_files = shutil.ignore_patterns(_RESULT, "contents.json")
             shutil.copytree(job.folder / "output", job.run_context.staging_dir, ignore=own_files, dirs_exist_ok=True)
             self.used.add(job.folder)
-            results.append(result)
+            results.append(job.result())
         return results
 
     def delete_unused(self) -> None:
         """Keep only the jobs of the run that has just finished, so that the store stays the size of its output."""
-        for folder in set(self.folder.glob("*")) - self.used:
+        for folder in set(self.folder.glob("*/")) - self.used:
             shutil.rmtree(folder)
 
 

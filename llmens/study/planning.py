@@ -10,17 +10,18 @@ from llmens.core.user_code import import_function
 from llmens.envs.config import EnvInfo
 from llmens.envs.make import env_info
 from llmens.study.label_planning import plan_labelling
-from llmens.study.user_files import argument_files, file_hashes, module_files
+from llmens.study.user_files import argument_files, code_files, file_hashes, watch_opened_files
 from llmens.training.feasibility import check_trainable
 from llmens.training.settings import TrainedMember
 
 
 def plan_study(root: Path, study: Study) -> plans.StudyPlan:
     settings = study.settings
+    watch_opened_files()
     with study.error_context("env"):
         env = env_info(study.env)
     with study.error_context("pool"):
-        env_source = file_hashes(root, module_files(settings.env) + argument_files(root, settings.env_kwargs))
+        env_source = file_hashes(root, code_files(settings.env) + argument_files(root, study.env))
         pool_inputs = _check_members(root, study, env) | env_source
     with study.error_context("evaluate.combiners"):
         combiners = [path for one in settings.evaluate.combiners.values() for path in _function_files(one)]
@@ -80,6 +81,6 @@ def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:
 
 
 def _function_files(reference: str) -> list[Path]:
-    """Import a user's `module:function`, and return the source files that it depends on."""
+    """Import a user's `module:function`, and return the files that it depends on."""
     import_function(reference)
-    return module_files(reference)
+    return code_files(reference)

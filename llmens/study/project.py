@@ -56,12 +56,14 @@ class Project:
         plan = plan_study(self.workspace.root, study)
         if self.planned:
             plan = frozen_plan.read_plan(self.workspace, plan, study.settings.llm)
-        typed = {stage: {"typed": self._typed(name, spec.keys)} for stage, spec in STAGES.items() if spec.keys}
+        typed = {stage: {"typed": self._typed(name, spec.keys)} for stage, spec in STAGES.items()}
         return plan.model_copy(update={stage: getattr(plan, stage).model_copy(update=typed[stage]) for stage in typed})
 
     def check_outputs(self, study: str, stages: Collection[Stage] = STAGES) -> StudyPlan:
-        """Refuse outputs that come from different runs or from files that have since changed. Return the plan."""
+        """Refuse outputs of different runs, or of files or a pool that have since changed. Return the plan."""
+        self._warn_of_changed_originals()
         provenance.check_inputs(self.workspace, self.plan(study), stages)
+        provenance.check_settings(self.workspace, self.plan(study), [stage for stage in stages if stage == "train"])
         provenance.check_one_run(self.workspace, study, stages)
         return self.plan(study)
 
@@ -77,6 +79,7 @@ class Project:
         self._check_fresh(plan, STAGES[stage].needs)
 
     def check_report(self) -> None:
+        self._warn_of_changed_originals()
         for plan in self.plans():
             self._check_fresh(plan, STAGES)
 
@@ -99,8 +102,7 @@ class Project:
 
     def _check_machine(self, studies: Iterable[str]) -> None:
         """Warn of leftovers in the workspace, and refuse a device or an amount of memory that the machine lacks."""
-        for copy, original in changed_originals(self.workspace):
-            logger.warning("%s has changed since it was copied. This workspace plays its copy, %s.", original, copy)
+        self._warn_of_changed_originals()
         for folder in (self.workspace.studies / one for one in self.workspace.study_names):
             if folder.name not in self.params.studies:
                 logger.warning("%s is no study of params.yaml, and stays in the SQL views until you delete it.", folder)
@@ -110,6 +112,10 @@ class Project:
                 check_memory(self.params.study(study), runtime.worker_count)
         if runtime.own_device != "auto":
             resolve_device(runtime.own_device)
+
+    def _warn_of_changed_originals(self) -> None:
+        for copy, original in changed_originals(self.workspace):
+            logger.warning("%s has changed since it was copied. This workspace plays its copy, %s.", original, copy)
 
     def _typed(self, study: str, keys: Sequence[str]) -> str:
         """Return a digest of what the file and the study's own entry say under these keys, without the overrides."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from llmens.core.errors import UserError
-from llmens.core.files import CONTENTS, digest, file_digest, read_contents, read_json, write_json
+from llmens.core.files import CONTENTS, DamagedFileError, digest, file_digest, read_contents, read_json, write_json
 from llmens.core.settings import parse
 from llmens.study.stages import STAGES, Stage
 from llmens.study.workspace import Workspace
@@ -52,6 +52,9 @@ def check_one_run(workspace: Workspace, study: str, stages: Iterable[Stage]) -> 
     """Refuse outputs that come from different runs. Return their identities."""
     identities = {stage: identity(workspace, study, stage) for stage in stages}
     for stage in identities:
+        output = workspace.output(study, stage)
+        if lost := [name for name in read_contents(output) or {} if not (output / name).exists()]:
+            raise DamagedFileError(output / lost[0], "it is missing")
         for need, used in _record(workspace, study, stage)["earlier"].items():
             if (identities.get(need) or identity(workspace, study, need)) != used:
                 raise _stale(study, stage, f"`{need}` of {study} has changed since `{stage}` was run")
@@ -73,16 +76,17 @@ def check_inputs(workspace: Workspace, study: "StudyPlan", stages: Iterable[Stag
     """Refuse outputs that were made from a file of the user's which has changed since."""
     for stage in stages:
         plan: Plan = getattr(study, stage)
-        stored, now = _record(workspace, plan.study, stage)["plan"], plan.model_dump(mode="json")
+        record, now = _record(workspace, plan.study, stage), plan.model_dump(mode="json")
+        stored = record["plan"]
+        # The hash of a label sheet covers its frames too, so only the plan can tell that it is unchanged.
         changed = [
-            name
-            for name, content in stored["inputs"].items()
-            if plan.inputs.get(name) != content  # the hash of a label sheet covers its frames too
-            and (workspace.root / name).is_file()
-            and file_digest(workspace.root / name) != content
+            name for name in _edited(workspace, stored["inputs"]) if plan.inputs.get(name) != stored["inputs"][name]
         ]
         if all(stored.get(key) == now.get(key) for key in ("env", "members", "situations", "rules", "student")):
-            changed += _replaced(stored["inputs"], plan.inputs)
+            changed += _unmatched(stored["inputs"], plan.inputs)
+            if "typed" in record:  # release 0.1 hashed fewer kinds of file
+                new = _unmatched(plan.inputs, stored["inputs"])  # a new module changes nothing until one imports it
+                changed += [name for name in new if not name.partition("@")[0].endswith(".py")]
         if changed:
             name = changed[0].partition("@")[0]
             raise _stale(plan.study, stage, f"{name} has changed since `{stage}` of {plan.study} was run")
@@ -113,16 +117,25 @@ def as_evaluated(workspace: Workspace, study: str) -> "EvaluatePlan":
 
 
 def stale_stages(workspace: Workspace, study: str) -> list[Stage]:
-    """Return the stages whose output was made from an output that has since been replaced."""
+    """Return the stages whose output was made from an output, or from agents or modules, since replaced."""
     stale: list[Stage] = []
     for stage in STAGES:
         if (workspace.output(study, stage) / _NAME).exists():
-            for need, used in _record(workspace, study, stage)["earlier"].items():
-                replaced = (workspace.output(study, need) / _NAME).exists() and identity(workspace, study, need) != used
-                if replaced or need in stale:
-                    stale.append(stage)
-                    break
+            record = _record(workspace, study, stage)
+            replaced = [
+                need in stale or identity(workspace, study, need) != used
+                for need, used in record["earlier"].items()
+                if (workspace.output(study, need) / _NAME).exists()
+            ]
+            if any(replaced) or (stage == "train" and _edited(workspace, record["plan"]["inputs"])):
+                stale.append(stage)
     return stale
+
+
+def _edited(workspace: Workspace, inputs: Mapping[str, str]) -> list[str]:
+    """Name the files of the workspace that no longer have these hashes."""
+    paths = {name: workspace.root / name for name in inputs}
+    return [name for name, path in paths.items() if path.is_file() and file_digest(path) != inputs[name]]
 
 
 def is_of_current_run(workspace: Workspace, study: str, evaluated: str | None) -> bool:
@@ -153,16 +166,14 @@ def check_export_is_current(workspace: Workspace) -> None:
     for study in recorded or workspace.study_names[:1]:
         if not is_of_current_run(workspace, study, recorded.get(study)):
             raise UserError(
-                f"{folder} is from an earlier run of {study} than the workspace's results. Run "
+                f"{folder} is from an earlier run of {study} than the workspace's agents or results. Run "
                 f"`llmens export {study} ensemble` in the workspace, or load {folder} itself to get the earlier one."
             )
 
 
-def _replaced(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """List the inputs that have gone or are new, by content, since files may move. A new module alone is no change."""
-    gone = [name for name, content in then.items() if content not in now.values()]
-    new = [name for name, content in now.items() if content not in then.values()]
-    return gone + [name for name in new if not name.partition("@")[0].endswith(".py")]
+def _unmatched(files: Mapping[str, str], others: Mapping[str, str]) -> list[str]:
+    """Name the files whose content none of the others has. Names do not count, since files may have moved."""
+    return [name for name, content in files.items() if content not in others.values()]
 
 
 def _stale(study: str, stage: Stage, cause: str) -> UserError:

@@ -61,16 +61,10 @@ class RunContext:
 
     @cached_property
     def inputs(self) -> list[Any]:
-        """What every job of this run depends on.
-
-        A user's code may open files that no setting names, so then any change in `data/inputs/` counts too.
-        """
-        plan, folder = self.plan, self.workspace.inputs
-        runs_users_code = any(name.partition("@")[0].endswith(".py") for name in plan.inputs)
-        files = [path for path in sorted(folder.rglob("*")) if path.is_file() and path.suffix != ".pyc"]
-        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files if runs_users_code]
+        """What every job of this run depends on."""
+        plan = self.plan
         pool = identity(self.workspace, plan.study, "train")
-        return [pool, sorted(plan.inputs.values()), self.repeat, self.max_steps, self.temperatures, stamps]
+        return [pool, sorted(plan.inputs.values()), self.repeat, self.max_steps, self.temperatures]
 
     @property
     def llm_inputs(self) -> Any:

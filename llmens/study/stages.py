@@ -10,19 +10,24 @@ class StageSpec(NamedTuple):
     needs: tuple[Stage, ...] = ()
     """The earlier stages whose outputs it reads."""
     keys: tuple[str, ...] = ()
-    """The keys of `params.yaml` that it is the first to read, apart from those that every stage shares."""
+    """The keys of `params.yaml` that it is the first to read."""
 
 
 STAGES: dict[Stage, StageSpec] = {
-    "train": StageSpec("Train a study's agents, and read its agent files."),
+    "train": StageSpec(
+        "Train a study's agents, and read its agent files.",
+        keys=("env", "env_kwargs", "pool", "pools", "seed", "repeats"),
+    ),
     "situations": StageSpec(
         "Have the LLM name a study's situations.", keys=("description", "description_file", "situations", "rules")
     ),
-    "sample": StageSpec("Let each agent play alone, logging every step.", needs=("train",), keys=("sample",)),
+    "sample": StageSpec(
+        "Let each agent play alone, logging every step.", needs=("train",), keys=("sample", "interval")
+    ),
     "label": StageSpec(
         "Give each sampled frame a situation.",
         needs=("situations", "sample"),
-        keys=("student", "cluster", "audit", "llm"),
+        keys=("labellers", "student", "cluster", "audit", "llm"),
     ),
     "aggregate": StageSpec(
         "Work out each agent's mean reward in each situation.",

@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from llmens.agents.agent import FileMember, check_fit
+from llmens.agents.agent import FileMember, FunctionMember, check_fit
+from llmens.agents.functions import FunctionAgent, check_no_memory
 from llmens.config.plans import TrainPlan
 from llmens.core.errors import UserError
 from llmens.core.files import digest, read_arrays, write_arrays, write_json
 from llmens.core.progress import OnProgress, Progress
+from llmens.core.user_code import import_function
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.envs.make import env_info
 from llmens.logs.parquet import write_table
@@ -76,6 +78,10 @@ class TrainJob:
 
 def build_pool(plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs) -> None:
     env = env_info(plan.env)
+    functions = [member for member in plan.members if isinstance(member, FunctionMember)]
+    check_no_memory(
+        [FunctionAgent(import_function(one.function), env.actions, name=one.name) for one in functions], plan.env
+    )
     notices = _import_agents(plan, workspace.root, staging_dir)
     jobs = {
         (repeat, member.name): _job(plan, workspace, env, repeat, member)

@@ -2,16 +2,26 @@
 
 import ast
 import importlib.util
+import os
 import re
 import site
+import sys
 import sysconfig
+import traceback
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
+from os import PathLike
 from pathlib import Path
+from types import FrameType
 
 from pydantic import JsonValue
 
+from llmens.core.errors import UserError
 from llmens.core.files import file_digest
+from llmens.envs.checking import checked_env
+from llmens.envs.config import EnvConfig
 
 _LIBRARIES = [
     Path(folder).resolve()
@@ -19,6 +29,55 @@ _LIBRARIES = [
 ]
 _OURS = ("llmens", "llmens_flows", "llmens_tasks")
 _IMPORTING_FUNCTIONS = ("import_module", "__import__")
+
+_read: dict[Path, set[str]] = defaultdict(set)
+"""The data files that the user's code has read in this process, each with the modules that were being imported."""
+_written: set[Path] = set()
+
+
+@cache
+def watch_opened_files() -> None:
+    """From now on, note the files that the user's code opens. Call it before that code is imported."""
+    sys.addaudithook(lambda event, arguments: _note_opened(*arguments) if event == "open" else None)
+
+
+def files_read(while_importing: str | None = None) -> list[Path]:
+    """Return the files that the user's code has read and not written, or those that one module read as it loaded."""
+    read = [path for path, modules in list(_read.items()) if while_importing is None or while_importing in modules]
+    return sorted(path for path in read if not was_written(path) and path.is_file())
+
+
+def was_written(path: Path) -> bool:
+    return path.resolve() in _written
+
+
+def _note_opened(name: object, _mode: object, flags: int) -> None:
+    if not isinstance(name, str | PathLike) or str(name).endswith((".py", ".pyc")) or "__pycache__" in str(name):
+        return
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))]
+    callers = (frame for frame in frames if _is_ours(frame) or _is_users_source(frame.f_code.co_filename))
+    if (caller := next(callers, None)) is None or _is_ours(caller) or not is_users(Path(name)):
+        return
+    if flags & (os.O_WRONLY | os.O_RDWR):
+        _written.add(Path(name).resolve())
+    elif not str(name).startswith(("/proc/", "/sys/", "/dev/")):
+        _read[Path(name)] |= {
+            frame.f_globals.get("__name__", "") for frame in frames if frame.f_code.co_name == "<module>"
+        }
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _OURS
+
+
+@cache
+def _is_users_source(filename: str) -> bool:
+    return filename.endswith(".py") and is_users(Path(filename))
+
+
+def code_files(reference: str) -> list[Path]:
+    """Return the source of `module:name`, which has been imported by now, and the files that it read on import."""
+    return module_files(reference) + files_read(reference.rpartition(":")[0])
 
 
 def module_files(reference: str) -> list[Path]:
@@ -35,11 +94,21 @@ def module_files(reference: str) -> list[Path]:
     return files
 
 
-def argument_files(root: Path, argument: JsonValue) -> list[Path]:
-    """Return the files, such as a map or a table of prices, that an environment's arguments name."""
+def argument_files(root: Path, env: EnvConfig) -> list[Path]:
+    """Return the files, such as a map or a table of prices, that an environment's arguments name and it only reads."""
+    if named := _named_files(root, env.kwargs):
+        checked_env(env)  # its random play shows which of them are logs
+    for path in named:
+        here = path.relative_to(root) if path.is_relative_to(root) else path
+        if here.is_file() and not was_written(here) and file_digest(here) != file_digest(path):
+            raise UserError(f"the environment would open {here.absolute()}, not {path}. Run the command in {root}.")
+    return [path for path in named if not any(map(was_written, (path, Path(os.path.relpath(path, root)))))]
+
+
+def _named_files(root: Path, argument: JsonValue) -> list[Path]:
     if isinstance(argument, dict | list):
         parts = argument.values() if isinstance(argument, dict) else argument
-        return [path for part in parts for path in argument_files(root, part)]
+        return [path for part in parts for path in _named_files(root, part)]
     with suppress(OSError, ValueError):  # text that is too long for a path
         if isinstance(argument, str) and (root / argument).is_file():
             return [root / argument]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+import llmens
 from llmens.agents.functions import FunctionAgent
 from llmens.core.errors import UserError
 from llmens.core.user_code import import_function
@@ -56,3 +57,20 @@ def test_a_dotted_name_is_imported():
 def test_a_wrong_reference_is_explained(reference, cause):
     with pytest.raises(UserError, match=cause):
         import_function(reference)
+
+
+def test_a_function_with_memory_is_refused_and_a_random_one_is_not():
+    angles, rng = [0.0], np.random.default_rng(0)
+
+    def remembering(observation):
+        angles.append(observation[2])
+        return int(angles[-1] > angles[-2])
+
+    def evaluate(function):
+        agents = {"it": llmens.as_agent(function, "CartPole-v1")}
+        return llmens.evaluate(llmens.build_ensemble(agents, "CartPole-v1", "it"), "CartPole-v1", episodes=6)
+
+    with pytest.raises(UserError, match='"remembering" remembers earlier calls'):
+        evaluate(remembering)
+    for share in (0.02, 0.5):
+        assert len(evaluate(lambda _, share=share: int(rng.random() < share))) == 3

@@ -160,6 +160,46 @@ def test_the_report_refuses_results_of_settings_that_were_edited_since(copy):
         command("-w", copy, "report")
 
 
+@pytest.mark.parametrize("words", [["report"], ["export", "rooms", "out"]])
+def test_results_of_a_pool_that_was_edited_since_are_refused(copy, words):
+    params = json.loads((copy / "params.yaml").read_text())
+    params["pools"]["pair"][0] = {"function": "rooms:right", "name": "left"}
+    (copy / "params.yaml").write_text(json.dumps(params))
+    assert "params.yaml has been edited since `train`" in run(copy, "llmens", *words, status=2)
+
+
+def test_the_views_leave_out_the_results_of_a_replaced_agent(copy):
+    write(copy, {"data/inputs/rooms.py": "# another"})
+    assert query(copy, "FROM results") == query(copy, "FROM episodes") == []
+
+
+def test_a_missing_part_of_an_output_is_named(copy):
+    next(copy.glob("data/studies/rooms/evaluate/episodes/*test-rank_vote*")).unlink()
+    with pytest.raises(UserError, match=r"it is missing.*Run `llmens evaluate rooms`"):
+        Project(copy).check_outputs("rooms")
+
+
+def test_an_argument_that_names_a_file_is_an_input_unless_it_is_a_log(tmp_path, monkeypatch):
+    world = """
+import gymnasium
+def make(prices, log):
+    open(prices).close(), open(log, "a").close()
+    return gymnasium.make("CartPole-v1").unwrapped
+gymnasium.register("Priced-v0", make)
+"""
+    study = {"env": "worlds:Priced-v0", "env_kwargs": {"prices": "prices.txt", "log": "log.txt"}, "pool": "b"}
+    params = json.dumps({"studies": {"a": study}, "pools": {"b": [{"learner": "dqn"}]}})
+    write(
+        tmp_path,
+        {"w/worlds.py": world, "w/prices.txt": "5", "w/log.txt": "", "w/params.yaml": params, "prices.txt": "1"},
+    )
+    monkeypatch.chdir(tmp_path / "w")
+    assert set(Project(Path()).plan("a").train.inputs) == {"worlds.py", "prices.txt"}
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=r"would open .*prices\.txt, not .*Run the command in"):
+        Project(Path("w")).plan("a")
+
+
 def test_helpers_are_found_through_imports_and_entry_points(tmp_path):
     files = {
         "mine.py": "import json, numpy, llmens\nfrom helper import LEAN\nENTRY = 'worlds:Maze'\n",
@@ -228,6 +268,29 @@ class TestCopies:
         import_agents(out=".")
         assert {path.name for path in Path("data/inputs").iterdir()} == {"README.md", "copies.json"}
         assert "file: a.pt" in Path("params.yaml").read_text()
+
+    def test_a_copy_is_kept_when_it_is_named_itself_or_its_original_is_gone(self, import_agents):
+        import_agents()
+        weights = Path("a.pt").read_bytes()
+        Path("a.pt").unlink()
+        command("ensemble", "--env", "CartPole-v1", "--out", "w", "w/data/inputs/agents/a/a.pt", "mine:act")
+        assert Path("w/data/inputs/agents/a/a.pt").read_bytes() == weights
+        Path("helper.py").unlink()
+        command("ensemble", "--env", "CartPole-v1", "--out", "w", "w/data/inputs/agents/a/a.pt")
+        assert [path.name for path in Path("w/data/replaced").glob("*/*")] == ["helper.py"]
+
+    def test_a_file_that_a_module_reads_is_copied_and_hashed(self, import_agents):
+        reading = "import pathlib\nLEAN = int(pathlib.Path(__file__).with_name('lean.txt').read_text())\n"
+        write(Path(), {"helper.py": reading, "lean.txt": "1"})
+        import_agents()
+        assert Path("w/data/inputs/lean.txt").read_text() == "1"
+        assert "lean.txt" in [name.partition("@")[0] for name in Project(Path("w")).plan("cartpole").train.inputs]
+
+    def test_the_results_of_another_environment_are_not_replaced(self, import_agents):
+        import_agents()
+        Path("w/data/studies/cartpole/evaluate").mkdir(parents=True)
+        with pytest.raises(UserError, match="a workspace with other settings"):
+            command("ensemble", "--env", "Acrobot-v1", "--out", "w", "mine:act")
 
     def test_other_settings_replace_only_untouched_ones_without_results(self, import_agents):
         import_agents()

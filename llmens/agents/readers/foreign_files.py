@@ -17,7 +17,9 @@ ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 def unsupported(path: Path, cause: str) -> UserError:
-    return UserError(f"{path} is not supported: {cause}. Add such an agent to the pool as a function (module:name).")
+    return UserError(
+        f"{path} is not supported: {cause}. Unless it is recurrent, add it to the pool as a function (module:name)."
+    )
 
 
 def how_to_set(key: str, value: str | int) -> str:
