@@ -1,15 +1,14 @@
 """Digests of the source code that each stage runs, so that in the checkout an edit to it makes the stage stale."""
 
 import ast
-import io
 import re
-import tokenize
 from functools import cache
 from pathlib import Path
 
 import llmens
 import llmens_tasks
-from llmens.core.files import digest, file_digest
+from llmens.core.files import digest
+from llmens.core.source_code import source_digest
 from llmens.study.stages import STAGES
 from llmens.study.workspace import Workspace
 
@@ -20,7 +19,7 @@ def code_digests(workspace: Workspace) -> dict[str, str]:
     """Return a digest for each stage, or none outside the checkout, where the package's version stands for its code."""
     if _PACKAGES["llmens"].parent != workspace.lasting_root:
         return {}
-    return {stage: digest(sorted(map(_content_digest, stage_files(stage)))) for stage in (*STAGES, "report")}
+    return {stage: digest(sorted(map(source_digest, stage_files(stage)))) for stage in (*STAGES, "report")}
 
 
 def stage_files(stage: str) -> set[Path]:
@@ -34,23 +33,6 @@ def stage_files(stage: str) -> set[Path]:
             modules += _imports(module) - set(modules)
     files = (file for folder in {module.parent for module in modules} for file in folder.rglob("*.*"))
     return {*modules, *(file for file in files if file.suffix not in (".py", ".pyc") and file.name[0] != ".")}
-
-
-def without_comments(source: str) -> list[str]:
-    """Return the lines of a module, less its comments, docstrings and blank lines."""
-    texts = [
-        one for one in ast.walk(ast.parse(source)) if isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant)
-    ]
-    prose = {number for text in texts for number in range(text.lineno, (text.end_lineno or 0) + 1)}
-    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
-    comments = dict(token.start for token in tokens if token.type == tokenize.COMMENT)
-    lines = (line[: comments.get(number)] for number, line in enumerate(source.split("\n"), 1) if number not in prose)
-    return [line.rstrip() for line in lines if line.strip()]
-
-
-@cache
-def _content_digest(path: Path) -> str:
-    return digest(without_comments(path.read_text(encoding="utf-8"))) if path.suffix == ".py" else file_digest(path)
 
 
 @cache

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -21,12 +21,11 @@ from llmens.envs.make import env_info
 from llmens.study.jobs import Job, RunJobs
 from llmens_tasks.progress import log_to_prefect, progress_of
 
-_Result = TypeVar("_Result")
-_Run = Callable[[str, OnProgress], Any]
+_Run = Callable[[str, OnProgress], None]
 """A job's `run` method. Tasks take that and not the job, in whose every field Prefect would look for futures."""
 
 
-def _run_job(name: str, run: _Run, device: str, calls_llm: bool) -> Any:
+def _run_job(name: str, run: _Run, device: str, calls_llm: bool) -> None:
     import torch
 
     log_to_prefect()
@@ -35,7 +34,7 @@ def _run_job(name: str, run: _Run, device: str, calls_llm: bool) -> Any:
     torch.set_num_threads(threads if calls_llm else 1)
     try:
         with progress_of(name) as on_progress, playing(name):
-            return run(resolve_device(device), on_progress)
+            run(resolve_device(device), on_progress)
     finally:
         torch.set_num_threads(threads)
 
@@ -48,21 +47,21 @@ _job_task = task(task_run_name="{name}", cache_policy=NO_CACHE, retries=1, retry
 
 
 @_job_task
-def train_agent(name: str, run: _Run, device: str, calls_llm: bool = False) -> Any:
+def train_agent(name: str, run: _Run, device: str, calls_llm: bool = False) -> None:
     """Train one member of the pool."""
-    return _run_job(name, run, device, calls_llm)
+    _run_job(name, run, device, calls_llm)
 
 
 @_job_task
-def rollout(name: str, run: _Run, device: str, calls_llm: bool = False) -> Any:
+def rollout(name: str, run: _Run, device: str, calls_llm: bool = False) -> None:
     """Play episodes with one policy."""
-    return _run_job(name, run, device, calls_llm)
+    _run_job(name, run, device, calls_llm)
 
 
 @_job_task
-def fit_method(name: str, run: _Run, device: str, calls_llm: bool = False) -> Any:
+def fit_method(name: str, run: _Run, device: str, calls_llm: bool = False) -> None:
     """Search for a method's policy, or learn it."""
-    return _run_job(name, run, device, calls_llm)
+    _run_job(name, run, device, calls_llm)
 
 
 _TASKS = {one.name: one for one in (train_agent, rollout, fit_method)}
@@ -78,32 +77,29 @@ class Workers:
     def for_env(self, env: EnvConfig) -> RunJobs:
         """Return the function with which a stage runs its jobs on this environment."""
 
-        def run_jobs(jobs: Sequence[Job[_Result]]) -> list[_Result]:
-            results = self._submit(env, {index: job for index, job in enumerate(jobs) if not job.calls_llm})
-            for index, job in enumerate(jobs):
-                if index not in results:
-                    results[index] = _TASKS[job.task](job.name, job.run, self.runtime.own_device, job.calls_llm)
-            return [results[index] for index in range(len(jobs))]
+        def run_jobs(jobs: Sequence[Job]) -> None:
+            if self.runner:
+                self._submit(self.runner, env, [job for job in jobs if not job.calls_llm])
+            for job in jobs:
+                if job.calls_llm or not self.runner:
+                    _TASKS[job.task](job.name, job.run, self.runtime.own_device, job.calls_llm)
 
         return run_jobs
 
-    def _submit(self, env: EnvConfig, jobs: dict[int, Job[Any]]) -> dict[int, Any]:
-        if self.runner is None:
-            return {}
+    def _submit(self, runner: TaskRunner[Any], env: EnvConfig, jobs: Sequence[Job]) -> None:
         try:
             with self._resources(env) as device:
-                futures = {
-                    index: self.runner.submit(_TASKS[job.task], {"name": job.name, "run": job.run, "device": device})
-                    for index, job in jobs.items()
-                }
-            for future in as_completed(list(futures.values())):
+                futures = [
+                    runner.submit(_TASKS[job.task], {"name": job.name, "run": job.run, "device": device})
+                    for job in jobs
+                ]
+            for future in as_completed(futures):
                 future.result()  # waiting alone would not raise a job's error
         except BrokenProcessPool:
             raise UserError(
                 "a worker process was killed, perhaps for want of memory. Run the same command again to go on "
                 "from the last save, with a lower runtime.workers if it recurs."
             ) from None
-        return {index: future.result() for index, future in futures.items()}
 
     @contextmanager
     def _resources(self, env: EnvConfig) -> Iterator[str]:

@@ -10,8 +10,8 @@ from prefect.cache_policies import NO_CACHE
 from llmens.config.plans import ReportPlan
 from llmens.logs.views import translate_errors
 from llmens.report.write import write_report
-from llmens.study.findings import gather_findings
 from llmens.study.provenance import begin_report
+from llmens.study.report_data import load_study_data
 from llmens.study.workspace import Workspace
 from llmens_tasks.artifacts import show_table
 
@@ -20,9 +20,9 @@ from llmens_tasks.artifacts import show_table
 def publish_report(studies: Sequence[ReportPlan], workspace: Workspace) -> Path:
     """Write the tables, figures and page, and show the answer in the UI."""
     with translate_errors():
-        findings = [gather_findings(plan, workspace) for plan in studies]
+        data = [load_study_data(plan, workspace) for plan in studies]
     staging_dir = begin_report(workspace, [plan.study for plan in studies])
-    results = write_report(staging_dir, findings, studies[0].seed)
+    results = write_report(staging_dir, data, studies[0].seed)
     output = workspace.publish(staging_dir)
     for study, table in results.groupby("study"):
         show_table(f"results {study}", table.drop(columns=["study", "env"]), "Test scores; gain is over best_single")

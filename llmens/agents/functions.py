@@ -69,8 +69,9 @@ def check_no_memory(agents: Sequence[FunctionAgent], config: EnvConfig) -> None:
         for step in (1, -1):
             with playing(f"agent:{agent.name}"):
                 _, second, third = (agent.preferences(observations[::step])[::step] for _ in range(3))
-            answers += [third] * np.array_equal(second, third)
-        if len(answers) == 2 and not np.allclose(*answers):
+            if np.array_equal(second, third):
+                answers.append(third)
+        if len(answers) == 2 and not np.allclose(answers[0], answers[1]):
             raise UserError(
                 f'the function "{agent.name}" remembers earlier calls. Episodes are played side by side, and members '
                 "take turns, so its scores would be wrong. Make it a function of the observation alone: keep what it "

@@ -27,7 +27,7 @@ class Choices(Settings):
     subsets: dict[str, "Choices"] = {}
     """The choices for each subset, by its name."""
 
-    def every_recipe(self) -> dict[str, PolicySpec]:
+    def every_spec(self) -> dict[str, PolicySpec]:
         """Return the specs of the pool and of its subsets, by their names in the logs."""
         return self.recipes | {
             parse_name(method).in_subset(name): spec

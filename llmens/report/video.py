@@ -23,14 +23,14 @@ _MARGIN, _TITLE_HEIGHT, _LINE_HEIGHT, _LABEL_WIDTH = 16, 48, 26, 84
 _BACKGROUND, _INK, _FAINT = "#14181f", "#f2f4f7", "#98a2b3"
 
 
-class Shot(NamedTuple):
-    frame: Frame
+class VideoFrame(NamedTuple):
+    pixels: Frame
     situation: str | None
     agent: str
     score: float
 
 
-def write_video(path: Path, sides: Mapping[str, Iterable[Shot]], fps: int) -> None:
+def write_video(path: Path, sides: Mapping[str, Iterable[VideoFrame]], fps: int) -> None:
     """Write an MP4 of the sides under their titles, a frame at a time. A side that ends early holds its last one."""
     pictures = _pictures(sides)
     first = next(pictures)
@@ -53,17 +53,17 @@ def is_our_video(path: Path) -> bool:
     return header[4:8] == b"ftyp" and _SIGNATURE.encode() in header
 
 
-def _pictures(sides: Mapping[str, Iterable[Shot]]) -> Iterator[Image.Image]:
+def _pictures(sides: Mapping[str, Iterable[VideoFrame]]) -> Iterator[Image.Image]:
     fonts = [
         ImageFont.truetype(str(findfont(FontProperties(family="DejaVu Sans", weight=weight))), size)
         for weight, size in (("bold", 18), ("normal", 16))
     ]
-    held: dict[str, Shot] = {}
-    for shots in zip_longest(*sides.values()):
-        held |= {title: shot for title, shot in zip(sides, shots, strict=True) if shot is not None}
+    held: dict[str, VideoFrame] = {}
+    for frames in zip_longest(*sides.values()):
+        held |= {title: frame for title, frame in zip(sides, frames, strict=True) if frame is not None}
         if len(held) < len(sides):
             break
-        panels = [_panel(title, held[title], shot is None, *fonts) for title, shot in zip(sides, shots, strict=True)]
+        panels = [_panel(title, held[title], frame is None, *fonts) for title, frame in zip(sides, frames, strict=True)]
         picture = Image.new("RGB", (sum(panel.width for panel in panels), panels[0].height))
         for index, panel in enumerate(panels):
             picture.paste(panel, (sum(earlier.width for earlier in panels[:index]), 0))
@@ -73,21 +73,21 @@ def _pictures(sides: Mapping[str, Iterable[Shot]]) -> Iterator[Image.Image]:
 
 
 def _panel(
-    title: str, shot: Shot, ended: bool, bold: ImageFont.FreeTypeFont, plain: ImageFont.FreeTypeFont
+    title: str, frame: VideoFrame, ended: bool, bold: ImageFont.FreeTypeFont, plain: ImageFont.FreeTypeFont
 ) -> Image.Image:
-    rows, columns = shot.frame.shape[:2]
+    rows, columns = frame.pixels.shape[:2]
     width = min(max(2 * round(_PICTURE_HEIGHT * columns / rows / 2), _MIN_WIDTH), _MAX_WIDTH)  # H.264 needs it even
     lines = {
-        "situation": shot.situation or MISSING,
-        "acting": shot.agent,
-        "score": f"{round(shot.score, 1):z,.10g}{' (final)' if ended else ''}",
+        "situation": frame.situation or MISSING,
+        "acting": frame.agent,
+        "score": f"{round(frame.score, 1):z,.10g}{' (final)' if ended else ''}",
     }
     below = _TITLE_HEIGHT + _PICTURE_HEIGHT + _MARGIN
     panel = Image.new("RGB", (width + 2 * _MARGIN, below + len(lines) * _LINE_HEIGHT + _MARGIN), _BACKGROUND)
     # Pixel art stays sharp when enlarged; a large frame is smoothed when shrunk.
     filtering = Image.Resampling.NEAREST if rows < _PICTURE_HEIGHT / 1.5 else Image.Resampling.BILINEAR
-    frame = ImageOps.pad(Image.fromarray(shot.frame), (width, _PICTURE_HEIGHT), filtering, _BACKGROUND)
-    panel.paste(frame, (_MARGIN, _TITLE_HEIGHT))
+    picture = ImageOps.pad(Image.fromarray(frame.pixels), (width, _PICTURE_HEIGHT), filtering, _BACKGROUND)
+    panel.paste(picture, (_MARGIN, _TITLE_HEIGHT))
     draw = ImageDraw.Draw(panel)
     draw.text((_MARGIN, _MARGIN), _fitted(title, bold, width), _INK, bold)
     for index, (label, value) in enumerate(lines.items()):

@@ -37,7 +37,7 @@ def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, staging_dir: Path, r
 
         evaluator = Evaluator(Evaluation.of(plan), run_pool_jobs, _profile(workspace, plan.study, repeat), repeat)
         choices.append(evaluator.choose())
-        specs = {name: spec for name, spec in choices[-1].every_recipe().items() if name not in withdrawn}
+        specs = {name: spec for name, spec in choices[-1].every_spec().items() if name not in withdrawn}
         for name, stats in evaluator.test(specs).items():
             simulated_steps[name] += stats.simulated_steps
             if stats.gave_up:
@@ -63,7 +63,7 @@ def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, staging_dir: Path, r
 
 def evaluated_spec(workspace: Workspace, study: str, method: str) -> PolicySpec:
     """Return the policy that a method played in the first repeat."""
-    specs = Choices.load(choices_path(workspace.finished(study, "evaluate"), 0)).every_recipe()
+    specs = Choices.load(choices_path(workspace.finished(study, "evaluate"), 0)).every_spec()
     if method not in specs:
         raise UserError(f'{study} has no method "{method}". {did_you_mean(method, specs)}')
     return specs[method]

@@ -1,34 +1,31 @@
 """A stage's jobs as its workers get them, and the store that keeps a finished job from being run again."""
 
-import ast
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, cast
 
 import llmens
 from llmens.core.files import digest, file_digest, is_untouched, list_contents, read_contents, read_json, write_json
 from llmens.core.progress import OnProgress
+from llmens.core.source_code import source_digest
 from llmens.methods.jobs import JobContext, PoolJob, Result
 from llmens.situations.labellers.registry import needs_llm
 from llmens.study.provenance import identity
 from llmens.study.run_context import RunContext
 from llmens.study.user_files import files_read, was_written, watch_opened_files
 
-Result_co = TypeVar("Result_co", covariant=True)
-_Result = TypeVar("_Result")
-
 _PLAYING_PACKAGES = ("core", "envs", "agents", "training", "llm", "situations", "policies", "logs", "methods")
 _PLAYING_LIBRARIES = ("ale-py", "gymnasium", "numpy", "torch")
 _RESULT = "result.json"
 
 
-class Job(Protocol[Result_co]):
-    """A piece of a stage that can run in any order, in any process."""
+class Job(Protocol):
+    """A piece of a stage that can run in any order, in any process. It writes its result to files."""
 
     @property
     def name(self) -> str: ...
@@ -41,12 +38,10 @@ class Job(Protocol[Result_co]):
     def calls_llm(self) -> bool:
         """Such jobs run one at a time beside the stage, so that a local model is loaded once."""
 
-    def run(self, device: str, on_progress: OnProgress) -> Result_co: ...
+    def run(self, device: str, on_progress: OnProgress) -> None: ...
 
 
-class RunJobs(Protocol):
-    def __call__(self, jobs: Sequence[Job[_Result]]) -> list[_Result]:
-        """Results come in the order of the jobs."""
+RunJobs = Callable[[Sequence[Job]], None]
 
 
 @dataclass(frozen=True)
@@ -164,11 +159,6 @@ def _key(job: PoolJob[Any], run: RunContext) -> str:
 @cache
 def _code_digest() -> str:
     """Digest the code that jobs run, without its comments and docstrings, and the versions of its main libraries."""
-    package, trees = Path(llmens.__file__).parent, []
-    for path in sorted(path for name in _PLAYING_PACKAGES for path in (package / name).rglob("*.py")):
-        tree = ast.parse(path.read_bytes())
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                node.value.value = None
-        trees.append(ast.dump(tree))
-    return digest([trees, [version(library) for library in _PLAYING_LIBRARIES]])
+    package = Path(llmens.__file__).parent
+    sources = sorted(source_digest(path) for name in _PLAYING_PACKAGES for path in (package / name).rglob("*.py"))
+    return digest([sources, [version(library) for library in _PLAYING_LIBRARIES]])

@@ -56,8 +56,8 @@ def _note_opened(name: object, _mode: object, flags: int) -> None:
         return
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))]
     callers = (frame for frame in frames if _is_ours(frame) or _is_users_source(frame.f_code.co_filename))
-    if (caller := next(callers, None)) is None or _is_ours(caller) or not is_users(Path(name)):
-        return
+    if not any(map(_is_ours, frames)) or _is_ours(next(callers)) or not is_users(Path(name)):
+        return  # only the user's code that llmens calls takes part in a study
     if flags & (os.O_WRONLY | os.O_RDWR):
         _written.add(Path(name).resolve())
     elif not str(name).startswith(("/proc/", "/sys/", "/dev/")):

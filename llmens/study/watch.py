@@ -13,7 +13,7 @@ from llmens.methods.jobs import JobContext
 from llmens.methods.names import parse_name
 from llmens.policies.rollout import advance
 from llmens.policies.spec import PolicySpec
-from llmens.report.video import Shot, is_our_video, write_video
+from llmens.report.video import VideoFrame, is_our_video, write_video
 from llmens.study.evaluate import evaluated_spec
 from llmens.study.provenance import as_evaluated
 from llmens.study.run_context import RunContext
@@ -42,19 +42,19 @@ def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode:
         if not envs.info.renders:
             raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to record.")
         context = JobContext(resources, envs, plan.seed, plan.evaluate.max_steps)
-        sides = {name: _shots(context, name, spec, episode) for name, spec in specs.items()}
+        sides = {name: _video_frames(context, name, spec, episode) for name, spec in specs.items()}
         if not envs.checked.side_by_side:
-            sides = {name: _played_out(shots) for name, shots in sides.items()}
+            sides = {name: _played_out(frames) for name, frames in sides.items()}
         write_video(path, sides, fps=max(1, 60 // envs.info.frame_skip) if envs.info.frame_skip else 30)
 
 
-def _played_out(shots: Iterator[Shot]) -> Iterator[Shot]:
+def _played_out(frames: Iterator[VideoFrame]) -> Iterator[VideoFrame]:
     """Play the whole episode now, and keep its frames compressed until they are written."""
-    kept = [(encode_png(shot.frame), shot[1:]) for shot in shots]
-    return (Shot(decode_png(png), *rest) for png, rest in kept)
+    kept = [(encode_png(frame.pixels), frame[1:]) for frame in frames]
+    return (VideoFrame(decode_png(png), *rest) for png, rest in kept)
 
 
-def _shots(context: JobContext, method: str, spec: PolicySpec, index: int) -> Iterator[Shot]:
+def _video_frames(context: JobContext, method: str, spec: PolicySpec, index: int) -> Iterator[VideoFrame]:
     episode = context.episode("test", index)
     with playing(method), closing(context.envs.take()) as env:
         episode.env_state = env
@@ -64,4 +64,4 @@ def _shots(context: JobContext, method: str, spec: PolicySpec, index: int) -> It
         while not episode.done:
             advance(policy, [(episode, env)], context.max_steps)
             situation = None if episode.situation is None else situations[episode.situation].name
-            yield Shot(env.frame, situation, spec.actors[episode.actor].name, episode.score)
+            yield VideoFrame(env.frame, situation, spec.actors[episode.actor].name, episode.score)

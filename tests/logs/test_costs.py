@@ -1,5 +1,5 @@
 from llmens.logs.views import connect, views_over
-from llmens.study.findings import logged_costs
+from llmens.study.report_data import logged_costs
 
 
 def test_selected_is_charged_for_the_llm_calls_of_every_rival_but_not_of_subsets():

@@ -6,9 +6,10 @@ from pathlib import Path
 import grimp
 import pytest
 
+from llmens.core.source_code import without_comments
 from llmens.study.stages import STAGES
 from llmens.study.workspace import Workspace
-from llmens_flows.code_digests import code_digests, stage_files, without_comments
+from llmens_flows.code_digests import code_digests, stage_files
 from tests.pipeline.workspaces import CHECKOUT
 
 

@@ -34,7 +34,6 @@ def evaluate(rooms_run, tmp_path, monkeypatch):
                     raise InterruptedError
                 ran.append(job.name)
                 job.run("cpu", lambda _: None)
-            return [None] * len(jobs)
 
         output = workspace.new_staging_dir(workspace.output("rooms", "evaluate"))
         evaluate_pool(plan, workspace, output, run_jobs)

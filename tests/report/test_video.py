@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from llmens.core.errors import UserError
-from llmens.report.video import Shot, write_video
+from llmens.report.video import VideoFrame, write_video
 from tests.report.synthetic import MARKUP
 
 
 def shots(*greys, situation="calm", agent="a", score=0.0, shape=(211, 161)):
-    return (Shot(np.full((*shape, 3), grey, np.uint8), situation, agent, score) for grey in greys)
+    return (VideoFrame(np.full((*shape, 3), grey, np.uint8), situation, agent, score) for grey in greys)
 
 
 def frames_of(path):

@@ -24,7 +24,7 @@ from llmens.training.settings import TrainedMember
 _WHOLE_GAME_FRAMES = 108_000
 
 
-def gather_findings(plan: ReportPlan, workspace: Workspace) -> StudyData:
+def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
     check_fit(workspace, plan)
     folders = {stage: workspace.finished(plan.study, stage) for stage in STAGES}
     views = views_over(folders.values())
@@ -87,7 +87,7 @@ def _checks(output: Path) -> list[dict[str, Any]]:
 
 def _same_in_every_repeat(choices: list[Choices], trained: list[str]) -> list[str]:
     """List the methods that every repeat chose alike, and that use no member which is trained afresh."""
-    first, *others = (one.every_recipe() for one in choices)
+    first, *others = (one.every_spec() for one in choices)
     return [
         method
         for method, spec in first.items()
