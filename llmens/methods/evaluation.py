@@ -77,8 +77,8 @@ class Evaluator:
         for learnt in self._run_jobs(jobs):
             details.update(learnt)
 
-        deployable = {name: spec for name, spec in ensembles.items() if context.is_deployable(spec)}
-        distinct = {name: spec for name, spec in deployable.items() if _combines(spec) and len(context.ranking) > 1}
+        selectable = {name: spec for name, spec in ensembles.items() if context.may_select(spec)}
+        distinct = {name: spec for name, spec in selectable.items() if _combines(spec) and len(context.ranking) > 1}
         singles = {name: specs[name] for name in _SINGLES}
         selected, reason = select(context.validation, distinct, singles, np.random.default_rng(self._settings.seed))
         logger.info("Selected%s: %s. %s", context.subset.name and f" for {context.subset.name}", selected, reason)
@@ -89,7 +89,7 @@ class Evaluator:
         semantic = best_on_named_situations(context)
         return Choices(
             recipes=played,
-            validate_means=context.validation.means({**agents, **singles, **deployable}),
+            validate_means=context.validation.means({**agents, **singles, **selectable}),
             selected=selected,
             reason=reason,
             semantic=semantic,

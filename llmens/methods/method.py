@@ -41,6 +41,7 @@ class FitContext:
     ranking: list[Actor]
     """The members, the best on validation episodes first."""
     validation: Validation
+    """Scores and ranks any specs on validation episodes."""
     run_jobs: RunPoolJobs
     wanted: Sequence[str] = ()
     """The names of this method that the settings ask for."""
@@ -58,7 +59,7 @@ class FitContext:
     def best_stats(self) -> RolloutStats:
         return self.validation.stats(self.best)
 
-    def is_deployable(self, spec: PolicySpec) -> bool:
+    def may_select(self, spec: PolicySpec) -> bool:
         """Whether the policy may be selected. One that calls an LLM as it plays needs the user's consent."""
         return self.settings.evaluate.allow_llm_at_play or not spec.calls_llm
 

@@ -118,5 +118,5 @@ def best_on_named_situations(context: FitContext) -> str | None:
         if has_named_situations(str(spec.labeller_name))
     }
     candidates = {name: spec for name, spec in named.items() if isinstance(spec, TableSpec)} or named
-    means = context.validation.means({name: spec for name, spec in candidates.items() if context.is_deployable(spec)})
+    means = context.validation.means({name: spec for name, spec in candidates.items() if context.may_select(spec)})
     return max(candidates, key=lambda name: (means.get(name, -np.inf), candidates[name].switches), default=None)

@@ -23,6 +23,8 @@ class _PlayedEpisode(Episode):
     def __init__(self, index: int, seed: int, spec: PolicySpec) -> None:
         super().__init__(index, seed)
         self.spec = spec
+        if not spec.reads_rewards:  # `predict` is given none, so a selector that reads them anyway must fail
+            del self.rewards, self.score
 
 
 class Ensemble:
@@ -63,7 +65,8 @@ class Ensemble:
     ) -> tuple[NDArray[np.int64] | np.int64, Any]:
         """Return the action for one observation, or those for a batch, and a state that need not be passed back.
 
-        With `deterministic`, nothing is drawn at random and a `state` that is passed is left as it was.
+        With `deterministic`, nothing is drawn at random and a `state` that is passed is left as it was. An ensemble
+        that labels states, labels frames or reads rewards needs `env`, `frame` or the last step's `reward`.
         """
         if not isinstance(deterministic, int | np.bool_):
             raise UserError(f"deterministic should be True or False, not {deterministic!r:.80}.")
@@ -86,8 +89,9 @@ class Ensemble:
                 episodes[row] = _PlayedEpisode(row, int(self._later_seeds.integers(2**31)), self._spec)
             elif episode.step and self._spec.reads_rewards:
                 if (last_reward := rewards[row]) is None:
-                    raise UserError("this ensemble learns as it plays. Pass the last step's reward as reward=.")
+                    raise UserError("this ensemble reads rewards as it plays. Pass the last step's reward as reward=.")
                 episode.rewards.append(last_reward)
+                episode.score += last_reward
             episodes[row].env_state = UserEnvState(observations[row], info, self._space, envs[row], frames[row])
         actions = np.array(self._policy.act(episodes, deterministic=deterministic)) + info.first_action
         self._episodes = episodes

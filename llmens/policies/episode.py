@@ -30,6 +30,7 @@ class Episode:
         self.observations: dict[int, Any] = {}
         """What the members see now, by the key of their preprocessor."""
         self.actor = 0
+        """Who acts now, as an index into the policy's actors."""
         self.selector_state = selector_state
         """Only the policy's selector can read this. Unless it is given, the selector makes it at the first step."""
         self.extras: list[Any] = []
@@ -40,6 +41,7 @@ class Episode:
         self.actors: list[int] = []
         self.actions: list[int] = []
         self.rewards: list[float] = []
+        """The environment's own, unclipped."""
         self.labels: list[Labelled] = []
         self.score = 0.0
         self.done = self.truncated = False

@@ -52,7 +52,9 @@ class PolicySpec(Settings):
     epsilon: Share = 0.0
 
     deployable: ClassVar[bool] = True
+    """Whether it can be exported, to play outside a study."""
     reads_rewards: ClassVar[bool] = False
+    """Whether its selector reads an episode's rewards or score. An export's `predict` then requires `reward=`."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -85,6 +87,7 @@ class PolicySpec(Settings):
 
     @property
     def switches(self) -> bool:
+        """Whether more than one actor may act."""
         return True
 
     @property

@@ -90,7 +90,7 @@ def test_an_agent_stored_with_the_last_axis_for_channels_sees_what_it_was_traine
     agent.traits = AgentSpec(kind="values", view=Preprocessor(kind="image"), algorithm="dqn", input_shape=[6, 3, 5])
     info = env.info.model_copy(update={"shape": [3, 5, 6], "channels_first": False}) if stored_info else env.info
     env.reset(0)
-    [view] = Pool({"it": agent}, info).views(["it"]).values()
+    [view] = Pool({"it": agent}, info).preprocessors(["it"]).values()
     assert view.advance(None, env).tolist() == env.observation.transpose(2, 0, 1).tolist()
 
 

@@ -1,23 +1,18 @@
 """The gate, `trained_longer` and subsets, through every stage."""
 
-import itertools
 import json
-from contextlib import nullcontext
+import os
 
 import gymnasium
 import pytest
 
 import llmens
-from llmens.config.params import RuntimeSettings, resolve
 from llmens.methods.choices import Choices
 from llmens.report.episode_files import read_episodes
 from llmens.report.results import results_table
-from llmens.study.planning import plan_study
-from llmens.study.workspace import STAGES, Workspace
 from llmens_flows.cli import invoke
-from llmens_tasks import artifacts, stages
 from tests.pipeline import rooms
-from tests.pipeline.workspaces import query, rooms_params, write_inputs
+from tests.pipeline.workspaces import CHECKOUT, query, rooms_params, run, write_inputs
 
 THREE = {"left": "left", "right": "right", "twin": "left"}
 PARAMS = rooms_params(
@@ -46,27 +41,16 @@ PARAMS["studies"] |= {
 PARAMS = json.loads(json.dumps(PARAMS).replace('"rooms:', f'"{rooms.__name__}:'))  # as this process knows it
 
 
-def run_jobs(jobs):
-    return [job.run("cpu", lambda _: None) for job in jobs]
-
-
 def command(root, *words):
     invoke(["-w", str(root), *map(str, words)])
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory):
-    """The tasks' own functions, with their checks, but without Prefect, which would take most of the time."""
-    workspace = Workspace(write_inputs(tmp_path_factory.mktemp("learning"), PARAMS))
-    plans = [plan_study(workspace.root, study) for study in resolve(PARAMS).studies.values()]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages, "PrefectJobs", lambda *_: run_jobs)
-        patch.setattr(stages, "progress_of", lambda _: nullcontext(lambda _: None))
-        patch.setattr(artifacts, "show_table", lambda *_: None)
-        for plan, stage in itertools.product(plans, STAGES):
-            getattr(stages, stage).fn(getattr(plan, stage), workspace, RuntimeSettings())
-        stages.report.fn([plan.report for plan in plans], workspace)
-    return workspace.root
+def root(tmp_path_factory, prefect):
+    root = write_inputs(tmp_path_factory.mktemp("learning"), PARAMS)
+    paths = [str(CHECKOUT), *filter(None, [os.environ.get("PYTHONPATH")])]
+    run(root, "llmens", "run", env=prefect | {"PYTHONPATH": os.pathsep.join(paths)})
+    return root
 
 
 def means(root, study):

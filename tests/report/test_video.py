@@ -43,7 +43,7 @@ def test_frames_are_let_go_once_written(tmp_path):
 
     def side():
         for shot in shots(*range(20)):
-            seen.append(weakref.ref(shot.frame))
+            seen.append(weakref.ref(shot.pixels))
             alive.append(sum(frame() is not None for frame in seen))
             yield shot
 
