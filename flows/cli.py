@@ -84,7 +84,7 @@ def ensemble(
 ) -> None:
     """Turn existing agents into an ensemble.
 
-    Each FILE is a file, hf://owner/repo, or module:function.
+    Each FILE is a file, a folder of checkpoints, hf://owner/repo, or module:function.
     """
     from llmens.config.params import overridden
     from llmens.study.agent_import import ensemble_params, prepare_workspace

@@ -89,6 +89,10 @@ class FileMember(Settings):
     check_bounds: bool = _optional(True)
     check_config: bool = _optional(True)
     check_score: bool = _optional(True)
+    optional: bool = _optional(False)
+    """Whether it is left out with a notice, and not refused, if it cannot be used or repeats another member."""
+    screen: bool = _optional(False)
+    """Whether it must survive the screening of many checkpoints in order to play."""
 
 
 class FunctionMember(Settings):

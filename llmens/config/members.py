@@ -4,11 +4,13 @@ import itertools
 import math
 import re
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
 
 from llmens.agents.agent import FileMember, FunctionMember
+from llmens.agents.readers.folders import find_agents, names_in_folder
 from llmens.agents.readers.sources import member_names
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.settings import MAX_NAME_BYTES, Name, OneOrMore, Settings, Whole, parse
@@ -28,10 +30,24 @@ class _Variants(Settings):
     grid: dict[str, OneOrMore[JsonValue]] = {}
 
 
-def expand_pool(entries: list[Any], source: str, key: str) -> list[Member]:
+class _Folder(Settings):
+    """The keys of a folder's entry that are not settings of its files."""
+
+    folder: str
+    name: Name | None = None
+    """The start of its members' names."""
+
+
+def expand_pool(entries: list[Any], source: str, key: str, root: Path = Path()) -> list[Member]:
+    """Return a pool's members. The folders that it names are looked for from `root`."""
     members: list[Member] = []
+    folders = [str(entry["folder"]) for entry in entries if _is_folder(entry)]
+    prefixes = iter(member_names([str(root / folder) for folder in folders]) if len(entries) > 1 else [""])
     for index, entry in enumerate(entries):
-        members += _expand_entry(entry, source, f"{key}.{index}")
+        if _is_folder(entry):
+            members += _expand_folder(entry, next(prefixes), root, source, f"{key}.{index}")
+        else:
+            members += _expand_entry(entry, source, f"{key}.{index}")
         _check_size(len(members), source, key)
     files = [member.file for member in members if isinstance(member, FileMember) and member.name == "_"]
     functions = Counter(one.function.rpartition(":")[2] for one in members if isinstance(one, FunctionMember))
@@ -44,6 +60,27 @@ def expand_pool(entries: list[Any], source: str, key: str) -> list[Member]:
     if count > 1:
         raise UserError(f'{source}: {key}: {count} members are called "{name}". Give each its own `name` or seeds.')
     return members
+
+
+def _is_folder(entry: Any) -> bool:
+    return isinstance(entry, dict) and "folder" in entry
+
+
+def _expand_folder(given: dict[str, Any], prefix: str, root: Path, source: str, key: str) -> list[Member]:
+    """Return a member for each agent below a folder, with the entry's other keys as its settings."""
+    if "file" in given:
+        raise UserError(f"{source}: {key}: a member has the key `file` or `folder`, not both. Make it two entries.")
+    entry = parse(_Folder, {name: given[name] for name in _Folder.model_fields if name in given}, source, key)
+    settings = {name: value for name, value in given.items() if name not in _Folder.model_fields}
+    template = parse(FileMember, {"file": entry.folder, "optional": True, "screen": True} | settings, source, key)
+    try:
+        paths = find_agents(root / Path(entry.folder).expanduser())
+    except UserError as error:
+        raise UserError(f"{source}: {key}.folder: {error}") from None
+    return [
+        template.model_copy(update={"file": (Path(entry.folder) / path).as_posix(), "name": name})
+        for path, name in zip(paths, names_in_folder(paths, entry.name or prefix), strict=True)
+    ]
 
 
 def _function_name(member: FunctionMember, names: Counter[str]) -> str:
@@ -59,7 +96,7 @@ def _expand_entry(entry: Any, source: str, key: str) -> list[Member]:
     if "function" in given:
         return [parse(FunctionMember, given, source, key)]
     if "learner" not in given:
-        raise UserError(f"{source}: {key}: a member needs one of the keys `learner`, `file` and `function`.")
+        raise UserError(f"{source}: {key}: a member needs one of the keys `learner`, `file`, `folder` and `function`.")
     learner = str(given["learner"])
     if learner not in LEARNERS:
         raise UserError(f'{source}: {key}.learner: no learner "{learner}". {did_you_mean(learner, LEARNERS)}')

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from glob import has_magic
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
@@ -137,9 +138,10 @@ class Params:
         return self.studies[name]
 
 
-def resolve(content: Any) -> Params:
+def resolve(content: Any, root: Path = Path()) -> Params:
+    """Check the parameters, and find the agents in the pools' folders, whose paths start at `root`."""
     file = parse(_File, content, SOURCE)
-    pools = {name: expand_pool(entries, SOURCE, f"pools.{name}") for name, entries in file.pools.items()}
+    pools = {name: expand_pool(entries, SOURCE, f"pools.{name}", root) for name, entries in file.pools.items()}
     shared = {key: value for key, value in content.items() if key in Sections.model_fields}
     studies = {}
     for name, own in file.studies.items():

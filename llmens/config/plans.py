@@ -9,6 +9,7 @@ from llmens.core.settings import Settings
 from llmens.envs.config import EnvConfig
 from llmens.llm.settings import LlmSettings
 from llmens.logs.rewards import AggregateSettings
+from llmens.methods.screening import ScreenSettings
 from llmens.methods.settings import EvaluateSettings, SearchSettings
 from llmens.methods.subsets import Subsets
 from llmens.situations.labellers.registry import LabellerName
@@ -33,6 +34,8 @@ class TrainPlan(Plan):
     seed: int
     repeats: int
     members: list[Member]
+    screen: ScreenSettings | None = Field(default=None, exclude_if=lambda screen: screen is None)
+    """Only the plan of `train` has it, and only for a pool with many checkpoints."""
 
 
 class SituationsPlan(Plan):

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-Phase = Literal["sample", "search", "validate", "test"]
+Phase = Literal["sample", "search", "validate", "test", "screen"]
 
 MAX_EPISODES = 1_000_000
 MAX_REPEATS = 100
@@ -12,6 +12,8 @@ _RANGE = 400_000_000  # five of these stay below 2**31, which every library take
 
 
 def episode_seed(root: int, repeat: int, phase: Phase, episode: int) -> int:
+    if phase == "screen":  # it owns the upper end of the range of `search`, which no repeat reaches
+        return episode_seed(root, MAX_REPEATS + repeat, "search", episode)
     start = int(np.random.SeedSequence(root).generate_state(1)[0]) % (_RANGE // 2)
     return (get_args(Phase).index(phase) + 1) * _RANGE + start + repeat * MAX_EPISODES + episode
 

@@ -6,6 +6,7 @@ WITH spent AS (
         coalesce(sum(steps) FILTER (phase = 'sample'), 0) AS sampled,
         coalesce(sum(steps) FILTER (phase = 'search'), 0) AS searched,
         coalesce(sum(steps) FILTER (phase = 'validate'), 0) AS validated,
+        coalesce(sum(steps) FILTER (phase = 'screen'), 0) AS screened,
         sum(steps) FILTER (phase = 'test') AS tested
     FROM episodes JOIN methods USING (method)
     GROUP BY ALL
@@ -14,8 +15,8 @@ WITH spent AS (
 ), shared AS (
     SELECT
         sum(sampled) AS sample_steps,
-        coalesce(sum(validated) FILTER (is_agent), 0) AS ranking_steps,
-        sum(sampled + searched + validated) AS all_steps,
+        coalesce(sum(screened + validated) FILTER (is_agent), 0) AS ranking_steps,
+        sum(screened + sampled + searched + validated) AS all_steps,
         (SELECT count(DISTINCT frame) FROM calls WHERE phase IN ('search', 'validate')) AS all_calls
     FROM spent
 ), asked AS (
@@ -31,7 +32,7 @@ SELECT
     if(
         method = 'selected',
         all_steps,
-        searched + validated + if(uses_sample, sample_steps, 0) + if(uses_ranking, ranking_steps, 0)
+        screened + searched + validated + if(uses_sample, sample_steps, 0) + if(uses_ranking, ranking_steps, 0)
     )::BIGINT AS steps_to_choose,
     tested::BIGINT AS steps_to_test,
     if(method = 'selected', all_calls, coalesce(to_prepare, 0)) AS llm_calls_to_prepare,

@@ -24,6 +24,8 @@ from llmens.study.user_files import argument_files, files_read, is_users, module
 from llmens.study.workspace import Workspace
 
 _INPUTS = Path("data", "inputs")
+_MANY_FILES = 12
+"""More files than this, as a shell's glob gives, are treated like the checkpoints of a folder."""
 
 
 def ensemble_params(
@@ -58,10 +60,11 @@ def prepare_workspace(folder: Path, study: str, content: Any, create: Callable[[
                     f"and run `llmens run` and `llmens export {study} ensemble` there."
                 )
             write_text(workspace.params, _signed(dump_params(content)))
-        members = [one for one in resolve(content).study(study).members if isinstance(one, FileMember)]
+        in_workspace = resolve(content, workspace.root).study(study)
+        members = [one for one in in_workspace.members if isinstance(one, FileMember)]
         in_place = [path for one in members if one.file not in originals for path in member_files(one, workspace.root)]
         update_copies(workspace, originals, in_place)
-        _check_copies(resolve(content).study(study), workspace, originals)
+        _check_copies(in_workspace, workspace, originals)
     return workspace
 
 
@@ -71,15 +74,19 @@ def _signed(params: str) -> str:
 
 
 def _pool_entries(sources: Sequence[str], file_settings: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return an entry of `params.yaml` for each file, then for each `module:function`."""
+    """Return an entry of `params.yaml` for each file, then for each folder, then for each `module:function`."""
     if len(sources) > MAX_POOL:
         raise UserError(f"{len(sources):,} agents are more than the limit of {MAX_POOL:,}.")
     functions = [one for one in sources if re.fullmatch(r"[\w.]+:[\w.]+", one) and not Path(one).exists()]
-    paths = [source for source in sources if source not in functions]
-    files = [
-        {"name": name, "file": path, **file_settings} for name, path in zip(member_names(paths), paths, strict=True)
+    folders = [source for source in sources if Path(source).expanduser().is_dir()]
+    paths = [source for source in sources if source not in (*functions, *folders)]
+    many = {"optional": True, "screen": True} if len(paths) > _MANY_FILES else {}
+    named = zip(member_names(paths), paths, strict=True)
+    return [
+        *({"name": name, "file": path, **many, **file_settings} for name, path in named),
+        *({"folder": folder, **file_settings} for folder in folders),
+        *({"function": function} for function in functions),
     ]
-    return files + [{"function": function} for function in functions]
 
 
 def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Workspace) -> dict[str, Path]:
@@ -94,7 +101,9 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
     references += [*filter(is_reference, study.settings.labellers), *study.settings.evaluate.combiners.values()]
     members = {member.name: member for member in study.members}
     for entry in entries:
-        if isinstance(member := members.get(entry.get("name", "")), FileMember):
+        if "folder" in entry or entry.get("optional"):
+            _point_at_originals(entry, workspace)
+        elif isinstance(member := members.get(entry.get("name", "")), FileMember):
             read_member(member, Path(), study.env)
             originals |= _plan_copies(member, entry, workspace)
     for reference in references:
@@ -110,6 +119,14 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
             elif not path.is_absolute() and ".." not in path.parts:
                 originals[path] = path
     return {copy.as_posix(): original for copy, original in originals.items()}
+
+
+def _point_at_originals(entry: dict[str, Any], workspace: Workspace) -> None:
+    """Let the workspace read many checkpoints where they lie, since copies of them could take gigabytes."""
+    for key in entry.keys() & {"folder", "file", "statistics"}:
+        if (path := Path(entry[key]).expanduser()).exists():  # unlike an address on the hub, or `statistics: none`
+            path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name  # a link keeps its name
+            entry[key] = (path.relative_to(workspace.root) if path.is_relative_to(workspace.root) else path).as_posix()
 
 
 def _check_copies(study: Study, workspace: Workspace, originals: dict[str, Path]) -> None:

@@ -19,6 +19,7 @@ from llmens.methods.settings import Evaluation
 from llmens.policies.spec import PolicySpec
 from llmens.study.jobs import JobStore, RunJobs
 from llmens.study.label import LabelSummary
+from llmens.study.pool_record import with_playing_members
 from llmens.study.run_context import RunContext
 from llmens.study.workspace import Workspace, choices_path
 
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs) -> None:
     """Make every choice on search and validation episodes, then play the test episodes once."""
+    plan = with_playing_members(plan, workspace)
     store = JobStore(workspace.jobs / plan.study / "evaluate", run_jobs)
     choices, simulated_steps, withdrawn = [], Counter[str](), dict[str, str]()
     for repeat in range(plan.repeats):

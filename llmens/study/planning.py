@@ -9,6 +9,7 @@ from llmens.config.params import Study
 from llmens.core.user_code import import_function
 from llmens.envs.config import EnvInfo
 from llmens.envs.make import env_info
+from llmens.methods.screening import SURVIVORS, ScreenSettings
 from llmens.study.label_planning import plan_labelling
 from llmens.study.user_files import argument_files, code_files, file_hashes, watch_opened_files
 from llmens.training.feasibility import check_trainable
@@ -41,7 +42,7 @@ def plan_study(root: Path, study: Study) -> plans.StudyPlan:
         return kind.model_validate({key: known[key] for key in kind.model_fields if key in known} | own)
 
     return plans.StudyPlan(
-        train=plan_for(plans.TrainPlan, inputs=pool_inputs),
+        train=plan_for(plans.TrainPlan, inputs=pool_inputs, screen=_screening(study)),
         situations=labelling.situations,
         sample=plan_for(
             plans.SamplePlan,
@@ -65,6 +66,13 @@ def check_memory(study: Study, workers: int) -> None:
     with study.error_context("pool"):
         for member in trained:
             check_trainable(member.settings, env, min(workers, study.settings.repeats * len(trained)))
+
+
+def _screening(study: Study) -> ScreenSettings | None:
+    """Return how a pool of many checkpoints is screened. A study of subsets needs the whole pool."""
+    size = sum(isinstance(one, FileMember) and one.screen for one in study.members)
+    is_screened = size > SURVIVORS and not study.settings.subsets
+    return ScreenSettings.for_pool(size, study.settings.evaluate) if is_screened else None
 
 
 def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:

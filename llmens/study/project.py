@@ -39,7 +39,7 @@ class Project:
         _expose_modules(self.workspace)
         self._as_typed = frozen_plan.read_params(self.workspace) if planned else read_yaml(self.workspace.params)
         self.content = overridden(deepcopy(self._as_typed), overrides)
-        self.params = resolve(self.content)
+        self.params = resolve(self.content, self.workspace.root)
         self._plans: dict[str, StudyPlan] = {}
 
     def plan(self, study: str) -> StudyPlan:

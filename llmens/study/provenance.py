@@ -108,11 +108,13 @@ def was_run_with(workspace: Workspace, stage: Stage, plan: "Plan") -> bool:
 
 
 def as_evaluated(workspace: Workspace, study: str) -> "EvaluatePlan":
-    """Return the plan that `evaluate` ran, whatever the parameters say now."""
+    """Return the plan that `evaluate` ran, with the members that played, whatever the parameters say now."""
     from llmens.config.plans import EvaluatePlan
+    from llmens.study.pool_record import with_playing_members
 
     stored = parse(EvaluatePlan, _record(workspace, study, "evaluate")["plan"], _NAME)
     check_fit(workspace, stored)
+    stored = with_playing_members(stored, workspace)
     return stored.model_copy(update={"llm": stored.llm and stored.llm.as_stored()})
 
 

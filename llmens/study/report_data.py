@@ -16,6 +16,7 @@ from llmens.methods.registry import method_of
 from llmens.policies.policy import consulted
 from llmens.report.study_data import StudyData
 from llmens.study.label import LabelSummary
+from llmens.study.pool_record import with_playing_members
 from llmens.study.provenance import check_fit
 from llmens.study.stages import STAGES
 from llmens.study.workspace import Workspace, choices_path
@@ -38,7 +39,8 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
     choices = [Choices.load(choices_path(folders["evaluate"], repeat)) for repeat in range(plan.repeats)]
     episodes = views.sql("FROM episodes WHERE phase = 'test' ORDER BY ALL").df()
     origin = folders["train"] / "made_from.json"
-    members = parse(TrainPlan, read_json(origin, "made_from")["plan"], str(origin)).members
+    trained_with = parse(TrainPlan, read_json(origin, "made_from")["plan"], str(origin))
+    members = with_playing_members(trained_with, workspace).members
     trained = [member.name for member in members if isinstance(member, TrainedMember)]
     episodes["same_policy"] = episodes["method"].isin(_same_in_every_repeat(choices, trained))
 

@@ -18,6 +18,7 @@ from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.llm import LlmLabeller
 from llmens.situations.labellers.registry import load_labeller, needs_llm
 from llmens.study.llm_access import open_llm
+from llmens.study.pool_record import with_playing_members
 from llmens.study.provenance import identity
 from llmens.study.situations import stored_situations
 from llmens.study.workspace import Workspace, agent_path, labeller_path
@@ -74,7 +75,7 @@ class RunContext:
 @lru_cache(maxsize=1)
 def _pool_and_envs(run: RunContext, device: str) -> tuple[Pool, EnvPool]:
     """A worker gets many jobs for the same pool, and loads it once."""
-    plan, envs = run.plan, EnvPool(run.plan.env)
+    plan, envs = with_playing_members(run.plan, run.workspace), EnvPool(run.plan.env)
     train = run.workspace.finished(plan.study, "train")
     members = {
         one.name: one if isinstance(one, FunctionMember) else agent_path(train, run.repeat, one.name)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from llmens.agents.agent import FileMember, FunctionMember, check_fit
+from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.functions import FunctionAgent, check_no_memory
 from llmens.config.plans import TrainPlan
 from llmens.core.errors import UserError
@@ -20,6 +20,7 @@ from llmens.envs.make import env_info
 from llmens.logs.parquet import write_table
 from llmens.methods.trained_longer import member_seed
 from llmens.study.jobs import RunJobs
+from llmens.study.pool_record import PoolRecord
 from llmens.study.workspace import Workspace, agent_path
 from llmens.training.settings import TrainedMember
 
@@ -82,7 +83,7 @@ def build_pool(plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_job
     check_no_memory(
         [FunctionAgent(import_function(one.function), env.actions, name=one.name) for one in functions], plan.env
     )
-    notices = _import_agents(plan, workspace.root, staging_dir)
+    files, notices = _import_files(plan, workspace, staging_dir, run_jobs)
     jobs = {
         (repeat, member.name): _job(plan, workspace, env, repeat, member)
         for repeat in range(plan.repeats)
@@ -100,30 +101,22 @@ def build_pool(plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_job
         origin = {"study": plan.study, "repeat": repeat, "agent": name}
         curves += [origin | {"step": step, "score": score} for step, score in job.curve() or []]
     write_table(staging_dir, "learning_curves", curves)
-    write_json(staging_dir / "pool.json", "pool", {"env": env.model_dump(), "notices": notices})
+    found = {"files": record} if (record := files.model_dump(mode="json", exclude_defaults=True)) else {}
+    write_json(staging_dir / "pool.json", "pool", {"env": env.model_dump(), "notices": notices, **found})
 
 
-def _import_agents(plan: TrainPlan, root: Path, staging_dir: Path) -> list[str]:
-    """Convert and check the members that come from files, before any time is spent on training. Return notices."""
-    members = [member for member in plan.members if isinstance(member, FileMember)]
-    if not members:
-        return []
-    from llmens.agents.readers.formats import read_checkpoint
-    from llmens.agents.readers.target_env import TargetEnv
-    from llmens.policies.score_check import check_scores
+def _import_files(
+    plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs
+) -> tuple[PoolRecord, list[str]]:
+    """Convert and check the members that come from files, before any time is spent on training."""
+    if not any(isinstance(member, FileMember) for member in plan.members):
+        return PoolRecord(), []
+    from llmens.study.file_members import import_files
 
-    env = TargetEnv.of(plan.env)
-    checkpoints = {member.name: read_checkpoint(member, root, env) for member in members}
-    check_scores(checkpoints, len(plan.members), plan.env, plan.seed)
-    notices = []
-    for name, checkpoint in checkpoints.items():
-        if checkpoint.traits.sticky is not None:
-            notices += check_fit(name, checkpoint.traits, env.info)
-        for repeat in range(plan.repeats):
-            checkpoint.save(agent_path(staging_dir, repeat, name))
+    record, notices = import_files(plan, workspace, staging_dir, run_jobs)
     for notice in notices:
         logger.warning("%s", notice)
-    return notices
+    return record, notices
 
 
 def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, member: TrainedMember) -> TrainJob:

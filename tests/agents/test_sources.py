@@ -63,13 +63,15 @@ def hub(tmp_path, monkeypatch):
     zoo = ["ppo.zip", "config.yml", "vec_normalize.pkl", "train_eval_metrics.zip", "ppo/policy.pth", "replay.mp4"]
     repositories = {"zoo/ppo": zoo, "mine/two": ["a[1].zip", "b.zip"], "clean/dqn": ["dqn.cleanrl_model", "dqn.py"]}
 
-    def listed(repository):
-        if repository not in repositories:
-            raise OSError("404 Repository Not Found")
-        return repositories[repository]
+    revisions = {("mine/two", revision): ["old/a.zip"] for revision in ("v1", "refs/pr/3", "runs/1")}
 
-    def download(repository, allow_patterns):
-        create(tmp_path, filter_repo_objects(listed(repository), allow_patterns=allow_patterns))
+    def listed(repository, revision=None):
+        if (files := revisions.get((repository, revision)) if revision else repositories.get(repository)) is None:
+            raise OSError("404 Not Found")
+        return files
+
+    def download(repository, allow_patterns, revision=None):
+        create(tmp_path, filter_repo_objects(listed(repository, revision), allow_patterns=allow_patterns))
         return str(tmp_path)
 
     monkeypatch.setattr(huggingface_hub, "list_repo_files", listed)
@@ -83,16 +85,26 @@ def hub(tmp_path, monkeypatch):
         ("hf://zoo/ppo", ["ppo.zip", "config.yml", "vec_normalize.pkl"]),
         ("hf://clean/dqn/", ["dqn.cleanrl_model"]),
         ("hf://mine/two/a[1].zip", ["a[1].zip"]),
+        ("hf://mine/two@v1", ["old/a.zip"]),
+        ("hf://mine/two@v1/old/a.zip", ["old/a.zip"]),
+        ("hf://mine/two@refs/pr/3/old/a.zip", ["old/a.zip"]),
+        ("hf://mine/two@runs%2F1", ["old/a.zip"]),
     ],
 )
 def test_only_the_agent_and_its_companions_are_downloaded(hub, source, expected):
     assert agent_files(source, Path("elsewhere")) == [hub / name for name in expected]
-    assert {path.name for path in hub.iterdir()} == set(expected)
+    assert {path for path in hub.rglob("*") if path.is_file()} == {hub / name for name in expected}
 
 
 @pytest.mark.parametrize(
     ("source", "cause"),
-    [("hf://mine/two", "expected one agent file"), ("hf://mine/two/c.zip", "no file"), ("hf://no/such", "404")],
+    [
+        ("hf://mine/two", "expected one agent file"),
+        ("hf://mine/two/c.zip", "no file"),
+        ("hf://no/such", "404"),
+        ("hf://mine/two@v2/b.zip", "404.*revision"),
+        ("hf://mine/two@", "not of the form"),
+    ],
 )
 def test_hub_mistakes_are_explained(hub, source, cause):
     with pytest.raises(UserError, match=f"{source}.*{cause}"):

@@ -6,20 +6,25 @@ import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from llmens.agents.agent import FileMember
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.telemetry import hub_telemetry_off
 
 HUB = "hf://"
-_AGENT_SUFFIXES = (".zip", ".cleanrl_model", ".safetensors", ".pt", ".pth")
+_AGENT_SUFFIXES = (".zip", ".cleanrl_model", ".safetensors", ".onnx", ".pt", ".pth")
 _ZOO_METRICS = "train_eval_metrics.zip"
 _MAX_NAME = 60
 _CONFIG = "config.yml"
 _ARGUMENTS = "args.yml"
 _STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl")
 _CHECKPOINT = r"(.*)_(\d+_steps)"  # as CheckpointCallback names them
+
+
+class PreprocessingError(UserError):
+    """What prepared an agent's observations in training, such as its statistics, is missing or in doubt."""
 
 
 class AgentFiles(NamedTuple):
@@ -34,7 +39,7 @@ class AgentFiles(NamedTuple):
 def find_files(member: FileMember, root: Path) -> AgentFiles:
     """Find an agent's file, and its companions in or below its folder, or where the setting `statistics` says."""
     path = _locate(member.file, root)
-    files = _with_companions(path) if path.suffix.lower() == ".zip" or _is_sb3_zip(path) else AgentFiles(path)
+    files = _with_companions(path) if path.suffix.lower() == ".zip" or is_sb3_zip(path) else AgentFiles(path)
     if member.statistics is None:
         return files
     return files._replace(statistics=None if member.statistics == "none" else _locate(member.statistics, root))
@@ -54,7 +59,7 @@ def other_statistics(path: Path) -> list[Path]:
     below = [
         file
         for file in folder.glob("*/*.pkl")
-        if file.parent.name == _stem(path)
+        if file.parent.name == stem_of(path)
         or not (Path(f"{file.parent}.zip").exists() or any(file.parent.glob("*.zip")))
     ]
     beside = [file for file in folder.glob("*") if file.suffix not in _AGENT_SUFFIXES]
@@ -68,14 +73,17 @@ def is_shared(files: AgentFiles) -> bool:
         return False
     if any(other != statistics and not re.fullmatch(_CHECKPOINT, other.stem) for other in other_statistics(path)):
         return True
-    agents = [other for other in path.parent.glob("*") if _is_sb3_zip(other)]
-    stems = {_stem(other) for other in agents if _with_companions(other).statistics == statistics}
-    return len({re.sub(_CHECKPOINT, r"\1", stem) for stem in stems - {"best_model"}}) > 1
+    runs = {"best_model"}
+    for other in path.parent.glob("*"):
+        run = re.sub(_CHECKPOINT, r"\1", stem_of(other))
+        if run not in runs and is_sb3_zip(other) and _with_companions(other).statistics == statistics:
+            runs.add(run)
+    return len(runs) > 2
 
 
 def require_file(path: Path) -> None:
     if path.is_dir():
-        raise UserError(f"{path} is a folder. Name the agent's file in it.")
+        raise UserError(f"{path} is a folder. Name the agent's file in it, or in a pool write `folder:` for `file:`.")
     if not path.is_file():
         beside = sorted(other.name for other in path.parent.glob("*") if other.suffix in _AGENT_SUFFIXES)
         raise UserError(f"{path}: no such file. {did_you_mean(path.name, beside) if beside else 'Check the path.'}")
@@ -87,16 +95,16 @@ def _locate(source: str, root: Path) -> Path:
     return path
 
 
-def _stem(path: Path) -> str:
+def stem_of(path: Path) -> str:
     """Drop a known suffix only. Stable-Baselines3 adds no `.zip` to a name with a dot in it, such as `a_lr0.001`."""
     return path.stem if path.suffix.lower() in _AGENT_SUFFIXES else path.name
 
 
 def _with_companions(path: Path) -> AgentFiles:
     """Find a Stable-Baselines3 zip's settings and statistics: in the RL Zoo's subfolder, or beside it."""
-    folders = [path.parent / _stem(path), *_zoo_subfolder(path), path.parent]
+    folders = [path.parent / stem_of(path), *_zoo_subfolder(path), path.parent]
     statistics = [folder / name for folder in folders for name in _STATISTICS]
-    if saved := re.fullmatch(_CHECKPOINT, _stem(path)):
+    if saved := re.fullmatch(_CHECKPOINT, stem_of(path)):
         statistics.insert(0, path.with_name(f"{saved[1]}_vecnormalize_{saved[2]}.pkl"))
     config = next(filter(Path.is_file, (folder / _CONFIG for folder in folders)), None)
     arguments = config.with_name(_ARGUMENTS) if config and config.with_name(_ARGUMENTS).is_file() else None
@@ -106,7 +114,7 @@ def _with_companions(path: Path) -> AgentFiles:
 def _zoo_subfolder(path: Path) -> list[Path]:
     """Find the subfolder, named after the environment, in which the RL Zoo keeps the companions of a run's zips."""
     folders = [config.parent for config in path.parent.glob(f"*/{_CONFIG}")]
-    if len(folders) != 1 or re.fullmatch(r"best_model|rl_model_\d+_steps", _stem(path)):
+    if len(folders) != 1 or re.fullmatch(r"best_model|rl_model_\d+_steps", stem_of(path)):
         return folders if len(folders) == 1 else []
     name = folders[0].name
     is_run_folder = path.absolute().parent.name.startswith(f"{name}_")
@@ -114,7 +122,7 @@ def _zoo_subfolder(path: Path) -> list[Path]:
     return folders if is_run_folder or (re.fullmatch(r".+-v\d+", name) and not is_another_agents) else []
 
 
-def _is_sb3_zip(path: Path) -> bool:
+def is_sb3_zip(path: Path) -> bool:
     if not path.is_file():
         return False
     try:
@@ -140,28 +148,41 @@ def _is_vec_normalize(path: Path) -> bool:
 def _download(source: str) -> Path:
     import huggingface_hub
 
-    parts = source.removeprefix(HUB).strip("/").split("/")
-    if len(parts) < 2 or not all(parts) or ".." in parts:
-        raise UserError(f'"{source}" is not of the form hf://owner/repository or hf://owner/repository/file.')
-    repository = "/".join(parts[:2])
+    repository, revision, parts = _hub_address(source)
+    at: dict[str, Any] = {"revision": revision} if revision else {}
     try:
-        file = PurePosixPath(*parts[2:] or [_only_agent(source, huggingface_hub.list_repo_files(repository))])
+        file = PurePosixPath(*parts or [_only_agent(source, huggingface_hub.list_repo_files(repository, **at))])
         patterns = [glob.escape(str(file))]
         if file.suffix == ".zip" or file.suffix not in (*_AGENT_SUFFIXES, ".pkl"):
             folder = PurePosixPath(glob.escape(str(file.parent)))
             patterns += [str(folder / f"*{name}") for name in (_CONFIG, _ARGUMENTS, "[Nn]orm*.pkl")]
-        path = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns)) / file
+        path = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns, **at)) / file
     except UserError:
         raise
     except Exception as error:  # the hub lets through the errors of whichever HTTP client it uses
         cause = " ".join(str(error).split())[:300]
         raise UserError(
-            f"{source}: cannot download it ({cause}). Check the name and the connection; a private repository "
-            "needs HF_TOKEN. Or download the files yourself and give their path."
+            f"{source}: cannot download it ({cause}). Check the name, any revision and the connection; a private "
+            "repository needs HF_TOKEN. Or download the files yourself and give their path."
         ) from None
     if not path.is_file():
         raise UserError(f'{source}: the repository has no file "{file}". Check the name.')
     return path
+
+
+def _hub_address(source: str) -> tuple[str, str | None, list[str]]:
+    """Split an address into its repository, its revision and the parts of its file's path, as the hub does.
+
+    A slash in a revision is written %2F, except in the hub's own `refs/pr/N` and `refs/convert/NAME`.
+    """
+    revision = r"refs/pr/\d+|refs/convert/[\w.-]+|[^/]+"
+    found = re.fullmatch(rf"([^/@]+/[^/@]+)(?:@({revision}))?((?:/[^/]+)*)", source.removeprefix(HUB).strip("/"))
+    if not found or ".." in source.split("/"):
+        raise UserError(
+            f'"{source}" is not of the form hf://owner/repository, hf://owner/repository/file or '
+            "hf://owner/repository@revision/file."
+        )
+    return found[1], found[2] and unquote(found[2]), found[3].split("/")[1:]
 
 
 def _only_agent(source: str, files: Sequence[str]) -> str:

@@ -10,7 +10,7 @@ from llmens.agents.agent import FileMember
 from llmens.agents.readers.foreign_files import check_file, how_to_set
 from llmens.agents.readers.inert import Inert, as_array, unpickle
 from llmens.agents.readers.sb3_data import Data, space_bounds, space_shape, stored_array
-from llmens.agents.readers.sources import AgentFiles, is_shared, other_statistics
+from llmens.agents.readers.sources import AgentFiles, PreprocessingError, is_shared, other_statistics
 from llmens.agents.readers.zoo_config import ZooConfig
 from llmens.core.errors import UserError
 
@@ -58,18 +58,18 @@ def agent_statistics(member: FileMember, files: AgentFiles, data: Data, config: 
     if files.statistics:
         found = read_statistics(files.statistics)
         if found and config.normalize is None and not _saved_together(found, data) and is_shared(files):
-            raise UserError(
+            raise PreprocessingError(
                 f"{path} lies among several agents or statistics, so {files.statistics} may be another agent's. "
                 f"Name its own, as in {how_to_set('statistics', str(files.statistics))}. {without}"
             )
         return found
     if others := [other for other in other_statistics(path) if _may_fit(other, size)]:
-        raise UserError(
+        raise PreprocessingError(
             f"{path} plays badly without its statistics, which may be {' or '.join(map(str, others[:3]))}. "
             f"Name its own, as in {how_to_set('statistics', str(others[0]))}. {without}"
         )
     if normalised:
-        raise UserError(
+        raise PreprocessingError(
             f"{path} was trained on normalised observations, and plays badly without their statistics. Put its "
             f"vecnormalize.pkl beside it, or name that file with the setting `statistics`. {without}"
         )

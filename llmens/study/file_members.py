@@ -1,0 +1,234 @@
+"""The part of `train` that reads the members which come from files, screens them, and checks those that are left."""
+
+import hashlib
+import logging
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from llmens.agents.agent import FileMember, check_fit
+from llmens.agents.checkpoint import Checkpoint, TrainingRecord
+from llmens.agents.pool import load_pool
+from llmens.agents.readers.formats import read_checkpoint
+from llmens.agents.readers.runs import positions_of
+from llmens.agents.readers.sources import PreprocessingError, find_files
+from llmens.agents.readers.target_env import TargetEnv
+from llmens.config.plans import TrainPlan
+from llmens.core.errors import UserError
+from llmens.core.files import digest, file_digest
+from llmens.envs.checking import EnvPool
+from llmens.methods.screening import SURVIVORS, Scores, ScreenJob, successive_halving
+from llmens.policies.score_check import check_scores
+from llmens.policies.spec import Resources
+from llmens.study.jobs import JobStore, RunJobs
+from llmens.study.pool_record import PoolRecord
+from llmens.study.run_context import RunContext
+from llmens.study.workspace import Workspace, agent_path
+
+logger = logging.getLogger(__name__)
+
+_MEMBERS_A_JOB, _EPISODES_A_JOB = 25, 64
+_CHECKED_RUNS = 16
+_SHOWN_ERRORS = 3
+
+
+def import_files(
+    plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs
+) -> tuple[PoolRecord, list[str]]:
+    """Leave a checkpoint of ours in `staging_dir` for each file that is to play. Return the record and notices."""
+    files = _Files(plan, workspace.root, staging_dir)
+    files.read_all()
+    entrants = [name for name in reversed(files.by_step(files.usable)) if plan.screen and files.members[name].screen]
+    screened = _screen(entrants, plan, workspace, staging_dir, run_jobs) if len(entrants) > SURVIVORS else []
+    ranking = [name for name in files.usable if name not in screened] + screened
+    playing = set(ranking) - set(screened[SURVIVORS:])
+
+    runs = files.by_run(ranking)
+    series = [run for run in runs if len(run) > 1]
+    lasts = {files.by_step(run)[-1] for run in runs} if any(files.steps[run[0]] for run in series) else set()
+    playing.update([name for name in ranking if name in lasts][:1])
+    # A run that meets the wrong observations would lose the screening unnoticed, so its best and last are checked too.
+    checked = playing | {name for run in series[:_CHECKED_RUNS] for name in (run[0], files.by_step(run)[-1])}
+    checkpoints = {name: files.load(name) for name in files.usable if name in checked}
+    check_scores(checkpoints, len(checkpoints) + len(plan.members) - len(files.members), plan.env, plan.seed)
+
+    for name in files.usable:
+        path = agent_path(staging_dir, 0, name)
+        if name not in playing:
+            path.unlink()
+            continue
+        if checkpoints[name].traits.sticky is not None:
+            files.notices += check_fit(name, checkpoints[name].traits, files.env.info)
+        for copy in (agent_path(staging_dir, repeat, name) for repeat in range(1, plan.repeats)):
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, copy)
+    alike = defaultdict(list)
+    for name in filter(playing.__contains__, files.usable):
+        alike[files.runs[name], _architecture(checkpoints[name])].append(name)
+    record = PoolRecord(
+        left_out=tuple(name for name in files.members if name not in playing),
+        screened=tuple(screened),
+        steps={name: files.steps[name] for name in ranking if files.steps[name] and (lasts or screened)},
+        last=tuple(name for name in ranking if name in lasts and name in playing),
+        runs=tuple(names for names in alike.values() if len(names) > 1),
+        statistics_of=files.statistics_of,
+    )
+    return record, files.notices
+
+
+class _Files:
+    """The members that come from files. Each is converted and saved at once, since hundreds may not fit in memory."""
+
+    def __init__(self, plan: TrainPlan, root: Path, staging_dir: Path) -> None:
+        self._root, self._staging_dir = root, staging_dir
+        self._has_others = not all(isinstance(one, FileMember) for one in plan.members)
+        self.env = TargetEnv.of(plan.env)
+        self.members = {one.name: one for one in plan.members if isinstance(one, FileMember)}
+        self._paths = {name: find_files(one, root) for name, one in self.members.items()}
+        positions = positions_of({name: files.agent for name, files in self._paths.items()})
+        self.runs = {name: position.run for name, position in positions.items()}
+        self.steps = {name: position.step for name, position in positions.items()}
+        self.usable: list[str] = []
+        self.statistics_of: dict[str, str] = {}
+        self.notices: list[str] = []
+        self._records: dict[str, TrainingRecord | None] = {}
+        self._contents: dict[str, str] = {}
+        self._errors: dict[str, UserError] = {}
+
+    def read_all(self) -> None:
+        """Read every file. An `optional` one that cannot be used, or that repeats another, gives a notice."""
+        for member in self.members.values():
+            self._read(member)
+        self._borrow_statistics()
+        self._refuse_hopeless()
+        self.notices += [f"{name} is left out: {error}" for name, error in self._errors.items()]
+        firsts: dict[str, str] = {}
+        copies = []
+        for name in sorted((one for one in self.members if one in self._contents), key=self._is_less_telling):
+            first = firsts.setdefault(self._contents[name], name)
+            if first != name and self.members[name].optional:
+                self.steps[first] = max(self.steps[first], self.steps[name])
+                copies.append(f"{name} (the same as {first})")
+                del self._contents[name]
+                agent_path(self._staging_dir, 0, name).unlink()
+        self.notices += [f"Left out for having another agent's weights: {', '.join(copies)}."] * bool(copies)
+        self.usable = [name for name in self.members if name in self._contents]
+
+    def by_run(self, names: Sequence[str]) -> list[list[str]]:
+        """Group these members by their run, keeping their order."""
+        runs = defaultdict(list)
+        for name in names:
+            runs[self.runs[name]].append(name)
+        return list(runs.values())
+
+    def by_step(self, names: Sequence[str]) -> list[str]:
+        """Sort members from the earliest to the latest. A callback saves before the update that ends training."""
+
+        def place(name: str) -> tuple[int, bool]:
+            return self.steps[name], not self._paths[name].agent.stem.endswith(("_steps", "best_model"))
+
+        return sorted(sorted(names), key=place)
+
+    def load(self, name: str) -> Checkpoint:
+        return replace(Checkpoint.load(agent_path(self._staging_dir, 0, name)), record=self._records[name])
+
+    def _read(self, member: FileMember) -> None:
+        name = member.name
+        try:
+            checkpoint = read_checkpoint(member, self._root, self.env)
+        except UserError as error:
+            if not member.optional:
+                raise
+            self._errors.setdefault(name, error)
+            return
+        self._errors.pop(name, None)
+        checkpoint.save(path := agent_path(self._staging_dir, 0, name))
+        self._contents[name] = file_digest(path)
+        self._records[name] = checkpoint.record and checkpoint.record._replace(run=self.runs[name])
+
+    def _borrow_statistics(self) -> None:
+        """Give a checkpoint without statistics, such as EvalCallback's best_model.zip, the nearest of its run."""
+        lenders = [name for name in self._contents if self._paths[name].statistics]
+        for name in [name for name, error in self._errors.items() if isinstance(error, PreprocessingError)]:
+            distances = {one: abs(self.steps[one] - self.steps[name]) for one in lenders if self._in_run(one, name)}
+            if distances:
+                lender = min(distances, key=distances.__getitem__)
+                statistics = Path(self._paths[lender].statistics or "").absolute()
+                self._read(self.members[name].model_copy(update={"statistics": str(statistics)}))
+                self.statistics_of |= {name: lender} if name in self._contents else {}
+
+    def _in_run(self, name: str, other: str) -> bool:
+        return self.runs[name] == self.runs[other]
+
+    def _refuse_hopeless(self) -> None:
+        """Refuse if a whole run lacks what its observations need, or if no member is left."""
+        sound_runs = {self.runs[name] for name in self._contents}
+        sizes = Counter(self.runs.values())
+        for name, error in self._errors.items():
+            if isinstance(error, PreprocessingError) and self.runs[name] not in sound_runs:
+                size = sizes[self.runs[name]]
+                whole = f"\nNone of the {size} checkpoints of this run can be used until then." * (size > 1)
+                raise UserError(f"{error}{whole}")
+        if not self._contents and not self._has_others:
+            causes = [f"\n  {error}" for error in list(self._errors.values())[:_SHOWN_ERRORS]]
+            more = f"\n  And {len(self._errors) - len(causes)} more." * (len(self._errors) > len(causes))
+            raise UserError(f"none of the agents that were found can play {self.env.info.name}.{''.join(causes)}{more}")
+
+    def _is_less_telling(self, name: str) -> tuple[bool, bool]:
+        """Of equal agents, keep one that the user named, or else one that has its own statistics."""
+        return self.members[name].optional, name in self.statistics_of
+
+
+def _architecture(checkpoint: Checkpoint) -> str:
+    """Digest the layers and the whole numbers among the weights. Those are indices, and cannot be averaged."""
+    indices = {
+        name: hashlib.sha256(array.tobytes()).hexdigest()
+        for name, array in checkpoint.weights.items()
+        if array.dtype.kind != "f"
+    }
+    return digest([repr(checkpoint.layers), indices])
+
+
+@dataclass(frozen=True)
+class _ScreeningContext(RunContext):
+    """Jobs of the screening play the checkpoints in the staging folder, since `train` has published none yet."""
+
+    def resources(self, device: str, open_models: ExitStack, output: Path | None = None) -> Resources:
+        assert self.staging_dir
+        envs = EnvPool(self.plan.env)
+        paths = {one.name: agent_path(self.staging_dir, 0, one.name) for one in self.plan.members}
+        return Resources(load_pool(paths, envs.info, {}, device), envs=envs, device=device)
+
+    @cached_property
+    def inputs(self) -> list[Any]:
+        return [self.plan.model_dump(mode="json")]
+
+
+def _screen(
+    entrants: Sequence[str], plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs
+) -> list[str]:
+    """Rank these members by successive halving. The files are the same in every repeat, so they are screened once."""
+    settings, members = plan.screen, {one.name: one for one in plan.members}
+    assert settings
+    store = JobStore(workspace.jobs / plan.study / "train", run_jobs)
+
+    def play(names: Sequence[str], episodes: range) -> Scores:
+        size = max(1, min(_MEMBERS_A_JOB, _EPISODES_A_JOB // len(episodes)))
+        jobs = []
+        for part in (list(names[start : start + size]) for start in range(0, len(names), size)):
+            own_plan = plan.model_copy(update={"members": [members[name] for name in part]})
+            job = ScreenJob(
+                members=part, first_episode=episodes.start, episodes=len(episodes), epsilon=settings.epsilon
+            )
+            jobs.append((_ScreeningContext(workspace, own_plan, 0, settings.max_steps, staging_dir), job))
+        return {name: scores for result in store.run(jobs) for name, scores in result.scores.items()}
+
+    logger.info("Screening %d checkpoints down to %d.", len(entrants), SURVIVORS)
+    ranking = list(successive_halving(entrants, settings.episodes, play))
+    store.delete_unused()
+    return ranking

@@ -1,0 +1,40 @@
+"""What `train` found out about the members that come from files, and so which of a plan's members play."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from llmens.config.plans import TrainPlan
+from llmens.core.files import read_json
+from llmens.core.settings import Settings, parse
+from llmens.study.workspace import Workspace
+
+_Plan = TypeVar("_Plan", bound=TrainPlan)
+
+
+class PoolRecord(Settings):
+    """It is stored in `pool.json`, under `files`, unless every field has its default."""
+
+    left_out: Sequence[str] = ()
+    """The members that no later stage plays: unusable ones, duplicates, and those that were screened out."""
+    screened: Sequence[str] = ()
+    """The members that were screened, the best first."""
+    steps: dict[str, int] = {}
+    """The step of training at which each was saved, where that is known."""
+    last: Sequence[str] = ()
+    """The playing members that are the last checkpoint of their run. It is empty unless some run has several."""
+    runs: Sequence[Sequence[str]] = ()
+    """The groups of playing members that are of one run and one architecture, so that their weights can be averaged."""
+    statistics_of: dict[str, str] = {}
+    """For a member that had no statistics of its own, the checkpoint of its run whose statistics it plays with."""
+
+    @classmethod
+    def load(cls, train: Path) -> "PoolRecord":
+        path = train / "pool.json"
+        return parse(cls, read_json(path, "pool").get("files"), str(path))
+
+
+def with_playing_members(plan: _Plan, workspace: Workspace) -> _Plan:
+    """Return the plan without the members that `train` left out."""
+    left_out = set(PoolRecord.load(workspace.finished(plan.study, "train")).left_out)
+    return plan.model_copy(update={"members": [one for one in plan.members if one.name not in left_out]})

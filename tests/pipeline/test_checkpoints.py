@@ -1,0 +1,121 @@
+import json
+import math
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from llmens.core.errors import UserError
+from llmens.core.files import read_json
+from llmens.core.seeding import MAX_EPISODES, MAX_REPEATS, episode_seed
+from llmens.logs.parquet import read_table
+from llmens.methods.screening import SURVIVORS
+from llmens.study.pool_record import PoolRecord
+from llmens.study.project import Project
+from llmens.study.train import build_pool
+from tests.agents.foreign import rewrite
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A run as the callbacks leave it: 12 checkpoints with their statistics, and two files without."""
+    folder = tmp_path_factory.mktemp("run")
+    env, judge = (VecNormalize(make_vec_env("CartPole-v1", seed=0)) for _ in range(2))
+    model = PPO("MlpPolicy", env, n_steps=16, batch_size=16, n_epochs=1, policy_kwargs={"net_arch": [8]}, seed=0)
+    callbacks = [
+        CheckpointCallback(16, str(folder), save_vecnormalize=True),
+        EvalCallback(judge, n_eval_episodes=1, eval_freq=100, best_model_save_path=str(folder / "best"), verbose=0),
+    ]
+    model.learn(192, callbacks).save(folder / "final")
+    return folder
+
+
+@pytest.fixture
+def runs(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "runs")
+
+
+def train(root, pool=None, env="CartPole-v1"):
+    params = {
+        "studies": {"s": {"env": env, "pool": "p"}},
+        "pools": {"p": pool or [{"folder": "runs"}]},
+        "labellers": [],
+        "evaluate": {"validate_episodes": 6, "max_steps": 50},
+    }
+    (root / "params.yaml").write_text(json.dumps(params))
+    project, ran = Project(root), []
+    output = project.workspace.new_staging_dir(project.workspace.output("s", "train"))
+
+    def run_jobs(jobs):
+        ran.extend(job.run("cpu", lambda _: None) for job in jobs)
+
+    build_pool(project.plan("s").train, project.workspace, output, run_jobs)
+    return SimpleNamespace(
+        plan=project.plan("s").train,
+        record=PoolRecord.load(output),
+        notices=" ".join(read_json(output / "pool.json", "pool")["notices"]),
+        kept={path.stem for path in (output / "agents" / "r0").iterdir()},
+        episodes=read_table(output, "episodes").to_pandas(),
+        jobs=len(ran),
+    )
+
+
+def test_a_run_is_screened_on_shared_seeds_and_keeps_its_last_checkpoint(runs, own_imports):
+    done = train(runs.parent)
+    assert len(done.record.screened) == 14 and list(done.record.last) == ["final"]
+    assert done.kept == {*done.record.screened[:SURVIVORS], "final"} == set(*done.record.runs)
+    assert done.record.statistics_of == {"best-best_model": "rl_model_96_steps", "final": "rl_model_192_steps"}
+    scores = done.episodes.pivot(index="seed", columns="method", values="score")
+    assert set(scores.index) == {episode_seed(0, 0, "screen", index) for index in range(3)}
+    assert scores.mean()[[f"agent:{name}" for name in done.record.screened]].is_monotonic_decreasing
+    again = train(runs.parent)
+    assert (again.record, again.jobs) == (done.record, 0) and again.episodes.equals(done.episodes)
+
+
+def test_no_other_phase_reaches_the_seeds_of_the_screening():
+    last_of_search = episode_seed(0, MAX_REPEATS - 1, "search", MAX_EPISODES - 1)
+    first, last = (episode_seed(0, 0, "screen", index) for index in (0, MAX_EPISODES - 1))
+    assert last_of_search < first < last < episode_seed(0, 0, "validate", 0)
+
+
+def test_each_unusable_checkpoint_is_named_with_its_cause(runs, own_imports):
+    shutil.copy(runs / "final.zip", runs / "final_copy.zip")
+    (runs / "rl_model_208_steps.zip").write_bytes((runs / "final.zip").read_bytes()[:2000])
+    rewrite(runs / "rl_model_32_steps.zip", state=lambda state: {key: one * math.nan for key, one in state.items()})
+    done = train(runs.parent, [{"folder": "runs", "screen": False}])
+    assert set(done.record.left_out) == {"final_copy", "rl_model_32_steps", "rl_model_208_steps"}
+    assert len(done.kept) == 13 and done.episodes.empty
+    for words in ("208_steps.zip is cut off", "32_steps.zip has weights that are not finite", "the same as final"):
+        assert words in done.notices
+
+
+def test_a_run_without_statistics_is_refused_and_the_cure_works(runs, own_imports):
+    (runs / "rl_model_vecnormalize_192_steps.pkl").rename(runs.parent / "kept.pkl")
+    for path in runs.glob("*.pkl"):
+        path.unlink()
+    with pytest.raises(UserError, match=r"(?s)`statistics`.*None of the 14 checkpoints"):
+        train(runs.parent)
+    assert "final" in train(runs.parent, [{"folder": "runs", "statistics": "kept.pkl"}]).kept
+
+
+def test_a_folder_for_another_environment_is_refused(runs, own_imports):
+    with pytest.raises(UserError, match=r"(?s)none of the agents .* can play Acrobot.*And 11 more"):
+        train(runs.parent, env="Acrobot-v1")
+
+
+def test_members_that_are_listed_one_by_one_all_play(runs, own_imports):
+    done = train(runs.parent, [{"file": str(path)} for path in runs.glob("rl_model_*.zip")])
+    assert len(done.kept) == 12 and done.episodes.empty and list(done.record.last) == ["rl_model_192_steps"]
+
+
+def test_a_new_checkpoint_changes_the_plan_that_dvc_watches(runs, own_imports):
+    (runs / "final.zip").rename(runs.parent / "final.zip")
+    before = train(runs.parent).plan
+    (runs / "monitor.csv").write_text("r,l,t")
+    assert Project(runs.parent).plan("s").train == before
+    (runs.parent / "final.zip").rename(runs / "final.zip")
+    assert Project(runs.parent).plan("s").train.model_dump() != before.model_dump()
