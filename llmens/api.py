@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
@@ -81,15 +81,15 @@ def load_agent(source: PathName, env: str, *, env_kwargs: Kwargs = None, device:
 def as_agent(function: Callable[[Any], Any], env: str, *, env_kwargs: Kwargs = None, kind: Kind = "values") -> Agent:
     """Make an agent of a function that takes one observation, and returns an action or a number for each action."""
     _require(callable(function), "function", "a function of one observation", function)
-    _require(isinstance(kind, str) and kind in get_args(Kind), "kind", '"values" or "logits"', kind)
-    actions = env_info(_env_config(env, env_kwargs)).actions
+    _require(isinstance(kind, str) and kind in ("values", "logits"), "kind", '"values" or "logits"', kind)
+    actions = env_info(_env_config(env, env_kwargs)).action_space
     return FunctionAgent(function, actions, kind, getattr(function, "__name__", "function"))
 
 
 def build_ensemble(
     agents: Mapping[str, Agent] | Sequence[Agent],
     env: str,
-    method: str | Mapping[str, str] = "majority_vote",
+    method: str | Mapping[str, str] | None = None,
     *,
     env_kwargs: Kwargs = None,
     rules: PathName | None = None,
@@ -99,14 +99,16 @@ def build_ensemble(
 ) -> Ensemble:
     """Combine agents. `method` is a combiner, an agent's name, or one of those for each situation of the rules."""
     named = _named_agents(agents)
-    _require(isinstance(method, str | Mapping), "method", "a name, or a dict of a name for each situation", method)
     pool = Pool(named, env_info(_env_config(env, env_kwargs)))
+    if method is None:
+        method = "median_action" if pool.env.action_space.kind == "box" else "majority_vote"
+    _require(isinstance(method, str | Mapping), "method", "a name, or a dict of a name for each situation", method)
 
     def actor(name: str) -> Actor:
         _require(isinstance(name, str), "method", "the name of an agent or a combiner", name)
         if name in named:
             return Actor(kind="member", name=name)
-        if name not in (combiners := [committee.name for committee in COMMITTEES]):
+        if name not in (combiners := [one.name for one in COMMITTEES if one.suits(pool.env)]):
             raise UserError(f'no agent or combiner "{name}". {did_you_mean(name, [*named, *combiners])}')
         return parse(Actor, {"kind": "committee", "name": name, "temperature": temperature}, "build_ensemble")
 
@@ -145,7 +147,7 @@ def evaluate(
     counts = {"episodes": episodes, "max_steps": max_steps, "methods": "selected", "epsilon": ensemble._spec.epsilon}
     evaluate = parse(EvaluateSettings, counts, "evaluate")
     envs, pool = EnvPool(_env_config(env, env_kwargs)), ensemble._resources.pool
-    if envs.info.actions != pool.env.actions or (
+    if (envs.info.actions, envs.info.vector_actions) != (pool.env.actions, pool.env.vector_actions) or (
         envs.info.shape != pool.env.shape and envs.info.space != pool.env.space
     ):
         raise UserError(f"this ensemble was made for {pool.env.name}, whose observations or actions are not {env}'s.")

@@ -14,4 +14,6 @@ from llmens_tasks.validation import validate_logs
 def build(plan: EvaluatePlan, workspace: Workspace, staging_dir: Path, workers: Workers) -> None:
     evaluate_pool(plan, workspace, staging_dir, workers.for_env(plan.env))
     audits = LabelSummary.load(workspace.finished(plan.study, "label")).audits
-    validate_logs(staging_dir, env_info(plan.env).actions, {audit.labeller: len(audit.situations) for audit in audits})
+    validate_logs(
+        staging_dir, env_info(plan.env).action_space, {audit.labeller: len(audit.situations) for audit in audits}
+    )

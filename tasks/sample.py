@@ -12,4 +12,4 @@ from llmens_tasks.validation import validate_logs
 
 def build(plan: SamplePlan, workspace: Workspace, staging_dir: Path, workers: Workers) -> None:
     sample_pool(plan, workspace, staging_dir, workers.for_env(plan.env))
-    validate_logs(staging_dir, actions=env_info(plan.env).actions)
+    validate_logs(staging_dir, actions=env_info(plan.env).action_space)

@@ -15,7 +15,8 @@ from llmens.envs.preprocessing import Preprocessor
 Preferences = NDArray[np.float64]
 Perception = tuple[list[NDArray[Any]], Preferences]
 """Features, as arrays of [batch, values], and the preferences that follow from them."""
-Kind = Literal["values", "logits"]
+Kind = Literal["values", "logits", "actions"]
+"""What an agent gives: a value or a logit for each discrete choice, or a continuous action itself."""
 
 
 class AgentSpec(Settings):
@@ -51,6 +52,9 @@ _PREPROCESSORS = {
 def check_fit(name: str, traits: AgentSpec, env: EnvInfo) -> list[str]:
     """Refuse an agent that cannot play `env`. Return notices of differences that may only cost it some score."""
     cure = "Use the environment that it was trained on, with the same env_kwargs."
+    if (traits.kind == "actions") != (env.action_space.kind == "box"):
+        own, other = ("continuous", "discrete") if traits.kind == "actions" else ("discrete", "continuous")
+        raise UserError(f"{name} takes {own} actions, but those of {env.name} are {other}. {cure}")
     if traits.actions not in (None, env.actions):
         raise UserError(f"{name} chooses among {traits.actions} actions, but {env.name} has {env.actions}. {cure}")
     shape = traits.view.shape(env) if traits.view.kind in _PREPROCESSORS[env.kind] else None

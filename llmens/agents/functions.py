@@ -11,6 +11,7 @@ from llmens.agents.agent import AgentSpec, Kind, Preferences
 from llmens.core.errors import UserError
 from llmens.core.seeding import training_seed
 from llmens.core.user_code import USER_FAILURES, describe_exception
+from llmens.envs.actions import ActionSpace, MultiDiscreteActions
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
 from llmens.envs.failures import PlayError, playing
@@ -21,40 +22,59 @@ _UNCHOSEN = -100.0  # a probability of 4e-44, yet finite, so that combiners can 
 
 
 class FunctionAgent:
-    """`function` takes one Gymnasium observation, and returns an action (from 0) or one number for each action."""
+    """`function` takes one Gymnasium observation, and returns an action or one number for each discrete choice."""
 
     def __init__(
-        self, function: Callable[[Any], Any], actions: int, kind: Kind = "values", name: str = "function"
+        self, function: Callable[[Any], Any], actions: ActionSpace, kind: Kind = "values", name: str = "function"
     ) -> None:
         self.function = function
         self.actions = actions
         self.name = name
-        self.traits = AgentSpec(kind=kind, view=Preprocessor(kind="raw"), algorithm="function", actions=actions)
+        kind = "actions" if actions.kind == "box" else kind
+        self.traits = AgentSpec(kind=kind, view=Preprocessor(kind="raw"), algorithm="function", actions=actions.size)
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
-        return np.array([self._call(observation) for observation in observations]).reshape(-1, self.actions)
+        return np.array([self._call(observation) for observation in observations]).reshape(-1, self.actions.size)
 
     def _call(self, observation: Any) -> Preferences:
         try:
             returned = self.function(copy.deepcopy(observation))  # other members see the same observation
         except USER_FAILURES as error:
             raise PlayError(f'the function "{self.name}" raised {describe_exception(error)}') from error
-        try:
-            answer = np.asarray(returned)
-        except (TypeError, ValueError, RuntimeError):
-            raise self._wrong(returned) from None
-        if answer.size == 1 and answer.dtype.kind in "biu" and 0 <= answer.item() < self.actions:
-            return np.where(np.arange(self.actions) == answer.item(), 0.0, _UNCHOSEN)
-        is_row = answer.shape in ((self.actions,), (1, self.actions))
-        if is_row and answer.dtype.kind in "biuf" and np.isfinite(answer).all():
-            return answer.astype(np.float64).ravel()
-        raise self._wrong(returned)
+        if (preferences := as_preferences(returned, self.actions)) is None:
+            raise PlayError(
+                f'the function "{self.name}" returned {repr(returned)[:80]}. It must return {_expected(self.actions)}.'
+            )
+        return preferences
 
-    def _wrong(self, returned: object) -> PlayError:
-        return PlayError(
-            f'the function "{self.name}" returned {repr(returned)[:80]}. It must return an action (an integer from 0 '
-            f"to {self.actions - 1}) or {self.actions} finite numbers, one for each action."
-        )
+
+def as_preferences(returned: object, actions: ActionSpace) -> Preferences | None:
+    """Read one action (counted from 0 if discrete), or a score for each choice. Return None if it is neither."""
+    try:
+        answer = np.asarray(returned)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    if answer.dtype.kind not in "biuf" or not np.isfinite(answer).all():
+        return None
+    if not isinstance(actions, MultiDiscreteActions):
+        return answer.astype(np.float64).ravel() if answer.size == actions.size else None
+    choices = answer.ravel()
+    if len(choices) == len(actions.counts) and answer.dtype.kind != "f":
+        if not all(0 <= choice < count for choice, count in zip(choices.tolist(), actions.counts, strict=True)):
+            return None
+        preferences = np.full(actions.size, _UNCHOSEN)
+        preferences[choices.astype(int) + [part.start for part in actions.parts]] = 0.0
+        return preferences
+    return choices.astype(np.float64) if answer.shape in ((actions.size,), (1, actions.size)) else None
+
+
+def _expected(actions: ActionSpace) -> str:
+    if not isinstance(actions, MultiDiscreteActions):
+        return f"an action of {actions.size} finite numbers"
+    action = (
+        f"integers from 0, below {actions.counts}" if actions.counts[1:] else f"an integer from 0 to {actions.size - 1}"
+    )
+    return f"an action ({action}) or {actions.size} finite numbers, one for each action"
 
 
 def check_no_memory(agents: Sequence[FunctionAgent], config: EnvConfig) -> None:
@@ -86,6 +106,6 @@ def _random_observations(config: EnvConfig) -> list[Any]:
             if done:
                 env.reset(training_seed(rng))
             observations.append(copy.deepcopy(env.observation))
-            result = env.step(int(rng.integers(env.info.actions)))
+            result = env.step(env.random_action(rng))
             done = result.terminated or result.truncated
     return observations

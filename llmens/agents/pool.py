@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from llmens.agents.agent import Agent, AgentSpec, FunctionMember, Perception, Preferences, check_fit
 from llmens.agents.functions import FunctionAgent
 from llmens.core.user_code import import_function
+from llmens.envs.actions import Mask
 from llmens.envs.config import EnvInfo
 from llmens.envs.failures import PlayError, refuse_nan
 from llmens.envs.images import has_channels_first
@@ -21,6 +22,9 @@ if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
     from llmens.agents.networks import Stack
 
 Features = NDArray[np.float32]
+
+MASKED = -1e30
+"""The preference for an action that is not allowed. It is finite, so that combiners can add and subtract it."""
 
 
 class Observed(Protocol):
@@ -36,6 +40,19 @@ class MemberOutputs(NamedTuple):
     """[batch, features] of each kind there is: a vector observation, the members' last hidden layers, their others."""
     preferences: Preferences
     """[batch, members, actions]."""
+
+
+def action_masks(episodes: Sequence[Observed]) -> Mask | None:
+    """Return the allowed actions as [batch, actions], or None if no episode has a mask."""
+    masks = [episode.env_state.action_mask for episode in episodes]
+    if (given := next((mask for mask in masks if mask is not None), None)) is None:
+        return None
+    return np.array([np.ones_like(given) if mask is None else mask for mask in masks])
+
+
+def _masked(preferences: Preferences, episodes: Sequence[Observed]) -> Preferences:
+    masks = action_masks(episodes)
+    return preferences if masks is None else np.where(masks, preferences, MASKED)
 
 
 class Pool:
@@ -63,14 +80,14 @@ class Pool:
         return not self._needing_fire.isdisjoint(names)
 
     def temperatures(self, for_values: float) -> NDArray[np.float64]:
-        by_kind = {"values": for_values, "logits": 1.0}
+        by_kind = {"values": for_values, "logits": 1.0, "actions": for_values}
         return np.array(
             [self.own_temperatures.get(name, by_kind[agent.traits.kind]) for name, agent in self.agents.items()]
         )
 
     def preferences(self, name: str, episodes: Sequence[Observed]) -> Preferences:
         """Return one member's preferences, as [batch, actions]."""
-        return self._with_fire(name, episodes, self.agents[name].preferences(self._observations(name, episodes)))
+        return self._as_played(name, episodes, self.agents[name].preferences(self._observations(name, episodes)))
 
     def forward(self, names: Sequence[str], episodes: Sequence[Observed]) -> MemberOutputs:
         """Run these members, and return their features beside their preferences. Only a network has features."""
@@ -87,7 +104,7 @@ class Pool:
         if (perceive := getattr(self.agents[name], "perceive", None)) is None:
             return [], self.preferences(name, episodes)
         features, preferences = perceive(self._observations(name, episodes))
-        return features, self._with_fire(name, episodes, preferences)
+        return features, self._as_played(name, episodes, preferences)
 
     def _observations(self, name: str, episodes: Sequence[Observed]) -> Any:
         key = self._keys[name]
@@ -104,13 +121,13 @@ class Pool:
                 "observations and the agent's weights are finite."
             )
 
-    def _with_fire(self, name: str, episodes: Sequence[Observed], preferences: Preferences) -> Preferences:
-        """Make a member press FIRE at each new life, if it was trained behind a wrapper that did so for it."""
+    def _as_played(self, name: str, episodes: Sequence[Observed], preferences: Preferences) -> Preferences:
+        """Apply the masks, and press FIRE at each new life for a member whose training wrapper did so for it."""
         self._refuse_nan_output(name, preferences)
         if name in self._needing_fire:
             new_lives = [episode.new_life for episode in episodes]
             preferences[new_lives, self.env.fire_action] = preferences[new_lives].max(axis=-1) + 100
-        return preferences
+        return _masked(preferences, episodes)
 
     def all_preferences(self, episodes: Sequence[Observed]) -> Preferences:
         """Return every member's preferences, as [members, batch, actions]."""
@@ -128,7 +145,7 @@ class Pool:
         if np.isnan(preferences).any():
             for name, own in zip(names, preferences, strict=True):
                 self._refuse_nan_output(name, own)
-        return preferences
+        return _masked(preferences, episodes)
 
     @cached_property
     def _stacks(self) -> list[tuple[list[int], "Stack | None"]]:
@@ -148,7 +165,7 @@ def load_pool(
     agents: dict[str, Agent] = {}
     for name, member in members.items():
         if isinstance(member, FunctionMember):
-            agents[name] = FunctionAgent(find_function(member.function), env.actions, member.kind, name)
+            agents[name] = FunctionAgent(find_function(member.function), env.action_space, member.kind, name)
         else:
             from llmens.agents.checkpoint import Checkpoint
             from llmens.agents.networks import NetworkAgent

@@ -36,6 +36,7 @@ def inspect_atari(registration: EnvSpec, gym_env: gymnasium.Env[Any, Any], info:
         and all(type(wrapper) in (OrderEnforcing, TimeLimit) for wrapper in wrappers)
         and isinstance(frame_skip, int)
         and shows_screen
+        and info.vector_actions is None
     )
     meanings = atari.get_action_meanings()
     remaps = gym_env.action_space != atari.action_space or any(
@@ -46,7 +47,7 @@ def inspect_atari(registration: EnvSpec, gym_env: gymnasium.Env[Any, Any], info:
         "kind": "atari" if shows_screen else "image",
         "sticky": round(atari.ale.getFloat("repeat_action_probability"), 6),
         "frame_skip": frame_skip if is_plain else _measure_frame_skip(Env(gym_env, info, Seeding()), atari.ale),
-        "fire_action": meanings.index("FIRE") if "FIRE" in meanings and not remaps else None,
+        "fire_action": meanings.index("FIRE") if "FIRE" in meanings and not (remaps or info.vector_actions) else None,
     }
     return AtariEnv if is_plain else WrappedAtariEnv, info.model_copy(update=found)
 
@@ -54,9 +55,10 @@ def inspect_atari(registration: EnvSpec, gym_env: gymnasium.Env[Any, Any], info:
 def _measure_frame_skip(env: Env, ale: Any, steps: int = 40) -> int:
     """Count the emulator's frames in a step, since wrappers may skip some too. A random skip gives its rounded mean."""
     env.reset(0)
+    action = env.info.action_space.likeliest(np.zeros((1, env.info.actions)), None)[0]
     first, taken, done = ale.getEpisodeFrameNumber(), 0, False
     while taken < steps and not done:
-        taken, done = taken + 1, env.step(0).done
+        taken, done = taken + 1, env.step(action).done
     return max(1, round(int(ale.getEpisodeFrameNumber() - first) / taken))
 
 

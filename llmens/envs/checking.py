@@ -138,8 +138,8 @@ def _play(env: Env, first_seed: int, *, seeds_once: bool = False) -> Iterator[_S
         try:
             env.reset(None if seeds_once and seed > first_seed else seed)
             yield _Step(_digest(env.observation), None)
-            for action in rng.integers(env.info.actions, size=limit).tolist():
-                result = env.step(action)
+            for _ in range(limit):
+                result = env.step(env.random_action(rng))
                 steps += 1
                 yield _Step(_digest(env.observation), result)
                 if result.done:

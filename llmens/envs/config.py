@@ -1,5 +1,7 @@
 """Which environment to make, and what is known of it without playing."""
 
+import json
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +10,7 @@ from pydantic import Field, JsonValue
 
 from llmens.core.errors import UserError
 from llmens.core.settings import Settings
+from llmens.envs.actions import ActionSpace, DiscreteActions, build_actions
 
 
 class EnvConfig(Settings):
@@ -22,6 +25,7 @@ class EnvInfo(Settings):
     shape: list[int]
     """An observation's shape: [values] once flattened, or [height, width, channels]."""
     actions: int
+    """The width of an agent's output, which is `action_space.size`."""
     space: dict[str, JsonValue]
     """The observation space, as `llmens.envs.config.describe` writes it."""
     renders: bool
@@ -34,6 +38,19 @@ class EnvInfo(Settings):
     """Whether the environment gives its images as [channels, height, width]. `shape` ends in the channels anyway."""
     observes_frames: bool = Field(default=False, exclude_if=lambda value: not value)
     """Whether the frames of a `vector` environment are its observations: a grey screen, or a stack of screens."""
+    vector_actions: dict[str, JsonValue] | None = Field(default=None, exclude_if=lambda value: value is None)
+    """A `Box` or `MultiDiscrete` action space, as `describe_actions` writes it."""
+    masked: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether the environment says which actions are allowed."""
+
+    @property
+    def action_space(self) -> ActionSpace:
+        return _action_space(self.actions, self.first_action, self.vector_actions and json.dumps(self.vector_actions))
+
+
+@cache
+def _action_space(count: int, start: int, description: str | None) -> ActionSpace:
+    return build_actions(json.loads(description)) if description else DiscreteActions(count, start)
 
 
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:

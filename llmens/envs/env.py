@@ -1,4 +1,4 @@
-"""A running environment with discrete actions and raw rewards."""
+"""A running environment with its raw rewards and its masks of allowed actions."""
 
 import copy
 import math
@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from llmens.core.user_code import USER_FAILURES, describe_exception
+from llmens.envs.actions import Action, Mask, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
 from llmens.envs.failures import PlayError
 from llmens.envs.generators import Generators, Seeding
@@ -47,7 +48,7 @@ class Env:
     def __init__(self, gym_env: gymnasium.Env[Any, Any], info: EnvInfo, seeding: Seeding) -> None:
         self.gym_env = gym_env
         self.info = info
-        self.history: list[int] = []
+        self.history: list[Action] = []
         """The last seed, then every action and unseeded reset since. `replay` takes it."""
         self._generators = Generators(seeding)
         self._needs_first_reset = seeding.everywhere  # which may create generators
@@ -57,6 +58,9 @@ class Env:
         self._space = gym_env.observation_space
         self._is_box = isinstance(self._space, spaces.Box)
         self._renders_on_demand = False
+        self._actions = info.action_space
+        self._mask: Mask | None = None
+        self._mask_method = mask_method(gym_env)
 
     def render_only_on_demand(self) -> None:
         """Turn off a render mode that only we asked for. With one, LunarLander simulates its exhaust at every step."""
@@ -82,9 +86,9 @@ class Env:
         else:
             self.history = [seed]
 
-    def step(self, action: int) -> StepResult:
+    def step(self, action: Action) -> StepResult:
         self.history.append(action)
-        returned = self._call("step", self.gym_env.step, action + self.info.first_action)
+        returned = self._call("step", self.gym_env.step, self._actions.to_env(action))
         try:
             observation, reward, terminated, truncated, step_info = returned
             ends = bool(terminated), bool(truncated)
@@ -96,11 +100,11 @@ class Env:
     def close(self) -> None:
         self._call("close", self.gym_env.close)
 
-    def replay(self, history: Sequence[int]) -> None:
+    def replay(self, history: Sequence[Action]) -> None:
         """Restore a state exactly. Copying would not do: a copied Box2D world silently loses its bodies."""
         self.reset(history[0])
         for action in history[1:]:
-            if action == _RESET:
+            if isinstance(action, int) and action == _RESET:
                 self.reset(None)
             else:
                 self.step(action)
@@ -140,6 +144,28 @@ class Env:
     def lives(self) -> int:
         return 0
 
+    @property
+    def action_mask(self) -> Mask | None:
+        """The actions that are allowed now, from `action_masks()` or else from the last `info`."""
+        if self._mask is None and (self._mask_method or self.last_info):
+            given = self._call("action_masks", self._mask_method) if self._mask_method else self._mask_in_info()
+            if given is not None and isinstance(self._actions, MultiDiscreteActions):
+                try:
+                    self._mask = self._actions.as_mask(given)
+                except ValueError as error:
+                    raise self._failure(
+                        f"gave an action mask that {error}. Mend the mask. A wrapper that changes the actions needs "
+                        "an action_masks() of its own."
+                    ) from None
+        return self._mask
+
+    def random_action(self, rng: np.random.Generator) -> Action:
+        return self._actions.sample(rng, self.action_mask)
+
+    def _mask_in_info(self) -> Any:
+        info = self.last_info
+        return info.get("action_mask", info.get("action_masks")) if isinstance(info, dict) else None
+
     def _observe(self, observation: Any, step_info: dict[str, Any]) -> None:
         """Keep a copy, because an environment may write every observation into one buffer."""
         if self.info.kind != "vector":
@@ -148,7 +174,7 @@ class Env:
                 raise self._outside_space()
         else:
             self.observation = observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)
-        self.last_info, self._frame = step_info, None
+        self.last_info, self._frame, self._mask = step_info, None, None
 
     def _finite(self, reward: Any) -> float:
         try:
@@ -188,6 +214,21 @@ class Env:
 
     def _failure(self, what: str) -> PlayError:
         return PlayError(f'the environment "{self.gym_env.spec.id if self.gym_env.spec else self.info.name}" {what}')
+
+
+def mask_method(gym_env: Any) -> Callable[[], Any] | None:
+    """Return the `action_masks` method of an environment or of its wrappers, as sb3-contrib names it."""
+    with suppress(AttributeError):
+        return found if callable(found := gym_env.get_wrapper_attr("action_masks")) else None
+    return None
+
+
+def gives_masks(env: Env) -> bool:
+    """Tell whether a new episode has a mask. Reporting a failure is left to real play, which can name the method."""
+    with suppress(PlayError):
+        env.reset(0)
+        return env.action_mask is not None
+    return False
 
 
 def _brief(value: object) -> str:

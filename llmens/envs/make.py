@@ -12,8 +12,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.user_code import USER_FAILURES, describe_exception
+from llmens.envs.actions import describe_actions
 from llmens.envs.config import EnvConfig, EnvInfo, describe
-from llmens.envs.env import Env
+from llmens.envs.env import Env, gives_masks
 from llmens.envs.generators import Generators, Seeding, borrowed_globals, layers
 from llmens.envs.images import has_channels_first, is_flattened_picture, is_image
 
@@ -109,6 +110,8 @@ def _inspect(config: EnvConfig, registration: EnvSpec) -> EnvMaker:
             from llmens.envs.atari import inspect_atari
 
             env_type, info = inspect_atari(registration, gym_env, info)
+        if env_type.needs_check and gives_masks(Env(gym_env, info, Seeding())):
+            info = info.model_copy(update={"masked": True})
     finally:
         _close(config, gym_env)
     adds_render_mode = not info.renders and _can_add_render_mode(config, registration, gym_env)
@@ -145,9 +148,10 @@ def _describe(config: EnvConfig, registration: EnvSpec, gym_env: gymnasium.Env[A
     for name in ("action_space", "observation_space"):
         if not isinstance(getattr(gym_env, name, None), spaces.Space):
             raise UserError(f'"{config.id}" has no {name} from gymnasium.spaces. Give it one, not the old gym\'s.')
-    if not isinstance(gym_env.action_space, spaces.Discrete):
-        kind = "continuous actions" if isinstance(gym_env.action_space, spaces.Box) else "compound actions"
-        raise UserError(f'"{config.id}" has {kind} ({gym_env.action_space}); llmens needs a Discrete action space.')
+    try:
+        vector_actions = describe_actions(actions := gym_env.action_space)
+    except UserError as error:
+        raise UserError(f'"{config.id}": {error}') from None
     space = gym_env.observation_space
     described = describe(space)
     shape = described["shape"] if is_image(space) else [int(spaces.flatdim(space))]
@@ -157,8 +161,9 @@ def _describe(config: EnvConfig, registration: EnvSpec, gym_env: gymnasium.Env[A
         kind="image" if is_image(space) else "vector",
         shape=[*shape[1:], shape[0]] if channels_first else shape,
         channels_first=channels_first,
-        actions=int(gym_env.action_space.n),
-        first_action=int(gym_env.action_space.start),
+        actions=int(spaces.flatdim(actions)),
+        first_action=int(actions.start) if isinstance(actions, spaces.Discrete) else 0,
+        vector_actions=vector_actions,
         space=described,
         renders=is_image(space) or gym_env.unwrapped.render_mode == "rgb_array",
     )

@@ -37,6 +37,10 @@ class EnvState(Snapshot, Protocol):
     @property
     def lives(self) -> int: ...
 
+    @property
+    def action_mask(self) -> NDArray[np.bool_] | None:
+        """The actions that are allowed now, or None if all are."""
+
 
 class StoredSnapshot:
     def __init__(self, png: bytes | None, state: State | None = None) -> None:

@@ -11,8 +11,9 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
 from llmens.core.errors import UserError
+from llmens.envs.actions import Mask, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
-from llmens.envs.env import Env
+from llmens.envs.env import Env, mask_method
 from llmens.envs.images import image_as_frame, picture_as_frame
 from llmens.envs.state import Frame, State
 
@@ -37,8 +38,11 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         return self.inner.observation, self.inner.last_info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        result = self.inner.step(int(action) - self.inner.info.first_action)
+        result = self.inner.step(self.inner.info.action_space.from_env(action))
         return self.inner.observation, *result, self.inner.last_info
+
+    def action_masks(self) -> Mask | None:
+        return self.inner.action_mask
 
     def render(self) -> Any:
         return (
@@ -58,6 +62,7 @@ class UserEnvState:
     space: spaces.Space[Any]
     env: Any
     given_frame: Frame | None
+    given_mask: Any = None
 
     @cached_property
     def frame(self) -> Frame:
@@ -91,6 +96,25 @@ class UserEnvState:
     @property
     def lives(self) -> int:
         return int(self._emulator("the number of lives").lives())
+
+    @cached_property
+    def action_mask(self) -> Mask | None:
+        given = self.given_mask
+        if given is None and self.info.masked:
+            if (method := mask_method(self.env)) is None:
+                raise UserError(
+                    f"{self.info.name} allows only some actions at each step. Pass them as action_masks=, from "
+                    'env.action_masks() or info["action_mask"].'
+                )
+            given = method()
+        if given is None:
+            return None
+        if not isinstance(actions := self.info.action_space, MultiDiscreteActions):
+            raise UserError("action_masks= is for discrete actions, and this ensemble's are continuous. Leave it out.")
+        try:
+            return actions.as_mask(given)
+        except ValueError as error:
+            raise UserError(f"action_masks= {error}.") from None
 
     def _emulator(self, need: str) -> Any:
         if self.env is None:

@@ -16,6 +16,7 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from llmens.core.errors import UserError
 from llmens.core.files import read_json, write_json
+from llmens.envs.actions import ActionSpace
 from llmens.logs.parquet import read_table
 from llmens.logs.views import sql_file, views_over
 
@@ -25,9 +26,9 @@ _CURES = {_FEW_UNLABELLED: " (mend the rules, or use a model that follows the fo
 _one_at_a_time = threading.Lock()  # Great Expectations keeps the batch in one context for the whole process
 
 
-def check_steps(folder: Path, actions: int) -> list[str]:
-    facts = views_over([folder], ["steps", "episodes"]).execute(sql_file("episode_facts")).df()
-    known_actions = {"min_value": 0, "max_value": actions - 1}
+def check_steps(folder: Path, actions: ActionSpace) -> list[str]:
+    bounds = {"low": actions.low.tolist(), "high": actions.high.tolist()}
+    facts = views_over([folder], ["steps", "episodes"]).execute(sql_file("episode_facts"), bounds).df()
     return _validate(
         folder,
         "steps",
@@ -40,8 +41,8 @@ def check_steps(folder: Path, actions: int) -> list[str]:
             "no episode has a gap or a doubled step": _at_most("misplaced_steps", 0),
             "each step has an action and a finite reward": _at_most("broken_steps", 0),
             "step rewards sum to the episode's score": _at_most("score_error", 1e-9),
-            "no action is negative": gxe.ExpectColumnValuesToBeBetween(column="lowest_action", **known_actions),
-            "each action is known": gxe.ExpectColumnValuesToBeBetween(column="highest_action", **known_actions),
+            "no action lies below the action space": _at_most("actions_too_low", 0),
+            "no action lies above the action space": _at_most("actions_too_high", 0),
         },
     )
 

@@ -10,12 +10,13 @@ import pyarrow.parquet as pq
 from llmens.core.files import FORMAT_VERSION, DamagedFileError, atomic, check_version
 
 _TEXT, _INT, _FLOAT = pa.string(), pa.int64(), pa.float64()
+_VECTOR = pa.list_(_FLOAT)
 _EPISODE = {"study": _TEXT, "repeat": _INT, "phase": _TEXT, "method": _TEXT, "episode": _INT}
 
 _COLUMNS = {
-    "steps": {**_EPISODE, "step": _INT, "agent": _TEXT, "action": _INT, "reward": _FLOAT},
+    "steps": {**_EPISODE, "step": _INT, "agent": _TEXT, "action": _INT, "reward": _FLOAT, "action_vector": _VECTOR},
     "episodes": {**_EPISODE, "seed": _INT, "score": _FLOAT, "steps": _INT, "truncated": pa.bool_()},
-    "moments": {**_EPISODE, "step": _INT, "frame": _TEXT, "png": pa.binary(), "state": pa.list_(_FLOAT)},
+    "moments": {**_EPISODE, "step": _INT, "frame": _TEXT, "png": pa.binary(), "state": _VECTOR},
     "labels": {
         **_EPISODE,
         "step": _INT,

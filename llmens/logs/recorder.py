@@ -79,7 +79,12 @@ class Recorder:
             "episode": np.repeat([episode.index for episode in episodes], [episode.step for episode in episodes]),
             "step": np.concatenate([np.arange(episode.step) for episode in episodes]),
             "agent": self._agents.take(np.concatenate([episode.actors for episode in episodes])),
-            "action": np.concatenate([episode.actions for episode in episodes]),
             "reward": np.concatenate([episode.rewards for episode in episodes]),
         }
+        actions, missing = np.concatenate([episode.actions for episode in episodes]), pa.nulls(self._steps)
+        if actions.ndim == 1:
+            columns |= {"action": actions, "action_vector": missing}
+        else:
+            vectors = pa.FixedSizeListArray.from_arrays(actions.astype(np.float64).ravel(), actions.shape[1])
+            columns |= {"action": missing, "action_vector": vectors}
         return pa.table(columns, schema=SCHEMAS["steps"])

@@ -13,7 +13,13 @@ from llmens.logs.parquet import SCHEMAS, table_parts
 
 Connection = duckdb.DuckDBPyConnection
 
-_SQL_TYPES = {"string": "VARCHAR", "int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN"}
+_SQL_TYPES = {
+    "string": "VARCHAR",
+    "int64": "BIGINT",
+    "double": "DOUBLE",
+    "bool": "BOOLEAN",
+    "list<item: double>": "DOUBLE[]",
+}
 _TABLES = [table for table in SCHEMAS if table != "moments"]
 
 
@@ -28,13 +34,15 @@ def sql_file(name: str) -> str:
 
 
 def define_view(connection: Connection, table: str, parts: Sequence[Path]) -> None:
+    """Every view has all of today's columns. One that an earlier release did not write is NULL in its parts."""
+    columns = ", ".join(f'NULL::{_SQL_TYPES[str(field.type)]} AS "{field.name}"' for field in SCHEMAS[table])
+    query = f"SELECT {columns} WHERE false"
     if parts:
         # DuckDB reads every path as a pattern, and a folder's name may hold [ or *.
         patterns = ["".join(f"[{char}]" if char in "[*?" else char for char in str(part)) for part in parts]
-        connection.read_parquet(patterns, hive_partitioning=False).create_view(table)
-    else:
-        columns = ", ".join(f'NULL::{_SQL_TYPES[str(field.type)]} AS "{field.name}"' for field in SCHEMAS[table])
-        connection.execute(f"CREATE OR REPLACE VIEW {table} AS SELECT {columns} WHERE false")
+        texts = ", ".join("'" + pattern.replace("'", "''") + "'" for pattern in patterns)
+        query += f" UNION ALL BY NAME FROM read_parquet([{texts}], hive_partitioning = false, union_by_name = true)"
+    connection.execute(f"CREATE OR REPLACE VIEW {table} AS {query}")
 
 
 def views_over(

@@ -1,7 +1,9 @@
 """Committees: every member is asked at every step, and a combiner turns their preferences into one action."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from llmens.envs.actions import ActionKind
 from llmens.methods.method import FitContext, FitResult, Method, Role
 from llmens.policies.policy import Actor
 
@@ -16,6 +18,7 @@ class Committee(Method):
     function: str | None = None
     """The `module:name` of a user's combiner."""
     role: Role = "ensemble"
+    action_kinds: Sequence[ActionKind] = ("discrete", "multi_discrete")
 
     def fit(self, context: FitContext) -> FitResult:
         """Where several temperatures are given, validation episodes choose among them."""
@@ -31,7 +34,8 @@ class Committee(Method):
 
 
 def user_committee(name: str, function: str | None = None) -> Committee:
-    return Committee(name, "The highest score of the user's own combiner.", has_temperature=False, function=function)
+    description = "The action of the user's own combiner."
+    return Committee(name, description, has_temperature=False, function=function, action_kinds=Method.action_kinds)
 
 
 PAPER_BASELINES = [
@@ -46,4 +50,6 @@ COMMITTEES = [
     Committee("sampled_vote", "The commonest of one action drawn by each member."),
     Committee("average_probability", "Another name for boltzmann_add.", combiner="boltzmann_add"),
     Committee("boltzmann_average", "An action drawn from the softmax of the members' mean probabilities."),
+    Committee("mean_action", "The mean of the members' actions.", has_temperature=False, action_kinds=["box"]),
+    Committee("median_action", "The median of the members' actions.", has_temperature=False, action_kinds=["box"]),
 ]

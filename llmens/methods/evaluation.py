@@ -11,6 +11,7 @@ import numpy as np
 
 from llmens.core.statistics import corrected_level, smallest_sample
 from llmens.envs.checking import checked_env
+from llmens.envs.make import env_info
 from llmens.methods.choices import Choices
 from llmens.methods.committees import Committee
 from llmens.methods.jobs import RolloutJob, RolloutStats, RunPoolJobs
@@ -68,7 +69,10 @@ class Evaluator:
         specs, jobs, notices, details = dict[str, PolicySpec](), list[Any](), list[str](), dict[str, Any]()
         for method in study_methods(evaluate):
             wanted = [name for name in method.names(self._settings) if wants(evaluate, name)]
-            if method.role == "baseline" or (wanted and not (method.role == "control" and context.subset.name)):
+            if not method.suits(env := context.env.maker.info):
+                if method.name in evaluate.methods:
+                    notices.append(f"`{method.name}` is skipped: it does not suit the actions of {env.name}.")
+            elif method.role == "baseline" or (wanted and not (method.role == "control" and context.subset.name)):
                 result = method.fit(replace(context, wanted=wanted))
                 specs.update(result.specs)
                 ensembles.update(result.specs if method.role == "ensemble" else {})
@@ -157,7 +161,8 @@ class EpisodeCounts:
     def _planned_comparisons(self, settings: Evaluation) -> int:
         """Count the methods that the report may have to correct for. More of them may turn out to be aliases."""
         evaluate, repeated = settings.evaluate, settings.repeats > 1
-        names = {name for one in study_methods(evaluate) for name in one.names(settings) if wants(evaluate, name)}
+        methods = [method for method in study_methods(evaluate) if method.suits(env_info(settings.env))]
+        names = {name for one in methods for name in one.names(settings) if wants(evaluate, name)}
         controls = {name for name in names if parse_name(name).family == SHUFFLED}
         played_controls = {name for name in controls if parse_name(name).argument in names}
         synonyms = {name for name in names if isinstance(one := method_of(name), Committee) and one.combiner in names}

@@ -104,6 +104,7 @@ class Gate(Method):
     name, role = "gate", "ensemble"
     description = "At every step, the member whose proposed action a learnt critic values most."
     opt_in = ("gate",)
+    action_kinds = ("discrete",)
     shared_costs = ("ranking",)
 
     def fit(self, context: FitContext) -> FitResult:

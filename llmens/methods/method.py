@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
+from llmens.envs.actions import ActionKind
 from llmens.envs.checking import CheckedEnv
+from llmens.envs.config import EnvInfo
 from llmens.methods.jobs import PoolJob, RolloutStats, RunPoolJobs
 from llmens.methods.selection import Validation
 from llmens.methods.settings import Evaluation
@@ -87,6 +89,11 @@ class Method(Protocol):
     """Its names that play few test episodes by default."""
     shared_costs: Sequence[Literal["sample", "ranking"]] = ()
     """The work of others that it relies on, and which counts towards its cost."""
+    action_kinds: Sequence[ActionKind] = get_args(ActionKind)
+
+    def suits(self, env: EnvInfo) -> bool:
+        """Whether it can play this environment's kind of actions. If not, it is left out."""
+        return env.action_space.kind in self.action_kinds
 
     def fit(self, context: FitContext) -> FitResult:
         """Return a policy for each of `context.wanted` that can play, and a notice for any that cannot."""

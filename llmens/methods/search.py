@@ -13,6 +13,7 @@ from llmens.methods.method import FitContext, FitResult
 from llmens.methods.names import AGENT_PREFIX, parse_name
 from llmens.methods.selection import SHORTLIST
 from llmens.methods.tables import SwitchingMethod, Table, TableSpec
+from llmens.policies.policy import Actor
 from llmens.policies.rollout import rollout
 from llmens.policies.spec import FixedSpec, PolicySpec
 
@@ -27,6 +28,8 @@ _LEARNING_RATE = 0.6
 _HALVING_SHARE = 0.35
 _FINALISTS = 8
 _SEARCHED_COMMITTEES = 3
+_BLENDED_MEMBERS = 2
+_BLEND_SHARES = (0.25, 0.5)
 _MAX_HALVING_SEEDS = 60
 MIN_EPISODES = _GROUP + 2
 """One generation and a comparison of two finalists, which are played however small the budget is."""
@@ -186,11 +189,25 @@ class Search(SwitchingMethod):
 
 
 def _entrants(context: FitContext) -> dict[str, PolicySpec]:
-    """Return who may act in a searched table: the members, and the best few distinct committees."""
+    """Return who may act in a searched table: the members, the best few distinct committees, and blends."""
     committees = {name: spec for name, spec in context.ensembles.items() if isinstance(spec, FixedSpec)}
     distinct: dict[str, str] = {}
     for name in context.validation.means(committees):
         distinct.setdefault(committees[name].key, name)
     joining = list(distinct.values())[:_SEARCHED_COMMITTEES] if context.settings.search.committees else []
     members = {AGENT_PREFIX + member.name: context.alone(member) for member in context.ranking}
-    return {**members, **{name: committees[name] for name in joining}}
+    return {**members, **{name: committees[name] for name in joining}, **_blends(context)}
+
+
+def _blends(context: FitContext) -> dict[str, PolicySpec]:
+    """Return blends of the best member's continuous actions with those of each of the next few members."""
+    best, *others = (member.name for member in context.ranking[: 1 + _BLENDED_MEMBERS])
+    if context.env.maker.info.action_space.kind != "box" or not context.settings.search.committees:
+        return {}
+    return {
+        f"mean_action@{share}x{other}": context.alone(
+            Actor(kind="committee", name=f"{best}+{share}x{other}", members=[best, other], weights=[1 - share, share])
+        )
+        for other in others
+        for share in _BLEND_SHARES
+    }

@@ -1,16 +1,18 @@
 """Combiners: the preferences of all members to one distribution over actions.
 
 Each takes [members, batch, actions] and gives [batch, actions]. A greedy rule spreads its probability evenly over
-tied actions. The first five are those of Wiering and van Hasselt (2008) as the LLM-Ens paper uses them.
+tied actions. The first five are those of Wiering and van Hasselt (2008) as the LLM-Ens paper uses them. For
+continuous actions a member's preferences are its action, and a combiner gives an action.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llmens.core.user_code import USER_FAILURES, describe_exception
+from llmens.envs.actions import draw
 from llmens.envs.failures import PlayError
 
 Array = NDArray[np.float64]
@@ -29,12 +31,6 @@ def log_boltzmann(preferences: Array, temperatures: Array | float) -> Array:
     with np.errstate(over="ignore"):
         shifted = np.maximum((preferences - preferences.max(axis=-1, keepdims=True)) / temperatures, _LOG_FLOOR)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
-
-
-def sample(probabilities: Array, uniforms: Array) -> NDArray[np.int64]:
-    """Draw an action from each row of [..., actions], given one uniform number from [0, 1) for each row."""
-    cumulative = probabilities.cumsum(axis=-1)
-    return np.asarray((cumulative <= uniforms[..., None] * cumulative[..., -1:]).sum(axis=-1))
 
 
 def majority_vote(preferences: Array) -> Array:
@@ -71,8 +67,15 @@ def sampled_vote(log_probabilities: Array, uniforms: Array) -> Array:
     # Draws are dealt out by what members prefer, not by their place in the pool, so that order cannot matter.
     order = np.lexsort(log_probabilities.transpose(2, 0, 1), axis=0)
     probabilities = np.exp(np.take_along_axis(log_probabilities, order[..., None], axis=0))
-    votes = np.eye(probabilities.shape[-1])[sample(probabilities, uniforms)]
+    votes = np.eye(probabilities.shape[-1])[draw(probabilities, uniforms)]
     return greedy(votes.sum(axis=0))
+
+
+def combine_actions(name: str, actions: Array, weights: Sequence[float]) -> Array:
+    """Take the median of continuous actions, value by value, or else their mean, under `weights` if there are any."""
+    if name == "median_action":
+        return np.asarray(np.median(actions, axis=0))
+    return _total(actions * np.reshape(weights, (-1, 1, 1))) if weights else _total(actions) / len(actions)
 
 
 def combine(name: str, preferences: Array, temperatures: Array, temperature: float, uniforms: Array) -> Array:
@@ -97,7 +100,7 @@ def combine(name: str, preferences: Array, temperatures: Array, temperature: flo
 
 
 def users_combiner(name: str, function: Callable[[Array], Any], preferences: Array) -> Array:
-    """Take the actions to which a user's function gives the highest score."""
+    """Return the scores that a user's function gives the actions, or the continuous actions that it gives."""
     try:
         scores = np.asarray(function(preferences.copy()), np.float64)
     except USER_FAILURES as error:
@@ -107,7 +110,7 @@ def users_combiner(name: str, function: Callable[[Array], Any], preferences: Arr
             f'the combiner "{name}" returned NaN, or the shape {scores.shape}. Given [members, batch, actions], here '
             f"{preferences.shape}, it must return a score for each [batch, actions]."
         )
-    return greedy(scores)
+    return scores
 
 
 def _total(terms: Array) -> Array:

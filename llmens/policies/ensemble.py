@@ -62,11 +62,13 @@ class Ensemble:
         env: Any = None,
         frame: Any = None,
         reward: Any = None,
-    ) -> tuple[NDArray[np.int64] | np.int64, Any]:
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
         """Return the action for one observation, or those for a batch, and a state that need not be passed back.
 
         With `deterministic`, nothing is drawn at random and a `state` that is passed is left as it was. An ensemble
-        that labels states, labels frames or reads rewards needs `env`, `frame` or the last step's `reward`.
+        that labels states, labels frames or reads rewards needs `env`, `frame` or the last step's `reward`. Only
+        actions that `action_masks` allows are taken.
         """
         if not isinstance(deterministic, int | np.bool_):
             raise UserError(f"deterministic should be True or False, not {deterministic!r:.80}.")
@@ -80,6 +82,7 @@ class Ensemble:
         if len(episodes) != count:
             episodes = [_PlayedEpisode(row, seed, self._spec) for row, seed in enumerate(self._first_seeds(count))]
         envs, frames = one_each(env, count, is_batch, "env"), one_each(frame, count, is_batch, "frame")
+        masks = one_each(action_masks, count, is_batch, "action_masks")
         for one_env, one_frame in zip(envs, frames, strict=True):
             _check_env_and_frame(one_env, one_frame, info)
         rewards = [None] * count if reward is None else _number_each(reward, count, "reward")
@@ -92,8 +95,11 @@ class Ensemble:
                     raise UserError("this ensemble reads rewards as it plays. Pass the last step's reward as reward=.")
                 episode.rewards.append(last_reward)
                 episode.score += last_reward
-            episodes[row].env_state = UserEnvState(observations[row], info, self._space, envs[row], frames[row])
-        actions = np.array(self._policy.act(episodes, deterministic=deterministic)) + info.first_action
+            episodes[row].env_state = UserEnvState(
+                observations[row], info, self._space, envs[row], frames[row], masks[row]
+            )
+        chosen = self._policy.act(episodes, deterministic=deterministic)
+        actions = np.array(list(map(info.action_space.to_env, chosen)))
         self._episodes = episodes
         return actions if is_batch else actions[0], episodes
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from llmens.envs.actions import Action
 from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.state import EnvState
 from llmens.situations.labeller import Label
@@ -39,7 +40,7 @@ class Episode:
         self._lives: int | None = None
         self._observed_at: int | None = None
         self.actors: list[int] = []
-        self.actions: list[int] = []
+        self.actions: list[Action] = []
         self.rewards: list[float] = []
         """The environment's own, unclipped."""
         self.labels: list[Labelled] = []

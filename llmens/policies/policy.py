@@ -7,10 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from llmens.agents.pool import Pool
+from llmens.agents.pool import MASKED, Pool, action_masks
 from llmens.core.settings import Positive, Settings
 from llmens.core.user_code import import_function
-from llmens.policies.combiners import Array, combine, greedy, log_boltzmann, sample, users_combiner
+from llmens.envs.actions import Action, MultiDiscreteActions
+from llmens.policies.combiners import Array, combine, combine_actions, greedy, log_boltzmann, users_combiner
 from llmens.policies.episode import Episode
 from llmens.policies.selectors import Selector
 
@@ -22,25 +23,32 @@ class Actor(Settings):
     name: str
     """The name of the member, or of the committee's combiner."""
     temperature: Positive | None = None
-    """The Boltzmann temperature. A member that has one samples its actions; without one it is greedy."""
+    """The Boltzmann temperature. A member that has one samples its actions; without one it is greedy.
+
+    For a member's continuous actions it is the standard deviation of Gaussian noise, as a share of half their range.
+    """
     members: list[str] = []
     """The members of a committee that is not the whole pool."""
     function: str | None = Field(default=None, exclude_if=lambda function: function is None)
     """The `module:name` of a combiner that the user wrote."""
+    weights: list[float] = Field(default=[], exclude_if=lambda weights: not weights)
+    """The share of each of `members` in a blend of continuous actions."""
 
     @property
     def in_words(self) -> str:
         if self.kind == "random":
             return "random play"
+        if self.weights:
+            return " + ".join(f"{share:.0%} {name}" for share, name in zip(self.weights, self.members, strict=True))
         name = f"the pool's {self.name}" if self.kind == "committee" else self.name
         return name if self.temperature is None else f"{name} at temperature {self.temperature:g}"
 
 
 def consulted(actors: Sequence[Actor], pool: Iterable[str]) -> list[str]:
-    """Return the members that these actors need, in the pool's order. Committees of one policy share their members."""
-    committee = next((actor for actor in actors if actor.kind == "committee"), None)
-    needed = committee.members if committee else [actor.name for actor in actors if actor.kind == "member"]
-    return [name for name in pool if name in needed or (committee and not needed)]
+    """Return the members that these actors need, in the pool's order."""
+    needs_all = any(actor.kind == "committee" and not actor.members for actor in actors)
+    needed = {name for actor in actors for name in ([actor.name] if actor.kind == "member" else actor.members)}
+    return [name for name in pool if needs_all or name in needed]
 
 
 class Policy:
@@ -64,9 +72,14 @@ class Policy:
         self._preprocessors = pool.preprocessors(members)
         self._watches_lives = pool.watches_lives(members)
         self._temperatures = [pool.temperatures(actor.temperature or 1.0) for actor in actors]
+        self._space = pool.env.action_space
+        self._member_rows = [[list(pool.agents).index(name) for name in actor.members] for actor in actors]
+        is_box = self._space.kind == "box"
+        self._epsilons = np.array([1.0 if is_box and actor.kind == "random" else epsilon for actor in actors])
+        self._noise = np.array([(actor.kind == "member" and actor.temperature) or 0.0 for actor in actors])
         self._functions = {actor.name: find_function(actor.function) for actor in actors if actor.function}
 
-    def act(self, episodes: Sequence[Episode], *, deterministic: bool = False) -> list[int]:
+    def act(self, episodes: Sequence[Episode], *, deterministic: bool = False) -> list[Action]:
         """Choose and log an action in each episode. Only who acts is run, and exploration applies once, at the end."""
         for episode in episodes:
             episode.observe(self._preprocessors, watch_lives=self._watches_lives)
@@ -74,26 +87,23 @@ class Policy:
         rows_by_actor = defaultdict(list)
         for row, episode in enumerate(episodes):
             rows_by_actor[episode.actor].append(row)
-        count = self.pool.env.actions
-        probabilities = np.empty((len(episodes), count))
+        outputs = np.empty((len(episodes), self._space.size))
         voting = {actor: rows for actor, rows in rows_by_actor.items() if self.actors[actor].kind == "committee"}
         if voters := [episodes[row] for rows in voting.values() for row in rows]:
             preferences = self.pool.all_preferences(voters)  # one pass of the pool serves every committee
         for actor, rows in rows_by_actor.items():
             own = [episodes[row] for row in rows]
             if actor in voting:
-                probabilities[rows] = self._combined(
-                    actor, own, preferences[:, : len(rows)], deterministic=deterministic
-                )
+                outputs[rows] = self._combined(actor, own, preferences[:, : len(rows)], deterministic=deterministic)
                 preferences = preferences[:, len(rows) :]
             else:
-                probabilities[rows] = self._alone(actor, own, [known[row] for row in rows if row in known])
+                outputs[rows] = self._alone(actor, own, [known[row] for row in rows if row in known])
         if deterministic:
-            chosen = probabilities.argmax(axis=-1)  # a tie goes to the lowest action, as in Stable-Baselines3
+            actions = self._space.likeliest(outputs, action_masks(episodes))
         else:
-            choice, explore, chance = np.array([episode.action_rng.random(3) for episode in episodes]).T
-            chosen = np.where(explore < self.epsilon, (chance * count).astype(int), sample(probabilities, choice))
-        actions: list[int] = chosen.tolist()
+            acting, rngs = [episode.actor for episode in episodes], [episode.action_rng for episode in episodes]
+            masks = action_masks(episodes)
+            actions = self._space.explore(outputs, masks, self._epsilons[acting], self._noise[acting], rngs)
         for episode, action in zip(episodes, actions, strict=True):
             episode.actions.append(action)
             episode.actors.append(episode.actor)
@@ -118,19 +128,34 @@ class Policy:
         return {row: decision.preferences for row, decision in decisions.items() if decision.preferences is not None}
 
     def _alone(self, index: int, episodes: Sequence[Episode], known: Sequence[Array]) -> Array:
-        actor, pool = self.actors[index], self.pool
+        actor, pool, space = self.actors[index], self.pool, self._space
         if actor.kind == "random":
-            return greedy(np.zeros((len(episodes), pool.env.actions)))
-        preferences = np.array(known) if len(known) == len(episodes) else pool.preferences(actor.name, episodes)
+            preferences = np.zeros((len(episodes), space.size))
+        else:
+            preferences = np.array(known) if len(known) == len(episodes) else pool.preferences(actor.name, episodes)
+        if not isinstance(space, MultiDiscreteActions):
+            return preferences
         if actor.temperature is None:
-            return greedy(preferences)
-        return np.exp(log_boltzmann(preferences, self._temperatures[index][list(pool.agents).index(actor.name)]))
+            return space.by_part(greedy, preferences)
+        temperature = self._temperatures[index][list(pool.agents).index(actor.name)]
+        return space.by_part(lambda part: np.exp(log_boltzmann(part, temperature)), preferences)
 
     def _combined(self, index: int, episodes: Sequence[Episode], preferences: Array, *, deterministic: bool) -> Array:
-        actor = self.actors[index]
+        actor, space, rows = self.actors[index], self._space, self._member_rows[index] or slice(None)
+        preferences, temperatures = preferences[rows], self._temperatures[index][rows]
         if actor.function:
-            return users_combiner(actor.name, self._functions[actor.name], preferences)
+            scores = users_combiner(actor.name, self._functions[actor.name], preferences)
+            if not isinstance(space, MultiDiscreteActions):
+                return scores
+            masks = action_masks(episodes)
+            return space.by_part(greedy, scores if masks is None else np.where(masks, scores.clip(MASKED), -np.inf))
+        if not isinstance(space, MultiDiscreteActions):
+            return combine_actions(actor.name, preferences, actor.weights)
         name = "majority_vote" if deterministic and actor.name == "sampled_vote" else actor.name
-        sampling = episodes if name == "sampled_vote" else []
-        uniforms = np.array([episode.rng.random(len(preferences)) for episode in sampling]).T
-        return combine(name, preferences, self._temperatures[index], actor.temperature or 1.0, uniforms)
+
+        def combine_part(part: Array) -> Array:
+            sampling = episodes if name == "sampled_vote" else []
+            uniforms = np.array([episode.rng.random(len(part)) for episode in sampling]).T
+            return combine(name, part, temperatures, actor.temperature or 1.0, uniforms)
+
+        return space.by_part(combine_part, preferences)

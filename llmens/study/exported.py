@@ -108,7 +108,7 @@ def _check_manifest(manifest: Manifest) -> None:
     if len(set(names)) < len(names):
         raise ValueError(f"{MANIFEST} names one member twice")
     for actor in spec.actors:
-        known = actor.function or actor.name in [committee.name for committee in COMMITTEES]
+        known = actor.function or actor.weights or actor.name in [one.name for one in COMMITTEES if one.suits(env)]
         if actor.kind == "committee" and not (known and names):
             raise ValueError(f'there is no combiner "{actor.name}", or it has no members')
         if absent := {*actor.members, *[actor.name] * (actor.kind == "member")} - set(names):

@@ -81,7 +81,7 @@ def build_pool(plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_job
     env = env_info(plan.env)
     functions = [member for member in plan.members if isinstance(member, FunctionMember)]
     check_no_memory(
-        [FunctionAgent(import_function(one.function), env.actions, name=one.name) for one in functions], plan.env
+        [FunctionAgent(import_function(one.function), env.action_space, name=one.name) for one in functions], plan.env
     )
     files, notices = _import_files(plan, workspace, staging_dir, run_jobs)
     jobs = {
@@ -123,6 +123,7 @@ def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, membe
     """Build a member's job. Its key has the defaults filled in, so spelling one out names the same agent."""
     seed, settings = member_seed(plan.seed, repeat, member), member.settings.suited_to(env)
     layout = ["channels first"] * env.channels_first  # release 0.1 trained on the wrong axis of such images
+    layout += ["masked"] * env.masked  # and ignored masks
     key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION, *layout])
     name = f"train {plan.study} {member.name}" + (f" (repeat {repeat})" if plan.repeats > 1 else "")
     return TrainJob(name, plan.env, member, seed, workspace.members / key)

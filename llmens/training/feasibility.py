@@ -15,6 +15,11 @@ _COPIES = 2  # on resuming, the save is read beside the buffer that it fills
 
 def check_trainable(settings: TrainingSettings, env: EnvInfo, at_once: int) -> None:
     """Refuse settings with which `at_once` learners cannot train on `env` at the same time on this machine."""
+    if env.action_space.kind != "discrete":
+        raise UserError(
+            f"our learners take Discrete actions, and {env.name} has others. "
+            "Train its agents with another tool, such as Stable-Baselines3, and name their files in the pool."
+        )
     settings.suited_to(env).check(env, at_once)
 
 

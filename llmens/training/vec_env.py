@@ -101,6 +101,9 @@ class VecEnv:
         """Return the raw reward, and the flags `terminal` and `done` of `Transitions`."""
         env = self._envs[index]
         lives = env.lives
+        # To the learner a forbidden action is worth what a random allowed one is, so it never beats the best of them.
+        if (mask := env.action_mask) is not None and not mask[action]:
+            action = env.random_action(self._rng)
         reward, terminated, truncated = env.step(action)
         self.steps += 1
         self._lengths[index] += 1

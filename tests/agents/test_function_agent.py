@@ -9,11 +9,14 @@ import llmens
 from llmens.agents.functions import FunctionAgent
 from llmens.core.errors import UserError
 from llmens.core.user_code import import_function
+from llmens.envs.actions import DiscreteActions
 
 
 @pytest.mark.parametrize("form", [int, np.int64, bool, lambda action: np.array([action])])
 def test_an_action_gets_practically_all_the_probability(form):
-    preferences = FunctionAgent(lambda observation: form(observation["go"]), 3).preferences([{"go": 1}, {"go": 0}])
+    preferences = FunctionAgent(lambda observation: form(observation["go"]), DiscreteActions(3)).preferences(
+        [{"go": 1}, {"go": 0}]
+    )
     np.testing.assert_allclose(softmax(preferences, axis=1), [[0, 1, 0], [1, 0, 0]], atol=1e-12)
 
 
@@ -23,7 +26,7 @@ def test_numbers_are_passed_on_and_the_observation_is_left_alone():
         return observation
 
     observation = np.array([1, 0])
-    assert FunctionAgent(spoil, 2).preferences([observation]).tolist() == [[2.0, 0.0]]
+    assert FunctionAgent(spoil, DiscreteActions(2)).preferences([observation]).tolist() == [[2.0, 0.0]]
     assert observation.tolist() == [1, 0]
 
 
@@ -32,12 +35,12 @@ def test_numbers_are_passed_on_and_the_observation_is_left_alone():
 )
 def test_a_wrong_answer_names_the_function(returned):
     with pytest.raises(UserError, match=r'"mine" returned .* from 0 to 1'):
-        FunctionAgent(lambda observation: returned, 2, name="mine").preferences([0])
+        FunctionAgent(lambda observation: returned, DiscreteActions(2), name="mine").preferences([0])
 
 
 def test_an_exception_names_the_function():
     with pytest.raises(UserError, match='"mine" raised ZeroDivisionError'):
-        FunctionAgent(lambda observation: 1 / observation, 2, name="mine").preferences([0])
+        FunctionAgent(lambda observation: 1 / observation, DiscreteActions(2), name="mine").preferences([0])
 
 
 def test_a_dotted_name_is_imported():

@@ -41,7 +41,7 @@ def planned(root, *overrides):
             "studies.pole.env=ALE/MsPacMan-v5",
             'studies.pole.env: no environment "ALE/MsPacMan-v5". Did you mean "ALE/MsP',
         ),
-        ("studies.pole.env=Pendulum-v1", "has continuous actions"),
+        ("studies.pole.env=Pendulum-v1", "our learners take Discrete actions"),
         ("studies.pole.env_kwargs.gravity=1", "cannot make"),
         ("studies.pole={env: FrozenLake-v1, pool: weak, env_kwargs: {map_name: 5x5}}", "cannot make"),
         ("pools.weak.0.learner=dqm", 'Did you mean "dqn"?'),

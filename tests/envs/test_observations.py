@@ -10,6 +10,7 @@ import llmens
 from llmens.agents.agent import AgentSpec
 from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
+from llmens.envs.actions import DiscreteActions
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env, env_info
 from llmens.envs.preprocessing import Preprocessor
@@ -86,7 +87,7 @@ def test_channels_first_trains_to_the_same_weights_as_channels_last(tmp_path):
 
 @pytest.mark.parametrize("stored_info", [False, True])
 def test_an_agent_stored_with_the_last_axis_for_channels_sees_what_it_was_trained_on(stored_info):
-    env, agent = create_env(registered(Noise, shape=(3, 5, 6))), FunctionAgent(len, 2)
+    env, agent = create_env(registered(Noise, shape=(3, 5, 6))), FunctionAgent(len, DiscreteActions(2))
     agent.traits = AgentSpec(kind="values", view=Preprocessor(kind="image"), algorithm="dqn", input_shape=[6, 3, 5])
     info = env.info.model_copy(update={"shape": [3, 5, 6], "channels_first": False}) if stored_info else env.info
     env.reset(0)

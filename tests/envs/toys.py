@@ -27,7 +27,7 @@ def registered(entry_point, **kwargs):
 
 def scores(spec, seeds, function=lambda observation: 1, num_envs=None):
     envs = EnvPool(spec, num_envs)
-    pool = Pool({"it": FunctionAgent(function, envs.info.actions)}, envs.info)
+    pool = Pool({"it": FunctionAgent(function, envs.info.action_space)}, envs.info)
     policy = Policy(pool, [Actor(kind="member", name="it")], 0.0)
     episodes = rollout(policy, envs, (Episode(index, seed) for index, seed in enumerate(seeds)), 10_000)
     return [episode.score for episode in sorted(episodes, key=lambda episode: episode.index)]

@@ -5,6 +5,7 @@ import pytest
 
 from llmens.core.errors import UserError
 from llmens.core.files import read_json
+from llmens.envs.actions import DiscreteActions
 from llmens.logs.checks import check_labels, check_rewards, check_steps
 from llmens.logs.parquet import write_table
 
@@ -15,7 +16,7 @@ def check_steps_with(folder, fault):
     steps = [{**EPISODE, "step": step, "agent": "a", "action": 1, "reward": 2.0} for step in range(3)]
     write_table(folder, "steps", [steps[0], steps[1] | fault, steps[2]])
     write_table(folder, "episodes", [{**EPISODE, "seed": 1, "score": 6.0, "steps": 3, "truncated": False}])
-    check_steps(folder, 2)
+    check_steps(folder, DiscreteActions(2))
 
 
 def check_labels_with(folder, fault):
@@ -38,7 +39,7 @@ def check_rewards_with(folder, fault):
         (check_steps_with, {"step": 0}, "a doubled step"),
         (check_steps_with, {"reward": 1.0}, "sum to the episode's score"),
         (check_steps_with, {"reward": float("nan")}, "finite reward"),
-        (check_steps_with, {"action": 2}, "each action is known"),
+        (check_steps_with, {"action": 2}, "no action lies above"),
         (check_steps_with, {"episode": 1}, "each episode has steps and a score"),
         (check_labels_with, {"situation": 2}, "each situation is known"),
         (check_labels_with, {"situation": None, "status": "unreadable"}, "at most 50% of frames are unlabelled"),

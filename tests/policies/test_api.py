@@ -133,7 +133,7 @@ def test_a_state_belongs_to_one_ensemble_and_one_batch(switching):
         llmens.build_ensemble(AGENTS, ROOMS).predict(np.zeros((2, 1)), state)
 
 
-@pytest.mark.parametrize("method", ["torn", *[committee.name for committee in COMMITTEES]])
+@pytest.mark.parametrize("method", ["torn", *[one.name for one in COMMITTEES if "discrete" in one.action_kinds]])
 def test_deterministic_gives_a_tie_to_the_lowest_action(method):
     agents = {"torn": llmens.as_agent(lambda _: [0, 1, 1], "Acrobot-v1")}
     ensemble = llmens.build_ensemble(agents, "Acrobot-v1", method, epsilon=0.5)

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from llmens.envs.actions import draw
 from llmens.methods.committees import COMMITTEES
-from llmens.policies.combiners import combine, sample
+from llmens.policies.combiners import combine
 
 # At temperature 1 the members' probabilities are these rows.
 SHARES = np.array([[[0.5, 0.4, 0.1]], [[0.5, 0.3, 0.2]], [[0.05, 0.8, 0.15]]])
@@ -73,4 +74,4 @@ def test_a_pool_of_one_plays_as_its_member(name, preferences):
 
 
 def test_an_action_without_probability_is_never_drawn():
-    assert sample(np.tile([0, 0.5, 0, 0.5, 0], (4, 1)), np.array([0, 0.49, 0.5, 1 - 1e-16])).tolist() == [1, 1, 3, 3]
+    assert draw(np.tile([0, 0.5, 0, 0.5, 0], (4, 1)), np.array([0, 0.49, 0.5, 1 - 1e-16])).tolist() == [1, 1, 3, 3]
