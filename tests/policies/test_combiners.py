@@ -52,14 +52,14 @@ def test_each_member_has_its_own_temperature():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", [committee.name for committee in COMMITTEES])
+@pytest.mark.parametrize("name", [one.name for one in COMMITTEES if "discrete" in one.action_kinds])
 def test_scales_mix_without_overflow(name):
     preferences = np.array([[[1e300, -1e300, 0]], [[-1e-9, 1e-9, 0]], [[-1e6, 1e6, 0]]])
     probabilities = combined(name, preferences, temperature=1e-3, own=1e-3)
     assert probabilities.min() >= 0 and probabilities.sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("name", [committee.name for committee in COMMITTEES])
+@pytest.mark.parametrize("name", [one.name for one in COMMITTEES if "discrete" in one.action_kinds])
 @given(preferences=PREFERENCES, seed=st.integers(0, 99))
 def test_the_order_of_members_does_not_matter(name, preferences, seed):
     assert np.array_equal(
