@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from llmens.core.errors import UserError
 from llmens.core.settings import Count, Name, Settings
@@ -28,6 +28,8 @@ class AgentSpec(Settings):
     input_shape: list[int] | None = None
     """The shape of an observation after preprocessing by `view`."""
     actions: int | None = None
+    vector_actions: dict[str, JsonValue] | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The `Box` or `MultiDiscrete` actions that its outputs stand for, as in `EnvInfo`."""
     sticky: float | None = None
     frame_skip: int | None = None
     fire_on_new_life: bool = False
@@ -57,6 +59,10 @@ def check_fit(name: str, traits: AgentSpec, env: EnvInfo) -> list[str]:
         raise UserError(f"{name} takes {own} actions, but those of {env.name} are {other}. {cure}")
     if traits.actions not in (None, env.actions):
         raise UserError(f"{name} chooses among {traits.actions} actions, but {env.name} has {env.actions}. {cure}")
+    if traits.vector_actions not in (None, env.vector_actions):
+        raise UserError(
+            f"{name} was trained on other actions than {env.name}'s: {traits.vector_actions!s:.200}. {cure}"
+        )
     shape = traits.view.shape(env) if traits.view.kind in _PREPROCESSORS[env.kind] else None
     if shape is None or traits.input_shape not in (None, shape):
         wanted = f"observations of shape {traits.input_shape}" if traits.input_shape else f"{traits.view.kind} input"

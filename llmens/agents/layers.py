@@ -116,15 +116,64 @@ class Gather(Settings):
         return inputs.flatten(1)[:, order]
 
 
+class Clip(Settings):
+    op: Literal["clip"] = "clip"
+    limit: float
+
+    def build(self) -> nn.Module:
+        return nn.Hardtanh(-self.limit, self.limit)
+
+
+class ToBounds(Settings):
+    """Brings an action between the weights `low` and `high`: by tanh and rescaling if `squash`, or else by clipping."""
+
+    op: Literal["to_bounds"] = "to_bounds"
+    size: int
+    squash: bool
+
+    def build(self) -> nn.Module:
+        return _Function(self._to_bounds, low=torch.zeros(self.size), high=torch.zeros(self.size))
+
+    def _to_bounds(self, inputs: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        return (low + 0.5 * (inputs.tanh() + 1) * (high - low) if self.squash else inputs).clamp(low, high)
+
+
+class Branches(Settings):
+    """Runs several lists of layers on one input, and joins their outputs. `1.2.bias` is a weight of the second list."""
+
+    op: Literal["branches"] = "branches"
+    branches: list[list["Layer"]]
+
+    def build(self) -> nn.Module:
+        return _Joined(build_network(layers) for layers in self.branches)
+
+
 Layer = Annotated[
-    Linear | Conv | Activation | Flatten | Divide | Standardise | LayerNorm | Lookup | Gather,
+    Linear
+    | Conv
+    | Activation
+    | Flatten
+    | Divide
+    | Standardise
+    | LayerNorm
+    | Lookup
+    | Gather
+    | Clip
+    | ToBounds
+    | Branches,
     Field(discriminator="op"),
 ]
+Branches.model_rebuild()
 
 
 def build_network(layers: Sequence[Layer]) -> nn.Sequential:
     """Build the layers in sequence. Their weights are named by position: `0.weight`, `0.bias`, `2.weight`."""
     return nn.Sequential(*(layer.build() for layer in layers))
+
+
+class _Joined(nn.ModuleList):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.cat([branch(inputs) for branch in self], dim=-1)
 
 
 class _Function(nn.Module):

@@ -111,5 +111,5 @@ def stack_alike(agents: Sequence[Agent]) -> list[tuple[list[int], Stack | None]]
 
 
 def _is_stackable(agent: NetworkAgent) -> bool:
-    simple = ("linear", "activation", "divide")
+    simple = ("linear", "activation", "divide", "clip", "to_bounds")  # the members of a pool have the same bounds
     return not agent.takes_images and all(layer.op in simple for layer in agent.checkpoint.layers)

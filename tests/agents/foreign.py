@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from sb3_contrib import ARS
 from stable_baselines3 import DQN
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from torch import nn
 
 from llmens.agents.agent import FileMember
@@ -38,8 +39,9 @@ def read(path, env_id=CARTPOLE, kwargs=None, **settings):
 
 
 def saved(folder, algorithm, env="CartPole-v1", policy="MlpPolicy", **policy_kwargs):
-    replay = {"buffer_size": 10} if algorithm.__name__.endswith("DQN") else {}
-    replay |= {"n_steps": 8, "batch_size": 8} if algorithm.__name__ in ("PPO", "TRPO") else {}
+    replay = {"buffer_size": 10} if issubclass(algorithm, OffPolicyAlgorithm) else {}
+    replay |= {"n_steps": 8, "batch_size": 8} if algorithm.__name__ in ("PPO", "MaskablePPO", "TRPO") else {}
+    replay |= {"use_sde": True} if policy_kwargs.pop("use_sde", False) else {}
     model = algorithm(policy, env, policy_kwargs=policy_kwargs, seed=0, device="cpu", **replay)
     # Fresh models have zero biases, tiny last layers and a target equal to its network, all of which would hide a slip.
     with torch.no_grad():
@@ -84,9 +86,9 @@ def vec_observations(env, actions):
 
 
 class Samples(gymnasium.Env):
-    def __init__(self, space, start=0):
+    def __init__(self, space, start=0, actions=None):
         self.observation_space = copy.deepcopy(space)
-        self.action_space = gymnasium.spaces.Discrete(2, start=start)
+        self.action_space = actions or gymnasium.spaces.Discrete(2, start=start)
 
     def reset(self, *, seed=None, options=None):
         self.observation_space.seed(seed)

@@ -2,7 +2,6 @@ import base64
 import pickle
 import zipfile
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -99,19 +98,12 @@ def test_other_zips(tmp_path):
     refused(tmp_path / "notes.zip", "at its top")
 
 
-def in_a_dict():
-    env = gymnasium.make("CartPole-v1")
-    space = gymnasium.spaces.Dict(state=env.observation_space)
-    return gymnasium.wrappers.TransformObservation(env, lambda state: {"state": state}, space)
-
-
 @pytest.mark.parametrize(
     ("save", "cause"),
     [
         (lambda folder: saved(folder, PPO, "Pendulum-v1"), "continuous actions"),
         (lambda folder: saved(folder, RecurrentPPO, policy="MlpLstmPolicy", lstm_hidden_size=4), "recurrent"),
         (lambda folder: saved(folder, PPO, features_extractor_class=Doubled), "custom feature extractor"),
-        (lambda folder: saved(folder, PPO, in_a_dict(), "MultiInputPolicy"), "Dict observations"),
         (lambda folder: saved(folder, PPO, activation_fn=nn.Softsign), "activation .*Softsign"),
         (lambda folder: saved(folder, PPO, "MountainCar-v0"), "3 actions, but CartPole has 2"),
     ],

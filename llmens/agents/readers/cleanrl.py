@@ -1,6 +1,9 @@
-"""The bare state dicts that CleanRL's `dqn.py` and `dqn_atari.py` save."""
+"""The bare state dicts that CleanRL's DQN, TD3 and DDPG scripts save."""
 
 from typing import Any
+
+import numpy as np
+from gymnasium import spaces
 
 from llmens.agents.agent import AgentSpec, FileMember
 from llmens.agents.checkpoint import Checkpoint
@@ -8,7 +11,8 @@ from llmens.agents.layers import Divide
 from llmens.agents.readers.conversion import Conversion
 from llmens.agents.readers.foreign_files import read_tensors, starts_with, unsupported, zip_entries
 from llmens.agents.readers.sources import AgentFiles
-from llmens.agents.readers.target_env import TargetEnv, check_action_start
+from llmens.agents.readers.target_env import TargetEnv, check_actions
+from llmens.core.errors import UserError
 from llmens.envs.preprocessing import Preprocessor
 
 _OLD_TORCH_SIGNATURE = b"\x80\x02\x8a\x0a"  # before PyTorch 1.6 its files were not zips
@@ -19,11 +23,51 @@ def read_cleanrl(files: AgentFiles, member: FileMember, env: TargetEnv) -> Check
     path = files.agent
     if not (starts_with(path, _OLD_TORCH_SIGNATURE) or any(name.endswith("/data.pkl") for name in zip_entries(path))):
         return None
-    state = read_tensors(path, path.read_bytes())
-    if (first := state.get("network.0.weight")) is None:
-        raise unsupported(path, "its architecture is not CleanRL's DQN (of Stable-Baselines3, give the whole zip)")
-    check_action_start(path, member, env.info)
-    network = Conversion(path, state)
+    network = Conversion(path, read_tensors(path, path.read_bytes()))
+    if network.has("network.0") and not network.has("actor"):
+        spec = _add_dqn(network, member, env)
+    elif network.has("fc_mu"):
+        spec = _add_actor(network, member, env)
+    elif network.has("actor_mean"):
+        raise UserError(
+            f"{path} is from CleanRL's continuous PPO, which trains on normalised observations and does not save their "
+            "statistics. The agent is useless without them. Save the `obs_rms` of NormalizeObservation in training, "
+            "and add a function that applies it and the network to the pool (module:name)."
+        )
+    else:
+        raise unsupported(
+            path,
+            f"its architecture ({', '.join(list(network.remaining)[-3:])}) is not that of CleanRL's DQN, TD3 or DDPG "
+            "(of Stable-Baselines3, give the whole zip)",
+        )
+    network.check_nothing_left()
+    return Checkpoint(spec, network.layers, network.weights)
+
+
+def _add_actor(network: Conversion, member: FileMember, env: TargetEnv) -> AgentSpec:
+    """Add the actor that TD3 and DDPG have in common."""
+    inputs = network.remaining.get("fc1.weight", np.empty(0)).shape[-1]
+    network.linear("fc1", "ReLU")
+    network.linear("fc2", "ReLU")
+    actions = network.linear("fc_mu")
+    scale, bias = (network.remaining.pop(name, np.empty(0)).ravel() for name in ("action_scale", "action_bias"))
+    if not scale.size == bias.size == actions or not (scale >= 0).all() or not np.isfinite([scale, bias]).all():
+        raise unsupported(network.path, "its actor lacks CleanRL's action_scale and action_bias")
+    check_actions(network.path, spaces.Box(bias - scale, bias + scale), member, env)
+    assert isinstance(env.action_space, spaces.Box)
+    network.to_bounds(env.action_space, squash=True)
+    return AgentSpec(
+        kind="actions",
+        view=Preprocessor(kind="vector"),
+        algorithm="td3_or_ddpg",
+        input_shape=[inputs],
+        actions=actions,
+        vector_actions=env.info.vector_actions,
+    )
+
+
+def _add_dqn(network: Conversion, member: FileMember, env: TargetEnv) -> AgentSpec:
+    first = network.remaining.get("network.0.weight", np.empty(0))
     if first.ndim == 4:
         network.add(Divide(by=255.0))
         network.nature_convolutions("network")
@@ -39,6 +83,5 @@ def read_cleanrl(files: AgentFiles, member: FileMember, env: TargetEnv) -> Check
             network.linear(name, "ReLU")
         actions, shape = network.linear(last), [first.shape[1]]
         view, atari = Preprocessor(kind="vector"), {}
-    network.check_nothing_left()
-    spec = AgentSpec(kind="values", view=view, algorithm="dqn", input_shape=shape, actions=actions, **atari)
-    return Checkpoint(spec, network.layers, network.weights)
+    check_actions(network.path, spaces.Discrete(actions, start=env.info.first_action), member, env)
+    return AgentSpec(kind="values", view=view, algorithm="dqn", input_shape=shape, actions=actions, **atari)

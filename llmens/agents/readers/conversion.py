@@ -1,12 +1,14 @@
 """Converting the weights of another tool's network into our layers."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from llmens.agents.layers import Activation, Conv, Flatten, Layer, Linear
+from llmens.agents.layers import Activation, Branches, Conv, Flatten, Layer, Linear, ToBounds
 from llmens.agents.readers.foreign_files import unsupported
 from llmens.core.files import Arrays
 
@@ -16,6 +18,7 @@ class Conversion:
 
     def __init__(self, path: Path, state: Arrays) -> None:
         self.path = path
+        self._names = list(state)
         self.remaining = dict(state)
         self.layers: list[Layer] = []
         self.weights: Arrays = {}
@@ -23,6 +26,22 @@ class Conversion:
     def add(self, layer: Layer, **weights: ArrayLike) -> None:
         self.weights |= {f"{len(self.layers)}.{name}": np.asarray(array) for name, array in weights.items()}
         self.layers.append(layer)
+
+    def branch(self) -> "Conversion":
+        """Start a list of layers for `join`, which takes its weights out of the same `remaining`."""
+        branch = Conversion(self.path, {})
+        branch.remaining = self.remaining
+        return branch
+
+    def join(self, branches: Sequence["Conversion"]) -> None:
+        weights = {f"{row}.{name}": array for row, one in enumerate(branches) for name, array in one.weights.items()}
+        self.add(Branches(branches=[one.layers for one in branches]), **weights)
+
+    def to_bounds(self, space: spaces.Box, *, squash: bool) -> None:
+        """Add the last layer of an agent with continuous actions."""
+        largest = float(np.finfo(np.float32).max)  # weights are finite
+        low, high = (bound.astype(np.float64).ravel().clip(-largest, largest) for bound in (space.low, space.high))
+        self.add(ToBounds(size=low.size, squash=squash), low=low, high=high)
 
     def linear(self, name: str, activation: str | None = None, *, needs_bias: bool = True) -> int:
         """Add a linear layer and its activation, and return the number of outputs."""
@@ -57,6 +76,10 @@ class Conversion:
 
     def has(self, prefix: str) -> bool:
         return any(name.startswith(f"{prefix}.") for name in self.remaining)
+
+    def had(self, prefix: str) -> bool:
+        """Say whether the file has such weights, even if layers have taken them."""
+        return any(name.startswith(f"{prefix}.") for name in self._names)
 
     def sequence(self, prefix: str) -> list[str]:
         """Name the linear layers of an `nn.Sequential` in which they alternate with activations."""

@@ -82,7 +82,10 @@ def read_entry(path: Path, name: str, limit: int) -> bytes:
 
 
 def read_tensors(path: Path, content: bytes) -> Arrays:
-    """Read a PyTorch state dict. `weights_only` builds tensors and plain containers, and calls nothing else."""
+    """Read a PyTorch state dict, or the first of a tuple of them, where CleanRL puts the actor before its critics.
+
+    `weights_only` builds tensors and plain containers, and calls nothing else.
+    """
     if content.startswith(ZIP_SIGNATURE):
         open_zip(path, io.BytesIO(content)).close()
     try:
@@ -92,6 +95,8 @@ def read_tensors(path: Path, content: bytes) -> Arrays:
         if "GLOBAL" in str(error) or "TorchScript" in str(error):
             raise unsupported(path, "its weights hold pickled code or objects, which are never run") from None
         raise cut_off(path, "PyTorch cannot read its weights") from error
+    if isinstance(state, tuple) and state:
+        state = state[0]
     if not isinstance(state, dict) or not all(_is_plain_tensor(value) for value in state.values()):
         raise unsupported(path, "it holds something other than one network's weights")
     check_size(path, sum(4 * tensor.numel() for tensor in state.values()), MAX_UNPACKED_BYTES)

@@ -24,7 +24,15 @@ Reader = Callable[[AgentFiles, FileMember, TargetEnv], Checkpoint | None]
 
 
 def _read_ours(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint | None:
-    return Checkpoint.load(files.agent) if files.agent.suffix.lower() == ".safetensors" else None
+    if files.agent.suffix.lower() != ".safetensors":
+        return None
+    checkpoint = Checkpoint.load(files.agent)
+    if checkpoint.traits.vector_actions is None and env.info.action_space.kind == "multi_discrete":
+        raise UserError(
+            f"{files.agent} makes one discrete choice, but the actions of {env.info.name} are {env.action_space}. "
+            "Use the environment that it was trained on."
+        )
+    return checkpoint
 
 
 READERS: dict[str, Reader] = {

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 class Inert:
     """Stands in for every class and function, NumPy's included, and only keeps what it was given."""
 
+    name = ""
+    """The module and name of what it stands in for."""
     arguments: tuple[Any, ...] = ()
     state: Any = None
     items: tuple[Any, ...] = ()
@@ -24,7 +26,8 @@ class Inert:
         self.state = state
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Ordered dicts are filled like this. We need none of them."""
+        """Ordered dicts are filled like this."""
+        self.__dict__.setdefault("entries", {})[key] = value
 
     def extend(self, items: Any) -> None:
         """Deques are filled like this."""
@@ -33,7 +36,7 @@ class Inert:
 
 class _InertUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type[Inert]:
-        return Inert
+        return type("Inert", (Inert,), {"name": f"{module}.{name}"})
 
 
 def unpickle(content: bytes) -> Any:
@@ -43,6 +46,11 @@ def unpickle(content: bytes) -> Any:
         if operation.name.endswith("PUT") and isinstance(argument, int) and argument > len(content):
             raise ValueError("impossible memo index")
     return _InertUnpickler(io.BytesIO(content)).load()
+
+
+def as_dict(stored: Any) -> dict[Any, Any]:
+    """Convert a dict, or the stand-in for an ordered one."""
+    return dict(stored.__dict__["entries"] if isinstance(stored, Inert) else stored)
 
 
 def as_array(stored: Any) -> NDArray[np.float64]:

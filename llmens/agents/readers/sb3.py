@@ -4,36 +4,40 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from gymnasium import spaces
 
-from llmens.agents.agent import AgentSpec, FileMember
+from llmens.agents.agent import AgentSpec, FileMember, Kind
 from llmens.agents.checkpoint import Checkpoint
-from llmens.agents.layers import ACTIVATIONS, Divide, Flatten, Gather, Standardise
+from llmens.agents.layers import ACTIVATIONS, Clip
 from llmens.agents.readers import foreign_files
 from llmens.agents.readers.conversion import Conversion
 from llmens.agents.readers.foreign_files import cut_off, how_to_set, read_entry, read_tensors, unsupported, zip_entries
-from llmens.agents.readers.sb3_data import Data, is_image, space_type, training_record
-from llmens.agents.readers.sb3_inputs import Inputs, agent_inputs
+from llmens.agents.readers.sb3_data import Data, action_space, space_parts, space_type, training_record
+from llmens.agents.readers.sb3_extractors import Extractor
 from llmens.agents.readers.sources import AgentFiles
-from llmens.agents.readers.target_env import WRAPPER_CURE, TargetEnv, check_action_start
-from llmens.agents.readers.vec_normalize import Statistics, agent_statistics
+from llmens.agents.readers.target_env import WRAPPER_CURE, TargetEnv, check_actions
+from llmens.agents.readers.vec_normalize import agent_statistics
 from llmens.agents.readers.zoo_config import AtariWrapper, ZooConfig, check_config, emulation, read_zoo_config
 from llmens.core.errors import UserError
-from llmens.envs.preprocessing import Preprocessor
 
 MAX_DATA_BYTES = 200_000_000  # `data` holds the last observation of every training environment
 
-_VALUE_NETWORKS = {"stable_baselines3.dqn.policies": "q_net", "sb3_contrib.qrdqn.policies": "quantile_net"}
-_ACTOR_CRITIC = "stable_baselines3.common.policies"
-_ARS = "sb3_contrib.ars.policies"
-_EXTRACTORS = [f"<class 'stable_baselines3.common.torch_layers.{name}'>" for name in ("FlattenExtractor", "NatureCNN")]
-_ALGORITHM_BY_SETTING = {
-    "n_delta": "ars",
-    "n_quantiles": "qrdqn",
-    "exploration_rate": "dqn",
-    "cg_damping": "trpo",
-    "clip_range": "ppo",
+_ALGORITHM_BY_POLICY = {
+    "stable_baselines3.dqn.policies": "dqn",
+    "sb3_contrib.qrdqn.policies": "qrdqn",
+    "stable_baselines3.common.policies": "a2c",
+    "sb3_contrib.common.maskable.policies": "maskable_ppo",
+    "sb3_contrib.ars.policies": "ars",
+    "stable_baselines3.sac.policies": "sac",
+    "sb3_contrib.tqc.policies": "tqc",
+    "stable_baselines3.td3.policies": "td3",
 }
+_ACTOR_CRITICS = ("a2c", "ppo", "trpo", "maskable_ppo")
+_VALUE_NETWORKS = {"dqn": "q_net", "qrdqn": "quantile_net"}
+_EXTRACTORS = [
+    f"<class 'stable_baselines3.common.torch_layers.{name}'>"
+    for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
+]
 
 
 def read_sb3(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint | None:
@@ -50,55 +54,63 @@ def read_sb3(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoin
 
 
 def _check_supported(path: Path, data: Data) -> None:
-    actions, observations = space_type(data["action_space"]), space_type(data["observation_space"])
-    if actions != "Discrete":
-        kind = "continuous" if actions == "Box" else actions
-        raise UserError(f"{path} has {kind} actions; llmens combines agents with a Discrete action space.")
-    if observations not in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
-        raise unsupported(path, f"it takes {observations} observations")
+    for space in space_parts(data["observation_space"]).values():
+        if space_type(space) not in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
+            raise unsupported(path, f"it takes {space_type(space)} observations")
     module = data["policy_class"].get("__module__")
-    if module not in (*_VALUE_NETWORKS, _ACTOR_CRITIC, _ARS):
-        raise unsupported(path, f"its policy is from {module}, not that of DQN, QR-DQN, PPO, A2C, TRPO or ARS")
+    if module not in _ALGORITHM_BY_POLICY:
+        known = "DQN, QR-DQN, PPO, MaskablePPO, A2C, TRPO, ARS, SAC, TQC, TD3 or DDPG"
+        raise unsupported(path, f"its policy is from {module}, not that of {known}")
     extractor = data["policy_kwargs"].get("features_extractor_class", _EXTRACTORS[0])
     if extractor not in _EXTRACTORS:
         raise unsupported(path, f"it has a custom feature extractor, {extractor}")
 
 
+def _algorithm(data: Data) -> str:
+    """Name the algorithm. Those that share a policy class differ in their settings."""
+    name = _ALGORITHM_BY_POLICY[data["policy_class"]["__module__"]]
+    if name == "a2c":
+        return "trpo" if "cg_damping" in data else "ppo" if "clip_range" in data else name
+    return "ddpg" if name == "td3" and data.get("policy_delay") == 1 and not data.get("target_noise_clip") else name
+
+
 def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint:
-    path, space, actions = network.path, data["observation_space"], int(data["action_space"]["n"])
-    if actions != env.info.actions:
-        raise UserError(
-            f"{path} chooses among {actions} actions, but {env.info.name} has {env.info.actions}. "
-            "Use the environment that it was trained on, with the same env_kwargs."
-        )
-    if int(data["action_space"].get("start", 0)):  # otherwise a wrapper led from 0 to the environment's start
-        check_action_start(path, member, env.info)
+    path, algorithm = network.path, _algorithm(data)
+    if (actions := action_space(data)) is None:
+        raise unsupported(path, f"it has {space_type(data['action_space'])} actions")
+    check_actions(path, actions, member, env)
     config = read_zoo_config(files)
     if member.check_config:
         check_config(path, config, env)
-    statistics = agent_statistics(member, files, data, config)
-    if statistics and env.info.kind != "vector" and (space["dtype"] != "uint8" or is_image(space)):
-        raise unsupported(path, "its images were normalised by VecNormalize")
-    inputs = agent_inputs(path, space, member, config, env)
-    view = _add_standardise(network, statistics, inputs, space["dtype"]) if statistics else inputs.view
-    if is_image(space) and data["policy_kwargs"].get("normalize_images", True):
-        network.add(Divide(by=255.0))
-    shape = view.shape(env.info)
-    _add_arrangement(network, inputs, [inputs.order.size] if statistics else shape)
+    if algorithm == "maskable_ppo" and not env.info.masked and member.check_config:
+        raise UserError(
+            f"{path} is a MaskablePPO agent, which never learnt to avoid the actions that were masked, but "
+            f"{env.info.name} has no masks. Give it an `action_masks()` method, or the ActionMasker of training. "
+            f"If the agent was trained without masks, set {how_to_set('check_config', False)}."
+        )
+    extractor = Extractor(data, member, config, agent_statistics(member, files, data, config))
+    view = extractor.add(network, _extractor_name(network, algorithm), env)
 
-    module = data["policy_class"]["__module__"]
-    if module in _VALUE_NETWORKS:
-        _add_value_network(network, data, _VALUE_NETWORKS[module], actions)
-    elif module == _ARS:
-        _add_ars(network, data)
+    activation = _activation(path, data, default="Tanh" if algorithm in _ACTOR_CRITICS else "ReLU")
+    if algorithm in _VALUE_NETWORKS:
+        _add_value_network(network, activation, _VALUE_NETWORKS[algorithm], env.info.actions)
+    elif algorithm in _ACTOR_CRITICS:
+        _add_actor_critic(network, activation)
+    elif algorithm == "ars":
+        _add_ars(network, activation)
     else:
-        _add_actor(network, data)
+        _add_off_policy_actor(network, activation, data, algorithm)
+    kind: Kind = "logits" if algorithm in _ACTOR_CRITICS else "values"
+    if isinstance(env.action_space, spaces.Box):
+        kind = "actions"
+        network.to_bounds(env.action_space, squash=_squashes(path, data, algorithm))
     traits = AgentSpec(
-        kind="logits" if module == _ACTOR_CRITIC else "values",
+        kind=kind,
         view=view,
-        algorithm=next((name for setting, name in _ALGORITHM_BY_SETTING.items() if setting in data), "a2c"),
-        input_shape=shape,
-        actions=actions,
+        algorithm=algorithm,
+        input_shape=view.shape(env.info),
+        actions=env.info.actions,
+        vector_actions=env.info.vector_actions,
         **_atari_traits(path, member, config) if view.kind == "grey" else {},
     )
     return Checkpoint(traits, network.layers, network.weights, training_record(data))
@@ -120,44 +132,15 @@ def _atari_traits(path: Path, member: FileMember, config: ZooConfig) -> dict[str
     }
 
 
-def _add_standardise(network: Conversion, statistics: Statistics, inputs: Inputs, dtype: str) -> Preprocessor:
-    """Add the layer that does VecNormalize's work, and return the preprocessor that goes with it."""
-    view, size = inputs.view, inputs.order.size
-    if statistics.mean.size == size:
-        mean, std = (values[np.argsort(inputs.order.ravel())] for values in (statistics.mean, statistics.std))
-    elif statistics.mean.size * view.stack != size:
-        raise UserError(
-            f"{network.path} takes {size} values, but the statistics found with it are for {statistics.mean.size}. "
-            "Put its own vecnormalize.pkl beside it, or name that file with the setting `statistics`."
-        )
-    elif np.dtype(dtype).kind != "f" and view.pad == "zeros":
-        raise unsupported(network.path, f"VecFrameStack rounded its normalised observations to {dtype}")
-    elif view.kind != "vector":
-        raise unsupported(network.path, "its images were normalised by VecNormalize")
-    else:
-        # The Zoo normalises and then stacks, so its stack starts with normalised zeros: the mean observation.
-        mean, std = np.tile(statistics.mean, view.stack), np.tile(statistics.std, view.stack)
-        view = view.model_copy(update={"fill": tuple(statistics.mean.tolist())})
-    if view.kind != "vector":
-        network.add(Flatten())
-    network.add(Standardise(size=size, clip=statistics.clip), mean=mean, std=std)
-    return view
+def _extractor_name(network: Conversion, algorithm: str) -> str:
+    if algorithm in _VALUE_NETWORKS:
+        return f"{_VALUE_NETWORKS[algorithm]}.features_extractor"
+    if network.has("pi_features_extractor"):  # since version 1.7, whether or not it is shared
+        return "pi_features_extractor"
+    return "actor.features_extractor" if network.has("actor") else "features_extractor"
 
 
-def _add_arrangement(network: Conversion, inputs: Inputs, shape: list[int]) -> None:
-    """Add a layer, where needed, that rearranges our preprocessor's output of `shape` into the network's input."""
-    has_convolutions = any(".cnn." in name for name in network.remaining)
-    order = inputs.order if has_convolutions else inputs.order.ravel()
-    in_order = np.array_equal(order.ravel(), np.arange(order.size))
-    if not in_order or (has_convolutions and shape != list(order.shape)):
-        network.add(Gather(shape=list(order.shape)), order=order)
-    elif len(shape) > order.ndim:
-        network.add(Flatten())
-
-
-def _add_value_network(network: Conversion, data: Data, name: str, actions: int) -> None:
-    activation = _activation(network.path, data, default="ReLU")
-    _add_extractor(network, f"{name}.features_extractor")
+def _add_value_network(network: Conversion, activation: str, name: str, actions: int) -> None:
     *hidden, last = network.sequence(f"{name}.{name}")
     for layer in hidden:
         network.linear(layer, activation)
@@ -168,21 +151,16 @@ def _add_value_network(network: Conversion, data: Data, name: str, actions: int)
     network.check_nothing_left(f"{name}_target.", "features_extractor.")
 
 
-def _add_actor(network: Conversion, data: Data) -> None:
-    activation = _activation(network.path, data, default="Tanh")
-    own_extractor = network.has("pi_features_extractor")  # since version 1.7, whether or not it is shared
-    _add_extractor(network, "pi_features_extractor" if own_extractor else "features_extractor")
+def _add_actor_critic(network: Conversion, activation: str) -> None:
     for layer in network.sequence("mlp_extractor.shared_net") + network.sequence("mlp_extractor.policy_net"):
         network.linear(layer, activation)
     network.linear("action_net")
-    network.check_nothing_left(
-        "value_net.", "mlp_extractor.value_net.", "vf_features_extractor.", *["features_extractor."] * own_extractor
-    )
+    noise = "log_std", "sde_features_extractor."
+    critic = "value_net.", "mlp_extractor.value_net.", "vf_features_extractor."
+    network.check_nothing_left(*noise, *critic, *["features_extractor."] * network.had("pi_features_extractor"))
 
 
-def _add_ars(network: Conversion, data: Data) -> None:
-    activation = _activation(network.path, data, default="ReLU")
-    _add_extractor(network, "features_extractor")
+def _add_ars(network: Conversion, activation: str) -> None:
     *hidden, last = network.sequence("action_net") or ["action_net"]  # before version 1.7 a linear policy had no list
     for layer in hidden:
         network.linear(layer, activation, needs_bias=False)
@@ -190,10 +168,29 @@ def _add_ars(network: Conversion, data: Data) -> None:
     network.check_nothing_left()
 
 
-def _add_extractor(network: Conversion, prefix: str) -> None:
-    if network.has(f"{prefix}.cnn"):
-        network.nature_convolutions(f"{prefix}.cnn")
-        network.linear(f"{prefix}.linear.0", "ReLU")
+def _add_off_policy_actor(network: Conversion, activation: str, data: Data, algorithm: str) -> None:
+    """Add the actor of SAC, TQC, TD3 or DDPG, up to its tanh."""
+    *hidden, last = network.sequence("actor.latent_pi") + (network.sequence("actor.mu") or ["actor.mu"])
+    for layer in hidden:
+        network.linear(layer, activation)
+    network.linear(last)
+    if algorithm in ("sac", "tqc") and last != "actor.mu":  # with gSDE, `mu` is a list that ends in a Hardtanh
+        network.add(Clip(limit=float(data["policy_kwargs"].get("clip_mean", 2.0))))
+    noise = "actor.log_std", "actor.sde_features_extractor."
+    network.check_nothing_left(*noise, "actor_target.", "critic.", "critic_target.", "features_extractor.")
+
+
+def _squashes(path: Path, data: Data, algorithm: str) -> bool:
+    """Say whether the policy brings its output within the bounds by tanh and rescaling, and not by clipping."""
+    if algorithm == "ars":
+        is_linear = "ARSLinearPolicy" in str(data["policy_class"].get("__init__"))
+        return bool(data["policy_kwargs"].get("squash_output", not is_linear))
+    if algorithm not in _ACTOR_CRITICS:
+        return True
+    squashes = bool(data["policy_kwargs"].get("squash_output"))
+    if squashes and not data.get("use_sde"):
+        raise unsupported(path, "it has squash_output without gSDE, which Stable-Baselines3 itself no longer loads")
+    return squashes
 
 
 def _activation(path: Path, data: Data, default: str) -> str:

@@ -2,13 +2,15 @@
 
 import base64
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from llmens.agents.checkpoint import TrainingRecord
-from llmens.agents.readers.inert import Inert, as_array, unpickle
+from llmens.agents.readers.inert import Inert, as_array, as_dict, unpickle
 
 Data = dict[str, Any]
 Space = dict[str, Any]
@@ -25,6 +27,8 @@ def space_shape(space: Space) -> list[int]:
 
 def numbers(printed: object) -> NDArray[np.float64]:
     """Parse an array as NumPy prints it. Of more than 1,000 values only those at the edges are printed."""
+    if isinstance(printed, np.ndarray):
+        return printed.ravel()
     words = re.sub(r"[][]|\.\.\.", " ", str(printed)).replace("True", "1").replace("False", "0").split()
     return np.array(words, np.float64)
 
@@ -42,10 +46,49 @@ def is_image(space: Space) -> bool:
     return bool((low == 0).all() and (high == 255).all())
 
 
-def stored_array(data: Data, key: str) -> NDArray[np.float64] | None:
-    """Read a pickled array, or give None where there is no readable one."""
+def space_parts(space: Space) -> dict[str, Space]:
+    """Give the parts of a Dict, in the order in which the network joins them. Any other space is its own part ""."""
+    if space_type(space) != "Dict":
+        return {"": space}
     try:
-        return as_array(_unpickled(data[key]))
+        return {key: _attributes(part) for key, part in as_dict(_unpickled(space).state["spaces"]).items()}
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise ValueError("the parts of its Dict space cannot be read") from error
+
+
+def action_space(data: Data) -> spaces.Space[Any] | None:
+    """Build the recorded action space, or give None for one that is no Discrete, MultiDiscrete or Box."""
+    space = data["action_space"]
+    with suppress(Exception):  # the pickle has the bounds in full, and the text beside it has them as they were printed
+        space = _attributes(_unpickled(space))
+    match space_type(space):
+        case "Discrete":
+            return spaces.Discrete(int(numbers(space["n"]).item()), start=int(numbers(space.get("start", 0)).item()))
+        case "MultiDiscrete":
+            counts = numbers(space["nvec"]).astype(int)
+            return spaces.MultiDiscrete(counts, start=numbers(space.get("start", 0 * counts)).astype(int))
+        case "Box":
+            low, high = (bound.reshape(space_shape(space)) for bound in space_bounds(space))
+            return spaces.Box(low, high, dtype=np.float64)
+    return None
+
+
+def _attributes(stored: Inert) -> Space:
+    """Give a pickled space the form of the readable attributes, with arrays in place of their text."""
+    fields = stored.state
+    arrays = {key: as_array(fields[key]) for key in ("low", "high", "nvec", "start") if key in fields}
+    if stored.name.endswith(".Discrete"):
+        arrays["n"] = as_array(fields["n"])
+    shape = [int(as_array(size).item()) for size in fields.get("_shape", fields.get("shape")) or []]
+    dtype = np.dtype(fields["dtype"].arguments[0]).name if fields.get("dtype") else None
+    return {":type:": f"<class '{stored.name}'>", "shape": shape, "dtype": dtype, **arrays}
+
+
+def stored_array(data: Data, key: str, part: str = "") -> NDArray[np.float64] | None:
+    """Read a pickled array, or one `part` of a dict of them. Give None where there is no readable one."""
+    try:
+        stored = _unpickled(data[key])
+        return as_array(as_dict(stored)[part] if part else stored)
     except Exception:  # a damaged pickle can raise nearly anything
         return None
 

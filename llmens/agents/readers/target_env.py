@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, cast
 
 import gymnasium
+import numpy as np
+from gymnasium import spaces
 
 from llmens.agents.agent import FileMember
 from llmens.agents.readers.foreign_files import how_to_set
@@ -14,6 +16,7 @@ from llmens.envs.generators import layers
 from llmens.envs.make import create_env, is_atari
 
 WRAPPER_CURE = "Register an environment with the wrappers of training (gymnasium.register), and name it as module:Id"
+OBSERVATION_CURE = WRAPPER_CURE
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class TargetEnv:
     info: EnvInfo
     space: gymnasium.Space[Any]
     """The observation space, with its bounds and type."""
+    action_space: gymnasium.Space[Any]
     ids: list[str]
     """Its own id, and those of the environments that have the same class at their core."""
     kwargs: dict[str, Any]
@@ -41,15 +45,42 @@ class TargetEnv:
             alike = [name for name, registered in gymnasium.registry.items() if registered.entry_point == entry_point]
         kwargs = (inner.spec.kwargs if inner.spec else {}) | config.kwargs
         wrappers = [type(layer).__name__ for layer in outer]
-        return cls(env.info, env.gym_env.observation_space, [config.id, *alike], kwargs, wrappers)
-
-
-def check_action_start(path: Path, member: FileMember, env: EnvInfo) -> None:
-    """Stable-Baselines3 and CleanRL pass a network's output index to `step`, whatever the space's `start`."""
-    if env.first_action and not member.shift_actions:
-        raise UserError(
-            f"{path} was trained by a library that ignores the `start` of a Discrete action space, so its actions "
-            f"reached `step` as 0 to {env.actions - 1}, while {env.name}'s start at {env.first_action}. To play "
-            f"as in training, declare the space as Discrete({env.actions}). If a wrapper added the start in training, "
-            f"set {how_to_set('shift_actions', True)}."
+        return cls(
+            env.info, env.gym_env.observation_space, env.gym_env.action_space, [config.id, *alike], kwargs, wrappers
         )
+
+
+def check_actions(path: Path, recorded: gymnasium.Space[Any], member: FileMember, env: TargetEnv) -> None:
+    """Refuse an agent that was trained on another kind, number, shape or range of actions than the environment's."""
+    own, name = env.action_space, env.info.name
+    cure = "Use the environment that it was trained on, with the same env_kwargs."
+    if isinstance(recorded, spaces.Discrete) and isinstance(own, spaces.Discrete):
+        if recorded.n != own.n:
+            raise UserError(f"{path} chooses among {recorded.n} actions, but {name} has {own.n}. {cure}")
+    elif not _has_same_actions(recorded, own):
+        kind = "continuous" if isinstance(recorded, spaces.Box) else "discrete"
+        theirs, ours = (" ".join(str(space).split()) for space in (recorded, own))
+        raise UserError(
+            f"{path} was trained on the {kind} actions {theirs:.200}, but {name} has {ours:.200}. {cure} "
+            f"If a wrapper such as RescaleAction changed its actions: {WRAPPER_CURE}."
+        )
+    # Both libraries pass a network's output index to `step`, whatever the space's `start`. Where the recorded space
+    # starts at 0, a wrapper led from there to the environment's start.
+    if np.any(getattr(recorded, "start", 0)) and np.any(start := getattr(own, "start", 0)) and not member.shift_actions:
+        raise UserError(
+            f"{path} was trained by a library that ignores the `start` of a {type(own).__name__} action space, so its "
+            f"actions reached `step` counted from 0, while {name}'s start at {start}. To play as in training, declare "
+            f"the space as {type(own).__name__}({np.array(getattr(own, 'nvec', env.info.actions)).tolist()}). If a "
+            f"wrapper added the start in training, set {how_to_set('shift_actions', True)}."
+        )
+
+
+def _has_same_actions(recorded: gymnasium.Space[Any], own: gymnasium.Space[Any]) -> bool:
+    if isinstance(recorded, spaces.MultiDiscrete) and isinstance(own, spaces.MultiDiscrete):
+        return np.array_equal(recorded.nvec.ravel(), own.nvec.ravel())
+    if not (isinstance(recorded, spaces.Box) and isinstance(own, spaces.Box)):
+        return False
+    if recorded.shape != own.shape:
+        return False
+    theirs, ours = (np.array([box.low, box.high], np.float64).clip(-1e30, 1e30) for box in (recorded, own))
+    return bool((np.abs(theirs - ours) <= 1e-6 * (np.abs(ours) + np.minimum(ours[1] - ours[0], 1))).all())
