@@ -4,7 +4,7 @@ An agent can load without fault and still meet observations unlike those of its 
 that of random play. The scale used here runs from random play (0) to the recorded returns (1).
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -31,6 +31,8 @@ _RECENT_EPISODES = 5
 _FAR_SHORT = 0.25
 _ERRORS = 3.0  # a difference counts once it is this many standard errors
 _TRAINED_STEPS = 10_000
+_TRAINED_CONTINUOUS_STEPS = 1_000_000  # PPO and A2C can need hundreds of thousands to beat random play on Pendulum
+_NOISES = [0.1, 0.3, 0.6, 1.0]  # standard deviations, as shares of half an action's range
 _MAX_STEPS, _UNRECORDED_MAX_STEPS = 27_000, 2_000
 
 Array = NDArray[np.float64]
@@ -55,13 +57,16 @@ class _Player:
         self._env_pool = cache(lambda sticky: EnvPool(_with_sticky_actions(env, sticky), _EPISODES))
         self._random: dict[tuple[float | None, int, int], _Sample] = {}
 
-    def agent(self, checkpoint: Checkpoint, episodes: int, *, explores: bool) -> _Sample:
-        """Play the agent greedily, or with its exploration of training, with which it may do far better."""
+    def agent(self, checkpoint: Checkpoint, episodes: int) -> Iterator[_Sample]:
+        """Play the agent greedily, and then as it may have explored in training, with which it may do far better."""
         assert checkpoint.record
-        if explores and checkpoint.traits.kind == "logits":
-            return self._play(checkpoint, Actor(kind="member", name="agent", temperature=1.0), 0.0, episodes)
-        epsilon = max(checkpoint.record.epsilon, 0.01) if explores else 0.0
-        return self._play(checkpoint, Actor(kind="member", name="agent"), epsilon, episodes)
+        greedy = Actor(kind="member", name="agent")
+        yield self._play(checkpoint, greedy, 0.0, episodes)
+        if checkpoint.traits.kind == "values":
+            yield self._play(checkpoint, greedy, max(checkpoint.record.epsilon, 0.01), episodes)
+            return
+        for temperature in _NOISES if checkpoint.traits.kind == "actions" else [1.0]:
+            yield self._play(checkpoint, Actor(kind="member", name="agent", temperature=temperature), 0.0, episodes)
 
     def random(self, checkpoint: Checkpoint, episodes: int) -> _Sample:
         """Play at random under the conditions in which this agent is played."""
@@ -98,13 +103,20 @@ def check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: Env
     if short:
         more = [f"So do {len(short) - 5} more."] * (len(short) > 5)
         raise _refusal(["imported agents fall far short of the returns that their files record.", *short[:5], *more])
-    unrecorded = [name for name, record in records.items() if name not in shares and record.steps >= _TRAINED_STEPS]
+    unrecorded = [name for name in records if name not in shares and _is_trained(checkpoints[name])]
     if 0 < len(unrecorded) == pool_size and not any(_beats_random(player, checkpoints[name]) for name in unrecorded):
         raise _refusal([f"no agent of the pool plays better than random, in {_EPISODES} episodes each."])
 
 
 def _has_returns(record: TrainingRecord) -> bool:
     return len(record.returns) >= 2
+
+
+def _is_trained(checkpoint: Checkpoint) -> bool:
+    """Say whether the agent was trained for so long that it should beat random play."""
+    assert checkpoint.record
+    is_continuous = checkpoint.traits.kind == "actions"
+    return checkpoint.record.steps >= (_TRAINED_CONTINUOUS_STEPS if is_continuous else _TRAINED_STEPS)
 
 
 def _max_steps(checkpoint: Checkpoint) -> int:
@@ -123,7 +135,7 @@ def _share(player: _Player, checkpoint: Checkpoint) -> float | _Shortfall | None
     random = player.random(checkpoint, _FIRST_EPISODES)
     if recorded.mean() <= random.returns.mean():
         return None
-    played = player.agent(checkpoint, _FIRST_EPISODES, explores=False)
+    played = next(player.agent(checkpoint, _FIRST_EPISODES))
     share = float((played.returns.mean() - random.returns.mean()) / (recorded.mean() - random.returns.mean()))
     if share > 0.75:
         return share if _exceeds(recorded, random.returns, _ERRORS) else None
@@ -132,15 +144,26 @@ def _share(player: _Player, checkpoint: Checkpoint) -> float | _Shortfall | None
     if not _exceeds(recorded, random.returns, _ERRORS):
         return None
     threshold = random.returns.mean() + _FAR_SHORT * (recorded.mean() - random.returns.mean())
+    if checkpoint.traits.kind == "actions" and not _is_steady(checkpoint.record, threshold):
+        return None
     best = -np.inf
-    for explores in (False, True):
-        played = player.agent(checkpoint, _EPISODES, explores=explores)
+    for played in player.agent(checkpoint, _EPISODES):
         if played.returns.mean() >= threshold or not _exceeds(recorded, played.returns, _ERRORS):
             return None
         if _differs_only_in_rewards(record, played, random):
             return None
         best = max(best, played.returns.mean())
     return _Shortfall(float(recorded.mean()), float(best), float(random.returns.mean()))
+
+
+def _is_steady(record: TrainingRecord, threshold: float) -> bool:
+    """Say whether a continuous agent's record is its own doing.
+
+    Early in training one update can ruin a policy, and the noise of gSDE or an Ornstein-Uhlenbeck process, which we
+    do not repeat, can carry a useless one to the goal now and then.
+    """
+    recent = record.returns[-_RECENT_EPISODES:]
+    return bool(record.steps >= _TRAINED_STEPS and len(recent) == _RECENT_EPISODES and recent.min() > threshold)
 
 
 def _differs_only_in_rewards(record: _Sample, played: _Sample, random: _Sample) -> bool:
@@ -152,8 +175,7 @@ def _differs_only_in_rewards(record: _Sample, played: _Sample, random: _Sample) 
 
 def _beats_random(player: _Player, checkpoint: Checkpoint) -> bool:
     random = player.random(checkpoint, _EPISODES).returns
-    samples = (player.agent(checkpoint, _EPISODES, explores=explores) for explores in (False, True))
-    return any(_exceeds(played.returns, random, 1.0) for played in samples)
+    return any(_exceeds(played.returns, random, 1.0) for played in player.agent(checkpoint, _EPISODES))
 
 
 def _exceeds(first: Array, second: Array, errors: float) -> bool:

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 import pytest
 import torch
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, PPO
 
 import llmens
 from llmens.agents.agent import FileMember
@@ -17,6 +17,7 @@ from llmens.study.workspace import Workspace, agent_path
 from tests.agents.foreign import CARTPOLE, read
 
 GOOD, BAD = 1, -1
+CAR = "MountainCarContinuous-v0"
 
 
 def agent(path, sign, returns, lengths=None, run=None, steps=20_000):
@@ -90,3 +91,31 @@ def test_train_and_evaluate_stop_until_told_to_go_on(tmp_path):
     train(check_score=False)
     assert agent_path(tmp_path / "draft", 0, "a").is_file()
     assert evaluate(check_score=False).loc["ensemble", "mean"] < 12
+
+
+def continuous(path, sign, returns, steps=20_000):
+    """Save a PPO agent that swings MountainCarContinuous's car up, or with the other sign brakes it."""
+    model = PPO("MlpPolicy", CAR, n_steps=8, batch_size=8, policy_kwargs={"net_arch": []})
+    model.policy.action_net.weight.data = sign * torch.tensor([[0.0, 1e4]])
+    model.ep_info_buffer = deque([{"r": score, "l": 130, "t": 0.1} for score in returns], 100)
+    model.num_timesteps = steps
+    model.save(path)
+    check_scores({"car": read(path, CAR)}, 1, EnvConfig(id=CAR), 0)
+
+
+@pytest.mark.parametrize(
+    ("returns", "steps"),
+    [
+        ([90] * 9, 5_000),  # barely trained
+        ([90] * 30 + [-5, 90, 90, 90, 90], 20_000),  # its noise reached the goal, though not always
+        ([], 200_000),  # too briefly trained to be held to random play
+    ],
+)
+def test_a_continuous_agent_is_held_only_to_a_steady_record(tmp_path, returns, steps):
+    continuous(tmp_path / "a.zip", BAD, returns, steps)
+
+
+def test_a_continuous_agent_that_falls_short_at_every_level_of_noise_is_refused(tmp_path):
+    continuous(tmp_path / "a.zip", GOOD, [90] * 9)
+    with pytest.raises(llmens.UserError, match="car scored 90 in training"):
+        continuous(tmp_path / "a.zip", BAD, [90] * 9)
