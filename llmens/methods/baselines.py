@@ -1,5 +1,6 @@
 """The baselines that every ensemble is held against: random play, each member alone, and the best member."""
 
+from llmens.agents.agent import FileMember
 from llmens.methods.method import FitContext, FitResult, Method
 from llmens.methods.names import AGENT_PREFIX
 from llmens.methods.settings import Evaluation
@@ -51,6 +52,18 @@ class BestSingleTuned(Method):
             sampling = best.actors[0].model_copy(update={"temperature": temperature})
             variants[f"{self.name}@temperature={temperature}"] = context.alone(sampling)
         return FitResult({self.name: variants[context.validation.ranking(variants)[0]]})
+
+
+class LastCheckpoint(Method):
+    name, role = "last_checkpoint", "baseline"
+    description = "The last checkpoint of training. Of several runs, it is the last one that validated best."
+
+    def fit(self, context: FitContext) -> FitResult:
+        lasts = [one for one in context.ranking if one.name in context.profile.last and not context.subset.name]
+        return FitResult({self.name: context.alone(lasts[0])} if lasts else {})
+
+    def names(self, settings: Evaluation) -> list[str]:
+        return [self.name] if sum(isinstance(member, FileMember) for member in settings.members) > 1 else []
 
 
 class Selected(Method):

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from llmens.envs.actions import ActionKind
 from llmens.methods.method import FitContext, FitResult, Method, Role
+from llmens.methods.settings import Evaluation
 from llmens.policies.policy import Actor
+from llmens.policies.spec import PolicySpec
+
+SIZES = (2, 3, 5)
+"""The numbers of best members that are tried beside the whole pool."""
+_LEADING_COMBINERS = 2
 
 
 @dataclass
@@ -31,6 +37,44 @@ class Committee(Method):
         }
         ranked = context.validation.means(variants) if len(variants) > 1 else variants
         return FitResult({self.name: variants[next(iter(ranked))]})
+
+
+class TopCommittee(Method):
+    name, role = "top_committee", "ensemble"
+    description = (
+        "A committee of the best 2, 3 or 5 members, with one of the two combiners that lead on the whole pool."
+    )
+    shared_costs = ("ranking",)
+
+    def fit(self, context: FitContext) -> FitResult:
+        """Validation episodes choose the size and the combiner."""
+        ranking = [member.name for member in context.ranking]
+        if not (sizes := [size for size in SIZES if size < len(ranking)]):
+            return FitResult()
+        variants = {}
+        for actor in self._leading(context):
+            for size in sizes:
+                members = [name for name in context.subset.members if name in ranking[:size]]
+                smaller = actor.model_copy(update={"members": members})
+                variants[f"{self.name}@{actor.name}-{size}"] = context.alone(smaller)
+        return FitResult({self.name: variants[context.validation.ranking(variants)[0]]})
+
+    def names(self, settings: Evaluation) -> list[str]:
+        return [] if 0 < len(settings.members) <= min(SIZES) else [self.name]
+
+    def _leading(self, context: FitContext) -> list[Actor]:
+        """Return the best of the study's built-in committees, or the simplest where it has none.
+
+        A user's combiner is left out, since it may count on the number of members.
+        """
+        whole: dict[str, PolicySpec] = {
+            one.name: context.ensembles[one.name] for one in COMMITTEES if one.name in context.ensembles
+        }
+        if not whole:
+            simplest = next(one for one in COMMITTEES if one.suits(context.env.maker.info))
+            return [Actor(kind="committee", name=simplest.name)]
+        actors = {whole[name].actors[0].name: whole[name].actors[0] for name in context.validation.ranking(whole)}
+        return list(actors.values())[:_LEADING_COMBINERS]
 
 
 def user_committee(name: str, function: str | None = None) -> Committee:

@@ -22,6 +22,7 @@ from llmens.methods.selection import MIN_VALIDATION_EPISODES, Validation, Valida
 from llmens.methods.settings import Evaluation
 from llmens.methods.subsets import Subset, subset_count, subsets_of
 from llmens.methods.tables import best_on_named_situations
+from llmens.methods.weight_average import WeightAverageSpec
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
 
@@ -117,7 +118,7 @@ class Evaluator:
 
 
 def _combines(spec: PolicySpec) -> bool:
-    return spec.switches or spec.simplest().actors[0].kind == "committee"
+    return spec.switches or spec.simplest().actors[0].kind == "committee" or isinstance(spec, WeightAverageSpec)
 
 
 class EpisodeCounts:

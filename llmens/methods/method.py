@@ -21,7 +21,7 @@ Role = Literal["baseline", "ensemble", "control"]
 
 @dataclass(frozen=True)
 class Profile:
-    """What `sample`, `label` and `aggregate` found out about one repeat's pool."""
+    """What `train`, `sample`, `label` and `aggregate` found out about one repeat's pool."""
 
     audits: Mapping[str, Audit] = field(default_factory=dict)
     """The audit of each labeller that was fitted, by its name."""
@@ -29,6 +29,10 @@ class Profile:
     """Rows of the reward distribution."""
     longest_episode: float = 0
     """The steps of the longest sampled episode. It is infinite if an episode was cut off."""
+    last: Sequence[str] = ()
+    """The members that are the last checkpoint of their run."""
+    runs: Sequence[Sequence[str]] = ()
+    """The groups of members that are checkpoints of one run, with the same layers."""
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from fnmatch import fnmatchcase
 
 from llmens.core.errors import did_you_mean
-from llmens.methods.baselines import Agents, BestSingle, BestSingleTuned, Random, Selected
-from llmens.methods.committees import COMMITTEES, user_committee
+from llmens.methods.baselines import Agents, BestSingle, BestSingleTuned, LastCheckpoint, Random, Selected
+from llmens.methods.committees import COMMITTEES, TopCommittee, user_committee
 from llmens.methods.controls import RandomSwitch, ShuffledLabels
 from llmens.methods.gate import Gate
 from llmens.methods.llm_ens import LlmEns, LlmEnsOnline
@@ -14,6 +14,7 @@ from llmens.methods.names import AGENT_PREFIX, parse_name, settings_name
 from llmens.methods.search import Search
 from llmens.methods.settings import EvaluateSettings, Evaluation
 from llmens.methods.trained_longer import TrainedLonger
+from llmens.methods.weight_average import WeightAverage
 from llmens.situations.labellers.registry import LABELLERS
 
 METHODS: list[Method] = [
@@ -21,7 +22,10 @@ METHODS: list[Method] = [
     Agents(),
     BestSingle(),
     BestSingleTuned(),
+    LastCheckpoint(),
     *COMMITTEES,
+    TopCommittee(),
+    WeightAverage(),
     LlmEns(),
     LlmEnsOnline(),
     Search(),
@@ -34,7 +38,7 @@ METHODS: list[Method] = [
 ]
 """Methods are fitted in this order, and tables list those of each role in it."""
 
-ALWAYS_PLAYED = ("random", "best_single", "selected")
+ALWAYS_PLAYED = ("random", "best_single", "last_checkpoint", "selected")
 
 
 def method_of(name: str) -> Method:
@@ -62,6 +66,7 @@ def check_method_names(settings: Evaluation) -> None:
         raise ValueError(f'combiners: "{name}" is the name of a method. Give your combiner another.')
     any_labeller = settings.model_copy(update={"labellers": [*LABELLERS, *settings.labellers]})
     known = [settings_name(name) for method in study_methods(evaluate) for name in method.names(any_labeller)]
+    known += ALWAYS_PLAYED
     for key, patterns in (("methods", evaluate.methods), ("episodes_for", evaluate.episodes_for)):
         for pattern in patterns:
             if not parse_name(pattern).is_agent and not any(fnmatchcase(one, pattern) for one in [*known, "agent:*"]):

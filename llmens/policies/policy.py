@@ -41,6 +41,8 @@ class Actor(Settings):
         if self.weights:
             return " + ".join(f"{share:.0%} {name}" for share, name in zip(self.weights, self.members, strict=True))
         name = f"the pool's {self.name}" if self.kind == "committee" else self.name
+        if self.members:
+            name = f"the {self.name} of {', '.join(self.members)}"
         return name if self.temperature is None else f"{name} at temperature {self.temperature:g}"
 
 

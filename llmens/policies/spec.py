@@ -1,6 +1,6 @@
 """A policy as data, which can be stored, compared and sent to a worker."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NoReturn
@@ -12,7 +12,7 @@ from llmens.core.errors import did_you_mean
 from llmens.core.settings import Settings, Share
 from llmens.core.user_code import import_function
 from llmens.envs.checking import EnvPool
-from llmens.policies.policy import Actor, Policy
+from llmens.policies.policy import Actor, Policy, consulted
 from llmens.policies.selectors import Selector
 from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.registry import needs_llm
@@ -80,6 +80,10 @@ class PolicySpec(Settings):
     def simplest(self) -> "PolicySpec":
         """Return a spec that plays alike, without any actor or labeller that it does not need."""
         return self
+
+    def needs(self, pool: Sequence[str]) -> list[str]:
+        """Return the members of the pool that the policy is made of."""
+        return consulted(self.actors, pool)
 
     def for_export(self) -> "PolicySpec":
         """Return the spec that an export stores."""

@@ -13,6 +13,8 @@ from llmens.report.results import StudyResults
 from llmens.report.study_data import StudyData
 from llmens.report.text import counted, decimals_for, number, span
 
+_NAMED_FILES = 20
+
 
 @dataclass(frozen=True)
 class Conclusion:
@@ -23,6 +25,16 @@ class Conclusion:
     gain: str
     situations: str
     notices: list[str]
+    files: str = ""
+    last_checkpoint: str = ""
+    screening: str = ""
+
+    @property
+    def parts(self) -> list[tuple[str, str]]:
+        """The parts that say something, each with its title."""
+        titles = ("Selected", "Files", "Gain", "Last checkpoint", "Screening", "Situations")
+        texts = (self.use, self.files, self.gain, self.last_checkpoint, self.screening, self.situations)
+        return [(title, text) for title, text in zip(titles, texts, strict=True) if text]
 
 
 def conclude(data: StudyData, results: StudyResults) -> Conclusion:
@@ -36,6 +48,9 @@ def conclude(data: StudyData, results: StudyResults) -> Conclusion:
         gain=_gain(rows, decimals, len(data.choices), unchanged) + _against_longer(data, results, decimals),
         situations=situations,
         notices=_notices(data, rows, situations),
+        files=_files(data),
+        last_checkpoint=_against_last(data, results, decimals, unchanged),
+        screening=_screening(data),
     )
 
 
@@ -84,6 +99,48 @@ def _use(data: StudyData) -> str:
     chosen = ", ".join(f"{method} in {count}" for method, count in data.winners)
     pool = "its own pool" if data.trained else "the same agents"
     return f"Each of {len(data.choices)} repeats chose for {pool} ({chosen}). The first uses {words}"
+
+
+def _files(data: StudyData) -> str:
+    """Name the user's own files of the best single agent and of the members that `selected` is made of."""
+    recipes = data.choices[0].recipes
+    best = recipes["best_single"].actors[0].name
+    members = recipes["selected"].simplest().needs([*data.untrained, *data.trained])
+    if data.files.keys().isdisjoint([best, *members]):
+        return ""
+    words = f"The best single agent{' of the first repeat' * (len(data.choices) > 1)} is {data.file_of(best)}."
+    if members == [best]:
+        return words
+    more = f", and {len(members) - _NAMED_FILES} more" * (len(members) > _NAMED_FILES)
+    return f"{words} selected is made of {', '.join(map(data.file_of, members[:_NAMED_FILES]))}{more}."
+
+
+def _against_last(data: StudyData, results: StudyResults, decimals: int, unchanged: bool) -> str:
+    """Say what was gained over shipping the last checkpoint. These comparisons are secondary, and not corrected."""
+    if "last_checkpoint" not in results.scores.table:
+        return ""
+
+    def lead(method: str) -> str:
+        gain = interval_of(results.scores.lead(method, "last_checkpoint"), results.seed)
+        level = "95% interval " * math.isfinite(gain.low)
+        return f"{number(gain.mean, decimals, signed=True)} ({level}{_interval_in_words(gain, decimals)})"
+
+    lasts = [choice.recipes["last_checkpoint"] for choice in data.choices]
+    files = " or ".join(dict.fromkeys(data.file_of(spec.actors[0].name) for spec in lasts))
+    words = f"{files} scores {number(results.scores.of('last_checkpoint').mean(), decimals)}."
+    if all(spec.key == choice.recipes["best_single"].key for spec, choice in zip(lasts, data.choices, strict=True)):
+        return f"{words} It is also the best single agent, so the gain over it is the one above."
+    best = "" if unchanged else f", and the best single agent {lead('best_single')}"
+    return f"{words} Over it, selected gains {lead('selected')}{best}."
+
+
+def _screening(data: StudyData) -> str:
+    if (rows := data.screening).empty:
+        return ""
+    return (
+        f"{len(rows):,} checkpoints were screened in {rows['episodes'].sum():,} episodes ({rows['steps'].sum():,} "
+        f"steps) on seeds of their own, and {rows['went_on'].sum()} went on to validation."
+    )
 
 
 def _gain(rows: pd.DataFrame, decimals: int, repeats: int, unchanged: bool) -> str:

@@ -42,11 +42,22 @@ class StudyData:
     notices: list[str] = field(default_factory=list)
     checks: list[dict[str, Any]] = field(default_factory=list)
     """Great Expectations' results, each with its stage, suite, claim and success."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The file of each member that has one, as the user gave it. Those that were screened out are included."""
+    statistics: dict[str, str] = field(default_factory=dict)
+    """The file of statistics of each member that plays with those of another checkpoint of its run."""
+    screening: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row for each screened checkpoint, the best first: agent, trained_steps, episodes, steps, mean and went_on."""
 
     @property
     def winners(self) -> list[tuple[str, int]]:
         """The methods that were selected, the commonest first, each with its number of repeats."""
         return Counter(choice.selected for choice in self.choices).most_common()
+
+    def file_of(self, member: str) -> str:
+        """Name a member by the user's own files, where it has any."""
+        statistics = f" (with the statistics {self.statistics[member]})" if member in self.statistics else ""
+        return self.files.get(member, member) + statistics
 
     def situation_names(self, labeller: str | None) -> dict[int, str]:
         own = self.situations[self.situations["labeller"] == labeller].sort_values("situation")

@@ -69,8 +69,7 @@ def blocks(results: pd.DataFrame) -> list[Block]:
 def as_markdown(results: pd.DataFrame, conclusions: Mapping[str, Conclusion]) -> str:
     lines = []
     for study, conclusion in conclusions.items():
-        parts = [("Selected", conclusion.use), ("Gain", conclusion.gain), ("Situations", conclusion.situations)]
-        parts += [("Notice", notice) for notice in conclusion.notices]
+        parts = [*conclusion.parts, *(("Notice", notice) for notice in conclusion.notices)]
         lines += [f"## {markdown(study)}: {conclusion.headline}", ""]
         lines += [*(f"- **{title}:** {markdown(text)}" for title, text in parts), ""]
     return "\n".join([*lines, scores_section(results), ""])

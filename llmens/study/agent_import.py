@@ -47,6 +47,8 @@ def prepare_workspace(folder: Path, study: str, content: Any, create: Callable[[
     `create` is given the folder and the text of `params.yaml`, if the folder is no workspace yet.
     """
     workspace = Workspace(folder.resolve())
+    entries = [entry for entry in content["pools"]["agents"] if "file" in entry or "folder" in entry]
+    typed_paths = [entry.get("file") or entry["folder"] for entry in entries]
     originals = _import_agents(resolve(content).study(study), content["pools"]["agents"], workspace)
     earlier_export(workspace.export)  # refuses now what the export would refuse after the run
     if not workspace.params.is_file():
@@ -63,7 +65,8 @@ def prepare_workspace(folder: Path, study: str, content: Any, create: Callable[[
         in_workspace = resolve(content, workspace.root).study(study)
         members = [one for one in in_workspace.members if isinstance(one, FileMember)]
         in_place = [path for one in members if one.file not in originals for path in member_files(one, workspace.root)]
-        update_copies(workspace, originals, in_place)
+        given = {one.get("file") or one["folder"]: path for one, path in zip(entries, typed_paths, strict=True)}
+        update_copies(workspace, originals, in_place, given)
         _check_copies(in_workspace, workspace, originals)
     return workspace
 

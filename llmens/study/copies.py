@@ -3,7 +3,7 @@
 import logging
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,11 +17,14 @@ _Record = dict[str, dict[str, str]]
 """Maps a copy's path within the workspace to its `digest` when it was made, and the path of its `original`."""
 
 
-def update_copies(workspace: Workspace, originals: Mapping[str, Path], in_use: Collection[Path]) -> None:
+def update_copies(
+    workspace: Workspace, originals: Mapping[str, Path], in_use: Collection[Path], given: Mapping[str, str]
+) -> None:
     """Make the workspace hold a copy of each original, and no other that an earlier call made and is not `in_use`.
 
     A copy that the user has edited is neither replaced nor deleted: the call is refused before it changes anything.
     One that is no longer wanted, and whose original has gone or changed, is moved aside.
+    `given` has the path that the user typed for each file or folder of `params.yaml`.
     """
     record, wanted = _read(workspace), {name: file_digest(original) for name, original in originals.items()}
     record = {name: copied for name, copied in record.items() if workspace.root / name not in in_use}
@@ -44,7 +47,7 @@ def update_copies(workspace: Workspace, originals: Mapping[str, Path], in_use: C
             with atomic(workspace.root / name) as scratch:
                 shutil.copyfile(original, scratch)
     files = {name: {"digest": wanted[name], "original": _relative(originals[name], workspace)} for name in wanted}
-    write_json(workspace.copies, "copies", {"files": files})
+    write_json(workspace.copies, "copies", {"files": files, "given": given})
 
 
 def changed_originals(workspace: Workspace) -> list[tuple[Path, Path]]:
@@ -55,6 +58,21 @@ def changed_originals(workspace: Workspace) -> list[tuple[Path, Path]]:
         if copy.is_file() and original.is_file() and file_digest(original) not in (copied["digest"], file_digest(copy)):
             changed.append((copy, original))
     return changed
+
+
+def as_given(workspace: Workspace) -> Callable[[str], str]:
+    """Return a function that turns a member's path in `params.yaml` into the path that the user knows it by."""
+    given = {name: copied["original"] for name, copied in _read(workspace).items()}
+    with suppress(FileNotFoundError, UserError):
+        given |= read_json(workspace.copies, "copies").get("given", {})
+
+    def typed(file: str) -> str:
+        for folder in () if file in given else Path(file).parents:
+            if folder.as_posix() in given:
+                return (given[folder.as_posix()] / Path(file).relative_to(folder)).as_posix()
+        return given.get(file, file)
+
+    return typed
 
 
 def _read(workspace: Workspace) -> _Record:

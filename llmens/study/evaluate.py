@@ -19,7 +19,7 @@ from llmens.methods.settings import Evaluation
 from llmens.policies.spec import PolicySpec
 from llmens.study.jobs import JobStore, RunJobs
 from llmens.study.label import LabelSummary
-from llmens.study.pool_record import with_playing_members
+from llmens.study.pool_record import PoolRecord, with_playing_members
 from llmens.study.run_context import RunContext
 from llmens.study.workspace import Workspace, choices_path
 
@@ -75,8 +75,11 @@ def _profile(workspace: Workspace, study: str, repeat: int) -> Profile:
     audits = LabelSummary.load(workspace.finished(study, "label")).audits
     rewards = read_table(workspace.finished(study, "aggregate"), "reward_distribution").to_pylist()
     sampled = read_table(workspace.finished(study, "sample"), "episodes", ["steps", "truncated"]).to_pydict()
+    files = PoolRecord.load(workspace.finished(study, "train"))
     return Profile(
         {audit.labeller: audit for audit in audits},
         [row for row in rewards if row["repeat"] == repeat],
         math.inf if any(sampled["truncated"]) else max(sampled["steps"]),
+        last=files.last,
+        runs=files.runs,
     )

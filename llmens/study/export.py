@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from llmens.agents.agent import FunctionMember
+from llmens.agents.agent import FileMember, FunctionMember
 from llmens.core.errors import UserError
 from llmens.core.files import (
     CONTENTS,
@@ -17,6 +17,7 @@ from llmens.core.files import (
 )
 from llmens.envs.config import EnvInfo
 from llmens.methods.jobs import weights_path
+from llmens.methods.weight_average import WeightAverageSpec, save_average
 from llmens.policies.policy import consulted
 from llmens.study.evaluate import evaluated_spec
 from llmens.study.exported import LABELLER, MANIFEST, ExportedMember, Manifest, member_file
@@ -30,12 +31,15 @@ _SCRATCH = ".partial"
 def export_method(study: str, workspace: Workspace, method: str, folder: Path) -> None:
     """Export a method of the first repeat. An earlier export is replaced, and the user's files beside it stay."""
     plan = as_evaluated(workspace, study)
-    spec = evaluated_spec(workspace, study, method).for_export()
+    evaluated = evaluated_spec(workspace, study, method)
+    spec = evaluated.for_export()
     if not spec.deployable:
         raise UserError(f"{method} is a reference for comparison, and cannot be deployed. Export `selected`.")
     earlier = earlier_export(folder)
     needed = consulted(spec.actors, (one.name for one in plan.members))
     members = [one for one in plan.members if one.name in needed]
+    if isinstance(evaluated, WeightAverageSpec):
+        members = [FileMember(file="", name=spec.actors[0].name)]
     live, train = spec.calls_llm, workspace.finished(study, "train")
     manifest = Manifest(
         method=method,
@@ -61,6 +65,9 @@ def export_method(study: str, workspace: Workspace, method: str, folder: Path) -
         staging_dir = Path(scratch)
         (staging_dir / "agents").mkdir()
         for name in manifest.files:
+            if isinstance(evaluated, WeightAverageSpec):
+                save_average([agent_path(train, 0, one) for one in evaluated.members], staging_dir / name)
+                continue
             _check_whole(sources[name])
             shutil.copyfile(sources[name], staging_dir / name)
         manifest.save(staging_dir)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -76,7 +77,7 @@ def import_files(
         steps={name: files.steps[name] for name in ranking if files.steps[name] and (lasts or screened)},
         last=tuple(name for name in ranking if name in lasts and name in playing),
         runs=tuple(names for names in alike.values() if len(names) > 1),
-        statistics_of=files.statistics_of,
+        borrowed={name: path for name, path in files.borrowed.items() if name in playing},
     )
     return record, files.notices
 
@@ -94,7 +95,7 @@ class _Files:
         self.runs = {name: position.run for name, position in positions.items()}
         self.steps = {name: position.step for name, position in positions.items()}
         self.usable: list[str] = []
-        self.statistics_of: dict[str, str] = {}
+        self.borrowed: dict[str, str] = {}
         self.notices: list[str] = []
         self._records: dict[str, TrainingRecord | None] = {}
         self._contents: dict[str, str] = {}
@@ -160,7 +161,7 @@ class _Files:
                 lender = min(distances, key=distances.__getitem__)
                 statistics = Path(self._paths[lender].statistics or "").absolute()
                 self._read(self.members[name].model_copy(update={"statistics": str(statistics)}))
-                self.statistics_of |= {name: lender} if name in self._contents else {}
+                self.borrowed[name] = Path(os.path.relpath(statistics, self._paths[name].agent.parent)).as_posix()
 
     def _in_run(self, name: str, other: str) -> bool:
         return self.runs[name] == self.runs[other]
@@ -181,7 +182,7 @@ class _Files:
 
     def _is_less_telling(self, name: str) -> tuple[bool, bool]:
         """Of equal agents, keep one that the user named, or else one that has its own statistics."""
-        return self.members[name].optional, name in self.statistics_of
+        return self.members[name].optional, name in self.borrowed
 
 
 def _architecture(checkpoint: Checkpoint) -> str:

@@ -25,8 +25,8 @@ class PoolRecord(Settings):
     """The playing members that are the last checkpoint of their run. It is empty unless some run has several."""
     runs: Sequence[Sequence[str]] = ()
     """The groups of playing members that are of one run and one architecture, so that their weights can be averaged."""
-    statistics_of: dict[str, str] = {}
-    """For a member that had no statistics of its own, the checkpoint of its run whose statistics it plays with."""
+    borrowed: dict[str, str] = {}
+    """For a member without statistics of its own, the path from its folder to those of its run that it plays with."""
 
     @classmethod
     def load(cls, train: Path) -> "PoolRecord":

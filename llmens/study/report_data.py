@@ -1,22 +1,25 @@
 """`report`: load the data of the report from a study's published outputs."""
 
+from os.path import normpath
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from llmens.agents.agent import FileMember
 from llmens.config.plans import ReportPlan, TrainPlan
 from llmens.core.files import read_json
 from llmens.core.settings import parse
 from llmens.envs.config import EnvInfo
 from llmens.logs.views import Connection, sql_file, views_over
 from llmens.methods.choices import Choices
-from llmens.methods.names import parse_name
+from llmens.methods.names import AGENT_PREFIX, parse_name
 from llmens.methods.registry import method_of
 from llmens.policies.policy import consulted
 from llmens.report.study_data import StudyData
+from llmens.study.copies import as_given
 from llmens.study.label import LabelSummary
-from llmens.study.pool_record import with_playing_members
+from llmens.study.pool_record import PoolRecord, with_playing_members
 from llmens.study.provenance import check_fit
 from llmens.study.stages import STAGES
 from llmens.study.workspace import Workspace, choices_path
@@ -49,6 +52,8 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
     costs["steps_to_test"] += [notes["trial_steps"].get(method, 0) for method in costs["method"]]
     labellers = {method: spec.labeller_name for method, spec in choices[0].recipes.items()}
     costs["llm_calls_to_prepare"] += [labelled.llm_requests.get(str(labellers.get(one)), 0) for one in costs["method"]]
+    record, given = PoolRecord.load(folders["train"]), as_given(workspace)
+    files = {one.name: given(one.file) for one in trained_with.members if isinstance(one, FileMember)}
     return StudyData(
         study=plan.study,
         env_id=plan.env.id,
@@ -66,6 +71,22 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
         audits=labelled.audits,
         notices=[*pool["notices"], *labelled.notices, *notes["notices"], *_identical_episodes_notice(env, episodes)],
         checks=[{"stage": stage, **check} for stage, folder in folders.items() for check in _checks(folder)],
+        files=files,
+        statistics={name: normpath(Path(files[name]).parent / path) for name, path in record.borrowed.items()},
+        screening=_screening(views, record),
+    )
+
+
+def _screening(views: Connection, record: PoolRecord) -> pd.DataFrame:
+    query = """
+        SELECT method, count(*) AS episodes, sum(steps)::BIGINT AS steps, avg(score ORDER BY episode) AS mean
+        FROM episodes WHERE phase = 'screen' GROUP BY ALL
+    """
+    rows = views.sql(query).df().set_index("method").loc[[AGENT_PREFIX + name for name in record.screened]]
+    return rows.reset_index(drop=True).assign(
+        agent=list(record.screened),
+        trained_steps=[record.steps.get(name, 0) for name in record.screened],
+        went_on=[name not in record.left_out for name in record.screened],
     )
 
 

@@ -25,7 +25,7 @@ def counts(root, members=3, study=None, **evaluate):
         (["boltzmann_add", "average_probability", "rank_vote"], {}, 7),
         (["agent:*"], {}, 7),
         (["*"], {}, 10),
-        (["*"], {"repeats": 5}, 2),
+        (["*"], {"repeats": 5}, 3),
         (["best_single"], {"subsets": [1, 2, 3]}, 7),
     ],
 )

@@ -68,7 +68,7 @@ def test_a_run_is_screened_on_shared_seeds_and_keeps_its_last_checkpoint(runs, o
     done = train(runs.parent)
     assert len(done.record.screened) == 14 and list(done.record.last) == ["final"]
     assert done.kept == {*done.record.screened[:SURVIVORS], "final"} == set(*done.record.runs)
-    assert done.record.statistics_of == {"best-best_model": "rl_model_96_steps", "final": "rl_model_192_steps"}
+    assert done.record.borrowed["final"] == "rl_model_vecnormalize_192_steps.pkl"
     scores = done.episodes.pivot(index="seed", columns="method", values="score")
     assert set(scores.index) == {episode_seed(0, 0, "screen", index) for index in range(3)}
     assert scores.mean()[[f"agent:{name}" for name in done.record.screened]].is_monotonic_decreasing
@@ -88,6 +88,7 @@ def test_each_unusable_checkpoint_is_named_with_its_cause(runs, own_imports):
     rewrite(runs / "rl_model_32_steps.zip", state=lambda state: {key: one * math.nan for key, one in state.items()})
     done = train(runs.parent, [{"folder": "runs", "screen": False}])
     assert set(done.record.left_out) == {"final_copy", "rl_model_32_steps", "rl_model_208_steps"}
+    assert done.record.borrowed["best-best_model"] == "../rl_model_vecnormalize_96_steps.pkl"
     assert len(done.kept) == 13 and done.episodes.empty
     for words in ("208_steps.zip is cut off", "32_steps.zip has weights that are not finite", "the same as final"):
         assert words in done.notices
