@@ -67,9 +67,10 @@ def run(workspace: Path, overrides: Sequence[str] = ()) -> None:
 
 @cli.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option("--env", required=True, metavar="ID", help="A Gymnasium id, or module:Name-v0.")
+@click.option("--env", required=True, metavar="ID", help="A Gymnasium id, module:Name-v0, or a factory as module:name.")
 @click.option("--out", required=True, type=Path, metavar="DIR", help="Becomes a workspace.")
-@click.option("--env-kwarg", multiple=True, metavar="KEY=VALUE", help="For gymnasium.make.")
+@click.option("--env-kwarg", multiple=True, metavar="KEY=VALUE", help="For gymnasium.make or the factory.")
+@click.option("--wrapper", multiple=True, metavar="MODULE:CLASS", help="Innermost first. May end in (ARGUMENTS).")
 @click.option("--agent-setting", multiple=True, metavar="KEY=VALUE", help="For every file, such as statistics=none.")
 @_set
 @click.pass_context
@@ -79,6 +80,7 @@ def ensemble(
     env: str,
     out: Path,
     env_kwarg: Sequence[str],
+    wrapper: Sequence[str],
     agent_setting: Sequence[str],
     overrides: Sequence[str],
 ) -> None:
@@ -87,12 +89,13 @@ def ensemble(
     Each FILE is a file, a folder of checkpoints, hf://owner/repo, or module:function.
     """
     from llmens.config.params import overridden
-    from llmens.study.agent_import import ensemble_params, prepare_workspace
+    from llmens.envs.arguments import env_config
+    from llmens.study.agent_import import ensemble_params, pool_entries, prepare_workspace
     from llmens_flows.scaffold import create_workspace
 
     sys.path.append(str(Path.cwd()))
-    settings = overridden({}, env_kwarg, "--env-kwarg"), overridden({}, agent_setting, "--agent-setting")
-    study, content = ensemble_params(files, env, *settings)
+    config = env_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper)
+    study, content = ensemble_params(pool_entries(files, overridden({}, agent_setting, "--agent-setting")), config)
     workspace = prepare_workspace(out, study, overridden(content, overrides), create_workspace)
     context.invoke(run, workspace=workspace.root)
     context.invoke(export, study=study, folder=workspace.export, workspace=workspace.root)

@@ -43,11 +43,7 @@ def dvc_files() -> dict[str, str]:
 
 def create_workspace(folder: Path, params: str) -> Workspace:
     workspace = Workspace(folder.resolve())
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Name a new or empty folder.")
-    for name in ("params.yaml", "dvc.yaml", "data"):
-        if (folder / name).exists():
-            raise UserError(f"{folder / name} exists already, and is left as it is. Name a new or empty folder.")
+    workspace.check_is_new()
     workspace.root.mkdir(parents=True, exist_ok=True)
     _init_dvc(workspace.root)  # first, so that a failure leaves nothing that bars another try
     write_text(workspace.inputs / "README.md", _INPUTS_NOTE)

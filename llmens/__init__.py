@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 from llmens.core.errors import UserError
 
 if TYPE_CHECKING:
-    from llmens.api import as_agent, build_ensemble, evaluate, load, load_agent, make_env
+    from llmens.api import as_agent, build_ensemble, evaluate, fit, load, load_agent, make_env
     from llmens.policies.ensemble import Ensemble
 
 __version__ = "0.2.0"
-__all__ = ["Ensemble", "UserError", "as_agent", "build_ensemble", "evaluate", "load", "load_agent", "make_env"]
+__all__ = ["Ensemble", "UserError", "as_agent", "build_ensemble", "evaluate", "fit", "load", "load_agent", "make_env"]
 
 
 def __getattr__(name: str) -> Any:

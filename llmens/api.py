@@ -19,8 +19,9 @@ from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.seeding import episode_seed
 from llmens.core.settings import parse
+from llmens.core.user_code import object_scope
+from llmens.envs.arguments import EnvArgument, Wrappers, env_config
 from llmens.envs.checking import EnvPool
-from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env, env_info
 from llmens.envs.user_env import GymnasiumEnv
 from llmens.methods.baselines import Random
@@ -42,10 +43,35 @@ from llmens.study.workspace import Workspace
 if TYPE_CHECKING:
     import pandas as pd
 
+    from llmens.study.fit import Fitted
+
 logger = logging.getLogger(__name__)
 
 PathName = str | PathLike[str]
 Kwargs = Mapping[str, Any] | None
+
+
+@object_scope()
+def fit(
+    agents: Any,
+    env: EnvArgument,
+    *,
+    out: PathName | None = None,
+    env_kwargs: Kwargs = None,
+    wrappers: Wrappers = (),
+    progress: bool = True,
+    **settings: Any,
+) -> "Fitted":
+    """Find the strongest policy of these agents, and test it against the best of them, as `llmens ensemble` does.
+
+    `agents` is one, a list or a dict by name of: files, folders, `hf://` addresses, functions, live models, and what
+    `load_agent` and `as_agent` give. `settings` are the sections of `params.yaml`, such as `evaluate={"episodes": 50}`,
+    and the settings of an agent's file, such as `statistics`. With `out`, that folder becomes a workspace.
+    """
+    from llmens.study.fit import fit_study
+
+    folder = None if out is None else Path(_path(out, "out")).expanduser()
+    return fit_study(agents, env_config(env, env_kwargs, wrappers), folder, settings, progress)
 
 
 def load(
@@ -67,7 +93,16 @@ def load(
     return load_ensemble(path, functions, llm, _device(device))
 
 
-def load_agent(source: PathName, env: str, *, env_kwargs: Kwargs = None, device: str = "cpu", **settings: Any) -> Agent:
+@object_scope()
+def load_agent(
+    source: PathName,
+    env: EnvArgument,
+    *,
+    env_kwargs: Kwargs = None,
+    wrappers: Wrappers = (),
+    device: str = "cpu",
+    **settings: Any,
+) -> Agent:
     """Load an agent from a file of ours, Stable-Baselines3's or CleanRL's, or from `hf://owner/repo`.
 
     `settings` are those of a pool's `file` entry, such as `statistics` and `frame_stack`.
@@ -75,23 +110,33 @@ def load_agent(source: PathName, env: str, *, env_kwargs: Kwargs = None, device:
     if isinstance(settings.get("statistics"), PathLike):
         settings["statistics"] = _path(settings["statistics"], "statistics")
     member = parse(FileMember, settings | {"file": _path(source, "source")}, "load_agent")
-    return NetworkAgent(read_member(member, Path(), _env_config(env, env_kwargs)), _device(device))
+    return NetworkAgent(read_member(member, Path(), env_config(env, env_kwargs, wrappers)), _device(device))
 
 
-def as_agent(function: Callable[[Any], Any], env: str, *, env_kwargs: Kwargs = None, kind: Kind = "values") -> Agent:
+@object_scope()
+def as_agent(
+    function: Callable[[Any], Any],
+    env: EnvArgument,
+    *,
+    env_kwargs: Kwargs = None,
+    wrappers: Wrappers = (),
+    kind: Kind = "values",
+) -> Agent:
     """Make an agent of a function that takes one observation, and returns an action or a number for each action."""
     _require(callable(function), "function", "a function of one observation", function)
     _require(isinstance(kind, str) and kind in ("values", "logits"), "kind", '"values" or "logits"', kind)
-    actions = env_info(_env_config(env, env_kwargs)).action_space
+    actions = env_info(env_config(env, env_kwargs, wrappers)).action_space
     return FunctionAgent(function, actions, kind, getattr(function, "__name__", "function"))
 
 
+@object_scope()
 def build_ensemble(
     agents: Mapping[str, Agent] | Sequence[Agent],
-    env: str,
+    env: EnvArgument,
     method: str | Mapping[str, str] | None = None,
     *,
     env_kwargs: Kwargs = None,
+    wrappers: Wrappers = (),
     rules: PathName | None = None,
     interval: int = 30,
     temperature: float = 0.5,
@@ -99,7 +144,7 @@ def build_ensemble(
 ) -> Ensemble:
     """Combine agents. `method` is a combiner, an agent's name, or one of those for each situation of the rules."""
     named = _named_agents(agents)
-    pool = Pool(named, env_info(_env_config(env, env_kwargs)))
+    pool = Pool(named, env_info(env_config(env, env_kwargs, wrappers)))
     if method is None:
         method = "median_action" if pool.env.action_space.kind == "box" else "majority_vote"
     _require(isinstance(method, str | Mapping), "method", "a name, or a dict of a name for each situation", method)
@@ -117,7 +162,7 @@ def build_ensemble(
         return Ensemble(fixed, Resources(pool))
     labeller = read_rules(Path(_path(rules, "rules")), pool.env) if rules else shipped_rules(pool.env)
     if labeller is None:
-        raise UserError(f"no rules are shipped for {env}. Pass a file of your own as rules=.")
+        raise UserError(f"no rules are shipped for {pool.env.name}. Pass a file of your own as rules=.")
     situations = [situation.name for situation in labeller.situations]
     if set(method) != set(situations):
         raise UserError(f"`method` must name who acts in each of the rules' situations: {', '.join(situations)}.")
@@ -128,11 +173,13 @@ def build_ensemble(
     return Ensemble(spec, Resources(pool, lambda _: labeller))
 
 
+@object_scope()
 def evaluate(
     ensemble: Ensemble,
-    env: str,
+    env: EnvArgument,
     *,
     env_kwargs: Kwargs = None,
+    wrappers: Wrappers = (),
     episodes: int = 100,
     seed: int = 0,
     max_steps: int = 27_000,
@@ -146,11 +193,13 @@ def evaluate(
     _require(isinstance(ensemble, Ensemble), "ensemble", "what `load` or `build_ensemble` gives", ensemble)
     counts = {"episodes": episodes, "max_steps": max_steps, "methods": "selected", "epsilon": ensemble._spec.epsilon}
     evaluate = parse(EvaluateSettings, counts, "evaluate")
-    envs, pool = EnvPool(_env_config(env, env_kwargs)), ensemble._resources.pool
+    envs, pool = EnvPool(env_config(env, env_kwargs, wrappers)), ensemble._resources.pool
     if (envs.info.actions, envs.info.vector_actions) != (pool.env.actions, pool.env.vector_actions) or (
         envs.info.shape != pool.env.shape and envs.info.space != pool.env.space
     ):
-        raise UserError(f"this ensemble was made for {pool.env.name}, whose observations or actions are not {env}'s.")
+        raise UserError(
+            f"this ensemble was made for {pool.env.name}, whose observations or actions are not {envs.spec.id}'s."
+        )
     evaluate = evaluate.model_copy(update={"validate_episodes": math.ceil(evaluate.episodes / 2)})
     seed = parse(Sections, {"seed": seed}, "evaluate").seed
     settings = Evaluation(env=envs.spec, members=[], seed=seed, evaluate=evaluate)
@@ -169,23 +218,19 @@ def evaluate(
         for method, stats in evaluator.test(specs).items()
         for index, score in enumerate(stats.scores)
     ]
-    results = results_table("", env, pd.DataFrame(rows), seed)
+    results = results_table("", envs.spec.id, pd.DataFrame(rows), seed)
     return results.drop(columns="study").replace({"method": {"selected": "ensemble"}}).set_index("method")
 
 
-def make_env(env: str, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
+@object_scope()
+def make_env(env: EnvArgument, *, wrappers: Wrappers = (), **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     """Make an environment as `gymnasium.make` does, which keeps all that `Ensemble.predict` may need of it."""
-    return GymnasiumEnv(create_env(_env_config(env, env_kwargs)))
+    return GymnasiumEnv(create_env(env_config(env, env_kwargs, wrappers)))
 
 
 def _require(is_right: bool, argument: str, expected: str, given: object) -> None:
     if not is_right:
         raise UserError(f"{argument} should be {expected}, not {given!r:.80}.")
-
-
-def _env_config(env: str, kwargs: Kwargs) -> EnvConfig:
-    _require(isinstance(env, str), "env", 'the id of a registered environment, such as "CartPole-v1"', env)
-    return parse(EnvConfig, {"id": env, "kwargs": _mapping(kwargs, "env_kwargs")}, "env")
 
 
 def _mapping(given: Kwargs, argument: str) -> dict[str, Any]:

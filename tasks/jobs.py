@@ -1,6 +1,6 @@
 """The tasks that run the library's jobs, and the workers that they are submitted to."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,31 +12,18 @@ from prefect.futures import as_completed
 from prefect.task_runners import TaskRunner
 
 from llmens.config.params import RuntimeSettings
-from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError
-from llmens.core.progress import OnProgress
 from llmens.envs.config import EnvConfig
-from llmens.envs.failures import playing
 from llmens.envs.make import env_info
-from llmens.study.jobs import Job, RunJobs
+from llmens.study.jobs import WORKER_KILLED, Job, RunJobs, RunMethod, run_job
 from llmens_tasks.progress import log_to_prefect, progress_of
 
-_Run = Callable[[str, OnProgress], None]
-"""A job's `run` method. Tasks take that and not the job, in whose every field Prefect would look for futures."""
 
-
-def _run_job(name: str, run: _Run, device: str, calls_llm: bool) -> None:
-    import torch
-
+def _run_job(name: str, run: RunMethod, device: str, calls_llm: bool) -> None:
+    """Tasks take a job's `run` method and not the job, in whose every field Prefect would look for futures."""
     log_to_prefect()
-    threads = torch.get_num_threads()
-    # One thread a job, however many workers there are: the number of threads changes how sums round.
-    torch.set_num_threads(threads if calls_llm else 1)
-    try:
-        with progress_of(name) as on_progress, playing(name):
-            run(resolve_device(device), on_progress)
-    finally:
-        torch.set_num_threads(threads)
+    with progress_of(name) as on_progress:
+        run_job(name, run, device, calls_llm, on_progress)
 
 
 def _is_worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
@@ -47,19 +34,19 @@ _job_task = task(task_run_name="{name}", cache_policy=NO_CACHE, retries=1, retry
 
 
 @_job_task
-def train_agent(name: str, run: _Run, device: str, calls_llm: bool = False) -> None:
+def train_agent(name: str, run: RunMethod, device: str, calls_llm: bool = False) -> None:
     """Train one member of the pool."""
     _run_job(name, run, device, calls_llm)
 
 
 @_job_task
-def rollout(name: str, run: _Run, device: str, calls_llm: bool = False) -> None:
+def rollout(name: str, run: RunMethod, device: str, calls_llm: bool = False) -> None:
     """Play episodes with one policy."""
     _run_job(name, run, device, calls_llm)
 
 
 @_job_task
-def fit_method(name: str, run: _Run, device: str, calls_llm: bool = False) -> None:
+def fit_method(name: str, run: RunMethod, device: str, calls_llm: bool = False) -> None:
     """Search for a method's policy, or learn it."""
     _run_job(name, run, device, calls_llm)
 
@@ -96,10 +83,7 @@ class Workers:
             for future in as_completed(futures):
                 future.result()  # waiting alone would not raise a job's error
         except BrokenProcessPool:
-            raise UserError(
-                "a worker process was killed, perhaps for want of memory. Run the same command again to go on "
-                "from the last save, with a lower runtime.workers if it recurs."
-            ) from None
+            raise UserError(WORKER_KILLED) from None
 
     @contextmanager
     def _resources(self, env: EnvConfig) -> Iterator[str]:

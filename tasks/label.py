@@ -14,11 +14,12 @@ from llmens_tasks.validation import validate_logs
 
 
 @task(task_run_name="label the frames of {plan.study}", cache_policy=NO_CACHE)
-def label_frames(plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str) -> dict[str, int]:
-    """Fit the labellers and label the sampled frames. Return how many situations each labeller has."""
+def label_frames(plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str) -> None:
+    """Fit the labellers and label the sampled frames."""
     with progress_of(f"label {plan.study}") as on_progress:
-        return label_sample(plan, workspace, staging_dir, device, on_progress)
+        label_sample(plan, workspace, staging_dir, device, on_progress)
 
 
 def build(plan: LabelPlan, workspace: Workspace, staging_dir: Path, workers: Workers) -> None:
-    validate_logs(staging_dir, situations=label_frames(plan, workspace, staging_dir, workers.runtime.own_device))
+    label_frames(plan, workspace, staging_dir, workers.runtime.own_device)
+    validate_logs(plan, workspace, staging_dir)

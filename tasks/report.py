@@ -8,10 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from llmens.config.plans import ReportPlan
-from llmens.logs.views import translate_errors
-from llmens.report.write import write_report
-from llmens.study.provenance import begin_report
-from llmens.study.report_data import load_study_data
+from llmens.study.report import report_studies
 from llmens.study.workspace import Workspace
 from llmens_tasks.artifacts import show_table
 
@@ -19,14 +16,10 @@ from llmens_tasks.artifacts import show_table
 @task(task_run_name="write the report", cache_policy=NO_CACHE)
 def publish_report(studies: Sequence[ReportPlan], workspace: Workspace) -> Path:
     """Write the tables, figures and page, and show the answer in the UI."""
-    with translate_errors():
-        data = [load_study_data(plan, workspace) for plan in studies]
-    staging_dir = begin_report(workspace, [plan.study for plan in studies])
-    results = write_report(staging_dir, data, studies[0].seed)
-    output = workspace.publish(staging_dir)
+    results = report_studies(studies, workspace)
     for study, table in results.groupby("study"):
         show_table(f"results {study}", table.drop(columns=["study", "env"]), "Test scores; gain is over best_single")
     answer = workspace.report_table.read_text(encoding="utf-8")
     create_markdown_artifact(answer, key="answer", description="Which policy to use, and by how much it is stronger")
     get_run_logger().info("Published the report: %s", workspace.report_page)
-    return output
+    return workspace.report

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from llmens.config.plans import SamplePlan
-from llmens.envs.make import env_info
 from llmens.study.sample import sample_pool
 from llmens.study.workspace import Workspace
 from llmens_tasks.jobs import Workers
@@ -12,4 +11,4 @@ from llmens_tasks.validation import validate_logs
 
 def build(plan: SamplePlan, workspace: Workspace, staging_dir: Path, workers: Workers) -> None:
     sample_pool(plan, workspace, staging_dir, workers.for_env(plan.env))
-    validate_logs(staging_dir, actions=env_info(plan.env).action_space)
+    validate_logs(plan, workspace, staging_dir)

@@ -95,7 +95,7 @@ def check_no_memory(agents: Sequence[FunctionAgent], config: EnvConfig) -> None:
             raise UserError(
                 f'the function "{agent.name}" remembers earlier calls. Episodes are played side by side, and members '
                 "take turns, so its scores would be wrong. Make it a function of the observation alone: keep what it "
-                "remembers in an observation wrapper, such as FrameStackObservation, and register that environment."
+                "remembers in an observation wrapper, such as FrameStackObservation, given as `wrappers`."
             )
 
 

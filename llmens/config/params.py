@@ -99,6 +99,7 @@ class _File(Sections):
 class StudySettings(Sections):
     env: str
     env_kwargs: dict[str, JsonValue] = {}
+    wrappers: list[str] = []
     pool: str
     repeats: Annotated[Count, Field(le=MAX_REPEATS)] = 1
     subsets: Subsets = []
@@ -116,7 +117,7 @@ class Study:
 
     @property
     def env(self) -> EnvConfig:
-        return EnvConfig(id=self.settings.env, kwargs=self.settings.env_kwargs)
+        return EnvConfig(id=self.settings.env, kwargs=self.settings.env_kwargs, wrappers=self.settings.wrappers)
 
     @contextmanager
     def error_context(self, key: str) -> Iterator[None]:

@@ -22,6 +22,18 @@ def switch_off() -> None:
 
 
 @contextmanager
+def switched_off() -> Iterator[None]:
+    """Switch telemetry off for the length of a block, and leave the host program's variables as they were."""
+    added = _VARIABLES.keys() - os.environ.keys()
+    switch_off()
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+@contextmanager
 def hub_telemetry_off() -> Iterator[None]:
     """Switch off the Hugging Face hub's telemetry for one download, and leave the host program's setting as it was."""
     from huggingface_hub import constants

@@ -1,19 +1,78 @@
-"""Importing the code that a user names as `module:name`, and describing its failures in a few lines."""
+"""Finding the code that a user names as `module:name` or passes as an object, and describing its failures."""
 
 import importlib
+import re
+import sys
 import sysconfig
 import textwrap
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from llmens.core.errors import UserError, did_you_mean
 
+IN_PROCESS = "in_process"
+"""Stands for the module in the reference of an object that no import gives, such as a lambda or a live model."""
+
+_objects: ContextVar[dict[str, Any] | None] = ContextVar("objects", default=None)
+
+
+@contextmanager
+def object_scope() -> Iterator[None]:
+    """Let `reference_to` name objects for the length of a block, or of a call of the function that this decorates."""
+    token = _objects.set({})
+    try:
+        yield
+    finally:
+        _objects.reset(token)
+
+
+def scope_objects() -> dict[str, Any]:
+    """Return the objects of the present scope by their references. They are found before any import is tried."""
+    objects = _objects.get()
+    return {} if objects is None else objects
+
+
+def set_scope_objects(objects: dict[str, Any]) -> None:
+    """Give a worker, for as long as it lives, the objects of the process that started it."""
+    _objects.set(objects)
+
+
+def reference_to(given: Any, name: str = "") -> str:
+    """Add an object to the present scope, and return the `module:name` by which `import_function` finds it.
+
+    A function or class that can be imported keeps its own reference. Any other object is called `name`.
+    """
+    objects = _objects.get()
+    assert objects is not None
+    module, own_name = str(getattr(given, "__module__", "")), str(getattr(given, "__name__", type(given).__name__))
+    if module != "__main__" and getattr(sys.modules.get(module), own_name, None) is given:
+        reference = f"{module}:{own_name}"
+    else:
+        stem = (
+            re.sub(r"^(?=\d)", "_", re.sub(r"\W+", "_", name or own_name, flags=re.ASCII).strip("_")[:60]) or "object"
+        )
+        numbered = (f"{IN_PROCESS}:{stem}{f'_{number}' * (number > 1)}" for number in count(1))
+        reference = next(one for one in numbered if objects.get(one, given) is given)
+    objects[reference] = given
+    return reference
+
 
 def import_function(reference: str) -> Callable[..., Any]:
-    """Import the callable `module:name`, where the name may be dotted."""
+    """Return the object of the present scope with this reference, or import it. The name may be dotted."""
+    function: Callable[..., Any] | None = scope_objects().get(reference)
+    if function is not None:
+        return function
     module, _, name = (part.strip() for part in reference.partition(":"))
+    if module == IN_PROCESS:
+        raise UserError(
+            f'"{name}" was an object in the Python process that called llmens.fit, and is not stored. Call llmens.fit '
+            "again, or put it in a module and name it as module:name."
+        )
     if not all(part.isidentifier() for part in f"{module}.{name}".split(".")) or module.endswith(".py"):
         raise UserError(f'"{reference}" is not of the form module:name. For act() in mine.py, write "mine:act".')
     try:
@@ -27,9 +86,8 @@ def import_function(reference: str) -> Callable[..., Any]:
             raise UserError(f'{reference}: "{module}" has no "{name}". {did_you_mean(part, public)}')
         found = getattr(found, part)
     if not callable(found):
-        raise UserError(f"{reference} is a {type(found).__name__}, not a function. Name a function of one observation.")
-    function: Callable[..., Any] = found
-    return function
+        raise UserError(f"{reference} is a {type(found).__name__}, not a function. Name a function or a class.")
+    return cast(Callable[..., Any], found)
 
 
 USER_FAILURES = (Exception, SystemExit)

@@ -22,17 +22,21 @@ _LENGTH = struct.Struct("<i")
 _MOST_STICKY = 0.5
 
 
-def inspect_atari(registration: EnvSpec, gym_env: gymnasium.Env[Any, Any], info: EnvInfo) -> tuple[type[Env], EnvInfo]:
+def inspect_atari(
+    registration: EnvSpec | None, gym_env: gymnasium.Env[Any, Any], info: EnvInfo
+) -> tuple[type[Env], EnvInfo]:
     """Return the class that plays this ALE environment, and `info` with the emulator's settings filled in.
 
     Behind a wrapper that resizes or stacks the screens, a game stays of the kind `image`, and still has its lives.
+    `registration` is None for a game that a factory makes or that is given wrappers.
     """
     *wrappers, _ = layers(gym_env)
     atari: Any = gym_env.unwrapped
     shows_screen = gym_env.observation_space.shape == (*atari.ale.getScreenDims(), 3)
-    frame_skip = atari.spec.kwargs.get("frameskip", _DEFAULT_FRAME_SKIP)
+    frame_skip = atari.spec.kwargs.get("frameskip", _DEFAULT_FRAME_SKIP) if registration else None
     is_plain = (
-        registration.entry_point in ("ale_py.env:AtariEnv", "ale_py:AtariEnv", AleEnv)
+        registration is not None
+        and registration.entry_point in ("ale_py.env:AtariEnv", "ale_py:AtariEnv", AleEnv)
         and all(type(wrapper) in (OrderEnforcing, TimeLimit) for wrapper in wrappers)
         and isinstance(frame_skip, int)
         and shows_screen

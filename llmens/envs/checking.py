@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import cache
+from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -31,6 +31,8 @@ class CheckedEnv(NamedTuple):
     """Whether a seed and the actions decide an episode, whichever instance plays it and whatever it played before."""
     side_by_side: bool
     """Whether several instances may play at once in a process. If not, close each before making the next."""
+    fingerprint: str = ""
+    """A digest of the random play of one that repeats. Two processes with the same environment get the same."""
 
     def create_env(self) -> Env:
         return _another_instance(self.maker, self.seeding)
@@ -61,7 +63,7 @@ _Trace = list[_Step | None]
 """A series of steps, with None for a failure. Reporting that is left to real play, which can name the method."""
 
 
-@cache
+@lru_cache(maxsize=64)  # every Python call that passes an object has a maker of its own
 def _check(maker: EnvMaker) -> CheckedEnv:
     if not maker.env_type.needs_check:
         return CheckedEnv(maker, Seeding(), repeats=True, side_by_side=True)
@@ -71,7 +73,8 @@ def _check(maker: EnvMaker) -> CheckedEnv:
     for seeding in (Seeding(frozenset(used), holds_generators), Seeding(frozenset(used), True, everywhere=True)):
         (first, again), (second, second_again) = (_traces(maker, seeding, instance, _SEED) for instance in (0, 1))
         if first == again == second == second_again:
-            return CheckedEnv(maker, seeding, repeats=True, side_by_side=_is_independent(maker, seeding, first))
+            fingerprint = hashlib.sha256(repr(first).encode()).hexdigest()
+            return CheckedEnv(maker, seeding, True, _is_independent(maker, seeding, first), fingerprint)
     name, failed = maker.config.id, None in first + again + second + second_again
     if first == again and second == second_again and not failed:
         raise UserError(

@@ -11,11 +11,20 @@ from pydantic import Field, JsonValue
 from llmens.core.errors import UserError
 from llmens.core.settings import Settings
 from llmens.envs.actions import ActionSpace, DiscreteActions, build_actions
+from llmens.envs.wrappers import parse_wrapper
 
 
 class EnvConfig(Settings):
     id: str
+    """A Gymnasium id, `module:Name-v0`, or a factory as `module:name`."""
     kwargs: dict[str, JsonValue] = {}
+    wrappers: list[str] = Field([], exclude_if=lambda wrappers: not wrappers)
+    """The wrappers from the inside out, as `llmens.envs.wrappers.parse_wrapper` reads them."""
+
+    @property
+    def references(self) -> list[str]:
+        """The id and each wrapper's `module:Class`, which name all the code that makes the environment."""
+        return [self.id, *(parse_wrapper(wrapper).reference for wrapper in self.wrappers)]
 
 
 class EnvInfo(Settings):

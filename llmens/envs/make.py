@@ -1,40 +1,60 @@
-"""Making an environment from its id, and refusing one that llmens cannot play."""
+"""Making an environment from its id or its factory and its wrappers, and refusing one that llmens cannot play."""
 
 import importlib
 import sys
 import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import TimeLimit
 
 from llmens.core.errors import UserError, did_you_mean
-from llmens.core.user_code import USER_FAILURES, describe_exception
+from llmens.core.user_code import IN_PROCESS, USER_FAILURES, describe_exception, import_function, scope_objects
 from llmens.envs.actions import describe_actions
 from llmens.envs.config import EnvConfig, EnvInfo, describe
 from llmens.envs.env import Env, gives_masks
 from llmens.envs.generators import Generators, Seeding, borrowed_globals, layers
 from llmens.envs.images import has_channels_first, is_flattened_picture, is_image
+from llmens.envs.wrappers import parse_wrapper
+
+_Factory = Callable[..., Any]
+
+
+class _Source(NamedTuple):
+    """The code that an `EnvConfig` names."""
+
+    base: EnvSpec | _Factory
+    wrappers: list[_Factory]
+    scope: object
+    """The scope of the Python call that passed objects, or None. An object may change between two calls."""
+
+    def is_same(self, other: "_Source") -> bool:
+        return self.base is other.base and self.wrappers == other.wrappers and self.scope is other.scope
 
 
 @dataclass(frozen=True, eq=False)
 class EnvMaker:
-    """A factory for instances of one environment. Each process keeps one, until the id is registered again."""
+    """A factory for instances of one environment. Each process keeps one, until its code is replaced."""
 
     config: EnvConfig
-    registration: EnvSpec
+    source: _Source
     info: EnvInfo
     env_type: type[Env]
     adds_render_mode: bool
     time_limit: int | None
+    sets_render_mode: bool = False
+    """Whether it takes no `render_mode` as an argument, and renders once that attribute is set."""
 
     def make(self, seeding: Seeding) -> Env:
         extra = {"render_mode": "rgb_array"} if self.adds_render_mode else {}
-        gym_env = Generators(seeding).call(_make_env, self.config, self.registration, **extra)
+        gym_env = Generators(seeding).call(_make_env, self.config, self.source, **extra)
         env = self.env_type(gym_env, self.info, seeding)
-        if self.adds_render_mode:
+        if self.adds_render_mode or self.sets_render_mode:
             env.render_only_on_demand()
         return env
 
@@ -45,11 +65,12 @@ INSPECTING = threading.RLock()
 
 
 def env_maker(config: EnvConfig) -> EnvMaker:
-    key, registration = config.model_dump_json(), _registration(config.id)
+    base, (_, *wrappers) = _base(config.id), config.references
+    key, source = config.model_dump_json(), _Source(base, list(map(import_function, wrappers)), scope_objects() or None)
     with INSPECTING:
-        if key not in _makers or _makers[key].registration is not registration:
+        if key not in _makers or not _makers[key].source.is_same(source):
             with borrowed_globals(seed=0):
-                _makers[key] = _inspect(config, registration)
+                _makers[key] = _inspect(config, source)
         return _makers[key]
 
 
@@ -62,15 +83,32 @@ def env_info(config: EnvConfig) -> EnvInfo:
     return env_maker(config).info
 
 
+def is_factory(env_id: str) -> bool:
+    return not isinstance(_base(env_id), EnvSpec)
+
+
 def is_atari(gym_env: gymnasium.Env[Any, Any]) -> bool:
     """Tell whether an ALE game lies below the wrappers, without importing ALE."""
     return isinstance(gym_env.unwrapped, getattr(sys.modules.get("ale_py.env"), "AtariEnv", ()))
 
 
-def _registration(env_id: str) -> EnvSpec:
+def not_an_env(given: object) -> str:
+    """Describe what was given in place of an environment, with a cure where it is a vector environment."""
+    if not hasattr(given, "num_envs"):
+        return f"{given!r:.80}."
+    return (
+        f"a {type(given).__name__}, which holds several. Give a function that makes one of them, with its Gymnasium "
+        "wrappers. What VecNormalize and VecFrameStack did is applied for each agent."
+    )
+
+
+def _base(env_id: str) -> EnvSpec | _Factory:
+    """Return the registration of an id, or else the factory `module:name`."""
     module, _, name = env_id.rpartition(":")
     if module or not str(getattr(gymnasium.registry.get(name), "entry_point", "")).startswith("gymnasium."):
         import ale_py  # noqa: F401  # registers the Atari games, on which a user's environment may be built too
+    if module == IN_PROCESS or env_id in scope_objects():
+        return import_function(env_id)
     if module:
         try:
             importlib.import_module(module)
@@ -79,18 +117,39 @@ def _registration(env_id: str) -> EnvSpec:
         except USER_FAILURES as error:
             raise UserError(f'importing "{module}" failed with {describe_exception(error)}\nMend it.') from error
     if name not in gymnasium.registry:
+        if module and all(part.isidentifier() for part in name.split(".")):
+            return import_function(env_id)
         raise UserError(f'no environment "{name}". {did_you_mean(name, gymnasium.registry)}')
     return gymnasium.registry[name]
 
 
-def _make_env(config: EnvConfig, registration: EnvSpec, **extra: Any) -> gymnasium.Env[Any, Any]:
-    kwargs: dict[str, Any] = {**config.kwargs, "disable_env_checker": True, **extra}
-    if str(registration.entry_point).startswith("ale_py"):  # ALE sets this itself, but only after printing its banner
+def _make_env(config: EnvConfig, source: _Source, **extra: Any) -> gymnasium.Env[Any, Any]:
+    env = _make_base(config, source.base, config.kwargs | extra)
+    for wrapper, text in zip(source.wrappers, config.wrappers, strict=True):
+        call = parse_wrapper(text)
+        try:
+            env = wrapper(env, *call.args, **call.kwargs)
+        except USER_FAILURES as error:
+            raise UserError(
+                f'cannot wrap "{config.id}" in {text}: {describe_exception(error)}\n'
+                f"A wrapper's arguments are given as in {call.reference}(4, mode='max')."
+            ) from error
+        if not isinstance(env, gymnasium.Env):
+            raise UserError(f"the wrapper {text} should return a Gymnasium environment, not {not_an_env(env)}")
+    return env
+
+
+def _make_base(config: EnvConfig, base: EnvSpec | _Factory, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+    if str(getattr(base, "entry_point", "")).startswith("ale_py"):  # ALE sets this only after printing its banner
         import ale_py
 
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     try:
-        return gymnasium.make(registration, **kwargs)
+        made = (
+            gymnasium.make(base, **kwargs | {"disable_env_checker": True})
+            if isinstance(base, EnvSpec)
+            else base(**kwargs)
+        )
     except gymnasium.error.DependencyNotInstalled as error:
         cure = "Install the extra: pip install 'box2d>=2.3.10'." if "Box2D" in str(error) else error
         raise UserError(f'"{config.id}" needs a package that is missing. {cure}') from None
@@ -99,13 +158,19 @@ def _make_env(config: EnvConfig, registration: EnvSpec, **extra: Any) -> gymnasi
         raise UserError(
             f'cannot make "{config.id}" with arguments {config.kwargs}: {describe_exception(cause)}'
         ) from cause
+    if not isinstance(made, gymnasium.Env):
+        raise UserError(f'the factory "{config.id}" should return a Gymnasium environment, not {not_an_env(made)}')
+    return made
 
 
-def _inspect(config: EnvConfig, registration: EnvSpec) -> EnvMaker:
-    gym_env = _make_env(config, registration)
+def _inspect(config: EnvConfig, source: _Source) -> EnvMaker:
+    gym_env, has_factory = _make_env(config, source), not isinstance(source.base, EnvSpec)
+    if has_factory:
+        _refuse_shared_instance(config, source, gym_env)
+    registration = source.base if isinstance(source.base, EnvSpec) and not source.wrappers else None
     env_type: type[Env] = Env
     try:
-        info = _describe(config, registration, gym_env)
+        info = _describe(config, registration.name if registration else _name(gym_env), gym_env)
         if info.kind == "image" and is_atari(gym_env):
             from llmens.envs.atari import inspect_atari
 
@@ -114,12 +179,41 @@ def _inspect(config: EnvConfig, registration: EnvSpec) -> EnvMaker:
             info = info.model_copy(update={"masked": True})
     finally:
         _close(config, gym_env)
-    adds_render_mode = not info.renders and _can_add_render_mode(config, registration, gym_env)
-    observes_frames = not (info.renders or adds_render_mode) and is_flattened_picture(gym_env.observation_space)
-    renders = info.renders or adds_render_mode or observes_frames
-    info = info.model_copy(update={"renders": renders, "observes_frames": observes_frames})
-    time_limit = gym_env.spec.max_episode_steps if gym_env.spec else None
-    return EnvMaker(config, registration, info, env_type, adds_render_mode, time_limit)
+    adds_mode = not info.renders and _can_add_render_mode(config, source, gym_env)
+    sets_mode = has_factory and not (info.renders or adds_mode) and _can_set_render_mode(config, source, gym_env, info)
+    draws = info.renders or adds_mode or sets_mode
+    observes_frames = not draws and is_flattened_picture(gym_env.observation_space)
+    info = info.model_copy(update={"renders": draws or observes_frames, "observes_frames": observes_frames})
+    if registration:
+        time_limit = gym_env.spec.max_episode_steps if gym_env.spec else None
+    else:
+        time_limit = min(
+            (one._max_episode_steps for one in layers(gym_env) if isinstance(one, TimeLimit)), default=None
+        )
+    return EnvMaker(config, source, info, env_type, adds_mode, time_limit, sets_mode)
+
+
+def _refuse_shared_instance(config: EnvConfig, source: _Source, first: gymnasium.Env[Any, Any]) -> None:
+    """Refuse a factory such as `lambda: env`, before the user's object is played or closed."""
+    try:
+        second = _make_env(config, source)
+    except UserError:  # it allows one instance at a time
+        return
+    if second.unwrapped is first.unwrapped:
+        raise UserError(
+            f'the factory "{config.id}" returns the same environment every time, and several are played at once. '
+            "Make a new one inside it. From Python, you may also pass the object itself."
+        )
+    _close(config, second)
+
+
+def _name(gym_env: gymnasium.Env[Any, Any]) -> str:
+    """Name an environment after its core. Shipped rules go by that name, so other observations get another one."""
+    inner = gym_env.unwrapped
+    name = inner.spec.name if inner.spec else type(inner).__name__
+    transforms = any(isinstance(layer, gymnasium.ObservationWrapper) for layer in layers(gym_env))
+    changed = transforms or getattr(gym_env, "observation_space", None) != getattr(inner, "observation_space", None)
+    return f"Wrapped{name}" if changed and not is_atari(inner) else name
 
 
 def _close(config: EnvConfig, gym_env: gymnasium.Env[Any, Any]) -> None:
@@ -129,13 +223,16 @@ def _close(config: EnvConfig, gym_env: gymnasium.Env[Any, Any]) -> None:
         raise UserError(f'the environment "{config.id}" failed in close() with {describe_exception(error)}') from error
 
 
-def _can_add_render_mode(config: EnvConfig, registration: EnvSpec, plain: gymnasium.Env[Any, Any]) -> bool:
+def _could_render(plain: gymnasium.Env[Any, Any]) -> bool:
+    return plain.render_mode is None and "rgb_array" in plain.metadata.get("render_modes", []) and not is_atari(plain)
+
+
+def _can_add_render_mode(config: EnvConfig, source: _Source, plain: gymnasium.Env[Any, Any]) -> bool:
     """Tell whether the environment has no render mode of its own, and is otherwise unchanged when it is given one."""
-    modes = plain.metadata.get("render_modes", [])
-    if plain.render_mode is not None or "rgb_array" not in modes or is_atari(plain):
+    if not _could_render(plain):
         return False
     try:
-        drawing = _make_env(config, registration, render_mode="rgb_array")
+        drawing = _make_env(config, source, render_mode="rgb_array")
     except UserError:
         return False
     _close(config, drawing)
@@ -144,7 +241,17 @@ def _can_add_render_mode(config: EnvConfig, registration: EnvSpec, plain: gymnas
     return drawing.render_mode == "rgb_array" and same_wrappers and same_space
 
 
-def _describe(config: EnvConfig, registration: EnvSpec, gym_env: gymnasium.Env[Any, Any]) -> EnvInfo:
+def _can_set_render_mode(config: EnvConfig, source: _Source, plain: gymnasium.Env[Any, Any], info: EnvInfo) -> bool:
+    """Tell whether an environment that was made without a render mode draws a frame once it is given one."""
+    if _could_render(plain):
+        with suppress(UserError), closing(Env(_make_env(config, source), info, Seeding())) as env:
+            env.render_only_on_demand()
+            env.reset(0)
+            return env.frame.size > 0
+    return False
+
+
+def _describe(config: EnvConfig, env_name: str, gym_env: gymnasium.Env[Any, Any]) -> EnvInfo:
     for name in ("action_space", "observation_space"):
         if not isinstance(getattr(gym_env, name, None), spaces.Space):
             raise UserError(f'"{config.id}" has no {name} from gymnasium.spaces. Give it one, not the old gym\'s.')
@@ -157,7 +264,7 @@ def _describe(config: EnvConfig, registration: EnvSpec, gym_env: gymnasium.Env[A
     shape = described["shape"] if is_image(space) else [int(spaces.flatdim(space))]
     channels_first = is_image(space) and has_channels_first(shape)
     return EnvInfo(
-        name=registration.name,
+        name=env_name,
         kind="image" if is_image(space) else "vector",
         shape=[*shape[1:], shape[0]] if channels_first else shape,
         channels_first=channels_first,

@@ -15,6 +15,7 @@ from llmens.core.errors import UserError
 from llmens.core.files import digest, write_text
 from llmens.core.typed_files import read_text, read_yaml
 from llmens.core.user_code import import_function
+from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.situations.labellers.user import is_reference
 from llmens.study.copies import update_copies
@@ -26,25 +27,28 @@ from llmens.study.workspace import Workspace
 _INPUTS = Path("data", "inputs")
 _MANY_FILES = 12
 """More files than this, as a shell's glob gives, are treated like the checkpoints of a folder."""
+_COMMAND = "llmens ensemble"
 
 
-def ensemble_params(
-    sources: Sequence[str], env: str, env_kwargs: dict[str, Any], file_settings: dict[str, Any]
-) -> tuple[str, dict[str, Any]]:
+def ensemble_params(entries: list[dict[str, Any]], env: EnvConfig) -> tuple[str, dict[str, Any]]:
     """Return the name of a study of these agents, and the content of a `params.yaml` that holds it."""
-    study = re.sub(r"[^a-z0-9_]+", "-", re.sub(r"^.*[:/]|-v\d+$", "", env).lower()).strip("-") or "study"
+    study = re.sub(r"[^a-z0-9_]+", "-", re.sub(r"^.*[:/]|-v\d+$", "", env.id).lower()).strip("-")[:64] or "study"
+    wrappers = {"wrappers": env.wrappers} if env.wrappers else {}
     return study, {
         "seed": 0,
-        "studies": {study: {"env": env, "env_kwargs": env_kwargs, "pool": "agents"}},
-        "pools": {"agents": _pool_entries(sources, file_settings)},
+        "studies": {study: {"env": env.id, "env_kwargs": env.kwargs, **wrappers, "pool": "agents"}},
+        "pools": {"agents": entries},
         "labellers": ["rules", "cluster"],
     }
 
 
-def prepare_workspace(folder: Path, study: str, content: Any, create: Callable[[Path, str], object]) -> Workspace:
+def prepare_workspace(
+    folder: Path, study: str, content: Any, create: Callable[[Path, str], object], author: str = _COMMAND
+) -> Workspace:
     """Make `folder` a workspace with these parameters and copies of their agents, or bring it up to date.
 
-    `create` is given the folder and the text of `params.yaml`, if the folder is no workspace yet.
+    `create` is given the folder and the text of `params.yaml`, if the folder is no workspace yet. The command keeps
+    the settings of a finished study. Another `author`, which is `llmens.fit`, may replace those that it wrote.
     """
     workspace = Workspace(folder.resolve())
     entries = [entry for entry in content["pools"]["agents"] if "file" in entry or "folder" in entry]
@@ -52,16 +56,18 @@ def prepare_workspace(folder: Path, study: str, content: Any, create: Callable[[
     originals = _import_agents(resolve(content).study(study), content["pools"]["agents"], workspace)
     earlier_export(workspace.export)  # refuses now what the export would refuse after the run
     if not workspace.params.is_file():
-        create(folder, _signed(dump_params(content)))
+        create(folder, _signed(dump_params(content), author))
     with workspace.locked():
         if read_yaml(workspace.params) != content:
             typed = read_text(workspace.params)
-            if typed != _signed(typed.partition("\n")[2]) or any(workspace.studies.glob("*/evaluate")):
+            finished = {output.parent.name for output in workspace.studies.glob("*/evaluate")}
+            replaceable = set() if author == _COMMAND else {study}
+            if typed != _signed(typed.partition("\n")[2], author) or finished - replaceable:
                 raise UserError(
                     f"{folder} is a workspace with other settings. Name a new folder, or edit its params.yaml "
                     f"and run `llmens run` and `llmens export {study} ensemble` there."
                 )
-            write_text(workspace.params, _signed(dump_params(content)))
+            write_text(workspace.params, _signed(dump_params(content), author))
         in_workspace = resolve(content, workspace.root).study(study)
         members = [one for one in in_workspace.members if isinstance(one, FileMember)]
         in_place = [path for one in members if one.file not in originals for path in member_files(one, workspace.root)]
@@ -71,12 +77,12 @@ def prepare_workspace(folder: Path, study: str, content: Any, create: Callable[[
     return workspace
 
 
-def _signed(params: str) -> str:
+def _signed(params: str, author: str) -> str:
     """Add a line which shows that nobody has edited the file, so that a run that failed may be given other settings."""
-    return f"# Written by `llmens ensemble` ({digest(params)[:8]}).\n{params}"
+    return f"# Written by `{author}` ({digest(params)[:8]}).\n{params}"
 
 
-def _pool_entries(sources: Sequence[str], file_settings: dict[str, Any]) -> list[dict[str, Any]]:
+def pool_entries(sources: Sequence[str], file_settings: dict[str, Any]) -> list[dict[str, Any]]:
     """Return an entry of `params.yaml` for each file, then for each folder, then for each `module:function`."""
     if len(sources) > MAX_POOL:
         raise UserError(f"{len(sources):,} agents are more than the limit of {MAX_POOL:,}.")
@@ -92,6 +98,12 @@ def _pool_entries(sources: Sequence[str], file_settings: dict[str, Any]) -> list
     ]
 
 
+def code_references(study: Study) -> list[str]:
+    """Return the `module:name` of each function, labeller and combiner of the user's."""
+    functions = [member.function for member in study.members if isinstance(member, FunctionMember)]
+    return [*functions, *filter(is_reference, study.settings.labellers), *study.settings.evaluate.combiners.values()]
+
+
 def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Workspace) -> dict[str, Path]:
     """Check a study's agents where they lie, and point their `entries` at the workspace.
 
@@ -100,8 +112,7 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
     watch_opened_files()
     env_info(study.env)
     originals: dict[Path, Path] = {}
-    references = [member.function for member in study.members if isinstance(member, FunctionMember)]
-    references += [*filter(is_reference, study.settings.labellers), *study.settings.evaluate.combiners.values()]
+    references = code_references(study)
     members = {member.name: member for member in study.members}
     for entry in entries:
         if "folder" in entry or entry.get("optional"):
@@ -113,7 +124,7 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
         import_function(reference)
     here = Path.cwd()
     if workspace.root != here:
-        modules = [path for one in (study.env.id, *references) for path in module_files(one) if is_users(path)]
+        modules = [path for one in (*study.env.references, *references) for path in module_files(one) if is_users(path)]
         originals |= {_INPUTS / path.relative_to(here): path for path in modules if path.is_relative_to(here)}
         # A module finds a file beside itself by its full path, and one in the working folder by a relative one.
         for path in [*files_read(), *argument_files(Path(), study.env)]:

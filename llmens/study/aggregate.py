@@ -11,9 +11,13 @@ from llmens.logs.views import views_over
 from llmens.study.workspace import Workspace
 
 
-def aggregate_sample(plan: AggregatePlan, workspace: Workspace, staging_dir: Path) -> pd.DataFrame:
-    """Write the reward distribution, and return the table of the situations that it refers to."""
-    sampled, labelled, defined = (workspace.finished(plan.study, stage) for stage in ("sample", "label", "situations"))
+def aggregate_sample(plan: AggregatePlan, workspace: Workspace, staging_dir: Path) -> None:
+    sampled, labelled = (workspace.finished(plan.study, stage) for stage in ("sample", "label"))
     rewards = reward_distribution(sampled, labelled, plan.interval, plan.aggregate)
     write_table(staging_dir, "reward_distribution", rewards)
-    return views_over([defined, labelled], ["situations"]).sql("FROM situations").df()
+
+
+def defined_situations(plan: AggregatePlan, workspace: Workspace) -> pd.DataFrame:
+    """Return the table of the situations that the reward distribution refers to."""
+    outputs = [workspace.finished(plan.study, stage) for stage in ("situations", "label")]
+    return views_over(outputs, ["situations"]).sql("FROM situations").df()

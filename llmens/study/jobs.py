@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, cast
 
 import llmens
+from llmens.core.devices import resolve_device
 from llmens.core.files import digest, file_digest, is_untouched, list_contents, read_contents, read_json, write_json
 from llmens.core.progress import OnProgress
 from llmens.core.source_code import source_digest
+from llmens.envs.failures import playing
 from llmens.methods.jobs import JobContext, PoolJob, Result
 from llmens.situations.labellers.registry import needs_llm
 from llmens.study.provenance import identity
@@ -22,6 +24,10 @@ from llmens.study.user_files import files_read, was_written, watch_opened_files
 _PLAYING_PACKAGES = ("core", "envs", "agents", "training", "llm", "situations", "policies", "logs", "methods")
 _PLAYING_LIBRARIES = ("ale-py", "gymnasium", "numpy", "torch")
 _RESULT = "result.json"
+WORKER_KILLED = (
+    "a worker process was killed, perhaps for want of memory. Run the same command again to go on from the last save, "
+    "with a lower runtime.workers if it recurs."
+)
 
 
 class Job(Protocol):
@@ -42,6 +48,20 @@ class Job(Protocol):
 
 
 RunJobs = Callable[[Sequence[Job]], None]
+RunMethod = Callable[[str, OnProgress], None]
+
+
+def run_job(name: str, run: RunMethod, device: str, calls_llm: bool, on_progress: OnProgress = lambda _: None) -> None:
+    """Call a job's `run` on one thread, however many workers there are, since threads change how sums round."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads if calls_llm else 1)
+    try:
+        with playing(name):
+            run(resolve_device(device), on_progress)
+    finally:
+        torch.set_num_threads(threads)
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,7 @@ class LabelSummary(Settings):
 
 def label_sample(
     plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str, on_progress: OnProgress
-) -> dict[str, int]:
-    """Run the stage, and return how many situations each labeller has."""
+) -> None:
     sample, defined = workspace.finished(plan.study, "sample"), workspace.finished(plan.study, "situations")
     with open_llm(plan.llm, workspace, plan.study, "label", staging_dir, device) if plan.llm else nullcontext() as llm:
         context = LabellerContext(
@@ -86,7 +85,6 @@ def label_sample(
         logger.warning("%s", warning)
     summary = LabelSummary(audits=audits, llm_requests=requests, notices=plan.notices + warnings)
     write_json(staging_dir / "audit.json", "audit", summary.model_dump(mode="json"))
-    return {name: len(one.labeller.situations) for name, one in fitted.items()}
 
 
 def _after_exam(plan: LabelPlan, context: LabellerContext) -> tuple[list[str], list[str]]:

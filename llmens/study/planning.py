@@ -22,7 +22,8 @@ def plan_study(root: Path, study: Study) -> plans.StudyPlan:
     with study.error_context("env"):
         env = env_info(study.env)
     with study.error_context("pool"):
-        env_source = file_hashes(root, code_files(settings.env) + argument_files(root, study.env))
+        env_code = [path for reference in study.env.references for path in code_files(reference)]
+        env_source = file_hashes(root, env_code + argument_files(root, study.env))
         pool_inputs = _check_members(root, study, env) | env_source
     with study.error_context("evaluate.combiners"):
         combiners = [path for one in settings.evaluate.combiners.values() for path in _function_files(one)]

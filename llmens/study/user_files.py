@@ -7,21 +7,21 @@ import re
 import site
 import sys
 import sysconfig
+import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from types import FrameType
-
-from pydantic import JsonValue
+from types import FrameType, ModuleType
 
 from llmens.core.errors import UserError
 from llmens.core.files import file_digest
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
+from llmens.envs.wrappers import parse_wrapper
 
 _LIBRARIES = [
     Path(folder).resolve()
@@ -34,11 +34,35 @@ _read: dict[Path, set[str]] = defaultdict(set)
 """The data files that the user's code has read in this process, each with the modules that were being imported."""
 _written: set[Path] = set()
 
+_watching = threading.Event()
 
-@cache
+
 def watch_opened_files() -> None:
     """From now on, note the files that the user's code opens. Call it before that code is imported."""
-    sys.addaudithook(lambda event, arguments: _note_opened(*arguments) if event == "open" else None)
+    _add_audit_hook()
+    _watching.set()
+
+
+@contextmanager
+def watching_afresh() -> Iterator[None]:
+    """Note opened files for the length of a block only. Python cannot remove an audit hook, so it is left idle."""
+    was_watching = _watching.is_set()
+    for path in [path for path, modules in _read.items() if modules <= {"__main__"}]:  # no module is imported twice
+        del _read[path]
+    _written.clear()
+    watch_opened_files()
+    try:
+        yield
+    finally:
+        if not was_watching:
+            _watching.clear()
+
+
+@cache
+def _add_audit_hook() -> None:
+    sys.addaudithook(
+        lambda event, arguments: _note_opened(*arguments) if event == "open" and _watching.is_set() else None
+    )
 
 
 def files_read(while_importing: str | None = None) -> list[Path]:
@@ -72,7 +96,9 @@ def _is_ours(frame: FrameType) -> bool:
 
 @cache
 def _is_users_source(filename: str) -> bool:
-    return filename.endswith(".py") and is_users(Path(filename))
+    """Code that was typed in, or that a worker was sent, has a name such as `<stdin>` in place of a file."""
+    is_typed_in = filename.startswith(("<stdin", "<python-input", "<ipython", "<dynamic-code"))
+    return is_typed_in or (filename.endswith(".py") and is_users(Path(filename)))
 
 
 def code_files(reference: str) -> list[Path]:
@@ -96,7 +122,7 @@ def module_files(reference: str) -> list[Path]:
 
 def argument_files(root: Path, env: EnvConfig) -> list[Path]:
     """Return the files, such as a map or a table of prices, that an environment's arguments name and it only reads."""
-    if named := _named_files(root, env.kwargs):
+    if named := _named_files(root, [env.kwargs, *(parse_wrapper(wrapper)[1:] for wrapper in env.wrappers)]):
         checked_env(env)  # its random play shows which of them are logs
     for path in named:
         here = path.relative_to(root) if path.is_relative_to(root) else path
@@ -105,8 +131,8 @@ def argument_files(root: Path, env: EnvConfig) -> list[Path]:
     return [path for path in named if not any(map(was_written, (path, Path(os.path.relpath(path, root)))))]
 
 
-def _named_files(root: Path, argument: JsonValue) -> list[Path]:
-    if isinstance(argument, dict | list):
+def _named_files(root: Path, argument: object) -> list[Path]:
+    if isinstance(argument, dict | list | tuple):
         parts = argument.values() if isinstance(argument, dict) else argument
         return [path for part in parts for path in _named_files(root, part)]
     with suppress(OSError, ValueError):  # text that is too long for a path
@@ -140,6 +166,22 @@ def _source_files(top: str, *, users_only: bool = False) -> list[Path]:
 def is_users(path: Path) -> bool:
     """Whether the file is the user's own, and no part of an installed library."""
     return not any(path.resolve().is_relative_to(library) for library in _LIBRARIES)
+
+
+def users_modules() -> dict[str, ModuleType]:
+    """Return the user's own modules that this process has imported, other than `__main__`."""
+    libraries = tuple(f"{folder}{os.sep}" for folder in _LIBRARIES)  # resolving thousands of paths would take long
+    files = {
+        name: vars(module).get("__file__") for name, module in sys.modules.copy().items() if type(module) is ModuleType
+    }
+    return {
+        name: sys.modules[name]
+        for name, file in files.items()
+        if isinstance(file, str) and file.endswith(".py") and not file.startswith(libraries)
+        if name.partition(".")[0] not in (*_OURS, "__main__", "__mp_main__")
+        and sys.modules[name].__name__ == name
+        and is_users(Path(file))
+    }
 
 
 def _imported_modules(path: Path) -> Iterator[str]:

@@ -125,6 +125,14 @@ class Workspace:
     def prefect(self) -> Path:
         return self.lasting_root / "data" / "prefect"
 
+    def check_is_new(self) -> None:
+        """Refuse to make a workspace where it would take the place of the user's files."""
+        if self.root.exists() and not self.root.is_dir():
+            raise UserError(f"{self.root} is a file. Name a new or empty folder.")
+        for path in (self.params, self.dvc_yaml, self.root / "data"):
+            if path.exists():
+                raise UserError(f"{path} exists already, and is left as it is. Name a new or empty folder.")
+
     def video(self, study: str) -> Path:
         return self.root / "data" / "videos" / f"{study}.mp4"
 

@@ -110,7 +110,7 @@ def test_an_agent_behind_a_wrapper_that_changes_values_is_refused_until_the_envi
     ][seed % 4]
     env = DummyVecEnv([lambda: wrap(Samples(space))])
     model, path = random_agent(rng, tmp_path, env)
-    with pytest.raises(UserError, match="Register an environment"):
+    with pytest.raises(UserError, match="the wrappers of training"):
         read(path, registered(partial(Samples, space)))
     wrapped = registered(lambda: wrap(Samples(space)))
     seen = views(read(path, wrapped).traits.view, wrapped, ACTIONS)

@@ -41,7 +41,7 @@ def seed_globals():
     "name", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Taxi-v4", "Acrobot-v1", "ALE/Pong-v5"]
 )
 def test_an_ordinary_environment_is_left_alone(name):
-    assert checked_env(EnvConfig(id=name))[1:] == (Seeding(), True, True)
+    assert checked_env(EnvConfig(id=name))[1:4] == (Seeding(), True, True)
 
 
 @pytest.mark.parametrize("library", ["numpy", "random", "torch"])
@@ -80,13 +80,13 @@ def test_a_generator_that_reset_leaves_alone_comes_to_follow_the_episodes_seed(k
 def test_a_shared_simulator_scores_as_in_a_plain_loop(kind):
     spec = registered(kind)
     assert scores(spec, SEEDS) == scores(spec, SEEDS) == plain_loop(spec, SEEDS)
-    assert checked_env(spec)[2:] == (True, False)
+    assert checked_env(spec)[2:4] == (True, False)
 
 
 def test_randomness_that_cannot_be_seeded_gives_independent_episodes():
     spec = registered(toys.Entropy)
     assert len(set(scores(spec, [1] * 8))) == 8
-    assert checked_env(spec)[2:] == (False, False)
+    assert checked_env(spec)[2:4] == (False, False)
 
 
 def test_running_statistics_carry_on_through_a_run_as_in_a_plain_loop():

@@ -15,7 +15,7 @@ from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.envs.generators import layers
 from llmens.envs.make import create_env, is_atari
 
-WRAPPER_CURE = "Register an environment with the wrappers of training (gymnasium.register), and name it as module:Id"
+WRAPPER_CURE = "Give the environment the wrappers of training, as `wrappers` (--wrapper module:Class) or in a factory"
 OBSERVATION_CURE = WRAPPER_CURE
 
 

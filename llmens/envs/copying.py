@@ -1,0 +1,99 @@
+"""Independent instances of an environment that a user passes as an object, which itself is only read."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.utils import EzPickle
+
+from llmens.core.errors import UserError
+from llmens.core.user_code import USER_FAILURES
+from llmens.envs.generators import layers
+
+_CURE = "Pass a function that makes the environment, in place of the object."
+
+
+class _Placeholder:
+    """Stands for the unwrapped environment in the copied wrappers and attributes."""
+
+
+class EnvCopier:
+    """A factory for copies of an environment, as it was when it was passed.
+
+    A deep copy would not do. Box2D, MuJoCo and ALE environments are copied by their constructor's arguments alone, so
+    whatever was set on them later is lost, and an environment that has rendered cannot be copied at all. So those are
+    constructed again, and then given every attribute that can be copied. `reset` rebuilds the others.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        inner = env.unwrapped
+        _refuse_closures(env)
+        attributes = {name: value for name, value in vars(inner).items() if _can_copy(value, env)}
+        if attributes.get("render_mode") == "human":  # each copy would open a window, and play at its frame rate
+            attributes["render_mode"] = None
+        self._construct = _constructor(inner, sorted(vars(inner).keys() - attributes.keys()))
+        self._placeholder = _Placeholder()
+        try:
+            self._parts = copy.deepcopy((env, attributes), {id(inner): self._placeholder})
+        except USER_FAILURES as error:
+            raise UserError(f"the wrappers of {env!s:.200} cannot be copied ({error!s:.200}). {_CURE}") from error
+
+    def __call__(self) -> gymnasium.Env[Any, Any]:
+        inner = self._construct().unwrapped
+        env: gymnasium.Env[Any, Any]
+        env, attributes = copy.deepcopy(self._parts, {id(self._placeholder): inner})
+        own = vars(inner)
+        replaced = {id(own[name]): value for name, value in attributes.items() if _is_object(own.get(name))}
+        for name in own.keys() - attributes.keys():  # MuJoCo's renderer holds the model and the data
+            held = getattr(own[name], "__dict__", {})
+            held.update({key: replaced[id(value)] for key, value in held.items() if id(value) in replaced})
+        own.update(attributes)
+        return env
+
+
+def _is_object(value: object) -> bool:
+    return type(value).__module__ != "builtins"
+
+
+def _can_copy(value: object, env: gymnasium.Env[Any, Any]) -> bool:
+    try:
+        copy.deepcopy(value, {id(layer): layer for layer in layers(env)})
+    except USER_FAILURES:
+        return False
+    return True
+
+
+def _constructor(inner: gymnasium.Env[Any, Any], uncopied: list[str]) -> Callable[[], gymnasium.Env[Any, Any]]:
+    if isinstance(inner, EzPickle):
+        state = copy.deepcopy(inner.__getstate__())
+        return partial(type(inner), *state["_ezpickle_args"], **state["_ezpickle_kwargs"])
+    if not uncopied:
+        return partial(_empty, type(inner))
+    if inner.spec and (entry_point := inner.spec.entry_point):
+        return partial(entry_point if callable(entry_point) else load_env_creator(entry_point), **inner.spec.kwargs)
+    raise UserError(f"the attribute `{uncopied[0]}` of {type(inner).__name__} cannot be copied. {_CURE}")
+
+
+def _empty(kind: type[gymnasium.Env[Any, Any]]) -> gymnasium.Env[Any, Any]:
+    return object.__new__(kind)
+
+
+def _refuse_closures(env: gymnasium.Env[Any, Any]) -> None:
+    """Functions are shared between copies, so one that refers to the environment would go on using the original."""
+    own = {id(layer) for layer in layers(env)}
+    for layer in layers(env):
+        for name, value in vars(layer).items():
+            if isinstance(value, FunctionType):
+                found = inspect.getclosurevars(value)
+                if own & set(
+                    map(id, [*found.nonlocals.values(), *found.globals.values(), *(value.__defaults__ or ())])
+                ):
+                    raise UserError(
+                        f"the function `{name}` of {type(layer).__name__} refers to the environment object, so a copy "
+                        f"would not be independent of it. {_CURE}"
+                    )

@@ -1,0 +1,133 @@
+"""Running jobs without Prefect: in worker processes where those play as this process does, or else in this one."""
+
+import logging
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from concurrent.futures.process import BrokenProcessPool
+from functools import cached_property, partial
+from typing import Any
+
+import psutil
+from joblib.externals.loky import ProcessPoolExecutor
+
+from llmens.config.params import RuntimeSettings
+from llmens.core.errors import UserError
+from llmens.core.progress import Progress
+from llmens.core.user_code import USER_FAILURES
+from llmens.envs.checking import checked_env
+from llmens.envs.config import EnvConfig
+from llmens.study.code_snapshot import CodeSnapshot
+from llmens.study.jobs import WORKER_KILLED, Job, run_job
+
+logger = logging.getLogger(__name__)
+
+_VARIABLES = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+_problem: str | None = None
+"""In a worker, why it could not take on the user's code."""
+
+
+class LocalWorkers:
+    """loky starts its workers afresh without running `__main__`, so a notebook and an unguarded script both work."""
+
+    def __init__(self, runtime: RuntimeSettings, env: EnvConfig, code: CodeSnapshot, progress: bool) -> None:
+        self._runtime, self._env, self._code = runtime, env, code
+        self._started: list[Any] = []
+        self._bar = _progress_bar(progress)
+
+    def begin_stage(self, stage: str) -> None:
+        self._bar.set_postfix_str("", refresh=False)
+        self._bar.set_description_str(stage)
+
+    def show(self, name: str, progress: Progress) -> None:
+        self._bar.set_postfix_str(f"{name}: {progress.done:,} of {progress.total:,} {progress.unit}", refresh=False)
+        self._bar.update(0)
+
+    def run_jobs(self, jobs: Sequence[Job]) -> None:
+        parallel = [job for job in jobs if not job.calls_llm]
+        if len(parallel) > 1 and self._executor:
+            self._submit(parallel)
+            jobs = [job for job in jobs if job.calls_llm]
+        for job in jobs:
+            run_job(job.name, job.run, self._runtime.device, job.calls_llm, partial(self.show, job.name))
+            self._bar.update()
+
+    def close(self) -> None:
+        for executor in self._started:
+            executor.shutdown(kill_workers=True)
+        self._bar.close()
+
+    def _submit(self, jobs: Sequence[Job]) -> None:
+        try:
+            names = {
+                self._executor.submit(run_job, job.name, job.run, self._runtime.device, False): job.name for job in jobs
+            }
+            while names:
+                self._bar.set_postfix_str(f"{next(iter(names.values()))}, {len(names)} to go", refresh=False)
+                self._bar.update(0)
+                for future in wait(names, timeout=1, return_when=FIRST_COMPLETED).done:
+                    future.result()
+                    del names[future]
+                    self._bar.update()
+        except BrokenProcessPool:
+            raise UserError(WORKER_KILLED) from None
+
+    @cached_property
+    def _executor(self) -> Any:
+        """Start the workers when jobs first need them. Return None if this process is to do all the work."""
+        checked, asked = checked_env(self._env), self._runtime.workers
+        if self._runtime.worker_count == 1 or not (asked or checked.side_by_side):  # a simulator may be shared
+            return None
+        problem: str | None = "one of the objects that were passed cannot be pickled"
+        if self._code.pickled:
+            arguments = self._code, self._env, os.getpid()
+            try:
+                self._started.append(
+                    executor := ProcessPoolExecutor(
+                        self._runtime.worker_count, initializer=_start_worker, initargs=arguments, env=_VARIABLES
+                    )
+                )
+                problem = executor.submit(_compare, self._env, _behaviour(self._env)).result()
+            except USER_FAILURES as error:  # a daemon, for one, may not have children
+                problem = f"workers cannot start ({error!s:.200})"
+            if problem is None:
+                return executor
+        logger.log(logging.WARNING if asked else logging.INFO, "One process does all the work, since %s.", problem)
+        return None
+
+
+def _behaviour(env: EnvConfig) -> object:
+    checked = checked_env(env)
+    return checked.maker.info, checked.fingerprint
+
+
+def _compare(env: EnvConfig, expected: object) -> str | None:
+    return _problem or (None if _behaviour(env) == expected else "the environment plays otherwise in a new process")
+
+
+def _start_worker(code: CodeSnapshot, env: EnvConfig, parent: int) -> None:
+    """Set up a worker, which leaves Ctrl-C to the process that started it and never outlives that process."""
+    global _problem
+
+    def follow_parent() -> None:
+        psutil.wait_procs([psutil.Process(parent)])
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
+    try:
+        code.restore(env)
+    except USER_FAILURES as error:
+        _problem = f"a worker cannot load the objects that were passed ({error!s:.200})"
+
+
+def _progress_bar(shown: bool) -> Any:
+    """Count finished jobs. Their total is unknown, since validation decides what is played next."""
+    with warnings.catch_warnings(action="ignore"):  # a notebook without widgets gets a line of text
+        from tqdm.auto import tqdm
+
+    layout = "llmens {desc} [{elapsed}, jobs done: {n}{postfix}]"
+    return tqdm(desc="plan", bar_format=layout, mininterval=1, miniters=0, disable=not shown, leave=False)

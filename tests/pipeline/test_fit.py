@@ -1,0 +1,130 @@
+"""`llmens.fit` on the rooms, in which each specialist averages 30 and switching scores 60."""
+
+import gc
+import shutil
+import sys
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+import pytest
+
+import llmens
+from tests.pipeline import rooms
+from tests.pipeline.workspaces import query, run
+
+SMALL = {
+    "labellers": ["cluster"],
+    "interval": 10,
+    "sample": {"episodes": 4},
+    "search": {"budget_steps": 3000, "intervals": []},
+    "evaluate": {"episodes": 8, "validate_episodes": 6, "methods": ["llm_ens:cluster", "selected"]},
+    "runtime": {"workers": 1},
+    "progress": False,
+}
+
+
+def means(result):
+    return result.results.set_index("method")["mean"]
+
+
+def stored_jobs(root):
+    return {path: path.stat().st_mtime_ns for path in root.glob("data/work/jobs/*/*/*/output/result.json")}
+
+
+def test_a_second_call_reuses_jobs_unless_an_object_has_changed(tmp_path):
+    chosen = {"action": 1}
+
+    def fit(env):
+        return llmens.fit({"red": lambda _: 0, "blue": lambda _: chosen["action"]}, env, out=tmp_path, **SMALL)
+
+    first = fit(env := rooms.Rooms())
+    assert means(first)["selected"] == 60 and first.policy.predict(np.ones(1))[0] == 1
+    assert query(tmp_path, "SELECT method, mean FROM results") == list(means(first).items())
+    assert llmens.load(tmp_path, functions={"red": rooms.left, "blue": rooms.right}).predict(np.ones(1))[0] == 1
+    assert vars(env) == {"render_mode": None}
+
+    jobs = stored_jobs(tmp_path)
+    assert fit(env).results.equals(first.results) and stored_jobs(tmp_path) == jobs != {}
+
+    chosen["action"] = 0
+    assert means(changed := fit(env))["selected"] == means(changed)["best_single"] < 60
+
+
+def test_without_out_the_report_lives_as_long_as_the_result():
+    def doubled(env):
+        return gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)
+
+    agents = [rooms.left, llmens.as_agent(rooms.right, rooms.Rooms)]
+    result = llmens.fit(agents, lambda: rooms.Rooms(), wrappers=[doubled], description="<b>", **SMALL)
+    gc.collect()
+    assert means(result)["selected"] == 120 and "<html" in (report := result.report).read_text()
+    assert "120" in repr(result) and "<script>" not in replace(result, answer="<script>")._repr_html_()
+    del result
+    gc.collect()
+    assert not report.exists()
+
+
+@pytest.mark.parametrize(
+    ("agents", "settings", "message"),
+    [
+        ([], {}, "at least one agent"),
+        ([3], {}, 'the agent "int" should be'),
+        ({"../up": rooms.left}, {}, "cannot be a name"),
+        ("absent.zip", {}, "no such file"),
+        (rooms.left, {"evalute": {}}, 'Did you mean "evaluate"'),
+        (rooms.left, {"evaluate": {"episodes": "many"}}, "evaluate.episodes"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(tmp_path, agents, settings, message):
+    with pytest.raises(llmens.UserError, match=message):
+        llmens.fit(agents, rooms.Rooms, out=tmp_path / "out", **settings)
+    assert not (tmp_path / "out").exists()
+
+
+SCRIPT = f"""
+import gc, logging, multiprocessing, os, random, signal, sys, threading, warnings
+import cv2, gymnasium, matplotlib, numpy, sklearn, torch  # what these do on import is their own affair
+import llmens, llmens.api, rooms
+
+print("the script starts")
+rooms.PAY = 3
+
+class Mine(rooms.Rooms):
+    def step(self, action):
+        with open("pids", "a") if self.time == 0 else open(os.devnull, "w") as log:
+            print(os.getpid(), file=log)
+        observation, reward, *rest = super().step(action)
+        return observation, rooms.PAY * reward, *rest
+
+gymnasium.register("Mine-v0", "__main__:Mine")
+
+def state():
+    return {{
+        "variables": dict(os.environ),
+        "loggers": [(one.level, one.propagate, list(one.handlers)) for one in map(logging.getLogger, ("", "llmens"))],
+        "threads": ([one.name for one in threading.enumerate()], torch.get_num_threads(), cv2.getNumThreads()),
+        "gc": gc.get_threshold(),
+        "signals": [signal.getsignal(one) for one in (signal.SIGINT, signal.SIGTERM)],
+        "path": list(sys.path),
+        "generators": (random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist()),
+        "matplotlib": (matplotlib.get_backend(auto_select=False), matplotlib.rcParams["font.size"]),
+        "start method": multiprocessing.get_start_method(allow_none=True),
+        "children": multiprocessing.active_children(),
+    }}
+
+before = state()
+result = llmens.fit([lambda _: 0, lambda _: 1], "Mine-v0", **{SMALL | {"runtime": {"workers": 2}, "progress": True}})
+after = state()
+assert after == before, [(key, str(after[key])[:300]) for key in after if after[key] != before[key]]
+assert result.results.set_index("method")["mean"]["selected"] == 180
+assert len(set(open("pids"))) > 1
+assert not {{"prefect", "dvc"}} & set(sys.modules)
+"""
+
+
+def test_a_script_without_a_guard_gets_workers_and_is_left_as_it_was(tmp_path):
+    shutil.copy(rooms.__file__, tmp_path)
+    (tmp_path / "script.py").write_text(SCRIPT)
+    output = run(tmp_path, sys.executable, "script.py")
+    assert output.count("the script starts") == 1 and "jobs done" in output
