@@ -1,16 +1,17 @@
 """The protocol of agents, the entries of a pool that name them, and whether an agent fits an environment."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, JsonValue
+from pydantic import BeforeValidator, Field, JsonValue
 
 from llmens.core.errors import UserError
 from llmens.core.settings import Count, Name, Settings
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import Preprocessor
+from llmens.envs.wrapping import user_references
 
 Preferences = NDArray[np.float64]
 Perception = tuple[list[NDArray[Any]], Preferences]
@@ -63,7 +64,9 @@ def check_fit(name: str, traits: AgentSpec, env: EnvInfo) -> list[str]:
         raise UserError(
             f"{name} was trained on other actions than {env.name}'s: {traits.vector_actions!s:.200}. {cure}"
         )
-    shape = traits.view.shape(env) if traits.view.kind in _PREPROCESSORS[env.kind] else None
+    if traits.view.wrapping and not traits.view.wrapping.fits(env):
+        raise UserError(f"{name} has wrappers for other observations than {env.name}'s. {cure}")
+    shape = traits.view.shape(env) if traits.view.kind in _PREPROCESSORS[traits.view.observed(env).kind] else None
     if shape is None or traits.input_shape not in (None, shape):
         wanted = f"observations of shape {traits.input_shape}" if traits.input_shape else f"{traits.view.kind} input"
         raise UserError(f"{name} takes {wanted}, but {env.name} gives shape {env.shape}. {cure}")
@@ -86,6 +89,10 @@ def _optional(default: Any) -> Any:
     return Field(default, exclude_if=lambda value: value == default)
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 class FileMember(Settings):
     """An agent's file, and the settings that say what the file leaves open. `docs/agents.md` describes each."""
 
@@ -95,10 +102,18 @@ class FileMember(Settings):
     """The path of the agent's VecNormalize statistics, or `none`."""
     frame_stack: Count | None = _optional(None)
     padding: Literal["zeros", "repeat"] | None = _optional(None)
+    observation_wrappers: Annotated[list[str], BeforeValidator(_listed)] | None = _optional(None)
+    """Wrappers for this agent alone, from the inside out. They take the place of those that its config.yml names."""
     shift_actions: bool = _optional(False)
     check_bounds: bool = _optional(True)
     check_config: bool = _optional(True)
     check_score: bool = _optional(True)
+
+    @property
+    def references(self) -> list[str]:
+        """The `module:Class` of each of its wrappers that is the user's code."""
+        return user_references(self.observation_wrappers or [])
+
     optional: bool = _optional(False)
     """Whether it is left out with a notice, and not refused, if it cannot be used or repeats another member."""
     screen: bool = _optional(False)

@@ -1,6 +1,6 @@
 """The one checkpoint format, for our learners and for agents read from other tools."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from llmens.agents.agent import AgentSpec
 from llmens.agents.layers import Layer
 from llmens.core.files import Arrays, read_arrays, write_arrays
 from llmens.core.settings import Settings, parse
+from llmens.envs.wrapping import FindCode, Wrapping
 
 
 class _Description(Settings):
@@ -38,6 +39,15 @@ class Checkpoint:
     """The state dict of `build_network(layers)`."""
     record: TrainingRecord | None = None
     """Only an imported agent whose score is to be checked has a record. It is not saved."""
+
+    def with_wrapping(self, wrapping: Wrapping) -> "Checkpoint":
+        view = self.traits.view.model_copy(update={"wrapping": wrapping})
+        return replace(self, traits=self.traits.model_copy(update={"view": view}))
+
+    def with_code(self, find_code: FindCode) -> "Checkpoint":
+        """Supply the classes of the user's own wrappers, which a loaded checkpoint only names."""
+        wrapping = self.traits.view.wrapping
+        return self.with_wrapping(wrapping.with_code(find_code)) if wrapping else self
 
     def save(self, path: Path) -> None:
         description = _Description(traits=self.traits, layers=self.layers)

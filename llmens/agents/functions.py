@@ -83,7 +83,7 @@ def check_no_memory(agents: Sequence[FunctionAgent], config: EnvConfig) -> None:
     Each is asked about the same observations in two orders, three times over. One that answers at random does not
     repeat itself in either order. One with memory repeats itself in each, and differs between them.
     """
-    observations = _random_observations(config) if agents else []
+    observations = random_observations(config) if agents else []
     for agent in agents:
         answers = []
         for step in (1, -1):
@@ -99,7 +99,7 @@ def check_no_memory(agents: Sequence[FunctionAgent], config: EnvConfig) -> None:
             )
 
 
-def _random_observations(config: EnvConfig) -> list[Any]:
+def random_observations(config: EnvConfig) -> list[Any]:
     rng, observations, done = np.random.default_rng(0), [], True
     with playing("random"), closing(checked_env(config).create_env()) as env:
         for _ in range(_PROBED_STEPS):

@@ -170,14 +170,15 @@ def load_pool(
             from llmens.agents.checkpoint import Checkpoint
             from llmens.agents.networks import NetworkAgent
 
-            agents[name] = NetworkAgent(Checkpoint.load(member), device)
+            agents[name] = NetworkAgent(Checkpoint.load(member).with_code(find_function), device)
     return Pool(agents, env, temperatures)
 
 
 def _fitting_preprocessor(name: str, spec: AgentSpec, env: EnvInfo) -> Preprocessor:
     """Refuse an agent that cannot play `env`, and return the preprocessor that shows it what it was trained on."""
     preprocessor = spec.view
-    if preprocessor.kind == env.kind == "image" and has_channels_first(given := cast(list[int], env.space["shape"])):
+    is_plain_image = preprocessor.kind == env.kind == "image" and not preprocessor.wrapping
+    if is_plain_image and has_channels_first(given := cast(list[int], env.space["shape"])):
         channels_last = env.model_copy(update={"shape": given, "channels_first": False})
         if not env.channels_first or spec.input_shape == preprocessor.shape(channels_last) != preprocessor.shape(env):
             env, preprocessor = channels_last, LastAxisPreprocessor(**dict(preprocessor))

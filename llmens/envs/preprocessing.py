@@ -10,6 +10,7 @@ from llmens.core.settings import Settings
 from llmens.envs.config import EnvInfo
 from llmens.envs.images import has_channels_first
 from llmens.envs.state import EnvState, Frame
+from llmens.envs.wrapping import Wrapping
 
 
 class Preprocessor(Settings):
@@ -25,8 +26,15 @@ class Preprocessor(Settings):
     max_pool: bool = False
     """Take the brighter of the last two emulator frames, channel by channel."""
     resize_first: bool = False
+    wrapping: Wrapping | None = Field(default=None, exclude_if=lambda wrapping: wrapping is None)
+    """The agent's own observation wrappers. They come first, so `advance` takes the state that they give."""
+
+    def observed(self, env: EnvInfo) -> EnvInfo:
+        """Describe the environment as the agent meets it behind its own wrappers."""
+        return self.wrapping.info(env) if self.wrapping else env
 
     def shape(self, env: EnvInfo) -> list[int]:
+        env = self.observed(env)
         if self.kind == "grey":
             return [self.stack, self.size, self.size]
         if self.kind == "image":

@@ -9,6 +9,7 @@ import numpy as np
 from llmens.envs.actions import Action
 from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.state import EnvState
+from llmens.envs.wrapping import WrappedState
 from llmens.situations.labeller import Label
 
 
@@ -30,6 +31,7 @@ class Episode:
         """Every method draws from this equally at every step, so that paired episodes share their randomness."""
         self.observations: dict[int, Any] = {}
         """What the members see now, by the key of their preprocessor."""
+        self._wrapped: dict[int, WrappedState] = {}
         self.actor = 0
         """Who acts now, as an index into the policy's actors."""
         self.selector_state = selector_state
@@ -71,7 +73,11 @@ class Episode:
             return
         self._observed_at = self.step
         for key, preprocessor in preprocessors.items():
-            self.observations[key] = preprocessor.advance(self.observations.get(key), self.env_state)
+            env_state = self.env_state
+            if wrapping := preprocessor.wrapping:
+                action = self.actions[-1] if self.actions else None
+                env_state = self._wrapped[key] = wrapping.advance(self._wrapped.get(key), env_state, action)
+            self.observations[key] = preprocessor.advance(self.observations.get(key), env_state)
         if watch_lives:
             self.new_life = self._lives is None or self.env_state.lives < self._lives
             self._lives = self.env_state.lives
@@ -80,5 +86,6 @@ class Episode:
         """Return a trial episode that starts with this one's present observations."""
         trial = Episode(self.index, seed)
         trial.observations, trial._observed_at = dict(self.observations), 0
+        trial._wrapped = dict(self._wrapped)
         trial.new_life, trial._lives = self.new_life, self._lives
         return trial

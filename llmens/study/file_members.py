@@ -22,6 +22,7 @@ from llmens.agents.readers.target_env import TargetEnv
 from llmens.config.plans import TrainPlan
 from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest
+from llmens.core.user_code import import_function
 from llmens.envs.checking import EnvPool
 from llmens.methods.screening import SURVIVORS, Scores, ScreenJob, successive_halving
 from llmens.policies.score_check import check_scores
@@ -136,7 +137,8 @@ class _Files:
         return sorted(sorted(names), key=place)
 
     def load(self, name: str) -> Checkpoint:
-        return replace(Checkpoint.load(agent_path(self._staging_dir, 0, name)), record=self._records[name])
+        checkpoint = Checkpoint.load(agent_path(self._staging_dir, 0, name)).with_code(import_function)
+        return replace(checkpoint, record=self._records[name])
 
     def _read(self, member: FileMember) -> None:
         name = member.name

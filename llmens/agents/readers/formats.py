@@ -1,8 +1,11 @@
 """The registry of readers, and the checks that an agent's file passes whichever of them reads it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +16,11 @@ from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.agents.readers.cleanrl import read_cleanrl
 from llmens.agents.readers.foreign_files import MAX_UNPACKED_BYTES, check_file, unsupported
+from llmens.agents.readers.own_wrappers import behind, config_wrappers
 from llmens.agents.readers.sb3 import read_sb3
 from llmens.agents.readers.sources import AgentFiles, find_files
 from llmens.agents.readers.target_env import TargetEnv
+from llmens.agents.readers.zoo_config import read_zoo_config
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig, EnvInfo
 
@@ -52,6 +57,22 @@ def read_checkpoint(member: FileMember, root: Path, env: TargetEnv) -> Checkpoin
     """Read an agent's file with the first reader that knows its format, and check that it fits the environment."""
     files = find_files(member, root)
     check_file(files.agent, MAX_UNPACKED_BYTES)
+    if (wrappers := member.observation_wrappers) is None:
+        wrappers = config_wrappers(files.agent, read_zoo_config(files), env)
+        if wrappers and not member.check_config:  # the environment may have them under other names
+            with suppress(UserError):
+                return read_checkpoint(member.model_copy(update={"observation_wrappers": []}), root, env)
+    if wrappers:
+        wrapping, wrapped = behind(files.agent, wrappers, env)
+        checkpoint = _read_any(files, member, wrapped).with_wrapping(wrapping)
+    else:
+        checkpoint = _read_any(files, member, env)
+        checkpoint = checkpoint.with_code(partial(_refuse_code, files.agent, checkpoint))
+    check_checkpoint(files.agent, checkpoint, env.info)
+    return checkpoint if member.check_score else replace(checkpoint, record=None)
+
+
+def _read_any(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint:
     for reader in READERS.values():
         if checkpoint := reader(files, member, env):
             break
@@ -62,8 +83,15 @@ def read_checkpoint(member: FileMember, root: Path, env: TargetEnv) -> Checkpoin
             f"{files.agent} is no Stable-Baselines3 zip, so the settings statistics, frame_stack and padding do not "
             "apply to it. Remove them from this agent."
         )
-    check_checkpoint(files.agent, checkpoint, env.info)
-    return checkpoint if member.check_score else replace(checkpoint, record=None)
+    return checkpoint
+
+
+def _refuse_code(path: Path, checkpoint: Checkpoint, reference: str) -> NoReturn:
+    assert checkpoint.traits.view.wrapping
+    raise UserError(
+        f"{path} plays behind the wrapper {reference}, and code that a file names is never imported. If you trust that "
+        f"code, give the agent the setting `observation_wrappers: {list(checkpoint.traits.view.wrapping.wrappers)}`."
+    )
 
 
 def check_checkpoint(path: Path, checkpoint: Checkpoint, env: EnvInfo) -> None:

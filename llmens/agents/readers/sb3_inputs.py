@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from llmens.agents.agent import FileMember
 from llmens.agents.readers.foreign_files import how_to_set, unsupported
 from llmens.agents.readers.sb3_data import Space, is_image, numbers, space_bounds, space_shape, space_type
-from llmens.agents.readers.target_env import WRAPPER_CURE, TargetEnv
+from llmens.agents.readers.target_env import OBSERVATION_CURE, WRAPPER_CURE, TargetEnv
 from llmens.agents.readers.zoo_config import ZooConfig
 from llmens.core.errors import UserError
 from llmens.envs.images import has_channels_first
@@ -175,15 +175,18 @@ def _brief(bounds: NDArray[np.float64]) -> str:
 
 def _other_shape(path: Path, shape: list[int], env: TargetEnv) -> UserError:
     given = list(env.space.shape or env.info.shape)
+    timed = f" One value more may be the time: set {how_to_set('observation_wrappers', 'TimeFeatureWrapper')}."
     return UserError(
         f"{path} takes observations of shape {shape}, but {env.info.name} gives shape {given}. Use the environment "
-        f"that it was trained on, with the same env_kwargs. If wrappers changed its observations: {WRAPPER_CURE}."
+        f"that it was trained on, with the same env_kwargs. If wrappers changed its observations: {OBSERVATION_CURE}."
+        + timed
+        * (shape == [env.info.shape[0] + 1])
     )
 
 
 def _other_bounds(path: Path, recorded: str, env: TargetEnv) -> UserError:
     return UserError(
         f"{path} was trained on {recorded}, but {env.info.name} gives {' '.join(str(env.space).split()):.300}. The "
-        f"bounds or the type differ, as they do behind a wrapper that rescales or normalises. {WRAPPER_CURE}. "
+        f"bounds or the type differ, as they do behind a wrapper that rescales or normalises. {OBSERVATION_CURE}. "
         f"If the observations themselves are the same, set {how_to_set('check_bounds', False)}."
     )

@@ -16,7 +16,10 @@ from llmens.envs.generators import layers
 from llmens.envs.make import create_env, is_atari
 
 WRAPPER_CURE = "Give the environment the wrappers of training, as `wrappers` (--wrapper module:Class) or in a factory"
-OBSERVATION_CURE = WRAPPER_CURE
+OBSERVATION_CURE = (
+    f"{WRAPPER_CURE}. Or give this agent alone its observation wrappers, as in "
+    f"{how_to_set('observation_wrappers', 'module:Class')}"
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class TargetEnv:
     kwargs: dict[str, Any]
     wrappers: list[str]
     """The class names of its wrappers."""
+    time_limit: int | None
+    config: EnvConfig
 
     @classmethod
     def of(cls, config: EnvConfig) -> "TargetEnv":
@@ -45,9 +50,10 @@ class TargetEnv:
             alike = [name for name, registered in gymnasium.registry.items() if registered.entry_point == entry_point]
         kwargs = (inner.spec.kwargs if inner.spec else {}) | config.kwargs
         wrappers = [type(layer).__name__ for layer in outer]
-        return cls(
-            env.info, env.gym_env.observation_space, env.gym_env.action_space, [config.id, *alike], kwargs, wrappers
-        )
+        gym_env = env.gym_env
+        time_limit = gym_env.spec.max_episode_steps if gym_env.spec else None
+        ids = [config.id, *alike]
+        return cls(env.info, gym_env.observation_space, gym_env.action_space, ids, kwargs, wrappers, time_limit, config)
 
 
 def check_actions(path: Path, recorded: gymnasium.Space[Any], member: FileMember, env: TargetEnv) -> None:

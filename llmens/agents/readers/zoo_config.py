@@ -6,7 +6,7 @@ from typing import Any
 
 from llmens.agents.readers.foreign_files import how_to_set
 from llmens.agents.readers.sources import AgentFiles
-from llmens.agents.readers.target_env import WRAPPER_CURE, TargetEnv
+from llmens.agents.readers.target_env import OBSERVATION_CURE, TargetEnv
 from llmens.core.errors import UserError
 from llmens.core.settings import Count, Settings, Share, parse
 from llmens.core.typed_files import parse_yaml, read_text
@@ -15,6 +15,7 @@ _HARMLESS_WRAPPERS = (
     *("Monitor", "VecMonitor", "RecordEpisodeStatistics", "VecCheckNan"),
     *("VecTransposeImage", "FlattenObservation"),  # the zip's own shape shows these, and they are applied
 )
+_LIBRARIES = ("sb3_contrib.", "rl_zoo3.wrappers.", "utils.wrappers.", "gym.wrappers.", "gymnasium.wrappers.")
 
 
 class AtariWrapper(Settings):
@@ -34,6 +35,8 @@ class ZooConfig(Settings):
     atari: AtariWrapper | None = None
     wrappers: list[str] = []
     """The class names of the other wrappers."""
+    calls: list[str] = []
+    """Every `env_wrapper` with its arguments, from the inside out. A well-known library's has no module in its name."""
     env: str | None = None
     env_kwargs: dict[str, Any] = {}
 
@@ -43,11 +46,13 @@ def read_zoo_config(files: AgentFiles) -> ZooConfig:
         return ZooConfig()
     settings = _read_settings(files.config)
     arguments = _read_settings(files.arguments) if files.arguments else {}
-    wrappers = _wrappers(settings.get("env_wrapper")) | _wrappers(settings.get("vec_env_wrapper"))
+    inner, outer = _wrappers(settings.get("env_wrapper")), _wrappers(settings.get("vec_env_wrapper"))
+    wrappers = {name.rpartition(".")[2]: given for name, given in inner + outer}
     found = {"is_complete": "n_timesteps" in settings, "frame_stack": settings.get("frame_stack")}
     if (atari := wrappers.pop("AtariWrapper", None)) is not None:
         found["atari"] = {key: atari[key] for key in AtariWrapper.model_fields if key in atari}
     found["wrappers"] = [name for name in wrappers if name not in _HARMLESS_WRAPPERS]
+    found["calls"] = [_call(name, given) for name, given in inner]
     if "normalize" in settings:  # true, false, or VecNormalize's arguments as a mapping or as Python text
         rewards_only = re.search(r"norm_obs\W+False", str(settings["normalize"]))
         found["normalize"] = bool(settings["normalize"]) and not rewards_only
@@ -86,7 +91,7 @@ def check_config(path: Path, config: ZooConfig, env: TargetEnv) -> None:
         faults.append(f"with env_kwargs: {kwargs}. Give the environment the same")
     wrappers = [*config.wrappers, *["AtariWrapper"] * (config.atari is not None and not is_atari)]
     if missing := [name for name in wrappers if name not in env.wrappers]:
-        faults.append(f"behind {', '.join(missing)}, which llmens does not apply. {WRAPPER_CURE}")
+        faults.append(f"behind {', '.join(missing)}, which llmens does not apply. {OBSERVATION_CURE}")
     if faults:
         raise UserError(
             f"{path}: its config.yml or args.yml says that it was trained {'. It was also trained '.join(faults)}. "
@@ -103,13 +108,18 @@ def _read_settings(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not an RL Zoo config. Move it away from the agent.") from None
 
 
-def _wrappers(given: Any) -> dict[str, dict[str, Any]]:
-    """Give each wrapper's arguments by its class name."""
-    found = {}
-    for wrapper in filter(None, given if isinstance(given, list) else [given]):
-        for name, arguments in wrapper.items() if isinstance(wrapper, dict) else [(wrapper, None)]:
-            found[str(name).rpartition(".")[2]] = arguments if isinstance(arguments, dict) else {}
-    return found
+def _wrappers(given: Any) -> list[tuple[str, dict[str, Any]]]:
+    """Give each wrapper's dotted name and its arguments."""
+    return [
+        (str(name), arguments if isinstance(arguments, dict) else {})
+        for wrapper in filter(None, given if isinstance(given, list) else [given])
+        for name, arguments in (wrapper.items() if isinstance(wrapper, dict) else [(wrapper, None)])
+    ]
+
+
+def _call(name: str, arguments: dict[str, Any]) -> str:
+    name = name.rpartition(".")[2] if name.startswith(_LIBRARIES) else name
+    return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})" if arguments else name
 
 
 def _base_name(env_id: str) -> str:
