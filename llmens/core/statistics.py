@@ -1,11 +1,11 @@
-"""Intervals for a mean that keep their level on skewed scores, and the sample size that a comparison needs."""
+"""Intervals and tests for a mean that keep their level on skewed scores, and the sample size of a comparison."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri, stdtr, stdtrit
 
 Sample = NDArray[np.float64]
 
@@ -70,6 +70,18 @@ def repeats_interval(repeats: list[Sample], rng: np.random.Generator, level: flo
         margin = stdtrit(len(means) - 1, (1 + level) / 2) * means.std(ddof=1) / math.sqrt(len(means))
         low, high = means.mean() - margin, means.mean() + margin
     return Interval(pooled.mean, float(min(low, pooled.low)), float(max(high, pooled.high)))
+
+
+def lead_z_score(differences: Sample, worst: float) -> float:
+    """Return the evidence that paired differences have a mean above 0, as the normal deviate of Student's t.
+
+    A sample tends to miss a long left tail, and t then overstates the evidence. So `worst` joins it as one more value.
+    """
+    values = np.append(differences, worst)
+    size, mean = len(values), float(values.mean())
+    if (variance := float((values - mean) @ (values - mean)) / (size - 1)) == 0:
+        return math.copysign(math.inf, mean) if mean else 0.0
+    return -float(ndtri(stdtr(size - 1, -mean / math.sqrt(variance / size))))
 
 
 def size_to_settle(values: Sample, level: float) -> float:

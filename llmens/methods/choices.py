@@ -13,6 +13,9 @@ class Choices(Settings):
     recipes: dict[str, AnySpec]
     """The spec of each method that plays, `best_single` and `selected` included."""
     validate_means: dict[str, float]
+    """The mean of each candidate over the first validation seeds, the highest first."""
+    validate_episodes: dict[str, int] = {}
+    """The number of those seeds. Where it was not stored, it is one block for every candidate."""
     selected: str
     """The method that `selected` plays."""
     reason: str
@@ -23,6 +26,8 @@ class Choices(Settings):
     gate: GateAccount | None = None
     longer_steps: int = 0
     """The steps that `trained_longer` was given."""
+    learnt_steps: int = 0
+    """The steps that the selected method learnt from, and so those of its controls."""
     notices: list[str] = []
     subsets: dict[str, "Choices"] = {}
     """The choices for each subset, by its name."""

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,17 +12,19 @@ import numpy as np
 from llmens.core.statistics import corrected_level, smallest_sample
 from llmens.envs.checking import checked_env
 from llmens.envs.make import env_info
+from llmens.methods.budget import Budget
 from llmens.methods.choices import Choices
 from llmens.methods.committees import Committee
 from llmens.methods.jobs import RolloutJob, RolloutStats, RunPoolJobs
-from llmens.methods.method import FitContext, Profile
+from llmens.methods.method import FitContext, FitResult, Method, Profile
 from llmens.methods.names import AGENT_PREFIX, SHUFFLED, parse_name
 from llmens.methods.registry import method_of, study_methods, wants
-from llmens.methods.selection import MIN_VALIDATION_EPISODES, Validation, ValidationCache, select
-from llmens.methods.settings import Evaluation
+from llmens.methods.search import Search
+from llmens.methods.selection import MIN_VALIDATION_EPISODES, select
+from llmens.methods.settings import EvaluateSettings, Evaluation
 from llmens.methods.subsets import Subset, subset_count, subsets_of
 from llmens.methods.tables import best_on_named_situations
-from llmens.methods.weight_average import WeightAverageSpec
+from llmens.methods.validation import Validation, ValidationCache
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
 
@@ -53,55 +55,78 @@ class Evaluator:
 
     def context(self, subset: Subset) -> FitContext:
         """Rank these members on validation episodes, which is where every method starts from."""
-        settings = self._settings
-        validation = Validation(self._run_jobs, self.counts.validation, subset.name, self._cache)
+        settings, env = self._settings, checked_env(self._settings.env)
+        budget = Budget(settings.search, len(_learners(settings)), settings.evaluate.methods)
+        horizon = min(settings.evaluate.max_steps, env.maker.time_limit or math.inf)
+        validation = Validation(self._run_jobs, self.counts.validation, subset.name, self._cache, budget, horizon)
         agents = {
             AGENT_PREFIX + name: FixedSpec(actors=[Actor(kind="member", name=name)], epsilon=settings.evaluate.epsilon)
             for name in subset.members
         }
         ranking = [agents[name].actors[0] for name in validation.ranking(agents)]
-        env = checked_env(settings.env)
-        return FitContext(settings, env, self._repeat, subset, self._profile, ranking, validation, self._run_jobs)
+        return FitContext(
+            settings, env, self._repeat, subset, self._profile, ranking, validation, self._run_jobs, budget
+        )
 
     def fit_and_select(self, context: FitContext) -> Choices:
-        """Fit the wanted methods, and select one on validation episodes. Only the whole pool has controls."""
-        evaluate, ensembles = self._settings.evaluate, dict[str, PolicySpec]()
+        """Fit the wanted methods, select one on validation episodes, and then fit the whole pool's controls."""
+        evaluate, validation, budget = self._settings.evaluate, context.validation, context.budget
+        methods, ensembles = _suited_methods(self._settings), dict[str, PolicySpec]()
         context = replace(context, ensembles=ensembles)
-        specs, jobs, notices, details = dict[str, PolicySpec](), list[Any](), list[str](), dict[str, Any]()
-        for method in study_methods(evaluate):
+        results = []
+        for method in (method for method in methods if method.role != "control"):
             wanted = [name for name in method.names(self._settings) if wants(evaluate, name)]
-            if not method.suits(env := context.env.maker.info):
-                if method.name in evaluate.methods:
-                    notices.append(f"`{method.name}` is skipped: it does not suit the actions of {env.name}.")
-            elif method.role == "baseline" or (wanted and not (method.role == "control" and context.subset.name)):
-                result = method.fit(replace(context, wanted=wanted))
-                specs.update(result.specs)
-                ensembles.update(result.specs if method.role == "ensemble" else {})
-                jobs += result.jobs
-                notices += result.notices
-        for learnt in self._run_jobs(jobs):
-            details.update(learnt)
+            if wanted and (method.learns or isinstance(method, Search)):  # a free one may leave nothing to gain
+                ready = {name: spec for name, spec in _candidates(context).items() if not spec.weights_name}
+                validation.means({"best_single": context.best, **ready})
+            if wanted or method.role == "baseline":
+                results.append(method.fit(replace(context, wanted=wanted)))
+                ensembles.update(results[-1].specs if method.role == "ensemble" else {})
+        specs, details = self._finish(results)
 
-        selectable = {name: spec for name, spec in ensembles.items() if context.may_select(spec)}
-        distinct = {name: spec for name, spec in selectable.items() if _combines(spec) and len(context.ranking) > 1}
+        semantic = best_on_named_situations(context)
         singles = {name: specs[name] for name in _SINGLES}
-        selected, reason = select(context.validation, distinct, singles, np.random.default_rng(self._settings.seed))
+        selected, reason = select(validation, _candidates(context), singles)
         logger.info("Selected%s: %s. %s", context.subset.name and f" for {context.subset.name}", selected, reason)
 
-        played = {name: spec for name, spec in specs.items() if wants(evaluate, name) or name == selected}
+        budget.selected = selected
+        due = [selected, *(_learning_controls(evaluate, selected) if budget.learnt_steps(selected) else [])]
+        controls = [
+            method.fit(replace(context, wanted=wanted))
+            for method in methods
+            if method.role == "control" and not context.subset.name
+            if (wanted := [name for name in method.names(self._settings) if wants(evaluate, name) or name in due])
+        ]
+        control_specs, control_details = self._finish(controls)
+
+        played = {name: one for name, one in (specs | control_specs).items() if wants(evaluate, name) or name in due}
         played["selected"] = specs[selected].simplest()
         agents = {AGENT_PREFIX + member.name: context.alone(member) for member in context.ranking}
-        semantic = best_on_named_situations(context)
+        raced = {name: validation.raced(spec).scores for name, spec in {**agents, **singles, **ensembles}.items()}
+        means = {name: float(np.mean(scores)) for name, scores in raced.items() if scores}
+        notices = [notice for result in [*results, *controls] for notice in result.notices] + [
+            f"`{method.name}` is skipped: it does not suit the actions of {context.env.maker.info.name}."
+            for method in study_methods(evaluate)
+            if method not in methods and method.name in evaluate.methods
+        ]
         return Choices(
             recipes=played,
-            validate_means=context.validation.means({**agents, **singles, **selectable}),
+            validate_means=dict(sorted(means.items(), key=lambda item: -item[1])),
+            validate_episodes={name: len(raced[name]) for name in means},
             selected=selected,
             reason=reason,
             semantic=semantic,
             controls=[name for name in method_of(semantic).controls(semantic) if name in played] if semantic else [],
-            notices=[*self.counts.notices(played), *notices],
-            **details,
+            learnt_steps=budget.learnt_steps(selected),
+            notices=[*self.counts.notices(played), *budget.notices, *notices],
+            **details | control_details,
         )
+
+    def _finish(self, results: Sequence[FitResult]) -> tuple[dict[str, PolicySpec], dict[str, Any]]:
+        """Run the methods' jobs side by side. Return their policies, and the fields that the jobs add to `Choices`."""
+        learnt = self._run_jobs([job for result in results for job in result.jobs])
+        specs = {name: spec for result in results for name, spec in result.specs.items()}
+        return specs, {key: value for fields in learnt for key, value in fields}
 
     def test(self, specs: Mapping[str, PolicySpec]) -> dict[str, RolloutStats]:
         """Play the test episodes. Methods that play alike share one rollout, and so its statistics."""
@@ -117,8 +142,27 @@ class Evaluator:
         return {name: stats for job, stats in zip(jobs, self._run_jobs(jobs), strict=True) for name in job.episodes}
 
 
-def _combines(spec: PolicySpec) -> bool:
-    return spec.switches or spec.simplest().actors[0].kind == "committee" or isinstance(spec, WeightAverageSpec)
+def _candidates(context: FitContext) -> dict[str, PolicySpec]:
+    """Return the ensembles fitted so far that may be selected, without those that come down to one member."""
+    return {
+        name: spec
+        for name, spec in context.ensembles.items()
+        if context.may_select(spec) and len(context.ranking) > 1
+        if not (isinstance(plain := spec.simplest(), FixedSpec) and plain.actors[0].kind == "member")
+    }
+
+
+def _suited_methods(settings: Evaluation) -> list[Method]:
+    return [method for method in study_methods(settings.evaluate) if method.suits(env_info(settings.env))]
+
+
+def _learners(settings: Evaluation) -> list[Method]:
+    methods = _suited_methods(settings)
+    return [one for one in methods if one.learns and one.role == "ensemble" and wants(settings.evaluate, one.name)]
+
+
+def _learning_controls(settings: EvaluateSettings, learner: str) -> list[str]:
+    return method_of(learner).controls(learner) if settings.learning_controls else []
 
 
 class EpisodeCounts:
@@ -145,7 +189,7 @@ class EpisodeCounts:
         if settings.validate_episodes < self.validation:
             notices.append(
                 f"`evaluate.validate_episodes` is raised from {settings.validate_episodes} to {self.validation}: "
-                "with fewer, no ensemble could be selected."
+                "fewer cannot tell the candidates apart."
             )
         asked = dict(map(settings.episodes_setting, methods))
         return notices + [
@@ -162,8 +206,8 @@ class EpisodeCounts:
     def _planned_comparisons(self, settings: Evaluation) -> int:
         """Count the methods that the report may have to correct for. More of them may turn out to be aliases."""
         evaluate, repeated = settings.evaluate, settings.repeats > 1
-        methods = [method for method in study_methods(evaluate) if method.suits(env_info(settings.env))]
-        names = {name for one in methods for name in one.names(settings) if wants(evaluate, name)}
+        names = {name for one in _suited_methods(settings) for name in one.names(settings) if wants(evaluate, name)}
+        names |= {name for one in _learners(settings) for name in _learning_controls(evaluate, one.name)}
         controls = {name for name in names if parse_name(name).family == SHUFFLED}
         played_controls = {name for name in controls if parse_name(name).argument in names}
         synonyms = {name for name in names if isinstance(one := method_of(name), Committee) and one.combiner in names}

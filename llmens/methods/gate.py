@@ -105,6 +105,7 @@ class Gate(Method):
     description = "At every step, the member whose proposed action a learnt critic values most."
     opt_in = ("gate",)
     action_kinds = ("discrete",)
+    learns = True
     shared_costs = ("ranking",)
 
     def fit(self, context: FitContext) -> FitResult:
@@ -115,6 +116,8 @@ class Gate(Method):
         functions = {member.name for member in settings.members if isinstance(member, FunctionMember)}
         if functions >= {actor.name for actor in actors} and env.kind != "vector":
             return FitResult(notices=["`gate` is skipped: on images it needs a member that is a network."])
+        if not (steps := context.budget.allow_learning(self.name)):
+            return FitResult()
         spec = GateSpec(
             actors=actors,
             epsilon=settings.evaluate.epsilon,
@@ -126,7 +129,7 @@ class Gate(Method):
             method=parse_name(self.name).in_subset(context.subset.name),
             spec=spec,
             settings=settings.search.gate,
-            budget_steps=settings.search.learning_steps,
+            budget_steps=steps,
             episode_steps=context.best_stats.episode_steps,
         )
         return FitResult({self.name: spec}, [job])

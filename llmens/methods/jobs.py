@@ -103,7 +103,11 @@ class RunPoolJobs(Protocol):
 class RolloutStats(Settings):
     scores: list[float] = []
     """The score of each episode, in the order of their indices."""
+    lengths: list[int] = []
+    """The steps of each episode."""
     steps: int = 0
+    top_reward: float = 0.0
+    """The highest reward of any step, or 0 if none was positive."""
     lives: int = 0
     """The lives with which an episode starts."""
     simulated_steps: int = 0
@@ -134,7 +138,7 @@ class RolloutJob(PoolJob[RolloutStats]):
         labeller = spec.labeller_name
         recorders = {name: context.recorder(self.phase, name, spec.actors, labeller) for name in self.episodes}
         keeps_every_state = env.kind == "vector" and env.shape[0] <= _LARGEST_CHEAP_STATE
-        scores, steps, simulated, lives = [0.0] * count, 0, 0, 0
+        scores, lengths, top_reward, simulated, lives = [0.0] * count, [0] * count, 0.0, 0, 0
 
         def before_step(episode: Episode) -> None:
             nonlocal lives
@@ -151,8 +155,8 @@ class RolloutJob(PoolJob[RolloutStats]):
         try:
             for done, episode in enumerate(ended, 1):
                 place = episode.index - self.first_episode
-                scores[place] = episode.score
-                steps += episode.step
+                scores[place], lengths[place] = episode.score, episode.step
+                top_reward = max(top_reward, *episode.rewards)
                 simulated += episode.simulated_steps
                 for method, recorder in recorders.items():
                     if place < self.episodes[method]:
@@ -162,7 +166,14 @@ class RolloutJob(PoolJob[RolloutStats]):
             return RolloutStats(gave_up=str(error))
         for recorder in recorders.values():
             recorder.flush()
-        return RolloutStats(scores=scores, steps=steps, lives=lives, simulated_steps=simulated)
+        return RolloutStats(
+            scores=scores,
+            lengths=lengths,
+            steps=sum(lengths),
+            top_reward=top_reward,
+            lives=lives,
+            simulated_steps=simulated,
+        )
 
     @property
     def title(self) -> str:

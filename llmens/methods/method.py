@@ -7,10 +7,11 @@ from typing import Any, Literal, Protocol, get_args
 from llmens.envs.actions import ActionKind
 from llmens.envs.checking import CheckedEnv
 from llmens.envs.config import EnvInfo
+from llmens.methods.budget import Budget
 from llmens.methods.jobs import PoolJob, RolloutStats, RunPoolJobs
-from llmens.methods.selection import Validation
 from llmens.methods.settings import Evaluation
 from llmens.methods.subsets import Subset
+from llmens.methods.validation import Validation
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
 from llmens.situations.audit import Audit
@@ -49,6 +50,8 @@ class FitContext:
     validation: Validation
     """Scores and ranks any specs on validation episodes."""
     run_jobs: RunPoolJobs
+    budget: Budget = field(default_factory=Budget)
+    """A method that searches or learns asks it for its steps."""
     wanted: Sequence[str] = ()
     """The names of this method that the settings ask for."""
     ensembles: Mapping[str, PolicySpec] = field(default_factory=dict)
@@ -91,6 +94,9 @@ class Method(Protocol):
     """Its names that play only when `evaluate.methods` spells them out, because they train or pay."""
     costly: Sequence[str] = ()
     """Its names that play few test episodes by default."""
+    learns: bool = False
+    """Whether it takes its steps from `budget.allow_learning`. As a control, it plays if the selected method learns
+    and names it in `controls`."""
     shared_costs: Sequence[Literal["sample", "ranking"]] = ()
     """The work of others that it relies on, and which counts towards its cost."""
     action_kinds: Sequence[ActionKind] = get_args(ActionKind)

@@ -11,8 +11,8 @@ from llmens.core.progress import Progress
 from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.method import FitContext, FitResult
 from llmens.methods.names import AGENT_PREFIX, parse_name
-from llmens.methods.selection import SHORTLIST
 from llmens.methods.tables import SwitchingMethod, Table, TableSpec
+from llmens.methods.validation import USUAL_BLOCKS
 from llmens.policies.policy import Actor
 from llmens.policies.rollout import rollout
 from llmens.policies.spec import FixedSpec, PolicySpec
@@ -163,29 +163,32 @@ class Search(SwitchingMethod):
             return FitResult()
         settings, validation, entrants = context.settings, context.validation, _entrants(context)
         ranking = validation.ranking(entrants)
-        best = ranking[0]
-        jobs = {
-            name: SearchJob(
-                method=parse_name(name).in_subset(context.subset.name),
-                start=TableSpec(
-                    actors=[entrants[one].actors[0] for one in ranking],
-                    epsilon=settings.evaluate.epsilon,
-                    interval=settings.interval,
-                    labeller=labeller,
-                    table=[0] * len(context.profile.audits[labeller].situations),
-                ),
-                intervals=list(dict.fromkeys([settings.interval, *settings.search.intervals])),
-                budget_steps=settings.search.budget_steps,
-                episode_steps=validation.stats(entrants[best]).episode_steps,
+        best, specs, failed = ranking[0], {}, False
+        episode_steps = validation.stats(entrants[best]).episode_steps
+        for place, (name, labeller) in enumerate(labellers.items()):
+            left, fewest = len(labellers) - place, MIN_EPISODES * episode_steps
+            if not (steps := context.budget.allow_search(name, left, fewest, after_failure=failed)):
+                continue
+            start = TableSpec(
+                actors=[entrants[one].actors[0] for one in ranking],
+                epsilon=settings.evaluate.epsilon,
+                interval=settings.interval,
+                labeller=labeller,
+                table=[0] * len(context.profile.audits[labeller].situations),
             )
-            for name, labeller in labellers.items()
-        }
-        found = dict(zip(jobs, context.run_jobs(list(jobs.values())), strict=True))
-        # The best actor was chosen partly on these episodes and the tables were not, so any bias is in its favour.
-        means = validation.means({best: entrants[best], **found}, [SHORTLIST])
-        return FitResult(
-            {name: spec if means[name] > means[best] else jobs[name].start for name, spec in found.items()}
-        )
+            job = SearchJob(
+                method=parse_name(name).in_subset(context.subset.name),
+                start=start,
+                intervals=list(dict.fromkeys([settings.interval, *settings.search.intervals])),
+                budget_steps=steps,
+                episode_steps=episode_steps,
+            )
+            [found] = context.run_jobs([job])
+            # The best actor was chosen on these episodes and the table was not, so any bias is in the actor's favour.
+            blocks = 1 if found.calls_llm else USUAL_BLOCKS
+            failed = validation.ranking({best: entrants[best], name: found}, blocks)[0] == best
+            specs[name] = start if failed else found
+        return FitResult(specs)
 
 
 def _entrants(context: FitContext) -> dict[str, PolicySpec]:

@@ -1,97 +1,87 @@
-"""Choosing on validation episodes: the best single agent, its tuned rival, and `selected`."""
+"""Choosing `selected`: race the ensembles, then confirm the winner on fresh seeds with a paired sequential test."""
 
 import math
-from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-import numpy as np
+from llmens.core.seeding import MAX_EPISODES
+from llmens.methods.validation import RACE_BLOCKS, Specs, Validation
 
-from llmens.core.statistics import mean_interval, smallest_sample
-from llmens.methods.jobs import RolloutJob, RolloutStats, RunPoolJobs
-from llmens.methods.names import parse_name
-from llmens.policies.combiners import Array
-from llmens.policies.spec import PolicySpec
+CONFIRMATION_BLOCKS = 8
+"""The most blocks of fresh episodes that a policy plays."""
+MIN_VALIDATION_EPISODES = 3
+"""The smallest block."""
 
-ValidationCache = dict[tuple[str, int], RolloutStats]
-"""What has been played, by a spec's key and the block."""
-
-SCREEN, SHORTLIST, CONFIRM = 0, 1, 2
-"""Blocks of validation episodes. Only the last choice sees `CONFIRM`, so a lead there is free of selection bias."""
-
-_SHORTLISTED = 3
-_LEVEL = 0.9  # one-sided, 95%
-MIN_VALIDATION_EPISODES = math.ceil(smallest_sample(_LEVEL) / 2)
-"""The smallest block that lets a lead be clear. `CONFIRM` is twice as long."""
-
-
-class Validation:
-    """Scores on validation seeds. Specs that play alike are played once, under the first of their names."""
-
-    def __init__(self, run_jobs: RunPoolJobs, episodes: int, subset: str, cache: ValidationCache) -> None:
-        self._run_jobs = run_jobs
-        self._blocks = [range(episodes), range(episodes, 2 * episodes), range(2 * episodes, 4 * episodes)]
-        self._subset = subset
-        self._cache = cache
-
-    def scores(self, specs: Mapping[str, PolicySpec], block: int) -> dict[str, Array]:
-        keys, episodes = {method: (spec.key, block) for method, spec in specs.items()}, self._blocks[block]
-        missing = {key: method for method, key in reversed(keys.items()) if key not in self._cache}
-        jobs = [
-            RolloutJob(
-                spec=specs[method].simplest(),
-                phase="validate",
-                episodes={parse_name(method).in_subset(self._subset): len(episodes)},
-                first_episode=episodes.start,
-            )
-            for method in missing.values()
-        ]
-        self._cache.update(zip(missing, self._run_jobs(jobs), strict=True))
-        return {method: np.array(self._cache[key].scores) for method, key in keys.items()}
-
-    def stats(self, spec: PolicySpec) -> RolloutStats:
-        """Return the statistics of a spec that has played the first block."""
-        return self._cache[spec.key, SCREEN]
-
-    def means(self, specs: Mapping[str, PolicySpec], blocks: Sequence[int] = (SCREEN,)) -> dict[str, float]:
-        """Return the mean scores over these blocks, the best first. Ties keep their order."""
-        scores = [self.scores(specs, block) for block in blocks]
-        means = {method: float(np.concatenate([block[method] for block in scores]).mean()) for method in specs}
-        return dict(sorted(means.items(), key=lambda item: -item[1]))
-
-    def ranking(self, specs: Mapping[str, PolicySpec]) -> list[str]:
-        """Return the names, the best first. The few that lead play a second block, which orders them."""
-        screened = list(self.means(specs))
-        leaders = {method: specs[method] for method in screened[:_SHORTLISTED]}
-        return [*self.means(leaders, (SCREEN, SHORTLIST)), *screened[_SHORTLISTED:]]
+# benchmarks/selection_errors.py measures the error rates that these give.
+_LOOKS = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)  # as shares of the most episodes
+_CLEAR = 1.9  # standard errors at the last look, for 5% one-sided over all looks
+_DETECTED = 3.4  # the lead that the test is meant to find, in standard errors at the last look
+_FUTILE = 2.3  # the test gives up when the lead is so many standard errors short of that
+_FEWEST_PAIRS = 10
+_EPISODES_FOR_FALLS = 60  # a fall in one episode of 20 shows in so many with probability 95%
+_RACE_SHARE = 0.3
+_MARGIN = 0.95  # episodes may be longer than those seen so far
+BEST, TUNED = "best_single", "best_single_tuned"
 
 
-def select(
-    validation: Validation,
-    ensembles: Mapping[str, PolicySpec],
-    singles: Mapping[str, PolicySpec],
-    rng: np.random.Generator,
-) -> tuple[str, str]:
+class Lead(NamedTuple):
+    mean: float
+    episodes: int
+    is_clear: bool
+
+    def __str__(self) -> str:
+        return f"{self.mean:+.4g} on {self.episodes} fresh validation episodes"
+
+
+def confirm(validation: Validation, specs: Specs, name: str, rival: str, most: int) -> Lead:
+    """Play up to `most` pairs of fresh episodes, and stop as soon as the lead is clear or hopeless.
+
+    It is a group-sequential test with the boundary of Wang and Tsiatis (1987) for Δ = 1/4. It stops early for a clear
+    lead only once the policy has played enough, with its races, to have shown rare falls.
+    """
+    raced = len(validation.raced(specs[name]).scores)
+    for episodes in [count for share in _LOOKS if (count := round(share * most)) >= min(_FEWEST_PAIRS, most)]:
+        scores, share = (
+            validation.scores({name: specs[name], rival: specs[rival]}, episodes, fresh=True),
+            episodes / most,
+        )
+        z_score = validation.z_score(specs[name], specs[rival], scores[name], scores[rival])
+        is_clear = z_score > _CLEAR / share**0.25 and (episodes == most or raced + episodes >= _EPISODES_FOR_FALLS)
+        if is_clear or z_score < _DETECTED * math.sqrt(share) - _FUTILE:
+            break
+    return Lead(float((scores[name] - scores[rival]).mean()), episodes, is_clear)
+
+
+def select(validation: Validation, ensembles: Specs, singles: Specs) -> tuple[str, str]:
     """Return the method to deploy, and why. `singles` holds `best_single` and `best_single_tuned`.
 
     An ensemble must clearly beat both, so that added randomness is never credited to it.
     """
-    leaders = validation.ranking(ensembles)[:1]
-    scores = validation.scores({**singles, **{leader: ensembles[leader] for leader in leaders}}, CONFIRM)
-    episodes = f"on {len(scores['best_single'])} fresh validation episodes"
+    budget, specs = validation.budget, {**singles, **ensembles}
+    is_tuned = singles[TUNED].key != singles[BEST].key
+    ranking = list(validation.race(ensembles, RACE_BLOCKS, _RACE_SHARE * budget.left, rival=singles[BEST]))
+    playing = [specs[name] for name in [BEST, *[TUNED] * is_tuned, *ranking[:1]]]
+    affordable = _MARGIN * budget.left / sum(validation.episode_steps(playing))
+    seeds = min(CONFIRMATION_BLOCKS * validation.block, MAX_EPISODES - RACE_BLOCKS * validation.block)
+    most = int(min(seeds, max(affordable, _FEWEST_PAIRS)))
 
-    def clearly_beats(method: str, rival: str) -> bool:
-        return bool(mean_interval(scores[method] - scores[rival], rng, _LEVEL).low > 0)
-
-    def lead(method: str, rival: str) -> str:
-        return f"{np.mean(scores[method] - scores[rival]):+.4g}"
-
-    why_not = "No ensemble differs from a single agent."
-    for leader in leaders:
-        leads = f"{lead(leader, 'best_single')} against the best single agent {episodes}"
-        leads += f", and {lead(leader, 'best_single_tuned')} against that agent with its exploration tuned"
-        if all(clearly_beats(leader, single) for single in singles):
+    beats_best = False
+    if not ensembles:
+        why_not = "No ensemble differs from a single agent."
+    elif not ranking:
+        why_not = "In validation every ensemble played like the best single agent, or fell far behind it."
+    else:
+        leader = ranking[0]
+        lead = confirm(validation, specs, leader, BEST, most)
+        beats_best, leads = lead.is_clear, f"{lead} against the best single agent"
+        if beats_best and is_tuned:
+            lead = confirm(validation, specs, leader, TUNED, most)
+            leads += f", and {lead} against that agent with its exploration tuned"
+        if lead.is_clear:
             return leader, f"{leader} scored {leads}: a clear lead."
         why_not = f"The best ensemble, {leader}, scored {leads}: no clear lead."
-    if clearly_beats("best_single_tuned", "best_single"):
-        gain = lead("best_single_tuned", "best_single")
-        return "best_single_tuned", f"{why_not} Tuning the best agent's exploration alone gave {gain}."
-    return "best_single", why_not
+    if is_tuned:
+        lead = confirm(validation, specs, TUNED, BEST, most)
+        # If an ensemble gains, and cannot be told from the tuned agent, going back to the best agent would lose that.
+        if lead.is_clear or (beats_best and lead.mean > 0):
+            return TUNED, f"{why_not} Tuning the best agent's exploration alone gave {lead}."
+    return BEST, why_not

@@ -14,6 +14,8 @@ from llmens.methods.subsets import Subsets
 from llmens.training.learner import BatchSize, Fraction
 from llmens.training.settings import TrainedMember
 
+DEFAULT_BUDGET_STEPS = 300_000
+
 Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
 
 
@@ -41,7 +43,8 @@ class GateSettings(Settings):
 
 
 class SearchSettings(Settings):
-    budget_steps: Count = 300_000
+    total_steps: Count | None = Field(None, exclude_if=lambda given: given is None)
+    budget_steps: Count = DEFAULT_BUDGET_STEPS
     gate_steps: Count | None = None
     committees: bool = True
     intervals: list[Count] = [4]
@@ -56,7 +59,7 @@ class SearchSettings(Settings):
 
     @property
     def learning_steps(self) -> int:
-        """The steps that the gate learns from, and so those of `trained_longer`."""
+        """The most steps that a method learns from. `Budget` decides how many it gets."""
         return self.gate_steps or self.budget_steps
 
 
@@ -71,6 +74,8 @@ class EvaluateSettings(Settings):
     member_temperatures: dict[str, Positive] = {}
     tuned_epsilons: list[Share] = [0.0, 0.05, 0.2]
     allow_llm_at_play: bool = False
+    learning_controls: bool = Field(True, exclude_if=lambda given: given)
+    """Whether the controls of a learnt method play when it is selected, without being named in `methods`."""
     combiners: dict[Annotated[str, Field(pattern=r"^\w{1,60}$")], str] = Field({}, exclude_if=lambda given: not given)
     """The user's own, each as `module:function`."""
 

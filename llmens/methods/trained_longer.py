@@ -80,6 +80,7 @@ class TrainedLonger(Method):
     name, role = "trained_longer", "control"
     description = "The best member, trained on for as many steps as the gate learns from."
     opt_in = ("trained_longer",)
+    learns = True
     shared_costs = ("ranking",)
 
     def fit(self, context: FitContext) -> FitResult:
@@ -89,5 +90,5 @@ class TrainedLonger(Method):
         weights = f"r{context.repeat}-{self.name}"
         spec = TrainedLongerSpec(actors=context.ranking[:1], epsilon=context.best.epsilon, weights=weights)
         seed = member_seed(context.settings.seed, context.repeat, best) + 1
-        job = TrainLongerJob(member=best, seed=seed, steps=context.settings.search.learning_steps, weights=weights)
+        job = TrainLongerJob(member=best, seed=seed, steps=context.budget.allow_learning(self.name), weights=weights)
         return FitResult({self.name: spec}, [job])

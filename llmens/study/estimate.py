@@ -23,8 +23,10 @@ from llmens.logs.parquet import read_table
 from llmens.methods.evaluation import EpisodeCounts
 from llmens.methods.registry import wants
 from llmens.methods.search import MIN_EPISODES
+from llmens.methods.selection import CONFIRMATION_BLOCKS
 from llmens.methods.settings import Evaluation
 from llmens.methods.subsets import subset_count
+from llmens.methods.validation import RACE_BLOCKS
 from llmens.situations.exam import USUAL_FRAMES
 from llmens.situations.generate import situations_question
 from llmens.situations.label_sheet import has_shipped_labels
@@ -136,7 +138,7 @@ def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
         live = [method for method in ("llm_ens", "llm_ens_online", "search:llm") if wants(evaluate, method)]
         episodes = sum(map(counts.test, live))
         if evaluate.allow_llm_at_play:
-            episodes += 2 * len(live) * counts.validation  # one block, or up to four for a leader
+            episodes += (len(live) * RACE_BLOCKS + bool(live) * CONFIRMATION_BLOCKS) * counts.validation
         elif "search:llm" in live:
             episodes += counts.validation
         rate = np.mean([1 / interval for interval in {plan.evaluate.interval, *plan.evaluate.search.intervals}])

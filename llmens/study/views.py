@@ -21,7 +21,7 @@ def workspace_views(workspace: Workspace, connection: Connection | None = None) 
         connection = connect()
         connection.create_function(
             "choice_rows",
-            lambda study, repeat, episodes: _choice_rows(workspace, study, repeat, episodes),
+            lambda study, repeat, block: _choice_rows(workspace, study, repeat, block),
             return_type=connection.sqltype(_CHOICE_ROWS),
         )
     outputs = sorted(workspace.studies.glob("*/*"))
@@ -41,7 +41,7 @@ def workspace_views(workspace: Workspace, connection: Connection | None = None) 
     return connection
 
 
-def _choice_rows(workspace: Workspace, study: str, repeat: int, episodes: int) -> list[dict[str, Any]]:
+def _choice_rows(workspace: Workspace, study: str, repeat: int, block: int) -> list[dict[str, Any]]:
     """Return one repeat's rows of `choices`. Only a query of that view calls this, and waits for these imports."""
     from llmens.methods.choices import Choices
     from llmens.methods.names import parse_name
@@ -53,7 +53,7 @@ def _choice_rows(workspace: Workspace, study: str, repeat: int, episodes: int) -
             "method": parse_name(method).in_subset(subset),
             "role": method_of(method).role,
             "validation_mean": choices.validate_means.get(method),
-            "validation_episodes": episodes if method in choices.validate_means else 0,
+            "validation_episodes": choices.validate_episodes.get(method, block * (method in choices.validate_means)),
             "selected": method == choices.selected,
             "reason": choices.reason if method == choices.selected else None,
             "subset": subset or None,

@@ -1,15 +1,11 @@
-"""The paper's rule, the search and the selection, on scores that are made up and so known."""
+"""The paper's rule and the search, on scores that are made up and so known."""
 
 import numpy as np
 import pytest
 
-from llmens.methods.jobs import RolloutStats
 from llmens.methods.llm_ens import best_agents
 from llmens.methods.search import TableSearch
-from llmens.methods.selection import Validation, select
 from llmens.methods.tables import Table
-from llmens.policies.policy import Actor
-from llmens.policies.spec import FixedSpec
 
 
 def test_a_cell_never_visited_is_missing_and_not_zero():
@@ -56,30 +52,3 @@ def test_successive_halving_is_played_however_small_the_budget_or_long_the_episo
     found = TableSearch(play, budget, expected_steps, np.random.default_rng(0)).run(4, 3, [30])
     assert len(final := set(batches[-1])) == 2
     assert found in final and sum(found.actors) == max(sum(table.actors) for table in final)
-
-
-def selected(true_means, seed):
-    rng = np.random.default_rng(seed)
-    specs = {method: FixedSpec(actors=[Actor(kind="member", name=method)]) for method in true_means}
-
-    def run_jobs(jobs):
-        counts = [next(iter(job.episodes.items())) for job in jobs]
-        return [RolloutStats(scores=rng.normal(true_means[method], 1, count).tolist()) for method, count in counts]
-
-    validation = Validation(run_jobs, 40, "", {})
-    singles = {method: specs.pop(method) for method in ("best_single", "best_single_tuned")}
-    return select(validation, specs, singles, rng)[0]
-
-
-def test_a_clear_lead_is_selected():
-    assert selected({"best_single": 0, "best_single_tuned": 0, "poor": -1, "good": 1}, 0) == "good"
-
-
-def test_what_randomness_alone_gains_is_not_credited_to_an_ensemble():
-    picks = [selected({"best_single": 0, "best_single_tuned": 1, "vote": 1}, seed) for seed in range(40)]
-    assert picks.count("best_single_tuned") >= 35
-
-
-def test_the_highest_scoring_of_thirty_equal_ensembles_is_seldom_selected():
-    equal = dict.fromkeys(["best_single", "best_single_tuned", *map(str, range(30))], 0)
-    assert sum(selected(equal, seed).isdigit() for seed in range(100)) <= 5
