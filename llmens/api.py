@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,8 @@ import gymnasium
 
 from llmens.agents.agent import Agent, AgentSpec, FileMember, Kind
 from llmens.agents.functions import FunctionAgent, check_no_memory
-from llmens.agents.networks import NetworkAgent
+from llmens.agents.live import agent_of_model, is_live_model
+from llmens.agents.networks import NetworkAgent, build_agent
 from llmens.agents.pool import Pool
 from llmens.agents.readers.formats import read_member
 from llmens.config.params import RuntimeSettings, Sections
@@ -22,6 +23,7 @@ from llmens.core.settings import parse
 from llmens.core.user_code import object_scope
 from llmens.envs.arguments import EnvArgument, Wrappers, env_config
 from llmens.envs.checking import EnvPool
+from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env, env_info
 from llmens.envs.user_env import GymnasiumEnv
 from llmens.methods.baselines import Random
@@ -33,10 +35,11 @@ from llmens.methods.settings import EvaluateSettings, Evaluation
 from llmens.methods.subsets import Subset
 from llmens.methods.tables import TableSpec
 from llmens.policies.ensemble import Ensemble
+from llmens.policies.export_folder import MANIFEST
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, Resources
 from llmens.situations.labellers.rules import read_rules, shipped_rules
-from llmens.study.exported import MANIFEST, load_ensemble
+from llmens.study.exported import load_ensemble
 from llmens.study.provenance import check_export_is_current
 from llmens.study.workspace import Workspace
 
@@ -77,14 +80,15 @@ def fit(
 def load(
     folder: PathName,
     *,
-    functions: Mapping[str, Callable[[Any], Any]] | None = None,
+    functions: Kwargs = None,
     llm: Kwargs = None,
     device: str = "cpu",
 ) -> Ensemble:
     """Load the ensemble that `llmens export` or `llmens ensemble` wrote."""
     functions = _mapping(functions, "functions")
     for name, function in functions.items():
-        _require(callable(function), f'functions["{name}"]', "a function or a class", function)
+        is_code = callable(function) or is_live_model(function)
+        _require(is_code, f'functions["{name}"]', "a function, a class or a model with `predict`", function)
     llm = None if llm is None else _mapping(llm, "llm")
     path = Path(_path(folder, "folder"))
     if not (path / MANIFEST).is_file() and (path / "ensemble" / MANIFEST).is_file():  # what `llmens ensemble` made
@@ -103,27 +107,35 @@ def load_agent(
     device: str = "cpu",
     **settings: Any,
 ) -> Agent:
-    """Load an agent from a file of ours, Stable-Baselines3's or CleanRL's, or from `hf://owner/repo`.
+    """Load an agent from a file of ours, Stable-Baselines3's or CleanRL's, an ONNX file, or `hf://owner/repo`.
 
     `settings` are those of a pool's `file` entry, such as `statistics` and `frame_stack`.
     """
     if isinstance(settings.get("statistics"), PathLike):
         settings["statistics"] = _path(settings["statistics"], "statistics")
     member = parse(FileMember, settings | {"file": _path(source, "source")}, "load_agent")
-    return NetworkAgent(read_member(member, Path(), env_config(env, env_kwargs, wrappers)), _device(device))
+    config = env_config(env, env_kwargs, wrappers)
+    return build_agent(read_member(member, Path(), config), env_info(config), _device(device))
 
 
 @object_scope()
 def as_agent(
-    function: Callable[[Any], Any],
+    function: Any,
     env: EnvArgument,
     *,
     env_kwargs: Kwargs = None,
     wrappers: Wrappers = (),
     kind: Kind = "values",
 ) -> Agent:
-    """Make an agent of a function that takes one observation, and returns an action or a number for each action."""
-    _require(callable(function), "function", "a function of one observation", function)
+    """Make an agent of a function, or of a live model with the `predict` of Stable-Baselines3.
+
+    A function takes one observation, and returns an action or a number for each action. A model may come in a pair with
+    its VecNormalize.
+    """
+    if is_live_model(function):
+        name = type(function[0] if isinstance(function, tuple) else function).__name__
+        return agent_of_model(function, env_config(env, env_kwargs, wrappers), name)
+    _require(callable(function), "function", "a function of one observation, or a model with `predict`", function)
     _require(isinstance(kind, str) and kind in ("values", "logits"), "kind", '"values" or "logits"', kind)
     actions = env_info(env_config(env, env_kwargs, wrappers)).action_space
     return FunctionAgent(function, actions, kind, getattr(function, "__name__", "function"))
@@ -131,7 +143,7 @@ def as_agent(
 
 @object_scope()
 def build_ensemble(
-    agents: Mapping[str, Agent] | Sequence[Agent],
+    agents: Mapping[str, Any] | Sequence[Any],
     env: EnvArgument,
     method: str | Mapping[str, str] | None = None,
     *,
@@ -143,8 +155,9 @@ def build_ensemble(
     epsilon: float = 0.0,
 ) -> Ensemble:
     """Combine agents. `method` is a combiner, an agent's name, or one of those for each situation of the rules."""
-    named = _named_agents(agents)
-    pool = Pool(named, env_info(env_config(env, env_kwargs, wrappers)))
+    config = env_config(env, env_kwargs, wrappers)
+    named = _named_agents(agents, config)
+    pool = Pool(named, env_info(config))
     if method is None:
         method = "median_action" if pool.env.action_space.kind == "box" else "majority_vote"
     _require(isinstance(method, str | Mapping), "method", "a name, or a dict of a name for each situation", method)
@@ -251,13 +264,15 @@ def _device(device: str) -> str:
         raise UserError(f'device: this machine has no device "{name}". Use "auto" or "cpu".') from None
 
 
-def _named_agents(agents: Mapping[str, Agent] | Sequence[Agent]) -> dict[str, Agent]:
+def _named_agents(agents: Mapping[str, Any] | Sequence[Any], env: EnvConfig) -> dict[str, Agent]:
     _require(isinstance(agents, Iterable) and not isinstance(agents, str), "agents", "a dict or list of agents", agents)
     named = dict(agents) if isinstance(agents, Mapping) else {f"agent{row}": one for row, one in enumerate(agents)}
     if not named:
         raise UserError("an ensemble needs at least one agent.")
     for name, agent in named.items():
         _require(isinstance(name, str), "an agent's name", "text", name)
+        if is_live_model(agent):
+            named[name] = agent = agent_of_model(agent, env, name)
         is_agent = isinstance(getattr(agent, "traits", None), AgentSpec)
-        _require(is_agent, f'the agent "{name}"', "what `load_agent` or `as_agent` gives", agent)
+        _require(is_agent, f'the agent "{name}"', "what `load_agent` or `as_agent` gives, or a model", agent)
     return named

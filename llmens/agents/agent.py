@@ -108,16 +108,21 @@ class FileMember(Settings):
     check_bounds: bool = _optional(True)
     check_config: bool = _optional(True)
     check_score: bool = _optional(True)
+    output: str | None = _optional(None)
+    """This and the next four say what an ONNX file leaves open. Other files ignore them."""
+    kind: Literal["values", "logits", "probabilities"] | None = _optional(None)
+    action_range: Literal["unit", "env"] | None = _optional(None)
+    pixel_range: Literal[1, 255] | None = _optional(None)
+    inputs: dict[str, str] = _optional({})
+    optional: bool = _optional(False)
+    """Whether it is left out with a notice, and not refused, if it cannot be used or repeats another member."""
+    screen: bool = _optional(False)
+    """Whether it must survive the screening of many checkpoints in order to play."""
 
     @property
     def references(self) -> list[str]:
         """The `module:Class` of each of its wrappers that is the user's code."""
         return user_references(self.observation_wrappers or [])
-
-    optional: bool = _optional(False)
-    """Whether it is left out with a notice, and not refused, if it cannot be used or repeats another member."""
-    screen: bool = _optional(False)
-    """Whether it must survive the screening of many checkpoints in order to play."""
 
 
 class FunctionMember(Settings):

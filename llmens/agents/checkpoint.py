@@ -2,21 +2,47 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from llmens.agents.agent import AgentSpec
 from llmens.agents.layers import Layer
 from llmens.core.files import Arrays, read_arrays, write_arrays
-from llmens.core.settings import Settings, parse
+from llmens.core.settings import Count, Positive, Settings, parse
 from llmens.envs.wrapping import FindCode, Wrapping
+
+OnnxMeaning = Literal["choice", "scores", "probabilities", "action", "unit_action"]
+"""A discrete action from 0, a number for each, or a continuous action in the environment's units or from -1 to 1."""
+
+
+class OnnxInput(Settings):
+    """One input of an ONNX graph. The weight `order.INDEX` says which of the observation's values it takes."""
+
+    name: str
+    dtype: str
+    shape: list[Count]
+    role: Literal["observation", "mask", "state"] = "observation"
+    divisor: Positive = 1.0
+    source: str = ""
+    """For a recurrent state, the output that gives it for the next step."""
+
+
+class OnnxInterface(Settings):
+    """How to feed and read the ONNX graph whose bytes are the weight `model`."""
+
+    inputs: list[OnnxInput]
+    batch: Count
+    output: str
+    meaning: OnnxMeaning
 
 
 class _Description(Settings):
     traits: AgentSpec
     layers: list[Layer]
+    onnx: OnnxInterface | None = Field(default=None, exclude_if=lambda onnx: onnx is None)
 
 
 class TrainingRecord(NamedTuple):
@@ -39,6 +65,8 @@ class Checkpoint:
     """The state dict of `build_network(layers)`."""
     record: TrainingRecord | None = None
     """Only an imported agent whose score is to be checked has a record. It is not saved."""
+    onnx: OnnxInterface | None = None
+    """An agent that has this plays from an ONNX graph, and has no layers."""
 
     def with_wrapping(self, wrapping: Wrapping) -> "Checkpoint":
         view = self.traits.view.model_copy(update={"wrapping": wrapping})
@@ -50,11 +78,11 @@ class Checkpoint:
         return self.with_wrapping(wrapping.with_code(find_code)) if wrapping else self
 
     def save(self, path: Path) -> None:
-        description = _Description(traits=self.traits, layers=self.layers)
+        description = _Description(traits=self.traits, layers=self.layers, onnx=self.onnx)
         write_arrays(path, "agent", description.model_dump(mode="json"), self.weights)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         stored, weights = read_arrays(path, "agent")
         description = parse(_Description, stored, str(path))
-        return cls(description.traits, description.layers, weights)
+        return cls(description.traits, description.layers, weights, onnx=description.onnx)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from llmens.agents.agent import Agent, Perception, Preferences
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.layers import build_network
+from llmens.envs.config import EnvInfo
 
 _MIN_IMAGE_BATCH = 4
 _LINEAR_BATCH = 8
@@ -65,6 +66,15 @@ class NetworkAgent:
             is_image_linear = self.takes_images and isinstance(module, nn.Linear)
             values = _in_equal_batches(module, values) if is_image_linear else module(values)
         return features, np.asarray(values.numpy(force=True)[:count], np.float64)
+
+
+def build_agent(checkpoint: Checkpoint, env: EnvInfo, device: str = "cpu") -> Agent:
+    """Make the agent that plays from a checkpoint, which holds either our layers or an ONNX graph."""
+    if checkpoint.onnx is None:
+        return NetworkAgent(checkpoint, device)
+    from llmens.agents.onnx_agent import OnnxAgent
+
+    return OnnxAgent(checkpoint, env)
 
 
 def _in_equal_batches(linear: nn.Module, inputs: Tensor) -> Tensor:

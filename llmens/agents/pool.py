@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import Agent, AgentSpec, FunctionMember, Perception, Preferences, check_fit
+from llmens.agents.agent import Agent, AgentSpec, FunctionMember, Kind, Perception, Preferences, check_fit
 from llmens.agents.functions import FunctionAgent
-from llmens.core.user_code import import_function
+from llmens.core.user_code import import_function, is_live_model
 from llmens.envs.actions import Mask
 from llmens.envs.config import EnvInfo
 from llmens.envs.failures import PlayError, refuse_nan
@@ -161,17 +161,26 @@ def load_pool(
     device: str,
     find_function: Callable[[str], Any] = import_function,
 ) -> Pool:
-    """Load each member, of a workspace or an export, from its checkpoint or as a function."""
+    """Load each member, of a workspace or an export, from its checkpoint or from the user's code."""
     agents: dict[str, Agent] = {}
     for name, member in members.items():
         if isinstance(member, FunctionMember):
-            agents[name] = FunctionAgent(find_function(member.function), env.action_space, member.kind, name)
+            agents[name] = code_agent(find_function(member.function), env, member.kind, name)
         else:
             from llmens.agents.checkpoint import Checkpoint
-            from llmens.agents.networks import NetworkAgent
+            from llmens.agents.networks import build_agent
 
-            agents[name] = NetworkAgent(Checkpoint.load(member).with_code(find_function), device)
+            agents[name] = build_agent(Checkpoint.load(member).with_code(find_function), env, device)
     return Pool(agents, env, temperatures)
+
+
+def code_agent(code: Any, env: EnvInfo, kind: Kind, name: str) -> Agent:
+    """Make an agent of a function, or of a live model, which shows its own kind."""
+    if not is_live_model(code):
+        return FunctionAgent(code, env.action_space, kind, name)
+    from llmens.agents.live_agent import LiveAgent
+
+    return LiveAgent(code, env, name)
 
 
 def _fitting_preprocessor(name: str, spec: AgentSpec, env: EnvInfo) -> Preprocessor:

@@ -9,6 +9,7 @@ _VARIABLES = {
     "DVC_NO_ANALYTICS": "1",
     "GX_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -44,3 +45,20 @@ def hub_telemetry_off() -> Iterator[None]:
         yield
     finally:
         constants.HF_HUB_DISABLE_TELEMETRY = before
+
+
+@contextmanager
+def onnxruntime_telemetry_off() -> Iterator[None]:
+    """Start ONNX Runtime without telemetry. It reads its variable once, so the host's environment is then restored."""
+    name = "ORT_DISABLE_TELEMETRY"
+    is_ours = name not in os.environ
+    os.environ.setdefault(name, _VARIABLES[name])
+    try:
+        import onnxruntime
+
+        if os.environ[name] == _VARIABLES[name]:  # in case it was started before, or its build ignores the variable
+            onnxruntime.disable_telemetry_events()
+        yield
+    finally:
+        if is_ours:
+            os.environ.pop(name, None)

@@ -1,6 +1,7 @@
 """Finding the code that a user names as `module:name` or passes as an object, and describing its failures."""
 
 import importlib
+import inspect
 import re
 import sys
 import sysconfig
@@ -85,9 +86,24 @@ def import_function(reference: str) -> Callable[..., Any]:
             public = [other for other in dir(found) if not other.startswith("_")]
             raise UserError(f'{reference}: "{module}" has no "{name}". {did_you_mean(part, public)}')
         found = getattr(found, part)
-    if not callable(found):
+    if not (callable(found) or is_live_model(found)):
         raise UserError(f"{reference} is a {type(found).__name__}, not a function. Name a function or a class.")
     return cast(Callable[..., Any], found)
+
+
+def is_live_model(obj: object) -> bool:
+    """Say whether this is an object with the `predict` of Stable-Baselines3, or a pair of one and its statistics.
+
+    Something that can be called counts as a function, unless its `predict` takes `deterministic`.
+    """
+    model = obj[0] if isinstance(obj, tuple) and len(obj) == 2 else obj
+    predict = getattr(model, "predict", None)
+    if isinstance(model, type) or not callable(predict):
+        return False
+    try:
+        return not callable(obj) or "deterministic" in inspect.signature(predict).parameters
+    except (TypeError, ValueError):  # compiled code may have no signature
+        return False
 
 
 USER_FAILURES = (Exception, SystemExit)

@@ -13,6 +13,7 @@ from pydantic import Field, PrivateAttr
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.settings import Settings
 from llmens.core.user_code import USER_FAILURES, describe_exception
+from llmens.envs.actions import Mask
 from llmens.envs.config import EnvInfo, describe, rebuild
 from llmens.envs.failures import PlayError
 from llmens.envs.images import has_channels_first, image_as_frame, is_image
@@ -33,8 +34,8 @@ class WrappedState:
     space: spaces.Space[Any]
     memories: tuple[Any, ...]
     step: int
+    action_mask: Mask | None = None
     lives = 0
-    action_mask = None
 
     @property
     def state(self) -> State:
@@ -127,7 +128,7 @@ class Wrapping(Settings):
                     f"the wrapper {self.wrappers[index]} raised {describe_exception(error)}\nA member's own wrapper "
                     f"has only the observation and the spaces. If it needs more: {WHOLE_ENV_CURE}."
                 ) from error
-        return WrappedState(observation, self.observation_space, tuple(memories), step)
+        return WrappedState(observation, self.observation_space, tuple(memories), step, env_state.action_mask)
 
     def _reads_time(self) -> bool:
         return any(wrapper.startswith("TimeFeatureWrapper") for wrapper in self.wrappers)

@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from llmens.core.errors import UserError
 from llmens.envs.config import EnvInfo, rebuild
 from llmens.envs.user_env import UserEnvState, innermost, one_each
 from llmens.policies.episode import Episode
+from llmens.policies.export_folder import Manifest
+from llmens.policies.saving import save_ensemble
 from llmens.policies.spec import PolicySpec, Resources
 
 
@@ -30,8 +34,11 @@ class _PlayedEpisode(Episode):
 class Ensemble:
     """A policy with the `predict` of Stable-Baselines3. `llmens.load` and `llmens.build_ensemble` return one."""
 
-    def __init__(self, spec: PolicySpec, resources: Resources) -> None:
+    def __init__(self, spec: PolicySpec, resources: Resources, manifest: Manifest | None = None) -> None:
         self._spec = spec
+        self._manifest = manifest
+        # It is kept for `save`, since the folder that it was loaded from may be gone by then.
+        self._weights = resources.weights(spec.weights_name).read_bytes() if spec.weights_name else b""
         self._resources = resources
         self._policy = spec.build(resources)
         self._situations = resources.labeller(spec.labeller_name).situations if spec.labeller_name else []
@@ -76,7 +83,7 @@ class Ensemble:
         is_batch = bool(batch := _check_observation(observation, self._space, info, takes_nan=self._takes_nan))
         observations = list(iterate(batch_space(self._space, batch[0]), observation)) if is_batch else [observation]
         count = len(observations)
-        episodes = self._episodes if state is None else self._given_episodes(state, count)
+        episodes = list(self._episodes) if state is None else self._given_episodes(state, count)
         if deterministic and state is not None:
             episodes = [_copied(episode) for episode in episodes]
         if len(episodes) != count:
@@ -102,6 +109,12 @@ class Ensemble:
         actions = np.array(list(map(info.action_space.to_env, chosen)))
         self._episodes = episodes
         return actions if is_batch else actions[0], episodes
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write an export for `llmens.load`. An earlier export in the folder is replaced, and other files stay."""
+        if not isinstance(folder, str | PathLike):
+            raise UserError(f"folder should be a path, not {folder!r:.80}.")
+        save_ensemble(Path(folder).expanduser(), self._spec, self._resources, self._manifest, self._weights)
 
     @property
     def acting(self) -> list[str]:

@@ -17,9 +17,9 @@ from llmens.core.typed_files import read_text, read_yaml
 from llmens.core.user_code import import_function
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
+from llmens.policies.export_folder import earlier_export
 from llmens.situations.labellers.user import is_reference
 from llmens.study.copies import update_copies
-from llmens.study.export import earlier_export
 from llmens.study.project import dump_params
 from llmens.study.user_files import argument_files, files_read, is_users, module_files, watch_opened_files
 from llmens.study.workspace import Workspace

@@ -1,78 +1,33 @@
-"""An ensemble as a self-contained folder."""
+"""Loading an exported ensemble, and refusing a folder whose parts do not fit each other."""
 
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import flatdim
 
 import llmens.methods.registry  # noqa: F401  # defines every rule
-from llmens.agents.agent import FunctionMember, Kind
+from llmens.agents.agent import FunctionMember
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import load_pool
 from llmens.agents.readers.formats import check_checkpoint
 from llmens.core.errors import UserError
-from llmens.core.files import file_digest, read_contents, read_json, write_json
-from llmens.core.settings import Name, Settings, parse
-from llmens.envs.config import EnvConfig, EnvInfo, rebuild
+from llmens.core.files import file_digest, read_contents
+from llmens.core.settings import parse
+from llmens.envs.config import rebuild
 from llmens.envs.state import StoredSnapshot
 from llmens.llm.client import Llm
 from llmens.llm.settings import LlmSettings
 from llmens.methods.committees import COMMITTEES
 from llmens.policies.ensemble import Ensemble
-from llmens.policies.spec import AnySpec, Resources
+from llmens.policies.export_folder import LABELLER, MANIFEST, Manifest, member_file
+from llmens.policies.spec import Resources
 from llmens.situations.formula import state_size
-from llmens.situations.labeller import Labeller, Situation
+from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.llm import LlmLabeller
 from llmens.situations.labellers.registry import LABELLERS, load_labeller, needs_llm
-
-MANIFEST = "ensemble.json"
-LABELLER = "labeller.safetensors"
-
-
-class ExportedMember(Settings):
-    name: Name
-    function: str | None = None
-    """The `module:name` of a function, for the reader's information only. It is never imported."""
-    kind: Kind = "values"
-
-
-class Manifest(Settings):
-    method: str
-    recipe: AnySpec
-    members: list[ExportedMember]
-    member_temperatures: dict[str, float]
-    env: EnvConfig
-    env_info: EnvInfo
-    max_steps: int
-    description: str = ""
-    situations: list[Situation] = []
-    """The description and the situations are kept only where an LLM labels in play."""
-
-    def save(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, "ensemble", self.model_dump(mode="json"))
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        return parse(cls, read_json(folder / MANIFEST, "ensemble"), str(folder / MANIFEST))
-
-    @property
-    def files(self) -> list[str]:
-        """The paths, within the export, of the files that this manifest refers to."""
-        names = [member_file(member.name) for member in self.members if member.function is None]
-        if self.recipe.labeller_name and not self.recipe.calls_llm:
-            names.append(LABELLER)
-        return names + [self.weights_file] * bool(self.recipe.weights_name)
-
-    @property
-    def weights_file(self) -> str:
-        return f"{self.recipe.rule}.safetensors"
-
-
-def member_file(name: str) -> str:
-    return f"agents/{name}.safetensors"
 
 
 def load_ensemble(folder: Path, functions: Mapping[str, Any], llm: Mapping[str, Any] | None, device: str) -> Ensemble:
@@ -82,7 +37,7 @@ def load_ensemble(folder: Path, functions: Mapping[str, Any], llm: Mapping[str, 
         manifest = Manifest.load(folder)
         _check_files(folder, manifest)
         _check_manifest(manifest)
-        return Ensemble(manifest.recipe, _resources(folder, manifest, functions, llm, device))
+        return Ensemble(manifest.recipe, _resources(folder, manifest, functions, llm, device), manifest)
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, AssertionError) as error:
         # Besides the checks below, whatever takes in the files raises these when their contents do not fit.
         cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"

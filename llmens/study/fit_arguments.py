@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from llmens.agents.agent import FileMember
+from llmens.agents.agent import AgentSpec, FileMember
 from llmens.agents.functions import FunctionAgent
-from llmens.agents.networks import NetworkAgent
+from llmens.agents.live import is_live_model, write_if_readable
+from llmens.agents.live_agent import LiveAgent
+from llmens.agents.live_inputs import is_a
 from llmens.config.params import Sections, StudySettings
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.settings import parse
 from llmens.core.user_code import reference_to
 from llmens.envs.config import EnvConfig
+from llmens.envs.make import env_info
 from llmens.study.agent_import import ensemble_params, pool_entries
 
 _TOP_KEYS = [*Sections.model_fields, "runtime"]
@@ -61,7 +64,8 @@ def _entries(agents: Any, env: EnvConfig, file_settings: dict[str, Any], scratch
             parse(FileMember, {"file": "", "name": name}, "agents")
         entries = []
     else:
-        listed = list(agents) if isinstance(agents, list | tuple) or hasattr(agents, "__next__") else [agents]
+        is_several = isinstance(agents, list | tuple) or hasattr(agents, "__next__")
+        listed = list(agents) if is_several and not _is_model_with_statistics(agents) else [agents]
         entries = pool_entries([fspath(one) for one in listed if isinstance(one, str | PathLike)], file_settings)
         named, taken = {}, {str(entry.get("name", entry.get("function"))).rpartition(":")[2] for entry in entries}
         for agent in (one for one in listed if not isinstance(one, str | PathLike)):
@@ -76,11 +80,18 @@ def _entries(agents: Any, env: EnvConfig, file_settings: dict[str, Any], scratch
     return entries
 
 
+def _is_model_with_statistics(agents: Any) -> bool:
+    """Tell the pair (model, statistics) from a tuple of two agents."""
+    beside = agents[1] if isinstance(agents, tuple) and is_live_model(agents) else ""
+    return beside is None or is_a(beside, "VecEnv") or str(beside).endswith(".pkl")
+
+
 def _new_name(agent: Any, taken: set[str]) -> str:
     """Name an object after its function, algorithm or class, with a number where that is taken."""
-    if isinstance(agent, FunctionAgent | NetworkAgent):
-        own = agent.name if isinstance(agent, FunctionAgent) else agent.traits.algorithm
+    if isinstance(getattr(agent, "traits", None), AgentSpec):
+        own = agent.name if isinstance(agent, FunctionAgent) else agent.traits.algorithm.lower()
     else:
+        agent = agent[0] if isinstance(agent, tuple) and agent else agent
         own = str(getattr(agent, "__name__", type(agent).__name__.lower()))
     stem = own[:60] if own.isidentifier() else "agent"
     names = [stem, *(f"{stem}_{number}" for number in range(2, len(taken) + 2))]
@@ -88,7 +99,13 @@ def _new_name(agent: Any, taken: set[str]) -> str:
 
 
 def _object_entry(name: str, agent: Any, env: EnvConfig, file_settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    if isinstance(agent, NetworkAgent):
+    if is_live_model(agent):
+        if entry := write_if_readable(agent, env, folder):
+            return entry
+        agent = LiveAgent(agent, env_info(env), name)
+    if isinstance(agent, LiveAgent):
+        return {"function": reference_to(agent.portable, name)}
+    if hasattr(agent, "checkpoint") and hasattr(agent, "traits"):
         agent.checkpoint.save(path := folder / f"{name}.safetensors")
         return {"file": str(path)}
     if isinstance(agent, FunctionAgent):

@@ -9,7 +9,8 @@ import numpy as np
 from filelock import FileLock
 
 from llmens.agents.agent import FileMember, FunctionMember
-from llmens.agents.functions import FunctionAgent, check_no_memory
+from llmens.agents.live import check_code_agents
+from llmens.agents.pool import code_agent
 from llmens.config.plans import TrainPlan
 from llmens.core.errors import UserError
 from llmens.core.files import digest, read_arrays, write_arrays, write_json
@@ -80,9 +81,8 @@ class TrainJob:
 def build_pool(plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs) -> None:
     env = env_info(plan.env)
     functions = [member for member in plan.members if isinstance(member, FunctionMember)]
-    check_no_memory(
-        [FunctionAgent(import_function(one.function), env.action_space, name=one.name) for one in functions], plan.env
-    )
+    code = [code_agent(import_function(one.function), env, one.kind, one.name) for one in functions]
+    check_code_agents(code, plan.env)
     files, notices = _import_files(plan, workspace, staging_dir, run_jobs)
     jobs = {
         (repeat, member.name): _job(plan, workspace, env, repeat, member)

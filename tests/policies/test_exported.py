@@ -11,9 +11,9 @@ from llmens.core.files import CONTENTS, list_contents
 from llmens.envs.config import EnvConfig
 from llmens.methods.critic import GateNetwork, critic_network
 from llmens.methods.tables import TableSpec
+from llmens.policies.export_folder import LABELLER, MANIFEST, ExportedMember, Manifest, member_file
 from llmens.policies.policy import Actor
 from llmens.situations.labellers.rules import shipped_rules
-from llmens.study.exported import LABELLER, MANIFEST, ExportedMember, Manifest, member_file
 from tests.agents.foreign import CARTPOLE, cleanrl_network, info, read
 
 FEATURES = 4 + 2 * (120 + 84)

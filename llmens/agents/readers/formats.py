@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from llmens.agents.agent import AgentSpec, FileMember
 from llmens.agents.checkpoint import Checkpoint
-from llmens.agents.networks import NetworkAgent
+from llmens.agents.networks import build_agent
 from llmens.agents.pool import Pool
 from llmens.agents.readers.cleanrl import read_cleanrl
 from llmens.agents.readers.foreign_files import MAX_UNPACKED_BYTES, check_file, unsupported
@@ -40,8 +40,17 @@ def _read_ours(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpo
     return checkpoint
 
 
+def _read_onnx(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint | None:
+    if files.agent.suffix.lower() != ".onnx":
+        return None
+    from llmens.agents.readers.onnx_file import read_onnx  # only those who have such a file wait for the import
+
+    return read_onnx(files, member, env)
+
+
 READERS: dict[str, Reader] = {
     'a Stable-Baselines3 zip (with "data" and "policy.pth" at its top)': read_sb3,
+    "an .onnx file": _read_onnx,
     "a CleanRL PyTorch file": read_cleanrl,
     "our .safetensors": _read_ours,
 }
@@ -78,7 +87,8 @@ def _read_any(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoi
             break
     else:
         raise unsupported(files.agent, f"it is not {' or '.join(READERS)}")
-    if reader is not read_sb3 and (member.statistics not in (None, "none") or member.frame_stack or member.padding):
+    has_settings = member.statistics not in (None, "none") or member.frame_stack or member.padding
+    if has_settings and reader not in (read_sb3, _read_onnx):
         raise UserError(
             f"{files.agent} is no Stable-Baselines3 zip, so the settings statistics, frame_stack and padding do not "
             "apply to it. Remove them from this agent."
@@ -99,10 +109,12 @@ def check_checkpoint(path: Path, checkpoint: Checkpoint, env: EnvInfo) -> None:
     if not all(np.isfinite(array).all() for array in checkpoint.weights.values()):
         raise UserError(f"{path} has weights that are not finite: its training diverged. Use an earlier checkpoint.")
     try:
-        agent = NetworkAgent(checkpoint)
+        agent = build_agent(checkpoint, env)
         Pool({str(path): agent}, env)  # refuses an agent that was trained for other observations or actions
+        if checkpoint.onnx:  # its reader has run it
+            return
         shape = agent.preferences([blank_input(checkpoint.traits, env)]).shape
-    except (RuntimeError, KeyError, IndexError) as error:
+    except (RuntimeError, KeyError, IndexError, ValueError) as error:
         cause = " ".join(str(error).split())[:200]
         raise unsupported(path, f"its layers do not fit each other or the observation ({cause})") from error
     if shape != (1, env.actions):

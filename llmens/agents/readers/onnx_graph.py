@@ -1,0 +1,99 @@
+"""What the structure of an ONNX graph shows about its inputs and outputs."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from llmens.agents.onnx_agent import messages_within
+
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_KEEPING_VALUES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+
+
+class Declared(NamedTuple):
+    name: str
+    shape: list[int | None]
+    """None stands for an axis of any length."""
+    dtype: str
+
+
+class Graph:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        """Raise `ValueError` for an input that is no tensor of numbers."""
+        graph = model.graph
+        self._constants = {tensor.name: tensor for tensor in graph.initializer}
+        self._constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+        self._nodes = list(graph.node)
+        self._makers = {name: node for node in self._nodes for name in node.output}
+        self._random = _RANDOM | {one.name for one in model.functions if _RANDOM & _operators(one)}
+        self.inputs = [_declared(value) for value in graph.input if value.name not in self._constants]
+        self.outputs = [value.name for value in graph.output if value.type.HasField("tensor_type")]
+        self._sources = cache(self._find_sources)
+
+    def is_random(self, output: str) -> bool:
+        nodes = [self._makers[name] for name in self._sources(output) if name in self._makers]
+        return any(self._random & _operators(node) for node in nodes)
+
+    def depends_on(self, output: str, name: str) -> bool:
+        return name in self._sources(output)
+
+    def weights_of(self, output: str) -> set[str]:
+        """Name the weights from which an output is computed."""
+        return self._sources(output) & self._constants.keys()
+
+    def last_operator(self, output: str) -> str:
+        """Name the last operator that changes an output's values."""
+        return node.op_type if (node := self._last_node(output)) else ""
+
+    def last_weights(self, output: str) -> set[str]:
+        """Name the weights of the layer that gives an output, or that comes before its final Tanh."""
+        node = self._last_node(output)
+        if node and node.op_type == "Tanh":
+            node = self._last_node(node.input[0])
+        return set(node.input) & self._constants.keys() if node else set()
+
+    def divides_by_255(self, name: str) -> bool:
+        """Say whether the first thing that is done to an input's values is to divide them by 255."""
+        names = {name}
+        for node in self._nodes:  # the format lists them in the order in which they run
+            if node.input and node.input[0] in names and node.op_type in _KEEPING_VALUES:
+                names.update(node.output)
+            elif node.op_type in ("Div", "Mul") and node.input[0] in names:
+                tensor = self._constants.get(node.input[1])
+                factor = 255 if node.op_type == "Div" else 1 / 255
+                if tensor is not None and tensor.data_type and np.allclose(numpy_helper.to_array(tensor), factor):
+                    return True
+        return False
+
+    def _last_node(self, name: str) -> onnx.NodeProto | None:
+        while (node := self._makers.get(name)) and node.op_type in _KEEPING_VALUES:
+            name = node.input[0]
+        return node
+
+    def _find_sources(self, output: str) -> set[str]:
+        """Name every value from which an output is computed, also through subgraphs."""
+        found, waiting = set(), [output]
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found.add(name)
+                if node := self._makers.get(name):
+                    inner = [one for one in messages_within(node) if isinstance(one, onnx.NodeProto)]
+                    waiting += [source for one in (node, *inner) for source in one.input]
+        return found
+
+
+def _operators(part: onnx.NodeProto | onnx.FunctionProto) -> set[str]:
+    return {one.op_type for one in (part, *messages_within(part)) if isinstance(one, onnx.NodeProto)}
+
+
+def _declared(value: onnx.ValueInfoProto) -> Declared:
+    tensor = value.type.tensor_type
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else np.dtype(object)
+    if dtype.kind not in "biuf" or not tensor.HasField("shape"):
+        raise ValueError(f'its input "{value.name}" is no tensor of numbers with a declared shape. Export it with one')
+    return Declared(
+        value.name, [axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim], dtype.name
+    )

@@ -1,0 +1,80 @@
+"""Agents that run on one observation at a time, and may carry a recurrent state through each episode."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from llmens.agents.agent import AgentSpec, Preferences
+from llmens.envs.actions import Mask
+from llmens.envs.config import EnvInfo
+from llmens.envs.preprocessing import Preprocessor
+from llmens.envs.state import EnvState
+
+
+class Output(NamedTuple):
+    preferences: Preferences
+    """[actions]."""
+    state: Any
+    """The recurrent state for the next step, or None for an agent that has none."""
+
+
+@dataclass
+class Step:
+    """One step of one episode, as an agent sees it. Episodes that branch share it, so its fields never change."""
+
+    agent: "StatefulAgent"
+    observation: Any
+    mask: Mask | None
+    state: Any
+    """The recurrent state before this step."""
+    is_first: bool
+
+    @cached_property
+    def output(self) -> Output:
+        return self.agent.act(self)
+
+
+class _StepPreprocessor(Preprocessor):
+    """Stands among an episode's preprocessors, which are all advanced once a step whoever acts, to make its `Step`."""
+
+    inner: Preprocessor
+    step: Callable[[Step | None, EnvState], Step]
+
+    def shape(self, env: EnvInfo) -> list[int]:
+        return self.inner.shape(env)
+
+    def advance(self, previous: Any, env_state: EnvState) -> Any:
+        return self.step(previous, env_state)
+
+
+class StatefulAgent(ABC):
+    """Its state lies in each episode's `Step`. It never sees a batch, so no episode can affect another."""
+
+    def __init__(self, traits: AgentSpec) -> None:
+        view = _StepPreprocessor(kind="raw", wrapping=traits.view.wrapping, inner=traits.view, step=self._advance)
+        self.traits = traits.model_copy(update={"view": view})
+
+    @abstractmethod
+    def observe(self, previous: Any, env_state: EnvState) -> Any:
+        """Return the agent's new observation. `previous` is its last one, or None at the start, and is not changed."""
+
+    @abstractmethod
+    def act(self, step: Step) -> Output:
+        """Run the agent, and change nothing in `step`."""
+
+    def preferences(self, observations: Sequence[Step]) -> Preferences:
+        return np.array([step.output.preferences for step in observations])
+
+    def _advance(self, previous: Step | None, env_state: EnvState) -> Step:
+        """Run a recurrent agent at every step. One whose first step gave no state runs only when it is consulted."""
+        is_recurrent = previous is not None and (previous.is_first or previous.state is not None)
+        state = previous.output.state if previous and is_recurrent else None
+        observation = self.observe(previous.observation if previous else None, env_state)
+        step = Step(self, observation, env_state.action_mask, state, is_first=previous is None)
+        if step.is_first or state is not None:
+            _ = step.output
+        return step
