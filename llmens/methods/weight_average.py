@@ -1,6 +1,7 @@
 """One network whose weights are the mean of several checkpoints of one run (Izmailov and others, 2018)."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -27,13 +28,11 @@ def average(checkpoints: Sequence["Checkpoint"]) -> "Checkpoint":
     A layer that normalises observations gets the mean of their means and of their standard deviations, to go with the
     mean of the weights that were trained behind them. Whole numbers are indices, and are not averaged.
     """
-    from llmens.agents.checkpoint import Checkpoint
-
     first, weights = checkpoints[0], {}
     for name, array in first.weights.items():
         arrays = [one.weights[name] for one in checkpoints]
         weights[name] = np.mean(arrays, 0, np.float64).astype(array.dtype) if array.dtype.kind == "f" else array
-    return Checkpoint(first.traits, first.layers, weights)
+    return replace(first, weights=weights, record=None)
 
 
 def save_average(files: Sequence[Path], path: Path) -> None:

@@ -43,12 +43,18 @@ def ensemble_params(entries: list[dict[str, Any]], env: EnvConfig) -> tuple[str,
 
 
 def prepare_workspace(
-    folder: Path, study: str, content: Any, create: Callable[[Path, str], object], author: str = _COMMAND
+    folder: Path,
+    study: str,
+    content: Any,
+    create: Callable[[Path, str], object],
+    author: str = _COMMAND,
+    scratch: Path | None = None,
 ) -> Workspace:
     """Make `folder` a workspace with these parameters and copies of their agents, or bring it up to date.
 
     `create` is given the folder and the text of `params.yaml`, if the folder is no workspace yet. The command keeps
     the settings of a finished study. Another `author`, which is `llmens.fit`, may replace those that it wrote.
+    The files in `scratch` were written from objects, and are none that the user knows.
     """
     workspace = Workspace(folder.resolve())
     entries = [entry for entry in content["pools"]["agents"] if "file" in entry or "folder" in entry]
@@ -72,6 +78,7 @@ def prepare_workspace(
         members = [one for one in in_workspace.members if isinstance(one, FileMember)]
         in_place = [path for one in members if one.file not in originals for path in member_files(one, workspace.root)]
         given = {one.get("file") or one["folder"]: path for one, path in zip(entries, typed_paths, strict=True)}
+        given |= {name: "" for name, path in given.items() if scratch and Path(path).is_relative_to(scratch)}
         update_copies(workspace, originals, in_place, given)
         _check_copies(in_workspace, workspace, originals)
     return workspace

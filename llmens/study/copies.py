@@ -24,7 +24,7 @@ def update_copies(
 
     A copy that the user has edited is neither replaced nor deleted: the call is refused before it changes anything.
     One that is no longer wanted, and whose original has gone or changed, is moved aside.
-    `given` has the path that the user typed for each file or folder of `params.yaml`.
+    `given` has the path that the user typed for each file or folder of `params.yaml`, or an empty text.
     """
     record, wanted = _read(workspace), {name: file_digest(original) for name, original in originals.items()}
     record = {name: copied for name, copied in record.items() if workspace.root / name not in in_use}

@@ -17,7 +17,7 @@ from llmens.agents.checkpoint import Checkpoint, TrainingRecord
 from llmens.agents.pool import load_pool
 from llmens.agents.readers.formats import read_checkpoint
 from llmens.agents.readers.runs import positions_of
-from llmens.agents.readers.sources import PreprocessingError, find_files
+from llmens.agents.readers.sources import OtherEnvironmentError, PreprocessingError, find_files
 from llmens.agents.readers.target_env import TargetEnv
 from llmens.config.plans import TrainPlan
 from llmens.core.errors import UserError
@@ -70,7 +70,7 @@ def import_files(
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(path, copy)
     alike = defaultdict(list)
-    for name in filter(playing.__contains__, files.usable):
+    for name in (name for name in files.usable if name in playing and checkpoints[name].layers):
         alike[files.runs[name], _architecture(checkpoints[name])].append(name)
     record = PoolRecord(
         left_out=tuple(name for name in files.members if name not in playing),
@@ -108,7 +108,7 @@ class _Files:
             self._read(member)
         self._borrow_statistics()
         self._refuse_hopeless()
-        self.notices += [f"{name} is left out: {error}" for name, error in self._errors.items()]
+        self.notices += self._unusable()
         firsts: dict[str, str] = {}
         copies = []
         for name in sorted((one for one in self.members if one in self._contents), key=self._is_less_telling):
@@ -178,9 +178,24 @@ class _Files:
                 whole = f"\nNone of the {size} checkpoints of this run can be used until then." * (size > 1)
                 raise UserError(f"{error}{whole}")
         if not self._contents and not self._has_others:
-            causes = [f"\n  {error}" for error in list(self._errors.values())[:_SHOWN_ERRORS]]
+            errors = sorted(self._errors.values(), key=lambda error: isinstance(error, OtherEnvironmentError))
+            causes = [f"\n  {error}" for error in errors[:_SHOWN_ERRORS]]
             more = f"\n  And {len(self._errors) - len(causes)} more." * (len(self._errors) > len(causes))
             raise UserError(f"none of the agents that were found can play {self.env.info.name}.{''.join(causes)}{more}")
+
+    def _unusable(self) -> list[str]:
+        """Return a notice for each cause that files were left out for. Agents of other environments share one."""
+        by_cause = defaultdict(list)
+        for name, error in self._errors.items():
+            cause = str(error).replace(str(self._paths[name].agent), "")
+            by_cause[None if isinstance(error, OtherEnvironmentError) else cause].append(name)
+        return [
+            f"{names[0]} is left out: {self._errors[names[0]]}"
+            if len(names) == 1
+            else f"{len(names)} agents are left out, for {'one cause' if cause else 'being of other environments'}: "
+            f"{', '.join(names)}. For example, {self._errors[names[0]]}"
+            for cause, names in by_cause.items()
+        ]
 
     def _is_less_telling(self, name: str) -> tuple[bool, bool]:
         """Of equal agents, keep one that the user named, or else one that has its own statistics."""

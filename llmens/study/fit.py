@@ -86,7 +86,7 @@ def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[s
             _hold(wrapper)
         with tempfile.TemporaryDirectory() as scratch:
             name, content = fit_params(agents, env, settings, Path(scratch))
-            workspace = prepare_workspace(folder, name, content, _create_workspace, "llmens.fit")
+            workspace = prepare_workspace(folder, name, content, _create_workspace, "llmens.fit", Path(scratch))
         project = Project(workspace.root)
         with workspace.locked():
             _run(project, name, progress)

@@ -54,6 +54,7 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
     costs["llm_calls_to_prepare"] += [labelled.llm_requests.get(str(labellers.get(one)), 0) for one in costs["method"]]
     record, given = PoolRecord.load(folders["train"]), as_given(workspace)
     files = {one.name: given(one.file) for one in trained_with.members if isinstance(one, FileMember)}
+    files = {name: file for name, file in files.items() if file}
     return StudyData(
         study=plan.study,
         env_id=plan.env.id,
@@ -72,7 +73,7 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
         notices=[*pool["notices"], *labelled.notices, *notes["notices"], *_identical_episodes_notice(env, episodes)],
         checks=[{"stage": stage, **check} for stage, folder in folders.items() for check in _checks(folder)],
         files=files,
-        statistics={name: normpath(Path(files[name]).parent / path) for name, path in record.borrowed.items()},
+        statistics={name: normpath(Path(files.get(name, "")).parent / path) for name, path in record.borrowed.items()},
         screening=_screening(views, record),
     )
 

@@ -3,12 +3,14 @@ import math
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
+import llmens
 from llmens.core.errors import UserError
 from llmens.core.files import read_json
 from llmens.core.seeding import MAX_EPISODES, MAX_REPEATS, episode_seed
@@ -18,6 +20,8 @@ from llmens.study.pool_record import PoolRecord
 from llmens.study.project import Project
 from llmens.study.train import build_pool
 from tests.agents.foreign import rewrite
+from tests.methods.test_checkpoint_methods import ALWAYS_BLUE, ALWAYS_RED, room_agent
+from tests.pipeline.workspaces import query
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +112,12 @@ def test_a_folder_for_another_environment_is_refused(runs, own_imports):
         train(runs.parent, env="Acrobot-v1")
 
 
+def test_the_agents_of_other_environments_share_one_notice(shared_agents, tmp_path, own_imports):
+    done = train(tmp_path, [{"folder": str(shared_agents), "check_score": False}], "Pendulum-v1")
+    assert done.kept == {f"{algorithm}-Pendulum-v1_1" for algorithm in ("a2c", "ppo", "sac", "tqc")}
+    assert done.notices.count("left out") == 1 and all(name in done.notices for name in done.record.left_out)
+
+
 def test_members_that_are_listed_one_by_one_all_play(runs, own_imports):
     done = train(runs.parent, [{"file": str(path)} for path in runs.glob("rl_model_*.zip")])
     assert len(done.kept) == 12 and done.episodes.empty and list(done.record.last) == ["rl_model_192_steps"]
@@ -120,3 +130,49 @@ def test_a_new_checkpoint_changes_the_plan_that_dvc_watches(runs, own_imports):
     assert Project(runs.parent).plan("s").train == before
     (runs.parent / "final.zip").rename(runs / "final.zip")
     assert Project(runs.parent).plan("s").train.model_dump() != before.model_dump()
+
+
+ROOMS = "tests.pipeline.rooms:Rooms-v0"
+QUICK = {
+    "labellers": [],
+    "sample": {"episodes": 2},
+    "evaluate": {"episodes": 10, "validate_episodes": 8, "methods": ["agent:*", "majority_vote", "weight_average"]},
+    "runtime": {"workers": 1},
+    "progress": False,
+}
+
+
+def write_run(folder, size):
+    """Two early checkpoints score 30 of 60 each, and 60 when they are averaged. The others score 0."""
+    for step in range(1, size + 1):
+        checkpoint = {2: ALWAYS_RED, 3: ALWAYS_BLUE}.get(step) or room_agent(-2 * step, step)
+        checkpoint.save(folder / f"net_{step}000_steps.safetensors")
+    return folder
+
+
+def test_the_answer_names_the_users_files_and_the_average_exports(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_run(tmp_path / "runs" / "a", 20)
+    result = llmens.fit(["runs/"], ROOMS, out="runs/best", **QUICK)
+    made_of = "selected is made of runs/a/net_2000_steps.safetensors, runs/a/net_3000_steps.safetensors."
+    last = "runs/a/net_20000_steps.safetensors scores 0.0. Over it, selected gains +60.0 (95% interval +60.0 to +60.0"
+    for text in (result.answer, result.report.read_text()):
+        assert made_of in text and last in text and "20 checkpoints were screened" in text
+    assert "runs/a/net_1000_steps.safetensors" in result.report.read_text()
+    assert not list(tmp_path.glob("runs/best/data/inputs/**/*.safetensors"))
+    assert [path.name for path in tmp_path.glob("runs/best/ensemble/agents/*")] == ["weight_average.safetensors"]
+    assert llmens.load("runs/best").predict(np.array([[0.0], [1.0]], np.float32))[0].tolist() == [0, 1]
+    [(to_choose,)] = query(tmp_path / "runs/best", "SELECT sum(steps) FROM episodes WHERE phase != 'test'")
+    assert f"<td>{to_choose:,}</td>" in result.report.read_text()
+
+
+@pytest.mark.parametrize("as_glob", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_200_checkpoints_cost_at_most_three_times_what_20_do(tmp_path, as_glob):
+    steps = []
+    for size in (20, 200):
+        folder = write_run(tmp_path / f"runs{size}", size)
+        result = llmens.fit(sorted(folder.iterdir()) if as_glob else [folder], ROOMS, out=tmp_path / str(size), **QUICK)
+        assert f"{size} checkpoints were screened" in result.answer and f"{folder}/net_2000_steps" in result.answer
+        [(played,)] = query(tmp_path / str(size), "SELECT sum(steps) FROM episodes")
+        steps.append(played)
+    assert steps[1] <= 3 * steps[0]

@@ -27,6 +27,10 @@ class PreprocessingError(UserError):
     """What prepared an agent's observations in training, such as its statistics, is missing or in doubt."""
 
 
+class OtherEnvironmentError(UserError):
+    """An agent was trained on other actions than the environment's, or its files name another environment."""
+
+
 class AgentFiles(NamedTuple):
     """An agent's file, and the companions that affect how it is read."""
 

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from llmens.agents.agent import FileMember
 from llmens.agents.readers.foreign_files import how_to_set
+from llmens.agents.readers.sources import OtherEnvironmentError
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.envs.generators import layers
@@ -62,11 +63,11 @@ def check_actions(path: Path, recorded: gymnasium.Space[Any], member: FileMember
     cure = "Use the environment that it was trained on, with the same env_kwargs."
     if isinstance(recorded, spaces.Discrete) and isinstance(own, spaces.Discrete):
         if recorded.n != own.n:
-            raise UserError(f"{path} chooses among {recorded.n} actions, but {name} has {own.n}. {cure}")
+            raise OtherEnvironmentError(f"{path} chooses among {recorded.n} actions, but {name} has {own.n}. {cure}")
     elif not _has_same_actions(recorded, own):
         kind = "continuous" if isinstance(recorded, spaces.Box) else "discrete"
         theirs, ours = (" ".join(str(space).split()) for space in (recorded, own))
-        raise UserError(
+        raise OtherEnvironmentError(
             f"{path} was trained on the {kind} actions {theirs:.200}, but {name} has {ours:.200}. {cure} "
             f"If a wrapper such as RescaleAction changed its actions: {WRAPPER_CURE}."
         )

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from llmens.agents.readers.foreign_files import how_to_set
-from llmens.agents.readers.sources import AgentFiles
+from llmens.agents.readers.sources import AgentFiles, OtherEnvironmentError
 from llmens.agents.readers.target_env import OBSERVATION_CURE, TargetEnv
 from llmens.core.errors import UserError
 from llmens.core.settings import Count, Settings, Share, parse
@@ -80,7 +80,7 @@ def check_config(path: Path, config: ZooConfig, env: TargetEnv) -> None:
     """Refuse an agent whose config names an environment, arguments or wrappers that `env` does not have."""
     is_atari = env.info.kind == "atari"
     faults = []
-    if config.env and _base_name(config.env) not in map(_base_name, env.ids):
+    if is_other := config.env and _base_name(config.env) not in map(_base_name, env.ids):
         faults.append(f"on {config.env}. Use that environment")
     compared_elsewhere = ["render_mode", *["frameskip", "repeat_action_probability"] * is_atari]
     if kwargs := {
@@ -93,7 +93,7 @@ def check_config(path: Path, config: ZooConfig, env: TargetEnv) -> None:
     if missing := [name for name in wrappers if name not in env.wrappers]:
         faults.append(f"behind {', '.join(missing)}, which llmens does not apply. {OBSERVATION_CURE}")
     if faults:
-        raise UserError(
+        raise (OtherEnvironmentError if is_other else UserError)(
             f"{path}: its config.yml or args.yml says that it was trained {'. It was also trained '.join(faults)}. "
             f"If {env.info.name} is right for it as it is, set {how_to_set('check_config', False)}."
         )

@@ -1,0 +1,63 @@
+"""What a whole run costs for 200 checkpoints of one PPO run, and for every tenth of them. See docs/checkpoints.md.
+
+Episodes and the search are kept short, which leaves the screening and the reading of files a larger share.
+"""
+
+import shutil
+import tempfile
+import time
+from importlib import import_module
+from pathlib import Path
+
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+import llmens
+from llmens.core import telemetry
+from llmens.study.views import workspace_views
+from llmens.study.workspace import Workspace
+
+ENV, INTERVAL = "CartPole-v1", 32
+SETTINGS = {"evaluate": {"max_steps": 100}, "search": {"budget_steps": 20_000}, "runtime": {"workers": 1}}
+
+
+def write_runs(folder: Path) -> None:
+    model = PPO("MlpPolicy", VecNormalize(make_vec_env(ENV, seed=0)), n_steps=INTERVAL, batch_size=INTERVAL, n_epochs=1)
+    model.set_random_seed(0)
+    model.learn(200 * INTERVAL, CheckpointCallback(INTERVAL, str(folder / "200"), save_vecnormalize=True))
+    (folder / "20").mkdir()
+    for path in (folder / "200").iterdir():
+        if int(path.stem.split("_")[-2]) % (10 * INTERVAL) == 0:
+            shutil.copy(path, folder / "20")
+
+
+def cost(runs: Path, out: Path) -> tuple[int, int, float]:
+    """Return the logged steps of the screening and of the whole run, and the CPU seconds."""
+    start = time.process_time()
+    llmens.fit([runs], ENV, out=out, progress=False, **SETTINGS)
+    seconds = time.process_time() - start
+    query = "SELECT sum(steps) FILTER (phase = 'screen'), sum(steps) FROM episodes"
+    [(screening, whole)] = workspace_views(Workspace(out)).sql(query).fetchall()
+    return screening, whole, seconds
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    with telemetry.switched_off():  # or the first run would pay for the imports
+        import_module("llmens.study.fit")
+        import_module("llmens.study.validation")
+    with tempfile.TemporaryDirectory() as scratch:
+        write_runs(folder := Path(scratch))
+        costs = {size: cost(folder / str(size), folder / f"out{size}") for size in (20, 200)}
+    print("| Checkpoints | Steps of screening | Steps in all | CPU seconds |\n|---|---|---|---|")
+    for size, (screening, whole, seconds) in costs.items():
+        print(f"| {size} | {screening:,} | {whole:,} | {seconds:.0f} |")
+    print("| Ratio |", " | ".join(f"{large / small:.2f}" for small, large in zip(*costs.values(), strict=True)), "|")
+
+
+if __name__ == "__main__":
+    main()
