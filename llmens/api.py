@@ -20,7 +20,7 @@ from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.seeding import episode_seed
 from llmens.core.settings import parse
-from llmens.core.user_code import object_scope
+from llmens.core.user_code import object_scope, reference_to
 from llmens.envs.arguments import EnvArgument, Wrappers, env_config
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
@@ -113,6 +113,9 @@ def load_agent(
     """
     if isinstance(settings.get("statistics"), PathLike):
         settings["statistics"] = _path(settings["statistics"], "statistics")
+    if callable(own := settings.get("observation_wrappers")) or isinstance(own, list | tuple):
+        listed = [own] if callable(own) else own
+        settings["observation_wrappers"] = [reference_to(one) if callable(one) else one for one in listed]
     member = parse(FileMember, settings | {"file": _path(source, "source")}, "load_agent")
     config = env_config(env, env_kwargs, wrappers)
     return build_agent(read_member(member, Path(), config), env_info(config), _device(device))

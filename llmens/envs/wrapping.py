@@ -12,7 +12,7 @@ from pydantic import Field, PrivateAttr
 
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.settings import Settings
-from llmens.core.user_code import USER_FAILURES, describe_exception
+from llmens.core.user_code import USER_FAILURES, describe_exception, reference_to
 from llmens.envs.actions import Mask
 from llmens.envs.config import EnvInfo, describe, rebuild
 from llmens.envs.failures import PlayError
@@ -85,6 +85,12 @@ class Wrapping(Settings):
                 f"{self.observation_space!s:.100}. Use the code that it was trained with."
             )
         return bound
+
+    def in_scope(self) -> list[str]:
+        """List the wrappers with the references that the user's classes have in the present `object_scope`."""
+        parts = [wrapper.partition("(") for wrapper in self.wrappers]
+        named = {reference: reference_to(code) for reference, code in self._code.items()}
+        return [named.get(name.strip(), name) + bracket + rest for name, bracket, rest in parts]
 
     @cached_property
     def chain(self) -> list[MemberWrapper]:

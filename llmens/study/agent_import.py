@@ -106,8 +106,9 @@ def pool_entries(sources: Sequence[str], file_settings: dict[str, Any]) -> list[
 
 
 def code_references(study: Study) -> list[str]:
-    """Return the `module:name` of each function, labeller and combiner of the user's."""
+    """Return the `module:name` of each function, member's wrapper, labeller and combiner of the user's."""
     functions = [member.function for member in study.members if isinstance(member, FunctionMember)]
+    functions += [one for member in study.members if isinstance(member, FileMember) for one in member.references]
     return [*functions, *filter(is_reference, study.settings.labellers), *study.settings.evaluate.combiners.values()]
 
 

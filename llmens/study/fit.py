@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, assert_never
 
 from tqdm import tqdm
 
-from llmens.agents.agent import FunctionMember
+from llmens.agents.agent import FileMember, FunctionMember
 from llmens.config.plans import StudyPlan
 from llmens.core import telemetry
 from llmens.core.errors import UserError
@@ -169,6 +169,7 @@ def _load_policy(project: Project, name: str) -> Ensemble:
     study = project.params.study(name)
     named = {one.name: one.function for one in study.members if isinstance(one, FunctionMember)}
     named |= study.settings.evaluate.combiners
+    named |= {one: one for member in study.members if isinstance(member, FileMember) for one in member.references}
     functions = scope_objects() | {key: import_function(reference) for key, reference in named.items()}
     return load_ensemble(project.workspace.export, functions, project.content.get("llm"), "cpu")
 

@@ -42,7 +42,7 @@ def fit_params(agents: Any, env: EnvConfig, settings: Mapping[str, Any], scratch
 
 
 def _as_data(value: Any, key: str) -> Any:
-    """Turn a setting into what YAML would give. A combiner or a labeller becomes its reference."""
+    """Turn a setting into what YAML would give. A combiner, a labeller or a wrapper becomes its reference."""
     if isinstance(value, Mapping):
         return {name: _as_data(part, f"{key}.{name}") for name, part in value.items()}
     if isinstance(value, list | tuple):
@@ -51,7 +51,7 @@ def _as_data(value: Any, key: str) -> Any:
         return value.tolist()
     if isinstance(value, PathLike) or (key == "student.teacher" and Path(str(value)).is_file()):
         return str(Path(value).absolute())
-    if callable(value) and (key == "labellers" or key.startswith("evaluate.combiners.")):
+    if callable(value) and (key in ("labellers", "observation_wrappers") or key.startswith("evaluate.combiners.")):
         return reference_to(value, key.partition(".combiners.")[2])
     return value
 
@@ -107,7 +107,8 @@ def _object_entry(name: str, agent: Any, env: EnvConfig, file_settings: dict[str
         return {"function": reference_to(agent.portable, name)}
     if hasattr(agent, "checkpoint") and hasattr(agent, "traits"):
         agent.checkpoint.save(path := folder / f"{name}.safetensors")
-        return {"file": str(path)}
+        wrapping = agent.traits.view.wrapping
+        return {"file": str(path)} | ({"observation_wrappers": wrapping.in_scope()} if wrapping else {})
     if isinstance(agent, FunctionAgent):
         return {"function": reference_to(agent.function, name), "kind": agent.traits.kind}
     if not callable(agent):

@@ -84,6 +84,7 @@ def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:
                 check_trainable(member.settings, env, at_once=0)  # memory is left to `check_memory`
             case FileMember():
                 files += member_files(member, root)
+                files += [path for reference in member.references for path in _function_files(reference)]
             case FunctionMember():
                 files += _function_files(member.function)
     return file_hashes(root, files)

@@ -275,3 +275,16 @@ def test_wrappers_that_one_member_cannot_have_are_refused(tmp_path, wrapper, cau
     _, path = saved(tmp_path, A2C, PENDULUM)
     with pytest.raises(UserError, match=cause):
         read(path, PENDULUM, observation_wrappers=wrapper)
+
+
+@pytest.mark.slow
+def test_fit_takes_a_loaded_agent_whose_wrapper_is_a_local_class(tmp_path):
+    class Local(Scale):
+        pass
+
+    path, expected = trained(tmp_path, Local)
+    agent = llmens.load_agent(path, PENDULUM, observation_wrappers=Local)
+    few = {"evaluate": {"methods": ["best_single", "selected"], "episodes": 4, "max_steps": 10}}
+    policy = llmens.fit([agent], PENDULUM, **few).policy
+    first = gymnasium.make(PENDULUM).reset(seed=3)[0]
+    assert_allclose(policy.predict(first, deterministic=True)[0], expected[0], atol=1e-5)

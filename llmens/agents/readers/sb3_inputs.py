@@ -19,6 +19,7 @@ from llmens.envs.images import has_channels_first
 from llmens.envs.preprocessing import Preprocessor
 
 _INFINITE = 1e30  # gym wrote the largest float32 where Gymnasium writes infinity
+_ONCE_UNBOUNDED = ("LunarLander", "LunarLanderContinuous", "BipedalWalker", "BipedalWalkerHardcore")
 _LANDER_V2_HIGHS = [[reach, reach, 5, 5, math.pi, 5, 1, 1] for reach in (1.5, 90)]
 
 
@@ -154,11 +155,14 @@ def _has_bounds(space: Space, layout: _Layout, env: TargetEnv) -> bool:
         return False
     if _is_close(low, layout.low) and _is_close(high, layout.high):
         return True
-    if env.info.name != "LunarLander" or layout.high.size % 8:
+    if env.info.name not in _ONCE_UNBOUNDED or high.size != layout.high.size:
         return False
-    # Version 2 gave the same observations, and declared one of three other sets of bounds.
-    unbounded = "'gym.spaces" in space[":type:"] and np.isinf(high).all()
-    return bool(unbounded or any(_is_close(high, np.array(old)[layout.order % 8]) for old in _LANDER_V2_HIGHS))
+    # Earlier versions gave the same observations, and declared no bounds or others. A wrapper may have added values.
+    if "'gym.spaces" in space[":type:"] and (is_open := np.isinf(high) & np.isinf(low)).any():
+        return _is_close(high[~is_open], layout.high.ravel()[~is_open])
+    size = env.info.shape[0]
+    olds = [np.array([*old, 1])[layout.order % size] for old in _LANDER_V2_HIGHS] if size in (8, 9) else []
+    return any(_is_close(high, old) for old in olds)
 
 
 def _is_close(printed: NDArray[np.float64], bounds: NDArray[Any]) -> bool:
