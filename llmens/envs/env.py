@@ -75,6 +75,7 @@ class Env:
             self.reset(seed, options)
         if seed is not None:
             self._call("seed", self._generators.seed, self.gym_env, seed)
+        _renew_world(self.gym_env.unwrapped)
         returned = self._call(
             "reset", self.gym_env.reset, seed=seed, **({} if options is None else {"options": options})
         )
@@ -229,6 +230,13 @@ def gives_masks(env: Env) -> bool:
         env.reset(0)
         return env.action_mask is not None
     return False
+
+
+def _renew_world(inner: Any) -> None:
+    """Give BipedalWalker a new Box2D world, as LunarLander gives itself. A used one orders its contacts differently."""
+    if type(inner).__module__ == "gymnasium.envs.box2d.bipedal_walker":
+        inner._destroy()
+        inner.world = type(inner.world)(gravity=tuple(inner.world.gravity))
 
 
 def _brief(value: object) -> str:

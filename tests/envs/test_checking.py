@@ -178,3 +178,9 @@ def test_training_repeats_where_a_reset_without_a_seed_draws_a_new_one(tmp_path,
 def test_training_that_cannot_be_replayed_resumes_between_episodes(tmp_path, monkeypatch):
     _, curve = interrupted(registered(toys.Entropy), tmp_path, monkeypatch)
     assert [step for step, _ in curve] == list(range(10, 601, 10))
+
+
+def test_bipedal_walker_repeats_an_episode_whatever_it_played_before():
+    checked = checked_env(EnvConfig(id="BipedalWalker-v3"))
+    assert checked.repeats
+    assert checked.side_by_side

@@ -18,7 +18,7 @@ ZIP_SIGNATURE = b"PK\x03\x04"
 
 def unsupported(path: Path, cause: str) -> UserError:
     return UserError(
-        f"{path} is not supported: {cause}. Unless it is recurrent, add it to the pool as a function (module:name)."
+        f"{path} is not supported: {cause}. Load it yourself, and add the model or a function as module:name."
     )
 
 
