@@ -2,7 +2,7 @@
 -- `methods` has a row for each logged name of the whole pool. Its `owner` is the method that a variant was tried for.
 WITH spent AS (
     SELECT
-        owner AS method, is_agent, uses_sample, uses_ranking,
+        owner AS method, is_agent, is_control, uses_sample, uses_ranking,
         coalesce(sum(steps) FILTER (phase = 'sample'), 0) AS sampled,
         coalesce(sum(steps) FILTER (phase = 'search'), 0) AS searched,
         coalesce(sum(steps) FILTER (phase = 'validate'), 0) AS validated,
@@ -16,7 +16,7 @@ WITH spent AS (
     SELECT
         sum(sampled) AS sample_steps,
         coalesce(sum(screened + validated) FILTER (is_agent), 0) AS ranking_steps,
-        sum(screened + sampled + searched + validated) AS all_steps,
+        sum(screened + sampled + searched + validated) FILTER (NOT is_control) AS all_steps,
         (SELECT count(DISTINCT frame) FROM calls WHERE phase IN ('search', 'validate')) AS all_calls
     FROM spent
 ), asked AS (

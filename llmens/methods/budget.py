@@ -6,7 +6,7 @@ from collections.abc import Collection
 from llmens.methods.settings import DEFAULT_BUDGET_STEPS, SearchSettings
 
 _LEARNING_SHARE = 0.55
-_SELECTION_SHARE = 0.27
+_SELECTION_SHARE = 0.25
 _RACE_SHARE = 1 / 3  # of the steps that are kept for nothing else
 _SEARCH_SHARE = 0.8  # the rest is for checking what was found
 _USUAL_LEARNING_STEPS = 200_000

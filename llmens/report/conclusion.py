@@ -9,6 +9,7 @@ from llmens.core.statistics import Interval, corrected_level
 from llmens.methods.names import parse_name
 from llmens.methods.registry import method_of
 from llmens.report.comparison import PairedScores, count_comparisons, interval_of, verdict_of
+from llmens.report.learning_controls import source_of_gain
 from llmens.report.results import StudyResults
 from llmens.report.study_data import StudyData
 from llmens.report.text import counted, decimals_for, number, span
@@ -25,6 +26,7 @@ class Conclusion:
     gain: str
     situations: str
     notices: list[str]
+    source: str = ""
     files: str = ""
     last_checkpoint: str = ""
     screening: str = ""
@@ -32,8 +34,8 @@ class Conclusion:
     @property
     def parts(self) -> list[tuple[str, str]]:
         """The parts that say something, each with its title."""
-        titles = ("Selected", "Files", "Gain", "Last checkpoint", "Screening", "Situations")
-        texts = (self.use, self.files, self.gain, self.last_checkpoint, self.screening, self.situations)
+        titles = ("Selected", "Files", "Gain", "Source of the gain", "Last checkpoint", "Screening", "Situations")
+        texts = (self.use, self.files, self.gain, self.source, self.last_checkpoint, self.screening, self.situations)
         return [(title, text) for title, text in zip(titles, texts, strict=True) if text]
 
 
@@ -45,7 +47,8 @@ def conclude(data: StudyData, results: StudyResults) -> Conclusion:
     return Conclusion(
         headline=_headline(data, rows, unchanged),
         use=_use(data),
-        gain=_gain(rows, decimals, len(data.choices), unchanged) + _against_longer(data, results, decimals),
+        gain=_gain(rows, decimals, len(data.choices), unchanged),
+        source=source_of_gain(data, results, decimals),
         situations=situations,
         notices=_notices(data, rows, situations),
         files=_files(data),
@@ -161,16 +164,6 @@ def _gain(rows: pd.DataFrame, decimals: int, repeats: int, unchanged: bool) -> s
         return f"{words} These scores point to no number of episodes that would settle it."
     more = f" ({math.ceil(needed * repeats / selected['n'])} repeats of this length)" if repeats > 1 else ""
     return f"{words} About {needed:,} episodes{more} would settle it."
-
-
-def _against_longer(data: StudyData, results: StudyResults, decimals: int) -> str:
-    if "trained_longer" not in results.scores.table:
-        return ""
-    lead = interval_of(results.scores.lead("selected", "trained_longer"), results.seed)
-    return (
-        f" Against the best member trained on for {max(one.longer_steps for one in data.choices):,} steps it "
-        f"scores {number(lead.mean, decimals, signed=True)} ({_interval_in_words(lead, decimals)})."
-    )
 
 
 def _interval_in_words(gain: Interval, decimals: int) -> str:

@@ -9,6 +9,7 @@ from llmens.core.errors import UserError
 from llmens.core.files import DamagedFileError, is_untouched, read_contents, read_json
 from llmens.envs.config import EnvInfo
 from llmens.methods.jobs import weights_path
+from llmens.methods.trained_longer import TrainedLongerSpec
 from llmens.methods.weight_average import WeightAverageSpec, save_average
 from llmens.policies.export_folder import LABELLER, ExportedMember, Manifest, member_file, write_export
 from llmens.policies.policy import consulted
@@ -45,6 +46,8 @@ def export_method(study: str, workspace: Workspace, method: str, folder: Path) -
         situations=stored_situations(workspace.finished(study, "situations"), "llm")[0] if live else [],
     )
     sources = {member_file(member.name): agent_path(train, 0, member.name) for member in members}
+    if isinstance(evaluated, TrainedLongerSpec):
+        sources = dict.fromkeys(sources, weights_path(workspace.finished(study, "evaluate"), evaluated.weights))
     if spec.labeller_name:
         sources[LABELLER] = labeller_path(workspace.finished(study, "label"), spec.labeller_name)
     if spec.weights_name:

@@ -98,8 +98,9 @@ def logged_costs(views: Connection) -> pd.DataFrame:
         name, shared = parse_name(logged), method_of(logged).shared_costs
         if not name.subset:
             owner = str(name._replace(variant=""))
-            methods.append((logged, owner, name.is_agent, "sample" in shared, "ranking" in shared))
-    columns = ["method", "owner", "is_agent", "uses_sample", "uses_ranking"]
+            is_control = method_of(logged).role == "control"
+            methods.append((logged, owner, name.is_agent, is_control, "sample" in shared, "ranking" in shared))
+    columns = ["method", "owner", "is_agent", "is_control", "uses_sample", "uses_ranking"]
     return views.register("methods", pd.DataFrame(methods, columns=columns)).sql(sql_file("costs")).df()
 
 

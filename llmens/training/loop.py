@@ -2,7 +2,7 @@
 
 import logging
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -52,10 +52,14 @@ def train(
     folder: Path,
     *,
     start: Checkpoint | None = None,
+    snapshots: Mapping[int, Path] = {},
     device: str = "cpu",
     progress: Callable[[TrainingProgress], None] | None = None,
 ) -> Trained:
-    """Train one agent, from new weights or from those of `start`. `folder` holds its saves until it is done."""
+    """Train one agent, from new weights or from those of `start`. `folder` holds its saves until it is done.
+
+    `snapshots` names a new file for the checkpoint at each of some steps.
+    """
     with ExitStack() as cleanup:
         # Sums round differently with the number of threads, and a result must not depend on the number of workers.
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
@@ -85,18 +89,21 @@ def train(
             run.learner.start_from(start.weights)
         if not run.resume():
             run.vec_env.start()
-        _learn(run, settings.steps, progress or (lambda _: None))
+        preprocessor = training_preprocessor(info)
+        traits = AgentSpec(
+            kind=settings.OUTPUT_KIND,
+            view=preprocessor,
+            algorithm=settings.learner,
+            input_shape=preprocessor.shape(info),
+            actions=info.actions,
+            sticky=info.sticky,
+            frame_skip=info.frame_skip,
+        )
+        for stop in sorted({*snapshots, settings.steps}):
+            _learn(run, stop, settings.steps, progress or (lambda _: None))
+            if stop in snapshots and not snapshots[stop].exists():  # a resumed run is past its earlier snapshots
+                Checkpoint(traits, *run.learner.policy()).save(snapshots[stop])
     run.path.unlink(missing_ok=True)
-    preprocessor = training_preprocessor(info)
-    traits = AgentSpec(
-        kind=settings.OUTPUT_KIND,
-        view=preprocessor,
-        algorithm=settings.learner,
-        input_shape=preprocessor.shape(info),
-        actions=info.actions,
-        sticky=info.sticky,
-        frame_skip=info.frame_skip,
-    )
     return Trained(Checkpoint(traits, *run.learner.policy()), run.vec_env.curve)
 
 
@@ -131,12 +138,12 @@ class _Run(NamedTuple):
         return True
 
 
-def _learn(run: _Run, total: int, progress: Callable[[TrainingProgress], None]) -> None:
+def _learn(run: _Run, stop: int, total: int, progress: Callable[[TrainingProgress], None]) -> None:
     vec_env, learner = run.vec_env, run.learner
     saved = reported = monotonic()
-    while (step := vec_env.steps) < total:
+    while (step := vec_env.steps) < stop:
         learner.learn(vec_env.step(learner.act(vec_env.observations, step)), step)
-        now, done = monotonic(), vec_env.steps >= total
+        now, done = monotonic(), vec_env.steps >= stop
         if now - saved >= _SAVE_SECONDS and not done and vec_env.can_be_saved:
             run.save()
             saved = monotonic()

@@ -27,3 +27,13 @@ def test_a_method_is_charged_for_its_variants_and_the_work_that_it_declares_what
     """)
     costs = logged_costs(connection).set_index("method")["steps_to_choose"]
     assert costs.to_dict() == {"gate": 100, "gate_of_mine": 10, "search:mine:Tilt": 1100}
+
+
+def test_selected_is_not_charged_for_the_controls_that_learn_after_it():
+    connection = views_over([])
+    connection.execute("""
+        CREATE OR REPLACE VIEW episodes AS FROM (VALUES
+            ('gate', 'search', 100), ('trained_longer@0', 'validate', 10), ('selected', 'test', 5)
+        ) AS _(method, phase, steps)
+    """)
+    assert logged_costs(connection)["steps_to_choose"].tolist() == [100]

@@ -83,13 +83,13 @@ def test_an_exported_gate_needs_nothing_but_observations(root, tmp_path):
 def test_trained_longer_goes_on_learning_and_is_never_selected(root):
     scores = means(root, "longer")
     assert scores["selected"] == scores["best_single"] < scores["trained_longer"] == 60
-    assert "`trained_longer` is skipped: the best member" in (root / "data/report/table.md").read_text().replace(
-        "\\", ""
-    )
+    said = (root / "data/report/table.md").read_text().replace("\\", "")
+    assert "`trained_longer` is skipped: the best member" in said
     lead = scores["selected"] - 60
-    assert f"trained on for 2,400 steps it scores {lead:.1f} (" in (root / "data/report/table.md").read_text()
-    with pytest.raises(llmens.UserError, match="is a reference"):
-        command(root, "export", "longer", root / "out", "--method", "trained_longer")
+    assert f"trained on for 2,400 steps (trained_longer), selected scores {lead:.1f} (" in said
+    assert "`llmens export longer DIR --method trained_longer`" in said
+    command(root, "export", "longer", root / "out", "--method", "trained_longer")
+    assert [llmens.load(root / "out").predict([room])[0] for room in (0.0, 1.0)] == [0, 1]
 
 
 def test_the_smallest_counts_are_raised_until_a_clear_gain_is_selected_and_better(root):
