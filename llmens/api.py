@@ -11,7 +11,7 @@ import gymnasium
 
 from llmens.agents.agent import Agent, AgentSpec, FileMember, Kind
 from llmens.agents.functions import FunctionAgent, check_no_memory
-from llmens.agents.live import agent_of_model, is_live_model
+from llmens.agents.live import agent_of_model
 from llmens.agents.networks import NetworkAgent, build_agent
 from llmens.agents.pool import Pool
 from llmens.agents.readers.formats import read_member
@@ -20,7 +20,7 @@ from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.seeding import episode_seed
 from llmens.core.settings import parse
-from llmens.core.user_code import object_scope, reference_to
+from llmens.core.user_code import is_live_model, object_scope, reference_to
 from llmens.envs.arguments import EnvArgument, Wrappers, env_config
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig

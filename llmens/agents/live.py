@@ -18,7 +18,6 @@ from llmens.agents.functions import FunctionAgent, check_no_memory
 from llmens.agents.live_inputs import LiveModel, is_a
 from llmens.core.errors import UserError
 from llmens.core.seeding import training_seed
-from llmens.core.user_code import is_live_model
 from llmens.envs.actions import MultiDiscreteActions
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
@@ -29,8 +28,6 @@ if TYPE_CHECKING:  # planning must not wait for torch
     from llmens.agents.checkpoint import Checkpoint
     from llmens.agents.live_agent import LiveAgent
 
-__all__ = ["agent_of_model", "check_code_agents", "is_live_model", "write_if_readable"]
-
 logger = logging.getLogger(__name__)
 
 _PROBED_STEPS = 24
@@ -38,26 +35,15 @@ _STATISTICS_FIELDS = ("norm_obs", "norm_obs_keys", "obs_rms", "epsilon", "clip_o
 _LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.")
 
 
-def agent_of_model(given: Any, env: EnvConfig, name: str, device: str = "cpu") -> Agent:
+def agent_of_model(given: Any, env: EnvConfig, name: str) -> Agent:
     """Make an agent of a live model: a copy of its network if our readers understand it, and otherwise itself."""
     from llmens.agents.live_agent import LiveAgent
     from llmens.agents.networks import build_agent
 
-    if checkpoint := _converted(given, env, name):
-        return build_agent(checkpoint, env_info(env), device)
+    if checkpoint := convert_model(given, env, name):
+        return build_agent(replace(checkpoint, record=None), env_info(env))
     _check_live_agent(agent := LiveAgent(given, env_info(env), name), env)
     return agent
-
-
-def write_if_readable(obj: Any, env: EnvConfig, folder: Path) -> dict[str, Any] | None:
-    """Write a model that our readers understand into a folder of its own, and return the pool's entry for it.
-
-    The same model gives the same bytes. Return None if it must stay live.
-    """
-    if (checkpoint := _converted(obj, env, folder.name)) is None:
-        return None
-    checkpoint.save(path := folder / "agent.safetensors")
-    return {"file": str(path)}
 
 
 def check_code_agents(agents: Sequence[Agent], env: EnvConfig) -> None:
@@ -124,7 +110,11 @@ def _probe(agents: Sequence[Agent], config: EnvConfig) -> Preferences:
     return np.array(preferences).swapaxes(0, 1)
 
 
-def _converted(given: Any, env: EnvConfig, name: str) -> "Checkpoint | None":
+def convert_model(given: Any, env: EnvConfig, name: str) -> "Checkpoint | None":
+    """Copy a model into a checkpoint that acts as it does, or return None if it must stay live.
+
+    The checkpoint has a record, for the check of scores, only if nothing shows which wrappers the model learnt behind.
+    """
     from llmens.agents.live_agent import LiveAgent
     from llmens.agents.networks import build_agent
 
@@ -179,4 +169,5 @@ def _read(live: LiveModel, env: EnvConfig) -> "Checkpoint":
             settings["statistics"] = "none"
         if live.frame_stack > 1:
             settings |= {"frame_stack": live.frame_stack, "padding": "zeros"}
-        return replace(read_member(FileMember(file="model.zip", **settings), folder, env), record=None)
+        is_in_doubt = live.inner_space is None and not live.is_stated
+        return read_member(FileMember(file="model.zip", check_score=is_in_doubt, **settings), folder, env)

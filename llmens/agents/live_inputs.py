@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -28,7 +28,8 @@ def is_a(obj: object, class_name: str) -> bool:
     return any(kind.__name__ == class_name for kind in type(obj).__mro__)
 
 
-class _Transposition(NamedTuple):
+@dataclass(frozen=True)
+class _Transposition:
     """What VecTransposeImage does to an image, or to these keys of a Dict."""
 
     keys: list[str]

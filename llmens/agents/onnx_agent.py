@@ -74,6 +74,7 @@ class OnnxAgent(StatefulAgent):
         if given.role == "state":
             state = step.state[given.name] if step.state else np.zeros(given.shape, given.dtype)
             return np.reshape(state, given.shape)
+        row: NDArray[Any]
         if given.role == "mask":
             row = np.ones(self._actions.size) if step.mask is None else step.mask
         else:

@@ -9,15 +9,17 @@ import numpy as np
 
 from llmens.agents.agent import AgentSpec, FileMember
 from llmens.agents.functions import FunctionAgent
-from llmens.agents.live import is_live_model, write_if_readable
+from llmens.agents.live import convert_model
 from llmens.agents.live_agent import LiveAgent
-from llmens.agents.live_inputs import is_a
+from llmens.agents.live_inputs import LiveModel, is_a
+from llmens.agents.networks import build_agent
 from llmens.config.params import Sections, StudySettings
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.settings import parse
-from llmens.core.user_code import reference_to
+from llmens.core.user_code import is_live_model, reference_to
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
+from llmens.policies.score_check import check_scores
 from llmens.study.agent_import import ensemble_params, pool_entries
 
 _TOP_KEYS = [*Sections.model_fields, "runtime"]
@@ -100,12 +102,16 @@ def _new_name(agent: Any, taken: set[str]) -> str:
 
 def _object_entry(name: str, agent: Any, env: EnvConfig, file_settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     if is_live_model(agent):
-        if entry := write_if_readable(agent, env, folder):
-            return entry
-        agent = LiveAgent(agent, env_info(env), name)
+        live, info = LiveModel.of(agent, name), env_info(env)
+        if "statistics" in file_settings and live.inner_space is None and not live.is_stated:
+            agent = agent, file_settings["statistics"]
+        checkpoint = convert_model(agent, env, name)
+        agent = build_agent(checkpoint, info) if checkpoint else LiveAgent(agent, info, name)
     if isinstance(agent, LiveAgent):
         return {"function": reference_to(agent.portable, name)}
     if hasattr(agent, "checkpoint") and hasattr(agent, "traits"):
+        if agent.checkpoint.record and file_settings.get("check_score", True):  # its file will hold no record
+            check_scores({name: agent.checkpoint}, pool_size=0, env=env, seed=0)
         agent.checkpoint.save(path := folder / f"{name}.safetensors")
         wrapping = agent.traits.view.wrapping
         return {"file": str(path)} | ({"observation_wrappers": wrapping.in_scope()} if wrapping else {})

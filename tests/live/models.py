@@ -1,6 +1,7 @@
 """Small models of Stable-Baselines3, its own evaluation loop, and environments to try them on."""
 
 import copy
+import warnings
 
 import gymnasium
 import numpy as np
@@ -64,6 +65,11 @@ class Custom(BaseFeaturesExtractor):
         return self.layers(observations).sin()
 
 
+CUSTOM = {"features_extractor_class": Custom}
+LSTM = {"policy": "MlpLstmPolicy", "lstm_hidden_size": 8}
+SITUATIONS = ["falling left", "falling right", "recovering from the left", "recovering from the right"]
+
+
 def vec_env(name, *wrappers):
     """Wrap from the inside out. Statistics are gathered from a few random steps, and then frozen."""
     env = DummyVecEnv([lambda: gymnasium.make(name)])
@@ -118,3 +124,26 @@ def our_actions(ensemble, name, seed=3, steps=30):
         observation, _, terminated, truncated, _ = env.step(actions[-1])
         done = terminated or truncated
     return np.array(actions)
+
+
+class _Graph(torch.nn.Module):
+    def __init__(self, function, policy):
+        super().__init__()
+        self.function, self.policy = function, policy
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def export(folder, function, inputs, outputs=None, policy=None):
+    """Write a function of tensors as an ONNX file. `inputs` holds an example of each, by its name."""
+    with warnings.catch_warnings(action="ignore"):
+        arguments = {"input_names": list(inputs), "output_names": outputs, "opset_version": 17, "dynamo": False}
+        torch.onnx.export(_Graph(function, policy), tuple(inputs.values()), folder / "agent.onnx", **arguments)
+    return folder / "agent.onnx"
+
+
+def as_in_the_guide(model, folder, *, deterministic=True):
+    """Export a model as Stable-Baselines3's documentation does."""
+    blank = {"input": torch.zeros(1, *model.observation_space.shape)}
+    return export(folder, lambda seen: model.policy(seen, deterministic=deterministic), blank, policy=model.policy)

@@ -11,10 +11,11 @@ from stable_baselines3 import DQN, PPO, SAC
 
 import llmens
 from llmens.agents.agent import FunctionMember
-from llmens.agents.live import is_live_model, write_if_readable
+from llmens.agents.live import convert_model
 from llmens.agents.live_agent import LiveAgent
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool, load_pool
+from llmens.core.user_code import is_live_model
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.methods.lookahead import LookaheadSpec
@@ -24,22 +25,20 @@ from llmens.policies.rollout import rollout
 from llmens.policies.spec import Resources
 from tests.live.models import (
     CARTPOLE,
+    CUSTOM,
     DICT,
     IMAGE,
+    LSTM,
     MASKED,
     MULTI,
     NOISE,
     PENDULUM,
-    Custom,
+    SITUATIONS,
     model_of,
     our_actions,
     own_actions,
     vec_env,
 )
-
-CUSTOM = {"features_extractor_class": Custom}
-LSTM = {"policy": "MlpLstmPolicy", "lstm_hidden_size": 8}
-SITUATIONS = ["falling left", "falling right", "recovering from the left", "recovering from the right"]
 
 
 class Counter:
@@ -99,19 +98,21 @@ def test_a_model_that_stays_live_gives_the_actions_of_its_own_loop(algorithm, en
 def test_a_model_that_the_readers_know_is_converted(algorithm, env, wrappers, tmp_path):
     model = model_of(algorithm, vec_env(env, *wrappers))
     assert isinstance(llmens.as_agent(model, env), NetworkAgent)
-    first, second = (write_if_readable(model, EnvConfig(id=env), tmp_path / name)["file"] for name in "ab")
-    assert (tmp_path / first).read_bytes() == (tmp_path / second).read_bytes()
+    first, second = tmp_path / "a.safetensors", tmp_path / "b.safetensors"
+    for path in (first, second):
+        convert_model(model, EnvConfig(id=env), "model").save(path)
+    assert first.read_bytes() == second.read_bytes()
     assert our_actions(alone(llmens.load_agent(first, env), env), env) == pytest.approx(own_actions(model), abs=1e-4)
 
 
-def test_a_subclass_that_changes_rare_actions_stays_live_and_gets_its_masks(tmp_path):
+def test_a_subclass_that_changes_rare_actions_stays_live_and_gets_its_masks():
     class Careful(MaskablePPO):
         def predict(self, observation, *args, **kwargs):
             action, state = super().predict(observation, *args, **kwargs)
             return np.where(observation[:, 0] > 2.99, np.argmax(kwargs["action_masks"]), action), state
 
     model = model_of(Careful, vec_env(MASKED))
-    assert write_if_readable(model, EnvConfig(id=MASKED), tmp_path) is None
+    assert convert_model(model, EnvConfig(id=MASKED), "model") is None
     assert np.array_equal(our_actions(alone(model, MASKED), MASKED), own_actions(model))
 
 

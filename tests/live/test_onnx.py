@@ -1,7 +1,6 @@
 """ONNX files, as Stable-Baselines3's guide and other tools export them, against the networks that they came from."""
 
 import os
-import warnings
 
 import gymnasium
 import numpy as np
@@ -21,36 +20,13 @@ from tests.live.models import (
     MULTI,
     NOISE,
     PENDULUM,
+    as_in_the_guide,
+    export,
     model_of,
     our_actions,
     own_actions,
     vec_env,
 )
-
-
-class Graph(torch.nn.Module):
-    def __init__(self, function, policy=None):
-        super().__init__()
-        self.function, self.policy = function, policy
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
-
-
-@pytest.fixture
-def export(tmp_path):
-    def write(function, inputs, outputs=None, policy=None):
-        with warnings.catch_warnings(action="ignore"):
-            arguments = {"input_names": list(inputs), "output_names": outputs, "opset_version": 17, "dynamo": False}
-            torch.onnx.export(Graph(function, policy), tuple(inputs.values()), tmp_path / "agent.onnx", **arguments)
-        return tmp_path / "agent.onnx"
-
-    return write
-
-
-def as_in_the_guide(export, model, *, deterministic=True):
-    blank = {"input": torch.zeros(1, *model.observation_space.shape)}
-    return export(lambda seen: model.policy(seen, deterministic=deterministic), blank, policy=model.policy)
 
 
 def played(path, env, **settings):
@@ -75,15 +51,15 @@ def preferences(agent, env, observation):
         (TD3, PENDULUM, "MlpPolicy"),
     ],
 )
-def test_the_guides_export_needs_no_setting(export, algorithm, env, policy):
+def test_the_guides_export_needs_no_setting(tmp_path, algorithm, env, policy):
     model = model_of(algorithm, vec_env(env), policy)
-    assert played(as_in_the_guide(export, model), env) == pytest.approx(own_actions(model), abs=1e-4)
+    assert played(as_in_the_guide(model, tmp_path), env) == pytest.approx(own_actions(model), abs=1e-4)
 
 
 @pytest.mark.parametrize("wrappers", [["normalise", "stack"], ["stack", "normalise"]])
-def test_statistics_and_a_stack_are_asked_for_and_applied(export, wrappers, tmp_path):
+def test_statistics_and_a_stack_are_asked_for_and_applied(wrappers, tmp_path):
     model = model_of(PPO, vec_env(PENDULUM, *wrappers))
-    path, statistics = as_in_the_guide(export, model), tmp_path / "vecnormalize.pkl"
+    path, statistics = as_in_the_guide(model, tmp_path), tmp_path / "vecnormalize.pkl"
     model.get_vec_normalize_env().save(statistics)
     with pytest.raises(llmens.UserError, match="frame_stack: 3"):
         played(path, PENDULUM)
@@ -92,13 +68,13 @@ def test_statistics_and_a_stack_are_asked_for_and_applied(export, wrappers, tmp_
     assert played(path, PENDULUM, frame_stack=3, statistics=statistics) == pytest.approx(own_actions(model), abs=1e-4)
 
 
-def test_a_graph_may_have_a_wrapper_of_its_own(export):
+def test_a_graph_may_have_a_wrapper_of_its_own(tmp_path):
     model = model_of(SAC, TimeFeatureWrapper(gymnasium.make(PENDULUM)))
-    actions = played(as_in_the_guide(export, model), PENDULUM, observation_wrappers="TimeFeatureWrapper")
+    actions = played(as_in_the_guide(model, tmp_path), PENDULUM, observation_wrappers="TimeFeatureWrapper")
     assert actions == pytest.approx(own_actions(model), abs=1e-4)
 
 
-def test_a_dict_is_matched_by_names_or_by_the_setting(export, tmp_path):
+def test_a_dict_is_matched_by_names_or_by_the_setting(tmp_path):
     model = model_of(PPO, vec_env(DICT, "normalise"), "MultiInputPolicy")
     model.get_env().save(statistics := tmp_path / "statistics.pkl")
     blanks = torch.zeros(1, 3), torch.zeros(1, 3), torch.zeros(1, dtype=torch.int64)
@@ -106,38 +82,38 @@ def test_a_dict_is_matched_by_names_or_by_the_setting(export, tmp_path):
     def act(speed, place, gear):
         return model.policy({"speed": speed, "place": place, "gear": gear}, deterministic=True)
 
-    path = export(act, dict(zip(["obs_speed", "place", "x"], blanks, strict=True)), policy=model.policy)
+    path = export(tmp_path, act, dict(zip(["obs_speed", "place", "x"], blanks, strict=True)), policy=model.policy)
     assert np.array_equal(played(path, DICT, statistics=statistics), own_actions(model))
-    path = export(act, dict(zip("abc", blanks, strict=True)), policy=model.policy)
+    path = export(tmp_path, act, dict(zip("abc", blanks, strict=True)), policy=model.policy)
     with pytest.raises(llmens.UserError, match="`inputs: "):
         played(path, DICT, statistics=statistics)
     assert np.array_equal(played(path, DICT, statistics=statistics, inputs={"a": "speed"}), own_actions(model))
 
 
 @pytest.mark.parametrize("blank", [torch.zeros(4), torch.zeros(5, 4), torch.zeros(1, 4, dtype=torch.float64)])
-def test_scores_need_their_kind_unless_the_graph_shows_it(export, blank):
-    path = export(lambda seen: seen[..., :2] * 2, {"x": blank}, ["y"])
+def test_scores_need_their_kind_unless_the_graph_shows_it(tmp_path, blank):
+    path = export(tmp_path, lambda seen: seen[..., :2] * 2, {"x": blank}, ["y"])
     with pytest.raises(llmens.UserError, match="kind: values"):
         llmens.load_agent(path, CARTPOLE)
     with pytest.raises(llmens.UserError, match="sum to 1"):
         llmens.load_agent(path, CARTPOLE, kind="probabilities")
     assert preferences(llmens.load_agent(path, CARTPOLE, kind="values"), CARTPOLE, [1, 2, 0, 0]).tolist() == [2, 4]
-    path = export(lambda seen: seen[..., :2].softmax(-1), {"x": blank}, ["y"])
+    path = export(tmp_path, lambda seen: seen[..., :2].softmax(-1), {"x": blank}, ["y"])
     agent = llmens.load_agent(path, CARTPOLE)
     assert agent.traits.kind == "logits"
     assert np.exp(preferences(agent, CARTPOLE, [0, np.log(3), 0, 0])) == pytest.approx([0.25, 0.75])
 
 
-def test_one_of_several_outputs_must_be_named(export):
-    path = export(lambda seen: (seen[:, :2], seen[:, 2:]), {"x": torch.zeros(1, 4)}, ["q_values", "logits"])
+def test_one_of_several_outputs_must_be_named(tmp_path):
+    path = export(tmp_path, lambda seen: (seen[:, :2], seen[:, 2:]), {"x": torch.zeros(1, 4)}, ["q_values", "logits"])
     with pytest.raises(llmens.UserError, match="output: q_values"):
         llmens.load_agent(path, CARTPOLE)
     agent = llmens.load_agent(path, CARTPOLE, output="logits")
     assert agent.traits.kind == "logits" and preferences(agent, CARTPOLE, [1, 2, 3, 4]).tolist() == [3, 4]
 
 
-def test_continuous_actions_need_their_range(export):
-    path = export(lambda seen: seen[:, 2:] / 2, {"x": torch.zeros(1, 3)})
+def test_continuous_actions_need_their_range(tmp_path):
+    path = export(tmp_path, lambda seen: seen[:, 2:] / 2, {"x": torch.zeros(1, 3)})
     with pytest.raises(llmens.UserError, match="action_range: unit"):
         llmens.load_agent(path, PENDULUM)
     for action_range, expected in {"unit": [1, 2], "env": [0.5, 2]}.items():
@@ -145,18 +121,20 @@ def test_continuous_actions_need_their_range(export):
         assert [preferences(agent, PENDULUM, [0, 0, speed])[0] for speed in (1, 7)] == expected
 
 
-def test_pixels_need_their_range_unless_they_are_bytes(export):
+def test_pixels_need_their_range_unless_they_are_bytes(tmp_path):
     image = np.zeros((36, 40, 3), np.uint8)
     image[1, 2] = 51, 102, 255
-    path = export(lambda seen: seen[:, 1, 2].float(), {"x": torch.zeros(1, 36, 40, 3, dtype=torch.uint8)}, ["logits"])
+    path = export(
+        tmp_path, lambda seen: seen[:, 1, 2].float(), {"x": torch.zeros(1, 36, 40, 3, dtype=torch.uint8)}, ["logits"]
+    )
     assert preferences(llmens.load_agent(path, IMAGE), IMAGE, image).tolist() == [51, 102, 255]
-    path = export(lambda seen: seen[:, :, 1, 2], {"x": torch.zeros(1, 3, 36, 40)}, ["logits"])
+    path = export(tmp_path, lambda seen: seen[:, :, 1, 2], {"x": torch.zeros(1, 3, 36, 40)}, ["logits"])
     with pytest.raises(llmens.UserError, match="pixel_range: 1"):
         llmens.load_agent(path, IMAGE)
     assert preferences(llmens.load_agent(path, IMAGE, pixel_range=1), IMAGE, image) == pytest.approx([0.2, 0.4, 1])
 
 
-def test_a_graph_like_ml_agents_gets_its_mask_and_its_memory_also_from_an_export(export, tmp_path):
+def test_a_graph_like_ml_agents_gets_its_mask_and_its_memory_also_from_an_export(tmp_path):
     def act(seen, masks, memory):
         """Take the first allowed action in the first 6 steps, and then the last."""
         scores = masks * (10 + torch.arange(5) * (memory[:, 0] - 5.5).sign()) + 0 * seen[:, :1]
@@ -164,7 +142,7 @@ def test_a_graph_like_ml_agents_gets_its_mask_and_its_memory_also_from_an_export
 
     inputs = {"obs_0": torch.zeros(1, 4), "action_masks": torch.ones(1, 5), "recurrent_in": torch.zeros(1, 1, 1)}
     path = export(
-        act, inputs, ["version_number", "discrete_actions", "deterministic_discrete_actions", "recurrent_out"]
+        tmp_path, act, inputs, ["version_number", "discrete_actions", "deterministic_discrete_actions", "recurrent_out"]
     )
     llmens.build_ensemble([llmens.load_agent(path, MASKED)], MASKED).save(tmp_path / "out")
     path.unlink()
@@ -174,15 +152,15 @@ def test_a_graph_like_ml_agents_gets_its_mask_and_its_memory_also_from_an_export
 
 
 @pytest.mark.parametrize("env", [CARTPOLE, PENDULUM])
-def test_sampled_actions_are_refused(export, env):
-    path = as_in_the_guide(export, model_of(PPO, vec_env(env)), deterministic=False)
+def test_sampled_actions_are_refused(tmp_path, env):
+    path = as_in_the_guide(model_of(PPO, vec_env(env)), tmp_path, deterministic=False)
     with pytest.raises(llmens.UserError, match="deterministic=True"):
         llmens.load_agent(path, env)
 
 
-def test_other_files_and_custom_operators_are_never_used(export, monkeypatch, tmp_path):
+def test_other_files_and_custom_operators_are_never_used(monkeypatch, tmp_path):
     model = model_of(PPO, vec_env(NOISE))
-    path = as_in_the_guide(export, model)
+    path = as_in_the_guide(model, tmp_path)
     monkeypatch.chdir(tmp_path)
     onnx.save(onnx.load(path), "split.onnx", save_as_external_data=True, location="split.data", size_threshold=0)
     with pytest.raises(llmens.UserError, match="another file"):
@@ -195,9 +173,9 @@ def test_other_files_and_custom_operators_are_never_used(export, monkeypatch, tm
         llmens.load_agent(path, NOISE)
 
 
-def test_a_damaged_file_or_another_environment_is_refused(export):
+def test_a_damaged_file_or_another_environment_is_refused(tmp_path):
     variables = dict(os.environ)
-    path = as_in_the_guide(export, model_of(PPO, vec_env(CARTPOLE)))
+    path = as_in_the_guide(model_of(PPO, vec_env(CARTPOLE)), tmp_path)
     with pytest.raises(llmens.UserError, match="environment that it was trained on"):
         llmens.load_agent(path, "Acrobot-v1")
     assert dict(os.environ) == variables

@@ -8,8 +8,7 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO, SAC
 
 import llmens
-from tests.live.models import CARTPOLE, PENDULUM, model_of, our_actions, vec_env
-from tests.live.test_live_models import LSTM, SITUATIONS
+from tests.live.models import CARTPOLE, LSTM, PENDULUM, SITUATIONS, model_of, our_actions, vec_env
 from tests.policies.test_exported import GATE, change, export  # noqa: F401
 
 

@@ -106,7 +106,7 @@ def _with_statistics(
                 "export a graph that normalises the observation itself."
             )
         if statistics.mean.size == part.frames.size:
-            places = next(_arrangements(part, view)).ravel()
+            places: Order = next(_arrangements(part, view)).ravel()
         else:  # normalising came before stacking, so the stack starts with normalised zeros: the mean observation
             places = part.frames.reshape(view.stack, -1)
             fill[places[0]] = statistics.mean
@@ -133,7 +133,7 @@ def _whole(path: Path, first: Declared, member: FileMember, env: TargetEnv) -> t
     if env.info.kind == "atari" and (screen := _square_screen(first)) and (screen[0] != 3 or stack == 3):
         stack, size = screen
         view = Preprocessor(kind="grey", stack=stack, pad=pad, size=size, max_pool=True)
-        frames = np.arange(stack * size * size).reshape(stack, size, size, 1)
+        frames: Order = np.arange(stack * size * size).reshape(stack, size, size, 1)
         return view, _Part(spaces.Box(0, 255, (size, size, 1), np.uint8), frames)
     kind: Literal["vector", "image"] = "vector" if env.info.kind == "vector" else "image"
     frames = np.arange(stack * math.prod(env.info.shape)).reshape(stack, -1)
