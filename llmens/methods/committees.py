@@ -73,7 +73,7 @@ class TopCommittee(Method):
         if not whole:
             simplest = next(one for one in COMMITTEES if one.suits(context.env.maker.info))
             return [Actor(kind="committee", name=simplest.name)]
-        actors = {whole[name].actors[0].name: whole[name].actors[0] for name in context.validation.ranking(whole)}
+        actors = {whole[name].actors[0].name: whole[name].actors[0] for name in context.validation.means(whole)}
         return list(actors.values())[:_LEADING_COMBINERS]
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from llmens.agents.agent import FileMember
 from llmens.config.plans import LabelPlan, StudyPlan
 from llmens.core.seeding import episode_seed
 from llmens.envs.checking import checked_env
@@ -22,6 +23,7 @@ from llmens.llm.settings import LlmSettings
 from llmens.logs.parquet import read_table
 from llmens.methods.evaluation import EpisodeCounts
 from llmens.methods.registry import wants
+from llmens.methods.screening import SURVIVORS
 from llmens.methods.search import MIN_EPISODES
 from llmens.methods.selection import CONFIRMATION_BLOCKS
 from llmens.methods.settings import Evaluation
@@ -185,7 +187,9 @@ def estimate_text(estimates: Sequence[Estimate]) -> str:
 
 def _frames(plan: StudyPlan, workspace: Workspace) -> _Frames:
     sample, interval = workspace.output(plan.train.study, "sample"), plan.sample.interval
-    wanted = plan.sample.repeats * len(plan.sample.members) * plan.sample.episodes
+    screened = sum(isinstance(one, FileMember) and one.screen for one in plan.train.members) if plan.train.screen else 0
+    members = len(plan.sample.members) - max(screened - SURVIVORS - 1, 0)  # the last checkpoint goes on too
+    wanted = plan.sample.repeats * members * plan.sample.episodes
     episodes = read_table(sample, "episodes").to_pandas()
     if episodes.empty:
         an_episode = float(np.ceil(_random_lengths(plan) / interval).mean())
