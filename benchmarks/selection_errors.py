@@ -1,6 +1,6 @@
 """How often the selection takes an ensemble that gains nothing, and how often one that gains 0.3 standard deviations.
 
-python benchmarks/selection_errors.py [--trials 1000] [--episodes 40] [--cases normal ...]
+python benchmarks/selection_errors.py [--trials 1000] [--episodes 40] [--cases normal ...] [--scenarios gain ...]
 
 The product's own race and confirmation run on simulated scores. Pairs are uncorrelated, and the gain is 0.3 of the
 standard deviation of one policy's score. To measure another version, put its checkout first on PYTHONPATH.
@@ -166,10 +166,11 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--episodes", type=int, default=40, help="evaluate.validate_episodes")
     parser.add_argument("--cases", nargs="+", default=[*CASES, "published"], choices=[*CASES, "published"])
+    parser.add_argument("--scenarios", nargs="+", default=list(SCENARIOS), choices=SCENARIOS)
     given = parser.parse_args()
     shares, episodes = pd.DataFrame(), pd.DataFrame()
     for case in given.cases:
-        for scenario in SCENARIOS:
+        for scenario in given.scenarios:
             outcome = selected_share(case, scenario, given.trials, given.episodes)
             shares.loc[case, scenario], episodes.loc[case, scenario] = outcome
     print(f"Share of {given.trials} trials in which the ensemble is selected")

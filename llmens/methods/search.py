@@ -12,7 +12,7 @@ from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.method import FitContext, FitResult
 from llmens.methods.names import AGENT_PREFIX, parse_name
 from llmens.methods.tables import SwitchingMethod, Table, TableSpec
-from llmens.methods.validation import USUAL_BLOCKS
+from llmens.methods.validation import USUAL_BLOCKS, Validation
 from llmens.policies.policy import Actor
 from llmens.policies.rollout import rollout
 from llmens.policies.spec import FixedSpec, PolicySpec
@@ -166,9 +166,6 @@ class Search(SwitchingMethod):
         best, specs, failed = ranking[0], {}, False
         episode_steps = validation.stats(entrants[best]).episode_steps
         for place, (name, labeller) in enumerate(labellers.items()):
-            left, fewest = len(labellers) - place, MIN_EPISODES * episode_steps
-            if not (steps := context.budget.allow_search(name, left, fewest, after_failure=failed)):
-                continue
             start = TableSpec(
                 actors=[entrants[one].actors[0] for one in ranking],
                 epsilon=settings.evaluate.epsilon,
@@ -176,6 +173,12 @@ class Search(SwitchingMethod):
                 labeller=labeller,
                 table=[0] * len(context.profile.audits[labeller].situations),
             )
+            if known := _known_answer(start, validation):
+                specs[name] = known
+                continue
+            left, fewest = len(labellers) - place, MIN_EPISODES * episode_steps
+            if not (steps := context.budget.allow_search(name, left, fewest, after_failure=failed)):
+                continue
             job = SearchJob(
                 method=parse_name(name).in_subset(context.subset.name),
                 start=start,
@@ -189,6 +192,15 @@ class Search(SwitchingMethod):
             failed = validation.ranking({best: entrants[best], name: found}, blocks)[0] == best
             specs[name] = start if failed else found
         return FitResult(specs)
+
+
+def _known_answer(start: TableSpec, validation: Validation) -> TableSpec | None:
+    """Return a table on this labeller that already gets the highest possible score, if there is one."""
+    if (perfect := validation.perfect) is None:
+        return None
+    if isinstance(perfect, TableSpec) and perfect.labeller == start.labeller:
+        return perfect
+    return start if set(validation.raced(start).scores) == set(validation.raced(perfect).scores) else None
 
 
 def _entrants(context: FitContext) -> dict[str, PolicySpec]:

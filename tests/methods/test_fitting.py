@@ -88,6 +88,19 @@ def test_the_search_needs_no_rewards_to_find_the_table(evaluate):
     assert [table.actors[actor].name for actor in table.table] == ["left", "right"] and means["selected"] == 60
 
 
+def test_nothing_is_searched_once_a_table_gets_the_highest_possible_score(evaluate):
+    _, means, jobs = evaluate(methods=["llm_ens:*", "search:*"])
+    assert means["search:rules"] == 60 and {job.phase for job in jobs} == {"validate", "test"}
+
+
+def test_each_validation_mean_is_stored_with_the_episodes_that_its_races_played(evaluate):
+    choices, _, jobs = evaluate(methods=["llm_ens:*", "majority_vote"])
+    for name in ("agent:left", "agent:right", "llm_ens:rules", "majority_vote"):
+        raced = [job.episodes.get(name, 0) for job in jobs if job.phase == "validate" and job.first_episode < 24]
+        assert choices.validate_episodes[name] == sum(raced) > 0
+    assert choices.validate_means["llm_ens:rules"] == 60
+
+
 def test_a_control_is_never_selected(evaluate):
     choices, means, _ = evaluate(methods=["lookahead"])
     assert means["lookahead"] > means["best_single"] and choices.selected == "best_single"
