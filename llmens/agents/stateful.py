@@ -37,6 +37,10 @@ class Step:
     def output(self) -> Output:
         return self.agent.act(self)
 
+    def __deepcopy__(self, memo: object) -> "Step":
+        """A user's copy of the state that `predict` returns must not copy the model."""
+        return self
+
 
 class _StepPreprocessor(Preprocessor):
     """Stands among an episode's preprocessors, which are all advanced once a step whoever acts, to make its `Step`."""

@@ -1,5 +1,6 @@
 """Objects with Stable-Baselines3's `predict` play as they do in its own loop."""
 
+import copy
 import pickle
 
 import gymnasium
@@ -170,6 +171,7 @@ def test_each_row_of_a_batch_has_its_own_state_and_a_given_state_is_not_changed(
     ensemble, observations = llmens.build_ensemble([Counter(), Counter(), Lean()], CARTPOLE), np.zeros((2, 4))
     actions, state = ensemble.predict(observations)
     assert actions.tolist() == [1, 1]
+    assert copy.deepcopy(state)[0].observations[0].agent is state[0].observations[0].agent
     for _ in range(3):
         assert ensemble.predict(observations, state, [False, True], deterministic=True)[0].tolist() == [0, 1]
 
