@@ -144,7 +144,9 @@ def _share(player: _Player, checkpoint: Checkpoint) -> float | _Shortfall | None
     if not _exceeds(recorded, random.returns, _ERRORS):
         return None
     threshold = random.returns.mean() + _FAR_SHORT * (recorded.mean() - random.returns.mean())
-    if checkpoint.traits.kind == "actions" and not _is_steady(checkpoint.record, threshold):
+    if checkpoint.traits.kind == "actions" and not (
+        _is_trained(checkpoint) or _is_steady(checkpoint.record, threshold)
+    ):
         return None
     best = -np.inf
     for played in player.agent(checkpoint, _EPISODES):

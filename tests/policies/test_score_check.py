@@ -115,7 +115,8 @@ def test_a_continuous_agent_is_held_only_to_a_steady_record(tmp_path, returns, s
     continuous(tmp_path / "a.zip", BAD, returns, steps)
 
 
-def test_a_continuous_agent_that_falls_short_at_every_level_of_noise_is_refused(tmp_path):
-    continuous(tmp_path / "a.zip", GOOD, [90] * 9)
-    with pytest.raises(llmens.UserError, match="car scored 90 in training"):
-        continuous(tmp_path / "a.zip", BAD, [90] * 9)
+@pytest.mark.parametrize(("returns", "steps"), [([90] * 9, 20_000), ([90] * 30 + [-5, 90, 90, 90, 90], 1_000_000)])
+def test_a_continuous_agent_that_falls_short_at_every_level_of_noise_is_refused(tmp_path, returns, steps):
+    continuous(tmp_path / "a.zip", GOOD, returns, steps)
+    with pytest.raises(llmens.UserError, match="car scored"):
+        continuous(tmp_path / "a.zip", BAD, returns, steps)
