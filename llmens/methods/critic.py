@@ -1,9 +1,10 @@
-"""The gate's critic: the value of each action, learnt from a projection of the members' features."""
+"""What the critics of `gate` and `fused` share: their networks, their file, and learning by Q(lambda)."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -11,212 +12,196 @@ from numpy.typing import NDArray
 from scipy.signal import lfilter
 from torch import Tensor, nn
 
-from llmens.agents.layers import Activation, LayerNorm, Linear, build_network
-from llmens.agents.networks import NetworkAgent
-from llmens.agents.pool import Features, MemberOutputs, Pool
-from llmens.agents.readers.formats import blank_input
+from llmens.agents.layers import Activation, Layer, LayerNorm, Linear, build_network
 from llmens.core.errors import UserError
 from llmens.core.files import Arrays, nest, read_arrays, unnest, write_arrays
-from llmens.methods.settings import GateSettings
-from llmens.policies.combiners import Array, greedy
+from llmens.methods.critic_settings import CriticSettings
+from llmens.methods.projection import PcaProjection
+from llmens.policies.combiners import Array
 from llmens.training.model import seeded_torch
 
-_LARGEST_FEATURE = 100.0  # standard deviations; far more would overflow half precision
+Proposals = NDArray[Any]
+"""[batch, members, outputs]: the action of each member, the best member first, in the form that a critic keeps."""
 
 
 class Segment(NamedTuple):
-    """The steps of an episode up to a lost life or its end."""
+    """Consecutive steps of one episode, within one life."""
 
-    features: NDArray[np.float16]
+    features: NDArray[Any]
     """[steps, components], after the projection."""
-    proposed: NDArray[np.bool_]
-    """[steps, members, actions]: each member's greedy actions."""
-    actions: NDArray[np.int64]
+    proposals: Proposals
+    actions: NDArray[Any]
     rewards: Array
     situations: NDArray[np.int64]
     """The label of each step, or -1. Only the report reads them."""
-    truncated: bool
-    """Whether a time limit ended the segment, so that more reward was to come."""
-
-    @property
-    def proposals(self) -> Array:
-        return np.asarray(self.proposed / self.proposed.sum(axis=-1, keepdims=True))
+    end: Literal["terminal", "truncated", "open"]
+    """An open segment's episode goes on, and the next segment begins with its last step."""
 
 
-def proposal_values(proposals: Array, values: Array) -> Array:
-    """Return the value of each member's proposal, which is a distribution spread evenly over its greedy actions.
+class Steps(NamedTuple):
+    """The steps of several segments, as a network takes them."""
 
-    [batch, members, actions] and [batch, actions] -> [batch, members].
-    """
-    return np.asarray((proposals * values[:, None]).sum(axis=-1))
+    features: Tensor
+    proposals: Tensor
+    actions: Tensor
 
 
-def corrected_returns(segment: Segment, values: Array, epsilon: float, gamma: float, trace_decay: float) -> Array:
+class Choice(NamedTuple):
+    actors: NDArray[np.int64]
+    """For each row, the member whose proposal is taken, or the number of members if the action is the critic's own."""
+    preferences: Array
+    """[batch, outputs], as that actor's preferences."""
+
+
+def corrected_returns(segment: Segment, taken: Array, expected: Array, gamma: float, trace_decay: float) -> Array:
     """Compute the returns of Q(lambda) with off-policy corrections (Harutyunyan et al., 2016).
 
-    [steps, actions] -> [steps]. The target policy takes the best proposal, or with probability `epsilon` any action.
+    All arrays are [steps]: `taken` is the value of each step's action, and `expected` that of the target policy's.
     The state after a truncation is not kept, so the last step's value stands in for it.
     """
-    expected = (1 - epsilon) * proposal_values(segment.proposals, values).max(axis=1) + epsilon * values.mean(axis=1)
-    taken = values[np.arange(len(values)), segment.actions]
-    errors = segment.rewards + gamma * np.append(expected[1:], expected[-1] * segment.truncated) - taken
+    errors = segment.rewards + gamma * np.append(expected[1:], expected[-1] * (segment.end == "truncated")) - taken
+    if segment.end == "open":
+        errors[-1] = 0
     return np.asarray(taken + lfilter([1], [1, -gamma * trace_decay], errors[::-1])[::-1])
 
 
-class PcaProjection:
-    """Each kind of feature keeps its own principal components, so that the many cannot crowd out the few."""
-
-    def __init__(self, state: Arrays) -> None:
-        self.state = state
-        self.weights = [torch.tensor(state[f"weights{kind}"]) for kind in range(len(state) - 1)]
-        self.bias = torch.tensor(state["bias"])
-
-    @classmethod
-    def fit(cls, sample: Sequence[Features], components: int, rng: np.random.Generator) -> Self:
-        """`sample` has [steps, features] for each kind."""
-        weights = [torch.from_numpy(_components(kind, components, rng)).float() for kind in sample]
-        bias = -_project([kind.mean(axis=0, keepdims=True) for kind in sample], weights)[0]
-        return cls({"bias": bias.numpy(), **{f"weights{kind}": one.numpy() for kind, one in enumerate(weights)}})
-
-    def __call__(self, features: Sequence[Features]) -> Features:
-        return (_project(features, self.weights) + self.bias).clip(-_LARGEST_FEATURE, _LARGEST_FEATURE).numpy()
+def mlp(sizes: Sequence[int]) -> nn.Sequential:
+    """Build a network with these numbers of inputs, hidden units and outputs, and layer normalisation."""
+    layers: list[Layer] = []
+    for inputs, hidden in zip(sizes, sizes[1:-1], strict=False):
+        layers += [Linear(inputs=inputs, outputs=hidden), LayerNorm(channels=hidden), Activation()]
+    return build_network([*layers, Linear(inputs=sizes[-2], outputs=sizes[-1])])
 
 
-def _project(features: Sequence[Features], weights: Sequence[Tensor]) -> Tensor:
-    return torch.cat([torch.from_numpy(kind) @ own for kind, own in zip(features, weights, strict=True)], 1)
+class Critic(ABC):
+    """Networks that choose an action from the members' features and proposals. A subclass suits a kind of action."""
+
+    networks: dict[str, nn.Sequential]
+    pull: float = 0.0
+    """The value that an action gains by being the best member's proposal, and that evidence must outweigh."""
+
+    @abstractmethod
+    def sizes(self, features: int, settings: CriticSettings) -> dict[str, list[int]]:
+        """Return the `mlp` sizes of each network, by its name."""
+
+    @abstractmethod
+    def proposals(self, preferences: Array) -> Proposals:
+        """Turn the members' preferences, [batch, members, outputs], into proposals."""
+
+    @abstractmethod
+    def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> Choice:
+        """Take the proposal of one member in each row."""
+
+    @abstractmethod
+    def choose(self, features: Tensor, proposals: Proposals) -> Choice: ...
+
+    @abstractmethod
+    def explore(
+        self, choice: Choice, proposals: Proposals, epsilon: float, rngs: Sequence[np.random.Generator]
+    ) -> Choice:
+        """Vary a choice for learning, with each row's own generator."""
+
+    @abstractmethod
+    def state_values(self, steps: Steps, epsilon: float) -> tuple[Tensor, Tensor]:
+        """Return the values of the actions taken, and of those of the target policy, which explores at `epsilon`."""
+
+    @abstractmethod
+    def loss(self, name: str, network: nn.Module, steps: Steps, returns: Tensor, shrinkage: float) -> Tensor:
+        """Return the loss of the copy of network `name` that is being trained."""
+
+    def save(self, path: Path, projection: PcaProjection) -> None:
+        """Save it as a critic of the raw features. The projection is linear, so each first layer takes it in."""
+        weights = {name: projection.folded_into(_as_arrays(one.state_dict())) for name, one in self.networks.items()}
+        write_arrays(path, "gate", {"networks": list(weights), "pull": self.pull}, nest(**weights))
+
+    def load(self, path: Path) -> None:
+        """Load the networks in double precision, so that no choice depends on the batch."""
+        description, arrays = read_arrays(path, "gate")
+        if not description:  # release 0.1 stored one network, without the output for the state's value
+            arrays |= {name: np.insert(arrays[name], 0, 0, axis=0) for name in ("3.weight", "3.bias")}
+            description, arrays = {"networks": ["critic0"], "pull": 0.0}, nest(critic0=arrays)
+        self.networks, self.pull = {}, description["pull"]
+        for name in description["networks"]:
+            weights = unnest(arrays, name)
+            shapes = [weights[f"{place}.weight"].shape for place in range(0, 3 * (len(weights) // 4 + 1), 3)]
+            with torch.device("meta"):
+                network = self.networks[name] = mlp([shapes[0][1], *(outputs for outputs, _ in shapes)])
+            network.load_state_dict({key: torch.tensor(one).double() for key, one in weights.items()}, assign=True)
+            network.requires_grad_(False)
+
+    @property
+    def heads(self) -> list[nn.Sequential]:
+        """The networks that estimate values."""
+        return [network for name, network in self.networks.items() if name.startswith("critic")]
 
 
-def _components(sample: Features, most: int, rng: np.random.Generator) -> Array:
-    """Return [features, components]. They are whitened only halfway, since the faintest are mostly noise."""
-    deviations = sample.std(axis=0)
-    varies = deviations > 1e-4 * deviations.max()
-    if not varies.any():
-        return np.zeros((len(deviations), 1))
-    scales = varies / (deviations + deviations[varies].mean())  # a unit that seldom fires must not be blown up
-    count = min(most, int(varies.sum()), len(sample))
-    with seeded_torch(rng):
-        centred = torch.from_numpy((sample - sample.mean(axis=0)) * scales).float()
-        _, spreads, axes = (part.numpy() for part in torch.svd_lowrank(centred, count, niter=1))
-    variances = spreads**2 / len(sample)
-    weights = (variances + 1e-3 * variances.mean()) ** -0.25
-    return np.asarray(scales[:, None] * axes * weights / np.sqrt(np.mean(variances * weights**2)))
+class CriticTrainer:
+    """It trains copies of a critic's networks. The critic's own are their running averages, which are steadier."""
 
-
-def critic_network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    layers = Linear(inputs=inputs, outputs=hidden), LayerNorm(channels=hidden), Activation()
-    return build_network([*layers, Linear(inputs=hidden, outputs=outputs)])
-
-
-class Critic:
-    """Targets and choices come from a running average of the network's weights, which is steadier than they are."""
-
-    def __init__(self, inputs: int, actions: int, settings: GateSettings, rng: np.random.Generator) -> None:
+    def __init__(self, critic: Critic, features: int, settings: CriticSettings, rng: np.random.Generator) -> None:
+        self._critic = critic
         self._settings = settings
         self._rng = rng
         with seeded_torch(rng):
-            self._network = critic_network(inputs, settings.hidden, 1 + actions)
-        for parameter in self._network[-1].parameters():
-            torch.nn.init.zeros_(parameter)  # every proposal ties, so that an untrained gate plays the best member
-        self._average = deepcopy(self._network).requires_grad_(False)
-        self._adam = torch.optim.AdamW(self._network.parameters(), weight_decay=settings.weight_decay, fused=True)
-        # A duelling head (Wang et al., 2016): what a step teaches of the state's value reaches every action.
-        self._duel = torch.cat([torch.ones(1, actions), torch.eye(actions) - 1 / actions])
-
-    def values(self, features: Features | NDArray[np.float16]) -> Array:
-        """[batch, components] -> [batch, actions]."""
-        return np.asarray((self._average(torch.from_numpy(features).float()) @ self._duel).numpy(), np.float64)
+            self._networks = {name: mlp(sizes) for name, sizes in critic.sizes(features, settings).items()}
+        for network in self._networks.values():
+            for parameter in network[-1].parameters():
+                torch.nn.init.zeros_(parameter)  # every action ties, so that an untrained critic plays the best member
+        critic.networks = {name: deepcopy(one).requires_grad_(False) for name, one in self._networks.items()}
+        parameters = [parameter for network in self._networks.values() for parameter in network.parameters()]
+        self._adam = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
 
     def learn(self, segments: Sequence[Segment], epsilon: float, learning_rate: float) -> None:
-        """Make one pass over these segments, towards the values of a gate that plays with this `epsilon`."""
-        settings = self._settings
-        features = np.concatenate([one.features for one in segments], dtype=np.float32)
-        values = np.split(self.values(features), np.cumsum([len(one.actions) for one in segments[:-1]], dtype=int))
-        returns = [
-            corrected_returns(segment, own, epsilon, settings.gamma, settings.trace_decay)
-            for segment, own in zip(segments, values, strict=True)
-        ]
-        inputs, targets = torch.from_numpy(features), torch.from_numpy(np.concatenate(returns)).float()
-        actions = torch.from_numpy(np.concatenate([one.actions for one in segments]))
+        """Make one pass over these segments, towards the values of a critic that plays with this `epsilon`."""
+        settings, critic = self._settings, self._critic
+        columns = list(zip(*segments, strict=True))[:3]
+        steps = Steps(*(torch.from_numpy(np.concatenate(column)).float() for column in columns))
+        starts = np.cumsum([len(one.actions) for one in segments[:-1]], dtype=int)
+        taken, expected = (np.split(values.double().numpy(), starts) for values in critic.state_values(steps, epsilon))
+        by_segment = zip(segments, taken, expected, strict=True)
+        returns = [corrected_returns(*one, settings.gamma, settings.trace_decay) for one in by_segment]
+        targets = torch.from_numpy(np.concatenate(returns)).float()
         self._adam.param_groups[0]["lr"] = learning_rate
-        for rows in np.array_split(self._rng.permutation(len(targets)), max(1, len(targets) // settings.batch_size)):
-            self._optimizer_step(inputs[rows], actions[rows], targets[rows])
-        if not all(parameter.isfinite().all() for parameter in self._average.parameters()):
-            raise UserError(
-                "the gate's critic diverged: a weight is not finite. Lower search.gate.learning_rate, or, if some "
-                "rewards are far larger than the rest, search.gate.reward_power."
-            )
-
-    def _optimizer_step(self, inputs: Tensor, actions: Tensor, targets: Tensor) -> None:
-        values = self._network(inputs) @ self._duel
-        error = torch.nn.functional.mse_loss(values.gather(1, actions[:, None])[:, 0], targets)
-        spread = values.var(dim=1).mean()  # most differences between actions are noise, so they are shrunk
-        self._adam.zero_grad()
-        (error + self._settings.shrinkage * spread).backward()
-        self._adam.step()
-        for average, latest in zip(self._average.parameters(), self._network.parameters(), strict=True):
-            average.lerp_(latest.detach(), self._settings.averaging)
-
-    def fold(self, projection: PcaProjection) -> "GateNetwork":
-        """Fold the projection into the first layer, and the duelling head into the last. Both are linear."""
-        weights = self._average.state_dict()
-        first, components = weights["0.weight"], torch.block_diag(*projection.weights)  # type: ignore[no-untyped-call]
-        weights |= {"0.weight": first @ components.T, "0.bias": first @ projection.bias + weights["0.bias"]}
-        weights |= {name: self._duel.T @ weights[name] for name in ("3.weight", "3.bias")}
-        return GateNetwork(_as_arrays(weights))
+        for name, network in self._networks.items():
+            order = torch.from_numpy(self._rng.permutation(len(targets)))
+            average, latest = list(critic.networks[name].parameters()), list(network.parameters())
+            for rows in order.tensor_split(max(1, len(targets) // settings.batch_size)):
+                batch = Steps(*(column[rows] for column in steps))
+                self._adam.zero_grad()
+                critic.loss(name, network, batch, targets[rows], settings.shrinkage).backward()  # type: ignore[no-untyped-call]
+                self._adam.step()
+                for slow, fast in zip(average, latest, strict=True):
+                    slow.lerp_(fast.detach(), settings.averaging)
+            if not all(parameter.isfinite().all() for parameter in average):
+                raise UserError(
+                    f"the critic diverged: a weight is not finite. Lower search.{settings.SECTION}.learning_rate, "
+                    f"or, if some rewards are far larger than the rest, search.{settings.SECTION}.reward_power."
+                )
 
     def state(self) -> Arrays:
         adam = {f"adam{index}": _as_arrays(one) for index, one in self._adam.state_dict()["state"].items()}
-        return nest(
-            network=_as_arrays(self._network.state_dict()), average=_as_arrays(self._average.state_dict()), **adam
-        )
+        return nest(trained=weights_of(self._networks), average=weights_of(self._critic.networks), **adam)
 
     def restore(self, state: Arrays) -> None:
-        def tensors(part: str) -> dict[str, Tensor]:
-            return {name: torch.tensor(array) for name, array in unnest(state, part).items()}
+        set_weights(self._networks, unnest(state, "trained"))
+        set_weights(self._critic.networks, unnest(state, "average"))
+        saved = self._adam.state_dict()
+        moments = {index: _as_tensors(unnest(state, f"adam{index}")) for index in saved["param_groups"][0]["params"]}
+        self._adam.load_state_dict(saved | {"state": moments})
 
-        self._network.load_state_dict(tensors("network"))
-        self._average.load_state_dict(tensors("average"))
-        moments = {index: tensors(f"adam{index}") for index, _ in enumerate(self._network.parameters())}
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
+
+def weights_of(networks: Mapping[str, nn.Module]) -> Arrays:
+    return nest(**{name: _as_arrays(network.state_dict()) for name, network in networks.items()})
+
+
+def set_weights(networks: Mapping[str, nn.Module], weights: Arrays) -> None:
+    for name, network in networks.items():
+        network.load_state_dict(_as_tensors(unnest(weights, name)))
 
 
 def _as_arrays(tensors: dict[str, Tensor]) -> Arrays:
     return {name: tensor.numpy().copy() for name, tensor in tensors.items()}
 
 
-class GateNetwork:
-    """A trained critic on the raw features. It runs in double precision, so that no choice depends on the batch."""
-
-    def __init__(self, weights: Arrays) -> None:
-        """Take the weights of a `critic_network` with one output for each action."""
-        self._weights = weights
-        hidden, inputs = weights["0.weight"].shape
-        with torch.device("meta"):
-            self._critic = critic_network(inputs, hidden, len(weights["3.bias"]))
-        self._critic.load_state_dict({name: torch.tensor(one).double() for name, one in weights.items()}, assign=True)
-        self._critic.requires_grad_(False)
-
-    def values(self, features: Sequence[Features]) -> Array:
-        """[batch, features] for each kind -> [batch, actions]."""
-        return np.asarray(self._critic(torch.from_numpy(np.concatenate(features, axis=1, dtype=np.float64))).numpy())
-
-    def choose(self, outputs: MemberOutputs) -> list[int]:
-        """Return the member with the best proposal in each row. A tie goes to the first, which is the better member."""
-        members = proposal_values(greedy(outputs.preferences), self.values(outputs.features)).argmax(axis=1)
-        return list(members.tolist())
-
-    def check_fits(self, pool: Pool, members: Sequence[str]) -> None:
-        """Raise `ValueError` unless the critic takes these members' features and values each action."""
-        env, agents = pool.env, [pool.agents[name] for name in members]
-        networks = [agent for agent in agents if isinstance(agent, NetworkAgent)]
-        layers = [layer for agent in networks for layer in agent.perceive([blank_input(agent.traits, env)])[0]]
-        inputs = sum(layer.shape[1] for layer in layers) + (env.shape[0] if env.kind == "vector" else 0)
-        if (inputs, env.actions) != (self._weights["0.weight"].shape[1], len(self._weights["3.bias"])):
-            raise ValueError("its gate was trained for other members")
-
-    def save(self, path: Path) -> None:
-        write_arrays(path, "gate", {}, self._weights)
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return cls(read_arrays(path, "gate")[1])
+def _as_tensors(arrays: Arrays) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in arrays.items()}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from llmens.agents.agent import FunctionMember
 from llmens.core.files import digest
 from llmens.core.settings import Settings
-from llmens.methods.gate_policy import GateSpec
+from llmens.methods.critic_policy import GateSpec
 from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.method import FitContext, FitResult, Method
 from llmens.methods.names import parse_name

@@ -17,9 +17,9 @@ from llmens.policies.selectors import Selector
 
 
 class Actor(Settings):
-    """Who can act: a member, a committee of members with a combiner, or chance."""
+    """Who can act: a member, a committee of members with a combiner, chance, or a critic by its own choice."""
 
-    kind: Literal["member", "committee", "random"]
+    kind: Literal["member", "committee", "random", "critic"]
     name: str
     """The name of the member, or of the committee's combiner."""
     temperature: Positive | None = None

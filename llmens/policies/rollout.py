@@ -30,12 +30,14 @@ def rollout_steps(
     max_steps: int,
     before_step: Callable[[Episode], None] | None = None,
     resumed: Iterable[tuple[Episode, Env]] = (),
+    most_envs: int | None = None,
 ) -> Generator[list[Episode], None, None]:
     """Play episodes side by side, the `resumed` ones first. After each step, yield all that took it."""
     waiting, running = iter(episodes), list(resumed)
+    num_envs = 1 if policy.one_at_a_time else min(envs.num_envs, most_envs or envs.num_envs)
     try:
         while True:
-            while len(running) < (1 if policy.one_at_a_time else envs.num_envs) and (episode := next(waiting, None)):
+            while len(running) < num_envs and (episode := next(waiting, None)):
                 episode.env_state = env = envs.take()
                 running.append((episode, env))
                 env.reset(episode.seed)

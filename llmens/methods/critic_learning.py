@@ -1,0 +1,209 @@
+"""Learning a critic as it plays. Every step teaches it about an action, whoever proposed that."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from time import monotonic
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy.signal import lfilter
+
+from llmens.core.progress import Progress
+from llmens.core.seeding import MAX_EPISODES
+from llmens.logs.recorder import Recorder
+from llmens.methods.critic import CriticTrainer, Segment, set_weights, weights_of
+from llmens.methods.critic_policy import CriticSpec
+from llmens.methods.critic_settings import CriticSettings
+from llmens.methods.critic_state import CriticState
+from llmens.methods.jobs import JobContext
+from llmens.methods.projection import PcaProjection
+from llmens.policies.combiners import Array
+from llmens.policies.episode import Episode
+from llmens.policies.policy import Policy
+from llmens.policies.rollout import resume, rollout_steps
+from llmens.policies.selectors import Decision
+
+_SAVE_SECONDS = 45.0  # leaves room within the minute for an update and for the writing itself
+_WARM_UP_STEPS = 5_000
+_UPDATES = 100
+_STEPS_A_PASS = 10_000
+_RECENT_EPISODES = 20
+_ATARI_REWARD_POWER = 0.8  # a rare bonus should count, but not drown the rest
+
+
+class CriticLearner:
+    """It is the selector of the policy that it plays, and resumes from the last save in the job's scratch folder.
+
+    For each step that is not in the replay yet, an episode's `extras` hold the lives, the features and the proposals.
+    """
+
+    def __init__(
+        self, spec: CriticSpec, settings: CriticSettings, budget: int, context: JobContext, recorder: Recorder
+    ) -> None:
+        self._spec = spec
+        self._settings = settings
+        self._budget = budget
+        self._context = context
+        self._recorder = recorder
+        self._interval = settings.update_interval or max(budget // _UPDATES, min(budget // 10 + 1, 500))
+        self._policy = Policy(context.resources.pool, spec.actors, spec.epsilon, self)
+        self.selector = spec.untrained(context.resources)
+        self.state = CriticState.open(context, self.selector.critic, settings, recorder)
+        self._warm_up: list[tuple[Segment, bool]] = []
+        """Segments with raw features and rewards, and whether each ends in a lost life."""
+        self._widths: list[int] = []
+
+    def initial_state(self, rng: Generator) -> Generator:
+        return rng
+
+    def select(self, batch: Sequence[Episode], states: Sequence[Generator]) -> dict[int, Decision[Generator]]:
+        critic, (kinds, proposals) = self.selector.critic, self.selector.inputs(batch)
+        features = np.concatenate(kinds, axis=1)
+        if self.state.model:
+            features = self.state.model[0](features)
+            choice, features = critic.choose(torch.from_numpy(features), proposals), features.astype(np.float16)
+        else:
+            choice, self._widths = critic.follow(proposals, np.zeros(len(batch), int)), [len(one.T) for one in kinds]
+        choice = critic.explore(choice, proposals, self._epsilon(), states)
+        extras = list(zip((episode.env_state.lives for episode in batch), features, proposals, strict=True))
+        return self.selector.decisions(batch, states, choice, extras)
+
+    def _epsilon(self) -> float:
+        settings = self._settings
+        fallen = min(1.0, self.state.counters.updated_at / (settings.epsilon_share * self._budget))
+        return settings.epsilon_start + fallen * (settings.epsilon_end - settings.epsilon_start)
+
+    def learn(self) -> None:
+        """Play and update the critic in turn, end with passes at a falling learning rate, and save the critic."""
+        settings, state, counters, context = self._settings, self.state, self.state.counters, self._context
+        warm_up = settings.warm_up_steps or min(_WARM_UP_STEPS, self._budget // 10 + 1)
+        resumed = [resume(self._policy, context.envs, episode) for episode in state.running]
+        episodes, saved_at = self._new_episodes(), monotonic()
+        with closing(
+            rollout_steps(self._policy, context.envs, episodes, context.max_steps, None, resumed, settings.num_envs)
+        ) as steps:
+            for batch in steps:
+                counters.steps += len(batch)
+                state.running = [episode for episode in batch if not episode.done]
+                for episode in (episode for episode in batch if episode.done):
+                    counters.recent_scores = [*counters.recent_scores, episode.score][-_RECENT_EPISODES:]
+                    self._finish(episode)
+                if counters.steps >= self._budget:
+                    break
+                if counters.steps - counters.updated_at >= (self._interval if state.model else warm_up):
+                    self._update(np.full(2, settings.learning_rate), settings.passes * (counters.steps - counters.updated_at))
+                    context.on_progress(Progress(counters.steps, self._budget, "steps"))
+                if state.model and monotonic() - saved_at >= _SAVE_SECONDS:
+                    state.save()
+                    saved_at = monotonic()
+            self._update(np.array([settings.learning_rate, 0]), settings.passes * self._budget // 20)
+        for episode in state.running:
+            episode.truncated = True
+            self._recorder.add(episode)
+        self._recorder.flush()
+        assert state.model
+        self.selector.critic.save(context.weights_path(self._spec.weights), state.model[0])
+
+    def save_snapshot(self, name: str) -> bool:
+        """Save the critic as it was when it played best, unless it ended as well. Return whether it was saved."""
+        state, counters, critic = self.state, self.state.counters, self.selector.critic
+        if not (state.model and state.snapshot) or np.mean(counters.recent_scores) >= counters.snapshot_score:
+            return False
+        set_weights(critic.networks, state.snapshot)
+        critic.pull = counters.snapshot_pull
+        critic.save(self._context.weights_path(name), state.model[0])
+        return True
+
+    def _new_episodes(self) -> Iterator[Episode]:
+        counters = self.state.counters
+        while True:
+            counters.episodes += 1
+            yield self._context.episode("search", counters.episodes - 1, (counters.episodes - 1) % MAX_EPISODES)
+
+    def _finish(self, episode: Episode) -> None:
+        self._store(episode)
+        self._recorder.add(episode)
+        self.state.log(episode)
+
+    def _store(self, episode: Episode) -> None:
+        """Move an episode's new steps to the replay. A lost life has a cost, and ends the return."""
+        lives, features, proposals = map(np.array, zip(*episode.extras, strict=True))
+        first, lost = episode.step - len(lives), np.diff(lives, append=episode.lives_left) < 0
+        situations = np.full(len(lives), -1)
+        for step, label, _ in episode.labels[-len(lives) :]:
+            situations[max(step - first, 0) :] = -1 if label.situation is None else label.situation
+        columns = features, proposals, np.array(episode.actions[first:]), np.array(episode.rewards[first:]), situations
+        for steps in np.split(np.arange(len(lives)), np.flatnonzero(lost[:-1]) + 1):
+            ends = lost[steps[-1]] or (episode.done and not episode.truncated)
+            end = "terminal" if ends else "truncated" if episode.done else "open"
+            segment = Segment._make([*(column[steps] for column in columns), end])
+            if self.state.model:
+                self.state.add(self._rewarded(segment, lost[steps[-1]]))
+            else:
+                self._warm_up.append((segment, lost[steps[-1]]))
+        episode.extras = episode.extras[-1:] if end == "open" else []
+
+    def _scaled(self, rewards: Array) -> Array:
+        """By default only Atari's rewards are compressed, since shaped rewards are made to cancel out."""
+        power = self._settings.reward_power
+        if power is None:
+            power = _ATARI_REWARD_POWER if self._context.envs.info.kind == "atari" else 1
+        counters = self.state.counters
+        return np.asarray(np.sign(rewards) * (np.abs(rewards) / counters.reward_unit) ** power / counters.value_unit)
+
+    def _rewarded(self, segment: Segment, lost_life: bool) -> Segment:
+        rewards = self._scaled(segment.rewards)
+        rewards[-1] -= self.state.counters.life_cost * lost_life
+        return segment._replace(rewards=rewards)
+
+    def _end_warm_up(self) -> tuple[PcaProjection, CriticTrainer]:
+        """Fit the projection, find the scale of the rewards, and fill the replay with the steps so far."""
+        settings, state, counters = self._settings, self.state, self.state.counters
+        segments, lost = zip(*self._warm_up, strict=True)
+        rewards = np.concatenate([segment.rewards for segment in segments])
+        counters.reward_unit = float(np.median(np.abs(rewards[rewards != 0]))) if rewards.any() else 1.0
+        if settings.value_size and rewards.any():
+            returns = [lfilter([1], [1, -settings.gamma], self._scaled(one.rewards)[::-1]) for one in segments]
+            counters.value_unit = float(np.sqrt(np.mean(np.concatenate(returns) ** 2))) / settings.value_size
+        counters.life_cost = settings.life_cost * abs(self._scaled(rewards).sum()) / max(sum(lost), counters.episodes)
+        sample = np.concatenate([segment.features for segment in segments])
+        projection = PcaProjection.fit(sample, self._widths, settings.components, state.rng)
+        for segment, lost_life in self._warm_up:
+            projected = projection(segment.features).astype(np.float16)
+            state.add(self._rewarded(segment._replace(features=projected), lost_life))
+        for episode in state.running:
+            episode.extras = [
+                (lives, projection(features[None])[0].astype(np.float16), proposals)
+                for lives, features, proposals in episode.extras
+            ]
+        self._warm_up = []
+        return projection, CriticTrainer(self.selector.critic, projection.size, settings, state.rng)
+
+    def _update(self, learning_rates: Array, steps: int) -> None:
+        """Learn from about so many steps of random segments, at a rate that goes from the first to the second."""
+        settings, state, counters, critic = self._settings, self.state, self.state.counters, self.selector.critic
+        for episode in state.running:
+            self._store(episode)
+        if state.model and len(counters.recent_scores) == _RECENT_EPISODES:
+            if not state.snapshot or np.mean(counters.recent_scores) >= counters.snapshot_score:
+                counters.snapshot_score, counters.snapshot_pull = float(np.mean(counters.recent_scores)), critic.pull
+                state.snapshot = weights_of(critic.networks)
+        _, trainer = state.model = state.model or self._end_warm_up()
+        counters.updated_at = counters.steps
+        critic.pull = counters.pull = float(
+            np.interp(counters.steps, [0, self._budget / 2], [settings.pull_start, settings.pull_end])
+        )
+        replay = state.replay = latest(state.replay, settings.replay_size)
+        lengths = np.array([len(segment.actions) for segment in replay])
+        passes = max(1, round(steps / min(_STEPS_A_PASS, lengths.sum())))
+        for learning_rate in np.linspace(*learning_rates, passes, endpoint=False).tolist():
+            order = state.rng.permutation(len(replay))
+            drawn = order[: np.searchsorted(lengths[order].cumsum(), steps / passes) + 1]
+            trainer.learn([replay[index] for index in drawn], self._spec.epsilon, learning_rate)
+
+
+def latest(segments: list[Segment], steps: int) -> list[Segment]:
+    """Return the fewest last segments that have at least so many steps together."""
+    totals = np.cumsum([len(segment.actions) for segment in reversed(segments)])
+    return segments[-int(np.searchsorted(totals, steps)) - 1 :]

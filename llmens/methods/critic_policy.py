@@ -1,0 +1,144 @@
+"""How `gate` and `fused` play: at every step each member proposes an action, and a critic decides."""
+
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from llmens.agents.pool import Features, Pool
+from llmens.core.settings import Count, Name, Positive
+from llmens.envs.actions import BoxActions, MultiDiscreteActions
+from llmens.envs.config import EnvInfo
+from llmens.policies.episode import Episode
+from llmens.policies.selectors import Decision, State, due_rows, label_rows
+from llmens.policies.spec import PolicySpec, Resources
+from llmens.situations.labeller import Labeller
+
+if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
+    from llmens.methods.critic import Choice, Critic, Proposals
+
+
+class CriticSelector(NamedTuple):
+    pool: Pool
+    members: list[str]
+    critic: "Critic"
+    reads_proposals: bool
+    labeller: Labeller | None = None
+    """Its labels are only logged."""
+    interval: int = 1
+
+    def initial_state(self, rng: np.random.Generator) -> None:
+        return None
+
+    def select(self, batch: Sequence[Episode], states: Sequence[None]) -> dict[int, Decision[None]]:
+        import torch
+
+        kinds, proposals = self.inputs(batch)
+        features = torch.from_numpy(np.concatenate(kinds, axis=1, dtype=np.float64))
+        return self.decisions(batch, states, self.critic.choose(features, proposals))
+
+    def inputs(self, batch: Sequence[Episode]) -> tuple[list[Features], "Proposals"]:
+        """Run the members. Return [batch, features] for each kind of feature, and their proposals."""
+        outputs = self.pool.forward(self.members, batch)
+        proposals = self.critic.proposals(outputs.preferences)
+        as_features = [proposals.reshape(len(batch), -1).astype(np.float32)] * self.reads_proposals
+        return [*outputs.features, *as_features], proposals
+
+    def decisions(
+        self, batch: Sequence[Episode], states: Sequence[State], choice: "Choice", extras: Sequence[Any] = ()
+    ) -> dict[int, Decision[State]]:
+        """Let the chosen actor act in each row, and label the rows that are due."""
+        labels = label_rows(self.labeller, batch, due_rows(batch, self.interval)) if self.labeller else {}
+        return {
+            row: Decision(actor, states[row], labels.get(row), choice.preferences[row], extra)
+            for row, (actor, extra) in enumerate(zip_longest(choice.actors.tolist(), extras))
+        }
+
+
+class CriticSpec(PolicySpec):
+    """The base of the specs whose `weights` are a critic's."""
+
+    weights: Name
+
+    def untrained(self, resources: Resources) -> CriticSelector:
+        """Return the selector, with a critic that has no networks yet."""
+        raise NotImplementedError
+
+    def selector(self, resources: Resources) -> CriticSelector:
+        selector = self.untrained(resources)
+        selector.critic.load(resources.weights(self.weights))
+        _check_fits(selector)
+        return selector
+
+    @property
+    def members(self) -> list[str]:
+        return [actor.name for actor in self.actors if actor.kind == "member"]
+
+
+def _check_fits(selector: CriticSelector) -> None:
+    """Raise `ValueError` unless the critic takes these members' features and gives the environment's actions."""
+    import torch
+
+    from llmens.agents.networks import NetworkAgent
+    from llmens.agents.readers.formats import blank_input
+
+    env, agents = selector.pool.env, [selector.pool.agents[name] for name in selector.members]
+    networks = [agent for agent in agents if isinstance(agent, NetworkAgent)]
+    layers = [layer for agent in networks for layer in agent.perceive([blank_input(agent.traits, env)])[0]]
+    proposals = selector.critic.proposals(np.zeros((1, len(agents), env.actions)))
+    inputs = sum(layer.shape[1] for layer in layers) + (env.kind == "vector") * env.shape[0]
+    try:
+        features = torch.zeros(1, inputs + selector.reads_proposals * proposals.size, dtype=torch.float64)
+        selector.critic.choose(features, proposals)
+    except RuntimeError:
+        raise ValueError("its critic was trained for other members") from None
+
+
+class GateSpec(CriticSpec):
+    rule: Literal["gate"] = "gate"
+    interval: Count
+    labeller: str | None = None
+    """The gate does not read its labels. They are logged, and explain the gate in the report."""
+
+    def untrained(self, resources: Resources) -> CriticSelector:
+        from llmens.methods.discrete_critic import GateCritic
+
+        assert isinstance(space := resources.pool.env.action_space, MultiDiscreteActions)
+        labeller = resources.labeller(self.labeller) if self.labeller else None
+        return CriticSelector(resources.pool, self.members, GateCritic(space), False, labeller, self.interval)
+
+    def for_export(self) -> PolicySpec:
+        """Drop the labeller, which might need RAM or rendering."""
+        return self.model_copy(update={"labeller": None})
+
+    def describe(self, situations: Mapping[int, str]) -> str:
+        return (
+            f"At every step each of {len(self.actors)} members proposes an action, and a gate that "
+            'reads their features picks one, as index.html shows under "Whom the gate trusts, and why".'
+        )
+
+
+class FusedSpec(CriticSpec):
+    """Its actors are the members, the best first, and last the critic, to which its own actions are credited."""
+
+    rule: Literal["fused"] = "fused"
+    correction: Positive
+    """The largest correction of a continuous action, in halves of its range."""
+
+    def untrained(self, resources: Resources) -> CriticSelector:
+        return CriticSelector(resources.pool, self.members, self._critic(resources.pool.env), True)
+
+    def _critic(self, env: EnvInfo) -> "Critic":
+        from llmens.methods.continuous_critic import ContinuousCritic
+        from llmens.methods.discrete_critic import DiscreteCritic
+
+        if isinstance(space := env.action_space, BoxActions):
+            return ContinuousCritic(space, self.correction)
+        assert isinstance(space, MultiDiscreteActions)
+        return DiscreteCritic(space)
+
+    def describe(self, situations: Mapping[int, str]) -> str:
+        best, *others = self.members
+        read = f"the features and proposed actions of {len(others) + 1} members" if others else f"the features of {best}"
+        return f"At every step a learnt critic reads {read}, and takes the action that it values most."
