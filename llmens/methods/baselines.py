@@ -75,4 +75,4 @@ class Selected(Method):
         return FitResult()
 
     def controls(self, name: str) -> list[str]:
-        return ["trained_longer"]
+        return ["fused_single", "trained_longer"]

@@ -174,8 +174,8 @@ class CriticTrainer:
                     slow.lerp_(fast.detach(), settings.averaging)
             if not all(parameter.isfinite().all() for parameter in average):
                 raise UserError(
-                    f"the critic diverged: a weight is not finite. Lower search.{settings.SECTION}.learning_rate, "
-                    f"or, if some rewards are far larger than the rest, search.{settings.SECTION}.reward_power."
+                    "the critic diverged: a weight is not finite. In search.fused or search.gate, lower learning_rate "
+                    "or, if some rewards are far larger than the rest, reward_power."
                 )
 
     def state(self) -> Arrays:

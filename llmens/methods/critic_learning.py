@@ -92,7 +92,9 @@ class CriticLearner:
                 if counters.steps >= self._budget:
                     break
                 if counters.steps - counters.updated_at >= (self._interval if state.model else warm_up):
-                    self._update(np.full(2, settings.learning_rate), settings.passes * (counters.steps - counters.updated_at))
+                    self._update(
+                        np.full(2, settings.learning_rate), settings.passes * (counters.steps - counters.updated_at)
+                    )
                     context.on_progress(Progress(counters.steps, self._budget, "steps"))
                 if state.model and monotonic() - saved_at >= _SAVE_SECONDS:
                     state.save()

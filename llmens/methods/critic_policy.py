@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from llmens.agents.agent import FunctionMember
 from llmens.agents.pool import Features, Pool
+from llmens.core.files import digest
 from llmens.core.settings import Count, Name, Positive
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
+from llmens.methods.method import FitContext
 from llmens.policies.episode import Episode
+from llmens.policies.policy import Actor
 from llmens.policies.selectors import Decision, State, due_rows, label_rows
 from llmens.policies.spec import PolicySpec, Resources
 from llmens.situations.labeller import Labeller
@@ -95,6 +99,18 @@ def _check_fits(selector: CriticSelector) -> None:
         raise ValueError("its critic was trained for other members") from None
 
 
+def critic_obstacle(context: FitContext, members: Sequence[Actor]) -> str | None:
+    """Say why no critic can be learnt on these members, if that is so."""
+    functions = {member.name for member in context.settings.members if isinstance(member, FunctionMember)}
+    if functions >= {actor.name for actor in members} and context.env.maker.info.kind != "vector":
+        return "on images it needs a member that is a network"
+    return None
+
+
+def weights_name(context: FitContext, method: str) -> str:
+    return f"r{context.repeat}-{method}-{digest(context.subset.name)[:8]}"
+
+
 class GateSpec(CriticSpec):
     rule: Literal["gate"] = "gate"
     interval: Count
@@ -140,5 +156,7 @@ class FusedSpec(CriticSpec):
 
     def describe(self, situations: Mapping[int, str]) -> str:
         best, *others = self.members
-        read = f"the features and proposed actions of {len(others) + 1} members" if others else f"the features of {best}"
+        read = (
+            f"the features and proposed actions of {len(others) + 1} members" if others else f"the features of {best}"
+        )
         return f"At every step a learnt critic reads {read}, and takes the action that it values most."

@@ -1,19 +1,18 @@
 """The sections `search.gate` and `search.fused` of `params.yaml`. docs/learnt.md explains each setting."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from llmens.core.settings import Count, Positive, Settings, Share
+from llmens.envs.config import EnvInfo
 from llmens.training.learner import BatchSize, Fraction, NumEnvs
 
 Weight = Annotated[float, Field(ge=0, le=100)]
 
 
 class CriticSettings(Settings):
-    """The defaults are those of the gate."""
-
-    SECTION: ClassVar[str] = "gate"
+    """The defaults are the gate's. `fused_settings` replaces some of them."""
 
     members: Annotated[Count, Field(ge=2)] = 6
     num_envs: NumEnvs = 16
@@ -41,3 +40,32 @@ class CriticSettings(Settings):
     pull_end: Weight = 0.0
     correction: Positive = 0.5
     value_size: float = 0.0
+
+    @model_serializer(mode="wrap")
+    def _only_what_was_given(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave defaults out of the dump. Read back, they would pass for the user's choice."""
+        return {key: value for key, value in serialise(self).items() if key in self.model_fields_set}
+
+
+_FUSED = {"epsilon_start": 0.1, "epsilon_end": 0.03, "epsilon_share": 0.5, "pull_start": 0.1, "pull_end": 0.03}
+_FUSED_ON_VECTORS = {
+    "components": 32,
+    "epsilon_start": 0.3,
+    "epsilon_end": 0.05,
+    "layers": 2,
+    "hidden": 128,
+    "gamma": 0.99,
+    "weight_decay": 0.01,
+    "shrinkage": 0.01,
+    "averaging": 0.02,
+    "value_size": 5.0,
+    "pull_end": 0.01,
+}
+_FUSED_ON_BOXES = {"members": 3, "heads": 2, "passes": 10, "epsilon_start": 0.1}
+
+
+def fused_settings(given: CriticSettings, env: EnvInfo) -> CriticSettings:
+    """Return a copy in which every setting that was not given has the default of `fused` for this environment."""
+    for_vectors = _FUSED_ON_VECTORS if env.kind == "vector" else {}
+    for_boxes = _FUSED_ON_BOXES if env.action_space.kind == "box" else {}
+    return CriticSettings.model_validate({**_FUSED, **for_vectors, **for_boxes, **given.model_dump()})

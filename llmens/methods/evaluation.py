@@ -83,6 +83,7 @@ class Evaluator:
                 results.append(method.fit(replace(context, wanted=wanted)))
                 ensembles.update(results[-1].specs if method.role == "ensemble" else {})
         specs, details = self._finish(results)
+        ensembles.update({name: specs[name] for name in ensembles})
 
         semantic = best_on_named_situations(context)
         singles = {name: specs[name] for name in _SINGLES}
@@ -124,9 +125,13 @@ class Evaluator:
 
     def _finish(self, results: Sequence[FitResult]) -> tuple[dict[str, PolicySpec], dict[str, Any]]:
         """Run the methods' jobs side by side. Return their policies, and the fields that the jobs add to `Choices`."""
-        learnt = self._run_jobs([job for result in results for job in result.jobs])
-        specs = {name: spec for result in results for name, spec in result.specs.items()}
-        return specs, {key: value for fields in learnt for key, value in fields}
+        learnt = iter(self._run_jobs([job for result in results for job in result.jobs]))
+        specs, details = dict[str, PolicySpec](), dict[str, Any]()
+        for result in results:
+            own = [next(learnt) for _ in result.jobs]
+            specs.update(result.revise(own) if result.revise else result.specs)
+            details.update({} if result.revise else {key: value for fields in own for key, value in fields})
+        return specs, details
 
     def test(self, specs: Mapping[str, PolicySpec]) -> dict[str, RolloutStats]:
         """Play the test episodes. Methods that play alike share one rollout, and so its statistics."""

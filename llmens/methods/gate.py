@@ -5,14 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import FunctionMember
-from llmens.core.files import digest
 from llmens.core.settings import Settings
-from llmens.methods.critic_policy import GateSpec
+from llmens.methods.critic_policy import GateSpec, critic_obstacle, weights_name
+from llmens.methods.critic_settings import CriticSettings
 from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.method import FitContext, FitResult, Method
 from llmens.methods.names import parse_name
-from llmens.methods.settings import GateSettings
 from llmens.policies.combiners import Array
 
 _EXPLAINING_LABELLERS = ("student", "rules", "cluster")
@@ -66,34 +64,39 @@ class LearntGate(Settings):
 class GateJob(PoolJob[LearntGate]):
     method: str
     spec: GateSpec
-    settings: GateSettings
+    settings: CriticSettings
     budget_steps: int
-    episode_steps: float
-    """The length to expect of an episode, until some have ended."""
 
     result_type = LearntGate
 
     def run(self, context: JobContext) -> LearntGate:
-        from llmens.methods.gate_learning import GateLearner
+        import torch
+
+        from llmens.methods.critic_learning import CriticLearner, latest
+        from llmens.methods.discrete_critic import GateCritic
 
         spec = self.spec
         recorder = context.recorder("search", self.method, spec.actors, spec.labeller)
-        learner = GateLearner(spec, self.settings, self.budget_steps, self.episode_steps, context, recorder)
-        learner.learn().save(context.weights_path(spec.weights))
+        learner = CriticLearner(spec, self.settings, self.budget_steps, context, recorder)
+        learner.learn()
 
-        labeller = learner.members.labeller
+        critic, labeller, counters = learner.selector.critic, learner.selector.labeller, learner.state.counters
+        assert isinstance(critic, GateCritic)
+        segments = latest(learner.state.replay, _EXPLAINED_STEPS)
+        values = [critic.member_values(torch.from_numpy(one.features).float(), one.proposals) for one in segments]
+        situations = np.concatenate([segment.situations for segment in segments])
         names = [*(situation.name for situation in labeller.situations), "(no label)"] if labeller else ["(any)"]
         account = GateAccount(
-            members=learner.members.names,
+            members=spec.members,
             labeller=spec.labeller,
-            reward_unit=learner.state.counters.reward_unit,
-            situations=trust_by_situation(*learner.latest_values(_EXPLAINED_STEPS), names),
+            reward_unit=counters.reward_unit,
+            situations=trust_by_situation(np.concatenate(values) * counters.value_unit, situations, names),
         )
         return LearntGate(gate=account)
 
     @property
     def title(self) -> str:
-        return f"search {self.method}"
+        return f"learn {self.method}"
 
     @property
     def labeller_name(self) -> str | None:
@@ -113,9 +116,8 @@ class Gate(Method):
         actors = context.ranking[: settings.search.gate.members]
         if len(actors) < 2 or env.actions < 2:  # there is nothing to choose
             return FitResult()
-        functions = {member.name for member in settings.members if isinstance(member, FunctionMember)}
-        if functions >= {actor.name for actor in actors} and env.kind != "vector":
-            return FitResult(notices=["`gate` is skipped: on images it needs a member that is a network."])
+        if obstacle := critic_obstacle(context, actors):
+            return FitResult(notices=[f"`gate` is skipped: {obstacle}."])
         if not (steps := context.budget.allow_learning(self.name)):
             return FitResult()
         spec = GateSpec(
@@ -123,16 +125,15 @@ class Gate(Method):
             epsilon=settings.evaluate.epsilon,
             interval=settings.interval,
             labeller=next((name for name in _EXPLAINING_LABELLERS if name in context.profile.audits), None),
-            weights=f"r{context.repeat}-gate-{digest(context.subset.name)[:8]}",
+            weights=weights_name(context, self.name),
         )
         job = GateJob(
             method=parse_name(self.name).in_subset(context.subset.name),
             spec=spec,
             settings=settings.search.gate,
             budget_steps=steps,
-            episode_steps=context.best_stats.episode_steps,
         )
         return FitResult({self.name: spec}, [job])
 
     def controls(self, name: str) -> list[str]:
-        return ["trained_longer"]
+        return ["fused_single", "trained_longer"]

@@ -1,6 +1,6 @@
 """The protocol of methods. A method turns a pool into policies, from search and validation episodes alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
 
@@ -81,6 +81,8 @@ class FitResult:
     """Learning that must finish before the policies play. It runs beside that of the other methods, and the fields of
     each result are stored in `Choices`."""
     notices: Sequence[str] = ()
+    revise: Callable[[Sequence[Any]], Mapping[str, PolicySpec]] | None = None
+    """If given, it gets the results of `jobs` instead, and returns the policies that replace `specs`."""
 
 
 class Method(Protocol):

@@ -9,37 +9,14 @@ from llmens.agents.agent import FileMember, FunctionMember
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.settings import Count, OneOrMore, Positive, SettingError, Settings, Share
 from llmens.envs.config import EnvConfig
+from llmens.methods.critic_settings import CriticSettings
 from llmens.methods.names import settings_name
 from llmens.methods.subsets import Subsets
-from llmens.training.learner import BatchSize, Fraction
 from llmens.training.settings import TrainedMember
 
 DEFAULT_BUDGET_STEPS = 300_000
 
 Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
-
-
-class GateSettings(Settings):
-    """How the gate learns. docs/methods.md explains each setting."""
-
-    members: Annotated[Count, Field(ge=2)] = 6
-    warm_up_steps: Count | None = None
-    components: Annotated[Count, Field(le=2048)] = 192
-    epsilon_end: Share = 0.1
-    epsilon_share: Fraction = 0.1
-    replay_size: Annotated[Count, Field(ge=100)] = 1_000_000
-    update_interval: Count | None = None
-    passes: Annotated[Count, Field(le=1000)] = 20
-    hidden: Annotated[Count, Field(le=8192)] = 256
-    gamma: Share = 0.98
-    trace_decay: Share = 0.8
-    learning_rate: Fraction = 1e-3
-    batch_size: BatchSize = 256
-    weight_decay: Share = 0.3
-    shrinkage: Annotated[float, Field(ge=0, le=100)] = 0.05
-    averaging: Fraction = 0.01
-    reward_power: Share | None = None
-    life_cost: Annotated[float, Field(ge=0, le=100)] = 0.2
 
 
 class SearchSettings(Settings):
@@ -48,13 +25,15 @@ class SearchSettings(Settings):
     gate_steps: Count | None = None
     committees: bool = True
     intervals: list[Count] = [4]
-    gate: GateSettings = Field(GateSettings(), exclude_if=lambda given: given == GateSettings())
+    gate: CriticSettings = Field(CriticSettings(), exclude_if=lambda given: not given.model_fields_set)
+    fused: CriticSettings = Field(CriticSettings(), exclude_if=lambda given: not given.model_fields_set)
 
     @model_validator(mode="after")
     def _leave_steps_after_the_warm_up(self) -> Self:
-        if (self.gate.warm_up_steps or 0) >= self.learning_steps:
-            problem = f"must be below the gate's {self.learning_steps} steps. Lower it, or raise gate_steps."
-            raise SettingError("gate.warm_up_steps", problem)
+        for key, critic in (("gate", self.gate), ("fused", self.fused)):
+            if (critic.warm_up_steps or 0) >= self.learning_steps:
+                problem = f"must be below the {self.learning_steps} steps of learning. Lower it, or raise gate_steps."
+                raise SettingError(f"{key}.warm_up_steps", problem)
         return self
 
     @property

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import llmens
-from llmens.core.files import CONTENTS, list_contents
+from llmens.core.files import CONTENTS, list_contents, write_arrays
 from llmens.envs.config import EnvConfig
-from llmens.methods.critic import GateNetwork, critic_network
+from llmens.methods.critic import mlp
 from llmens.methods.tables import TableSpec
 from llmens.policies.export_folder import LABELLER, MANIFEST, ExportedMember, Manifest, member_file
 from llmens.policies.policy import Actor
@@ -22,9 +22,9 @@ MEMORY = {"mean": [[0.0, 1.0]] * 4, "weight": [[1.0, 1.0]] * 4}
 
 
 def save_gate(folder, inputs):
-    GateNetwork({name: one.numpy() for name, one in critic_network(inputs, 4, 2).state_dict().items()}).save(
-        folder / "gate.safetensors"
-    )
+    """Write a gate as release 0.1 did."""
+    weights = {name: one.numpy() for name, one in mlp([inputs, 4, 2]).state_dict().items()}
+    write_arrays(folder / "gate.safetensors", "gate", {}, weights)
 
 
 def change(folder, recipe=None, **fields):

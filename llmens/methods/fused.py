@@ -1,0 +1,97 @@
+"""The method `fused`, a critic on all members' features that may take any action, and its control on one member."""
+
+from collections.abc import Sequence
+
+from llmens.core.settings import Settings
+from llmens.methods.critic_policy import FusedSpec, critic_obstacle, weights_name
+from llmens.methods.critic_settings import CriticSettings, fused_settings
+from llmens.methods.jobs import JobContext, PoolJob
+from llmens.methods.method import FitContext, FitResult, Method, Role
+from llmens.methods.names import parse_name
+from llmens.policies.policy import Actor
+from llmens.policies.spec import PolicySpec
+
+_RACE_SHARE = 0.15  # of the steps of learning
+
+
+class LearntCritic(Settings):
+    has_snapshot: bool
+    """Whether the critic played better at some time than at its end, and was saved as it was then too."""
+
+
+class FusedJob(PoolJob[LearntCritic]):
+    method: str
+    spec: FusedSpec
+    settings: CriticSettings
+    budget_steps: int
+
+    result_type = LearntCritic
+
+    def run(self, context: JobContext) -> LearntCritic:
+        from llmens.methods.critic_learning import CriticLearner
+
+        recorder = context.recorder("search", self.method, self.spec.actors, None)
+        learner = CriticLearner(self.spec, self.settings, self.budget_steps, context, recorder)
+        learner.learn()
+        return LearntCritic(has_snapshot=learner.save_snapshot(self.snapshot.weights))
+
+    @property
+    def snapshot(self) -> FusedSpec:
+        return self.spec.model_copy(update={"weights": f"{self.spec.weights}-snapshot"})
+
+    @property
+    def title(self) -> str:
+        return f"learn {self.method}"
+
+
+class Fused(Method):
+    name = "fused"
+    role: Role = "ensemble"
+    description = "A learnt critic that reads all members' features and proposals, and may take any action."
+    opt_in: Sequence[str] = ("fused",)
+    learns = True
+    shared_costs = ("ranking",)
+
+    def fit(self, context: FitContext) -> FitResult:
+        settings = fused_settings(context.settings.search.fused, context.env.maker.info)
+        if not (members := self._members(context, settings)):
+            return FitResult()
+        if obstacle := critic_obstacle(context, members):
+            return FitResult(notices=[f"`{self.name}` is skipped: {obstacle}."])
+        if not (steps := context.budget.allow_learning(self.name)):
+            return FitResult()
+        spec = FusedSpec(
+            actors=[*members, Actor(kind="critic", name=self.name)],
+            epsilon=context.settings.evaluate.epsilon,
+            weights=weights_name(context, self.name),
+            correction=settings.correction,
+        )
+        method = parse_name(self.name).in_subset(context.subset.name)
+        job = FusedJob(method=method, spec=spec, settings=settings, budget_steps=steps)
+
+        def final_or_snapshot(results: Sequence[LearntCritic]) -> dict[str, PolicySpec]:
+            if not results[0].has_snapshot:
+                return {self.name: spec}
+            both = {f"{self.name}@final": spec, f"{self.name}@snapshot": job.snapshot}
+            winner, _ = context.validation.race(both, 1, _RACE_SHARE * steps)
+            return {self.name: both[winner]}
+
+        return FitResult({self.name: spec}, [job], revise=final_or_snapshot)
+
+    def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:
+        return context.ranking[: settings.members] if len(context.ranking) > 1 else []
+
+    def controls(self, name: str) -> list[str]:
+        return ["fused_single", "trained_longer"]
+
+
+class FusedSingle(Fused):
+    name, role = "fused_single", "control"
+    description = "The same learning as in fused, on the best member alone."
+    opt_in = ("fused_single",)
+
+    def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:
+        return context.ranking[:1]
+
+    def controls(self, name: str) -> list[str]:
+        return []

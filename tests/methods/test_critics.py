@@ -1,0 +1,365 @@
+"""`gate` and `fused`, on worked examples, in tasks whose best policy is known, and killed as they learn."""
+
+import os
+from dataclasses import replace
+from itertools import count
+from types import SimpleNamespace
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
+
+import llmens
+from llmens.agents.networks import NetworkAgent
+from llmens.agents.pool import Pool
+from llmens.core.errors import UserError
+from llmens.core.files import file_digest, files_below, read_arrays
+from llmens.core.settings import parse
+from llmens.envs.actions import DiscreteActions
+from llmens.envs.checking import EnvPool
+from llmens.envs.config import EnvConfig
+from llmens.envs.env import Env
+from llmens.logs import recorder
+from llmens.logs.parquet import read_table
+from llmens.methods import critic_learning
+from llmens.methods.critic import CriticTrainer, Segment, Steps, corrected_returns
+from llmens.methods.critic_policy import FusedSpec, GateSpec
+from llmens.methods.critic_settings import CriticSettings, fused_settings
+from llmens.methods.discrete_critic import DiscreteCritic, GateCritic
+from llmens.methods.fused import FusedJob
+from llmens.methods.gate import Gate, GateJob, trust_by_situation
+from llmens.methods.jobs import JobContext, RolloutStats
+from llmens.methods.method import FitContext, Profile
+from llmens.methods.projection import PcaProjection
+from llmens.methods.settings import Evaluation, SearchSettings
+from llmens.methods.subsets import Subset
+from llmens.policies.episode import Episode
+from llmens.policies.policy import Actor, Policy
+from llmens.policies.rollout import resume, rollout
+from llmens.policies.spec import Resources
+from llmens.situations.labellers.rules import read_rules
+from tests.envs.toys import registered
+from tests.pipeline import rooms
+from tests.policies.test_action_spaces import Echo, MaskByMethod
+from tests.policies.test_play import ROOMS, SPECIALISTS, mean_score
+from tests.training.toys import LAMP, trained
+
+CARTPOLE = EnvConfig(id="CartPole-v1")
+QUICK = {"passes": 2, "hidden": 8, "replay_size": 100}
+
+
+class PaidByAngle(CartPoleEnv):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, abs(float(observation[2])), *rest
+
+
+class Unseeded(rooms.Rooms):
+    def step(self, action):
+        observation, *_ = super().step(action)
+        return observation, int.from_bytes(os.urandom(6)) / 2**48, self.time == 10, False, {}
+
+
+gymnasium.register("GatePaidByAngle-v0", PaidByAngle)
+gymnasium.register("GateUnseeded-v0", Unseeded)
+
+
+class KilledError(Exception):
+    pass
+
+
+class Learning:
+    """A job of `gate` or `fused`, with the folders that the job store would give it."""
+
+    def __init__(self, folder, env, budget, agents=None, *, fused=False, epsilon=0.0, **settings):
+        agents = agents or {one.__name__: llmens.as_agent(one, env.id) for one in (rooms.left, rooms.right)}
+        envs, self.output, self.scratch = EnvPool(env), folder / "output", folder / "scratch"
+        self.scratch.mkdir(parents=True)
+        (folder / "rules.yaml").write_text(rooms.RULES)
+        rules = read_rules(folder / "rules.yaml", envs.info) if env == CARTPOLE else None
+        actors = [Actor(kind="member", name=name) for name in agents]
+        spec = GateSpec(actors=actors, epsilon=epsilon, interval=7, labeller=rules and "rules", weights="gate")
+        self.job = GateJob(method="gate", spec=spec, settings=CriticSettings(**settings), budget_steps=budget)
+        if fused:
+            own = fused_settings(self.job.settings, envs.info)
+            actors = [*actors, Actor(kind="critic", name="fused")]
+            spec = FusedSpec(actors=actors, epsilon=epsilon, weights="gate", correction=own.correction)
+            self.job = FusedJob(method="fused", spec=spec, settings=own, budget_steps=budget)
+        resources = Resources(Pool(agents, envs.info), lambda _: rules, lambda name: self.context.weights_path(name))
+        self.context = JobContext(resources, envs, 0, 60, output=self.output, scratch=self.scratch)
+
+    def run(self):
+        """Return the job's result, and the digest of each file that it wrote."""
+        result = self.job.run(self.context)
+        return result, {name: file_digest(self.output / name) for name in files_below(self.output)}
+
+    def kill(self, after_updates):
+        """Return the steps that had been learnt from when the job was killed."""
+        ended = count(1)
+
+        def on_progress(progress):
+            if next(ended) == after_updates:
+                raise KilledError(progress[0])
+
+        with pytest.raises(KilledError) as killed:
+            self.job.run(replace(self.context, on_progress=on_progress))
+        return killed.value.args[0]
+
+    def logged(self, column):
+        return read_table(self.output, "episodes")[column].to_pylist()
+
+    def play(self, num_envs=None):
+        """Play the learnt gate on unseen seeds."""
+        policy, envs = self.job.spec.build(self.context.resources), EnvPool(self.context.envs.spec, num_envs)
+        episodes = rollout(policy, envs, (Episode(index, 10**7 + index) for index in range(20)), 1000)
+        return sorted(episodes, key=lambda episode: episode.index)
+
+
+@pytest.fixture
+def saving_at_every_step(monkeypatch):
+    monkeypatch.setattr(critic_learning, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(recorder, "_ROWS_A_PART", 50)
+
+
+def segment(actions, rewards, end="terminal", features=None):
+    proposals = np.tile(np.int8([1, 0, 0]), (len(actions), 1, 1))
+    return Segment(features, proposals, np.array(actions), np.array(rewards, float), None, end)
+
+
+@pytest.mark.parametrize(("end", "returns"), [("terminal", [2.5, 2]), ("truncated", [3, 4]), ("open", [3, 4])])
+def test_returns_match_a_worked_example(end, returns):
+    """The second state is worth 4. Its error is 2 - 4 = -2, or 0 if half of 4 follows or the episode goes on.
+    The first return is 1 + 4 / 2, and a quarter of that error."""
+    values = np.array([1.0, 4])
+    assert corrected_returns(segment([0, 1], [1, 2], end), values, values, 0.5, 0.5).tolist() == returns
+
+
+@pytest.mark.parametrize(
+    ("kind", "epsilon", "expected"),
+    [(GateCritic, 0, 4), (DiscreteCritic, 0, 8), (GateCritic, 0.5, 4.5), (DiscreteCritic, 0.5, 6.5)],
+)
+def test_the_gate_counts_on_the_best_proposal_and_fused_on_the_best_allowed_action(kind, epsilon, expected):
+    critic = kind(DiscreteActions(4))
+    critic.values = lambda *_: torch.tensor([[3.0, 4, 8, 99]])
+    steps = Steps(None, torch.tensor([[[1, 0, 0, -1], [0, 1, 0, -1]]]), torch.zeros(1))
+    assert [one.item() for one in critic.state_values(steps, epsilon)] == [3, expected]
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_it_finds_each_specialists_room_within_its_budget(fused, tmp_path):
+    learning = Learning(tmp_path, EnvConfig(id=ROOMS), 6000, SPECIALISTS, fused=fused)
+    learning.run()
+    assert mean_score(learning.play()) == 60
+    assert sum(learning.logged("steps")) == 6000
+
+
+@pytest.mark.parametrize(
+    ("make", "answers", "best"),
+    [
+        (lambda: registered(Echo, actions=spaces.Discrete(3)), [0, 1], 5 * 2),
+        (lambda: registered(Echo, actions=spaces.MultiDiscrete([3, 2])), [[1, 0], [0, 0]], 5 * 3),
+        (lambda: registered(MaskByMethod), [0, 0], 2 + 1 + 2 + 1 + 2),
+        (lambda: registered(Echo, actions=spaces.Box(0, 20, (1,))), [[10.0], [2.0]], 5 * (10 + 0.3 * 10)),
+        (lambda: registered(Echo, actions=spaces.Box(0, 20, (1,))), [[2.0], [18.0]], 5 * 18),
+    ],
+    ids=["discrete", "multi-discrete", "masked", "bounded correction", "another member"],
+)
+def test_fused_finds_the_best_action_that_it_may_take(make, answers, best, tmp_path):
+    env = make()
+    agents = {f"m{row}": llmens.as_agent(lambda _, one=one: one, env.id) for row, one in enumerate(answers)}
+    learning = Learning(tmp_path, env, 3000, agents, fused=True, hidden=16, passes=40, correction=0.3)
+    learning.run()
+    assert mean_score(learning.play()) == pytest.approx(best, rel=0.02)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.Box(-1, 1, (1,))], ids=str)
+def test_fused_stays_with_the_best_member_where_no_action_pays(space, tmp_path):
+    env = registered(lambda: gymnasium.wrappers.TransformReward(Echo(space), lambda _: 0.0))
+    agents = {"best": llmens.as_agent(lambda _: 1, env.id), "other": llmens.as_agent(lambda _: 0, env.id)}
+    learning = Learning(tmp_path, env, 1000, agents, fused=True, hidden=16)
+    learning.run()
+    assert np.ravel([episode.actions for episode in learning.play()]) == pytest.approx(1, abs=0.02)
+
+
+def test_a_snapshot_from_before_a_collapse_is_kept(tmp_path, monkeypatch):
+    learn, learning = CriticTrainer.learn, Learning(tmp_path, EnvConfig(id=ROOMS), 9000, SPECIALISTS, fused=True)
+    done = [0]
+
+    def learn_and_later_unlearn(trainer, segments, *rest):
+        wrong = [one._replace(rewards=-one.rewards) for one in segments]
+        learn(trainer, wrong if done[0] > 6000 else segments, *rest)
+
+    monkeypatch.setattr(CriticTrainer, "learn", learn_and_later_unlearn)
+    result = learning.job.run(replace(learning.context, on_progress=lambda progress: done.insert(0, progress.done)))
+    assert result.has_snapshot and mean_score(learning.play()) < 30
+    learning.job = learning.job.model_copy(update={"spec": learning.job.snapshot})
+    assert mean_score(learning.play()) == 60
+
+
+def test_on_images_it_reads_the_features_of_a_member_that_cannot_play(tmp_path):
+    """The network has learnt nothing, and the other two always give the same answer. More components would overfit."""
+    agents = {"dark": llmens.as_agent(lambda _: 0, LAMP.id), "lit": llmens.as_agent(lambda _: 1, LAMP.id)}
+    agents["network"] = NetworkAgent(trained(LAMP, tmp_path, "dqn", steps=4).checkpoint)
+    learning = Learning(tmp_path, LAMP, 600, agents, components=8)
+    learning.run()
+    together, alone = learning.play(), learning.play(num_envs=1)
+    assert mean_score(together) == 1
+    assert [episode.actors for episode in together] == [episode.actors for episode in alone]
+
+
+def test_a_stored_gate_gives_the_values_of_the_critic_that_it_came_from(tmp_path):
+    rng = np.random.default_rng(0)
+    features = np.hstack([rng.normal(5, 3, (300, 254)), np.ones((300, 2))], dtype=np.float32)
+    projection, state = PcaProjection.fit(features, [4, 250, 2], 192, rng), torch.get_rng_state()
+    critic, stored = DiscreteCritic(DiscreteActions(3)), DiscreteCritic(DiscreteActions(3))
+    trainer, critic.pull = CriticTrainer(critic, projection.size, CriticSettings(layers=2), rng), 0.25
+    taught = segment(rng.integers(3, size=300), rng.normal(size=300), features=projection(features))
+    for _ in range(30):
+        trainer.learn([taught], 0.1, 1e-3)
+    critic.save(tmp_path / "critic", projection)
+    stored.load(tmp_path / "critic")
+    proposals = torch.from_numpy(taught.proposals)
+    values = critic.values(torch.from_numpy(projection(features)), proposals).numpy()
+    assert values.std(axis=0).min() > 0.01
+    assert stored.values(torch.from_numpy(features).double(), proposals).numpy() == pytest.approx(values, abs=1e-4)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_the_account_credits_a_tie_to_the_better_member():
+    values = np.array([[1.0, 1], [1, 2], [1, 4], [5, 0]])
+    calm, storm = trust_by_situation(values, np.array([0, 0, 0, 2]), ["calm", "never met", "storm"])
+    assert (calm.steps, calm.shares, calm.advantages) == (3, [1 / 3, 2 / 3], [0, 2])
+    assert (storm.situation, storm.shares) == ("storm", [1, 0])
+
+
+@pytest.mark.parametrize(("budget", "logged"), [(150, [60, 60, 30]), (1, [1])])
+def test_the_budget_cuts_the_last_episode_off(budget, logged, tmp_path):
+    learning = Learning(tmp_path, EnvConfig(id=ROOMS), budget, num_envs=1, **QUICK)
+    learning.run()
+    assert learning.logged("steps") == logged
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "ALE/Breakout-v5", "Pendulum-v1"])
+def test_a_killed_job_resumes_to_the_weights_and_logs_of_an_unbroken_one(name, tmp_path, monkeypatch):
+    """The first kill falls before the first save. Episodes are under way at each, and by the last the replay is full."""
+    agents, env = None, EnvConfig(id=name)
+    if name == "Pendulum-v1":
+        agents = {"up": llmens.as_agent(lambda _: 1.0, name), "down": llmens.as_agent(lambda one: -one[2], name)}
+    elif env != CARTPOLE:  # a network reads a stack of frames, which must be restored too
+        network = NetworkAgent(trained(env, tmp_path, "sarsa", steps=1, games=1, network="small").checkpoint)
+        agents = {"network": network, "fire": llmens.as_agent(lambda _: 1, env.id)}
+    settings = {"num_envs": 3, "epsilon": 0.2, "warm_up_steps": 100, "components": 4, **QUICK}
+    unbroken, broken = (Learning(tmp_path / one, env, 400, agents, fused=env != CARTPOLE, **settings) for one in "ab")
+    monkeypatch.setattr(recorder, "_ROWS_A_PART", 50)
+    expected = unbroken.run()
+    monkeypatch.setattr(critic_learning, "_SAVE_SECONDS", 0)
+    assert broken.kill(after_updates=1) < broken.kill(3) < broken.kill(3)
+    assert broken.run() == expected
+
+
+def test_a_save_rewrites_no_old_segment_and_deletes_those_that_the_replay_has_dropped(tmp_path, saving_at_every_step):
+    learning = Learning(tmp_path, EnvConfig(id=ROOMS), 600, num_envs=1, warm_up_steps=60, update_interval=60, **QUICK)
+    learning.kill(after_updates=8)
+    saved = {path.stem: read_arrays(path, "critic_learning")[1] for path in learning.scratch.glob("segments-*")}
+    assert {name: len(arrays["0"]) for name, arrays in saved.items()} == {"segments-360": 60, "segments-420": 60}
+
+
+@pytest.mark.parametrize("pattern", ["state*", "episodes-*", "segments-*"])
+@pytest.mark.parametrize(
+    "harm", [lambda path: path.write_bytes(path.read_bytes()[:-1] + b"?"), lambda path: path.unlink()]
+)
+def test_a_damaged_save_is_dropped(pattern, harm, tmp_path, saving_at_every_step, monkeypatch, caplog):
+    unbroken, broken = (Learning(tmp_path / name, CARTPOLE, 200, num_envs=3, **QUICK) for name in "ab")
+    broken.kill(after_updates=5)
+    for path in broken.scratch.glob(pattern):
+        harm(path)
+    (broken.output / "steps/written-after-the-save.parquet").touch()
+    monkeypatch.setattr(critic_learning, "_SAVE_SECONDS", 1e9)
+    assert broken.run() == unbroken.run()
+    assert "its learning starts again" in caplog.text
+
+
+def test_where_episodes_do_not_repeat_it_keeps_those_that_ended_and_logs_each_once(tmp_path, saving_at_every_step):
+    learning = Learning(tmp_path, EnvConfig(id="GateUnseeded-v0"), 129, warm_up_steps=10, update_interval=10, **QUICK)
+    learning.kill(after_updates=10)
+    before = learning.logged("score")
+    learning.run()
+    assert learning.logged("episode") == list(range(12))
+    assert learning.logged("score")[:9] == before[:9] and learning.logged("score")[9] != before[9]
+    assert read_table(learning.output, "steps")["step"].to_pylist() == list(range(10)) * 12
+
+
+def test_an_episode_that_replays_differently_begins_again(tmp_path):
+    learning, saved = Learning(tmp_path, CARTPOLE, 100), Episode(3, 7)
+    saved.actions, saved.rewards = [0, 1], [1.0, 5.0]
+    policy = Policy(learning.context.resources.pool, learning.job.spec.actors, 0)
+    episode, env = resume(policy, learning.context.envs, saved)
+    assert (episode.index, episode.actions, episode.rewards, env.history) == (3, [], [], [7])
+
+
+CHANGES = {
+    "warm_up_steps": 150,
+    "components": 1,
+    "num_envs": 2,
+    "epsilon_start": 0.5,
+    "heads": 2,
+    "layers": 2,
+    "pull_start": 1.0,
+    "pull_end": 1.0,
+    "value_size": 3.0,
+    "epsilon_end": 0.9,
+    "epsilon_share": 1.0,
+    "replay_size": 150,
+    "update_interval": 50,
+    "passes": 3,
+    "hidden": 9,
+    "gamma": 0.5,
+    "trace_decay": 0.1,
+    "learning_rate": 0.01,
+    "batch_size": 8,
+    "weight_decay": 0.0,
+    "shrinkage": 5.0,
+    "averaging": 0.5,
+    "reward_power": 0.5,
+    "life_cost": 1.0,
+}
+
+
+def test_every_setting_changes_what_is_learnt(tmp_path, monkeypatch):
+    """The rewards vary in size, and a life is lost at every episode's end. `members` and `correction` act elsewhere."""
+    monkeypatch.setattr(Env, "lives", 1)
+    env = EnvConfig(id="GatePaidByAngle-v0")
+    changes = {"none": {}} | {key: {key: value} for key, value in CHANGES.items()}
+    runs = [Learning(tmp_path / name, env, 300, **QUICK | {"num_envs": 3} | one).run() for name, one in changes.items()]
+    assert len({files["learnt/gate.safetensors"] for _, files in runs}) == len(CriticSettings.model_fields) - 1
+
+
+def test_the_job_gets_the_best_members_and_the_settings():
+    search, envs = SearchSettings(gate=CriticSettings(members=2, gamma=0.5)), EnvPool(CARTPOLE)
+    ranking = [Actor(kind="member", name=name) for name in "cab"]
+    validation = SimpleNamespace(stats=lambda _: RolloutStats(scores=[9.0], steps=9))
+    settings = Evaluation(env=CARTPOLE, members=[], search=search)
+    context = FitContext(settings, envs.checked, 0, Subset("", list("abc")), Profile(), ranking, validation, None)
+    fitted = Gate().fit(context)
+    assert fitted.specs["gate"].actors == ranking[:2]
+    assert [(job.spec, job.settings) for job in fitted.jobs] == [(fitted.specs["gate"], search.gate)]
+
+
+def test_settings_are_stored_only_once_changed():
+    assert not {"gate", "fused"} & parse(SearchSettings, {"gate": None}, "params.yaml").model_dump().keys()
+    changed = parse(SearchSettings, {"gate": {"gamma": 0.9}}, "params.yaml")
+    assert SearchSettings(**changed.model_dump()).gate.gamma == 0.9
+
+
+def test_a_warm_up_as_long_as_the_budget_is_refused():
+    with pytest.raises(UserError, match=r"search\.gate\.warm_up_steps: must be below the 500 steps"):
+        parse(SearchSettings, {"gate_steps": 500, "gate": {"warm_up_steps": 500}}, "params.yaml", "search")
+
+
+def test_a_critic_that_diverges_is_refused():
+    trainer = CriticTrainer(GateCritic(DiscreteActions(3)), 1, CriticSettings(), np.random.default_rng(0))
+    with pytest.raises(UserError, match="diverged"):
+        trainer.learn([segment([0], [1e300], features=np.ones((1, 1)))], 0, 1e-3)
