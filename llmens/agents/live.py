@@ -66,7 +66,7 @@ def _check_live_agent(agent: "LiveAgent", env: EnvConfig) -> None:
     _check_bounds(agent, env)
     answers = []
     for agents in ([agent], [agent, agent]):
-        _, second, third = (_probe(agents, env)[0] for _ in range(3))
+        _, second, third = (probe(agents, env)[0] for _ in range(3))
         if not np.array_equal(second, third):
             return
         answers.append(third)
@@ -96,7 +96,7 @@ def _check_bounds(agent: "LiveAgent", config: EnvConfig) -> None:
         )
 
 
-def _probe(agents: Sequence[Agent], config: EnvConfig) -> Preferences:
+def probe(agents: Sequence[Agent], config: EnvConfig) -> Preferences:
     """Return the agents' preferences along the same few random steps, as [agents, steps, actions]."""
     rng, done, preferences = np.random.default_rng(0), True, []
     with playing("a trial of the model"), closing(checked_env(config).create_env()) as env:
@@ -130,7 +130,7 @@ def convert_model(given: Any, env: EnvConfig, name: str) -> "Checkpoint | None":
         agent = LiveAgent(given, info, name)
     except UserError:  # the reader has worked out wrappers from the model's space, as it does for its file
         return checkpoint
-    ours, theirs = _probe([build_agent(checkpoint, info), agent], env)
+    ours, theirs = probe([build_agent(checkpoint, info), agent], env)
     if isinstance(actions := info.action_space, MultiDiscreteActions):  # logits are equal up to a constant
         ours, theirs = (actions.by_part(lambda part: part - part.max(-1, keepdims=True), one) for one in (ours, theirs))
         if not agent.gives_scores:

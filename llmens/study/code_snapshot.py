@@ -14,8 +14,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, Self
 
 import cloudpickle
@@ -26,6 +27,8 @@ from llmens.core.files import digest, file_digest
 from llmens.core.user_code import USER_FAILURES, scope_objects, set_scope_objects
 from llmens.envs.config import EnvConfig
 from llmens.study.user_files import users_modules
+
+_CACHED_FUNCTION: Any = type(cache(int))
 
 
 class CodeSnapshot(NamedTuple):
@@ -83,12 +86,23 @@ def _by_value(modules: dict[str, ModuleType]) -> Iterator[None]:
 
 
 class _DigestPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out what differs between equal objects: the random id of a class, and the address of a tensor."""
+    """Pickles for a digest only.
+
+    It leaves out what differs between equal objects: the random id of a class, the address of a tensor, and the list of
+    submodules that happen to be imported. It adds what a pickle only names: the function behind `functools.cache`, and
+    the content of the file at a path.
+    """
 
     def reducer_override(self, given: Any) -> Any:
         if isinstance(given, getattr(sys.modules.get("torch"), "Tensor", ())):
             return list, ([str(given.dtype), given.detach().cpu().double().numpy()],)
+        if isinstance(given, _CACHED_FUNCTION):
+            return list, (), None, iter([given.__wrapped__])
+        if isinstance(given, Path) and given.is_file():
+            return list, ([str(given), file_digest(given)],)
         reduced = super().reducer_override(given)
+        if isinstance(given, FunctionType) and isinstance(reduced, tuple):
+            reduced[2][1].pop("_cloudpickle_submodules", None)
         if isinstance(given, type) and isinstance(reduced, tuple):
             arguments = (one for one in reduced[1] if not (isinstance(one, str) and re.fullmatch(r"[0-9a-f]{32}", one)))
             return reduced[0], tuple(arguments), *reduced[2:]

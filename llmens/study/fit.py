@@ -21,16 +21,14 @@ from llmens.agents.agent import FileMember, FunctionMember
 from llmens.config.plans import StudyPlan
 from llmens.core import telemetry
 from llmens.core.errors import UserError
-from llmens.core.files import digest, write_text
+from llmens.core.files import write_text
 from llmens.core.user_code import import_function, scope_objects
-from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
 from llmens.envs.generators import borrowed_globals
 from llmens.envs.make import is_factory
 from llmens.policies.ensemble import Ensemble
 from llmens.study.agent_import import code_references, prepare_workspace
 from llmens.study.aggregate import aggregate_sample
-from llmens.study.code_snapshot import CodeSnapshot
 from llmens.study.evaluate import evaluate_pool
 from llmens.study.export import export_method
 from llmens.study.exported import load_ensemble
@@ -40,6 +38,7 @@ from llmens.study.local_workers import LocalWorkers
 from llmens.study.project import Project
 from llmens.study.provenance import begin
 from llmens.study.report import report_studies
+from llmens.study.run_context import forget_loaded_pool
 from llmens.study.sample import sample_pool
 from llmens.study.situations import define_situations
 from llmens.study.stages import STAGES, Stage
@@ -109,9 +108,8 @@ def _run(project: Project, name: str, progress: bool) -> None:
         _hold(reference)
     project.check_run()
     project.check_models([name])
-    fingerprint, code = checked_env(study.env).fingerprint, CodeSnapshot.take()
-    _drop_jobs_of_other_code(workspace, digest([fingerprint, code.digest]))
-    with closing(LocalWorkers(runtime, study.env, code, progress)) as workers:
+    with closing(LocalWorkers(runtime, study, progress)) as workers:
+        _drop_jobs_of_other_code(workspace, workers.code_digest)
         for stage in STAGES:
             workers.begin_stage(stage)
             plan = getattr(project.plan(name), stage)
@@ -187,6 +185,7 @@ def _host_left_as_found() -> Iterator[None]:
         with telemetry.switched_off(), warnings.catch_warnings(), borrowed_globals(seed=0), watching_afresh():
             yield
     finally:
+        forget_loaded_pool()
         sys.path[:], tqdm.monitor_interval = path, monitor_interval
         multiprocessing.set_start_method(start_method, force=True)
         for name in added:

@@ -11,17 +11,23 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import psutil
 from joblib.externals.loky import ProcessPoolExecutor
 
-from llmens.config.params import RuntimeSettings
+from llmens.agents.agent import FunctionMember, Preferences
+from llmens.agents.live import probe
+from llmens.agents.pool import code_agent
+from llmens.config.params import RuntimeSettings, Study
 from llmens.core.errors import UserError
+from llmens.core.files import digest
 from llmens.core.progress import Progress
-from llmens.core.user_code import USER_FAILURES
+from llmens.core.user_code import USER_FAILURES, import_function
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
 from llmens.study.code_snapshot import CodeSnapshot
 from llmens.study.jobs import WORKER_KILLED, Job, run_job
+from llmens.study.user_files import watch_opened_files
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +39,12 @@ _problem: str | None = None
 class LocalWorkers:
     """loky starts its workers afresh without running `__main__`, so a notebook and an unguarded script both work."""
 
-    def __init__(self, runtime: RuntimeSettings, env: EnvConfig, code: CodeSnapshot, progress: bool) -> None:
-        self._runtime, self._env, self._code = runtime, env, code
+    def __init__(self, runtime: RuntimeSettings, study: Study, progress: bool) -> None:
+        self._runtime, self._study = runtime, study
+        self._trial = _trial(study)  # first, since a model may keep its last output, which is then always this one
+        self._code = CodeSnapshot.take()
+        self.code_digest = digest([checked_env(study.env).fingerprint, self._code.digest])
+        """A digest of the user's code that the jobs run."""
         self._started: list[Any] = []
         self._bar = _progress_bar(progress)
 
@@ -78,34 +88,44 @@ class LocalWorkers:
     @cached_property
     def _executor(self) -> Any:
         """Start the workers when jobs first need them. Return None if this process is to do all the work."""
-        checked, asked = checked_env(self._env), self._runtime.workers
+        checked, asked = checked_env(self._study.env), self._runtime.workers
         if self._runtime.worker_count == 1 or not (asked or checked.side_by_side):  # a simulator may be shared
             return None
         problem: str | None = "one of the objects that were passed cannot be pickled"
         if self._code.pickled:
-            arguments = self._code, self._env, os.getpid()
+            arguments = self._code, self._study.env, os.getpid()
             try:
                 self._started.append(
                     executor := ProcessPoolExecutor(
                         self._runtime.worker_count, initializer=_start_worker, initargs=arguments, env=_VARIABLES
                     )
                 )
-                problem = executor.submit(_compare, self._env, _behaviour(self._env)).result()
+                problem = executor.submit(_compare, self._study, *self._trial).result()
             except USER_FAILURES as error:  # a daemon, for one, may not have children
-                problem = f"workers cannot start ({error!s:.200})"
+                problem = f"the trial of a worker failed ({error!s:.200})"
             if problem is None:
                 return executor
         logger.log(logging.WARNING if asked else logging.INFO, "One process does all the work, since %s.", problem)
         return None
 
 
-def _behaviour(env: EnvConfig) -> object:
-    checked = checked_env(env)
-    return checked.maker.info, checked.fingerprint
+def _trial(study: Study) -> tuple[object, list[Preferences]]:
+    """Return how the environment plays at random, and what the agents that are code answer on a few steps."""
+    checked = checked_env(study.env)
+    info, members = checked.maker.info, [one for one in study.members if isinstance(one, FunctionMember)]
+    agents = [code_agent(import_function(one.function), info, one.kind, one.name) for one in members]
+    return (info, checked.fingerprint), list(probe(agents, study.env)) if agents and checked.repeats else []
 
 
-def _compare(env: EnvConfig, expected: object) -> str | None:
-    return _problem or (None if _behaviour(env) == expected else "the environment plays otherwise in a new process")
+def _compare(study: Study, play: object, answers: list[Preferences]) -> str | None:
+    """In a worker, say why it would not give the results of the process that started it."""
+    if _problem:
+        return _problem
+    own_play, own_answers = _trial(study)
+    if own_play != play:
+        return "the environment plays otherwise in a new process"
+    same = all(np.allclose(own, other, atol=1e-5) for own, other in zip(own_answers, answers, strict=True))
+    return None if same else "an agent answers otherwise in a new process"
 
 
 def _start_worker(code: CodeSnapshot, env: EnvConfig, parent: int) -> None:
@@ -118,6 +138,7 @@ def _start_worker(code: CodeSnapshot, env: EnvConfig, parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
+    watch_opened_files()
     try:
         code.restore(env)
     except USER_FAILURES as error:

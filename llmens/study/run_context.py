@@ -72,6 +72,11 @@ class RunContext:
         return self.plan.model_dump(mode="json", include={"llm", "description"})
 
 
+def forget_loaded_pool() -> None:
+    """Free the members and environments that this process keeps for its next job."""
+    _pool_and_envs.cache_clear()
+
+
 @lru_cache(maxsize=1)
 def _pool_and_envs(run: RunContext, device: str) -> tuple[Pool, EnvPool]:
     """A worker gets many jobs for the same pool, and loads it once."""

@@ -3,13 +3,20 @@
 import gc
 import shutil
 import sys
+import tempfile
 from dataclasses import replace
 
 import gymnasium
 import numpy as np
 import pytest
+from sb3_contrib import RecurrentPPO
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 import llmens
+from llmens.core.user_code import object_scope, reference_to
+from llmens.study.code_snapshot import CodeSnapshot
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import query, run
 
@@ -80,6 +87,67 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, agents, setti
     with pytest.raises(llmens.UserError, match=message):
         llmens.fit(agents, rooms.Rooms, out=tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+def snapshot(code):
+    """Run a notebook's cell afresh, and take the snapshot of the `agent` that it defines."""
+    exec(code, cell := {"__name__": "__main__"})
+    with object_scope():
+        reference_to(cell["agent"])
+        return CodeSnapshot.take()
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "agent = lambda _: {}",
+        "LIMIT = {}\ndef helper(): return LIMIT\nagent = lambda _: helper()",
+        "class Agent:\n def __call__(self, _): return {}\nagent = Agent()",
+        "import torch\nweights = torch.full([3], {})\nagent = lambda _: weights",
+        "from tests.pipeline import rooms\nrooms.PAY = {}\nagent = lambda _: rooms.PAY",
+        "import gymnasium\ngymnasium.registry['Rooms-v0'].kwargs = dict(size={})\nagent = lambda _: 0",
+    ],
+)
+def test_the_digest_of_code_changes_exactly_when_the_code_does(cell, monkeypatch):
+    monkeypatch.setattr(rooms, "PAY", 0, raising=False)
+    monkeypatch.setattr(gymnasium, "registry", {"Rooms-v0": replace(gymnasium.registry["Rooms-v0"])})
+    first, same, other = (snapshot(cell.format(value)).digest for value in (1, 1, 2))
+    assert first == same != other
+
+
+def test_code_that_cannot_be_pickled_is_never_taken_for_unchanged():
+    first, second = (snapshot("import threading\nlock = threading.Lock()\nagent = lambda _: lock") for _ in range(2))
+    assert first.pickled is None and first.digest != second.digest
+
+
+@pytest.mark.slow
+def test_live_models_take_part_as_files_or_as_they_are(tmp_path, caplog):
+    def fit():
+        settings = SMALL | {"runtime": {"workers": 2}, "evaluate": SMALL["evaluate"] | {"methods": ["agent:*"]}}
+        return llmens.fit([readable, recurrent], rooms.Rooms(), out=tmp_path, **settings)
+
+    readable = PPO("MlpPolicy", VecNormalize(make_vec_env(rooms.Rooms)), seed=0, device="cpu")
+    recurrent = RecurrentPPO(
+        "MlpLstmPolicy", rooms.Rooms(), seed=0, policy_kwargs={"lstm_hidden_size": 4}, device="cpu"
+    )
+    first, jobs = fit(), stored_jobs(tmp_path)
+    assert {"agent:ppo", "agent:recurrentppo"} <= set(means(first).index) and "One process" not in caplog.text
+    assert tempfile.gettempdir() not in first.answer
+    assert fit().results.equals(first.results) and stored_jobs(tmp_path) == jobs
+    for model, action in ((readable, 0), (recurrent, 1)):
+        model.policy.action_net.bias.data[action] = 100
+    assert means(fit())[["agent:ppo", "agent:recurrentppo"]].sum() == 60
+
+
+@pytest.mark.slow
+def test_one_process_does_the_work_if_a_worker_would_play_otherwise(monkeypatch, caplog):
+    monkeypatch.setattr(gymnasium, "PAY", 2, raising=False)  # a library is not sent to the workers
+
+    def paid(env):
+        return gymnasium.wrappers.TransformReward(env, lambda reward: reward * getattr(gymnasium, "PAY", 1))
+
+    result = llmens.fit([rooms.left, rooms.right], rooms.Rooms, wrappers=[paid], **SMALL | {"runtime": {"workers": 2}})
+    assert means(result)["selected"] == 120 and "the environment plays otherwise" in caplog.text
 
 
 SCRIPT = f"""

@@ -65,7 +65,7 @@ def test_a_seed_fixes_exploration_and_deterministic_ends_it():
         (lambda: llmens.load_agent("a.zip", ROOMS, framestack=2), 'Did you mean "frame_stack"'),
         (lambda: llmens.as_agent("left", ROOMS), "function should be"),
         (lambda: llmens.as_agent(rooms.left, ROOMS, kind="q"), "kind should be"),
-        (lambda: llmens.as_agent(rooms.left, gymnasium.make(ROOMS)), "env should be the id"),
+        (lambda: llmens.as_agent(rooms.left, None), "env should be an id"),
         (lambda: llmens.as_agent(rooms.left, ROOMS, env_kwargs="a=1"), "env_kwargs should be a dict"),
         (lambda: llmens.build_ensemble(AGENTS["left"], ROOMS), "agents should be"),
         (lambda: llmens.build_ensemble([rooms.left], ROOMS), "`as_agent` gives"),
