@@ -135,3 +135,19 @@ def test_every_function_takes_a_factory_as_it_is_at_the_time():
     assert llmens.evaluate(ensemble, factory, episodes=6).loc["ensemble", "mean"] == 5
     steps[0] = 7
     assert llmens.evaluate(ensemble, factory, episodes=6).loc["ensemble", "mean"] == 7
+
+
+def test_a_copy_of_a_mujoco_environment_keeps_its_edited_model():
+    pytest.importorskip("mujoco")
+
+    def final_observation(env):
+        env.reset(seed=0)
+        return [env.step(np.ones(1, np.float32))[0] for _ in range(3)][-1].tolist()
+
+    given = gymnasium.make("InvertedPendulum-v5")
+    plain = final_observation(given)
+    given.unwrapped.model.opt.gravity[2] = -1
+    copy = llmens.make_env(given)
+    assert final_observation(copy) == final_observation(given) != plain
+    inner = copy.inner.gym_env.unwrapped
+    assert inner.mujoco_renderer.data is inner.data is not given.unwrapped.data

@@ -191,6 +191,7 @@ assert not {{"prefect", "dvc"}} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_a_script_without_a_guard_gets_workers_and_is_left_as_it_was(tmp_path):
     shutil.copy(rooms.__file__, tmp_path)
     (tmp_path / "script.py").write_text(SCRIPT)
