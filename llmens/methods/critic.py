@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -68,7 +69,7 @@ def corrected_returns(segment: Segment, taken: Array, expected: Array, gamma: fl
 def mlp(sizes: Sequence[int]) -> nn.Sequential:
     """Build a network with these numbers of inputs, hidden units and outputs, and layer normalisation."""
     layers: list[Layer] = []
-    for inputs, hidden in zip(sizes, sizes[1:-1], strict=False):
+    for inputs, hidden in pairwise(sizes[:-1]):
         layers += [Linear(inputs=inputs, outputs=hidden), LayerNorm(channels=hidden), Activation()]
     return build_network([*layers, Linear(inputs=sizes[-2], outputs=sizes[-1])])
 

@@ -187,10 +187,10 @@ class CriticLearner:
         settings, state, counters, critic = self._settings, self.state, self.state.counters, self.selector.critic
         for episode in state.running:
             self._store(episode)
-        if state.model and len(counters.recent_scores) == _RECENT_EPISODES:
-            if not state.snapshot or np.mean(counters.recent_scores) >= counters.snapshot_score:
-                counters.snapshot_score, counters.snapshot_pull = float(np.mean(counters.recent_scores)), critic.pull
-                state.snapshot = weights_of(critic.networks)
+        is_known = state.model and len(counters.recent_scores) == _RECENT_EPISODES
+        if is_known and (not state.snapshot or np.mean(counters.recent_scores) >= counters.snapshot_score):
+            counters.snapshot_score, counters.snapshot_pull = float(np.mean(counters.recent_scores)), critic.pull
+            state.snapshot = weights_of(critic.networks)
         _, trainer = state.model = state.model or self._end_warm_up()
         counters.updated_at = counters.steps
         critic.pull = counters.pull = float(

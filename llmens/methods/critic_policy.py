@@ -120,7 +120,8 @@ class GateSpec(CriticSpec):
     def untrained(self, resources: Resources) -> CriticSelector:
         from llmens.methods.discrete_critic import GateCritic
 
-        assert isinstance(space := resources.pool.env.action_space, MultiDiscreteActions)
+        space = resources.pool.env.action_space
+        assert isinstance(space, MultiDiscreteActions)
         labeller = resources.labeller(self.labeller) if self.labeller else None
         return CriticSelector(resources.pool, self.members, GateCritic(space), False, labeller, self.interval)
 

@@ -1,4 +1,4 @@
-"""Critics of discrete actions. That of `fused` takes the action of the highest value, and the gate the best proposal."""
+"""Critics of discrete actions. That of `fused` takes the best action, and that of the gate the best proposal."""
 
 from collections.abc import Sequence
 
@@ -36,21 +36,23 @@ class DiscreteCritic(Critic):
     def proposals(self, preferences: Array) -> Proposals:
         return np.where(preferences == MASKED, -1, self._space.by_part(greedy, preferences) > 0).astype(np.int8)
 
-    def values(self, features: Tensor, proposals: Tensor) -> Tensor:
+    def values(self, features: Tensor) -> Tensor:
         """Return the value of each action, as [batch, actions]."""
         outputs = torch.stack([head(features) for head in self.heads]).mean(dim=0)
-        return outputs @ self._duel.to(outputs.dtype) + self._pulls(proposals)
+        return outputs @ self._duel.to(outputs.dtype)
 
-    def _pulls(self, proposals: Tensor) -> Tensor:
+    def _merits(self, values: Tensor, proposals: Tensor) -> Tensor:
+        """Add the pull to the values of proposed actions, and rule out the masked ones."""
         proposed = proposals > 0
-        return self.pull * torch.maximum(proposed[:, 0], _OTHERS_PULL * proposed.any(dim=1))
+        pulls = self.pull * torch.maximum(proposed[:, 0], _OTHERS_PULL * proposed.any(dim=1))
+        return (values + pulls).masked_fill(proposals[:, 0] < 0, -torch.inf)
 
     def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> Choice:
         return Choice(members, proposals[np.arange(len(members)), members].astype(np.float64))
 
     def choose(self, features: Tensor, proposals: Proposals) -> Choice:
-        values = self.values(features, torch.from_numpy(proposals)).double().numpy()
-        best = self._space.by_part(greedy, np.where(proposals[:, 0] < 0, -np.inf, values))
+        merits = self._merits(self.values(features), torch.from_numpy(proposals))
+        best = self._space.by_part(greedy, merits.double().numpy())
         agrees = ((best[:, None] > 0) <= (proposals > 0)).all(axis=-1)
         return Choice(np.where(agrees.any(axis=1), agrees.argmax(axis=1), proposals.shape[1]), best)
 
@@ -69,21 +71,23 @@ class DiscreteCritic(Critic):
         return min(int(rng.integers(2 * members)), members)
 
     def state_values(self, steps: Steps, epsilon: float) -> tuple[Tensor, Tensor]:
-        values, allowed = self.values(steps.features, steps.proposals), steps.proposals[:, 0] >= 0
+        values, allowed = self.values(steps.features), steps.proposals[:, 0] >= 0
         mean = sum((values * allowed)[:, part].sum(dim=1) / allowed[:, part].sum(dim=1) for part in self._space.parts)
-        return self._taken(values, steps), (1 - epsilon) * self._highest(values, steps.proposals) + epsilon * mean
+        expected = (1 - epsilon) * self._highest(values, steps.proposals) + epsilon * mean
+        return self._value_of(values, steps.actions), expected
 
     def _highest(self, values: Tensor, proposals: Tensor) -> Tensor:
-        allowed = values.masked_fill(proposals[:, 0] < 0, -torch.inf)
-        return torch.stack([allowed[:, part].amax(dim=1) for part in self._space.parts]).sum(dim=0)
+        merits = self._merits(values, proposals)
+        best = torch.stack([merits[:, part].argmax(dim=1) for part in self._space.parts], dim=1)
+        return self._value_of(values, best)
 
-    def _taken(self, values: Tensor, steps: Steps) -> Tensor:
-        return values.gather(1, steps.actions.reshape(len(values), -1).long() + self._starts).sum(dim=1)
+    def _value_of(self, values: Tensor, actions: Tensor) -> Tensor:
+        return values.gather(1, actions.reshape(len(values), -1).long() + self._starts).sum(dim=1)
 
     def loss(self, name: str, network: nn.Module, steps: Steps, returns: Tensor, shrinkage: float) -> Tensor:
-        """Most differences between actions are noise, so they are shrunk. The pull then decides among rare actions."""
+        """Most differences between actions are noise, so they are shrunk."""
         outputs = network(steps.features)
-        taken = self._taken(outputs @ self._duel + self._pulls(steps.proposals), steps)
+        taken = self._value_of(outputs @ self._duel, steps.actions)
         return nn.functional.mse_loss(taken, returns) + shrinkage * (outputs[:, 1:] @ self._duel[1:]).square().mean()
 
 
@@ -92,18 +96,20 @@ class GateCritic(DiscreteCritic):
 
     def member_values(self, features: Tensor, proposals: Proposals) -> Array:
         """Return the value of each member's proposal, as [batch, members]."""
-        given = torch.from_numpy(proposals)
-        return _proposal_values(self.values(features, given), given).double().numpy()
+        return _proposal_values(self.values(features), torch.from_numpy(proposals)).double().numpy()
 
     def choose(self, features: Tensor, proposals: Proposals) -> Choice:
         """A tie goes to the first, which is the better member."""
-        return self.follow(proposals, self.member_values(features, proposals).argmax(axis=1))
+        return self.follow(proposals, self._best_members(self.values(features), torch.from_numpy(proposals)).numpy())
+
+    def _best_members(self, values: Tensor, proposals: Tensor) -> Tensor:
+        return _proposal_values(self._merits(values, proposals).nan_to_num(neginf=0), proposals).argmax(dim=1)
 
     def _explorer(self, members: int, rng: np.random.Generator) -> int:
         return int(rng.integers(members))
 
     def _highest(self, values: Tensor, proposals: Tensor) -> Tensor:
-        return _proposal_values(values, proposals).amax(dim=1)
+        return _proposal_values(values, proposals).gather(1, self._best_members(values, proposals)[:, None])[:, 0]
 
 
 def _proposal_values(values: Tensor, proposals: Tensor) -> Tensor:

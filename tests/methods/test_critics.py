@@ -170,7 +170,9 @@ def test_it_finds_each_specialists_room_within_its_budget(fused, tmp_path):
 def test_fused_finds_the_best_action_that_it_may_take(make, answers, best, tmp_path):
     env = make()
     agents = {f"m{row}": llmens.as_agent(lambda _, one=one: one, env.id) for row, one in enumerate(answers)}
-    learning = Learning(tmp_path, env, 3000, agents, fused=True, hidden=16, passes=40, correction=0.3)
+    learning = Learning(
+        tmp_path, env, 2000, agents, fused=True, hidden=32, batch_size=64, learning_rate=3e-3, correction=0.3
+    )
     learning.run()
     assert mean_score(learning.play()) == pytest.approx(best, rel=0.02)
 
@@ -221,10 +223,9 @@ def test_a_stored_gate_gives_the_values_of_the_critic_that_it_came_from(tmp_path
         trainer.learn([taught], 0.1, 1e-3)
     critic.save(tmp_path / "critic", projection)
     stored.load(tmp_path / "critic")
-    proposals = torch.from_numpy(taught.proposals)
-    values = critic.values(torch.from_numpy(projection(features)), proposals).numpy()
-    assert values.std(axis=0).min() > 0.01
-    assert stored.values(torch.from_numpy(features).double(), proposals).numpy() == pytest.approx(values, abs=1e-4)
+    values = critic.values(torch.from_numpy(projection(features))).numpy()
+    assert stored.pull == 0.25 and values.std(axis=0).min() > 0.01
+    assert stored.values(torch.from_numpy(features).double()).numpy() == pytest.approx(values, abs=1e-4)
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -244,7 +245,7 @@ def test_the_budget_cuts_the_last_episode_off(budget, logged, tmp_path):
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "ALE/Breakout-v5", "Pendulum-v1"])
 def test_a_killed_job_resumes_to_the_weights_and_logs_of_an_unbroken_one(name, tmp_path, monkeypatch):
-    """The first kill falls before the first save. Episodes are under way at each, and by the last the replay is full."""
+    """The first kill falls before the first save. Episodes are under way at each, and the replay fills up."""
     agents, env = None, EnvConfig(id=name)
     if name == "Pendulum-v1":
         agents = {"up": llmens.as_agent(lambda _: 1.0, name), "down": llmens.as_agent(lambda one: -one[2], name)}
