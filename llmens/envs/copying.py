@@ -75,7 +75,8 @@ def _constructor(inner: gymnasium.Env[Any, Any], uncopied: list[str]) -> Callabl
     if not uncopied:
         return partial(_empty, type(inner))
     if inner.spec and (entry_point := inner.spec.entry_point):
-        return partial(entry_point if callable(entry_point) else load_env_creator(entry_point), **inner.spec.kwargs)
+        creator: Any = entry_point if callable(entry_point) else load_env_creator(entry_point)
+        return partial(creator, **inner.spec.kwargs)
     raise UserError(f"the attribute `{uncopied[0]}` of {type(inner).__name__} cannot be copied. {_CURE}")
 
 

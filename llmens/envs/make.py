@@ -1,11 +1,13 @@
 """Making an environment from its id or its factory and its wrappers, and refusing one that llmens cannot play."""
 
 import importlib
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -179,6 +181,8 @@ def _inspect(config: EnvConfig, source: _Source) -> EnvMaker:
             info = info.model_copy(update={"masked": True})
     finally:
         _close(config, gym_env)
+    if info.kind == "vector" and _cannot_draw(gym_env):
+        info = info.model_copy(update={"renders": False})
     adds_mode = not info.renders and _can_add_render_mode(config, source, gym_env)
     sets_mode = has_factory and not (info.renders or adds_mode) and _can_set_render_mode(config, source, gym_env, info)
     draws = info.renders or adds_mode or sets_mode
@@ -224,7 +228,19 @@ def _close(config: EnvConfig, gym_env: gymnasium.Env[Any, Any]) -> None:
 
 
 def _could_render(plain: gymnasium.Env[Any, Any]) -> bool:
-    return plain.render_mode is None and "rgb_array" in plain.metadata.get("render_modes", []) and not is_atari(plain)
+    has_mode = plain.render_mode is None and "rgb_array" in plain.metadata.get("render_modes", [])
+    return has_mode and not is_atari(plain) and not _cannot_draw(plain)
+
+
+def _cannot_draw(gym_env: gymnasium.Env[Any, Any]) -> bool:
+    return hasattr(gym_env.unwrapped, "mujoco_renderer") and not _mujoco_draws()
+
+
+@cache
+def _mujoco_draws() -> bool:
+    """Try MuJoCo's renderer in another process. Without OpenGL, as on most servers, it can abort its own."""
+    code = "import gymnasium; env = gymnasium.make('Reacher-v5', render_mode='rgb_array'); env.reset(); env.render()"
+    return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True).returncode == 0
 
 
 def _can_add_render_mode(config: EnvConfig, source: _Source, plain: gymnasium.Env[Any, Any]) -> bool:

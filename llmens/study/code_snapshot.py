@@ -9,7 +9,6 @@ import importlib
 import io
 import pickle
 import re
-import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,10 +16,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import cloudpickle
 import gymnasium
+import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from llmens.core.files import digest, file_digest
@@ -69,7 +69,7 @@ def _registrations(modules: dict[str, ModuleType]) -> dict[str, EnvSpec]:
             added[name] = spec
             if isinstance(spec.entry_point, str) and spec.entry_point.partition(":")[0] in ("__main__", *modules):
                 with suppress(AttributeError):
-                    added[name] = replace(spec, entry_point=load_env_creator(spec.entry_point))
+                    added[name] = replace(spec, entry_point=cast(Any, load_env_creator(spec.entry_point)))
     return added
 
 
@@ -94,7 +94,7 @@ class _DigestPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """
 
     def reducer_override(self, given: Any) -> Any:
-        if isinstance(given, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if isinstance(given, torch.Tensor):
             return list, ([str(given.dtype), given.detach().cpu().double().numpy()],)
         if isinstance(given, _CACHED_FUNCTION):
             return list, (), None, iter([given.__wrapped__])

@@ -10,6 +10,7 @@ from gymnasium.wrappers import TimeLimit, TransformObservation, TransformReward
 
 import llmens
 from llmens.core.user_code import object_scope
+from llmens.envs import make
 from llmens.envs.arguments import env_config
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
@@ -151,3 +152,11 @@ def test_a_copy_of_a_mujoco_environment_keeps_its_edited_model():
     assert final_observation(copy) == final_observation(given) != plain
     inner = copy.inner.gym_env.unwrapped
     assert inner.mujoco_renderer.data is inner.data is not given.unwrapped.data
+
+
+@pytest.mark.parametrize("env", ["Hopper-v5", lambda: gymnasium.make("Hopper-v5", render_mode="rgb_array")])
+def test_without_opengl_mujoco_is_played_without_frames(env, monkeypatch):
+    pytest.importorskip("mujoco")
+    monkeypatch.setattr(make, "_mujoco_draws", lambda: False)
+    monkeypatch.setattr(make, "_makers", {})
+    assert not llmens.make_env(env).inner.info.renders
