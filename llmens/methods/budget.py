@@ -6,7 +6,7 @@ from collections.abc import Collection
 from llmens.methods.settings import DEFAULT_BUDGET_STEPS, SearchSettings
 
 _LEARNING_SHARE = 0.55
-_SELECTION_SHARE = 0.25
+_SELECTION_SHARE = 0.28
 _RACE_SHARE = 1 / 3  # of the steps that are kept for nothing else
 _SEARCH_SHARE = 0.8  # the rest is for checking what was found
 _USUAL_LEARNING_STEPS = 200_000
@@ -94,8 +94,9 @@ class Budget:
         return share * (self._settings.total_steps or 0)
 
     def _unreserved(self) -> float:
+        """Return what is left for races and searches. Half of a share that learning does not need is the selection's."""
         learning = min(self._kept(_LEARNING_SHARE), max(self._learners, 0) * self._learning_cap())
-        return max(0.0, self.left - learning - self._kept(_SELECTION_SHARE))
+        return max(0.0, self.left - (learning + self._kept(_LEARNING_SHARE)) / 2 - self._kept(_SELECTION_SHARE))
 
     def _is_solved(self, name: str) -> bool:
         if self.solved_by is None or name in self._named:

@@ -18,7 +18,7 @@ _DETECTED = 3.4  # the lead that the test is meant to find, in standard errors a
 _FUTILE = 2.3  # the test gives up when the lead is so many standard errors short of that
 _FEWEST_PAIRS = 10
 _EPISODES_FOR_FALLS = 60  # a fall in one episode of 20 shows in so many with probability 95%
-_RACE_SHARE = 0.3
+_RACE_SHARE = 0.2
 _MARGIN = 0.95  # episodes may be longer than those seen so far
 BEST, TUNED = "best_single", "best_single_tuned"
 

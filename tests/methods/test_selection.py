@@ -124,7 +124,7 @@ def test_races_and_the_confirmation_keep_to_the_total_and_leave_most_to_learning
         ({"budget_steps": 5_000}, 5_000),
         ({"gate_steps": 900_000}, 900_000),
         ({"total_steps": 9_000_000}, 300_000),
-        ({"total_steps": 100_000, "gate_steps": 900_000}, 75_000),
+        ({"total_steps": 100_000, "gate_steps": 900_000}, 72_000),
     ],
 )
 def test_a_control_learns_from_as_many_steps_as_the_selected_method_and_outside_the_budget(keys, steps):
