@@ -16,7 +16,9 @@ from llmens.methods.critic import Choice, Critic, Proposals, Steps
 from llmens.methods.critic_settings import CriticSettings
 from llmens.policies.combiners import Array
 
-K = {"gain": 3.0, "noise": 0.3, "reg": 0.1, "members": True}
+_ACTION_SCALE = 3.0  # an action is a few small numbers among many features
+_NOISE = 0.2  # the standard deviation of exploration, in halves of the range
+_CORRECTION_SHRINKAGE = 0.1  # as a share of `shrinkage`
 
 
 class ContinuousCritic(Critic):
@@ -46,7 +48,7 @@ class ContinuousCritic(Critic):
         return (best + self._bound * correction.tanh()).clamp(self._low.to(best.dtype), self._high.to(best.dtype))
 
     def _value(self, head: nn.Module, features: Tensor, departures: Tensor) -> Tensor:
-        value: Tensor = head(torch.cat([features, K["gain"] * departures], dim=-1))[..., 0]
+        value: Tensor = head(torch.cat([features, _ACTION_SCALE * departures], dim=-1))[..., 0]
         return value
 
     def _best(self, features: Tensor, proposals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -57,7 +59,7 @@ class ContinuousCritic(Critic):
         repeated, departures = features[:, None].expand(-1, candidates.shape[1], -1), candidates - proposals[:, :1]
         values = torch.stack([self._value(head, repeated, departures) for head in self.heads])
         merit = (values - values[..., :1]).amin(dim=0)
-        merit[:, 1:-1] -= self.pull if K["members"] else 1e9
+        merit[:, 1:-1] -= self.pull
         best = merit.argmax(dim=1)
         return candidates, best, values.amin(dim=0).gather(1, best[:, None])[:, 0]
 
@@ -73,7 +75,7 @@ class ContinuousCritic(Critic):
             if rng.random() < epsilon:
                 choice.actors[row] = actor = rng.integers(proposals.shape[1])
                 choice.preferences[row] = self._space.centre + self._unit * proposals[row, actor]
-            choice.preferences[row] += K["noise"] * self._unit * rng.standard_normal(self._space.size)
+            choice.preferences[row] += _NOISE * self._unit * rng.standard_normal(self._space.size)
         return choice
 
     def _taken(self, head: nn.Module, steps: Steps) -> Tensor:
@@ -89,4 +91,4 @@ class ContinuousCritic(Critic):
             return nn.functional.mse_loss(self._taken(network, steps), returns)
         correction, best = network(steps.features), steps.proposals[:, 0]
         value = self._value(self.heads[0], steps.features, self._corrected(correction, best) - best)
-        return shrinkage * K["reg"] * correction.square().mean() - value.mean()
+        return shrinkage * _CORRECTION_SHRINKAGE * correction.square().mean() - value.mean()

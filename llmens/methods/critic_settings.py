@@ -39,7 +39,7 @@ class CriticSettings(Settings):
     pull_start: Weight = 0.0
     pull_end: Weight = 0.0
     correction: Positive = 0.5
-    value_size: float = 0.0
+    value_size: Weight = 0.0
 
     @model_serializer(mode="wrap")
     def _only_what_was_given(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -61,7 +61,7 @@ _FUSED_ON_VECTORS = {
     "value_size": 5.0,
     "pull_end": 0.01,
 }
-_FUSED_ON_BOXES = {"members": 3, "heads": 2, "passes": 10, "epsilon_start": 0.1}
+_FUSED_ON_BOXES = {"members": 3, "heads": 2, "passes": 10, "epsilon_start": 0.1, "averaging": 0.05, "value_size": 15.0}
 
 
 def fused_settings(given: CriticSettings, env: EnvInfo) -> CriticSettings:

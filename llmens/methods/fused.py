@@ -48,7 +48,6 @@ class Fused(Method):
     name = "fused"
     role: Role = "ensemble"
     description = "A learnt critic that reads all members' features and proposals, and may take any action."
-    opt_in: Sequence[str] = ("fused",)
     learns = True
     shared_costs = ("ranking",)
 
