@@ -57,7 +57,8 @@ def as_preferences(returned: object, actions: ActionSpace) -> Preferences | None
     if answer.dtype.kind not in "biuf" or not np.isfinite(answer).all():
         return None
     if not isinstance(actions, MultiDiscreteActions):
-        return answer.astype(np.float64).ravel() if answer.size == actions.size else None
+        fits = answer.size == actions.size
+        return answer.astype(np.float64).ravel().clip(actions.low, actions.high) if fits else None
     choices = answer.ravel()
     if len(choices) == len(actions.counts) and answer.dtype.kind != "f":
         if not all(0 <= choice < count for choice, count in zip(choices.tolist(), actions.counts, strict=True)):

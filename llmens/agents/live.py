@@ -111,10 +111,7 @@ def probe(agents: Sequence[Agent], config: EnvConfig) -> Preferences:
 
 
 def convert_model(given: Any, env: EnvConfig, name: str) -> "Checkpoint | None":
-    """Copy a model into a checkpoint that acts as it does, or return None if it must stay live.
-
-    The checkpoint has a record, for the check of scores, only if nothing shows which wrappers the model learnt behind.
-    """
+    """Copy a model into a checkpoint that acts as it does, or return None if it must stay live."""
     from llmens.agents.live_agent import LiveAgent
     from llmens.agents.networks import build_agent
 
@@ -169,5 +166,4 @@ def _read(live: LiveModel, env: EnvConfig) -> "Checkpoint":
             settings["statistics"] = "none"
         if live.frame_stack > 1:
             settings |= {"frame_stack": live.frame_stack, "padding": "zeros"}
-        is_in_doubt = live.inner_space is None and not live.is_stated
-        return read_member(FileMember(file="model.zip", check_score=is_in_doubt, **settings), folder, env)
+        return read_member(FileMember(file="model.zip", **settings), folder, env)

@@ -48,7 +48,6 @@ class OnnxAgent(StatefulAgent):
         elif isinstance(actions := self._actions, BoxActions):
             if self._interface.meaning == "unit_action":
                 row = actions.centre + row * actions.half_range
-            row = row.clip(actions.low, actions.high)
         else:  # a graph that masks its scores may give minus infinity
             row = np.maximum(row.astype(np.float64), -1e30)
         if (preferences := as_preferences(row, self._actions)) is None:

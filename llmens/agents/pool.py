@@ -52,7 +52,7 @@ def action_masks(episodes: Sequence[Observed]) -> Mask | None:
 
 def _masked(preferences: Preferences, episodes: Sequence[Observed]) -> Preferences:
     masks = action_masks(episodes)
-    return preferences if masks is None else np.where(masks, preferences, MASKED)
+    return preferences if masks is None else np.where(masks, preferences.clip(MASKED), MASKED)
 
 
 class Pool:

@@ -92,7 +92,8 @@ def _check(maker: EnvMaker) -> CheckedEnv:
                 "episodes, so the test would repeat the episodes on which choices were made. In reset(), call "
                 "super().reset(seed=seed), then clear whatever the last episode left, and seed the simulator or "
                 "choose the episode's data from self.np_random. Leave out wrappers that carry scores or lives on "
-                "from one episode to the next, such as NormalizeReward and EpisodicLifeEnv."
+                "from one episode to the next, such as NormalizeReward and EpisodicLifeEnv. In place of AtariWrapper, "
+                'which has that one, give the plain "ALE/<Game>-v5": llmens prepares the screen for each agent.'
             )
     return CheckedEnv(maker, seeding, repeats=False, side_by_side=False)
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from llmens.agents.agent import FileMember, check_fit
 from llmens.agents.checkpoint import Checkpoint, TrainingRecord
+from llmens.agents.layers import Branches, Layer, Standardise
 from llmens.agents.pool import load_pool
 from llmens.agents.readers.formats import read_checkpoint
 from llmens.agents.readers.runs import positions_of
@@ -95,12 +96,14 @@ class _Files:
         positions = positions_of({name: files.agent for name, files in self._paths.items()})
         self.runs = {name: position.run for name, position in positions.items()}
         self.steps = {name: position.step for name, position in positions.items()}
+        self._starts = {name: position.start for name, position in positions.items()}
         self.usable: list[str] = []
         self.borrowed: dict[str, str] = {}
         self.notices: list[str] = []
         self._records: dict[str, TrainingRecord | None] = {}
         self._contents: dict[str, str] = {}
         self._errors: dict[str, UserError] = {}
+        self._normalising: set[str] = set()
 
     def read_all(self) -> None:
         """Read every file. An `optional` one that cannot be used, or that repeats another, gives a notice."""
@@ -152,21 +155,30 @@ class _Files:
         self._errors.pop(name, None)
         checkpoint.save(path := agent_path(self._staging_dir, 0, name))
         self._contents[name] = file_digest(path)
+        if _normalises(checkpoint.layers):
+            self._normalising.add(name)
         self._records[name] = checkpoint.record and checkpoint.record._replace(run=self.runs[name])
 
     def _borrow_statistics(self) -> None:
         """Give a checkpoint without statistics, such as EvalCallback's best_model.zip, the nearest of its run."""
         lenders = [name for name in self._contents if self._paths[name].statistics]
-        for name in [name for name, error in self._errors.items() if isinstance(error, PreprocessingError)]:
-            distances = {one: abs(self.steps[one] - self.steps[name]) for one in lenders if self._in_run(one, name)}
+        for name in self.members:
+            distances = {one: abs(self.steps[one] - self.steps[name]) for one in lenders if self._needs(name, one)}
             if distances:
                 lender = min(distances, key=distances.__getitem__)
                 statistics = Path(self._paths[lender].statistics or "").absolute()
                 self._read(self.members[name].model_copy(update={"statistics": str(statistics)}))
                 self.borrowed[name] = Path(os.path.relpath(statistics, self._paths[name].agent.parent)).as_posix()
 
-    def _in_run(self, name: str, other: str) -> bool:
-        return self.runs[name] == self.runs[other]
+    def _needs(self, name: str, lender: str) -> bool:
+        """Say whether a member lacks the statistics of the lender's run.
+
+        A zip of DQN, SAC or TD3 seldom shows that it needs any, but another from the same call of `learn` does.
+        """
+        if name in self._errors:
+            return isinstance(self._errors[name], PreprocessingError) and self.runs[name] == self.runs[lender]
+        has_none = name not in self._normalising and self.members[name].statistics is None
+        return has_none and lender in self._normalising and "" != self._starts[name] == self._starts[lender]
 
     def _refuse_hopeless(self) -> None:
         """Refuse if a whole run lacks what its observations need, or if no member is left."""
@@ -200,6 +212,11 @@ class _Files:
     def _is_less_telling(self, name: str) -> tuple[bool, bool]:
         """Of equal agents, keep one that the user named, or else one that has its own statistics."""
         return self.members[name].optional, name in self.borrowed
+
+
+def _normalises(layers: Sequence[Layer]) -> bool:
+    branches = [branch for layer in layers if isinstance(layer, Branches) for branch in layer.branches]
+    return any(isinstance(layer, Standardise) for layer in layers) or any(map(_normalises, branches))
 
 
 def _architecture(checkpoint: Checkpoint) -> str:

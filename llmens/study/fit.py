@@ -1,6 +1,5 @@
 """`llmens.fit`: the stages of one study, its report and its export, in this process and without Prefect or DVC."""
 
-import html
 import multiprocessing
 import os
 import shutil
@@ -27,6 +26,7 @@ from llmens.envs.config import EnvConfig
 from llmens.envs.generators import borrowed_globals
 from llmens.envs.make import is_factory
 from llmens.policies.ensemble import Ensemble
+from llmens.report.text import markdown
 from llmens.study.agent_import import code_references, prepare_workspace
 from llmens.study.aggregate import aggregate_sample
 from llmens.study.evaluate import evaluate_pool
@@ -65,12 +65,16 @@ class Fitted:
     """The report's page. Without `out`, it is deleted when this result and its policy are gone."""
     answer: str
     """The report's table and conclusion, as Markdown."""
+    _is_temporary: bool
 
     def __repr__(self) -> str:
-        return f"{self.answer.strip()}\n\nThe whole report: {self.report}"
+        return f"{self.answer.strip()}\n\n{self._where()}"
 
-    def _repr_html_(self) -> str:
-        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>'
+    def _repr_markdown_(self) -> str:
+        return f"{self.answer.strip()}\n\n{markdown(self._where())}"
+
+    def _where(self) -> str:
+        return f"The whole report: {self.report}" + " (temporary: pass out= to keep it)" * self._is_temporary
 
 
 def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[str, Any], progress: bool) -> Fitted:
@@ -95,7 +99,8 @@ def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[s
         if out is None:
             weakref.finalize(policy, shutil.rmtree, folder, ignore_errors=True)
         on_failure.pop_all()
-        return Fitted(policy, results, workspace.report_page, workspace.report_table.read_text(encoding="utf-8"))
+        answer = workspace.report_table.read_text(encoding="utf-8")
+        return Fitted(policy, results, workspace.report_page, answer, out is None)
 
 
 def _run(project: Project, name: str, progress: bool) -> None:

@@ -72,6 +72,12 @@ def _entries(agents: Any, env: EnvConfig, file_settings: dict[str, Any], scratch
         named, taken = {}, {str(entry.get("name", entry.get("function"))).rpartition(":")[2] for entry in entries}
         for agent in (one for one in listed if not isinstance(one, str | PathLike)):
             named[name := _new_name(agent, {one.casefold() for one in (*taken, *named)})] = agent
+    has_files = entries or any(isinstance(agent, str | PathLike) for agent in named.values())
+    if not has_files and (unused := sorted(file_settings.keys() - {"statistics", "check_score"})):
+        raise UserError(
+            f"`{unused[0]}` is a setting of agents' files, and no file is given. Save the model and give its path, "
+            "or give the setting to `load_agent`."
+        )
     for name, agent in named.items():
         if isinstance(agent, str | PathLike):
             entries += [entry | {"name": name} for entry in pool_entries([fspath(agent)], file_settings)]

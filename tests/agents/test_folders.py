@@ -99,7 +99,7 @@ def test_runs_are_told_by_their_start_or_by_a_series_of_steps(tmp_path):
     }
     others = ("epoch_2", "epoch_10", "net_1000", "net_2000", "dqn_s0", "dqn_s1", "seed_1234", "seed_4321", "lr=0.001")
     positions = positions_of(files | {name: Path(tmp_path, f"{name}.onnx") for name in others})
-    assert [tuple(position) for position in positions.values()] == [
+    assert [(position.run, position.step) for position in positions.values()] == [
         *[("a/m_100_steps", step) for step in (100, 150, 200)],
         *[("loop/1", step) for step in (50, 100, 100)],
         *[(name, steps) for name, (_, steps) in recorded.items() if name.startswith("seeds")],

@@ -85,6 +85,20 @@ class History(gymnasium.Wrapper):
         return np.concatenate(self.seen[-self.horizon :] + self.taken[-self.horizon :])
 
 
+def goal_history(env):
+    """Give the entry "observation" its history, and leave the other entries of the Dict as they are."""
+    latest, own = {}, env.observation_space
+
+    def vector(seen):
+        latest.update(seen)
+        return seen["observation"]
+
+    history = History(wrappers.TransformObservation(env, vector, own["observation"]), 2)
+    low = np.concatenate([own["observation"].low] * 2 + [env.action_space.low] * 2)
+    space = spaces.Dict(list((own.spaces | {"observation": spaces.Box(low, history.observation_space.high)}).items()))
+    return wrappers.TransformObservation(history, lambda seen: latest | {"observation": seen}, space)
+
+
 def write_config(folder, *entries):
     (folder / "config.yml").write_text(f"env_wrapper: [{', '.join(entries)}]")
 
@@ -127,6 +141,7 @@ CASES = {
     "no limit": (VECTOR, partial(TimeFeatureWrapper, max_steps=9), [f"{TIME}: {{max_steps: 9}}"]),
     "test mode": (None, partial(TimeFeatureWrapper, test_mode=True), [f"{TIME}: {{test_mode: true}}"]),
     "time of a goal": (GOAL, TimeFeatureWrapper, [TIME]),
+    "history of a goal": (GOAL, goal_history, ["rl_zoo3.wrappers.HistoryWrapperObsDict"]),
     "history and time": (
         None,
         lambda env: TimeFeatureWrapper(History(env, 3)),
@@ -159,7 +174,7 @@ CASES = {
 def test_the_zoos_wrappers_are_applied_as_its_config_names_them(tmp_path, case):
     space, wrap, entries = CASES[case]
     env_id = samples(space) if space else PENDULUM
-    path, expected = trained(tmp_path, wrap, env_id, "MultiInputPolicy" if case == "time of a goal" else "MlpPolicy")
+    path, expected = trained(tmp_path, wrap, env_id, "MultiInputPolicy" if case.endswith("a goal") else "MlpPolicy")
     write_config(tmp_path, *entries)
     read(path, env_id).save(ours := tmp_path / "ours.safetensors")
     assert_allclose(our_actions(read(ours, env_id), env_id), expected, atol=1e-5)

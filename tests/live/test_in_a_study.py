@@ -36,12 +36,13 @@ def test_each_member_scores_as_in_its_own_loop_also_in_workers(tmp_path, caplog)
     assert loaded.predict(np.ones(4), deterministic=True)[0] == result.policy.predict(np.ones(4), deterministic=True)[0]
 
 
-def test_a_model_without_its_environment_is_held_to_its_training_returns(tmp_path):
+def test_a_model_is_held_to_its_training_returns(tmp_path):
     model = DQN("MlpPolicy", CARTPOLE, buffer_size=10, seed=0)
     model.ep_info_buffer = deque({"r": 490.0 + step, "l": 490 + step} for step in range(10))
     model.exploration_rate = 0.0
     for weights in model.policy.parameters():
         torch.nn.init.zeros_(weights)
     model.save(tmp_path / "dqn.zip")
-    with pytest.raises(llmens.UserError, match="far short"):
-        llmens.fit([DQN.load(tmp_path / "dqn.zip")], CARTPOLE, **SMALL)
+    for given in (model, DQN.load(tmp_path / "dqn.zip")):  # an attached environment may have wrappers that ours lacks
+        with pytest.raises(llmens.UserError, match="far short"):
+            llmens.fit([given], CARTPOLE, **SMALL)

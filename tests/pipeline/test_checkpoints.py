@@ -3,9 +3,10 @@ import math
 import shutil
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -105,6 +106,20 @@ def test_a_run_without_statistics_is_refused_and_the_cure_works(runs, own_import
     with pytest.raises(UserError, match=r"(?s)`statistics`.*None of the 14 checkpoints"):
         train(runs.parent)
     assert "final" in train(runs.parent, [{"folder": "runs", "statistics": "kept.pkl"}]).kept
+
+
+def unbounded():
+    space = gymnasium.spaces.Box(-np.inf, np.inf, (4,))
+    return gymnasium.wrappers.TransformObservation(gymnasium.make("CartPole-v1"), lambda seen: seen, space)
+
+
+def test_a_zip_that_does_not_show_its_need_gets_the_statistics_of_its_run(tmp_path, own_imports):
+    runs, settings = tmp_path / "runs", {"policy_kwargs": {"net_arch": [4]}, "learning_starts": 4, "buffer_size": 64}
+    callback = CheckpointCallback(16, str(runs / "checkpoints"), save_vecnormalize=True)
+    DQN("MlpPolicy", VecNormalize(make_vec_env(unbounded)), **settings).learn(40, callback).save(runs / "final")
+    DQN("MlpPolicy", unbounded(), **settings).learn(24).save(runs / "plain")
+    done = train(tmp_path, env=f"{__name__}:unbounded")
+    assert done.record.borrowed == {"final": "checkpoints/rl_model_vecnormalize_32_steps.pkl"}
 
 
 def test_a_folder_for_another_environment_is_refused(runs, own_imports):

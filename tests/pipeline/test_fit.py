@@ -66,7 +66,8 @@ def test_without_out_the_report_lives_as_long_as_the_result():
     result = llmens.fit(agents, lambda: rooms.Rooms(), wrappers=[doubled], description="<b>", **SMALL)
     gc.collect()
     assert means(result)["selected"] == 120 and "<html" in (report := result.report).read_text()
-    assert "120" in repr(result) and "<script>" not in replace(result, answer="<script>")._repr_html_()
+    for shown in (repr(result), result._repr_markdown_()):
+        assert "120" in shown and "pass out= to keep it" in shown
     del result
     gc.collect()
     assert not report.exists()
@@ -79,6 +80,7 @@ def test_without_out_the_report_lives_as_long_as_the_result():
         ([3], {}, 'the agent "int" should be'),
         ({"../up": rooms.left}, {}, "cannot be a name"),
         ("absent.zip", {}, "no such file"),
+        (rooms.left, {"frame_stack": 4}, "`frame_stack` is a setting of agents' files"),
         (rooms.left, {"evalute": {}}, 'Did you mean "evaluate"'),
         (rooms.left, {"evaluate": {"episodes": "many"}}, "evaluate.episodes"),
     ],

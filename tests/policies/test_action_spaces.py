@@ -94,6 +94,11 @@ def test_continuous_actions_are_combined_as_worked_by_hand(actor, reward):
     assert played(registered(Echo, actions=BOX), MEMBERS, actor, episodes=2).tolist() == [5 * reward] * 2
 
 
+def test_a_members_action_is_clipped_before_it_is_averaged():
+    answers, mean = {"a": [100.0, 2.0], "b": [-1.0, -50.0]}, Actor(kind="committee", name="mean_action")
+    assert set(played(registered(Echo, actions=BOX), answers, mean, episodes=2)) == {5 * (0 + 1)}
+
+
 def test_a_continuous_action_is_clipped_and_logged_as_the_environment_got_it(tmp_path):
     config = registered(Echo, actions=BOX)
     played(config, {"a": [7.0, 0.25]}, Actor(kind="member", name="a"), folder=tmp_path)
@@ -143,6 +148,7 @@ def test_each_part_of_a_multi_discrete_action_has_its_own_vote():
 def test_masks_bind_every_combiner_exploration_and_random_play(env):
     config, answers = registered(env), {"a": [0.0, 1.0, 2.0, 9.0], "b": [0.0, 0.5, 3.0, 9.0]}
     assert set(played(config, answers, Actor(kind="member", name="a"))) == {2 + 1 + 2 + 1 + 2}
+    assert played(config, {"a": [-1e38, -1e38, -1e38, 0.0]}, Actor(kind="member", name="a")).max() <= 8
     for name in VOTES:
         assert played(config, answers, Actor(kind="committee", name=name, temperature=5.0), 0.3, episodes=4).max() <= 8
     random = played(config, answers, Actor(kind="random", name="random"), episodes=200)

@@ -28,6 +28,8 @@ class Position(NamedTuple):
     """The name of the run's first member, which stands for the run."""
     step: int
     """The steps of training, or the number in the file's name. It is 0 where unknown."""
+    start: str
+    """The moment at which its training started, which only a Stable-Baselines3 zip records. Otherwise it is empty."""
 
 
 def positions_of(files: Mapping[str, Path]) -> dict[str, Position]:
@@ -38,14 +40,15 @@ def positions_of(files: Mapping[str, Path]) -> dict[str, Position]:
     `save` leaves such files, and every call of `learn` records a new start.
     """
     steps: dict[str, int] = {}
+    starts: dict[str, str] = {}
     by_start, by_pattern = defaultdict[str, list[str]](list), defaultdict[tuple[Path, str], list[str]](list)
     for name, path in files.items():
-        start, recorded = _recorded(path)
+        starts[name], recorded = _recorded(path)
         stem = stem_of(path)
         numbered = next(filter(None, (re.search(pattern, stem, re.IGNORECASE) for pattern in _STEP_PATTERNS)), None)
         steps[name] = recorded or (int(numbered[1]) if numbered else 0)
-        if start:
-            by_start[start].append(name)
+        if starts[name]:
+            by_start[starts[name]].append(name)
         if numbered := numbered or (re.search(r"(?<!seed)(?<!seed[_-])(?<!\d)(\d+)$", stem) if recorded else None):
             pattern = f"{stem[: numbered.start(1)]}*{path.name[numbered.end(1) :]}"
             by_pattern[path.parent, pattern].append(name)
@@ -56,7 +59,7 @@ def positions_of(files: Mapping[str, Path]) -> dict[str, Position]:
         if len(joined) > 1:
             first = next(run for run in runs.values() if run in joined)
             runs = {name: first if run in joined else run for name, run in runs.items()}
-    return {name: Position(runs[name], steps[name]) for name in files}
+    return {name: Position(runs[name], steps[name], starts[name]) for name in files}
 
 
 def _recorded(path: Path) -> tuple[str, int]:
