@@ -94,7 +94,7 @@ class Budget:
         return share * (self._settings.total_steps or 0)
 
     def _unreserved(self) -> float:
-        """Return what is left for races and searches. Half of a share that learning does not need is the selection's."""
+        """Return what is left for races and searches. The selection gets half of what learning does not need."""
         learning = min(self._kept(_LEARNING_SHARE), max(self._learners, 0) * self._learning_cap())
         return max(0.0, self.left - (learning + self._kept(_LEARNING_SHARE)) / 2 - self._kept(_SELECTION_SHARE))
 
