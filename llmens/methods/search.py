@@ -12,7 +12,7 @@ from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.method import FitContext, FitResult
 from llmens.methods.names import AGENT_PREFIX, parse_name
 from llmens.methods.tables import SwitchingMethod, Table, TableSpec
-from llmens.methods.validation import USUAL_BLOCKS, Validation
+from llmens.methods.validation import USUAL_BLOCKS
 from llmens.policies.policy import Actor
 from llmens.policies.rollout import rollout
 from llmens.policies.spec import FixedSpec, PolicySpec
@@ -173,7 +173,7 @@ class Search(SwitchingMethod):
                 labeller=labeller,
                 table=[0] * len(context.profile.audits[labeller].situations),
             )
-            if known := _known_answer(start, validation):
+            if known := _known_answer(start, context):
                 specs[name] = known
                 continue
             left, fewest = len(labellers) - place, MIN_EPISODES * episode_steps
@@ -194,13 +194,13 @@ class Search(SwitchingMethod):
         return FitResult(specs)
 
 
-def _known_answer(start: TableSpec, validation: Validation) -> TableSpec | None:
-    """Return a table on this labeller that already gets the highest possible score, if there is one."""
-    if (perfect := validation.perfect) is None:
-        return None
-    if isinstance(perfect, TableSpec) and perfect.labeller == start.labeller:
-        return perfect
-    return start if set(validation.raced(start).scores) == set(validation.raced(perfect).scores) else None
+def _known_answer(start: TableSpec, context: FitContext) -> TableSpec | None:
+    """Return a table on this labeller that has always got the highest possible score, if there is one."""
+    validation = context.validation
+    tables = [
+        one for one in context.ensembles.values() if isinstance(one, TableSpec) and one.labeller == start.labeller
+    ]
+    return next((one for one in [start, *tables] if set(validation.raced(one).scores) == {validation.ceiling}), None)
 
 
 def _entrants(context: FitContext) -> dict[str, PolicySpec]:

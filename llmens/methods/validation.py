@@ -66,8 +66,8 @@ class Validation:
         self._races: dict[object, dict[str, float]] = {}
         self._first_stats: dict[str, RolloutStats] = {}
         self.block = episodes
-        self.perfect: PolicySpec | None = None
-        """A policy that got the highest possible score in every episode."""
+        self.ceiling: float | None = None
+        """The highest possible score, once a policy has got it in every episode."""
         self.budget = budget or Budget()
 
     def scores(self, specs: Specs, episodes: int, *, fresh: bool = False) -> dict[str, Array]:
@@ -191,7 +191,7 @@ class Validation:
 
     def _note_if_solved(self, name: str, spec: PolicySpec, limit: float) -> None:
         """Tell the budget of a policy that always earns the highest reward yet seen at every step that there can be."""
-        if self.perfect or spec.calls_llm or len(set(self.raced(spec).scores)) > 1:
+        if self.ceiling or spec.calls_llm or len(set(self.raced(spec).scores)) > 1:
             return
         lengths = {length for played in self._cache.values() for length in played.lengths}
         scores = {score for played in self._cache.values() for score in played.scores}
@@ -201,4 +201,4 @@ class Validation:
             episodes = self._affordable({name: spec}, 0, max(USUAL_BLOCKS * self.block, _SOLVED_EPISODES), limit)
             is_enough = _SOLVED_EPISODES <= episodes <= RACE_BLOCKS * self.block
             if is_enough and not np.ptp(self.scores({name: spec}, episodes)[name]):
-                self.budget.solved_by, self.perfect = name, spec
+                self.budget.solved_by, self.ceiling = name, self.raced(spec).scores[0]
