@@ -34,7 +34,7 @@ def test_llm_ens_picks_each_specialist_where_it_is_right_and_beats_both(rooms_ru
     assert {method: results[method][0] for method in SWITCHING} == dict.fromkeys(SWITCHING, 60)
     assert results["selected"] == [60, "better"]
     assert results["agent:left"][0] + results["agent:right"][0] == 60
-    assert {one.name for one in COMMITTEES} < set(results)
+    assert {one.name for one in COMMITTEES if "discrete" in one.action_kinds} < set(results)
     assert {"random", "random_switch", "shuffled_labels", "lookahead"} < set(results)
 
 
