@@ -120,7 +120,7 @@ class MultiDiscreteActions(ActionSpace):
             if masks is None:
                 probabilities, uniform = outputs[:, part], (chance * (part.stop - part.start)).astype(int)
             else:
-                probabilities, uniform = outputs[:, part] * masks[:, part], draw(masks[:, part] * 1.0, chance)
+                probabilities, uniform = outputs[:, part] * masks[:, part], draw(masks[:, part].astype(float), chance)
             chosen.append(np.where(explores, uniform, draw(probabilities, choice)))
         return self._actions(np.stack(chosen, axis=1))
 

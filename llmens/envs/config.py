@@ -54,7 +54,8 @@ class EnvInfo(Settings):
 
     @property
     def action_space(self) -> ActionSpace:
-        return _action_space(self.actions, self.first_action, self.vector_actions and json.dumps(self.vector_actions))
+        description = json.dumps(self.vector_actions) if self.vector_actions else None
+        return _action_space(self.actions, self.first_action, description)
 
 
 @cache

@@ -89,6 +89,7 @@ class ContinuousCritic(Critic):
     def loss(self, name: str, network: nn.Module, steps: Steps, returns: Tensor, shrinkage: float) -> Tensor:
         if name != "correction":
             return nn.functional.mse_loss(self._taken(network, steps), returns)
-        correction, best = network(steps.features), steps.proposals[:, 0]
+        correction: Tensor = network(steps.features)
+        best = steps.proposals[:, 0]
         value = self._value(self.heads[0], steps.features, self._corrected(correction, best) - best)
         return shrinkage * _CORRECTION_SHRINKAGE * correction.square().mean() - value.mean()

@@ -27,6 +27,8 @@ from llmens.policies.selectors import Decision
 _SAVE_SECONDS = 45.0  # leaves room within the minute for an update and for the writing itself
 _WARM_UP_STEPS = 5_000
 _UPDATES = 100
+_SHORTEST_INTERVAL = 500
+_LAST_UPDATE_SHARE = 0.05  # of the budget
 _STEPS_A_PASS = 10_000
 _RECENT_EPISODES = 20
 _ATARI_REWARD_POWER = 0.8  # a rare bonus should count, but not drown the rest
@@ -46,7 +48,8 @@ class CriticLearner:
         self._budget = budget
         self._context = context
         self._recorder = recorder
-        self._interval = settings.update_interval or max(budget // _UPDATES, min(budget // 10 + 1, 500))
+        shortest = min(_SHORTEST_INTERVAL, budget // 10 + 1)
+        self._interval = settings.update_interval or max(budget // _UPDATES, shortest)
         self._policy = Policy(context.resources.pool, spec.actors, spec.epsilon, self)
         self.selector = spec.untrained(context.resources)
         self.state = CriticState.open(context, self.selector.critic, settings, recorder)
@@ -92,14 +95,12 @@ class CriticLearner:
                 if counters.steps >= self._budget:
                     break
                 if counters.steps - counters.updated_at >= (self._interval if state.model else warm_up):
-                    self._update(
-                        np.full(2, settings.learning_rate), settings.passes * (counters.steps - counters.updated_at)
-                    )
+                    self._update(settings.passes * (counters.steps - counters.updated_at))
                     context.on_progress(Progress(counters.steps, self._budget, "steps"))
                 if state.model and monotonic() - saved_at >= _SAVE_SECONDS:
                     state.save()
                     saved_at = monotonic()
-            self._update(np.array([settings.learning_rate, 0]), settings.passes * self._budget // 20)
+            self._update(round(settings.passes * _LAST_UPDATE_SHARE * self._budget), is_last=True)
         for episode in state.running:
             episode.truncated = True
             self._recorder.add(episode)
@@ -182,8 +183,8 @@ class CriticLearner:
         self._warm_up = []
         return projection, CriticTrainer(self.selector.critic, projection.size, settings, state.rng)
 
-    def _update(self, learning_rates: Array, steps: int) -> None:
-        """Learn from about so many steps of random segments, at a rate that goes from the first to the second."""
+    def _update(self, steps: int, *, is_last: bool = False) -> None:
+        """Learn from about so many steps of random segments. In the last update the learning rate falls to 0."""
         settings, state, counters, critic = self._settings, self.state, self.state.counters, self.selector.critic
         for episode in state.running:
             self._store(episode)
@@ -199,7 +200,7 @@ class CriticLearner:
         replay = state.replay = latest(state.replay, settings.replay_size)
         lengths = np.array([len(segment.actions) for segment in replay])
         passes = max(1, round(steps / min(_STEPS_A_PASS, lengths.sum())))
-        for learning_rate in np.linspace(*learning_rates, passes, endpoint=False).tolist():
+        for learning_rate in (settings.learning_rate * (1 - is_last * done / passes) for done in range(passes)):
             order = state.rng.permutation(len(replay))
             drawn = order[: np.searchsorted(lengths[order].cumsum(), steps / passes) + 1]
             trainer.learn([replay[index] for index in drawn], self._spec.epsilon, learning_rate)

@@ -157,7 +157,5 @@ class FusedSpec(CriticSpec):
 
     def describe(self, situations: Mapping[int, str]) -> str:
         best, *others = self.members
-        read = (
-            f"the features and proposed actions of {len(others) + 1} members" if others else f"the features of {best}"
-        )
-        return f"At every step a learnt critic reads {read}, and takes the action that it values most."
+        whose = f"{len(others) + 1} members" if others else best
+        return f"At every step a learnt critic reads the features of {whose}, and takes the action that it values most."

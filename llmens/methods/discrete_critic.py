@@ -53,7 +53,7 @@ class DiscreteCritic(Critic):
     def choose(self, features: Tensor, proposals: Proposals) -> Choice:
         merits = self._merits(self.values(features), torch.from_numpy(proposals))
         best = self._space.by_part(greedy, merits.double().numpy())
-        agrees = ((best[:, None] > 0) <= (proposals > 0)).all(axis=-1)
+        agrees = np.asarray(((best[:, None] > 0) <= (proposals > 0)).all(axis=-1))
         return Choice(np.where(agrees.any(axis=1), agrees.argmax(axis=1), proposals.shape[1]), best)
 
     def explore(
@@ -88,7 +88,8 @@ class DiscreteCritic(Critic):
         """Most differences between actions are noise, so they are shrunk."""
         outputs = network(steps.features)
         taken = self._value_of(outputs @ self._duel, steps.actions)
-        return nn.functional.mse_loss(taken, returns) + shrinkage * (outputs[:, 1:] @ self._duel[1:]).square().mean()
+        advantages: Tensor = outputs[:, 1:] @ self._duel[1:]
+        return nn.functional.mse_loss(taken, returns) + shrinkage * advantages.square().mean()
 
 
 class GateCritic(DiscreteCritic):

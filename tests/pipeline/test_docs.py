@@ -67,10 +67,10 @@ def keys(model, prefix=""):
 
 
 def test_every_parameter_and_column_is_documented():
-    gate = {key for key in keys(StudySettings) if key.startswith("search.gate.")}
+    critics = {key for key in keys(StudySettings) if key.startswith(("search.gate.", "search.fused."))}
     wanted = {
-        "parameters": [*set(keys(StudySettings)) - gate, *keys(RuntimeSettings, "runtime.")],
-        "methods": gate,
+        "parameters": [*set(keys(StudySettings)) - critics, *keys(RuntimeSettings, "runtime.")],
+        "learnt": {key.rpartition(".")[2] for key in critics},
         "llm": keys(LlmSettings),
         "learners": {key for model in LEARNERS.values() for key in keys(model)} - {"learner"},
     }
