@@ -17,17 +17,18 @@ RECIPE = {  # pools, training steps an agent, Gymnasium's solved score
     "Acrobot-v1": (7, 6_000, -100),
     "LunarLander-v3": (6, 20_000, 200),
 }
-METHODS = ["*_vote", "aggregation", "boltzmann_*", "average_probability", "llm_ens*", "search:*"]
+# A method whose name is spelled out would learn even where nothing is left to gain, which by default it does not.
+METHODS = ["*_vote", "aggregation", "boltzmann_*", "average_probability", "top_*", "llm_ens*", "search:*", "fuse?"]
 
 
 def result(folder: Path, env: str, seed: int) -> dict[str, object]:
-    """Only `selected` and its rivals need their test episodes; that changes no choice."""
+    """Only `selected` and `best_single` need their test episodes, and no controls are fitted. That changes no choice."""
     params = {
         "seed": seed,
         "studies": {"pool": {"env": env, "pool": "weak"}},
         "pools": {"weak": [{"learner": learner, "steps": RECIPE[env][1]} for learner in LEARNERS]},
         "labellers": ["rules", "cluster"],
-        "evaluate": {"methods": METHODS, "episodes_for": {"selected": 100, "*": 1}},
+        "evaluate": {"methods": METHODS, "episodes_for": {"selected": 100, "*": 1}, "learning_controls": False},
         "runtime": {"workers": 1},
     }
     if not (folder / "data/report").exists():
