@@ -1,6 +1,7 @@
 """Making an environment from its id or its factory and its wrappers, and refusing one that llmens cannot play."""
 
 import importlib
+import re
 import subprocess
 import sys
 import threading
@@ -109,7 +110,7 @@ def _base(env_id: str) -> EnvSpec | _Factory:
     module, _, name = env_id.rpartition(":")
     if module or not str(getattr(gymnasium.registry.get(name), "entry_point", "")).startswith("gymnasium."):
         import ale_py  # noqa: F401  # registers the Atari games, on which a user's environment may be built too
-    if module == IN_PROCESS or env_id in scope_objects():
+    if module == IN_PROCESS or module.endswith(".py") or env_id in scope_objects():
         return import_function(env_id)
     if module:
         try:
@@ -121,6 +122,8 @@ def _base(env_id: str) -> EnvSpec | _Factory:
     if name not in gymnasium.registry:
         if module and all(part.isidentifier() for part in name.split(".")):
             return import_function(env_id)
+        if re.search(r"[_.(]", name) and not re.search(r"-v\d+$", name):
+            raise UserError(f'no environment "{env_id}". For a factory make_env() in mine.py, write "mine:make_env".')
         raise UserError(f'no environment "{name}". {did_you_mean(name, gymnasium.registry)}')
     return gymnasium.registry[name]
 

@@ -8,7 +8,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, iterate
 
 from llmens.core.errors import UserError
 from llmens.envs.actions import Mask, MultiDiscreteActions
@@ -130,23 +129,6 @@ def innermost(env: Any) -> Any:
 def _our_env(env: Any) -> Env | None:
     unwrapped = getattr(env, "unwrapped", None)
     return unwrapped.inner if isinstance(unwrapped, GymnasiumEnv) else None
-
-
-def split_batch(observation: Any, space: spaces.Space[Any]) -> tuple[list[Any], bool]:
-    """Return the single observations in `observation`, and whether it was a batch."""
-    leaf, part = space, observation
-    try:
-        while isinstance(leaf, spaces.Tuple | spaces.Dict):
-            key: Any = 0 if isinstance(leaf, spaces.Tuple) else next(iter(leaf))
-            leaf, part = leaf[key], part[key]
-        shape = np.shape(part)
-    except (TypeError, KeyError, IndexError, ValueError):
-        raise UserError(f"expected an observation like {space.sample()!r:.80}, not {observation!r:.80}.") from None
-    if shape == leaf.shape:
-        return [observation], False
-    if shape[1:] != leaf.shape or not shape[0]:
-        raise UserError(f"expected an observation of shape {leaf.shape}, or a batch of them, not shape {shape}.")
-    return list(iterate(batch_space(space, shape[0]), observation)), True
 
 
 def one_each(given: Any, count: int, is_batch: bool, name: str) -> Sequence[Any]:

@@ -24,5 +24,6 @@ def parse_wrapper(text: str) -> WrapperCall:
         pass
     raise UserError(
         f"cannot read the wrapper {text!r:.120}. Write module:Class, or module:Class(4, mode='max') with Python "
-        "literals as arguments. For any other argument, apply the wrapper in a factory."
+        "literals as arguments, and in a YAML list in brackets put all of it in quotes. For any other argument, apply "
+        "the wrapper in a factory."
     )

@@ -11,6 +11,7 @@ from llmens.config.params import Study, StudySettings
 from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest
 from llmens.core.typed_files import read_text
+from llmens.core.user_code import IN_PROCESS
 from llmens.envs.config import EnvInfo
 from llmens.llm.settings import LlmSettings
 from llmens.methods.names import switching_method
@@ -186,7 +187,8 @@ def _lacking(settings: StudySettings, env: EnvInfo, description: str | None) -> 
     if not env.renders:
         lacking["frames"] = f"{settings.env} does not render `rgb_array` frames"
     if settings.rules is None and shipped_rules(env) is None:
-        lacking["rules"] = f"none are shipped for {settings.env}. Give the study a `rules` file"
+        name = settings.env.removeprefix(f"{IN_PROCESS}:")
+        lacking["rules"] = f"none are shipped for {name}. Give the study a `rules` file"
     return lacking
 
 

@@ -115,6 +115,7 @@ ONLY = Rooms()
         (Rooms(), {"size": 3}, "already made"),
         (Rooms, {"size": 3}, "unexpected keyword argument 'size'"),
         ("gymnasium.envs.classic_control:CartPolEnv", {}, 'Did you mean "CartPoleEnv"'),
+        *[(typed, {}, 'write "mine:') for typed in ("task.py:make", "task.make", "make_env", "gymnasium:make()")],
         ("in_process:gone", {}, "Call llmens.fit again"),
         (Rooms, {"wrappers": TimeLimit}, "wrappers should be a list"),
         (Rooms, {"wrappers": [TimeLimit]}, "(?s)max_episode_steps.*arguments are given as in"),
