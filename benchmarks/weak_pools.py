@@ -17,7 +17,7 @@ RECIPE = {  # pools, training steps an agent, Gymnasium's solved score
     "Acrobot-v1": (7, 6_000, -100),
     "LunarLander-v3": (6, 20_000, 200),
 }
-# A method whose name is spelled out would learn even where nothing is left to gain, which by default it does not.
+# A method that is named in full learns even where nothing is left to gain, which by default it does not.
 METHODS = ["*_vote", "aggregation", "boltzmann_*", "average_probability", "top_*", "llm_ens*", "search:*", "fuse?"]
 
 
