@@ -50,7 +50,6 @@ class CriticLearner:
         self._recorder = recorder
         shortest = min(_SHORTEST_INTERVAL, budget // 10 + 1)
         self._interval = settings.update_interval or max(budget // _UPDATES, shortest)
-        self._policy = Policy(context.resources.pool, spec.actors, spec.epsilon, self)
         self.selector = spec.untrained(context.resources)
         self.state = CriticState.open(context, self.selector.critic, settings, recorder)
         self._warm_up: list[tuple[Segment, bool]] = []
@@ -81,10 +80,11 @@ class CriticLearner:
         """Play and update the critic in turn, end with passes at a falling learning rate, and save the critic."""
         settings, state, counters, context = self._settings, self.state, self.state.counters, self._context
         warm_up = settings.warm_up_steps or min(_WARM_UP_STEPS, self._budget // 10 + 1)
-        resumed = [resume(self._policy, context.envs, episode) for episode in state.running]
+        policy = Policy(context.resources.pool, self._spec.actors, self._spec.epsilon, self)
+        resumed = [resume(policy, context.envs, episode) for episode in state.running]
         episodes, saved_at = self._new_episodes(), monotonic()
         with closing(
-            rollout_steps(self._policy, context.envs, episodes, context.max_steps, None, resumed, settings.num_envs)
+            rollout_steps(policy, context.envs, episodes, context.max_steps, None, resumed, settings.num_envs)
         ) as steps:
             for batch in steps:
                 counters.steps += len(batch)

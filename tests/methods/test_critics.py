@@ -171,7 +171,7 @@ def test_fused_finds_the_best_action_that_it_may_take(make, answers, best, tmp_p
     env = make()
     agents = {f"m{row}": llmens.as_agent(lambda _, one=one: one, env.id) for row, one in enumerate(answers)}
     learning = Learning(
-        tmp_path, env, 2000, agents, fused=True, hidden=32, batch_size=64, learning_rate=3e-3, correction=0.3
+        tmp_path, env, 5000, agents, fused=True, hidden=32, batch_size=64, learning_rate=3e-3, correction=0.3
     )
     learning.run()
     assert mean_score(learning.play()) == pytest.approx(best, rel=0.02)

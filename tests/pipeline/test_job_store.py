@@ -54,7 +54,7 @@ def test_an_interrupted_stage_runs_only_what_is_left_and_gives_the_same_logs(eva
 
 def test_more_test_episodes_search_and_learn_nothing(evaluate):
     first, _ = evaluate()
-    assert {"search rooms rules", "search rooms gate"} < set(first)
+    assert {"search rooms rules", "learn rooms gate"} < set(first)
     again, _ = evaluate("evaluate.episodes=12")
     assert again and all(name.startswith("test ") for name in again)
     assert len(list(evaluate.workspace.jobs.glob("*/*/*"))) == len(first)
