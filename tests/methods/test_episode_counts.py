@@ -24,7 +24,7 @@ def counts(root, members=3, study=None, **evaluate):
         (["best_single"], {}, 6),
         (["boltzmann_add", "average_probability", "rank_vote"], {}, 7),
         (["agent:*"], {}, 7),
-        (["*"], {}, 10),
+        (["*"], {}, 11),
         (["*"], {"repeats": 5}, 3),
         (["best_single"], {"subsets": [1, 2, 3]}, 7),
     ],
@@ -36,7 +36,7 @@ def test_a_count_is_raised_to_the_fewest_that_can_give_a_verdict(tmp_path, metho
     assert f"`evaluate.episodes` is raised from 1 to {fewest}" in notice
 
 
-@pytest.mark.parametrize(("members", "episodes"), [(3, 10), (200, 14)])
+@pytest.mark.parametrize(("members", "episodes"), [(3, 11), (200, 14)])
 def test_the_defaults_of_costly_methods_allow_a_verdict_without_a_notice(tmp_path, members, episodes):
     default = counts(tmp_path, members)
     assert [default.test(method) for method in ("llm_ens", "lookahead", "selected")] == [episodes, episodes, 100]
@@ -46,5 +46,5 @@ def test_the_defaults_of_costly_methods_allow_a_verdict_without_a_notice(tmp_pat
 def test_the_notice_names_the_setting_that_was_too_small(tmp_path):
     raised = counts(tmp_path, episodes_for={"lookahead": 2, "shuffled_labels": 30})
     assert raised.test("shuffled_labels:search:rules") == 30
-    assert "`evaluate.episodes_for.lookahead` is raised from 2 to 10" in raised.notices(["lookahead"])[0]
+    assert "`evaluate.episodes_for.lookahead` is raised from 2 to 11" in raised.notices(["lookahead"])[0]
     assert raised.notices(["selected"]) == []
