@@ -22,7 +22,7 @@ METHODS = ["*_vote", "aggregation", "boltzmann_*", "average_probability", "top_*
 
 
 def result(folder: Path, env: str, seed: int) -> dict[str, object]:
-    """Only `selected` and `best_single` need their test episodes, and no controls are fitted. That changes no choice."""
+    """Only `selected` and its rivals need their test episodes, and no control is fitted. That changes no choice."""
     params = {
         "seed": seed,
         "studies": {"pool": {"env": env, "pool": "weak"}},

@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
 
 Features = NDArray[np.float32]
 
+_LARGEST_STATE = 1e15  # its square still fits single precision
 MASKED = -1e30
 """The preference for an action that is not allowed. It is finite, so that combiners can add and subtract it."""
 
@@ -48,6 +49,12 @@ def action_masks(episodes: Sequence[Observed]) -> Mask | None:
     if (given := next((mask for mask in masks if mask is not None), None)) is None:
         return None
     return np.array([np.ones_like(given) if mask is None else mask for mask in masks])
+
+
+def _finite(states: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """Functions may play on observations with NaN or infinity. As features, those count as 0."""
+    batch = np.array(states)
+    return np.where(np.abs(batch) < _LARGEST_STATE, batch, 0)
 
 
 def _masked(preferences: Preferences, episodes: Sequence[Observed]) -> Preferences:
@@ -92,12 +99,10 @@ class Pool:
     def forward(self, names: Sequence[str], episodes: Sequence[Observed]) -> MemberOutputs:
         """Run these members, and return their features beside their preferences. Only a network has features."""
         outputs = [self._perceive(name, episodes) for name in names]
-        states = [np.array([episode.env_state.state for episode in episodes])] if self.env.kind == "vector" else []
+        states = [_finite([episode.env_state.state for episode in episodes])] if self.env.kind == "vector" else []
         last = [layer for layers, _ in outputs for layer in layers[-1:]]
         earlier = [layer for layers, _ in outputs for layer in layers[:-1]]
         features = [np.concatenate(kind, axis=1, dtype=np.float32) for kind in (states, last, earlier) if kind]
-        if states:
-            refuse_nan(features[0], self.env.name, "the gate")
         return MemberOutputs(features, np.stack([preferences for _, preferences in outputs], axis=1))
 
     def _perceive(self, name: str, episodes: Sequence[Observed]) -> Perception:

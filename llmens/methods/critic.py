@@ -25,6 +25,10 @@ Proposals = NDArray[Any]
 """[batch, members, outputs]: the action of each member, the best member first, in the form that a critic keeps."""
 
 
+class DivergedError(UserError):
+    """A critic's weights are no longer finite."""
+
+
 class Segment(NamedTuple):
     """Consecutive steps of one episode, within one life."""
 
@@ -174,7 +178,7 @@ class CriticTrainer:
                 for slow, fast in zip(average, latest, strict=True):
                     slow.lerp_(fast.detach(), settings.averaging)
             if not all(parameter.isfinite().all() for parameter in average):
-                raise UserError(
+                raise DivergedError(
                     "the critic diverged: a weight is not finite. In search.fused or search.gate, lower learning_rate "
                     "or, if some rewards are far larger than the rest, reward_power."
                 )

@@ -26,6 +26,7 @@ from llmens.policies.selectors import Decision
 
 _SAVE_SECONDS = 45.0  # leaves room within the minute for an update and for the writing itself
 _WARM_UP_STEPS = 5_000
+_WARM_UP_VALUES = 100_000_000  # its raw features are held in memory
 _UPDATES = 100
 _SHORTEST_INTERVAL = 500
 _LAST_UPDATE_SHARE = 0.05  # of the budget
@@ -76,10 +77,13 @@ class CriticLearner:
         fallen = min(1.0, self.state.counters.updated_at / (settings.epsilon_share * self._budget))
         return settings.epsilon_start + fallen * (settings.epsilon_end - settings.epsilon_start)
 
+    def _warm_up_steps(self) -> int:
+        usual = min(_WARM_UP_STEPS, self._budget // 10 + 1, _WARM_UP_VALUES // sum(self._widths))
+        return self._settings.warm_up_steps or usual
+
     def learn(self) -> None:
         """Play and update the critic in turn, end with passes at a falling learning rate, and save the critic."""
         settings, state, counters, context = self._settings, self.state, self.state.counters, self._context
-        warm_up = settings.warm_up_steps or min(_WARM_UP_STEPS, self._budget // 10 + 1)
         policy = Policy(context.resources.pool, self._spec.actors, self._spec.epsilon, self)
         resumed = [resume(policy, context.envs, episode) for episode in state.running]
         episodes, saved_at = self._new_episodes(), monotonic()
@@ -94,7 +98,7 @@ class CriticLearner:
                     self._finish(episode)
                 if counters.steps >= self._budget:
                     break
-                if counters.steps - counters.updated_at >= (self._interval if state.model else warm_up):
+                if counters.steps - counters.updated_at >= (self._interval if state.model else self._warm_up_steps()):
                     self._update(settings.passes * (counters.steps - counters.updated_at))
                     context.on_progress(Progress(counters.steps, self._budget, "steps"))
                 if state.model and monotonic() - saved_at >= _SAVE_SECONDS:

@@ -28,6 +28,7 @@ class CriticSelector(NamedTuple):
     members: list[str]
     critic: "Critic"
     reads_proposals: bool
+    """Whether the proposals are features too. They always are where there are no others."""
     labeller: Labeller | None = None
     """Its labels are only logged."""
     interval: int = 1
@@ -46,8 +47,9 @@ class CriticSelector(NamedTuple):
         """Run the members. Return [batch, features] for each kind of feature, and their proposals."""
         outputs = self.pool.forward(self.members, batch)
         proposals = self.critic.proposals(outputs.preferences)
-        as_features = [proposals.reshape(len(batch), -1).astype(np.float32)] * self.reads_proposals
-        return [*outputs.features, *as_features], proposals
+        if outputs.features and not self.reads_proposals:
+            return outputs.features, proposals
+        return [*outputs.features, proposals.reshape(len(batch), -1).astype(np.float32)], proposals
 
     def decisions(
         self, batch: Sequence[Episode], states: Sequence[State], choice: "Choice", extras: Sequence[Any] = ()
@@ -92,9 +94,9 @@ def _check_fits(selector: CriticSelector) -> None:
     layers = [layer for agent in networks for layer in agent.perceive([blank_input(agent.traits, env)])[0]]
     proposals = selector.critic.proposals(np.zeros((1, len(agents), env.actions)))
     inputs = sum(layer.shape[1] for layer in layers) + (env.kind == "vector") * env.shape[0]
+    inputs += proposals.size if selector.reads_proposals or not inputs else 0
     try:
-        features = torch.zeros(1, inputs + selector.reads_proposals * proposals.size, dtype=torch.float64)
-        selector.critic.choose(features, proposals)
+        selector.critic.choose(torch.zeros(1, inputs, dtype=torch.float64), proposals)
     except RuntimeError:
         raise ValueError("its critic was trained for other members") from None
 

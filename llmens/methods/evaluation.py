@@ -82,8 +82,8 @@ class Evaluator:
             if wanted or method.role == "baseline":
                 results.append(method.fit(replace(context, wanted=wanted)))
                 ensembles.update(results[-1].specs if method.role == "ensemble" else {})
-        specs, details = self._finish(results)
-        ensembles.update({name: specs[name] for name in ensembles})
+        specs, notices, details = self._finish(results)
+        ensembles.update({name: spec for name, spec in specs.items() if method_of(name).role == "ensemble"})
 
         semantic = best_on_named_situations(context)
         singles = {name: specs[name] for name in _SINGLES}
@@ -98,14 +98,14 @@ class Evaluator:
             if method.role == "control" and not context.subset.name
             if (wanted := [name for name in method.names(self._settings) if wants(evaluate, name) or name in due])
         ]
-        control_specs, control_details = self._finish(controls)
+        control_specs, control_notices, control_details = self._finish(controls)
 
         played = {name: one for name, one in (specs | control_specs).items() if wants(evaluate, name) or name in due}
         played["selected"] = specs[selected].simplest()
         agents = {AGENT_PREFIX + member.name: context.alone(member) for member in context.ranking}
         raced = {name: validation.raced(spec).scores for name, spec in {**agents, **singles, **ensembles}.items()}
         means = {name: float(np.mean(scores)) for name, scores in raced.items() if scores}
-        notices = [notice for result in [*results, *controls] for notice in result.notices] + [
+        notices += control_notices + [
             f"`{method.name}` is skipped: it does not suit the actions of {context.env.maker.info.name}."
             for method in study_methods(evaluate)
             if method not in methods and method.name in evaluate.methods
@@ -123,15 +123,18 @@ class Evaluator:
             **details | control_details,
         )
 
-    def _finish(self, results: Sequence[FitResult]) -> tuple[dict[str, PolicySpec], dict[str, Any]]:
-        """Run the methods' jobs side by side. Return their policies, and the fields that the jobs add to `Choices`."""
+    def _finish(self, results: Sequence[FitResult]) -> tuple[dict[str, PolicySpec], list[str], dict[str, Any]]:
+        """Run the methods' jobs side by side. Return their policies and notices, and the jobs' fields of `Choices`."""
         learnt = iter(self._run_jobs([job for result in results for job in result.jobs]))
-        specs, details = dict[str, PolicySpec](), dict[str, Any]()
+        specs, notices, details = dict[str, PolicySpec](), list[str](), dict[str, Any]()
         for result in results:
             own = [next(learnt) for _ in result.jobs]
-            specs.update(result.revise(own) if result.revise else result.specs)
-            details.update({} if result.revise else {key: value for fields in own for key, value in fields})
-        return specs, details
+            if result.revise:
+                result, own = result.revise(own), []
+            specs.update(result.specs)
+            notices += result.notices
+            details.update({key: value for fields in own for key, value in fields})
+        return specs, notices, details
 
     def test(self, specs: Mapping[str, PolicySpec]) -> dict[str, RolloutStats]:
         """Play the test episodes. Methods that play alike share one rollout, and so its statistics."""

@@ -9,14 +9,15 @@ from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.method import FitContext, FitResult, Method, Role
 from llmens.methods.names import parse_name
 from llmens.policies.policy import Actor
-from llmens.policies.spec import PolicySpec
 
 _RACE_SHARE = 0.15  # of the steps of learning
 
 
 class LearntCritic(Settings):
-    has_snapshot: bool
+    has_snapshot: bool = False
     """Whether the critic played better at some time than at its end, and was saved as it was then too."""
+    failure: str | None = None
+    """Why there is no critic."""
 
 
 class FusedJob(PoolJob[LearntCritic]):
@@ -28,11 +29,15 @@ class FusedJob(PoolJob[LearntCritic]):
     result_type = LearntCritic
 
     def run(self, context: JobContext) -> LearntCritic:
+        from llmens.methods.critic import DivergedError
         from llmens.methods.critic_learning import CriticLearner
 
         recorder = context.recorder("search", self.method, self.spec.actors, None)
         learner = CriticLearner(self.spec, self.settings, self.budget_steps, context, recorder)
-        learner.learn()
+        try:
+            learner.learn()
+        except DivergedError as error:
+            return LearntCritic(failure=str(error))
         return LearntCritic(has_snapshot=learner.save_snapshot(self.snapshot.weights))
 
     @property
@@ -68,14 +73,16 @@ class Fused(Method):
         method = parse_name(self.name).in_subset(context.subset.name)
         job = FusedJob(method=method, spec=spec, settings=settings, budget_steps=steps)
 
-        def final_or_snapshot(results: Sequence[LearntCritic]) -> dict[str, PolicySpec]:
+        def final_or_snapshot(results: Sequence[LearntCritic]) -> FitResult:
+            if results[0].failure:  # the method plays by default, so its failure must not cost the whole study
+                return FitResult(notices=[f"`{self.name}` is skipped: {results[0].failure}"])
             if not results[0].has_snapshot:
-                return {self.name: spec}
+                return FitResult({self.name: spec})
             both = {f"{self.name}@final": spec, f"{self.name}@snapshot": job.snapshot}
             winner, _ = context.validation.race(both, 1, _RACE_SHARE * steps)
-            return {self.name: both[winner]}
+            return FitResult({self.name: both[winner]})
 
-        return FitResult({self.name: spec}, [job], revise=final_or_snapshot)
+        return FitResult(jobs=[job], revise=final_or_snapshot)
 
     def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:
         return context.ranking[: settings.members] if len(context.ranking) > 1 else []

@@ -81,8 +81,8 @@ class FitResult:
     """Learning that must finish before the policies play. It runs beside that of the other methods, and the fields of
     each result are stored in `Choices`."""
     notices: Sequence[str] = ()
-    revise: Callable[[Sequence[Any]], Mapping[str, PolicySpec]] | None = None
-    """If given, it gets the results of `jobs` instead, and returns the policies that replace `specs`."""
+    revise: Callable[[Sequence[Any]], "FitResult"] | None = None
+    """If given, it gets the results of `jobs` instead, and returns the result that replaces this one."""
 
 
 class Method(Protocol):

@@ -2,7 +2,10 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import gymnasium
@@ -13,6 +16,7 @@ from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import llmens
+from llmens.agents.agent import FunctionMember
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.core.errors import UserError
@@ -29,12 +33,13 @@ from llmens.methods.critic import CriticTrainer, Segment, Steps, corrected_retur
 from llmens.methods.critic_policy import FusedSpec, GateSpec
 from llmens.methods.critic_settings import CriticSettings, fused_settings
 from llmens.methods.discrete_critic import DiscreteCritic, GateCritic
+from llmens.methods.evaluation import Evaluator
 from llmens.methods.fused import FusedJob
 from llmens.methods.gate import Gate, GateJob, trust_by_situation
-from llmens.methods.jobs import JobContext, RolloutStats
+from llmens.methods.jobs import JobContext, RolloutStats, weights_path
 from llmens.methods.method import FitContext, Profile
 from llmens.methods.projection import PcaProjection
-from llmens.methods.settings import Evaluation, SearchSettings
+from llmens.methods.settings import EvaluateSettings, Evaluation, SearchSettings
 from llmens.methods.subsets import Subset
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
@@ -364,3 +369,32 @@ def test_a_critic_that_diverges_is_refused():
     trainer = CriticTrainer(GateCritic(DiscreteActions(3)), 1, CriticSettings(), np.random.default_rng(0))
     with pytest.raises(UserError, match="diverged"):
         trainer.learn([segment([0], [1e300], features=np.ones((1, 1)))], 0, 1e-3)
+
+
+def fitted(env, **fused):
+    """Return the choices of a study of `fused` on two functions that both miss the best action."""
+    envs = EnvPool(env)
+    agents = {name: llmens.as_agent(lambda _, one=one: one, env.id) for name, one in (("a", 0), ("b", 1))}
+    settings = Evaluation(
+        env=env,
+        members=[FunctionMember(function="", name=name) for name in agents],
+        search=SearchSettings(gate_steps=2000, fused=CriticSettings(hidden=32, batch_size=64, **fused)),
+        evaluate=EvaluateSettings(methods=["fused"], validate_episodes=10, tuned_epsilons=[]),
+    )
+    with TemporaryDirectory() as folder:
+        resources = Resources(Pool(agents, envs.info), weights=partial(weights_path, Path(folder)))
+        return Evaluator(settings, JobContext(resources, envs, 0, 60, output=Path(folder)).run_here, Profile()).choose()
+
+
+def test_fused_is_selected_with_its_control_although_observations_hold_nan():
+    space = spaces.Box(-np.inf, np.inf, (3,))
+    echo = partial(Echo, spaces.Discrete(3))
+    env = registered(lambda: gymnasium.wrappers.TransformObservation(echo(), lambda one: [*one, np.nan, np.inf], space))
+    choices = fitted(env)
+    assert choices.selected == "fused" and choices.recipes["fused_single"].members == ["b"]
+
+
+def test_a_study_goes_on_without_a_critic_that_diverges():
+    env = registered(lambda: gymnasium.wrappers.TransformReward(Echo(spaces.Discrete(3)), lambda one: 1e100**one))
+    choices = fitted(env, value_size=0.0, epsilon_start=0.1)
+    assert "fused" not in choices.recipes and "`fused` is skipped: the critic diverged" in choices.notices[0]
