@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from llmens.core.seeding import MAX_EPISODES
 from llmens.methods.validation import RACE_BLOCKS, Specs, Validation
 
@@ -29,7 +31,7 @@ class Lead(NamedTuple):
     is_clear: bool
 
     def __str__(self) -> str:
-        return f"{self.mean:+.4g} on {self.episodes} fresh validation episodes"
+        return f"{self.mean:.4g} on {self.episodes} fresh validation episodes"
 
 
 def confirm(validation: Validation, specs: Specs, name: str, rival: str, most: int) -> Lead:
@@ -54,7 +56,7 @@ def confirm(validation: Validation, specs: Specs, name: str, rival: str, most: i
 def select(validation: Validation, ensembles: Specs, singles: Specs) -> tuple[str, str]:
     """Return the method to deploy, and why. `singles` holds `best_single` and `best_single_tuned`.
 
-    An ensemble must clearly beat both, so that added randomness is never credited to it.
+    An ensemble must clearly beat the best agent, and added randomness must not explain its lead.
     """
     budget, specs = validation.budget, {**singles, **ensembles}
     is_tuned = singles[TUNED].key != singles[BEST].key
@@ -64,24 +66,31 @@ def select(validation: Validation, ensembles: Specs, singles: Specs) -> tuple[st
     seeds = min(CONFIRMATION_BLOCKS * validation.block, MAX_EPISODES - RACE_BLOCKS * validation.block)
     most = int(min(seeds, max(affordable, _FEWEST_PAIRS)))
 
-    beats_best = False
     if not ensembles:
         why_not = "No ensemble differs from a single agent."
     elif not ranking:
-        why_not = "In validation every ensemble played like the best single agent, or fell far behind it."
+        why_not = "In validation every ensemble played like the best agent, or fell far behind it."
     else:
-        leader = ranking[0]
-        lead = confirm(validation, specs, leader, BEST, most)
-        beats_best, leads = lead.is_clear, f"{lead} against the best single agent"
-        if beats_best and is_tuned:
-            lead = confirm(validation, specs, leader, TUNED, most)
-            leads += f", and {lead} against that agent with its exploration tuned"
+        lead = confirm(validation, specs, leader := ranking[0], BEST, most)
+        if lead.is_clear and is_tuned:
+            return _ensemble_or_tuned(validation, specs, leader, lead, most)
         if lead.is_clear:
-            return leader, f"{leader} scored {leads}: a clear lead."
-        why_not = f"The best ensemble, {leader}, scored {leads}: no clear lead."
-    if is_tuned:
-        lead = confirm(validation, specs, TUNED, BEST, most)
-        # If an ensemble gains, and cannot be told from the tuned agent, going back to the best agent would lose that.
-        if lead.is_clear or (beats_best and lead.mean > 0):
-            return TUNED, f"{why_not} Tuning the best agent's exploration alone gave {lead}."
+            return leader, f"{leader} led the best agent by {lead}."
+        why_not = f"The best ensemble, {leader}, differed from the best agent by {lead}, which is no clear lead."
+    if is_tuned and (lead := confirm(validation, specs, TUNED, BEST, most)).is_clear:
+        return TUNED, f"{why_not} Adding randomness to the best agent gained {lead}."
     return BEST, why_not
+
+
+def _ensemble_or_tuned(validation: Validation, specs: Specs, leader: str, lead: Lead, most: int) -> tuple[str, str]:
+    """The best agent is clearly beaten. The tuned agent takes the ensemble's place if it has half of that lead."""
+    found = f"{leader} led the best agent by {lead}"
+    over_tuned = confirm(validation, specs, leader, TUNED, most)
+    if over_tuned.is_clear:
+        return leader, f"{found}, and that agent with added randomness by {over_tuned}."
+    episodes = max(lead.episodes, over_tuned.episodes, most // 2)
+    scores = validation.scores({name: specs[name] for name in (BEST, TUNED, leader)}, episodes, fresh=True)
+    tuned, ensemble = (Lead(float(np.mean(scores[one] - scores[BEST])), episodes, False) for one in (TUNED, leader))
+    if tuned.mean >= ensemble.mean / 2:
+        return TUNED, f"{found}, but adding randomness to that agent gained {tuned}, which is half as much or more."
+    return leader, f"{found}. Adding randomness to that agent gained {tuned}, which is less than half as much."

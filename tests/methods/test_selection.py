@@ -97,6 +97,17 @@ def test_what_randomness_alone_gains_is_not_credited_to_an_ensemble():
     assert picks({"best_single": 0, "best_single_tuned": 1, "vote": 1})["best_single_tuned"] >= 37
 
 
+def test_an_agent_that_an_ensemble_clearly_beat_is_never_selected():
+    """The tuned agent starts badly, so that a test of it against the best agent alone would give up at once."""
+    for gain, winner in ((0.3, "fused"), (0.9, "best_single_tuned")):
+        policies = {
+            "best_single": lambda index: np.sin(index),
+            "best_single_tuned": lambda index, gain=gain: 9 * (index % 2 * 2 - 1) + gain - 4 * (160 <= index < 162),
+            "fused": lambda index: np.sin(index) + 1 + np.cos(3 * index),
+        }
+        assert Simulator(policies).select() == winner
+
+
 @pytest.mark.parametrize("case", ["left skew against normal", "rare falls against steady"])
 def test_few_ensembles_without_a_gain_are_selected_and_most_with_one(case):
     """The bound is 5%, plus one standard error of so few trials."""
