@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -70,6 +71,7 @@ def run(workspace: Path, overrides: Sequence[str] = ()) -> None:
 @click.option("--env", required=True, metavar="ID", help="A Gymnasium id, module:Name-v0, or a factory as module:name.")
 @click.option("--out", required=True, type=Path, metavar="DIR", help="Becomes a workspace.")
 @click.option("--env-kwarg", multiple=True, metavar="KEY=VALUE", help="For gymnasium.make or the factory.")
+@click.option("--condition", multiple=True, metavar="KEY=VALUE,...", help="Episodes take turns among these.")
 @click.option("--wrapper", multiple=True, metavar="MODULE:CLASS", help="Innermost first. May end in (ARGUMENTS).")
 @click.option("--agent-setting", multiple=True, metavar="KEY=VALUE", help="For every file, such as statistics=none.")
 @_set
@@ -80,6 +82,7 @@ def ensemble(
     env: str,
     out: Path,
     env_kwarg: Sequence[str],
+    condition: Sequence[str],
     wrapper: Sequence[str],
     agent_setting: Sequence[str],
     overrides: Sequence[str],
@@ -94,7 +97,8 @@ def ensemble(
     from llmens_flows.scaffold import create_workspace
 
     sys.path.append(str(Path.cwd()))
-    config = env_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper)
+    conditions = [overridden({}, re.split(r",(?=\s*[\w.]+=)", one) if one else [], "--condition") for one in condition]
+    config = env_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
     study, content = ensemble_params(pool_entries(files, overridden({}, agent_setting, "--agent-setting")), config)
     workspace = prepare_workspace(out, study, overridden(content, overrides), create_workspace)
     context.invoke(run, workspace=workspace.root)

@@ -21,7 +21,7 @@ from llmens.core.errors import UserError, did_you_mean
 from llmens.core.seeding import episode_seed
 from llmens.core.settings import parse
 from llmens.core.user_code import is_live_model, object_scope, reference_to
-from llmens.envs.arguments import EnvArgument, Wrappers, env_config
+from llmens.envs.arguments import Conditions, EnvArgument, Wrappers, env_config
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env, env_info
@@ -61,6 +61,7 @@ def fit(
     *,
     out: PathName | None = None,
     env_kwargs: Kwargs = None,
+    conditions: Conditions = (),
     wrappers: Wrappers = (),
     progress: bool = True,
     **settings: Any,
@@ -74,7 +75,7 @@ def fit(
     from llmens.study.fit import fit_study
 
     folder = None if out is None else Path(_path(out, "out")).expanduser()
-    return fit_study(agents, env_config(env, env_kwargs, wrappers), folder, settings, progress)
+    return fit_study(agents, env_config(env, env_kwargs, wrappers, conditions), folder, settings, progress)
 
 
 def load(
@@ -195,6 +196,7 @@ def evaluate(
     env: EnvArgument,
     *,
     env_kwargs: Kwargs = None,
+    conditions: Conditions = (),
     wrappers: Wrappers = (),
     episodes: int = 100,
     seed: int = 0,
@@ -209,7 +211,7 @@ def evaluate(
     _require(isinstance(ensemble, Ensemble), "ensemble", "what `load` or `build_ensemble` gives", ensemble)
     counts = {"episodes": episodes, "max_steps": max_steps, "methods": "selected", "epsilon": ensemble._spec.epsilon}
     evaluate = parse(EvaluateSettings, counts, "evaluate")
-    envs, pool = EnvPool(env_config(env, env_kwargs, wrappers)), ensemble._resources.pool
+    envs, pool = EnvPool(env_config(env, env_kwargs, wrappers, conditions)), ensemble._resources.pool
     if (envs.info.actions, envs.info.vector_actions) != (pool.env.actions, pool.env.vector_actions) or (
         envs.info.shape != pool.env.shape and envs.info.space != pool.env.space
     ):

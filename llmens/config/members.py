@@ -14,6 +14,7 @@ from llmens.agents.readers.folders import find_agents, names_in_folder
 from llmens.agents.readers.sources import member_names
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.settings import MAX_NAME_BYTES, Name, OneOrMore, Settings, Whole, parse
+from llmens.envs.config import Kwargs
 from llmens.training.settings import LEARNERS, TrainedMember
 
 MAX_POOL = 1000
@@ -28,6 +29,7 @@ class _Variants(Settings):
     name: Name | None = None
     seeds: OneOrMore[Whole] = [0]
     grid: dict[str, OneOrMore[JsonValue]] = {}
+    env_kwargs: Kwargs | None = None
 
 
 class _Folder(Settings):
@@ -109,9 +111,18 @@ def _expand_entry(entry: Any, source: str, key: str) -> list[Member]:
     members: list[Member] = []
     for values in itertools.product(*variants.grid.values()):
         point = dict(zip(variants.grid, values, strict=True))
+        env_kwargs = variants.env_kwargs
+        varied: Kwargs = {}
+        if "env_kwargs" in point:
+            varied = parse(_Variants, {"env_kwargs": point.pop("env_kwargs")}, source, f"{key}.grid").env_kwargs or {}
+            env_kwargs = (env_kwargs or {}) | varied
         settings: Any = parse(LEARNERS[learner], own | point, source, key)
-        stem = "_".join([variants.name or learner, *(f"{name}={_brief(value)}" for name, value in point.items())])
-        members += [TrainedMember(name=f"{stem}_s{seed}", settings=settings, seed=seed) for seed in variants.seeds]
+        parts = [f"{_brief(name)}={_brief(value)}" for name, value in (*point.items(), *varied.items())]
+        stem = "_".join([variants.name or learner, *parts])
+        members += [
+            TrainedMember(name=f"{stem}_s{seed}", settings=settings, seed=seed, env_kwargs=env_kwargs)
+            for seed in variants.seeds
+        ]
     return members
 
 

@@ -17,7 +17,7 @@ from llmens.core.errors import UserError, did_you_mean
 from llmens.core.seeding import MAX_REPEATS
 from llmens.core.settings import Count, OneOrMore, SettingError, Settings, Share, Whole, parse
 from llmens.core.typed_files import parse_yaml
-from llmens.envs.config import EnvConfig
+from llmens.envs.config import EnvConfig, NamedConditions
 from llmens.llm.settings import LlmSettings
 from llmens.logs.rewards import AggregateSettings
 from llmens.methods.names import parse_name
@@ -99,6 +99,7 @@ class _File(Sections):
 class StudySettings(Sections):
     env: str
     env_kwargs: dict[str, JsonValue] = {}
+    conditions: NamedConditions = {}
     wrappers: list[str] = []
     pool: str
     repeats: Annotated[Count, Field(le=MAX_REPEATS)] = 1
@@ -117,7 +118,8 @@ class Study:
 
     @property
     def env(self) -> EnvConfig:
-        return EnvConfig(id=self.settings.env, kwargs=self.settings.env_kwargs, wrappers=self.settings.wrappers)
+        env = EnvConfig(id=self.settings.env, kwargs=self.settings.env_kwargs, wrappers=self.settings.wrappers)
+        return env.with_conditions(self.settings.conditions)
 
     @contextmanager
     def error_context(self, key: str) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llmens.core.errors import UserError
+from llmens.envs.conditions import EnvWithConditions
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import Env, StepResult
 from llmens.envs.failures import PlayError
 from llmens.envs.generators import Seeding, borrowed_globals, held_generators
-from llmens.envs.make import INSPECTING, EnvMaker, env_maker
+from llmens.envs.make import INSPECTING, EnvMaker, condition_makers, env_maker
 
 _LEAST_STEPS = 200
 _LONGEST_EPISODE = 1_000  # the first episode is played to its end, where the only reward may come
@@ -33,19 +35,25 @@ class CheckedEnv(NamedTuple):
     """Whether several instances may play at once in a process. If not, close each before making the next."""
     fingerprint: str = ""
     """A digest of the random play of one that repeats. Two processes with the same environment get the same."""
+    conditions: "tuple[CheckedEnv, ...]" = ()
+    """The check of each condition. `maker` is then that of the first, with the longest time limit of any."""
 
     def create_env(self) -> Env:
+        if self.conditions:
+            return EnvWithConditions([one.create_env for one in self.conditions], side_by_side=self.side_by_side)
         return _another_instance(self.maker, self.seeding)
 
 
 def checked_env(config: EnvConfig) -> CheckedEnv:
     """Check the environment, once in each process. Refuse one on which methods cannot be compared."""
     with INSPECTING:
-        return _check(env_maker(config))
+        return _check_conditions(tuple(condition_makers(config))) if config.conditions else _check(env_maker(config))
 
 
 def needs_seed_every_episode(checked: CheckedEnv) -> bool:
     """Tell whether the last seed fails to decide the episodes after it, as when an unseeded reset draws a new one."""
+    if checked.conditions:  # only a seed changes the condition
+        return True
     if not checked.maker.env_type.needs_check or not checked.repeats:
         return not checked.repeats
     with closing(checked.create_env()) as env:
@@ -74,7 +82,7 @@ def _check(maker: EnvMaker) -> CheckedEnv:
         (first, again), (second, second_again) = (_traces(maker, seeding, instance, _SEED) for instance in (0, 1))
         if first == again == second == second_again:
             fingerprint = hashlib.sha256(repr(first).encode()).hexdigest()
-            return CheckedEnv(maker, seeding, True, _is_independent(maker, seeding, first), fingerprint)
+            return CheckedEnv(maker, seeding, True, _is_independent(maker, seeding, first, maker), fingerprint)
     name, failed = maker.config.id, None in first + again + second + second_again
     if first == again and second == second_again and not failed:
         raise UserError(
@@ -96,6 +104,26 @@ def _check(maker: EnvMaker) -> CheckedEnv:
                 'which has that one, give the plain "ALE/<Game>-v5": llmens prepares the screen for each agent.'
             )
     return CheckedEnv(maker, seeding, repeats=False, side_by_side=False)
+
+
+@lru_cache(maxsize=64)
+def _check_conditions(makers: tuple[EnvMaker, ...]) -> CheckedEnv:
+    """Check each condition, and that making one does not change another, as an argument kept on the class would."""
+    conditions = tuple(map(_check, makers))
+    side_by_side = all(one.side_by_side for one in conditions) and all(
+        _is_independent(one.maker, one.seeding, _traces(one.maker, one.seeding, 0, _SEED)[0], other)
+        for one, other in zip(conditions, [*makers[1:], makers[0]], strict=True)
+        if one.maker.env_type.needs_check
+    )
+    limits = [maker.time_limit or 0 for maker in makers]
+    return CheckedEnv(
+        maker=replace(makers[0], time_limit=max(limits) if all(limits) else None),
+        seeding=conditions[0].seeding,
+        repeats=all(one.repeats for one in conditions),
+        side_by_side=side_by_side,
+        fingerprint="".join(one.fingerprint for one in conditions),
+        conditions=conditions,
+    )
 
 
 def _another_instance(maker: EnvMaker, seeding: Seeding) -> Env:
@@ -122,12 +150,12 @@ def _traces(maker: EnvMaker, seeding: Seeding, instance: int, seed: int) -> tupl
         return first, list(_play(env, seed))
 
 
-def _is_independent(maker: EnvMaker, seeding: Seeding, alone: _Trace) -> bool:
+def _is_independent(maker: EnvMaker, seeding: Seeding, alone: _Trace, other_maker: EnvMaker) -> bool:
     """Tell whether an instance plays as it does alone while another is made and plays other episodes."""
     with borrowed_globals(_GLOBAL_SEED), closing(_another_instance(maker, seeding)) as env:
         steps = _play(env, _SEED)
         trace = [next(steps)]
-        with suppress(UserError), closing(maker.make(seeding)) as other:
+        with suppress(UserError), closing(other_maker.make(seeding)) as other:
             others = (step for seed in count(_OTHER_SEED, _LEAST_STEPS) for step in _play(other, seed))
             return [*trace, *(step for _, step in zip(others, steps, strict=False))] == alone
     return False

@@ -1,17 +1,61 @@
 """Which environment to make, and what is known of it without playing."""
 
 import json
+from collections.abc import Mapping
 from functools import cache
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from llmens.core.errors import UserError
 from llmens.core.settings import Settings
 from llmens.envs.actions import ActionSpace, DiscreteActions, build_actions
 from llmens.envs.wrappers import parse_wrapper
+
+MAX_CONDITIONS = 32
+
+Kwargs = dict[str, JsonValue]
+
+
+def condition_index(seed: int, count: int) -> int:
+    """Return the condition of the episode with this seed. A phase's seeds are consecutive, so conditions take turns."""
+    return seed % count
+
+
+def _name_conditions(given: Any) -> Any:
+    """Name each condition of a list after its arguments. A condition without a value has no arguments."""
+    if isinstance(given, Mapping):
+        return {str(name): {} if kwargs is None else kwargs for name, kwargs in given.items()}
+    if not isinstance(given, list | tuple) or not all(isinstance(kwargs, Mapping) for kwargs in given):
+        raise ValueError(
+            "should be a list of env_kwargs, as in [{gravity: -5}, {gravity: -11}], or give each a name, as in "
+            f"{{light: {{gravity: -5}}, heavy: {{gravity: -11}}}}, not {given!r:.80}."
+        )
+    names = [", ".join(f"{key}={value}" for key, value in kwargs.items()) or "default" for kwargs in given]
+    if len(set(names)) < len(names):
+        raise ValueError("a condition is listed twice. To play one more often, give it twice under different names.")
+    return dict(zip(names, given, strict=True))
+
+
+def _limit_conditions(conditions: dict[str, Kwargs]) -> dict[str, Kwargs]:
+    if len(conditions) > MAX_CONDITIONS:
+        raise ValueError(
+            f"{len(conditions)} conditions are more than the limit of {MAX_CONDITIONS}. For more variety, let the "
+            "environment draw its settings in reset()."
+        )
+    return conditions
+
+
+NamedConditions = Annotated[dict[str, Kwargs], BeforeValidator(_name_conditions), AfterValidator(_limit_conditions)]
+"""Conditions as a user gives them: a list of `env_kwargs`, or a name for each."""
+
+
+class Condition(Settings):
+    name: str
+    kwargs: Kwargs
+    """The arguments that are added to the environment's own, or replace them."""
 
 
 class EnvConfig(Settings):
@@ -20,6 +64,21 @@ class EnvConfig(Settings):
     kwargs: dict[str, JsonValue] = {}
     wrappers: list[str] = Field([], exclude_if=lambda wrappers: not wrappers)
     """The wrappers from the inside out, as `llmens.envs.wrappers.parse_wrapper` reads them."""
+    conditions: list[Condition] = Field([], exclude_if=lambda conditions: not conditions)
+    """Each episode is played under one of these, which `condition_index` picks."""
+
+    def under(self, kwargs: Kwargs) -> "EnvConfig":
+        """Return this environment with further arguments, and without conditions."""
+        return EnvConfig(id=self.id, kwargs=self.kwargs | kwargs, wrappers=self.wrappers)
+
+    def with_conditions(self, conditions: Mapping[str, Kwargs]) -> "EnvConfig":
+        listed = [Condition(name=name, kwargs=kwargs) for name, kwargs in conditions.items()]
+        return self.model_copy(update={"conditions": listed})
+
+    @property
+    def variants(self) -> list["EnvConfig"]:
+        """The environment under each of its conditions, or itself if it has none."""
+        return [self.under(condition.kwargs) for condition in self.conditions] or [self]
 
     @property
     def references(self) -> list[str]:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -19,6 +19,7 @@ from gymnasium.wrappers import TimeLimit
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.user_code import IN_PROCESS, USER_FAILURES, describe_exception, import_function, scope_objects
 from llmens.envs.actions import describe_actions
+from llmens.envs.conditions import EnvWithConditions
 from llmens.envs.config import EnvConfig, EnvInfo, describe
 from llmens.envs.env import Env, gives_masks
 from llmens.envs.generators import Generators, Seeding, borrowed_globals, layers
@@ -26,6 +27,16 @@ from llmens.envs.images import has_channels_first, is_flattened_picture, is_imag
 from llmens.envs.wrappers import parse_wrapper
 
 _Factory = Callable[..., Any]
+
+_INTERFACE: dict[str, Callable[[EnvInfo], object]] = {
+    "the shape of observations": lambda info: info.shape,
+    "the kind of observations": lambda info: info.kind,
+    "the observation space": lambda info: info.space,
+    "the action space": lambda info: info.vector_actions or f"Discrete({info.actions}, start={info.first_action})",
+    "whether actions are masked": lambda info: info.masked,
+    "the frame skip": lambda info: info.frame_skip,
+    "whether frames are rendered": lambda info: info.renders,
+}
 
 
 class _Source(NamedTuple):
@@ -68,6 +79,8 @@ INSPECTING = threading.RLock()
 
 
 def env_maker(config: EnvConfig) -> EnvMaker:
+    """Return the maker of an environment that has no conditions."""
+    assert not config.conditions
     base, (_, *wrappers) = _base(config.id), config.references
     key, source = config.model_dump_json(), _Source(base, list(map(import_function, wrappers)), scope_objects() or None)
     with INSPECTING:
@@ -79,11 +92,38 @@ def env_maker(config: EnvConfig) -> EnvMaker:
 
 def create_env(config: EnvConfig) -> Env:
     """Make one instance, as `gymnasium.make` does. For scores that count, use `llmens.envs.checking` instead."""
+    if config.conditions:
+        factories = [partial(maker.make, Seeding()) for maker in condition_makers(config)]
+        return EnvWithConditions(factories, side_by_side=False)
     return env_maker(config).make(Seeding())
 
 
 def env_info(config: EnvConfig) -> EnvInfo:
-    return env_maker(config).info
+    return (condition_makers(config)[0] if config.conditions else env_maker(config)).info
+
+
+def condition_makers(config: EnvConfig) -> list[EnvMaker]:
+    """Return a maker for each condition. Refuse conditions that one policy cannot play alike."""
+    makers, first = [], config.conditions[0].name
+    for condition, variant in zip(config.conditions, config.variants, strict=True):
+        try:
+            makers.append(env_maker(variant))
+        except UserError as error:
+            raise UserError(f'the condition "{condition.name}": {error}') from error.__cause__
+        if difference := interface_difference(makers[0].info, makers[-1].info):
+            raise UserError(
+                f'the conditions "{first}" and "{condition.name}" differ in {difference}, and one policy must play '
+                "both without being told which it is in. Give them the same, or make each a study of its own."
+            )
+    return makers
+
+
+def interface_difference(first: EnvInfo, second: EnvInfo) -> str | None:
+    """Say how two environments differ in what a policy is given or must give. Return None if they do not."""
+    for aspect, read in _INTERFACE.items():
+        if read(first) != read(second):
+            return f"{aspect} ({read(first)!s:.200} against {read(second)!s:.200})"
+    return None
 
 
 def is_factory(env_id: str) -> bool:

@@ -48,6 +48,7 @@ _COLUMNS = {
         "key": _TEXT,
         "reply": _TEXT,
     },
+    "conditions": {"study": _TEXT, "number": _INT, "condition": _TEXT, "env_kwargs": _TEXT},
     "learning_curves": {"study": _TEXT, "repeat": _INT, "agent": _TEXT, "step": _INT, "score": _FLOAT},
     "reward_distribution": {
         "study": _TEXT,

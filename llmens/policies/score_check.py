@@ -22,6 +22,7 @@ from llmens.core.seeding import episode_seed
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.failures import playing
+from llmens.envs.make import env_info, interface_difference
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
 from llmens.policies.rollout import rollout
@@ -90,8 +91,8 @@ class _Player:
 def check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: EnvConfig, seed: int) -> None:
     """Refuse agents that fall far short of their training returns, and a trained pool that plays at random."""
     records = {name: one.record for name, one in checkpoints.items() if one.record}
-    player = _Player(env, seed)
-    shares = {name: _share(player, checkpoints[name]) for name, record in records.items() if _has_returns(record)}
+    players = [_Player(one, seed) for one in _possible_training_envs(env)]
+    shares = {name: _best_share(players, checkpoints[name]) for name, record in records.items() if _has_returns(record)}
     # One checkpoint of a run can be far worse than the episodes before it. If another plays well, the inputs are right.
     sound_runs = {records[name].run for name, share in shares.items() if isinstance(share, float) and share > 0.75}
     short = [
@@ -104,8 +105,28 @@ def check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: Env
         more = [f"So do {len(short) - 5} more."] * (len(short) > 5)
         raise _refusal(["imported agents fall far short of the returns that their files record.", *short[:5], *more])
     unrecorded = [name for name in records if name not in shares and _is_trained(checkpoints[name])]
-    if 0 < len(unrecorded) == pool_size and not any(_beats_random(player, checkpoints[name]) for name in unrecorded):
+    beat_random = (_beats_random(player, checkpoints[name]) for name in unrecorded for player in players)
+    if 0 < len(unrecorded) == pool_size and not any(beat_random):
         raise _refusal([f"no agent of the pool plays better than random, in {_EPISODES} episodes each."])
+
+
+def _possible_training_envs(env: EnvConfig) -> list[EnvConfig]:
+    """An agent may have been trained under any one condition, or under none. It need play well only there."""
+    plain = env.under({})
+    with suppress(UserError):  # the environment may need the arguments of a condition
+        if plain not in env.variants and not interface_difference(env_info(plain), env_info(env)):
+            return [*env.variants, plain]
+    return env.variants
+
+
+def _best_share(players: list[_Player], checkpoint: Checkpoint) -> float | _Shortfall | None:
+    """Give an agent's `_share` in the first environment where it does not fall short, or else its least shortfall."""
+    shortfalls = []
+    for player in players:
+        if not isinstance(share := _share(player, checkpoint), _Shortfall):
+            return share
+        shortfalls.append(share)
+    return max(shortfalls, key=lambda shortfall: shortfall.played)
 
 
 def _has_returns(record: TrainingRecord) -> bool:

@@ -34,9 +34,10 @@ def ensemble_params(entries: list[dict[str, Any]], env: EnvConfig) -> tuple[str,
     """Return the name of a study of these agents, and the content of a `params.yaml` that holds it."""
     study = re.sub(r"[^a-z0-9_]+", "-", re.sub(r"^.*[:/]|-v\d+$", "", env.id).lower()).strip("-")[:64] or "study"
     wrappers = {"wrappers": env.wrappers} if env.wrappers else {}
+    conditions = {"conditions": {one.name: one.kwargs for one in env.conditions}} if env.conditions else {}
     return study, {
         "seed": 0,
-        "studies": {study: {"env": env.id, "env_kwargs": env.kwargs, **wrappers, "pool": "agents"}},
+        "studies": {study: {"env": env.id, "env_kwargs": env.kwargs, **conditions, **wrappers, "pool": "agents"}},
         "pools": {"agents": entries},
         "labellers": ["rules", "cluster"],
     }
@@ -135,7 +136,7 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
         modules = [path for one in (*study.env.references, *references) for path in module_files(one) if is_users(path)]
         originals |= {_INPUTS / path.relative_to(here): path for path in modules if path.is_relative_to(here)}
         # A module finds a file beside itself by its full path, and one in the working folder by a relative one.
-        for path in [*files_read(), *argument_files(Path(), study.env)]:
+        for path in [*files_read(), *(path for one in study.env.variants for path in argument_files(Path(), one))]:
             if path.is_relative_to(here) and not path.is_relative_to(workspace.root):
                 originals[_INPUTS / path.relative_to(here)] = path
             elif not path.is_absolute() and ".." not in path.parts:

@@ -6,9 +6,10 @@ from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.readers.sources import member_files
 from llmens.config import plans
 from llmens.config.params import Study
+from llmens.core.errors import UserError
 from llmens.core.user_code import import_function
 from llmens.envs.config import EnvInfo
-from llmens.envs.make import env_info
+from llmens.envs.make import env_info, interface_difference
 from llmens.methods.screening import SURVIVORS, ScreenSettings
 from llmens.study.label_planning import plan_labelling
 from llmens.study.user_files import argument_files, code_files, file_hashes, watch_opened_files
@@ -23,7 +24,10 @@ def plan_study(root: Path, study: Study) -> plans.StudyPlan:
         env = env_info(study.env)
     with study.error_context("pool"):
         env_code = [path for reference in study.env.references for path in code_files(reference)]
-        env_source = file_hashes(root, env_code + argument_files(root, study.env))
+        _check_training_envs(study, env)
+        own_envs = [one.training_env(study.env) for one in _specialists(study)]
+        named = [path for one in (*study.env.variants, *own_envs) for path in argument_files(root, one)]
+        env_source = file_hashes(root, env_code + named)
         pool_inputs = _check_members(root, study, env) | env_source
     with study.error_context("evaluate.combiners"):
         combiners = [path for one in settings.evaluate.combiners.values() for path in _function_files(one)]
@@ -74,6 +78,24 @@ def _screening(study: Study) -> ScreenSettings | None:
     size = sum(isinstance(one, FileMember) and one.screen for one in study.members)
     is_screened = size > SURVIVORS and not study.settings.subsets
     return ScreenSettings.for_pool(size, study.settings.evaluate) if is_screened else None
+
+
+def _specialists(study: Study) -> list[TrainedMember]:
+    return [one for one in study.members if isinstance(one, TrainedMember) and one.env_kwargs is not None]
+
+
+def _check_training_envs(study: Study, env: EnvInfo) -> None:
+    """Refuse a member whose own `env_kwargs` make an environment that is played otherwise than the study's."""
+    for member in _specialists(study):
+        try:
+            own = env_info(member.training_env(study.env))
+        except UserError as error:
+            raise UserError(f"the env_kwargs of {member.name}: {error}") from None
+        if difference := interface_difference(own.model_copy(update={"renders": env.renders}), env):
+            raise UserError(
+                f"the environment in which {member.name} trains and that of the study differ in {difference}, so it "
+                "could not play here. Take the argument that changes this out of the member's env_kwargs."
+            )
 
 
 def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:

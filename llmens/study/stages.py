@@ -16,7 +16,7 @@ class StageSpec(NamedTuple):
 STAGES: dict[Stage, StageSpec] = {
     "train": StageSpec(
         "Train a study's agents, and read its agent files.",
-        keys=("env", "env_kwargs", "wrappers", "pool", "pools", "seed", "repeats"),
+        keys=("env", "env_kwargs", "conditions", "wrappers", "pool", "pools", "seed", "repeats"),
     ),
     "situations": StageSpec(
         "Have the LLM name a study's situations.", keys=("description", "description_file", "situations", "rules")

@@ -1,5 +1,6 @@
 """`train`: every member of the pool as a checkpoint of ours, trained here or read from another tool's file."""
 
+import json
 import logging
 import shutil
 from dataclasses import dataclass
@@ -101,6 +102,11 @@ def build_pool(plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_job
         origin = {"study": plan.study, "repeat": repeat, "agent": name}
         curves += [origin | {"step": step, "score": score} for step, score in job.curve() or []]
     write_table(staging_dir, "learning_curves", curves)
+    if conditions := [
+        {"study": plan.study, "number": number, "condition": one.name, "env_kwargs": json.dumps(one.kwargs)}
+        for number, one in enumerate(plan.env.conditions)
+    ]:
+        write_table(staging_dir, "conditions", conditions)
     found = {"files": record} if (record := files.model_dump(mode="json", exclude_defaults=True)) else {}
     write_json(staging_dir / "pool.json", "pool", {"env": env.model_dump(), "notices": notices, **found})
 
@@ -124,6 +130,7 @@ def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, membe
     seed, settings = member_seed(plan.seed, repeat, member), member.settings.suited_to(env)
     layout = ["channels first"] * env.channels_first  # release 0.1 trained on the wrong axis of such images
     layout += ["masked"] * env.masked  # and ignored masks
-    key = digest([plan.env.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION, *layout])
+    config = member.training_env(plan.env)
+    key = digest([config.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION, *layout])
     name = f"train {plan.study} {member.name}" + (f" (repeat {repeat})" if plan.repeats > 1 else "")
-    return TrainJob(name, plan.env, member, seed, workspace.members / key)
+    return TrainJob(name, config, member, seed, workspace.members / key)

@@ -37,6 +37,7 @@ def workspace_views(workspace: Workspace, connection: Connection | None = None) 
     if left_out := [f"`{one.name}` of {one.parent.name}" for one in stale] + [f"`report` of {one}" for one in rerun]:
         logger.warning("Stale, and so left out of the views until run again: %s.", ", ".join(left_out))
     connection.execute(sql_file("situation_steps"))
+    connection.execute(sql_file("conditions"))
     connection.execute(sql_file("choices"))
     return connection
 

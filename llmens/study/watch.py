@@ -6,6 +6,7 @@ from pathlib import Path
 
 from llmens.config.plans import EvaluatePlan
 from llmens.core.errors import UserError
+from llmens.envs.config import condition_index
 from llmens.envs.failures import playing
 from llmens.envs.state import decode_png, encode_png
 from llmens.logs.parquet import read_table
@@ -43,6 +44,9 @@ def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode:
             raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to record.")
         context = JobContext(resources, envs, plan.seed, plan.evaluate.max_steps)
         sides = {name: _video_frames(context, name, spec, episode) for name, spec in specs.items()}
+        if conditions := plan.env.conditions:
+            condition = conditions[condition_index(context.episode("test", episode).seed, len(conditions))]
+            sides = {f"{name} ({condition.name})": frames for name, frames in sides.items()}
         if not envs.checked.side_by_side:
             sides = {name: _played_out(frames) for name, frames in sides.items()}
         write_video(path, sides, fps=max(1, 60 // envs.info.frame_skip) if envs.info.frame_skip else 30)

@@ -5,6 +5,7 @@ from typing import Annotated, get_args
 from pydantic import Field
 
 from llmens.core.settings import Settings
+from llmens.envs.config import EnvConfig, Kwargs
 from llmens.training.dqn import DqnSettings
 from llmens.training.learner import TrainingSettings
 from llmens.training.pqn import PqnSettings
@@ -23,3 +24,8 @@ class TrainedMember(Settings):
     name: str
     settings: LearnerSettings
     seed: int
+    env_kwargs: Kwargs | None = Field(None, exclude_if=lambda given: given is None)
+    """The arguments under which it trains, besides the study's. Without them it trains under all of the conditions."""
+
+    def training_env(self, study_env: EnvConfig) -> EnvConfig:
+        return study_env if self.env_kwargs is None else study_env.under(self.env_kwargs)

@@ -2,6 +2,7 @@
 
 from collections import deque
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -120,3 +121,17 @@ def test_a_continuous_agent_that_falls_short_at_every_level_of_noise_is_refused(
     continuous(tmp_path / "a.zip", GOOD, returns, steps)
     with pytest.raises(llmens.UserError, match="car scored"):
         continuous(tmp_path / "a.zip", BAD, returns, steps)
+
+
+def test_a_specialist_need_play_well_only_under_its_own_condition(tmp_path):
+    env = EnvConfig(id=f"{__name__}:cartpole").with_conditions({"mirror": {"force": -10}, "usual": {"force": 10}})
+    check_scores({"good": read(agent(tmp_path / "good.zip", GOOD, [100] * 9))}, 1, env, 0)
+    env = env.with_conditions({"usual": {"force": 10}, "strong": {"force": 12}})
+    with pytest.raises(llmens.UserError, match="bad scored 100"):
+        check_scores({"bad": read(agent(tmp_path / "bad.zip", BAD, [100] * 9))}, 1, env, 0)
+
+
+def cartpole(force):
+    env = gymnasium.make(CARTPOLE)
+    env.unwrapped.force_mag = force
+    return env

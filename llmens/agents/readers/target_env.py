@@ -33,7 +33,8 @@ class TargetEnv:
     action_space: gymnasium.Space[Any]
     ids: list[str]
     """Its own id, and those of the environments that have the same class at their core."""
-    kwargs: dict[str, Any]
+    kwargs: list[dict[str, Any]]
+    """Its arguments under each condition."""
     wrappers: list[str]
     """The class names of its wrappers."""
     time_limit: int | None
@@ -48,8 +49,10 @@ class TargetEnv:
             alike = [Path(cast(Any, inner).ale.getString("rom_file")).stem]
         else:
             entry_point = f"{type(inner).__module__}:{type(inner).__name__}"
-            alike = [name for name, registered in gymnasium.registry.items() if registered.entry_point == entry_point]
-        kwargs = (inner.spec.kwargs if inner.spec else {}) | config.kwargs
+            alike = [name for name, one in gymnasium.registry.items() if one.entry_point == entry_point]
+        registered = gymnasium.registry.get(inner.spec.id) if inner.spec and config.conditions else None
+        defaults = getattr(registered or inner.spec, "kwargs", {})  # the instance's own hold the first condition
+        kwargs = [defaults | variant.kwargs for variant in config.variants]
         wrappers = [type(layer).__name__ for layer in outer]
         gym_env = env.gym_env
         time_limit = gym_env.spec.max_episode_steps if gym_env.spec else None

@@ -86,7 +86,7 @@ def check_config(path: Path, config: ZooConfig, env: TargetEnv) -> None:
     if kwargs := {
         key: value
         for key, value in config.env_kwargs.items()
-        if key not in compared_elsewhere and env.kwargs.get(key, ...) != value
+        if key not in compared_elsewhere and all(own.get(key, ...) != value for own in env.kwargs)
     }:
         faults.append(f"with env_kwargs: {kwargs}. Give the environment the same")
     wrappers = [*config.wrappers, *["AtariWrapper"] * (config.atari is not None and not is_atari)]

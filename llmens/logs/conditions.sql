@@ -1,0 +1,20 @@
+-- An episode's seed picks its condition, as `llmens.envs.config.condition_index` does.
+CREATE OR REPLACE VIEW condition_episodes AS
+SELECT episodes.*, conditions.condition
+FROM episodes
+JOIN (SELECT *, count(*) OVER (PARTITION BY study) AS total FROM conditions) AS conditions
+    ON episodes.study = conditions.study AND episodes.seed % conditions.total = conditions.number;
+
+-- A method of a subset, named with it after a /, is paired with that subset's best member.
+CREATE OR REPLACE VIEW condition_results AS
+SELECT
+    ours.study, ours.condition, ours.method,
+    count(*) AS n, avg(ours.score) AS mean, stddev_samp(ours.score) AS std,
+    avg(ours.score - best.score) AS gain,
+    stddev_samp(ours.score - best.score) / sqrt(count(best.score)) AS gain_error
+FROM condition_episodes AS ours
+LEFT JOIN episodes AS best
+    ON ours.study = best.study AND ours.repeat = best.repeat AND ours.phase = best.phase
+    AND ours.episode = best.episode AND best.method = 'best_single' || regexp_extract(ours.method, '/.*')
+WHERE ours.phase = 'test'
+GROUP BY ALL;
