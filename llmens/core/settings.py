@@ -3,7 +3,17 @@
 import re
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from llmens.core.errors import UserError, did_you_mean
@@ -30,6 +40,15 @@ class Settings(BaseModel):
                 if key not in cls.model_fields:
                     raise SettingError(str(key), f"unknown key. {did_you_mean(str(key), cls.model_fields)}")
         return given
+
+
+class SparseSettings(Settings):
+    """Settings whose defaults depend on the environment, so that it matters which keys the user gave."""
+
+    @model_serializer(mode="wrap")
+    def _only_what_was_given(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave defaults out of the dump, except for a learner's tag. Read back, they would pass for the user's."""
+        return {key: value for key, value in serialise(self).items() if key in {"learner", *self.model_fields_set}}
 
 
 def _whole(value: Any) -> Any:

@@ -1,17 +1,17 @@
 """The sections `search.gate` and `search.fused` of `params.yaml`. docs/learnt.md explains each setting."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field
 
-from llmens.core.settings import Count, Positive, Settings, Share
+from llmens.core.settings import Count, Positive, Share, SparseSettings
 from llmens.envs.config import EnvInfo
 from llmens.training.learner import BatchSize, Fraction, NumEnvs
 
 Weight = Annotated[float, Field(ge=0, le=100)]
 
 
-class CriticSettings(Settings):
+class CriticSettings(SparseSettings):
     """The defaults are the gate's. `fused_settings` replaces some of them."""
 
     members: Annotated[Count, Field(ge=2)] = 6
@@ -40,11 +40,6 @@ class CriticSettings(Settings):
     pull_end: Weight = 0.0
     correction: Positive = 0.5
     value_size: Weight = 0.0
-
-    @model_serializer(mode="wrap")
-    def _only_what_was_given(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Leave defaults out of the dump. Read back, they would pass for the user's choice."""
-        return {key: value for key, value in serialise(self).items() if key in self.model_fields_set}
 
 
 _FUSED = {"epsilon_start": 0.1, "epsilon_end": 0.03, "epsilon_share": 0.5, "pull_start": 0.1, "pull_end": 0.03}

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field
 
 from llmens.agents.agent import Kind
 from llmens.core.errors import UserError
 from llmens.core.files import Arrays
-from llmens.core.settings import Count, Positive, Settings, Share
+from llmens.core.settings import Count, Positive, Share, SparseSettings
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import training_preprocessor
 from llmens.training.transitions import Actions, Observations, Transitions
@@ -59,7 +59,7 @@ class Learner(Protocol):
     def restore(self, state: Arrays) -> None: ...
 
 
-class TrainingSettings(Settings):
+class TrainingSettings(SparseSettings):
     """The settings of every learner. Defaults suit vector observations, and `FOR_IMAGES` overrides them."""
 
     steps: Count = 100_000
@@ -93,11 +93,6 @@ class TrainingSettings(Settings):
         if env.kind == "atari":
             return {**self.FOR_IMAGES, "clip_rewards": True, "end_on_lost_life": True}
         return {**self.FOR_IMAGES} if env.kind == "image" else {}
-
-    @model_serializer(mode="wrap")
-    def _only_what_was_given(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Leave defaults out of the dump. Read back, they would pass for the user's choice."""
-        return {key: value for key, value in serialise(self).items() if key in {"learner", *self.model_fields_set}}
 
 
 class NeuralSettings(TrainingSettings):
