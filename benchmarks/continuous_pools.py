@@ -1,16 +1,18 @@
 """`selected` against the best member on ten pools with continuous actions. Writes docs/results/continuous.csv.
 
 Four pools are the RL Zoo's public agents. Six are trained briefly with Stable-Baselines3: three are the checkpoints
-of one run, and three are seeds of one recipe. Each is given to `llmens ensemble` with its default settings, except that
-the trained pools test only the methods in question, which changes no choice. It goes on from the last finished pool.
+of one run, and three are seeds of one recipe. Each is given to `llmens.fit` with its default settings, except that
+only `selected` and its baselines play all their test episodes and no control is fitted, which changes no choice. It
+goes on from the last finished pool.
 """
 
 import argparse
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+
+import llmens
 
 ZOO = {  # the environment, and the Zoo's name for its folders
     "zoo_pendulum": ("Pendulum-v1", "Pendulum-v1"),
@@ -36,10 +38,11 @@ TRAINED = {
     "seeds_lander": Recipe("LunarLanderContinuous-v3", "PPO", 60_000, seeds=4),
     "seeds_double_pendulum": Recipe("InvertedDoublePendulum-v5", "PPO", 40_000, seeds=4),
 }
-FEWER_TESTS = [
-    "--set=evaluate.methods=['*_action', top_committee, weight_average, 'llm_ens:*', 'search:*', fused]",
-    "--set=evaluate.episodes_for={selected: 100, 'fused*': 100, last_checkpoint: 100, '*': 10}",
-]
+EVALUATE = {
+    "methods": ["*_action", "top_committee", "weight_average", "llm_ens:*", "search:*", "fuse?"],
+    "episodes_for": {"selected": 100, "last_checkpoint": 100, "*": 10},
+    "learning_controls": False,
+}
 
 
 def train(recipe: Recipe, folder: Path) -> None:
@@ -81,8 +84,8 @@ def main() -> None:
         else:
             env, agents = ZOO[name][0], sorted(options.zoo.glob(f"*/{ZOO[name][1]}_1/{ZOO[name][1]}.zip"))
         if not options.train_only and not (studies / name / "ensemble").exists():
-            command = ["llmens", "ensemble", "--env", env, "--out", studies / name, "--set", f"seed={options.seed}"]
-            subprocess.run([*command, "--set=runtime.workers=1", *FEWER_TESTS * (name in TRAINED), *agents], check=True)
+            settings = {"seed": options.seed, "evaluate": EVALUATE, "runtime": {"workers": 1}}
+            llmens.fit(agents, env, out=studies / name, progress=False, **settings)
     files = {name: studies / name / "data/report/episodes.csv" for name in [*ZOO, *TRAINED]}
     if finished := [pd.read_csv(path).assign(study=name) for name, path in files.items() if path.exists()]:
         pd.concat(finished).to_csv(Path(__file__).parents[1] / "docs/results/continuous.csv", index=False)

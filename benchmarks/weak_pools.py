@@ -4,14 +4,18 @@ It goes on from the last finished pool. Every setting not named here is the defa
 """
 
 import argparse
-import json
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
+import tempfile
 from pathlib import Path
 
 import pandas as pd
 
-LEARNERS = ("dqn", "pqn", "sarsa", "reinforce", "q_learning")
+import llmens
+from llmens.envs.config import EnvConfig
+from llmens.methods.trained_longer import member_seed
+from llmens.training.loop import train
+from llmens.training.settings import LEARNERS, TrainedMember
+
+POOL = ("dqn", "pqn", "sarsa", "reinforce", "q_learning")
 RECIPE = {  # pools, training steps an agent, Gymnasium's solved score
     "CartPole-v1": (7, 3_000, 475),
     "Acrobot-v1": (7, 6_000, -100),
@@ -19,36 +23,33 @@ RECIPE = {  # pools, training steps an agent, Gymnasium's solved score
 }
 # A method that is named in full learns even where nothing is left to gain, which by default it does not.
 METHODS = ["*_vote", "aggregation", "boltzmann_*", "average_probability", "top_*", "llm_ens*", "search:*", "fuse?"]
+# Only `selected` and its rivals need their test episodes, and no control is fitted. That changes no choice.
+EVALUATE = {"methods": METHODS, "episodes_for": {"selected": 100, "*": 1}, "learning_controls": False}
 
 
-def result(folder: Path, env: str, seed: int) -> dict[str, object]:
-    """Only `selected` and its rivals need their test episodes, and no control is fitted. That changes no choice."""
-    params = {
-        "seed": seed,
-        "studies": {"pool": {"env": env, "pool": "weak"}},
-        "pools": {"weak": [{"learner": learner, "steps": RECIPE[env][1]} for learner in LEARNERS]},
-        "labellers": ["rules", "cluster"],
-        "evaluate": {"methods": METHODS, "episodes_for": {"selected": 100, "*": 1}, "learning_controls": False},
-        "runtime": {"workers": 1},
-    }
-    if not (folder / "data/report").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "params.yaml").write_text(json.dumps(params))
-        subprocess.run(["llmens", "run"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    metrics = json.loads((folder / "data/report/metrics.json").read_text())["pool"]
-    chosen = json.loads((folder / "data/studies/pool/evaluate/choices/r0.json").read_text())["selected"]
-    return {"env": env, "seed": seed, "method": chosen, **metrics}
+def result(folder: Path, env: str, seed: int) -> pd.DataFrame:
+    """Train a pool as a study with this seed would, and return one row with the verdict and the two means."""
+    if not (done := folder / "results.csv").exists():
+        files = [folder / f"{learner}.safetensors" for learner in POOL]
+        for learner, file in zip(POOL, files, strict=True):
+            member = TrainedMember(name=learner, settings=LEARNERS[learner](steps=RECIPE[env][1]), seed=0)
+            with tempfile.TemporaryDirectory() as scratch:
+                trained = train(EnvConfig(id=env), member.settings, member_seed(seed, 0, member), Path(scratch))
+            trained.checkpoint.save(file)
+        settings = {"seed": seed, "labellers": ["rules", "cluster"], "evaluate": EVALUATE, "runtime": {"workers": 1}}
+        llmens.fit(files, env, out=folder / "study", progress=False, **settings).results.to_csv(done, index=False)
+    rows = pd.read_csv(done).set_index("method")
+    means = {name: rows.loc[name, "mean"] for name in ("best_single", "selected")}
+    return pd.DataFrame([{"env": env, "seed": seed, "verdict": rows.loc["selected", "verdict"], **means}])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("envs", nargs="*", default=list(RECIPE), help="Default: all three.")
     parser.add_argument("--folder", type=Path, default=Path("build/weak_pools"))
-    parser.add_argument("--at-once", type=int, default=2)
     options = parser.parse_args()
-    pools = [(options.folder / f"{env}-{seed}", env, seed) for env in RECIPE for seed in range(1, RECIPE[env][0] + 1)]
-    with ThreadPoolExecutor(options.at_once) as threads:
-        results = pd.DataFrame(threads.map(lambda pool: result(*pool), pools))
-    results.to_csv(options.folder / "weak_pools.csv", index=False)
+    pools = [(env, seed) for env in options.envs for seed in range(1, RECIPE[env][0] + 1)]
+    results = pd.concat([result(options.folder / f"{env}-{seed}", env, seed) for env, seed in pools])
     print("| Environment | Pools | `better` | `worse` | Best member | `selected` | Solved | Distance closed |")
     print("|---" + "|--:" * 7 + "|")
     for env, rows in results.groupby("env", sort=False):

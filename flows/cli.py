@@ -44,7 +44,9 @@ def cli(workspace: Path) -> None: ...
 
 @cli.command()
 @_folder
-@click.option("--preset", "name", default="demo", help="demo (default), tiny, gate, atari13, sweep, article or paper.")
+@click.option(
+    "--preset", "name", default="demo", help="demo (default), tiny, fused, gate, atari13, sweep, article or paper."
+)
 @_set
 def init(folder: Path, name: str, overrides: Sequence[str]) -> None:
     """Make a new workspace."""
