@@ -8,8 +8,10 @@ import pandas as pd
 from llmens.core.statistics import Interval, corrected_level
 from llmens.methods.names import parse_name
 from llmens.methods.registry import method_of
+from llmens.report.answer import Answer, answer_sentence, best_methods, needs_of
 from llmens.report.comparison import PairedScores, count_comparisons, interval_of, verdict_of
 from llmens.report.learning_controls import source_of_gain
+from llmens.report.ranking import Entry, rank_methods
 from llmens.report.results import StudyResults
 from llmens.report.study_data import StudyData
 from llmens.report.text import counted, decimals_for, number, span
@@ -21,6 +23,8 @@ _NAMED_FILES = 20
 class Conclusion:
     """Every part is plain text, which each format escapes in its own way."""
 
+    answer: Answer
+    ranking: list[Entry]
     headline: str
     use: str
     gain: str
@@ -44,13 +48,29 @@ def conclude(data: StudyData, results: StudyResults) -> Conclusion:
     decimals = decimals_for(rows["mean"])
     unchanged = all(choice.recipes["selected"].key == choice.recipes["best_single"].key for choice in data.choices)
     situations = _situations(data, results, decimals)
+    source, notices = source_of_gain(data, results, decimals), _notices(data, rows, situations)
+    ranking = rank_methods(data, results)
+    method = "best_single" if rows.at["selected", "verdict"] == "worse" else "selected"
+    functions, inputs = needs_of(data, method)
+    answer = Answer(
+        study=data.study,
+        sentence=answer_sentence(data, rows, unchanged),
+        best=best_methods(ranking),
+        remarks=[remark for remark in (source.brief, _distilled(data, rows, decimals)) if remark],
+        notices=notices,
+        method=method,
+        functions=functions,
+        inputs=inputs,
+    )
     return Conclusion(
+        answer=answer,
+        ranking=ranking,
         headline=_headline(data, rows, unchanged),
         use=_use(data),
         gain=_gain(rows, decimals, len(data.choices), unchanged),
-        source=source_of_gain(data, results, decimals),
+        source=source.full,
         situations=situations,
-        notices=_notices(data, rows, situations),
+        notices=notices,
         files=_files(data),
         last_checkpoint=_against_last(data, results, decimals, unchanged),
         screening=_screening(data),
@@ -104,6 +124,16 @@ def _use(data: StudyData) -> str:
     return f"Each of {len(data.choices)} repeats chose for {pool} ({chosen}). The first uses {words}"
 
 
+def _distilled(data: StudyData, rows: pd.DataFrame, decimals: int) -> str:
+    """Say what the one network that was taught to play as `selected` scores, and how large it is."""
+    if "distilled" not in rows.index or not (network := getattr(data.choices[0], "distilled", None)):
+        return ""
+    size = f"{network.bytes / 1e6:.1f} MB" if network.bytes >= 1e6 else f"{math.ceil(network.bytes / 1e3)} KB"
+    words = f"Distilled into one network of {size}, it scores {number(rows.at['distilled', 'mean'], decimals)}"
+    gain = rows.at["selected", "gain"]
+    return f"{words} and keeps {rows.at['distilled', 'gain'] / gain:z.0%} of the gain." if gain > 0 else f"{words}."
+
+
 def _files(data: StudyData) -> str:
     """Name the user's own files of the best single agent and of the members that `selected` is made of."""
     recipes = data.choices[0].recipes
@@ -151,7 +181,7 @@ def _gain(rows: pd.DataFrame, decimals: int, repeats: int, unchanged: bool) -> s
     score, best, random = (number(rows.at[name, "mean"], decimals) for name in ("selected", "best_single", "random"))
     played = counted(selected["n"], "test episode") + (f" of {repeats} repeats" if repeats > 1 else "")
     if unchanged:
-        return f"None. It scores {score} over {played}; random play scores {random}."
+        return f"No ensemble was selected. The best agent scores {score} over {played}, and random play {random}."
     bounds = span(selected["gain_low"], selected["gain_high"], decimals, signed=True)
     interval = "too few episodes for an interval" if math.isnan(selected["gain_low"]) else f"95% interval {bounds}"
     words = (

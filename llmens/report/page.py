@@ -1,6 +1,7 @@
 """The report as one HTML page that needs neither script nor network, and its figures as SVG files."""
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,10 @@ from urllib.parse import quote
 
 import jinja2
 import pandas as pd
+from markupsafe import Markup
 from matplotlib.figure import Figure
 
+import llmens
 from llmens.core.files import write_text
 from llmens.methods.choices import Choices
 from llmens.methods.registry import method_of
@@ -33,7 +36,7 @@ def write_page(
     pools = {data.study: _scores_by_pool(data, own) for data, own in judged}
     across = across_studies(pools, results.seed) if len(studies) > 1 else None
     with report_style():
-        sections = [_study(folder, data, own) for data, own in judged]
+        sections = [_study(folder, data, own, conclusions[data.study]) for data, own in judged]
         overall = {}
         if across and across.methods:
             ensembles = set(rows.loc[rows["role"] == "ensemble", "method"])
@@ -47,13 +50,13 @@ def write_page(
         lstrip_blocks=True,
     )
     templates.globals |= {"number": text.number, "span": text.span, "counted": text.counted, "zip": zip}
-    templates.globals |= {"method_of": method_of, "missing": pd.isna}
+    templates.globals |= {"method_of": method_of, "missing": pd.isna, "version": llmens.__version__}
+    templates.filters["with_code"] = _with_code
     page = templates.get_template("page.html.jinja").render(
         studies=sections,
         conclusions=conclusions,
         blocks=table.blocks(rows),
         caption=table.caption(rows),
-        families=in_order(rows["family"]),
         tables=overview_tables(results) if across else [],
         across=across,
         overall=overall,
@@ -67,7 +70,7 @@ def _scores_by_pool(data: StudyData, results: StudyResults) -> pd.DataFrame:
     return paired_scores(episodes if data.trained else episodes.assign(repeat=0))
 
 
-def _study(folder: Path, data: StudyData, results: StudyResults) -> dict[str, Any]:
+def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Conclusion) -> dict[str, Any]:
     def picture(figure: Figure, *name: str) -> dict[str, Any]:
         return _embed(folder, figure, data.study, *name)
 
@@ -88,16 +91,22 @@ def _study(folder: Path, data: StudyData, results: StudyResults) -> dict[str, An
                 "tables": [_tables_on(labeller, choices) for choices in data.choices],
             }
         )
+    methods = [entry for entry in conclusion.ranking if not entry.is_control]
     costs = {row.method: row for row in data.costs.itertuples()}
     return {
         "data": data,
+        "conclusion": conclusion,
+        "methods": methods,
+        "controls": [entry for entry in conclusion.ranking if entry.is_control],
+        "hidden_agents": len(rows) - len(shown),
         "repeats": len(data.choices),
         "coverage": _coverage(data),
         "results": by_method,
         "comparisons": max(results.comparisons, 1),
         "decimals": text.decimals_for(rows["mean"]),
         "human": {method: human_normalised(data, by_method[method].mean) for method in ("best_single", "selected")},
-        "gains": picture(score_figures.gains_figure(shown), "gains"),
+        "gains": picture(score_figures.gains_figure(methods, width=6.6), "gains"),
+        "narrow_gains": picture(score_figures.gains_figure(methods, width=3.6), "narrow_gains"),
         "histograms": picture(score_figures.histograms_figure(scores, shown), "histograms"),
         "histograms_caption": score_figures.HISTOGRAMS_CAPTION,
         "all_histograms": picture(score_figures.histograms_figure(scores, rows), "all_histograms")
@@ -137,6 +146,12 @@ def _tables_on(labeller: str, choices: Choices) -> dict[str, TableSpec]:
         for method in in_order(choices.recipes)
         if isinstance(spec := choices.recipes[method], TableSpec) and spec.labeller == labeller
     }
+
+
+def _with_code(message: str) -> Markup:
+    """Escape a message, and set the `code` in it as code."""
+    parts = re.split(r"`([^`]+)`", message)
+    return Markup().join(Markup("<code>{}</code>").format(one) if place % 2 else one for place, one in enumerate(parts))
 
 
 def _embed(folder: Path, figure: Figure, *name: str) -> dict[str, Any]:

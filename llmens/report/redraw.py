@@ -16,7 +16,7 @@ from llmens.report.plotting import as_svg, report_style
 from llmens.report.results import Results
 from llmens.report.score_figures import HISTOGRAMS_CAPTION, histograms_figure, studies_figure
 from llmens.report.subset_figures import subsets_caption, subsets_figure
-from llmens.report.text import counted, markdown, markdown_table
+from llmens.report.text import counted, markdown, markdown_message, markdown_table
 
 _SEED = 0
 _CHECKSUM = re.compile(r"(.*)<!-- llmens redraw (\w+) -->\n?", re.DOTALL)
@@ -67,11 +67,11 @@ def _draw(episodes: pd.DataFrame, name: str) -> tuple[str, dict[str, str]]:
     parts = [f"# {markdown(name)}", f"Drawn by `llmens redraw` from {len(episodes):,} test episodes."]
     with report_style():
         for index, (title, caption, header, rows) in enumerate(overview_tables(results)):
-            parts += [f"## {title}", markdown(caption).replace(r"\`", "`")]
+            parts += [f"## {title}", markdown_message(caption)]
             if index == 0:
                 parts.append(picture(studies_figure(results.over_studies), "gains"))
             parts.append(markdown_table([header, *(list(map(markdown, row)) for row in rows)]))
-        parts.append(table.scores_section(results.rows))
+        parts.append(table.as_markdown(results.rows))
         for own in results.studies:
             parts.append(f"## {markdown(own.study)}")
             if len(subsets := own.subset_rows):

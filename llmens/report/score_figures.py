@@ -1,9 +1,11 @@
 """Figures of scores: gains, histograms, learning curves, and the summary over studies."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
@@ -11,7 +13,8 @@ from llmens.core.statistics import Interval
 from llmens.methods.names import AGENT_PREFIX, shuffled_control
 from llmens.report.across import CrossStudySummary, performance_profile
 from llmens.report.plotting import ACCENT, BAD, FAINT, GOOD, GRID, INK, PALETTE, draw_intervals, name_rows, new_figure
-from llmens.report.text import natural_key, shortened
+from llmens.report.ranking import BASELINE, Entry
+from llmens.report.text import decimals_for, natural_key, shortened
 
 HISTOGRAMS_CAPTION = (
     "Test episodes of single agents (amber), ensembles (blue), and random play and references (grey). A tick marks "
@@ -19,25 +22,35 @@ HISTOGRAMS_CAPTION = (
 )
 
 _ROLE_COLOURS = {"baseline": "#eab566", "ensemble": "#9db7f0", "control": "#b9c0cc"}
+_VERDICT_COLOURS = {"better": GOOD, "worse": BAD, "unclear": FAINT, BASELINE: INK}
+_OUTLIER_RATIO = 4
 _BINS = 40
 _PROFILED_RIVALS = 4
 
 
-def gains_figure(results: pd.DataFrame) -> Figure:
-    # Random play lies so far off that it would squeeze the rest together.
-    rows = results[~results["method"].isin(["random", "best_single"])]
-    figure = new_figure(0.8 + 0.21 * len(rows))
+def gains_figure(entries: Sequence[Entry], width: float) -> Figure:
+    """Draw each entry's gain and interval. A figure as narrow as a phone has the names above the intervals."""
+    entries = [entry for entry in entries if entry.method != "random"]  # it lies so far off, and is in the table
+    is_narrow = width < 5
+    figure = new_figure(0.7 + (0.33 if is_narrow else 0.215) * len(entries), width)
     axes = figure.subplots()
-    colours = [{"better": GOOD, "worse": BAD, "unclear": FAINT}[verdict] for verdict in rows["verdict"]]
-    draw_intervals(axes, [Interval(*row) for row in rows[["gain", "gain_low", "gain_high"]].to_numpy()], colours, 0)
-    name_rows(axes, rows["method"])
-    selected = rows["method"].tolist().index("selected")
-    axes.axhspan(selected - 0.5, selected + 0.5, color=ACCENT, alpha=0.08, linewidth=0)
+    colours = [_VERDICT_COLOURS[entry.verdict] for entry in entries]
+    draw_intervals(axes, [Interval(0, 0, 0) if one.is_baseline else one.gain for one in entries], colours, 0)
+    name_rows(axes, [entry.title for entry in entries], width=44 if is_narrow else 36)
+    [selected] = [row for row, entry in enumerate(entries) if entry.is_selected]
+    shift = 0.2 * is_narrow
+    axes.axhspan(selected - 0.5 - shift, selected + 0.5 - shift, color=ACCENT, alpha=0.08, linewidth=0)
     axes.get_yticklabels()[selected].set_fontweight("bold")
-    # Few repeats give corrected intervals so wide that they must run off the edge for the rest to be seen.
-    reach = 3 * rows["gain"].abs().max()
-    if reach > 0:
-        axes.set_xlim(np.clip(axes.get_xlim(), -reach, reach).tolist())
+    if is_narrow:
+        for row, label in enumerate(axes.get_yticklabels()):
+            place = {"transform": axes.get_yaxis_transform(), "weight": label.get_fontweight(), "in_layout": False}
+            axes.text(0.01, row - 0.22, label.get_text(), size=8, **place)
+        axes.set(yticks=[], ylim=(len(entries) - 0.6, -0.8))
+    # A method that fails badly must not squeeze those that matter together.
+    gains = [entry.gain for entry in entries]
+    reach = 2 * max(max(gain.mean for gain in gains), float(np.median([abs(gain.mean) for gain in gains])))
+    decimals = max(decimals_for(gain.mean for gain in gains) - 1, 0)
+    _limit(axes, max(reach, 2 * abs(gains[selected].mean)), enumerate(gains), f"{{:+,.{decimals}f}}")
     axes.set_xlabel("gain over the best single agent")
     return figure
 
@@ -50,20 +63,47 @@ def studies_figure(results: pd.DataFrame) -> Figure:
     figure = new_figure(1.1 + 0.36 * len(studies))
     axes = figure.subplots()
     axes.axvline(0, color=INK, linewidth=0.8)
-    for method, own in results.groupby("method", sort=False):
-        colour, shift = styles[method]
-        rows = own["study"].map(studies.index) + shift
-        scale = own["best"].abs()
-        axes.plot(own["gain"] / scale, rows, "o", color=colour, markersize=5, label=method, zorder=3)
-        axes.hlines(rows, own["gain_low"] / scale, own["gain_high"] / scale, colour, linewidth=1.6)
+    shares = results[["gain", "gain_low", "gain_high"]].div(results["best"].abs(), axis=0)
+    rows = results["study"].map(studies.index) + [styles[method][1] for method in results["method"]]
+    for method, own in shares.groupby(results["method"], sort=False):
+        colour = styles[method][0]
+        axes.plot(own["gain"], rows[own.index], "o", color=colour, markersize=5, label=method, zorder=3)
+        axes.hlines(rows[own.index], own["gain_low"], own["gain_high"], colour, linewidth=1.6)
     for study in results.loc[results["best"].isna() & (results["method"] == "selected"), "study"]:
         axes.text(0, studies.index(study), "  no share: the best agent scores about 0", va="center", size=8)
+    reach = _reach_without_outliers(shares["gain"].abs().groupby(results["study"]).max().dropna())
+    _limit(axes, reach, zip(rows, map(Interval._make, shares.to_numpy()), strict=True), "{:+,.0%}")
     name_rows(axes, studies)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     axes.set_xlabel("gain over the best single agent, as a share of the size of its score")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid()
     return figure
+
+
+def _reach_without_outliers(sizes: Iterable[float]) -> float:
+    """Return how far an axis need go, if up to a quarter of the values may lie far beyond all others."""
+    ordered = sorted((size for size in sizes if size > 0), reverse=True)
+    for count in range(max(len(ordered) // 4, len(ordered) > 2), 0, -1):
+        if ordered[count - 1] > _OUTLIER_RATIO * ordered[count]:
+            return 1.5 * ordered[count]
+    return 3 * max(ordered, default=0)
+
+
+def _limit(axes: Axes, reach: float, rows: Iterable[tuple[float, Interval]], form: str) -> None:
+    """End the x axis within `reach` of 0. A mean beyond that is written at the edge, and a wide interval runs off."""
+    if not reach > 0:
+        return
+    rows = [(row, gain) for row, gain in rows if math.isfinite(gain.mean)]
+    shown = [part for _, gain in rows if abs(gain.mean) <= reach for part in gain if math.isfinite(part)]
+    low, high = max(min([0, *shown]), -reach), min(max([0, *shown]), reach)
+    margin, beyond = 0.04 * (high - low) or reach, [(row, gain.mean) for row, gain in rows if abs(gain.mean) > reach]
+    room = [5 * margin if any(mean * side > 0 for _, mean in beyond) else margin for side in (-1, 1)]
+    axes.set_xlim(low - room[0], high + room[1])
+    for row, mean in beyond:
+        text, side = (f"{form.format(mean)} \u25b6", "right") if mean > 0 else (f"\u25c0 {form.format(mean)}", "left")
+        box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+        axes.text(axes.get_xlim()[int(mean > 0)], row, text, ha=side, va="center", size=8, bbox=box, in_layout=False)
 
 
 def histograms_figure(scores: pd.DataFrame, results: pd.DataFrame) -> Figure:

@@ -48,6 +48,16 @@ class StudyData:
     """The file of statistics of each member that plays with those of another checkpoint of its run."""
     screening: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row for each screened checkpoint, the best first: agent, trained_steps, episodes, steps, mean and went_on."""
+    functions: list[str] = field(default_factory=list)
+    """The members that are the user's own code."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The settings that the outputs were made with, by their keys in `params.yaml`."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """What each member that played is: a file, a function, or a learner with its settings."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """The start of the SHA-256 of each of the user's files that `evaluate` read."""
+    distilled_microseconds: float | None = None
+    """The time that the distilled network takes for one action, on the machine that writes the report."""
 
     @property
     def winners(self) -> list[tuple[str, int]]:

@@ -1,12 +1,10 @@
 """The paper's table, with methods down the side and studies across, as Markdown, LaTeX and CSV."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import pandas as pd
 
 from llmens.report.comparison import in_order
-from llmens.report.conclusion import Conclusion
 from llmens.report.overview import PAPER_RULES
 from llmens.report.text import MISSING, decimals_for, latex, markdown, markdown_table, number
 
@@ -66,16 +64,7 @@ def blocks(results: pd.DataFrame) -> list[Block]:
     return laid_out
 
 
-def as_markdown(results: pd.DataFrame, conclusions: Mapping[str, Conclusion]) -> str:
-    lines = []
-    for study, conclusion in conclusions.items():
-        parts = [*conclusion.parts, *(("Notice", notice) for notice in conclusion.notices)]
-        lines += [f"## {markdown(study)}: {conclusion.headline}", ""]
-        lines += [*(f"- **{title}:** {markdown(text)}" for title, text in parts), ""]
-    return "\n".join([*lines, scores_section(results), ""])
-
-
-def scores_section(results: pd.DataFrame) -> str:
+def as_markdown(results: pd.DataFrame) -> str:
     parts = ["## Scores", caption(results)]
     marks = {"best": "**{}**", "second": "<ins>{}</ins>", "": "{}"}
     for block in blocks(results):

@@ -65,9 +65,24 @@ def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
 
 
+def without_backticks(text: str) -> str:
+    """Unmark the `code` in a message, for a terminal. A command of several words is put in quotes."""
+    return re.sub(r"`([^`]+)`", lambda found: f'"{found[1]}"' if " " in found[1] else found[1], text)
+
+
 def markdown(text: str) -> str:
+    return _escaped(one_line(text))
+
+
+def markdown_message(text: str) -> str:
+    """Escape a message, and keep the `code` in it as code."""
+    parts = re.split(r"(`[\w .:=/@+-]+`)", one_line(text))
+    return "".join(part if index % 2 else _escaped(part) for index, part in enumerate(parts))
+
+
+def _escaped(text: str) -> str:
     # An underscore inside a word means nothing to Markdown, and is left alone for those who read it in a terminal.
-    text = re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+] |:(?=//)", r"\\\g<0>", one_line(text))
+    text = re.sub(r"[\\`*\[\]<|&~$#]|(?<! -)>|(?<![^\W_])_|_(?![^\W_])|^[-+] |:(?=//)", r"\\\g<0>", text)
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
 
 

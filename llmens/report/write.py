@@ -9,13 +9,15 @@ import pandas as pd
 
 from llmens.core.files import write_text
 from llmens.logs.parquet import write_table
-from llmens.report.conclusion import conclude
+from llmens.report.answer import save_answers
+from llmens.report.conclusion import Conclusion, conclude
 from llmens.report.episode_files import COLUMNS
+from llmens.report.latex import ranked_tables
 from llmens.report.page import write_page
 from llmens.report.results import Results
 from llmens.report.study_data import StudyData
 from llmens.report.table import as_frame, as_latex, as_markdown
-from llmens.report.text import write_csv
+from llmens.report.text import markdown, markdown_message, write_csv
 
 
 def write_report(folder: Path, studies: Sequence[StudyData], seed: int) -> pd.DataFrame:
@@ -37,11 +39,26 @@ def write_report(folder: Path, studies: Sequence[StudyData], seed: int) -> pd.Da
     write_csv(folder / "plots" / "reward_distribution.csv", _with_label(pd.concat(map(_rewards, studies))))
 
     conclusions = {data.study: conclude(data, own) for data, own in judged}
-    write_text(folder / "table.md", as_markdown(results.rows, conclusions))
-    write_text(folder / "table.tex", as_latex(results.rows))
+    save_answers(folder, (conclusion.answer for conclusion in conclusions.values()))
+    sections = [*map(_in_markdown, conclusions.values()), as_markdown(results.rows)]
+    write_text(folder / "table.md", "\n\n".join(sections) + "\n")
+    write_text(folder / "table.tex", ranked_tables(studies, {name: one.ranking for name, one in conclusions.items()}))
+    write_text(folder / "table1.tex", as_latex(results.rows))
     write_csv(folder / "table.csv", as_frame(results.rows))
     write_page(folder, studies, results, conclusions)
     return stored
+
+
+def _in_markdown(conclusion: Conclusion) -> str:
+    answer = conclusion.answer
+    parts = [*conclusion.parts, *(("Notice", notice) for notice in conclusion.notices)]
+    paragraphs = [
+        f"## {markdown(answer.study)}: {conclusion.headline}",
+        markdown(answer.sentence),
+        *map(markdown_message, answer.remarks),
+        "\n".join(f"- **{title}:** {markdown_message(text)}" for title, text in parts),
+    ]
+    return "\n\n".join(paragraphs)
 
 
 def _metrics(data: StudyData, rows: pd.DataFrame) -> dict[str, float | str | None]:

@@ -1,12 +1,15 @@
 """`report`: load the data of the report from a study's published outputs."""
 
+import json
+from collections.abc import Iterator
 from os.path import normpath
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from llmens.agents.agent import FileMember
+from llmens.agents.agent import FileMember, FunctionMember
+from llmens.config.members import Member
 from llmens.config.plans import ReportPlan, TrainPlan
 from llmens.core.files import read_json
 from llmens.core.settings import parse
@@ -21,7 +24,7 @@ from llmens.study.copies import as_given
 from llmens.study.label import LabelSummary
 from llmens.study.pool_record import PoolRecord, with_playing_members
 from llmens.study.provenance import check_fit
-from llmens.study.stages import STAGES
+from llmens.study.stages import STAGES, Stage
 from llmens.study.workspace import Workspace, choices_path
 from llmens.training.settings import TrainedMember
 
@@ -41,8 +44,8 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
     labelled = LabelSummary.load(folders["label"])
     choices = [Choices.load(choices_path(folders["evaluate"], repeat)) for repeat in range(plan.repeats)]
     episodes = views.sql("FROM episodes WHERE phase = 'test' ORDER BY ALL").df()
-    origin = folders["train"] / "made_from.json"
-    trained_with = parse(TrainPlan, read_json(origin, "made_from")["plan"], str(origin))
+    made_with = {stage: read_json(folder / "made_from.json", "made_from")["plan"] for stage, folder in folders.items()}
+    trained_with = parse(TrainPlan, made_with["train"], str(folders["train"] / "made_from.json"))
     members = with_playing_members(trained_with, workspace).members
     trained = [member.name for member in members if isinstance(member, TrainedMember)]
     episodes["same_policy"] = episodes["method"].isin(_same_in_every_repeat(choices, trained))
@@ -75,7 +78,51 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
         files=files,
         statistics={name: normpath(Path(files.get(name, "")).parent / path) for name, path in record.borrowed.items()},
         screening=_screening(views, record),
+        functions=[member.name for member in members if isinstance(member, FunctionMember)],
+        settings=_settings(made_with),
+        sources={one.name: _source(one, files) for one in members},
+        digests={
+            given(name.removesuffix(f"@{content}")): content[:16]
+            for name, content in made_with["evaluate"]["inputs"].items()
+            if given(name)
+        },
     )
+
+
+def _settings(made_with: dict[Stage, dict[str, Any]]) -> dict[str, str]:
+    """Return the settings in the stages' stored plans, by their keys in `params.yaml`."""
+    evaluate, sample, label = made_with["evaluate"], made_with["sample"], made_with["label"]
+    env = dict(evaluate["env"])
+    sections = {
+        "env": env.pop("id"),
+        "env_kwargs": env.pop("kwargs", {}),
+        **env,
+        **{key: evaluate.get(key) for key in ("seed", "repeats", "interval", "labellers", "subsets")},
+        **{key: made_with["situations"].get(key) for key in ("situations", "rules")},
+        "llm": {key: value for key, value in (label["llm"] or {}).items() if key in ("backend", "model")},
+        **{name: label.get(name) for name in ("student", "cluster", "tree") if name in label["labellers"]},
+        "sample": {key: sample[key] for key in ("episodes", "max_steps", "epsilon")},
+        "aggregate": made_with["aggregate"]["aggregate"],
+        **{key: evaluate[key] for key in ("search", "evaluate")},
+    }
+    return dict(_flattened(sections))
+
+
+def _flattened(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None and value != []:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _source(member: Member, files: dict[str, str]) -> str:
+    if isinstance(member, TrainedMember):
+        settings = member.settings.model_dump(mode="json")
+        return "Trained here, with " + ", ".join(map(" ".join, _flattened(settings)))
+    if isinstance(member, FunctionMember):
+        return f"The function {member.function}"
+    return files.get(member.name, "A model that was passed from Python")
 
 
 def _screening(views: Connection, record: PoolRecord) -> pd.DataFrame:

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -24,12 +25,14 @@ def visit(report, tmp_path_factory):
 
 @pytest.fixture
 def page(visit):
+    """The page with every fold open."""
+    visit[0].evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
     return visit[0]
 
 
 def test_the_page_needs_no_other_file_and_every_picture_loads(visit):
     page, events = visit
-    assert events == ["index.html"]
+    assert set(events) == {"index.html"}
     assert page.locator("script").count() == 0
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) > 20
@@ -37,15 +40,30 @@ def test_the_page_needs_no_other_file_and_every_picture_loads(visit):
 
 
 def test_the_answer_is_on_the_first_screen(page):
-    answer = page.locator(".answer").first
-    box = answer.bounding_box()
-    assert box["y"] + box["height"] < 800
-    assert "The ensemble beats the best single agent" in answer.inner_text()
-    assert "95% interval" in answer.inner_text()
+    for part in ("h2", ".opening img", ".use pre >> nth=1"):
+        box = page.locator("#study-1").locator(part).bounding_box()
+        assert box["y"] + box["height"] < 800
+    sentence = r"\d+ -> \d+ \(\+\d+, 95% interval \d+ to \d+\): switching between your 3 agents by situation beats"
+    assert re.fullmatch(f"{sentence} the best one, _first.", page.locator("h2").first.inner_text())
+    assert page.locator(".use pre").first.inner_text() == "llmens export lander lander_policy"
+
+
+def test_the_detail_is_folded_until_it_is_asked_for(visit):
+    page, _ = visit
+    page.reload()
+    assert page.evaluate("document.documentElement.scrollHeight") < 4000
+    assert not page.locator("table.scores").is_visible()
+    page.get_by_text("Table 1").first.click()
+    assert page.locator("table.scores").is_visible()
+
+
+def test_the_best_agent_is_the_baseline_and_has_no_verdict(page):
+    [row] = page.locator("#study-1 table.ranked tr", has_text="best_single").filter(has_text="(_first)").all()
+    assert row.locator(".verdict").inner_text() == "baseline" and "Same scores: agent:_first." in row.inner_text()
 
 
 def test_markup_in_a_name_is_shown_and_not_obeyed(page):
-    for place in (".answer", "#study-1 table.words", ".gallery", "table.confusion"):
+    for place in (".why", "#study-1 table.words", ".gallery", "table.confusion"):
         assert MARKUP in page.locator(place).first.inner_text()
     assert "agent:<b>third</b>" in page.locator("table.scores").inner_text()
     assert page.locator("[onerror]").count() == 0
@@ -53,21 +71,26 @@ def test_markup_in_a_name_is_shown_and_not_obeyed(page):
 
 def test_a_study_has_every_part(page):
     assert page.locator("#study-1 h3").all_inner_texts() == [
-        "Gains over the best single agent",
-        "Score histograms",
+        "Use the policy",
+        "Every method",
+        "What was selected, and why",
+        "Controls",
         "Who is best in which situation",
         "Can the labels be trusted?",
         "Switches in one episode",
+        "Score histograms",
+        "Spread and intervals of the scores",
         "Learning curves",
         "What each method cost",
         "Checks of the logs",
+        "Source files and settings",
     ]
-    actors = page.locator("#study-1 > .scroll > table.words").last.locator("tbody tr").nth(1).locator("td")
+    actors = page.locator("#study-1 table.words", has_text="Situation").last.locator("tbody tr").nth(1).locator("td")
     assert actors.all_inner_texts() == ["<b>third</b>", "$x^$", "$x^$"]
 
 
 def test_the_page_shows_the_checks_where_their_results_were_kept(page):
-    assert page.locator("#study-1 .checks summary").inner_text() == "1 of 2 checks by Great Expectations passed"
+    assert page.locator("#study-1 .checks small").inner_text() == "1 of 2 checks by Great Expectations passed"
     assert page.locator("#study-1 .checks tbody tr").last.text_content().endswith("no step is labelled twicefailed")
     assert "without the results of their checks" in page.locator("#study-3").inner_text()
 

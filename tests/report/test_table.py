@@ -26,7 +26,7 @@ SMALL = results(
 
 
 def test_the_best_is_bold_the_second_underlined_and_a_reference_neither():
-    page = RENDERER.render(as_markdown(SMALL, {}))
+    page = RENDERER.render(as_markdown(SMALL))
     assert page.count("<strong>") == page.count("<strong>200.0 (2.0)</strong>") == 2
     assert page.count("<ins>") == page.count("<ins>160.0 (2.0) n=2</ins>") == 1
     assert page.index("selected") < page.index("<em>References") < page.index(">900.0 (2.0)</td>")

@@ -1,0 +1,160 @@
+"""The sentence, the ranking and the LaTeX table, on scores that are made up and so known."""
+
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from llmens.methods.choices import Choices
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec
+from llmens.report.answer import closing_text, load_answers
+from llmens.report.latex import ranked_tables
+from llmens.report.text import markdown_message
+from tests.report.synthetic import bare_study, full_study
+from tests.report.test_conclusion import conclusion_of
+from tests.report.test_table import RENDERER
+
+SPREAD = np.arange(-10.0, 10) + 0.5
+NOISE = np.tile([-1.0, 1.0], 10)
+BEST = FixedSpec(actors=[Actor(kind="member", name="a")])
+
+
+def vote(name="rank_vote", **fields):
+    return FixedSpec(actors=[Actor(kind="committee", name=name, **fields)])
+
+
+def study(selected, best=163, random=0, method="rank_vote", spec=None, others=None, **changes):
+    """Four agents, of which `a` is the best. `selected` is a score, or the scores of each episode."""
+    scores = {"random": random + NOISE, "best_single": best + SPREAD, "agent:a": best + SPREAD}
+    scores |= dict.fromkeys([method, "selected"], selected + SPREAD) | (others or {})
+    recipes = {"best_single": BEST, "agent:a": BEST, **dict.fromkeys([method, "selected"], spec or vote())}
+    choices = Choices(recipes=recipes, validate_means={}, selected=method, reason="")
+    parts = {"choices": [choices], "untrained": list("abcd"), "files": {"a": "logs/a.zip"}}
+    return bare_study(scores, **parts | changes)
+
+
+@pytest.mark.parametrize(
+    ("data", "sentence"),
+    [
+        (
+            study(267),
+            "163 -> 267 (+104, 95% interval 104 to 104): a ranked vote of your 4 agents beats the best one, "
+            "logs/a.zip.",
+        ),
+        (
+            study(163.25, method="top_committee", spec=vote("majority_vote", members=["a", "b"])),
+            "163.0 -> 163.2 (+0.2, 95% interval 0.2 to 0.2): a majority vote of 2 of your 4 agents beats the best one, "
+            "logs/a.zip.",
+        ),
+        (
+            study(100),
+            "163 -> 100 (-63, 95% interval -63 to -63): a ranked vote of your 4 agents did worse in the test, so use "
+            "the best one, logs/a.zip.",
+        ),
+        (
+            study(90.3, best=90.3, method="best_single", spec=BEST),
+            "No ensemble clearly beat logs/a.zip (90.3) in validation: use that agent.",
+        ),
+        (
+            study(180, method="best_single_tuned", spec=BEST.model_copy(update={"epsilon": 0.1})),
+            "163 -> 180 (+17, 95% interval 17 to 17): added randomness, with no ensemble, beats the best agent, "
+            "logs/a.zip.",
+        ),
+        (
+            study(180, random=200),
+            "163 -> 180 (+17, 95% interval 17 to 17): neither a ranked vote of your 4 agents nor the best one, "
+            "logs/a.zip, beats random play (200).",
+        ),
+    ],
+)
+def test_the_sentence_gives_the_scores_the_method_and_the_best_agents_file(data, sentence):
+    assert conclusion_of(data).answer.sentence == sentence
+
+
+def test_an_unclear_gain_is_not_said_to_beat_the_best_agent():
+    said = conclusion_of(study(164 + 20 * NOISE)).answer.sentence
+    assert said.startswith("163 -> 164 (+1, 95% interval -") and "is not clearly better than the best one" in said
+
+
+def test_the_command_exports_the_best_agent_where_the_selected_method_did_worse():
+    assert conclusion_of(study(267)).answer.export_command("my runs") == "llmens export bare bare_policy -w 'my runs'"
+    assert conclusion_of(study(100)).answer.export_command() == "llmens export bare bare_policy --method best_single"
+
+
+def test_the_lines_of_python_pass_what_the_policy_needs():
+    data = study(267, functions=["b"])
+    lines = conclusion_of(replace(data, env=data.env.model_copy(update={"masked": True}))).answer.python("out")
+    assert 'llmens.load("out", functions={"b": ...})' in lines and lines.endswith("predict(observation, env=env)")
+
+
+def test_methods_are_sorted_by_score_and_those_that_play_alike_share_a_row():
+    others = {"average_probability": 200 + SPREAD, "boltzmann_add": 200 + SPREAD, "majority_vote": 267 + SPREAD}
+    ranking = conclusion_of(study(267, others=others | {"aggregation": 200 - SPREAD})).ranking
+    assert [(one.method, one.aliases, one.verdict, one.is_selected) for one in ranking] == [
+        ("rank_vote", ["majority_vote"], "better", True),
+        ("aggregation", [], "better", False),
+        ("boltzmann_add", ["average_probability"], "better", False),
+        ("best_single", ["agent:a"], "baseline", False),
+        ("random", [], "worse", False),
+    ]
+
+
+def test_two_policies_that_both_reach_the_cap_keep_their_rows():
+    ranking = conclusion_of(study(500 - SPREAD, others={"majority_vote": [500] * 20})).ranking
+    assert [(one.method, one.aliases) for one in ranking[:2]] == [("rank_vote", []), ("majority_vote", [])]
+
+
+def test_a_run_ends_with_the_sentence_the_five_best_methods_and_the_command():
+    others = {name: 170 + 10 * place + SPREAD for place, name in enumerate(["gate", "fused", "search:rules", "mine"])}
+    answer = conclusion_of(study(267, others=others | {"lookahead": 900 + SPREAD})).answer
+    assert closing_text([answer], "lander").splitlines()[1:12] == [
+        "",
+        "  method        score  gain  verdict",
+        "  rank_vote       267  +104  better   Ranked vote, selected",
+        "  mine            200   +37  better   Mine",
+        "  search:rules    190   +27  better   Searched switching on rules",
+        "  fused           180   +17  better   Fused critic",
+        "  gate            170    +7  better   Learnt gate",
+        "",
+        "To use the policy, export it:",
+        "  llmens export bare bare_policy -w lander",
+        "and load it in Python:",
+    ]
+
+
+def test_a_files_name_cannot_steer_the_terminal():
+    text = closing_text([conclusion_of(study(267, files={"a": "a\x1b[2J\n\u202e.zip"})).answer], ".")
+    assert text.replace("\n", "").isprintable() and text.splitlines()[0].endswith("the best one, a [2J .zip.")
+
+
+def test_only_plain_code_in_a_message_is_set_as_code():
+    page = RENDERER.render(markdown_message("Set `evaluate.epsilon`, not ``<b>` or *this*."))
+    assert page == "<p>Set <code>evaluate.epsilon</code>, not ``&lt;b&gt;` or *this*.</p>\n"
+
+
+def test_the_stored_answers_are_read_back(report):
+    assert [answer.study for answer in load_answers(report)] == ["lander", "boxing", "bare"]
+
+
+def test_the_latex_table_has_readable_names_gains_and_intervals():
+    data = study(1267, others={"majority_vote": 1267 + SPREAD})
+    table = ranked_tables([data], {"bare": conclusion_of(data).ranking})
+    assert [line.removeprefix("\\raggedright ") for line in table.splitlines() if "raggedright" in line][:2] == [
+        r"\textbf{Ranked vote} & $1{,}267$ ($6$) & $+1{,}104$\rlap{$^*$} & [$1{,}104$, $1{,}104$] \\",
+        r"Best single agent (a) & $163$ ($6$) & baseline &  \\",
+    ]
+    assert "Same scores as Ranked vote: Majority vote." in table
+
+
+@pytest.mark.parametrize("document", [r"\input{table}", r"\begin{table}\caption{A}\input{table}\end{table}"])
+def test_the_latex_table_compiles_and_fits_the_line(tmp_path, document):
+    if not shutil.which("pdflatex"):
+        pytest.skip("there is no pdflatex on PATH to compile the table with")
+    data = full_study("a_b", agents=["_first", "$x^$", "<b>5%&#{"], episodes=12, gain=123_456)
+    (tmp_path / "table.tex").write_text(ranked_tables([data], {"a_b": conclusion_of(data).ranking}))
+    (tmp_path / "paper.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{document}\end{{document}}")
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
