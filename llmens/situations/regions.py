@@ -1,0 +1,87 @@
+"""Describing a set of states in words, by the few bounds on variables that best tell it from other states."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtrc
+
+from llmens.situations.variables import Floats, quantiles, rounded
+
+Columns = Mapping[str, Floats]
+"""Each variable's value in each of some states."""
+
+_LEVELS = np.linspace(0, 1, 21)
+_LEAST_COVERED = 0.6
+_LEAST_GAIN = 0.03
+_FALSE_BOUNDS = 0.05  # the chance of giving any bound to states that are like the others
+_TRIES_A_VARIABLE = 60  # its thresholds are many more, but alike
+
+
+class Bound(NamedTuple):
+    variable: str
+    is_upper: bool
+    threshold: float
+    on_size: bool = False
+    """Whether it bounds the absolute value."""
+
+    def holds(self, columns: Columns) -> NDArray[np.bool_]:
+        values = np.abs(columns[self.variable]) if self.on_size else columns[self.variable]
+        return values <= self.threshold if self.is_upper else values >= self.threshold
+
+
+def within(region: list[Bound], columns: Columns) -> NDArray[np.bool_]:
+    """Tell which states meet every bound. There must be at least one."""
+    return np.asarray(np.all([bound.holds(columns) for bound in region], axis=0))
+
+
+def find_region(inside: Columns, outside: Columns, most: int) -> list[Bound]:
+    """Add bounds greedily, each raising most the share of `inside` that is covered less that of `outside`.
+
+    This is the peeling of PRIM (Friedman and Fisher, 1999). A bound that chance could explain is not added.
+    """
+    sizes = [len(next(iter(columns.values()), [])) for columns in (inside, outside)]
+    if not all(sizes):
+        return []
+    candidates = [bound for name in inside for bound in _candidates(name, inside[name], outside[name])]
+    ours, theirs = (np.array([bound.holds(columns) for bound in candidates]) for columns in (inside, outside))
+    region: list[Bound] = []
+    covered, others = sizes
+    while len(region) < most and others:
+        kept, left = ours.sum(axis=1), theirs.sum(axis=1)
+        gains = (others - left) / sizes[1] - (covered - kept) / sizes[0]
+        by_chance = bdtrc(kept - 1, covered, (left + 1) / (others + 1)) * _TRIES_A_VARIABLE * len(inside)
+        gains[(kept < _LEAST_COVERED * sizes[0]) | (by_chance > _FALSE_BOUNDS)] = 0
+        if gains[best := int(gains.argmax())] < _LEAST_GAIN:
+            break
+        region.append(candidates[best])
+        ours, theirs = ours & ours[best], theirs & theirs[best]
+        covered, others = int(kept[best]), int(left[best])
+    return region
+
+
+def in_words(region: list[Bound]) -> str:
+    """Return a clause such as "height is at most 0.1 and angle is at least 0.4 either way"."""
+    clauses = []
+    for variable, on_size in dict.fromkeys((bound.variable, bound.on_size) for bound in region):
+        own = [bound for bound in region if (bound.variable, bound.on_size) == (variable, on_size)]
+        low = max((bound.threshold for bound in own if not bound.is_upper), default=None)
+        high = min((bound.threshold for bound in own if bound.is_upper), default=None)
+        if low is not None and high is not None:
+            span = f"{low:g}" if low == high else f"between {low:g} and {high:g}"
+        else:
+            span = f"at least {low:g}" if high is None else f"at most {high:g}"
+        clauses.append(f"{variable} is {span}{' either way' * on_size}")
+    return " and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))
+
+
+def _candidates(name: str, inside: Floats, outside: Floats) -> list[Bound]:
+    """Signed bounds come first, and so win ties. The size is bounded only where `inside` has both signs."""
+    bounds = []
+    for on_size in (False, True)[: 1 + bool((inside < 0).any() and (inside > 0).any())]:
+        ours, theirs = (np.abs(values) if on_size else values for values in (inside, outside))
+        all_values = np.concatenate([ours, theirs])
+        thresholds = np.unique(rounded(np.append(quantiles(ours, _LEVELS), quantiles(theirs, _LEVELS)), all_values))
+        bounds += [Bound(name, is_upper, one, on_size) for one in thresholds.tolist() for is_upper in (True, False)]
+    return bounds
