@@ -45,6 +45,7 @@ stages:
       cmd: llmens label ${key} --planned
       deps:
         - data/plan/studies/${key}/label.json
+        - data/studies/${key}/train
         - data/studies/${key}/situations
         - data/studies/${key}/sample
       outs:

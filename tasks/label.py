@@ -6,6 +6,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from llmens.config.plans import LabelPlan
+from llmens.study.jobs import RunJobs
 from llmens.study.label import label_sample
 from llmens.study.workspace import Workspace
 from llmens_tasks.jobs import Workers
@@ -14,12 +15,12 @@ from llmens_tasks.validation import validate_logs
 
 
 @task(task_run_name="label the frames of {plan.study}", cache_policy=NO_CACHE)
-def label_frames(plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str) -> None:
+def label_frames(plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str, run_jobs: RunJobs) -> None:
     """Fit the labellers and label the sampled frames."""
     with progress_of(f"label {plan.study}") as on_progress:
-        label_sample(plan, workspace, staging_dir, device, on_progress)
+        label_sample(plan, workspace, staging_dir, device, on_progress, run_jobs)
 
 
 def build(plan: LabelPlan, workspace: Workspace, staging_dir: Path, workers: Workers) -> None:
-    label_frames(plan, workspace, staging_dir, workers.runtime.own_device)
+    label_frames(plan, workspace, staging_dir, workers.runtime.own_device, workers.for_env(plan.env))
     validate_logs(plan, workspace, staging_dir)

@@ -25,7 +25,7 @@ from llmens.methods.registry import check_method_names
 from llmens.methods.settings import Episodes, EvaluateSettings, Evaluation, SearchSettings
 from llmens.methods.subsets import Subsets, subsets_problem
 from llmens.situations.labellers.registry import LabellerName
-from llmens.situations.settings import AuditSettings, ClusterSettings, StudentSettings
+from llmens.situations.settings import AuditSettings, ClusterSettings, RevisionSettings, StudentSettings, TreeSettings
 
 logger = logging.getLogger(__name__)
 
@@ -73,11 +73,13 @@ class Sections(Settings):
     """What stands at the top of `params.yaml` for every study, and what a study may override."""
 
     seed: Whole = 0
-    labellers: list[LabellerName] = ["llm", "rules", "cluster"]
+    labellers: list[LabellerName] = ["llm", "rules", "tree", "cluster"]
     interval: Count = 30
     llm: LlmSettings = LlmSettings()
     student: StudentSettings = StudentSettings()
     cluster: ClusterSettings = ClusterSettings()
+    tree: TreeSettings = TreeSettings()
+    revision: RevisionSettings = RevisionSettings()
     audit: AuditSettings = AuditSettings()
     sample: SampleSettings = SampleSettings()
     aggregate: AggregateSettings = AggregateSettings()
@@ -108,6 +110,7 @@ class StudySettings(Sections):
     description_file: str | None = None
     situations: str | None = None
     rules: str | None = None
+    variables: JsonValue = None
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from llmens.logs.rewards import AggregateSettings
 from llmens.methods.screening import ScreenSettings
 from llmens.methods.settings import EvaluateSettings, SearchSettings
 from llmens.methods.subsets import Subsets
-from llmens.situations.labellers.registry import LabellerName
-from llmens.situations.settings import AuditSettings, ClusterSettings, StudentSettings
+from llmens.situations.formula import Variable
+from llmens.situations.labellers.registry import LabellerName, needs_to_fit
+from llmens.situations.settings import AuditSettings, ClusterSettings, RevisionSettings, StudentSettings, TreeSettings
 
 
 class Plan(Settings):
@@ -44,7 +45,9 @@ class SituationsPlan(Plan):
     situations: str | None
     """`llm`, `shipped`, `rules` or a file. None when no labeller needs them."""
     rules: str | None
-    """`llm`, `shipped` or a file. None when there are none."""
+    """`llm`, `shipped` or a file. None when there are none, or when a model is to write them from evidence."""
+    variables: list[Variable] = Field([], exclude_if=lambda variables: not variables)
+    """The study's own, which its rules file may use."""
     llm: LlmSettings | None
     """The study's LLM, or None when no stage calls one."""
 
@@ -54,6 +57,17 @@ class SamplePlan(TrainPlan):
     episodes: int
     max_steps: int
     epsilon: float
+
+
+class DiscoveryPlan(Settings):
+    """How situations are found from play."""
+
+    pool: SamplePlan
+    tree: TreeSettings
+    most_steps: int | None
+    """The share of `search.total_steps` that random switching may take by default."""
+    revision: RevisionSettings | None
+    """It is None unless a model is to write the rules."""
 
 
 class LabelPlan(Plan):
@@ -70,6 +84,14 @@ class LabelPlan(Plan):
     audit: AuditSettings
     llm_wrote_rules: bool
     notices: list[str]
+    variables: list[Variable] = Field([], exclude_if=lambda variables: not variables)
+    """The study's own."""
+    discovery: DiscoveryPlan | None = Field(default=None, exclude_if=lambda discovery: discovery is None)
+
+    @property
+    def llm_labels_frames(self) -> bool:
+        """Whether a model labels frames, as opposed to none being called, or one that only writes rules."""
+        return self.llm is not None and any("llm" in needs_to_fit(one, self.student.teacher) for one in self.labellers)
 
 
 class AggregatePlan(Plan):

@@ -52,14 +52,18 @@ _Shape = TypeVar("_Shape", bound=BaseModel)
 _Parsed = TypeVar("_Parsed")
 
 
+class NoUsableReplyError(UserError):
+    """The model answered every attempt, and no answer could be used."""
+
+
 def generation_request(
-    settings: LlmSettings, prompt: str, shape: type[BaseModel], attempt: int = 0, complaint: str = ""
+    settings: LlmSettings, prompt: str, shape: type[BaseModel], attempt: int = 0, complaint: str = "", length: int = 10
 ) -> Request:
     schema = strict_schema(shape)
     if settings.backend == "openai":  # the local model is led through the schema, and a complaint only distracts it
         prompt += f"\n\nReply with one JSON object of this form, and nothing else:\n{outline(schema)}"
         prompt += f"\n\nYour last reply could not be used: {complaint}" if complaint else ""
-    return Request("generate", prompt, 10 * settings.max_tokens, schema, attempt=attempt)
+    return Request("generate", prompt, length * settings.max_tokens, schema, attempt=attempt)
 
 
 class Llm:
@@ -99,8 +103,11 @@ class Llm:
         else:
             self.ask(Request("check", "Say yes.", self.settings.max_tokens), lambda answer: (None, "ok"))
 
-    def generate(self, prompt: str, shape: type[_Shape], check: Callable[[_Shape], None]) -> _Shape:
-        """Ask until a reply has `shape` and passes `check`, which raises ValueError on a bad one."""
+    def generate(self, prompt: str, shape: type[_Shape], check: Callable[[_Shape], None], length: int = 10) -> _Shape:
+        """Ask until a reply has `shape` and passes `check`, which raises ValueError on a bad one.
+
+        A reply may be `length` times as long as `llm.max_tokens`.
+        """
 
         def parse(answer: Answer) -> tuple[_Shape | str, str]:
             if answer.ending == "refused":
@@ -110,19 +117,20 @@ class Llm:
                 check(reply)
             except ValueError as error:
                 if answer.ending == "cut_off":
-                    return "the reply was cut off at ten times llm.max_tokens", "cut_off"
+                    times = "ten" if length == 10 else length  # the complaint enters the key of the next request
+                    return f"the reply was cut off at {times} times llm.max_tokens", "cut_off"
                 return _complaint(error), "unreadable"
             return reply, "ok"
 
         complaint = ""
         for attempt in range(MAX_ATTEMPTS):
-            reply = self.ask(generation_request(self.settings, prompt, shape, attempt, complaint), parse)
+            reply = self.ask(generation_request(self.settings, prompt, shape, attempt, complaint, length), parse)
             if not isinstance(reply, str):
                 return reply
             complaint = reply
             logger.info("Reply %d of %s could not be used: %s", attempt + 1, self.settings.model_name, complaint)
         cure = self._give_up_on_unfinished(1) or "Reword the description, or choose a stronger llm.model."
-        raise UserError(
+        raise NoUsableReplyError(
             f'"{self.settings.model_name}" gave no usable reply in {MAX_ATTEMPTS} attempts (the last: {complaint}). '
             f"{cure} Or give the study its own situations or rules file."
         )

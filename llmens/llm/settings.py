@@ -32,7 +32,7 @@ class LlmSettings(Settings):
     base_url: str | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] = 1.0
     max_tokens: Count = 300
-    """The most tokens in a reply to a frame. Situations and rules get ten times as many."""
+    """The most tokens in a reply to a frame. Situations get 10 times as many, and a round of rules 30 times."""
     reasoning_effort: ReasoningEffort | None = Field(default=None, exclude_if=lambda effort: effort is None)
     """How long a server's model may think. Unless it is set, OpenAI's reasoning models think as little as they can."""
     local_image_size: Annotated[Count, Field(ge=64)] = 256

@@ -49,6 +49,9 @@ class Budget:
         """
         if self._is_solved(name):
             return 0
+        if each := self._settings.steps_each:
+            self.spent += each
+            return each
         cap = self._settings.budget_steps
         if self._settings.total_steps:
             share = _SEARCH_SHARE * self._unreserved() / searches

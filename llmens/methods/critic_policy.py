@@ -1,10 +1,11 @@
 """How `gate` and `fused` play: at every step each member proposes an action, and a critic decides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from llmens.agents.agent import FunctionMember
 from llmens.agents.pool import Features, Pool
@@ -18,6 +19,7 @@ from llmens.policies.policy import Actor
 from llmens.policies.selectors import Decision, State, due_rows, label_rows
 from llmens.policies.spec import PolicySpec, Resources
 from llmens.situations.labeller import Labeller
+from llmens.situations.variables import Floats, NetworkInputs
 
 if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
     from llmens.methods.critic import Choice, Critic, Proposals
@@ -32,6 +34,8 @@ class CriticSelector(NamedTuple):
     labeller: Labeller | None = None
     """Its labels are only logged."""
     interval: int = 1
+    derived: Callable[[Floats], Features] | None = None
+    """It turns states into one more kind of feature."""
 
     def initial_state(self, rng: np.random.Generator) -> None:
         return None
@@ -47,6 +51,8 @@ class CriticSelector(NamedTuple):
         """Run the members. Return [batch, features] for each kind of feature, and their proposals."""
         outputs = self.pool.forward(self.members, batch)
         proposals = self.critic.proposals(outputs.preferences)
+        if self.derived:
+            outputs.features.append(self.derived(np.array([episode.env_state.state for episode in batch])))
         if outputs.features and not self.reads_proposals:
             return outputs.features, proposals
         return [*outputs.features, proposals.reshape(len(batch), -1).astype(np.float32)], proposals
@@ -94,6 +100,7 @@ def _check_fits(selector: CriticSelector) -> None:
     layers = [layer for agent in networks for layer in agent.perceive([blank_input(agent.traits, env)])[0]]
     proposals = selector.critic.proposals(np.zeros((1, len(agents), env.actions)))
     inputs = sum(layer.shape[1] for layer in layers) + (env.kind == "vector") * env.shape[0]
+    inputs += selector.derived(np.zeros((1, env.shape[0]))).size if selector.derived else 0
     inputs += proposals.size if selector.reads_proposals or not inputs else 0
     try:
         selector.critic.choose(torch.zeros(1, inputs, dtype=torch.float64), proposals)
@@ -144,9 +151,13 @@ class FusedSpec(CriticSpec):
     rule: Literal["fused"] = "fused"
     correction: Positive
     """The largest correction of a continuous action, in halves of its range."""
+    variables: NetworkInputs | None = Field(default=None, exclude_if=lambda variables: variables is None)
+    """Formulas of the state that the critic reads too."""
 
     def untrained(self, resources: Resources) -> CriticSelector:
-        return CriticSelector(resources.pool, self.members, self._critic(resources.pool.env), True)
+        env = resources.pool.env
+        derived = self.variables.function(env.shape[0]) if self.variables else None
+        return CriticSelector(resources.pool, self.members, self._critic(env), True, derived=derived)
 
     def _critic(self, env: EnvInfo) -> "Critic":
         from llmens.methods.continuous_critic import ContinuousCritic
@@ -160,4 +171,5 @@ class FusedSpec(CriticSpec):
     def describe(self, situations: Mapping[int, str]) -> str:
         best, *others = self.members
         whose = f"{len(others) + 1} members" if others else best
+        whose += f" and the variables {', '.join(self.variables.names)}" if self.variables else ""
         return f"At every step a learnt critic reads the features of {whose}, and takes the action that it values most."

@@ -57,6 +57,7 @@ class Evaluator:
         """Rank these members on validation episodes, which is where every method starts from."""
         settings, env = self._settings, checked_env(self._settings.env)
         budget = Budget(settings.search, len(_learners(settings)), settings.evaluate.methods)
+        budget.spent += 0 if subset.name or self._repeat else self._profile.discovery_steps
         horizon = min(settings.evaluate.max_steps, env.maker.time_limit or math.inf)
         validation = Validation(self._run_jobs, self.counts.validation, subset.name, self._cache, budget, horizon)
         agents = {

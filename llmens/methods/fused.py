@@ -55,6 +55,7 @@ class Fused(Method):
     description = "A learnt critic that reads all members' features and proposals, and may take any action."
     learns = True
     shared_costs = ("ranking",)
+    reads_variables = True
 
     def fit(self, context: FitContext) -> FitResult:
         settings = fused_settings(context.settings.search.fused, context.env.maker.info)
@@ -69,6 +70,7 @@ class Fused(Method):
             epsilon=context.settings.evaluate.epsilon,
             weights=weights_name(context, self.name),
             correction=settings.correction,
+            variables=context.profile.fused_inputs if self.reads_variables else None,
         )
         method = parse_name(self.name).in_subset(context.subset.name)
         job = FusedJob(method=method, spec=spec, settings=settings, budget_steps=steps)
@@ -98,6 +100,21 @@ class FusedSingle(Fused):
 
     def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:
         return context.ranking[:1]
+
+    def controls(self, name: str) -> list[str]:
+        return []
+
+
+class FusedPlain(Fused):
+    name, role = "fused_plain", "control"
+    description = "The same learning as in fused, without the derived variables that the study's rules offer it."
+    opt_in = ("fused_plain",)
+    reads_variables = False
+
+    def fit(self, context: FitContext) -> FitResult:
+        if context.profile.fused_inputs is None:
+            return FitResult(notices=[f"`{self.name}` is skipped: the rules offer no variables, so it is `fused`."])
+        return super().fit(context)
 
     def controls(self, name: str) -> list[str]:
         return []

@@ -94,6 +94,7 @@ class OnlineSpec(PolicySpec):
 class LlmEns(SwitchingMethod):
     name = "llm_ens"
     description = "In each situation, the member with the highest mean reward there when it played alone."
+    opt_in: Sequence[str] = ("llm_ens:tree", "llm_ens:first_rules", "llm_ens:shuffled")
     costly: Sequence[str] = ("llm_ens",)
     shared_costs = ("sample",)
 
@@ -114,7 +115,8 @@ class LlmEns(SwitchingMethod):
 class LlmEnsOnline(LlmEns):
     name = "llm_ens_online"
     description = "The paper's rule, with the mean rewards updated as the episode goes on."
-    opt_in = costly = ("llm_ens_online",)
+    costly = ("llm_ens_online",)
+    opt_in = (*costly, "llm_ens_online:tree", "llm_ens_online:first_rules", "llm_ens_online:shuffled")
 
     def spec(self, rewards: Rewards, **fields: Any) -> PolicySpec:
         return OnlineSpec(memory=RewardMemory(mean=rewards[0].tolist(), weight=rewards[1].tolist()), **fields)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
 
+from llmens.core.settings import Settings
 from llmens.envs.actions import ActionKind
 from llmens.envs.checking import CheckedEnv
 from llmens.envs.config import EnvInfo
@@ -15,9 +16,17 @@ from llmens.methods.validation import Validation
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
 from llmens.situations.audit import Audit
+from llmens.situations.variables import NetworkInputs
 
 Role = Literal["baseline", "ensemble", "control"]
 """A baseline is one agent or chance. Ensembles compete to be selected. A control shows where a gain came from."""
+
+
+class Suggestion(Settings):
+    """The member with the highest advantage in each situation, when members take turns of `interval` steps."""
+
+    members: list[str]
+    interval: int
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,12 @@ class Profile:
     """The members that are the last checkpoint of their run."""
     runs: Sequence[Sequence[str]] = ()
     """The groups of members that are checkpoints of one run, with the same layers."""
+    suggestions: Mapping[str, Suggestion] = field(default_factory=dict)
+    """Where to start a search, for each labeller that was fitted to the members' advantages."""
+    fused_inputs: NetworkInputs | None = None
+    """The variables that the study's rules offer to `fused`."""
+    discovery_steps: int = 0
+    """The steps that were played to find situations. They count towards `search.total_steps`."""
 
 
 @dataclass(frozen=True)

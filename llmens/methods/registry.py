@@ -6,7 +6,7 @@ from llmens.core.errors import did_you_mean
 from llmens.methods.baselines import Agents, BestSingle, BestSingleTuned, LastCheckpoint, Random, Selected
 from llmens.methods.committees import COMMITTEES, TopCommittee, user_committee
 from llmens.methods.controls import RandomSwitch, ShuffledLabels
-from llmens.methods.fused import Fused, FusedSingle
+from llmens.methods.fused import Fused, FusedPlain, FusedSingle
 from llmens.methods.gate import Gate
 from llmens.methods.llm_ens import LlmEns, LlmEnsOnline
 from llmens.methods.lookahead import Lookahead
@@ -37,6 +37,7 @@ METHODS: list[Method] = [
     ShuffledLabels(),
     Lookahead(),
     FusedSingle(),
+    FusedPlain(),
     TrainedLonger(),
 ]
 """Methods are fitted in this order, and tables list those of each role in it."""

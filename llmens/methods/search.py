@@ -27,6 +27,7 @@ _ELITE_SHARE = 0.25
 _LEARNING_RATE = 0.6
 _HALVING_SHARE = 0.35
 _FINALISTS = 8
+_SUGGESTED_SHARE = 0.4  # of the first generation's draws in each situation
 _SEARCHED_COMMITTEES = 3
 _BLENDED_MEMBERS = 2
 _BLEND_SHARES = (0.25, 0.5)
@@ -50,9 +51,12 @@ class TableSearch:
         self._trials = itertools.count()
         self.steps = 0
 
-    def run(self, situations: int, actors: int, intervals: Sequence[int]) -> Table:
+    def run(self, situations: int, actors: int, intervals: Sequence[int], suggested: Table | None = None) -> Table:
+        """A `suggested` table draws the first generation towards itself, and is always among the finalists."""
         prior = 1 / np.arange(1, actors + 1)
         shares = [prior / prior.sum()] * situations + [np.full(len(intervals), 1 / len(intervals))]
+        for gene, actor in enumerate(suggested.actors if suggested else ()):
+            shares[gene] = shares[gene] + _SUGGESTED_SHARE * (np.eye(actors)[actor] - shares[gene])
         candidates = [Table((0,) * situations, intervals[0])]
         for generation in range(_GENERATIONS):
             limit = self._budget - min(_HALVING_SHARE * self._budget, self._halving_steps(_FINALISTS))
@@ -72,6 +76,7 @@ class TableSearch:
             candidates = [_table([share.argmax() for share in shares], intervals), *commonest, *candidates]
         left = max(self._budget - self.steps, _HALVING_SHARE * self._budget)  # episodes may have run over
         finalists = max((count for count in range(2, _FINALISTS + 1) if self._halving_steps(count) <= left), default=2)
+        candidates[1:1] = [suggested] if suggested else []
         return self._successive_halving(list(dict.fromkeys(candidates))[:finalists])
 
     def _halving_steps(self, finalists: int) -> float:
@@ -117,6 +122,8 @@ class SearchJob(PoolJob[TableSpec]):
     intervals: list[int]
     budget_steps: int
     episode_steps: float
+    suggested: list[int] | None = None
+    """The table that the members' advantages suggest, at the last of `intervals`."""
 
     result_type = TableSpec
 
@@ -138,7 +145,8 @@ class SearchJob(PoolJob[TableSpec]):
                 context.on_progress(Progress(min(search.steps, budget), budget, "steps"))
 
         search = TableSearch(play_tables, budget, self.episode_steps, context.rng())
-        table = search.run(len(start.table), len(start.actors), self.intervals)
+        suggested = _table([*self.suggested, -1], self.intervals) if self.suggested else None
+        table = search.run(len(start.table), len(start.actors), self.intervals, suggested)
         recorder.flush()
         return start.model_copy(update={"table": list(table.actors), "interval": table.interval})
 
@@ -179,10 +187,16 @@ class Search(SwitchingMethod):
             left, fewest = len(labellers) - place, MIN_EPISODES * episode_steps
             if not (steps := context.budget.allow_search(name, left, fewest, after_failure=failed)):
                 continue
+            intervals, suggested = list(dict.fromkeys([settings.interval, *settings.search.intervals])), None
+            if suggestion := context.profile.suggestions.get(labeller):
+                intervals = [*(one for one in intervals if one != suggestion.interval), suggestion.interval]
+                places = {name: place for place, name in enumerate(ranking)}  # a subset may lack the member
+                suggested = [places.get(AGENT_PREFIX + member, 0) for member in suggestion.members]
             job = SearchJob(
                 method=parse_name(name).in_subset(context.subset.name),
                 start=start,
-                intervals=list(dict.fromkeys([settings.interval, *settings.search.intervals])),
+                intervals=intervals,
+                suggested=suggested,
                 budget_steps=steps,
                 episode_steps=episode_steps,
             )
@@ -192,6 +206,13 @@ class Search(SwitchingMethod):
             failed = validation.ranking({best: entrants[best], name: found}, blocks)[0] == best
             specs[name] = start if failed else found
         return FitResult(specs)
+
+    def controls(self, name: str) -> list[str]:
+        """Situations that somebody named must also beat those of the tree, and a search on shuffled labels."""
+        *others, shuffled = super().controls(name)
+        labeller = parse_name(name).argument or "tree"
+        rivals = ["search:tree", "search:shuffled"] if labeller not in ("tree", "cluster", "shuffled") else []
+        return [*others, *rivals, shuffled]
 
 
 def _known_answer(start: TableSpec, context: FitContext) -> TableSpec | None:

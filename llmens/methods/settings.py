@@ -22,6 +22,8 @@ Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
 class SearchSettings(Settings):
     total_steps: Count | None = Field(None, exclude_if=lambda given: given is None)
     budget_steps: Count = DEFAULT_BUDGET_STEPS
+    steps_each: Count | None = Field(None, exclude_if=lambda given: given is None)
+    """The steps of every search for a table, so that labellers are compared at equal budgets."""
     gate_steps: Count | None = None
     committees: bool = True
     intervals: list[Count] = [4]

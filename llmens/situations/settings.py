@@ -21,6 +21,20 @@ class ClusterSettings(Settings):
     situations: Annotated[Count, Field(ge=2, le=MAX_SITUATIONS)] = 4
 
 
+class TreeSettings(Settings):
+    situations: Annotated[Count, Field(ge=2, le=8)] = 5
+    """The most leaves. Cross-validation chooses their number."""
+    steps: Annotated[Count, Field(le=2_000_000)] | None = None
+    """The steps of random switching. By default they follow from the size of the sample."""
+
+
+class RevisionSettings(Settings):
+    rounds: Annotated[Whole, Field(le=4)] = 3
+    """With 0, the model writes its rules from the description alone, before any agent has played."""
+    episodes: Annotated[Count, Field(ge=2, le=10_000)] = 30
+    """The whole episodes that each leading set of rules plays."""
+
+
 class AuditSettings(Settings):
     frames: Whole = 20
     exam: bool = Field(default=True, exclude_if=lambda exam: exam)

@@ -39,7 +39,7 @@ def ensemble_params(entries: list[dict[str, Any]], env: EnvConfig) -> tuple[str,
         "seed": 0,
         "studies": {study: {"env": env.id, "env_kwargs": env.kwargs, **conditions, **wrappers, "pool": "agents"}},
         "pools": {"agents": entries},
-        "labellers": ["rules", "cluster"],
+        "labellers": ["rules", "tree", "cluster"],
     }
 
 

@@ -65,6 +65,7 @@ _ASSUMED = {
     ("local", "generate"): _Call(0, 100, 10.0),
     ("local", "label"): _Call(50, 1, 1.0),
 }
+_ROUND = _Call(2_500, 2_000, 40.0)
 
 
 def estimate_usage(
@@ -150,17 +151,28 @@ def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
         labels += label.audit.frames * (plan.situations.situations == "shipped")
         pools = plan.train.repeats * (1 + subset_count(len(plan.train.members), plan.evaluate.subsets))
         labels += pools * (episodes * frames.an_episode + searched)
-    elif label.llm:  # with `llm` beside it, the student's frames are among those already counted
+    elif label.llm_labels_frames:  # with `llm` beside it, the student's frames are among those already counted
         labels += min(label.student.frames, frames.sampled)
     situations = stored_situations(workspace.output(study, "situations"), "llm")[0]
     generations = [plan.situations.situations, plan.situations.rules].count("llm")
     usage = estimate_usage(settings, workspace.cache, label.description or "", situations, generations, round(labels))
+    if label.discovery and label.discovery.revision:
+        usage = _with_rounds(usage, settings, label.discovery.revision.rounds)
     return Estimate(study, settings.model_name, usage, frames.measured)
+
+
+def _with_rounds(usage: Usage, settings: LlmSettings, rounds: int) -> Usage:
+    """Add the calls that write rules from evidence. Each prompt holds the results of all the replies before it."""
+    written = rounds * _ROUND.completion_tokens
+    read = usage.prompt_tokens + round(rounds * _ROUND.prompt_tokens + written * (rounds - 1) / 2)
+    completion = usage.completion_tokens + round(written)
+    seconds = usage.seconds + rounds * _ROUND.seconds
+    return Usage(usage.calls + rounds, read, completion, cost_usd(settings, read, completion), seconds)
 
 
 def exam_calls(plan: LabelPlan) -> int:
     """Estimate the calls that a capable model's exam adds to those of the labels and the audit."""
-    if plan.llm is None or not plan.audit.exam:
+    if not plan.llm_labels_frames or not plan.audit.exam:
         return 0
     known = USUAL_FRAMES if plan.student.sheet or has_shipped_labels(env_info(plan.env).name) else 0
     live = any(map(needs_llm, plan.labellers))

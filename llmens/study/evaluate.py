@@ -72,14 +72,17 @@ def evaluated_spec(workspace: Workspace, study: str, method: str) -> PolicySpec:
 
 
 def _profile(workspace: Workspace, study: str, repeat: int) -> Profile:
-    audits = LabelSummary.load(workspace.finished(study, "label")).audits
+    labelled = LabelSummary.load(workspace.finished(study, "label"))
     rewards = read_table(workspace.finished(study, "aggregate"), "reward_distribution").to_pylist()
     sampled = read_table(workspace.finished(study, "sample"), "episodes", ["steps", "truncated"]).to_pydict()
     files = PoolRecord.load(workspace.finished(study, "train"))
     return Profile(
-        {audit.labeller: audit for audit in audits},
+        {audit.labeller: audit for audit in labelled.audits},
         [row for row in rewards if row["repeat"] == repeat],
         math.inf if any(sampled["truncated"]) else max(sampled["steps"]),
         last=files.last,
         runs=files.runs,
+        suggestions=labelled.suggestions,
+        fused_inputs=labelled.fused_inputs,
+        discovery_steps=labelled.discovery_steps,
     )

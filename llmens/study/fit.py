@@ -138,7 +138,7 @@ def _build(
         case "sample":
             sample_pool(plans.sample, workspace, staging_dir, workers.run_jobs)
         case "label":
-            label_sample(plans.label, workspace, staging_dir, device, partial(workers.show, "label"))
+            label_sample(plans.label, workspace, staging_dir, device, partial(workers.show, "label"), workers.run_jobs)
         case "aggregate":
             aggregate_sample(plans.aggregate, workspace, staging_dir)
         case "evaluate":

@@ -14,14 +14,19 @@ from llmens.core.settings import Settings, parse
 from llmens.envs.make import env_info
 from llmens.logs.parquet import read_table, write_table
 from llmens.logs.snapshots import draw_frames, frame_parts
+from llmens.methods.method import Suggestion
 from llmens.situations.audit import Audit, audit, compare
 from llmens.situations.exam import ExamResult, by_situation, label_reordered, take_exam
+from llmens.situations.formula import Variable
 from llmens.situations.label_sheet import LabelledFrames, has_shipped_labels, read_sheet, shipped_labels
 from llmens.situations.labeller import Label, Situation
 from llmens.situations.labellers.base import FittedLabeller, FrameSample, LabellerContext
 from llmens.situations.labellers.llm import LlmLabeller
 from llmens.situations.labellers.registry import labeller_class, needs_llm, needs_to_fit
-from llmens.situations.labellers.rules import RulesLabeller
+from llmens.situations.labellers.rules import RulesLabeller, shipped_rules
+from llmens.situations.variables import NetworkInputs, needed_by, with_other_fields
+from llmens.study.discovery import discover, write_advantages
+from llmens.study.jobs import RunJobs
 from llmens.study.llm_access import open_llm
 from llmens.study.situations import RULES_FILE, situation_rows, stored_situations
 from llmens.study.workspace import Workspace, labeller_path
@@ -36,6 +41,14 @@ class LabelSummary(Settings):
     llm_requests: dict[str, int]
     """The number of requests, cached or not, that preparing each labeller made of the LLM."""
     notices: list[str]
+    variables: list[Variable] = []
+    """The names of the state's fields."""
+    suggestions: dict[str, Suggestion] = {}
+    """For each labeller that was fitted to the members' advantages, the table that they suggest."""
+    fused_inputs: NetworkInputs | None = None
+    """The variables that the study's rules offer to `fused`."""
+    discovery_steps: int = 0
+    """The steps that were played to find situations."""
 
     @classmethod
     def load(cls, label: Path) -> "LabelSummary":
@@ -43,12 +56,16 @@ class LabelSummary(Settings):
 
 
 def label_sample(
-    plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str, on_progress: OnProgress
+    plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str, on_progress: OnProgress, run_jobs: RunJobs
 ) -> None:
     sample, defined = workspace.finished(plan.study, "sample"), workspace.finished(plan.study, "situations")
+    env = env_info(plan.env)
+    shipped = shipped_rules(env)
+    variables = with_other_fields(plan.variables or (shipped.variables if shipped else []), env)
     with open_llm(plan.llm, workspace, plan.study, "label", staging_dir, device) if plan.llm else nullcontext() as llm:
+        found = discover(plan, variables, workspace, staging_dir, llm, run_jobs)
         context = LabellerContext(
-            env=env_info(plan.env),
+            env=env,
             description=plan.description or "",
             seed=plan.seed,
             interval=plan.interval,
@@ -61,8 +78,10 @@ def label_sample(
             rules_path=defined / RULES_FILE,
             llm_wrote_rules=plan.llm_wrote_rules,
             draw=partial(draw_frames, sample),
+            discovered=found.labellers,
         )
         names, exam_notices = _after_exam(plan, context)
+        names = [name for name in names if name in found.labellers or "trials" not in labeller_class(name).needs]
         fitted = {name: labeller_class(name).fit(name, context) for name in names}
         labels = _label_snapshots(plan, sample, staging_dir, fitted, context.sample, on_progress)
         audits = [_audit_labeller(context, name, fitted, labels, plan.audit.frames) for name in fitted]
@@ -74,7 +93,7 @@ def label_sample(
         if needs_llm(name):
             requests[name] += len(set(read_table(staging_dir, "labels", ["frame"])["frame"].to_pylist()))
     write_table(staging_dir, "situations", rows)
-    for notice in plan.notices:
+    for notice in plan.notices + found.notices:
         logger.info("%s", notice)
     warnings = exam_notices + [
         f"The labeller `{audit.labeller}` cannot be trusted. {audit.summary}"
@@ -83,13 +102,28 @@ def label_sample(
     ]
     for warning in warnings:
         logger.warning("%s", warning)
-    summary = LabelSummary(audits=audits, llm_requests=requests, notices=plan.notices + warnings)
+    summary = LabelSummary(
+        audits=audits,
+        llm_requests=requests,
+        notices=plan.notices + found.notices + warnings,
+        variables=variables,
+        suggestions=write_advantages(plan.study, staging_dir, found, fitted),
+        fused_inputs=_fused_inputs(fitted) if env.kind == "vector" else None,
+        discovery_steps=found.steps,
+    )
     write_json(staging_dir / "audit.json", "audit", summary.model_dump(mode="json"))
+
+
+def _fused_inputs(fitted: Mapping[str, FittedLabeller]) -> NetworkInputs | None:
+    rules = fitted["rules"].labeller if "rules" in fitted else None
+    if not isinstance(rules, RulesLabeller) or not rules.fused_inputs:
+        return None
+    return NetworkInputs(variables=needed_by(rules.fused_inputs, rules.variables), names=rules.fused_inputs)
 
 
 def _after_exam(plan: LabelPlan, context: LabellerContext) -> tuple[list[str], list[str]]:
     """Examine the model, if one is to label. Return the labellers that go on, and what the report must say of it."""
-    if plan.llm is None:
+    if plan.llm is None or not plan.llm_labels_frames:
         return plan.labellers, []
     model = f'"{plan.llm.model_name}"'
     if not plan.audit.exam:
@@ -162,9 +196,9 @@ def _audit_labeller(
     labeller, live = fitted[name].labeller, needs_llm(name)
     situations, rng = labeller.situations, context.rng("agreement")
     found, reordered = fitted[name].held_out, []
-    rules = next((other for other in fitted if other != name and "rules" in fitted[other].labeller.needs), None)
-    if rules and labeller.named_situations and _same(situations, fitted[rules].labeller.situations):
-        found = compare(_ruled(context, situations, labels[rules]), dict(enumerate(labels[name])), rng)
+    rules = None if isinstance(labeller, RulesLabeller) else fitted.get("rules")
+    if rules and labeller.named_situations and _same(situations, rules.labeller.situations):
+        found = compare(_ruled(context, situations, labels["rules"]), dict(enumerate(labels[name])), rng)
     elif live and (given := next((one for one in _sheets(context) if _same(situations, one.situations)), None)):
         # Calls may be paid for, so the model gets only a few frames of each situation.
         places = [place for places in by_situation(given, rng) for place in places[: frames // len(situations)]]

@@ -1,5 +1,6 @@
 """Which labellers a study can use, and where their situations, rules and labels come from."""
 
+import math
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import product
@@ -15,6 +16,7 @@ from llmens.core.user_code import IN_PROCESS
 from llmens.envs.config import EnvInfo
 from llmens.llm.settings import LlmSettings
 from llmens.methods.names import switching_method
+from llmens.situations.formula import state_size
 from llmens.situations.generate import shipped_description
 from llmens.situations.label_sheet import has_shipped_labels, read_sheet, sheet_files
 from llmens.situations.labellers.base import Need
@@ -22,8 +24,11 @@ from llmens.situations.labellers.registry import has_named_situations, needs_llm
 from llmens.situations.labellers.rules import read_rules, shipped_rules
 from llmens.situations.labellers.user import check_user_labeller, is_reference
 from llmens.situations.situation_file import read_situations
+from llmens.situations.variables import parse_study_variables
 from llmens.study.user_files import file_hashes, module_files
 
+_LARGEST_STATE = 512
+_TRIALS_SHARE = 0.1  # of search.total_steps
 _SET_LLM = "Name one under `llm`, as in `llm: {backend: openai}`"
 
 
@@ -34,8 +39,11 @@ class Labelling(NamedTuple):
     """The model that labels frames while a method plays."""
 
 
-def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
+def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePlan) -> Labelling:
+    """`pool` is how the members play, which they do again where situations are found from play."""
     settings = study.settings
+    with study.error_context("variables"):
+        variables = parse_study_variables(settings.variables, env) if settings.variables else []
     with study.error_context("description_file"):
         description = _description(root, settings, env)
     student = settings.student.model_copy(update={"teacher": _teacher(settings, env)})
@@ -45,6 +53,7 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
     llm_labels = "llm" in needs
     situations = (settings.situations or "llm") if llm_labels else None
     rules = (settings.rules or "shipped") if "rules" in needs or situations == "rules" else None
+    revises = rules == "llm" and _revises(settings)
     files = [settings.description_file]
     with study.error_context("situations"):
         if situations == "shipped":
@@ -54,15 +63,25 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
             files.insert(0, situations)
     with study.error_context("rules"):
         if rules and rules not in ("shipped", "llm"):
-            read_rules(root / rules, env)
+            read_rules(root / rules, env, variables)
             files.append(rules)
+        elif revises:
+            _check_revision(env, description)
         elif rules and (shipped_rules(env) is None or description is None):
             cure = "Give a rules file that names its own."
+            if rules == "llm":
+                cure += " Or let the model see play: `revision.rounds` above 0, and no `situations: rules`."
             raise UserError(f"no named state variables are shipped for {env.name}. {cure}")
     with study.error_context("student.teacher"):
         label_inputs = _check_teacher(root, student.teacher, env) if "teacher" in needs else {}
     with study.error_context("labellers"):
         label_inputs |= _check_user_labellers(root, labellers, env)
+    discovery = plans.DiscoveryPlan(
+        pool=pool,
+        tree=settings.tree,
+        most_steps=(total := settings.search.total_steps) and math.ceil(_TRIALS_SHARE * total),
+        revision=settings.revision if revises else None,
+    )
 
     return Labelling(
         situations=plans.SituationsPlan(
@@ -71,7 +90,8 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
             env=study.env,
             description=description,
             situations=situations,
-            rules=rules,
+            rules=None if revises else rules,
+            variables=variables,
             llm=settings.llm if llm_labels or (rules == "llm" and settings.llm.configured) else None,
         ),
         label=plans.LabelPlan(
@@ -82,12 +102,14 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
             interval=settings.interval,
             description=description,
             labellers=labellers,
-            llm=settings.llm if llm_labels else None,
+            llm=settings.llm if llm_labels or (revises and settings.llm.configured) else None,
             student=student,
             cluster=settings.cluster,
             audit=settings.audit,
             llm_wrote_rules=rules == "llm",
             notices=notices,
+            variables=variables,
+            discovery=discovery if revises or "trials" in needs else None,
         ),
         llm_at_play=settings.llm if any(map(needs_llm, labellers)) else None,
     )
@@ -95,6 +117,25 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo) -> Labelling:
 
 def _needs(labellers: Iterable[str], teacher: str) -> set[Need]:
     return {need for name in labellers for need in needs_to_fit(name, teacher)}
+
+
+def _revises(settings: StudySettings) -> bool:
+    """Whether a model writes the rules from evidence. Frames can only be labelled with rules that exist before play."""
+    return settings.rules == "llm" and settings.revision.rounds > 0 and settings.situations != "rules"
+
+
+def _check_revision(env: EnvInfo, description: str | None) -> None:
+    if not (_has_small_vector(env) or shipped_rules(env)):
+        raise UserError(
+            f"a model writes rules for a vector of at most {_LARGEST_STATE} values, or for the RAM of a game with "
+            f"shipped variables, and {env.name} has neither. Leave `rules` out."
+        )
+    if description is None:
+        raise UserError(f"the model must be told the task of {env.name}. Give the study a `description`.")
+
+
+def _has_small_vector(env: EnvInfo) -> bool:
+    return env.kind == "vector" and not env.observes_frames and state_size(env) <= _LARGEST_STATE
 
 
 def _description(root: Path, settings: StudySettings, env: EnvInfo) -> str | None:
@@ -164,6 +205,8 @@ def _usable_labellers(
         return next((lacking[need] for need in needs_to_fit(name, teacher) if need in lacking), None)
 
     wanted, notices = settings.labellers, []
+    if "trials" in lacking and len(wanted) > 1:  # `tree` is a default, and not worth a notice in every study of images
+        wanted = [name for name in wanted if name != "tree"]
     stand_ins = [(name, labels) for name, labels in _stand_ins(settings, teacher).items() if not obstacle(name)]
     if stand_ins and not settings.llm.configured and any(map(needs_llm, wanted)):
         stand_in, labels = stand_ins[0]
@@ -189,6 +232,10 @@ def _lacking(settings: StudySettings, env: EnvInfo, description: str | None) -> 
     if settings.rules is None and shipped_rules(env) is None:
         name = settings.env.removeprefix(f"{IN_PROCESS}:")
         lacking["rules"] = f"none are shipped for {name}. Give the study a `rules` file"
+    if not _has_small_vector(env):
+        lacking["trials"] = f"it reads a vector or a Dict of at most {_LARGEST_STATE} values"
+    if not _revises(settings):
+        lacking["revision"] = "no model revises the rules. Set the study's `rules` to `llm`"
     return lacking
 
 

@@ -31,7 +31,6 @@ def plan_study(root: Path, study: Study) -> plans.StudyPlan:
         pool_inputs = _check_members(root, study, env) | env_source
     with study.error_context("evaluate.combiners"):
         combiners = [path for one in settings.evaluate.combiners.values() for path in _function_files(one)]
-    labelling = plan_labelling(root, study, env)
     evaluate, sample = settings.evaluate, settings.sample
     known = {
         **dict(settings),
@@ -39,23 +38,24 @@ def plan_study(root: Path, study: Study) -> plans.StudyPlan:
         "env": study.env,
         "env_source": list(env_source.values()),
         "members": study.members,
-        "description": labelling.label.description,
-        "labellers": labelling.label.labellers,
     }
 
     def plan_for(kind: type[plans.AnyPlan], **own: object) -> plans.AnyPlan:
         return kind.model_validate({key: known[key] for key in kind.model_fields if key in known} | own)
 
+    sampling = plan_for(
+        plans.SamplePlan,
+        inputs=pool_inputs,
+        episodes=sample.episodes,
+        max_steps=sample.max_steps or evaluate.max_steps,
+        epsilon=evaluate.epsilon if sample.epsilon is None else sample.epsilon,
+    )
+    labelling = plan_labelling(root, study, env, sampling)
+    known |= {"description": labelling.label.description, "labellers": labelling.label.labellers}
     return plans.StudyPlan(
         train=plan_for(plans.TrainPlan, inputs=pool_inputs, screen=_screening(study)),
         situations=labelling.situations,
-        sample=plan_for(
-            plans.SamplePlan,
-            inputs=pool_inputs,
-            episodes=sample.episodes,
-            max_steps=sample.max_steps or evaluate.max_steps,
-            epsilon=evaluate.epsilon if sample.epsilon is None else sample.epsilon,
-        ),
+        sample=sampling,
         label=labelling.label,
         aggregate=plan_for(plans.AggregatePlan),
         evaluate=plan_for(

@@ -62,7 +62,7 @@ def _rules(plan: SituationsPlan, root: Path, env: EnvInfo, llm: Llm | None) -> t
         return write_rules(llm, env, plan.description), f"rules written by {llm.settings.model_name}"
     if plan.rules == "shipped" and (rules := shipped_rules(env)):
         return rules, "rules shipped with llmens"
-    return read_rules(root / str(plan.rules), env), f"rules from {plan.rules}"
+    return read_rules(root / str(plan.rules), env, plan.variables), f"rules from {plan.rules}"
 
 
 def _situations(

@@ -19,15 +19,16 @@ STAGES: dict[Stage, StageSpec] = {
         keys=("env", "env_kwargs", "conditions", "wrappers", "pool", "pools", "seed", "repeats"),
     ),
     "situations": StageSpec(
-        "Have the LLM name a study's situations.", keys=("description", "description_file", "situations", "rules")
+        "Have the LLM name a study's situations.",
+        keys=("description", "description_file", "situations", "rules", "variables"),
     ),
     "sample": StageSpec(
         "Let each agent play alone, logging every step.", needs=("train",), keys=("sample", "interval")
     ),
     "label": StageSpec(
-        "Give each sampled frame a situation.",
-        needs=("situations", "sample"),
-        keys=("labellers", "student", "cluster", "audit", "llm"),
+        "Find situations where the agents differ, and give each sampled frame a situation.",
+        needs=("train", "situations", "sample"),
+        keys=("labellers", "student", "cluster", "tree", "revision", "audit", "llm"),
     ),
     "aggregate": StageSpec(
         "Work out each agent's mean reward in each situation.",

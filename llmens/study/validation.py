@@ -5,7 +5,7 @@ from pathlib import Path
 from llmens.config.plans import AggregatePlan, EvaluatePlan, LabelPlan, Plan, SamplePlan
 from llmens.envs.make import env_info
 from llmens.logs.checks import check_labels, check_rewards, check_steps
-from llmens.logs.parquet import read_table
+from llmens.logs.parquet import read_table, table_parts
 from llmens.methods.names import AGENT_PREFIX
 from llmens.study.aggregate import defined_situations
 from llmens.study.label import LabelSummary
@@ -15,7 +15,8 @@ from llmens.study.workspace import Workspace
 def validate_output(plan: Plan, workspace: Workspace, staging_dir: Path) -> list[str]:
     """Run the Great Expectations suites of a plan's stage, and return the claims that held. Some stages have none."""
     claims = []
-    if isinstance(plan, SamplePlan | EvaluatePlan):
+    if isinstance(plan, SamplePlan | EvaluatePlan) or table_parts(staging_dir, "episodes"):
+        assert isinstance(plan, SamplePlan | LabelPlan | EvaluatePlan)
         claims += check_steps(staging_dir, env_info(plan.env).action_space)
     if isinstance(plan, LabelPlan | EvaluatePlan):
         labelled = staging_dir if isinstance(plan, LabelPlan) else workspace.finished(plan.study, "label")

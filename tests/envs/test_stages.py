@@ -49,7 +49,7 @@ def evaluated(root, spec, methods, repeats=1):
         ("train", build_pool, run_jobs),
         ("situations", define_situations, "cpu"),
         ("sample", sample_pool, run_jobs),
-        ("label", label_sample, "cpu", lambda progress: None),
+        ("label", label_sample, "cpu", lambda progress: None, run_jobs),
         ("aggregate", aggregate),
         ("evaluate", evaluate_pool, run_jobs),
     ]:

@@ -8,11 +8,11 @@ from ruamel.yaml import YAML
 from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError
 from llmens.core.typed_files import parse_yaml
-from llmens.envs.make import env_info
 from llmens.methods.committees import PAPER_BASELINES
 from llmens.methods.registry import wants
 from llmens.situations.label_sheet import export_sheet
-from llmens.study.label_planning import check_model_configured, plan_labelling
+from llmens.study.label_planning import check_model_configured
+from llmens.study.planning import plan_study
 from llmens_flows.scaffold import preset
 from tests.situations.drawn_frames import SITUATIONS, drawn
 
@@ -28,7 +28,7 @@ def planned(tmp_path):
     def plan(*overrides):
         content = {"studies": {"game": {"pool": "one"}}, "pools": {"one": [{"learner": "dqn"}]}}
         study = resolve(overridden(content, overrides)).study("game")
-        labelling = plan_labelling(tmp_path, study, env_info(study.env))
+        labelling = plan_study(tmp_path, study)
         check_model_configured(study, labelling.label)
         return labelling
 
@@ -42,15 +42,20 @@ def planned(tmp_path):
         ([PACMAN, "labellers=[llm]", "llm.temperature=0.5"], ["student"], "model-labelled frames"),
         ([PACMAN, "labellers=[llm]", "studies.game.situations=rules"], ["rules"], "`llm_ens:rules`"),
         ([PACMAN, "evaluate.methods=[llm_ens, 'llm_ens:*']"], ["student", "rules", "cluster"], "`llm_ens:student`"),
-        ([POLE], ["rules", "cluster"], "`llm_ens:rules`, on the shipped rules"),
+        ([POLE], ["rules", "tree", "cluster"], "`llm_ens:rules`, on the shipped rules"),
         ([POLE, "labellers=[student, rules]"], ["rules"], "`student` is skipped: no model is configured"),
-        ([POLE, OWN_SITUATIONS, "student.teacher=sheet/labels.csv"], ["student", "rules", "cluster"], "sheet/labels"),
+        (
+            [POLE, OWN_SITUATIONS, "student.teacher=sheet/labels.csv"],
+            ["student", "rules", "tree", "cluster"],
+            "sheet/labels",
+        ),
         (["studies.game.env=FrozenLake-v1", "labellers=[llm]"], ["cluster"], "no model is configured"),
     ],
 )
 def test_with_no_model_none_is_planned_and_the_notice_says_what_labels(planned, overrides, labellers, said):
-    situations, label, llm_at_play = planned(*overrides)
-    assert (label.labellers, situations.llm, label.llm, llm_at_play) == (labellers, None, None, None)
+    plan = planned(*overrides)
+    label = plan.label
+    assert (label.labellers, plan.situations.llm, label.llm, plan.evaluate.llm) == (labellers, None, None, None)
     assert said in label.notices[0]
 
 
@@ -79,7 +84,7 @@ def test_a_model_alone_means_the_local_back_end(planned):
 def demo_labelling(text, root):
     labelling = {}
     for name, study in resolve(parse_yaml(text, "demo")).studies.items():
-        labelling[name] = plan_labelling(root, study, env_info(study.env))
+        labelling[name] = plan_study(root, study)
         check_model_configured(study, labelling[name].label)
     return labelling
 
@@ -97,7 +102,7 @@ def test_each_commented_line_switches_the_demo_to_a_model(tmp_path):
     models = []
     for line in re.findall(r"^# llm: .*", preset("demo"), re.MULTILINE):
         labelling = demo_labelling(preset("demo").replace(line, line.removeprefix("# ")), tmp_path)
-        [llm] = {one.llm_at_play for one in labelling.values()}
+        [llm] = {one.evaluate.llm for one in labelling.values()}
         models.append((llm.backend, llm.base_url))
     assert models == [("openai", None), ("openai", "http://localhost:11434/v1"), ("local", None)]
 

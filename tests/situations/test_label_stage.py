@@ -44,7 +44,7 @@ def run_stage(workspace, plan, stage, function, *arguments):
 def label(workspace, server, *overrides):
     plan = planned(workspace, server.url, *overrides)
     run_stage(workspace, plan, "situations", define_situations, "cpu")
-    return LabelSummary.load(run_stage(workspace, plan, "label", label_sample, "cpu", lambda tick: None))
+    return LabelSummary.load(run_stage(workspace, plan, "label", label_sample, "cpu", lambda tick: None, run_jobs))
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,9 @@ from llmens.situations.audit import Agreement
 from llmens.situations.labeller import Labeller, Situation
 from llmens.situations.settings import ClusterSettings, StudentSettings
 
-Need = Literal["frames", "llm", "rules", "teacher"]
-"""Rendered frames; a model that gives every label; the study's rules; the labels of `student.teacher`."""
+Need = Literal["frames", "llm", "rules", "teacher", "trials", "revision"]
+"""Rendered frames; a model that gives every label; the study's rules; the labels of `student.teacher`; episodes of
+random switching on a vector state; a model that writes the study's rules from those episodes."""
 
 
 class FrameSample(NamedTuple):
@@ -53,6 +54,8 @@ class LabellerContext:
     llm_wrote_rules: bool
     draw: Callable[[int, np.random.Generator], FrameSample]
     """Draw snapshots from the sampled steps that are multiples of the given interval."""
+    discovered: Mapping[str, "FittedLabeller"]
+    """The labellers that the stage has already fitted to episodes of random switching."""
 
     @cached_property
     def sample(self) -> FrameSample:

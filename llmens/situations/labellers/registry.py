@@ -12,15 +12,20 @@ from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.base import FittableLabeller, Need
 from llmens.situations.labellers.cluster import ClusterLabeller
 from llmens.situations.labellers.llm import LlmLabeller
-from llmens.situations.labellers.rules import RulesLabeller
+from llmens.situations.labellers.rules import FirstRulesLabeller, RulesLabeller
+from llmens.situations.labellers.shuffled import ShuffledLabeller
 from llmens.situations.labellers.student import StudentLabeller
+from llmens.situations.labellers.tree import TreeLabeller
 from llmens.situations.labellers.user import UserLabeller, is_reference
 
 LABELLERS: dict[str, type[FittableLabeller]] = {
     "llm": LlmLabeller,
     "student": StudentLabeller,
     "rules": RulesLabeller,
+    "first_rules": FirstRulesLabeller,
+    "tree": TreeLabeller,
     "cluster": ClusterLabeller,
+    "shuffled": ShuffledLabeller,
 }
 
 

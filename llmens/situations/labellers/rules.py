@@ -1,23 +1,27 @@
 """Situations as conditions on named state variables. The first that holds is the label."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
+from ruamel.yaml import YAML
 
 from llmens.core.errors import UserError, did_you_mean
-from llmens.core.files import DamagedFileError, read_arrays, write_arrays
+from llmens.core.files import DamagedFileError, read_arrays, write_arrays, write_text
 from llmens.core.settings import Settings, parse
 from llmens.core.typed_files import read_yaml
 from llmens.envs.config import EnvInfo
 from llmens.envs.state import Snapshot
 from llmens.situations.formula import Formula, Variable, parse_formula, parse_variables, state_size
 from llmens.situations.labeller import Label, Situation
-from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
+from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext, Need
 from llmens.situations.situation_file import check_situations, folded_keys, named_entries
+from llmens.situations.variables import Floats
 
 _SHIPPED = Path(__file__).parents[1] / "shipped_rules"
+_SECTIONS = ("variables", "situations", "fused_inputs")
 _NO_MATCH = Label(None, status="no_match")
 
 
@@ -32,23 +36,30 @@ class Rule(Situation):
         return "otherwise" if when is True else when
 
 
-class _Stored(Settings):
+class StoredRules(Settings):
     variables: list[Variable]
     rules: list[Rule]
     size: int
+    fused_inputs: list[str] = Field([], exclude_if=lambda names: not names)
+    """The variables that the method `fused` reads besides the members' features."""
 
 
 class RulesLabeller(FittableLabeller):
-    needs = ("rules",)
+    needs: ClassVar[tuple[Need, ...]] = ("rules",)
     looks_at = "state"
 
-    def __init__(self, variables: Sequence[Variable], rules: Sequence[Rule], size: int) -> None:
+    def __init__(
+        self, variables: Sequence[Variable], rules: Sequence[Rule], size: int, fused_inputs: Sequence[str] = ()
+    ) -> None:
         """Parse the rules for a state of `size` values. Raise ValueError with the cause if they are unsound."""
         self.variables = list(variables)
         self.rules = list(rules)
         self.size = size
         self.situations = [Situation(name=rule.name, description=rule.description or rule.when) for rule in rules]
         self._formulas, places = parse_variables(variables, size)
+        self.fused_inputs = [name.strip().casefold() for name in fused_inputs]
+        for name in (name for name in self.fused_inputs if name not in places):
+            raise ValueError(f'fused_inputs: no variable "{name}". {did_you_mean(name, places)}')
         self._conditions: list[tuple[Formula, Label]] = []
         taken: set[str] = set()
         for index, rule in enumerate(rules):
@@ -65,26 +76,34 @@ class RulesLabeller(FittableLabeller):
 
     @classmethod
     def fit(cls, name: str, context: LabellerContext) -> FittedLabeller:
+        if name in context.discovered:
+            return context.discovered[name]
         return FittedLabeller(cls.load(context.rules_path), context.defined("rules")[1], int(context.llm_wrote_rules))
 
     def label(self, snapshots: Sequence[Snapshot]) -> list[Label]:
         return [self._first_match(snapshot.state.tolist()) for snapshot in snapshots]
 
+    def situations_of(self, states: Floats) -> list[int | None]:
+        return [self._first_match(state).situation for state in states.tolist()]
+
+    @property
+    def stored(self) -> StoredRules:
+        return StoredRules(variables=self.variables, rules=self.rules, size=self.size, fused_inputs=self.fused_inputs)
+
     def save(self, path: Path) -> None:
-        stored = _Stored(variables=self.variables, rules=self.rules, size=self.size)
-        write_arrays(path, "rules", stored.model_dump(mode="json"), {})
+        write_arrays(path, "rules", self.stored.model_dump(mode="json"), {})
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        stored = parse(_Stored, read_arrays(path, "rules")[0], str(path))
+        stored = parse(StoredRules, read_arrays(path, "rules")[0], str(path))
         try:
-            return cls(stored.variables, stored.rules, stored.size)
+            return cls(**dict(stored))
         except ValueError as error:
             raise DamagedFileError(path, error) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the rules as text, since parsed formulas cannot be sent to a worker process."""
-        return type(self), (self.variables, self.rules, self.size)
+        return type(self), (self.variables, self.rules, self.size, self.fused_inputs)
 
     def _first_match(self, values: list[float]) -> Label:
         if len(values) != self.size:
@@ -95,6 +114,25 @@ class RulesLabeller(FittableLabeller):
         for formula in self._formulas:
             values.append(formula(values))
         return next((label for condition, label in self._conditions if condition(values)), _NO_MATCH)
+
+
+class FirstRulesLabeller(RulesLabeller):
+    """The best rules of a model's first round, before it has seen any result of its own."""
+
+    needs = ("rules", "revision")
+
+
+def write_rules_file(path: Path, rules: RulesLabeller) -> None:
+    """Write the rules as a file that a user can edit, and name as a study's `rules`."""
+
+    def by_name(entries: Sequence[Variable | Rule]) -> dict[str, Any]:
+        return {one.name: one.model_dump(exclude={"name"}, exclude_defaults=True) for one in entries}
+
+    sections = zip(_SECTIONS, (by_name(rules.variables), by_name(rules.rules), rules.fused_inputs), strict=True)
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 120
+    yaml.dump({key: content for key, content in sections if content}, text)
+    write_text(path, text.getvalue())
 
 
 def shipped_rules(env: EnvInfo) -> RulesLabeller | None:
@@ -108,20 +146,22 @@ def shipped_rules(env: EnvInfo) -> RulesLabeller | None:
     return _from_typed(given, str(path), [], state_size(env))
 
 
-def read_rules(path: Path, env: EnvInfo) -> RulesLabeller:
-    """Read a user's rules, which may use the shipped variables and their own."""
+def read_rules(path: Path, env: EnvInfo, variables: Sequence[Variable] = ()) -> RulesLabeller:
+    """Read a user's rules, which may use the shipped variables, the study's `variables` and their own."""
     if not state_size(env):
         raise UserError(f"{path}: {env.name} shows only images, so rules have nothing to read. Use another labeller.")
     shipped = shipped_rules(env)
-    return _from_typed(read_yaml(path), str(path), shipped.variables if shipped else [], state_size(env))
+    return _from_typed(
+        read_yaml(path), str(path), [*(shipped.variables if shipped else []), *variables], state_size(env)
+    )
 
 
 def _from_typed(given: object, source: str, known: list[Variable], size: int) -> RulesLabeller:
     sections = folded_keys(given, source) if isinstance(given, dict) else {}
     if "situations" not in sections and "variables" not in sections:
         sections = {"situations": given}
-    for key in sections.keys() - {"variables", "situations"}:
-        raise UserError(f"{source}: {key}: unknown key. {did_you_mean(key, ['variables', 'situations'])}")
+    for key in sections.keys() - set(_SECTIONS):
+        raise UserError(f"{source}: {key}: unknown key. {did_you_mean(key, _SECTIONS)}")
     variables = [
         parse(Variable, entry, source, f'variable "{entry.get("name", "")}"')
         for entry in named_entries(sections.get("variables") or [], f"{source}: variables", "value")
@@ -130,7 +170,10 @@ def _from_typed(given: object, source: str, known: list[Variable], size: int) ->
         parse(Rule, entry, source, f'situation "{entry.get("name", "")}"')
         for entry in named_entries(sections.get("situations"), source, "when")
     ]
+    inputs = sections.get("fused_inputs") or []
     try:
-        return RulesLabeller(known + variables, rules, size)
+        return RulesLabeller(
+            known + variables, rules, size, [*map(str, inputs if isinstance(inputs, list) else [inputs])]
+        )
     except ValueError as error:
         raise UserError(f"{source}: {error}") from None

@@ -1,0 +1,95 @@
+"""The labeller `tree`: a shallow decision tree over the state's variables, fitted to each member's advantage."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from llmens.situations.advantages import Condition, Conditions, Trials, best_members, first_match, fit_thresholds
+from llmens.situations.formula import Variable
+from llmens.situations.labellers.rules import Rule, RulesLabeller
+from llmens.situations.variables import Floats, needed_by, rounded, variable_values
+
+_DEPTH = 3
+_SMALLEST_LEAF = 0.08  # of the trials
+_FOLDS = 4
+_LARGEST = 1e30  # scikit-learn works in single precision
+_NAME_LENGTH = 90
+
+
+class TreeLabeller(RulesLabeller):
+    """The leaves of the tree, as rules. The `label` stage fits them with `fit_tree`."""
+
+    needs = ("trials",)
+    named_situations = False
+
+
+def fit_tree(trials: Trials, variables: Sequence[Variable], most_leaves: int) -> TreeLabeller | None:
+    """Fit the tree whose number of leaves does best in cross-validation. Return None if nothing splits the trials."""
+    fitted = trials.pick(~trials.held_out)
+    columns, scores = variable_values(variables, fitted.states), fitted.scores
+    folds = np.unique(fitted.episodes, return_inverse=True)[1] % _FOLDS
+
+    def cross_validated(leaves: int) -> float:
+        total = 0.0
+        for test in (folds == fold for fold in range(folds.max() + 1) if folds.any()):
+            rules = _grow({name: column[~test] for name, column in columns.items()}, scores[~test], leaves)
+            labels = first_match(rules, columns)
+            total += scores[test, best_members(labels[~test], scores[~test], len(rules))[labels[test]]].sum()
+        return total
+
+    rules = _grow(columns, scores, max(range(2, most_leaves + 1), key=cross_validated))
+    rules = [_without_redundant(rule) for rule in fit_thresholds(rules, columns, scores)]
+    rules = [rules[leaf] for leaf in np.unique(first_match(rules, columns))]  # rounding may have emptied a leaf
+    if len(rules) < 2:
+        return None
+    names, definitions = _names(rules), [" and ".join(map(str, rule)) for rule in rules]
+    written = [
+        Rule(name=name, description=definition, when=when)
+        for name, definition, when in zip(names, definitions, [*definitions[:-1], "otherwise"], strict=True)
+    ]
+    return TreeLabeller(needed_by(definitions, variables), written, trials.states.shape[1])
+
+
+def _grow(columns: Mapping[str, Floats], scores: Floats, leaves: int) -> Conditions:
+    """Regress all members' scores on the variables, and return the conditions on the path to each leaf."""
+    from sklearn.tree import DecisionTreeRegressor
+
+    names, points = list(columns), np.nan_to_num(np.column_stack(list(columns.values()))).clip(-_LARGEST, _LARGEST)
+    model = DecisionTreeRegressor(
+        max_depth=_DEPTH, max_leaf_nodes=leaves, min_samples_leaf=_SMALLEST_LEAF, random_state=0
+    )
+    tree: Any = model.fit(points, scores / (scores.std() or 1.0)).tree_
+
+    def paths(node: int, above: list[Condition]) -> Iterator[list[Condition]]:
+        if tree.children_left[node] == tree.children_right[node]:
+            yield above
+        else:
+            name = names[tree.feature[node]]
+            threshold = float(rounded(tree.threshold[node], columns[name]))
+            yield from paths(tree.children_left[node], [*above, Condition(name, "<=", threshold)])
+            yield from paths(tree.children_right[node], [*above, Condition(name, ">", threshold)])
+
+    return list(paths(0, []))
+
+
+def _without_redundant(rule: list[Condition]) -> list[Condition]:
+    """Keep the tightest lower and upper bound of each variable."""
+    tightest: dict[tuple[str, str], Condition] = {}
+    for one in rule:
+        pair = [one, tightest.get((one.formula, one.comparison), one)]
+        tighter = max if one.comparison == ">" else min
+        tightest[one.formula, one.comparison] = tighter(pair, key=lambda condition: condition.threshold)
+    return list(tightest.values())
+
+
+def _names(rules: Conditions) -> list[str]:
+    """Name each leaf in the manner of "low height, high speed", with its number where that would not be unique."""
+    names = []
+    for rule in rules:
+        levels: dict[str, str] = {}
+        for one in rule:
+            levels[one.formula] = "medium" if one.formula in levels else "high" if one.comparison == ">" else "low"
+        names.append(", ".join(f"{level} {variable}" for variable, level in levels.items())[:_NAME_LENGTH])
+    plain = [name.replace("_", "") for name in names]
+    return [f"{name} ({leaf + 1})" if plain.count(plain[leaf]) > 1 else name for leaf, name in enumerate(names)]

@@ -1,0 +1,171 @@
+"""The part of `label` that finds situations from play: the trials, the tree, and the rules that a model revises."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from llmens.config.plans import LabelPlan
+from llmens.core.files import write_text
+from llmens.envs.state import StoredSnapshot
+from llmens.llm.client import Llm
+from llmens.logs.failures import failure_sentences
+from llmens.logs.parquet import read_table, write_table
+from llmens.methods.controls import RandomSwitchSpec
+from llmens.methods.method import Suggestion
+from llmens.methods.names import AGENT_PREFIX
+from llmens.methods.trials import RulesJob, TrialsJob
+from llmens.policies.policy import Actor
+from llmens.situations.advantages import Trials, findings
+from llmens.situations.formula import Variable
+from llmens.situations.labellers.base import FittedLabeller
+from llmens.situations.labellers.rules import RulesLabeller, write_rules_file
+from llmens.situations.labellers.tree import fit_tree
+from llmens.situations.revision import Evidence, Proposal, Revision, revise_rules
+from llmens.study.jobs import JobStore, RunJobs
+from llmens.study.run_context import RunContext
+from llmens.study.workspace import Workspace
+
+_MEMBERS = 6
+_TURNS = 10  # in an episode, at the least
+_USUAL_STEPS = 50_000
+_TIMES_THE_SAMPLE = 5
+
+
+@dataclass
+class Discovery:
+    trials: Trials | None = None
+    labellers: dict[str, FittedLabeller] = field(default_factory=dict)
+    steps: int = 0
+    """The steps that were played to find them."""
+    notices: list[str] = field(default_factory=list)
+
+
+def discover(
+    plan: LabelPlan,
+    variables: Sequence[Variable],
+    workspace: Workspace,
+    staging_dir: Path,
+    llm: Llm | None,
+    run_jobs: RunJobs,
+) -> Discovery:
+    """Play the trials of the first repeat's pool, fit the tree to them, and let the model write rules if it is to."""
+    if (settings := plan.discovery) is None:
+        return Discovery()
+    sample, pool = workspace.finished(plan.study, "sample"), settings.pool
+    job = _trials_job(plan, sample)
+    if len(job.spec.actors) < 2 and settings.revision is None:
+        return Discovery()
+    store = JobStore(workspace.jobs / plan.study / "label", run_jobs)
+    run = RunContext(workspace, pool, 0, pool.max_steps, staging_dir)
+    [played] = store.run([(run, job)])
+    trials = job.trials(played)
+    found = Discovery(trials, steps=played.steps)
+    if tree := fit_tree(trials, variables, settings.tree.situations):
+        found.labellers["tree"] = FittedLabeller(tree, "a decision tree, fitted to the members' advantages")
+    elif "tree" in plan.labellers:
+        found.notices.append("The labeller `tree` is skipped: no variable separates states in which members differ.")
+
+    def play(proposals: Sequence[Proposal | None], episodes: range) -> list[list[float]]:
+        results = store.run([(run, _rules_job(one, job.spec, episodes)) for one in proposals])
+        found.steps += sum(result.steps for result in results)
+        return [result.scores for result in results]
+
+    if settings.revision:
+        assert llm
+        evidence = Evidence(plan.description or "", variables, failure_sentences(sample, variables), trials, tree)
+        asked = len(llm.calls)
+        revision = revise_rules(llm, evidence, play, settings.revision.rounds, settings.revision.episodes)
+        requests = len({call["key"] for call in llm.calls[asked:]})
+        for name, one, count in (("rules", revision.final, requests), ("first_rules", revision.first, 1)):
+            assert one.rules
+            source = f"rules written by {llm.settings.model_name} from evidence, in round {one.round}"
+            found.labellers[name] = FittedLabeller(one.rules, source, count)
+        found.notices += revision.notices
+        _write_rounds(plan.study, staging_dir, revision, trials.members)
+    for name, fitted in found.labellers.items():
+        assert isinstance(fitted.labeller, RulesLabeller)
+        write_rules_file(staging_dir / "rules" / f"{name}.yaml", fitted.labeller)
+    store.delete_unused()
+    return found
+
+
+def write_advantages(
+    study: str, staging_dir: Path, found: Discovery, fitted: Mapping[str, FittedLabeller]
+) -> dict[str, Suggestion]:
+    """Write the table `advantages` for every labeller of states. Return the tables that those found here suggest."""
+    if (trials := found.trials) is None:
+        return {}
+    snapshots, rows, suggestions = [StoredSnapshot(None, state) for state in trials.states], [], {}
+    for name, one in fitted.items():
+        if one.labeller.looks_at == "state":
+            labels = np.array([-1 if it.situation is None else it.situation for it in one.labeller.label(snapshots)])
+            own = findings(trials, labels, len(one.labeller.situations))
+            rows += [
+                {"study": study, "labeller": name, "situation": situation, "agent": agent, "steps": trials.steps}
+                | {"share": finding.share, "decisions": finding.held_out, "best": member == finding.best}
+                | {"advantage": _known(estimate.mean), "standard_error": _known(estimate.standard_error)}
+                for situation, finding in enumerate(own)
+                for member, (agent, estimate) in enumerate(zip(trials.members, finding.advantages, strict=True))
+            ]
+            if name in found.labellers:
+                suggestions[name] = Suggestion(members=[trials.members[it.best] for it in own], interval=trials.steps)
+    write_table(staging_dir, "advantages", rows)
+    return suggestions
+
+
+def _trials_job(plan: LabelPlan, sample: Path) -> TrialsJob:
+    """Let the best few members of the sample take turns, which are short enough for an episode to have several."""
+    assert plan.discovery
+    episodes = read_table(sample, "episodes").to_pandas().query("repeat == 0")
+    best = episodes.groupby("method")["score"].mean().sort_values(ascending=False, kind="stable").index[:_MEMBERS]
+    lengths = episodes.loc[episodes["method"].isin(best), "steps"]
+    spec = RandomSwitchSpec(
+        actors=[Actor(kind="member", name=method.removeprefix(AGENT_PREFIX)) for method in best],
+        epsilon=plan.discovery.pool.epsilon,
+        interval=int(np.clip(lengths.mean() // _TURNS, 1, plan.interval)),
+    )
+    usual = min(_USUAL_STEPS, _TIMES_THE_SAMPLE * int(lengths.sum()), plan.discovery.most_steps or _USUAL_STEPS)
+    return TrialsJob(spec=spec, budget_steps=plan.discovery.tree.steps or usual, episode_steps=float(lengths.mean()))
+
+
+def _rules_job(proposal: Proposal | None, spec: RandomSwitchSpec, episodes: range) -> RulesJob:
+    variant = "alone" if proposal is None else f"{proposal.round}.{proposal.number}" if proposal.round else "tree"
+    return RulesJob(
+        method=f"search:rules@{variant}",
+        actors=spec.actors,
+        epsilon=spec.epsilon,
+        interval=spec.interval,
+        rules=proposal.rules.stored if proposal and proposal.rules else None,
+        table=proposal.table if proposal else [],
+        first_episode=episodes.start,
+        episodes=len(episodes),
+    )
+
+
+def _write_rounds(study: str, staging_dir: Path, revision: Revision, members: Sequence[str]) -> None:
+    """Write each round's prompt and sets as files, and the table `rule_rounds`."""
+    rows: list[dict[str, object]] = []
+    for number, prompt in enumerate(revision.prompts, start=1):
+        write_text(staging_dir / "rounds" / f"{number}.prompt.md", prompt + "\n")
+    for one in revision.proposals:
+        shared = {"study": study, "round": one.round, "proposal": one.number, "idea": one.idea, "problem": one.problem}
+        shared |= {"episodes": len(one.scores), "score": float(np.mean(one.scores)) if one.scores else None}
+        shared |= {"is_first": one is revision.first, "is_final": one is revision.final}
+        if one.rules is None:
+            rows.append(dict(shared))
+            continue
+        write_rules_file(staging_dir / "rounds" / f"{one.round}.{one.number}.yaml", one.rules)
+        rows += [
+            {**shared, "situation": situation, "name": rule.name, "definition": rule.when, "share": finding.share}
+            | {"agent": members[finding.best], "lead": _known(finding.lead.mean)}
+            | {"standard_error": _known(finding.lead.standard_error)}
+            for situation, (rule, finding) in enumerate(zip(one.rules.rules, one.findings, strict=True))
+        ]
+    write_table(staging_dir, "rule_rounds", rows)
+
+
+def _known(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -1,0 +1,231 @@
+"""`tree`, and rules that a model revises, through the stages of a study whose right situations are known."""
+
+import re
+import shutil
+import sys
+from copy import deepcopy
+
+import numpy as np
+import pytest
+
+import llmens
+from llmens.config.params import overridden, resolve
+from llmens.core.errors import UserError
+from llmens.envs.make import env_info
+from llmens.logs.parquet import read_table
+from llmens.methods.choices import Choices
+from llmens.methods.trials import Trajectory, critic_values, turn_advantages
+from llmens.situations.labellers.rules import RulesLabeller, read_rules
+from llmens.study.aggregate import aggregate_sample
+from llmens.study.estimate import estimate_study
+from llmens.study.evaluate import evaluate_pool
+from llmens.study.export import export_method
+from llmens.study.label import LabelSummary, label_sample
+from llmens.study.planning import plan_study
+from llmens.study.sample import sample_pool
+from llmens.study.situations import define_situations
+from llmens.study.train import build_pool
+from llmens.study.views import workspace_views
+from llmens.study.workspace import Workspace, choices_path, labeller_path
+from tests.llm.scripted_server import Say, ScriptedServer, prompt_of
+from tests.situations import fields
+from tests.situations.test_label_stage import run_jobs, run_stage
+
+PARAMS = {
+    "studies": {"field": {"env": "fields:Field-v0", "pool": "pair", "description": "Cross the {field}."}},
+    "pools": {"pair": [{"function": "fields:left"}, {"function": "fields:right"}]},
+    "interval": 4,
+    "tree": {"steps": 6000},
+    "revision": {"episodes": 6},
+    "search": {"steps_each": 400, "gate_steps": 300, "intervals": [], "committees": False},
+    "evaluate": {"episodes": 12, "validate_episodes": 10, "methods": ["search:*"], "tuned_epsilons": []},
+}
+NAMED = "studies.field.variables={x: Eastwards., y: Northwards., wind: Pays a bonus.}"
+STAGES = {
+    "train": (build_pool, run_jobs),
+    "situations": (define_situations, "cpu"),
+    "sample": (sample_pool, run_jobs),
+    "label": (label_sample, "cpu", lambda progress: None, run_jobs),
+    "aggregate": (aggregate_sample,),
+    "evaluate": (evaluate_pool, run_jobs),
+}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _importable():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "fields", fields)
+        yield
+
+
+def planned(root, *overrides):
+    return plan_study(root, resolve(overridden(deepcopy(PARAMS), overrides)).study("field"))
+
+
+def run(root, *overrides, until="label"):
+    plan, workspace = planned(root, *overrides), Workspace(root)
+    for stage in list(STAGES)[: list(STAGES).index(until) + 1]:
+        run_stage(workspace, plan, stage, *STAGES[stage])
+    return workspace
+
+
+def rules_of(workspace, name):
+    return RulesLabeller.load(labeller_path(workspace.output("field", "label"), name))
+
+
+def threshold(rule):
+    return float(rule.when.split()[-1])
+
+
+def test_the_critic_and_the_advantages_of_turns_have_known_answers():
+    episodes = [Trajectory(np.full((5, 1), pay), np.full(5, pay)) for pay in np.linspace(1, 2, 30)]
+    values = critic_values(episodes, range(0, 30, 2), np.random.default_rng(0))
+    assert values[15] == pytest.approx(episodes[15].rewards * [4.901, 3.940, 2.970, 1.99, 1], abs=0.1)
+    rewards = np.array([1.0, 0, 2, 0, 4])
+    expected = [1 + 0.99**2 * (2 + 0.891**2 * 4), 2 + 0.99**2 * 4, 4]
+    assert turn_advantages(rewards, np.zeros(5), 2) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "variable", "members"),
+    [
+        ([NAMED], "x", ["left", "right"]),
+        (["studies.field.env_kwargs={keyed: true}"], "place_0", ["left", "right"]),
+        (
+            [
+                "studies.field.env_kwargs={continuous: true}",
+                "pools.pair=[{function: 'fields:low'}, {function: 'fields:high'}]",
+            ],
+            "state_0",
+            ["low", "high"],
+        ),
+    ],
+)
+def test_the_tree_finds_the_edge_and_is_a_rules_file(tmp_path, overrides, variable, members):
+    workspace = run(tmp_path, *overrides, "tree.situations=2")
+    label, tree = workspace.output("field", "label"), rules_of(workspace, "tree")
+    assert [rule.name for rule in tree.rules] == [f"low {variable}", f"high {variable}"]
+    assert threshold(tree.rules[0]) == pytest.approx(fields.EDGE, abs=0.08)
+    assert LabelSummary.load(label).suggestions["tree"].members == members
+    edited = read_rules(label / "rules" / "tree.yaml", env_info(planned(tmp_path, *overrides).label.env))
+    assert edited.stored == tree.stored
+    best = read_table(label, "advantages").to_pandas().query("labeller == 'tree' and best")
+    assert best["agent"].tolist() == members
+    assert (abs(best["advantage"] - 2) < 3 * best["standard_error"]).all()  # 4 steps of 1 against the average's 0.5
+    assert set(read_table(label, "episodes")["phase"].to_pylist()) == {"search"}
+
+
+def test_by_default_the_tree_plays_and_the_smallest_search_finds_its_table(tmp_path):
+    workspace = run(tmp_path, NAMED, until="evaluate")
+    assert Choices.load(choices_path(workspace.output("field", "evaluate"), 0)).selected == "search:tree"
+    query = "SELECT method, avg(score) FROM episodes WHERE phase = 'test' GROUP BY ALL"
+    scores = dict(workspace_views(workspace).sql(query).fetchall())
+    assert scores["search:tree"] - scores["best_single"] == pytest.approx(0.35 * fields.STEPS, abs=4)
+
+
+def test_a_single_member_has_no_tree_and_plays_no_trials(tmp_path):
+    label = run(tmp_path, "pools.pair=[{function: 'fields:left'}]").output("field", "label")
+    assert [audit.labeller for audit in LabelSummary.load(label).audits] == ["cluster"]
+    assert not (label / "episodes").exists()
+
+
+def rule_set(formula, guess=0, name="west", **derived):
+    condition = {"formula": formula, "comparison": "<", "threshold": guess}
+    return {
+        "idea": f"Split by {formula}.",
+        "variables": [{"name": key, "formula": value, "description": "Derived."} for key, value in derived.items()],
+        "situations": [{"name": name, "description": "One side.", "conditions": [condition]}],
+        "otherwise": {"name": "east", "description": "The other side."},
+    }
+
+
+def with_model(server):
+    return [
+        NAMED,
+        "studies.field.env_kwargs={slope: 1}",
+        "studies.field.rules=llm",
+        "labellers=[rules, first_rules, tree, shuffled]",
+        f"llm={{backend: openai, base_url: '{server.url}'}}",
+    ]
+
+
+@pytest.fixture(scope="module")
+def revised(tmp_path_factory):
+    rounds = [
+        [rule_set("wind"), rule_set("open('written', 'w')")],
+        [rule_set("x", 0.1), rule_set("diagonal", -0.6, diagonal="x + y", odd="1 / (x - x)")],
+        [rule_set("y")],
+    ]
+    methods = "evaluate.methods=['search:*', fused, fused_plain]"
+    with ScriptedServer(Say("Yes."), *(Say({"sets": sets}) for sets in rounds)) as server:
+        overrides = [*with_model(server), methods, "evaluate.learning_controls=false"]
+        yield run(tmp_path_factory.mktemp("revised"), *overrides, until="evaluate"), server, overrides
+
+
+def test_the_model_sees_evidence_and_then_its_results_in_one_call_a_round(revised):
+    workspace, server, overrides = revised
+    _, first, second, third = map(prompt_of, server.requests)
+    assert estimate_study(planned(workspace.root, *overrides), workspace).usage.calls == 4
+    assert "Cross the {field}." in first and "Our own attempt" in first and "Your set" not in first
+    assert re.search(r"- wind \(-0\.9\d, -0\.\d+, .*\): Pays a bonus", first)
+    assert re.search(r'"west", when wind < \S+: \d+% of steps. Best agent: \w+. Advantages: \w+ \S+ ±', second)
+    assert "It could not be used: \"open('written', 'w')\" is not allowed" in second
+    assert "diagonal = x + y" in third and third.count("Whole episodes:") == 5
+
+
+def test_the_loop_improves_a_bad_first_proposal_and_keeps_its_best_round(revised):
+    workspace = revised[0]
+    assert rules_of(workspace, "first_rules").rules[0].when.startswith("wind <")
+    assert threshold(rules_of(workspace, "rules").rules[0]) == pytest.approx(fields.EDGE, abs=0.12)
+    views = workspace_views(workspace)
+    final = views.sql("SELECT round, proposal, name, agent FROM rule_rounds WHERE is_final ORDER BY situation")
+    assert final.fetchall() == [(2, 2, "west", "left"), (2, 2, "east", "right")]
+    assert views.sql("SELECT round, proposal FROM rule_rounds WHERE problem IS NOT NULL").fetchall() == [(1, 2)]
+    scores = dict(views.sql("SELECT method, avg(score) FROM episodes WHERE phase = 'test' GROUP BY ALL").fetchall())
+    assert scores["search:rules"] > max(scores["search:first_rules"], scores["search:shuffled"]) + 8
+
+
+def test_fused_plays_with_and_without_the_derived_variables_and_exports_them(revised, tmp_path):
+    workspace = revised[0]
+    specs = Choices.load(choices_path(workspace.output("field", "evaluate"), 0)).recipes
+    assert (specs["fused"].variables.names, specs["fused_plain"].variables) == (["diagonal", "odd"], None)
+    export_method("field", workspace, "fused", tmp_path / "export")
+    policy = llmens.load(tmp_path / "export", functions={"left": fields.left, "right": fields.right})
+    query = """SELECT seed, list(action ORDER BY step) FROM steps JOIN episodes USING (phase, method, episode)
+        WHERE phase = 'test' AND method = 'fused' GROUP BY seed ORDER BY seed"""
+    seed, logged = workspace_views(workspace).sql(query).fetchall()[0]
+    env = fields.Field(slope=1)
+    observation, _ = env.reset(seed=seed)
+    for action in logged:
+        assert policy.predict(observation)[0] == action
+        observation, *_ = env.step(action)
+
+
+def test_a_rerun_without_stored_jobs_asks_nothing_new(revised, tmp_path):
+    workspace, server, overrides = revised
+    shutil.copytree(workspace.cache, Workspace(tmp_path).cache)
+    again = run(tmp_path, *overrides)
+    assert len(server.requests) == 4
+    assert rules_of(again, "rules").stored == rules_of(workspace, "rules").stored
+
+
+def test_unusable_replies_are_fed_back_and_a_failed_later_round_keeps_the_earlier_rules(tmp_path):
+    bad = [rule_set("z"), rule_set("x", x="y"), rule_set("x", name="East")], [rule_set("1"), rule_set("x", min="y")]
+    script = [Say("Yes."), *(Say({"sets": sets}) for sets in (*bad, [rule_set("x")]))]
+    with ScriptedServer(*script, respond=lambda body: Say("No.")) as server:
+        workspace = run(tmp_path, *with_model(server), "tree.steps=1000")
+    complaints = [prompt_of(one).partition("Your last reply could not be used")[2] for one in server.requests[2:4]]
+    assert all(part in complaints[0] for part in ('no variable "z"', '"x" already', "same name"))
+    assert 'every state is "east"' in complaints[1] and '"min" cannot name a variable' in complaints[1]
+    assert len(server.requests) == 1 + 3 + 4
+    assert "no usable rules in round 2" in LabelSummary.load(workspace.output("field", "label")).notices[0]
+
+
+def test_a_model_needs_a_description_and_images_have_no_tree(tmp_path):
+    model = ["studies.field.rules=llm", "llm={backend: openai}", "labellers=[rules]"]
+    with pytest.raises(UserError, match=r"studies\.field\.rules: .* Give the study a `description`"):
+        planned(tmp_path, *model, "studies.field.description=null")
+    label = planned(tmp_path, "studies.field.env=ALE/Breakout-v5", "labellers=[tree, cluster]").label
+    assert (label.labellers, label.notices, label.discovery) == (["cluster"], [], None)
+    blind = planned(tmp_path, *model, "studies.field.env=CartPole-v1", "revision.rounds=0")
+    assert (blind.situations.rules, blind.label.discovery) == ("llm", None)
