@@ -24,6 +24,7 @@ _PLAY_VALUES = 2_000_000
 _USUAL_REWARDS = 200_000
 _UNUSUAL = 3.0  # widths of the central 90% of the rewards
 _SIGNIFICANT = 0.01
+_FEWEST_FOR_A_TREND = 4
 _AT_HORIZON = 3
 _BOUNDS = 3
 _FEWEST_GOOD_ENDINGS = 10  # fewer do not count for as much as ordinary play
@@ -33,7 +34,7 @@ _NAMED = 3
 def failure_kinds(episodes: pd.DataFrame, usual_rewards: Floats) -> NDArray[np.str_]:
     """Return how each episode failed, or "" unless the logs show that it did.
 
-    `episodes` has the columns steps, score, truncated and last_reward. `usual_rewards` are those of other steps.
+    `episodes` has the columns agent, steps, score, truncated and last_reward. `usual_rewards` are those of other steps.
     """
     steps, scores, last = (episodes[name].to_numpy() for name in ("steps", "score", "last_reward"))
     terminated = ~episodes["truncated"].to_numpy()
@@ -44,7 +45,12 @@ def failure_kinds(episodes: pd.DataFrame, usual_rewards: Floats) -> NDArray[np.s
     # Some environments report their own time limit as a termination.
     has_horizon = longest.sum() >= _AT_HORIZON and steps.max() - 1 not in steps
     timed_out = plain & (~terminated | (longest & has_horizon))
-    ended, slope = plain & ~timed_out, _trend(steps[plain], scores[plain])
+    ended, slope = plain & ~timed_out, _trend(episodes[plain])
+    # A faster runner may fall sooner and score more. While steps pay, that does not make falling a success.
+    is_contradicted = (low >= 0 and slope < 0) or (high <= 0 and low < 0 < slope)
+    scores_most = ended.any() and timed_out.any() and scores[ended].mean() > scores[timed_out].mean()
+    if is_contradicted or (slope > 0 and scores_most):
+        slope = 0
     success = bonus | (ended & (slope < 0))
 
     def is_below_success(rows: NDArray[np.bool_]) -> bool:
@@ -56,14 +62,20 @@ def failure_kinds(episodes: pd.DataFrame, usual_rewards: Floats) -> NDArray[np.s
     return np.select([penalty, early_end, too_slow], [PENALTY, EARLY_END, TIME_LIMIT], "")
 
 
-def _trend(steps: Floats, scores: Floats) -> int:
-    """Return 1 if longer episodes clearly score more, -1 if they clearly score less, and otherwise 0."""
+def _trend(episodes: pd.DataFrame) -> int:
+    """Return 1 if longer episodes clearly score more, -1 if they clearly score less, and otherwise 0.
+
+    Each agent's episodes are compared with its own first, since agents also differ in their reward a step.
+    """
     from scipy.stats import spearmanr
 
-    if len(steps) < 4 or np.ptp(steps) == 0 or np.allclose(scores, scores[0]):
-        return 0
-    correlation, p_value = spearmanr(steps, scores)
-    return int(np.sign(correlation)) if p_value < _SIGNIFICANT else 0
+    pooled = episodes[["steps", "score"]]
+    for table in (pooled - pooled.groupby(episodes["agent"]).transform("mean"), pooled):
+        if len(table) >= _FEWEST_FOR_A_TREND and not any(np.allclose(table[one], table[one].mean()) for one in table):
+            correlation, p_value = spearmanr(table["steps"], table["score"])
+            if p_value < _SIGNIFICANT:
+                return int(np.sign(correlation))
+    return 0
 
 
 @dataclass(frozen=True)
@@ -137,7 +149,8 @@ class Endings:
             if place := self._place(failed, variables):
                 clause, there, share = place
                 sentences.append(
-                    f"{self.who_fails(failed[there])} when {clause}: {count}, {there.sum()} of them in such a state. "
+                    f"{self.who_fails(failed[there])} when {clause}: {count}, "
+                    f"{'all' if there.all() else there.sum()} of them in such a state. "
                     f"Such states are {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of play."
                 )
             else:

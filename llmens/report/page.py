@@ -14,17 +14,16 @@ from matplotlib.figure import Figure
 
 import llmens
 from llmens.core.files import write_text
-from llmens.methods.choices import Choices
 from llmens.methods.registry import method_of
-from llmens.methods.tables import TableSpec
 from llmens.report import score_figures, table, text
 from llmens.report.across import across_studies, human_normalised
-from llmens.report.comparison import in_order, paired_scores
+from llmens.report.comparison import paired_scores
 from llmens.report.conclusion import Conclusion
 from llmens.report.overview import overview_tables
 from llmens.report.plotting import as_svg, report_style
 from llmens.report.results import Results, StudyResults
-from llmens.report.situation_figures import reward_grid, rewards_figure, timeline_figure
+from llmens.report.situation_figures import timeline_figure
+from llmens.report.situation_part import condition_part, labeller_parts
 from llmens.report.study_data import StudyData
 from llmens.report.subset_figures import subsets_caption, subsets_figure
 
@@ -78,19 +77,6 @@ def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Con
     shown = table.without_weak_agents(rows)
     by_method = {row.method: row for row in shown.itertuples()}
     curves = data.thinned_curves()
-    labellers = []
-    for labeller in sorted(data.situations["labeller"].unique()):
-        cells = data.reward_distribution.query("labeller == @labeller and repeat == 0").dropna(subset="mean")
-        grid = reward_grid(cells, data.situation_names(labeller)) if len(cells) else None
-        labellers.append(
-            {
-                "name": labeller,
-                "situations": data.situations.query("labeller == @labeller").sort_values("situation"),
-                "rewards": None if grid is None else picture(rewards_figure(grid), "rewards", labeller),
-                "hidden_agents": 0 if grid is None else cells["agent"].nunique() - grid.shape[1],
-                "tables": [_tables_on(labeller, choices) for choices in data.choices],
-            }
-        )
     methods = [entry for entry in conclusion.ranking if not entry.is_control]
     costs = {row.method: row for row in data.costs.itertuples()}
     return {
@@ -114,7 +100,8 @@ def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Con
         else None,
         "subsets": picture(subsets_figure(subsets), "subsets") if len(subsets) else None,
         "subsets_caption": subsets_caption(subsets) if len(subsets) else None,
-        "labellers": labellers,
+        "labellers": labeller_parts(data, picture),
+        "conditions": condition_part(data, results),
         "timelines": {
             method: picture(timeline_figure(steps), "timeline", str(method))
             for method, steps in data.timeline.groupby("method")
@@ -137,15 +124,6 @@ def _coverage(data: StudyData) -> str:
             "The files and functions are the same in each, so their training is not covered."
         )
     return f"test episodes and training seeds, from {repeats} repeats, each with its own pool."
-
-
-def _tables_on(labeller: str, choices: Choices) -> dict[str, TableSpec]:
-    """Return the tables of who acts in each situation of one labeller, by method."""
-    return {
-        method: spec
-        for method in in_order(choices.recipes)
-        if isinstance(spec := choices.recipes[method], TableSpec) and spec.labeller == labeller
-    }
 
 
 def _with_code(message: str) -> Markup:

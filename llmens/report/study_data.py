@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from llmens.envs.config import EnvInfo
+from llmens.envs.config import Condition, EnvInfo
 from llmens.methods.choices import Choices
+from llmens.report.situation_rows import SampledPlay
 from llmens.situations.audit import Audit
 
 _CURVE_POINTS = 50
@@ -38,6 +39,8 @@ class StudyData:
     """It has the columns method, steps_to_choose, steps_to_test, llm_calls_to_prepare and llm_calls_in_test."""
     timeline: pd.DataFrame
     """The steps of one test episode (method, step, agent, situation's name, reward), or none if nothing switches."""
+    conditions: list[Condition] = field(default_factory=list)
+    sampled: SampledPlay | None = None
     audits: list[Audit] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     checks: list[dict[str, Any]] = field(default_factory=list)

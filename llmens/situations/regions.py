@@ -14,6 +14,7 @@ Columns = Mapping[str, Floats]
 
 _LEVELS = np.linspace(0, 1, 21)
 _LEAST_COVERED = 0.6
+_LEAST_OF_A_SIGN = 0.15
 _LEAST_GAIN = 0.03
 _FALSE_BOUNDS = 0.05  # the chance of giving any bound to states that are like the others
 _TRIES_A_VARIABLE = 60  # its thresholds are many more, but alike
@@ -25,6 +26,8 @@ class Bound(NamedTuple):
     threshold: float
     on_size: bool = False
     """Whether it bounds the absolute value."""
+    is_exact: bool = False
+    """Whether no value lies beyond the threshold, as for a flag or a count that is at most 0."""
 
     def holds(self, columns: Columns) -> NDArray[np.bool_]:
         values = np.abs(columns[self.variable]) if self.on_size else columns[self.variable]
@@ -68,8 +71,10 @@ def in_words(region: list[Bound]) -> str:
         own = [bound for bound in region if (bound.variable, bound.on_size) == (variable, on_size)]
         low = max((bound.threshold for bound in own if not bound.is_upper), default=None)
         high = min((bound.threshold for bound in own if bound.is_upper), default=None)
-        if low is not None and high is not None:
-            span = f"{low:g}" if low == high else f"between {low:g} and {high:g}"
+        if exact := [bound.threshold for bound in own if bound.is_exact or low == high]:
+            span = f"{exact[0]:g}"
+        elif low is not None and high is not None:
+            span = f"between {low:g} and {high:g}"
         else:
             span = f"at least {low:g}" if high is None else f"at most {high:g}"
         clauses.append(f"{variable} is {span}{' either way' * on_size}")
@@ -79,9 +84,14 @@ def in_words(region: list[Bound]) -> str:
 def _candidates(name: str, inside: Floats, outside: Floats) -> list[Bound]:
     """Signed bounds come first, and so win ties. The size is bounded only where `inside` has both signs."""
     bounds = []
-    for on_size in (False, True)[: 1 + bool((inside < 0).any() and (inside > 0).any())]:
+    for on_size in (False, True)[: 1 + bool(min((inside < 0).mean(), (inside > 0).mean()) >= _LEAST_OF_A_SIGN)]:
         ours, theirs = (np.abs(values) if on_size else values for values in (inside, outside))
         all_values = np.concatenate([ours, theirs])
         thresholds = np.unique(rounded(np.append(quantiles(ours, _LEVELS), quantiles(theirs, _LEVELS)), all_values))
-        bounds += [Bound(name, is_upper, one, on_size) for one in thresholds.tolist() for is_upper in (True, False)]
+        ends = {True: all_values.min(), False: all_values.max()}
+        bounds += [
+            Bound(name, is_upper, threshold, on_size, bool(threshold == end))
+            for threshold in thresholds.tolist()
+            for is_upper, end in ends.items()
+        ]
     return bounds

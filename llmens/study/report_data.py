@@ -24,6 +24,7 @@ from llmens.study.copies import as_given
 from llmens.study.label import LabelSummary
 from llmens.study.pool_record import PoolRecord, with_playing_members
 from llmens.study.provenance import check_fit
+from llmens.study.sampled_play import load_sampled_play
 from llmens.study.stages import STAGES, Stage
 from llmens.study.workspace import Workspace, choices_path
 from llmens.training.settings import TrainedMember
@@ -72,6 +73,8 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
         learning_curves=views.sql("FROM learning_curves ORDER BY ALL").df(),
         costs=costs,
         timeline=_timeline(views, choices[0]),
+        conditions=plan.env.conditions,
+        sampled=load_sampled_play(folders, env, labelled),
         audits=labelled.audits,
         notices=[*pool["notices"], *labelled.notices, *notes["notices"], *_identical_episodes_notice(env, episodes)],
         checks=[{"stage": stage, **check} for stage, folder in folders.items() for check in _checks(folder)],

@@ -112,6 +112,8 @@ def module_files(reference: str) -> list[Path]:
     A module in a package stands for the whole package. Imports of installed libraries are not followed.
     """
     top = reference.rpartition(":")[0].partition(".")[0]
+    if top in _OURS:  # with the whole library, every upgrade would train the members again
+        return _source_files(reference.rpartition(":")[0])
     files, visited = _source_files(top), {top, *_OURS}
     for path in files:  # the list grows as it is read
         for name in sorted(set(_imported_modules(path)) - visited) if is_users(path) else []:

@@ -8,11 +8,11 @@ from llmens.logs.failures import EARLY_END, PENALTY, TIME_LIMIT, failure_kinds
 from llmens.situations.regions import find_region, in_words
 
 
-def kinds(terminated, truncated=()):
+def kinds(terminated, truncated=(), agents="one"):
     """Each episode is given as the list of its rewards."""
     episodes = [*terminated, *truncated]
     rows = [(len(one), sum(one), place >= len(terminated), one[-1]) for place, one in enumerate(episodes)]
-    table = pd.DataFrame(rows, columns=["steps", "score", "truncated", "last_reward"])
+    table = pd.DataFrame(rows, columns=["steps", "score", "truncated", "last_reward"]).assign(agent=agents)
     return failure_kinds(table, np.concatenate([one[:-1] for one in episodes])).tolist()
 
 
@@ -37,6 +37,11 @@ NOISE = np.random.default_rng(0).normal(0, 2, 50).tolist()
 )
 def test_an_ending_is_judged_by_the_rewards(terminated, truncated, expected):
     assert kinds(terminated, truncated) == expected
+
+
+def test_a_fall_is_a_failure_although_the_agent_that_falls_sooner_scores_more():
+    fast, slow = [[3] * n for n in range(20, 30)], [[1] * n for n in range(40, 50)]
+    assert kinds(fast + slow, agents=["fast"] * 10 + ["slow"] * 10) == [EARLY_END] * 20
 
 
 def states(rng, count):

@@ -1,0 +1,84 @@
+"""The report's words on situations, from sampled play whose answer is known."""
+
+import gymnasium
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+
+from llmens.agents.functions import FunctionAgent
+from llmens.agents.pool import Pool
+from llmens.envs.checking import EnvPool
+from llmens.envs.config import EnvConfig
+from llmens.logs.failures import Endings, failure_sentences
+from llmens.methods.jobs import JobContext, RolloutJob
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec, Resources
+from llmens.report.situation_rows import LabelledPlay, SampledPlay, clear_leader, situation_table
+from llmens.situations.formula import Variable
+from llmens.situations.variables import variable_values
+
+VARIABLES = [Variable(name="height", value="state[0]"), Variable(name="fuel", value="state[1]")]
+SITUATIONS = pd.DataFrame({"name": ["cluster 1", "cluster 2"], "description": "Similar states."})
+
+
+class Ledge(gymnasium.Env):
+    """Every step pays 1, and draws a new state. Action 0 at a height below 0.2 ends the episode."""
+
+    observation_space, action_space = spaces.Box(0, 1, (2,), np.float64), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.array([0.9, 0.5])
+        return self.state, {}
+
+    def step(self, action):
+        falls, self.state = action == 0 and self.state[0] < 0.2, self.np_random.random(2)
+        return self.state, 1.0, falls, False, {}
+
+
+def sample(folder, **actions):
+    envs = EnvPool(EnvConfig(id=f"{__name__}:Ledge"))
+    agents = {name: FunctionAgent(lambda _, one=one: one, envs.info.action_space) for name, one in actions.items()}
+    context = JobContext(Resources(Pool(agents, envs.info)), envs, 0, 60, output=folder)
+    for name in agents:
+        spec = FixedSpec(actors=[Actor(kind="member", name=name)], epsilon=0.0)
+        RolloutJob(spec=spec, phase="sample", episodes={f"agent:{name}": 10}, keep_frames_every=30).run(context)
+    return folder
+
+
+def test_the_sentences_say_who_fails_and_where(tmp_path):
+    pool, *members = failure_sentences(sample(tmp_path, rash=0, reckless=0, safe=1), VARIABLES)
+    assert pool.startswith("rash and reckless fail when height is at most 0.")
+    assert "20 of 30 episodes end early" in pool
+    assert "fuel" not in pool
+    assert members[-1] == "safe fails in none of its 10 episodes."
+
+
+def test_a_cluster_is_described_by_its_ranges_and_tied_rewards_name_no_best(tmp_path):
+    endings = Endings.read(sample(tmp_path, rash=0, reckless=0))
+    values = variable_values(VARIABLES, endings.play["state"].tolist())
+    labels = (values["height"] < 0.3) * 1.0
+    labelled = LabelledPlay(labels, np.ones(20), np.array([0.7, 0.3]))
+    empty = pd.DataFrame(columns=["labeller", "situation"])
+    sampled = SampledPlay(endings, values, [], [], {"cluster": labelled}, empty, empty)
+    table = situation_table("cluster", SITUATIONS, sampled)
+    assert sampled.tie.startswith("Every step pays 1, whoever acts")
+    assert table.rows[1].description.startswith("Mostly where height is at most 0.")
+    assert [(row.best, row.failures) for row in table.rows] == [("", 0), ("", 20)]
+    assert table.finding == "Both agents fail in “cluster 2”: it has 20 of the 20 failures, in 30% of play."
+
+
+def estimates(rng, means, count=10):
+    scores = rng.normal(means, 1, (count, len(means)))
+    errors = scores.std(axis=0, ddof=1) / np.sqrt(count)
+    return pd.DataFrame({"agent": list("abcd"), "mean": scores.mean(axis=0), "error": errors, "count": count})
+
+
+def test_a_best_agent_is_named_only_for_a_real_lead():
+    rng = np.random.default_rng(0)
+    assert sum(bool(clear_leader(estimates(rng, [1, 1, 0, 0]), 1)[0]) for _ in range(100)) <= 5
+    best, lead = clear_leader(estimates(rng, [0, 9, 5, 0], 10_000), 4)
+    assert (best, lead[:7], lead[-21:]) == ("b", "+4.0 ± ", "over c, the next best")
+    assert clear_leader(estimates(rng, [0, 9, 5, 0], 2), 4) == ("", "Too few visits to compare")
+    # A candidate that was chosen on other episodes is not replaced by the one that leads on these.
+    assert clear_leader(estimates(rng, [0, 9, 5, 0], 100).assign(chosen=[True, False, False, False]), 4)[0] == ""
