@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.signal import lfilter
 
 from llmens.core.progress import Progress
@@ -21,7 +22,7 @@ from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
 from llmens.policies.rollout import rollout
 from llmens.situations.advantages import Trials
-from llmens.situations.features import standard_scale
+from llmens.situations.features import standard_scale, standardise
 from llmens.situations.labellers.rules import RulesLabeller, StoredRules
 from llmens.situations.variables import Floats
 
@@ -84,6 +85,16 @@ def turn_advantages(rewards: Floats, values: Floats, steps: int) -> Floats:
     return np.asarray(turns @ _GAMMA ** np.arange(steps) + _GAMMA**steps * np.append(later[steps::steps], 0))
 
 
+def without_trend(advantages: Floats, states: Floats, fitted: NDArray[np.bool_]) -> Floats:
+    """Subtract what a ridge regression on the turns' first states predicts, which is an error of the critic."""
+    from sklearn.linear_model import RidgeCV
+
+    points = states.clip(-_LARGEST, _LARGEST)
+    points = standardise(points, *standard_scale(points[fitted]))
+    model = RidgeCV(np.logspace(1, 6, 6)).fit(points[fitted], advantages[fitted])
+    return np.asarray(advantages - model.predict(points))
+
+
 class PlayedTrials(Settings):
     """The columns of `Trials`, as a job stores them."""
 
@@ -109,19 +120,20 @@ class TrialsJob(PoolJob[PlayedTrials]):
 
     def run(self, context: JobContext) -> PlayedTrials:
         (episodes, played), rng, interval = self._play(context), context.rng(), self.spec.interval
-        order = rng.permutation(len(played))
-        held_out, fitted = np.split(order, [round(_HELD_OUT_SHARE * len(played))])
+        fitted = rng.permutation(len(played))[round(_HELD_OUT_SHARE * len(played)) :]
         values = critic_values(played, fitted.tolist(), rng)
         turns = [len(one.rewards[::interval]) for one in played]
         kept = np.sort(rng.permutation(sum(turns))[:_MOST_TRIALS])
         advantages = [turn_advantages(one.rewards, own, interval) for one, own in zip(played, values, strict=True)]
         places = np.repeat(np.arange(len(played)), turns)[kept]
+        states = np.nan_to_num(np.concatenate([one.states[::interval] for one in played])[kept])
+        is_fitted = np.isin(places, fitted)
         return PlayedTrials(
-            states=np.nan_to_num(np.concatenate([one.states[::interval] for one in played])[kept]).tolist(),
+            states=states.tolist(),
             drawn=np.concatenate([episode.actors[::interval] for episode in episodes])[kept].tolist(),
-            advantages=np.nan_to_num(np.concatenate(advantages)[kept]).tolist(),
+            advantages=without_trend(np.concatenate(advantages)[kept], states, is_fitted).tolist(),
             episodes=places.tolist(),
-            held_out=np.isin(places, held_out).tolist(),
+            held_out=(~is_fitted).tolist(),
             steps=sum(episode.step for episode in episodes),
         )
 

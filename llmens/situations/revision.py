@@ -1,7 +1,7 @@
 """A language model writes rules from evidence of where the members differ, and revises them from their results."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
@@ -100,6 +100,8 @@ class Proposal:
 class Evidence(NamedTuple):
     description: str
     variables: Sequence[Variable]
+    scores: Mapping[str, Floats]
+    """The scores of each member's sampled episodes."""
     failures: Sequence[str]
     """Sentences on how the members' episodes end badly."""
     trials: Trials
@@ -235,7 +237,7 @@ Each has its quantiles in play: 1%, 10%, 25%, 50%, 75%, 90%, 99%.
 {variables}
 
 # The agents
-{failures}
+Their mean scores alone, in a few episodes each: {scores}.{failures}
 
 # Results so far
 We played {episodes} episodes in which an agent was drawn at random every {steps} steps. An agent's advantage in a \
@@ -249,7 +251,7 @@ standard error. Whole episodes are played on shared seeds, and are the better gu
 # What to write
 This is round {number} of {rounds}. {advice}
 
-- Write {sets} sets. Each has its idea in one sentence, up to 8 derived variables, and 1 to 7 situations besides the \
+- Write {sets} sets. Each has its idea in one sentence, 2 to 8 derived variables, and 1 to 7 situations besides the \
 one under "otherwise". Few and common situations are measured best.
 - A situation applies when all its conditions hold, and the first that applies is taken. Give it a short name, and a \
 description of one sentence without its thresholds.
@@ -278,7 +280,8 @@ def _prompt(evidence: Evidence, known: Sequence[Proposal], alone: Sequence[float
     return _PROMPT.format(
         description=evidence.description,
         variables="\n".join(variables),
-        failures="\n".join([f"They are {', '.join(trials.members)}.", *(f"- {one}" for one in evidence.failures)]),
+        scores=", ".join(f"{name} {_in_words(Estimate.of(evidence.scores[name]))}" for name in trials.members),
+        failures="".join(f"\n- {one}" for one in evidence.failures),
         episodes=len(np.unique(trials.episodes)),
         steps=trials.steps,
         best=trials.members[0],

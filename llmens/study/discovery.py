@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,6 +28,9 @@ from llmens.situations.revision import Evidence, Proposal, Revision, revise_rule
 from llmens.study.jobs import JobStore, RunJobs
 from llmens.study.run_context import RunContext
 from llmens.study.workspace import Workspace
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MEMBERS = 6
 _TURNS = 10  # in an episode, at the least
@@ -55,7 +59,9 @@ def discover(
     if (settings := plan.discovery) is None:
         return Discovery()
     sample, pool = workspace.finished(plan.study, "sample"), settings.pool
-    job = _trials_job(plan, sample)
+    episodes = read_table(sample, "episodes").to_pandas().query("repeat == 0").sort_values(["method", "episode"])
+    episodes["member"] = episodes["method"].str.removeprefix(AGENT_PREFIX)
+    job = _trials_job(plan, episodes)
     if len(job.spec.actors) < 2 and settings.revision is None:
         return Discovery()
     store = JobStore(workspace.jobs / plan.study / "label", run_jobs)
@@ -68,14 +74,17 @@ def discover(
     elif "tree" in plan.labellers:
         found.notices.append("The labeller `tree` is skipped: no variable separates states in which members differ.")
 
-    def play(proposals: Sequence[Proposal | None], episodes: range) -> list[list[float]]:
-        results = store.run([(run, _rules_job(one, job.spec, episodes)) for one in proposals])
+    def play(proposals: Sequence[Proposal | None], indices: range) -> list[list[float]]:
+        results = store.run([(run, _rules_job(one, job.spec, indices)) for one in proposals])
         found.steps += sum(result.steps for result in results)
         return [result.scores for result in results]
 
     if settings.revision:
         assert llm
-        evidence = Evidence(plan.description or "", variables, failure_sentences(sample, variables), trials, tree)
+        scores = {str(name): own.to_numpy() for name, own in episodes.groupby("member")["score"]}
+        evidence = Evidence(
+            plan.description or "", variables, scores, failure_sentences(sample, variables), trials, tree
+        )
         asked = len(llm.calls)
         revision = revise_rules(llm, evidence, play, settings.revision.rounds, settings.revision.episodes)
         requests = len({call["key"] for call in llm.calls[asked:]})
@@ -116,14 +125,13 @@ def write_advantages(
     return suggestions
 
 
-def _trials_job(plan: LabelPlan, sample: Path) -> TrialsJob:
+def _trials_job(plan: LabelPlan, episodes: "pd.DataFrame") -> TrialsJob:
     """Let the best few members of the sample take turns, which are short enough for an episode to have several."""
     assert plan.discovery
-    episodes = read_table(sample, "episodes").to_pandas().query("repeat == 0")
-    best = episodes.groupby("method")["score"].mean().sort_values(ascending=False, kind="stable").index[:_MEMBERS]
-    lengths = episodes.loc[episodes["method"].isin(best), "steps"]
+    best = episodes.groupby("member")["score"].mean().sort_values(ascending=False, kind="stable").index[:_MEMBERS]
+    lengths = episodes.loc[episodes["member"].isin(best), "steps"]
     spec = RandomSwitchSpec(
-        actors=[Actor(kind="member", name=method.removeprefix(AGENT_PREFIX)) for method in best],
+        actors=[Actor(kind="member", name=name) for name in best],
         epsilon=plan.discovery.pool.epsilon,
         interval=int(np.clip(lengths.mean() // _TURNS, 1, plan.interval)),
     )

@@ -75,7 +75,7 @@ def test_a_grid_is_one_entry(tmp_path):
         ("studies.pole.evaluate.episodes=8", ["evaluate"]),
         ("search.budget_steps=5", ["evaluate"]),
         ("aggregate.spread_rewards=true", ["aggregate"]),
-        ("sample.episodes=3", ["sample"]),
+        ("sample.episodes=3", ["sample", "label"]),
         ("llm.temperature=0", ["situations", "label", "evaluate"]),
         ("llm.max_calls=3", []),
         ("runtime.workers=7", []),

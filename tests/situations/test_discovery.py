@@ -170,7 +170,7 @@ def test_the_model_sees_evidence_and_then_its_results_in_one_call_a_round(revise
     assert re.search(r"- wind \(-0\.9\d, -0\.\d+, .*\): Pays a bonus", first)
     assert re.search(r'"west", when wind < \S+: \d+% of steps. Best agent: \w+. Advantages: \w+ \S+ ±', second)
     assert "It could not be used: \"open('written', 'w')\" is not allowed" in second
-    assert "diagonal = x + y" in third and third.count("Whole episodes:") == 5
+    assert "diagonal = x + y" in third and third.count("Whole episodes:") == 4
 
 
 def test_the_loop_improves_a_bad_first_proposal_and_keeps_its_best_round(revised):
