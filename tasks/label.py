@@ -22,5 +22,7 @@ def label_frames(plan: LabelPlan, workspace: Workspace, staging_dir: Path, devic
 
 
 def build(plan: LabelPlan, workspace: Workspace, staging_dir: Path, workers: Workers) -> None:
-    label_frames(plan, workspace, staging_dir, workers.runtime.own_device, workers.for_env(plan.env))
+    # Finding situations submits jobs, which only the flow can do: a task would send its own arguments along.
+    label = label_frames.fn if plan.discovery else label_frames
+    label(plan, workspace, staging_dir, workers.runtime.own_device, workers.for_env(plan.env))
     validate_logs(plan, workspace, staging_dir)
