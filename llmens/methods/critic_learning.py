@@ -113,9 +113,12 @@ class CriticLearner:
         self.selector.critic.save(context.weights_path(self._spec.weights), state.model[0])
 
     def save_snapshot(self, name: str) -> bool:
-        """Save the critic as it was when it played best, unless it ended as well. Return whether it was saved."""
+        """Save the critic as it was when it played best, if it played enough episodes to tell. Return whether it did.
+
+        The final critic has not played since its last and longest update, so nothing shows that it is as good.
+        """
         state, counters, critic = self.state, self.state.counters, self.selector.critic
-        if not (state.model and state.snapshot) or np.mean(counters.recent_scores) >= counters.snapshot_score:
+        if not (state.model and state.snapshot):
             return False
         set_weights(critic.networks, state.snapshot)
         critic.pull = counters.snapshot_pull

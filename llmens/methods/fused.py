@@ -15,7 +15,7 @@ _RACE_SHARE = 0.15  # of the steps of learning
 
 class LearntCritic(Settings):
     has_snapshot: bool = False
-    """Whether the critic played better at some time than at its end, and was saved as it was then too."""
+    """Whether the critic was also saved as it was when it played best."""
     failure: str | None = None
     """Why there is no critic."""
 

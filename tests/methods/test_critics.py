@@ -206,6 +206,15 @@ def test_a_snapshot_from_before_a_collapse_is_kept(tmp_path, monkeypatch):
     assert mean_score(learning.play()) == 60
 
 
+def test_a_critic_that_plays_best_just_before_its_last_update_has_a_snapshot_too(tmp_path):
+    """Without exploration every episode scores alike, so the latest ones are as good as any."""
+    settings = {"epsilon_start": 0.0, "epsilon_end": 0.0, "pull_start": 99.0, "pull_end": 99.0, "passes": 1}
+    agents = dict.fromkeys("ab", llmens.as_agent(lambda observation: 0, "Acrobot-v1"))
+    env = EnvConfig(id="Acrobot-v1", kwargs={"max_episode_steps": 10})
+    learning = Learning(tmp_path, env, 600, agents, fused=True, **settings)
+    assert learning.job.run(learning.context).has_snapshot
+
+
 def test_on_images_it_reads_the_features_of_a_member_that_cannot_play(tmp_path):
     """The network has learnt nothing, and the other two always give the same answer. More components would overfit."""
     agents = {"dark": llmens.as_agent(lambda _: 0, LAMP.id), "lit": llmens.as_agent(lambda _: 1, LAMP.id)}
