@@ -33,6 +33,7 @@ studies:
         - "llm_ens:student"
         - shuffled_labels
         - fused
+        - distilled
 
 pools:
   unlike:

@@ -3,7 +3,6 @@
 import hashlib
 from typing import Any, Protocol
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -55,11 +54,15 @@ class StoredSnapshot:
 
 
 def encode_png(frame: Frame) -> bytes:
+    import cv2
+
     _, png = cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_PNG_COMPRESSION, 3])
     return png.tobytes()
 
 
 def decode_png(png: bytes) -> Frame:
+    import cv2
+
     frame = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR_RGB)
     if frame is None:
         raise ValueError("not a PNG image")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from llmens.core.files import read_json, write_json
 from llmens.core.settings import Settings, parse
+from llmens.methods.distilled import Distillation
 from llmens.methods.gate import GateAccount
 from llmens.methods.names import parse_name
 from llmens.policies.spec import AnySpec, PolicySpec
@@ -24,6 +25,7 @@ class Choices(Settings):
     controls: list[str] = []
     """The same rule on clusters, and the same table on shuffled labels, where they play."""
     gate: GateAccount | None = None
+    distilled: Distillation | None = None
     longer_steps: int = 0
     """The steps that `trained_longer` was given."""
     learnt_steps: int = 0

@@ -56,6 +56,8 @@ class Choice(NamedTuple):
     """For each row, the member whose proposal is taken, or the number of members if the action is the critic's own."""
     preferences: Array
     """[batch, outputs], as that actor's preferences."""
+    values: Array | None = None
+    """[batch, actions], where the choice is the discrete action of the highest value. `distilled` learns from them."""
 
 
 def corrected_returns(segment: Segment, taken: Array, expected: Array, gamma: float, trace_decay: float) -> Array:

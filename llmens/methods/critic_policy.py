@@ -41,11 +41,14 @@ class CriticSelector(NamedTuple):
         return None
 
     def select(self, batch: Sequence[Episode], states: Sequence[None]) -> dict[int, Decision[None]]:
+        return self.decisions(batch, states, self.choose(batch))
+
+    def choose(self, batch: Sequence[Episode]) -> "Choice":
         import torch
 
         kinds, proposals = self.inputs(batch)
         features = torch.from_numpy(np.concatenate(kinds, axis=1, dtype=np.float64))
-        return self.decisions(batch, states, self.critic.choose(features, proposals))
+        return self.critic.choose(features, proposals)
 
     def inputs(self, batch: Sequence[Episode]) -> tuple[list[Features], "Proposals"]:
         """Run the members. Return [batch, features] for each kind of feature, and their proposals."""

@@ -54,7 +54,7 @@ class DiscreteCritic(Critic):
         merits = self._merits(self.values(features), torch.from_numpy(proposals))
         best = self._space.by_part(greedy, merits.double().numpy())
         agrees = np.asarray(((best[:, None] > 0) <= (proposals > 0)).all(axis=-1))
-        return Choice(np.where(agrees.any(axis=1), agrees.argmax(axis=1), proposals.shape[1]), best)
+        return Choice(np.where(agrees.any(axis=1), agrees.argmax(axis=1), proposals.shape[1]), best, merits.numpy())
 
     def explore(
         self, choice: Choice, proposals: Proposals, epsilon: float, rngs: Sequence[np.random.Generator]

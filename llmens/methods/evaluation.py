@@ -94,7 +94,7 @@ class Evaluator:
         budget.selected = selected
         due = [selected, *(_learning_controls(evaluate, selected) if budget.learnt_steps(selected) else [])]
         controls = [
-            method.fit(replace(context, wanted=wanted))
+            method.fit(replace(context, wanted=wanted, selected=specs[selected]))
             for method in methods
             if method.role == "control" and not context.subset.name
             if (wanted := [name for name in method.names(self._settings) if wants(evaluate, name) or name in due])
@@ -134,7 +134,7 @@ class Evaluator:
                 result, own = result.revise(own), []
             specs.update(result.specs)
             notices += result.notices
-            details.update({key: value for fields in own for key, value in fields})
+            details.update({key: value for fields in own for key, value in fields}, **result.details)
         return specs, notices, details
 
     def test(self, specs: Mapping[str, PolicySpec]) -> dict[str, RolloutStats]:

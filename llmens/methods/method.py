@@ -71,6 +71,8 @@ class FitContext:
     """The names of this method that the settings ask for."""
     ensembles: Mapping[str, PolicySpec] = field(default_factory=dict)
     """The policies of the ensemble methods that stand before this one in the registry."""
+    selected: PolicySpec | None = None
+    """The selected policy. Only controls get it, since they are fitted after the selection."""
 
     def alone(self, actor: Actor) -> FixedSpec:
         return FixedSpec(actors=[actor], epsilon=self.settings.evaluate.epsilon)
@@ -98,6 +100,8 @@ class FitResult:
     notices: Sequence[str] = ()
     revise: Callable[[Sequence[Any]], "FitResult"] | None = None
     """If given, it gets the results of `jobs` instead, and returns the result that replaces this one."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of `Choices`, for a result of `revise`."""
 
 
 class Method(Protocol):

@@ -6,6 +6,7 @@ from llmens.core.errors import did_you_mean
 from llmens.methods.baselines import Agents, BestSingle, BestSingleTuned, LastCheckpoint, Random, Selected
 from llmens.methods.committees import COMMITTEES, TopCommittee, user_committee
 from llmens.methods.controls import RandomSwitch, ShuffledLabels
+from llmens.methods.distilled import Distilled
 from llmens.methods.fused import Fused, FusedPlain, FusedSingle
 from llmens.methods.gate import Gate
 from llmens.methods.llm_ens import LlmEns, LlmEnsOnline
@@ -33,6 +34,7 @@ METHODS: list[Method] = [
     Gate(),
     Fused(),
     Selected(),
+    Distilled(),
     RandomSwitch(),
     ShuffledLabels(),
     Lookahead(),

@@ -19,6 +19,17 @@ DEFAULT_BUDGET_STEPS = 300_000
 Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
 
 
+class DistilledSettings(Settings):
+    """None stands for a default that depends on the environment. docs/export.md lists those."""
+
+    steps: Annotated[Count, Field(le=MAX_EPISODES)] | None = None
+    rounds: Annotated[Count, Field(le=100)] | None = None
+    passes: Annotated[Count, Field(le=1000)] | None = None
+    layers: Annotated[Count, Field(le=8)] | None = None
+    hidden: Annotated[Count, Field(le=4096)] | None = None
+    learning_rate: Annotated[Positive, Field(le=1)] | None = None
+
+
 class SearchSettings(Settings):
     total_steps: Count | None = Field(None, exclude_if=lambda given: given is None)
     budget_steps: Count = DEFAULT_BUDGET_STEPS
@@ -29,6 +40,7 @@ class SearchSettings(Settings):
     intervals: list[Count] = [4]
     gate: CriticSettings = Field(CriticSettings(), exclude_if=lambda given: not given.model_fields_set)
     fused: CriticSettings = Field(CriticSettings(), exclude_if=lambda given: not given.model_fields_set)
+    distilled: DistilledSettings = Field(DistilledSettings(), exclude_if=lambda given: given == DistilledSettings())
 
     @model_validator(mode="after")
     def _leave_steps_after_the_warm_up(self) -> Self:

@@ -26,10 +26,9 @@ _RACE_SHARE = 0.25  # of the training's steps
 _RACE_BLOCKS = 1.5  # the race may always take the steps of so many blocks
 
 
-class TrainedLongerSpec(PolicySpec):
-    """Its one actor has the member's name, and plays with the weights in the learnt file."""
+class LearntNetworkSpec(PolicySpec):
+    """The base of specs whose one actor plays the checkpoint in the learnt file."""
 
-    rule: Literal["trained_longer"] = "trained_longer"
     weights: Name
 
     @property
@@ -43,12 +42,18 @@ class TrainedLongerSpec(PolicySpec):
         agent = NetworkAgent(Checkpoint.load(resources.weights(self.weights)), resources.device)
         return Policy(Pool({self.actors[0].name: agent}, resources.pool.env), self.actors, self.epsilon)
 
-    def describe(self, situations: Mapping[int, str]) -> str:
-        return f"Every action comes from {self.actors[0].in_words}, trained for longer."
-
     def for_export(self) -> PolicySpec:
         """An export holds the learnt file as its only member."""
         return FixedSpec(actors=self.actors, epsilon=self.epsilon)
+
+
+class TrainedLongerSpec(LearntNetworkSpec):
+    """Its one actor has the name of the member that was trained on."""
+
+    rule: Literal["trained_longer"] = "trained_longer"
+
+    def describe(self, situations: Mapping[int, str]) -> str:
+        return f"Every action comes from {self.actors[0].in_words}, trained for longer."
 
 
 def member_seed(root: int, repeat: int, member: TrainedMember) -> int:

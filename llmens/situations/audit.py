@@ -4,7 +4,6 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -234,6 +233,8 @@ def _gallery(snapshots: Sequence[Snapshot], labels: Sequence[Label], count: int)
 
 
 def _thumbnail(frame: Frame) -> Frame:
+    import cv2
+
     scale = min(1, _EXAMPLE_SIDE / max(frame.shape[:2]))
     height, width = (max(1, round(side * scale)) for side in frame.shape[:2])
     return np.asarray(cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA), np.uint8)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -55,6 +54,8 @@ class FrameFeatures:
         return cls(background, palette, _commonest(small[:-1], _SPRITES))
 
     def __call__(self, frame: Frame) -> Floats:
+        import cv2
+
         codes = _colour_codes(frame, self.background.shape)
         shapes = self._shapes(codes)
         changed = (codes != self.background).astype(np.float32)
@@ -114,6 +115,8 @@ def standardise(points: Floats, mean: Floats, deviation: Floats) -> Floats:
 
 def _colour_codes(frame: Frame, shape: tuple[int, ...]) -> Codes:
     """Resize, and code colours with five bits a channel. Resizing picks pixels, as blending would invent colours."""
+    import cv2
+
     small = cv2.resize(frame, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST)
     return cv2.cvtColor(small, cv2.COLOR_RGB2BGR555).view(np.uint16)[:, :, 0]
 

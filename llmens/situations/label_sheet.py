@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 from ruamel.yaml import YAML
 
 from llmens.core.errors import UserError, did_you_mean
@@ -185,6 +184,8 @@ def _snapshots(csv_path: Path, rows: list[Row]) -> list[StoredSnapshot]:
 
 
 def _snapshot(path: Path | zipfile.Path, row: Row) -> StoredSnapshot:
+    import cv2
+
     with path.open("rb") as file:
         png = file.read(_MAX_PNG_BYTES + 1)
     if len(png) > _MAX_PNG_BYTES:

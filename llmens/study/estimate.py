@@ -21,6 +21,7 @@ from llmens.llm.messages import CHARACTERS_PER_TOKEN, Reply, Request
 from llmens.llm.models import cost_usd, image_tokens
 from llmens.llm.settings import LlmSettings
 from llmens.logs.parquet import read_table
+from llmens.methods.distilled import MOST_LLM_CALLS
 from llmens.methods.evaluation import EpisodeCounts
 from llmens.methods.registry import wants
 from llmens.methods.screening import SURVIVORS
@@ -151,6 +152,8 @@ def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
         labels += label.audit.frames * (plan.situations.situations == "shipped")
         pools = plan.train.repeats * (1 + subset_count(len(plan.train.members), plan.evaluate.subsets))
         labels += pools * (episodes * frames.an_episode + searched)
+        if live and evaluate.allow_llm_at_play and wants(evaluate, "distilled"):  # its teacher may be a live method
+            labels += plan.train.repeats * MOST_LLM_CALLS
     elif label.llm_labels_frames:  # with `llm` beside it, the student's frames are among those already counted
         labels += min(label.student.frames, frames.sampled)
     situations = stored_situations(workspace.output(study, "situations"), "llm")[0]

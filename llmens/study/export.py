@@ -9,7 +9,7 @@ from llmens.core.errors import UserError
 from llmens.core.files import DamagedFileError, is_untouched, read_contents, read_json
 from llmens.envs.config import EnvInfo
 from llmens.methods.jobs import weights_path
-from llmens.methods.trained_longer import TrainedLongerSpec
+from llmens.methods.trained_longer import LearntNetworkSpec
 from llmens.methods.weight_average import WeightAverageSpec, save_average
 from llmens.policies.export_folder import LABELLER, ExportedMember, Manifest, member_file, write_export
 from llmens.policies.policy import consulted
@@ -28,7 +28,7 @@ def export_method(study: str, workspace: Workspace, method: str, folder: Path) -
         raise UserError(f"{method} is a reference for comparison, and cannot be deployed. Export `selected`.")
     needed = consulted(spec.actors, (one.name for one in plan.members))
     members = [one for one in plan.members if one.name in needed]
-    if isinstance(evaluated, WeightAverageSpec):
+    if isinstance(evaluated, WeightAverageSpec | LearntNetworkSpec):
         members = [FileMember(file="", name=spec.actors[0].name)]
     live, train = spec.calls_llm, workspace.finished(study, "train")
     manifest = Manifest(
@@ -46,7 +46,7 @@ def export_method(study: str, workspace: Workspace, method: str, folder: Path) -
         situations=stored_situations(workspace.finished(study, "situations"), "llm")[0] if live else [],
     )
     sources = {member_file(member.name): agent_path(train, 0, member.name) for member in members}
-    if isinstance(evaluated, TrainedLongerSpec):
+    if isinstance(evaluated, LearntNetworkSpec):
         sources = dict.fromkeys(sources, weights_path(workspace.finished(study, "evaluate"), evaluated.weights))
     if spec.labeller_name:
         sources[LABELLER] = labeller_path(workspace.finished(study, "label"), spec.labeller_name)

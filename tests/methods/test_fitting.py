@@ -1,6 +1,7 @@
 """Fitting and selection, in this process, on two specialists whose right answers are known."""
 
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +16,7 @@ from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.methods.choices import Choices
 from llmens.methods.evaluation import Evaluator
-from llmens.methods.jobs import JobContext
+from llmens.methods.jobs import JobContext, weights_path
 from llmens.methods.method import Profile
 from llmens.methods.names import MethodName, parse_name
 from llmens.methods.registry import METHODS, method_of
@@ -41,7 +42,8 @@ def evaluate(tmp_path, monkeypatch):
     envs = EnvPool(EnvConfig(id=ROOMS))
     (tmp_path / "rules.yaml").write_text(rooms.RULES)
     rules = read_rules(tmp_path / "rules.yaml", envs.info)
-    context = JobContext(Resources(Pool(SPECIALISTS, envs.info), lambda _: rules, envs=envs), envs, 0, 60)
+    resources = Resources(Pool(SPECIALISTS, envs.info), lambda _: rules, partial(weights_path, tmp_path), envs=envs)
+    context = JobContext(resources, envs, 0, 60, output=tmp_path)
     audits = {"rules": SimpleNamespace(situations=rules.situations, shares=[0.5, 0.5])}
 
     def run(right_table=True, **keys):

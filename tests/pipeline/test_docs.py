@@ -68,8 +68,10 @@ def keys(model, prefix=""):
 
 def test_every_parameter_and_column_is_documented():
     critics = {key for key in keys(StudySettings) if key.startswith(("search.gate.", "search.fused."))}
+    students = {key for key in keys(StudySettings) if key.startswith("search.distilled.")}
     wanted = {
-        "parameters": [*set(keys(StudySettings)) - critics, *keys(RuntimeSettings, "runtime.")],
+        "export": {key.rpartition(".")[2] for key in students},
+        "parameters": [*set(keys(StudySettings)) - critics - students, *keys(RuntimeSettings, "runtime.")],
         "learnt": {key.rpartition(".")[2] for key in critics},
         "llm": keys(LlmSettings),
         "learners": {key for model in LEARNERS.values() for key in keys(model)} - {"learner"},

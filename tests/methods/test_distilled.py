@@ -1,0 +1,145 @@
+"""`distilled`, on small tasks whose best score is known."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import llmens
+from llmens.agents.agent import AgentSpec, FunctionMember
+from llmens.agents.checkpoint import Checkpoint
+from llmens.agents.layers import Conv, Divide, Flatten, Linear
+from llmens.agents.networks import NetworkAgent
+from llmens.agents.pool import Pool
+from llmens.envs.checking import EnvPool
+from llmens.envs.preprocessing import Preprocessor
+from llmens.logs.checks import check_steps
+from llmens.logs.parquet import read_table
+from llmens.methods.distilled_rounds import soft_targets
+from llmens.methods.evaluation import Evaluator
+from llmens.methods.jobs import JobContext, weights_path
+from llmens.methods.method import Profile
+from llmens.methods.settings import DistilledSettings, EvaluateSettings, Evaluation, SearchSettings
+from llmens.policies.spec import Resources
+from tests.envs.toys import registered
+
+
+class Signs(gymnasium.Env):
+    """Each of ten steps shows two signs, and pays 1 for the action that `answer` gives, or less by its distance."""
+
+    def __init__(self, kind):
+        self.kind = kind
+        self.observation_space = {
+            "dict": spaces.Dict(a=spaces.Discrete(2), b=spaces.Box(0, 1000, (1,))),
+            "image": spaces.Box(0, 255, (20, 20, 1), np.uint8),
+        }.get(kind, spaces.Box(0, 1000, (2,)))
+        self.action_space = {"multi": spaces.MultiDiscrete([2, 3]), "box": spaces.Box(0, 8, (1,))}.get(
+            kind, spaces.Discrete(4)
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), self.info()
+
+    def show(self):
+        a, b = self.signs = self.np_random.integers(2, size=2)
+        if self.kind == "image":
+            return np.repeat(np.uint8(255 * self.signs), 200).reshape(20, 20, 1)
+        if self.kind == "dict":
+            return {"a": a, "b": np.float32([900 + b])}
+        return np.float32([a, np.nan if self.kind == "nan" else 900 + b])
+
+    def info(self):
+        return {"action_mask": np.arange(4) != 3} if self.kind == "masked" else {}
+
+    def step(self, action):
+        assert self.action_space.contains(action) and not (self.kind == "masked" and action == 3)
+        self.time += 1
+        reward = 1 - np.abs(action - answer(self.kind, *self.signs)).sum()
+        return self.show(), float(reward), self.time == 10, False, self.info()
+
+
+def answer(kind, a, b):
+    known = {"multi": np.array([a, a + b]), "box": np.float32([5 * a + 3 * b]), "masked": a + b, "nan": a}
+    return known.get(kind, 2 * a + b)
+
+
+def member(kind, blind_to):
+    """Return a function that is right except where the signs are `blind_to`, so that a vote of three is right."""
+
+    def act(seen):
+        if kind == "image":
+            signs = seen[0, 0, 0] // 255, seen[-1, 0, 0] // 255
+        else:
+            signs = (seen["a"], seen["b"][0] - 900) if kind == "dict" else (seen[0], np.nan_to_num(seen[1] - 900))
+        a, b = map(int, signs)
+        return answer(kind, 1 - a if (a, b) == blind_to else a, b)
+
+    return act
+
+
+def evaluate(folder, kind, methods=("majority_vote", "median_action", "distil*"), agents=None):
+    env = registered(Signs, kind=kind)
+    blind = {"x": (0, 1), "y": (1, 1), "z": (1, 0)}
+    agents = agents or {name: llmens.as_agent(member(kind, signs), env.id) for name, signs in blind.items()}
+    envs = EnvPool(env)
+    resources = Resources(Pool(agents, envs.info), weights=lambda name: weights_path(folder, name), envs=envs)
+    settings = Evaluation(
+        env=env,
+        members=[FunctionMember(name=name, function="unused:act") for name in agents],
+        search=SearchSettings(distilled=DistilledSettings(steps=600, rounds=3, passes=2, hidden=32)),
+        evaluate=EvaluateSettings(episodes=10, validate_episodes=10, tuned_epsilons=[], methods=list(methods)),
+    )
+    evaluator = Evaluator(settings, JobContext(resources, envs, 0, 60, output=folder).run_here, Profile())
+    choices = evaluator.choose()
+    return choices, {name: np.mean(stats.scores) for name, stats in evaluator.test(choices.recipes).items()}
+
+
+@pytest.mark.parametrize("kind", ["plain", "dict", "multi", "masked", "box", "image"])
+def test_the_student_of_a_vote_of_functions_scores_as_the_vote_does(tmp_path, kind):
+    choices, means = evaluate(tmp_path, kind)
+    assert choices.distilled.teacher == choices.selected != "distilled"
+    assert means["selected"] == 10 and means["best_single"] < 9
+    assert means["distilled"] == pytest.approx(10, abs=0.2 * (kind == "box"))
+
+
+def test_it_stops_once_it_matches_and_logs_its_steps_apart_from_the_test(tmp_path):
+    choices, _ = evaluate(tmp_path, "plain")
+    taught, file = choices.distilled, weights_path(tmp_path, "r0-distilled")
+    assert (taught.steps, taught.round_means, taught.kept_round) == (200, [10], 1)
+    assert (taught.parameters, taught.bytes) == (3 * 32 + 33 * 32 + 33 * 4, file.stat().st_size)
+    episodes = read_table(tmp_path, "episodes").to_pandas()
+    own = episodes[episodes["method"].str.startswith("distilled")]
+    assert own.groupby("phase")["steps"].sum().to_dict() == {"search": 200, "validate": 100, "test": 100}
+    assert own["seed"].is_unique and check_steps(tmp_path, EnvPool(registered(Signs, kind="plain")).info.action_space)
+
+
+@pytest.mark.parametrize(("methods", "plays"), [(["distil*"], False), (["distilled"], True)])
+def test_a_selected_member_is_distilled_only_if_the_method_is_named(tmp_path, methods, plays):
+    choices, means = evaluate(tmp_path, "plain", methods)
+    assert choices.selected == "best_single" and means.get("distilled") == (means["best_single"] if plays else None)
+
+
+def test_observations_with_nan_cost_only_the_student(tmp_path):
+    choices, means = evaluate(tmp_path, "nan", ["distilled"])
+    assert "distilled" not in means and "`distilled` is skipped: some observations hold NaN" in choices.notices[-1]
+
+
+def test_on_images_the_student_keeps_a_members_convolutions(tmp_path):
+    layers = [Divide(by=255.0), Conv(inputs=1, outputs=1, kernel=10, stride=10), Flatten(), Linear(inputs=4, outputs=4)]
+    head = np.float32([[-1, 0, -1, 0], [-1, 0, 1, 0], [1, 0, -1, 0], [1, 0, 1, 0]])
+    weights = {"1.weight": np.full((1, 1, 10, 10), 0.02, np.float32), "1.bias": np.float32([-1])}
+    traits = AgentSpec(kind="values", view=Preprocessor(kind="image"), algorithm="dqn")
+    agent = NetworkAgent(Checkpoint(traits, layers, weights | {"3.weight": head, "3.bias": np.zeros(4, np.float32)}))
+    _, means = evaluate(tmp_path, "image", ["distilled"], {"it": agent})
+    student = Checkpoint.load(weights_path(tmp_path, "r0-distilled"))
+    assert means["distilled"] == 10 and student.layers[:3] == layers[:3]
+    assert (student.weights["1.weight"] == weights["1.weight"]).all()
+
+
+def test_soft_targets_follow_the_values_at_any_scale_and_leave_out_masked_actions():
+    values = np.array([[1.0, 0.0, -np.inf], [2.0, 2.0, -np.inf]])  # the usual lead is 0.25, so the temperature is 0.05
+    expected = [[1 / (1 + np.exp(-20)), 1 / (1 + np.exp(20)), 0], [0.5, 0.5, 0]]
+    np.testing.assert_allclose(soft_targets(values), expected)
+    np.testing.assert_allclose(soft_targets(1000 * values), expected)
