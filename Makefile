@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 repro: .venv/installed
 	$(BIN)/llmens ui --background
 	$(BIN)/dvc repro
-	@cat data/report/table.md
+	@$(BIN)/llmens answer
 
 test: lint types suite
 

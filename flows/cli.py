@@ -1,6 +1,7 @@
 """The command line. A command imports its code only when it runs, so that `--help` is instant."""
 
 import errno
+import logging
 import os
 import re
 import signal
@@ -15,12 +16,14 @@ import click
 
 import llmens
 from llmens.core.errors import UserError
+from llmens.study.run_progress import showing_progress
 from llmens.study.stages import STAGES, Stage
 from llmens_flows.processes import defer_garbage_collection, interrupt, report_stopped
 from llmens_tasks.console import log_to_console, printable
 
 if TYPE_CHECKING:
     from llmens.study.project import Project
+    from llmens.study.workspace import Workspace
 
 
 def _top_workspace() -> Path:
@@ -61,11 +64,9 @@ def init(folder: Path, name: str, overrides: Sequence[str]) -> None:
 @_set
 def run(workspace: Path, overrides: Sequence[str] = ()) -> None:
     """Run the whole pipeline as one flow, without DVC."""
-    project = _open(workspace, overrides)
-    project.check_run()
-    with _flows(project) as pipeline:
-        pipeline.run(project.workspace.root, overrides)
-    _show_report(project)
+    with showing_progress():
+        project = _run(workspace, overrides)
+    _show_answer(project.workspace)
 
 
 @cli.command()
@@ -77,9 +78,7 @@ def run(workspace: Path, overrides: Sequence[str] = ()) -> None:
 @click.option("--wrapper", multiple=True, metavar="MODULE:CLASS", help="Innermost first. May end in (ARGUMENTS).")
 @click.option("--agent-setting", multiple=True, metavar="KEY=VALUE", help="For every file, such as statistics=none.")
 @_set
-@click.pass_context
 def ensemble(
-    context: click.Context,
     files: Sequence[str],
     env: str,
     out: Path,
@@ -93,18 +92,23 @@ def ensemble(
 
     Each FILE is a file, a folder of checkpoints, hf://owner/repo, or module:function.
     """
-    from llmens.config.params import overridden
-    from llmens.envs.arguments import env_config
-    from llmens.study.agent_import import ensemble_params, pool_entries, prepare_workspace
-    from llmens_flows.scaffold import create_workspace
+    with showing_progress():
+        from llmens.config.params import overridden
+        from llmens.envs.arguments import env_config
+        from llmens.study.agent_import import ensemble_params, pool_entries, prepare_workspace
+        from llmens.study.export import export_method
+        from llmens_flows.scaffold import create_workspace
 
-    sys.path.append(str(Path.cwd()))
-    conditions = [overridden({}, re.split(r",(?=\s*[\w.]+=)", one) if one else [], "--condition") for one in condition]
-    config = env_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
-    study, content = ensemble_params(pool_entries(files, overridden({}, agent_setting, "--agent-setting")), config)
-    workspace = prepare_workspace(out, study, overridden(content, overrides), create_workspace)
-    context.invoke(run, workspace=workspace.root)
-    context.invoke(export, study=study, folder=workspace.export, workspace=workspace.root)
+        sys.path.append(str(Path.cwd()))
+        conditions = [
+            overridden({}, re.split(r",(?=\s*[\w.]+=)", one) if one else [], "--condition") for one in condition
+        ]
+        config = env_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
+        study, content = ensemble_params(pool_entries(files, overridden({}, agent_setting, "--agent-setting")), config)
+        workspace = prepare_workspace(out, study, overridden(content, overrides), create_workspace)
+        _run(workspace.root)
+        export_method(study, workspace, "selected", workspace.export)
+    _show_answer(workspace, exported=str(out))
 
 
 @cli.command()
@@ -130,10 +134,11 @@ def _add_stage_command(stage: Stage) -> None:
     @_set
     @_planned
     def run_stage(study: str, workspace: Path, overrides: Sequence[str], planned: bool) -> None:
-        project = _open(workspace, overrides, planned)
-        project.check_stage(stage, study)
-        with _flows(project) as pipeline:
-            pipeline.STAGE_FLOWS[stage](study, project.workspace.root, overrides, planned)
+        with showing_progress():
+            project = _open(workspace, overrides, planned)
+            project.check_stage(stage, study)
+            with _flows(project) as pipeline:
+                pipeline.STAGE_FLOWS[stage](study, project.workspace.root, overrides, planned)
 
 
 for _stage in STAGES:
@@ -146,11 +151,25 @@ for _stage in STAGES:
 @_planned
 def report(workspace: Path, overrides: Sequence[str], planned: bool) -> None:
     """Write the tables, figures and page."""
-    project = _open(workspace, overrides, planned)
-    project.check_report()
-    with _flows(project) as pipeline:
-        pipeline.report(project.workspace.root, overrides, planned)
-    _show_report(project)
+    with showing_progress():
+        project = _open(workspace, overrides, planned)
+        project.check_report()
+        with _flows(project) as pipeline:
+            pipeline.report(project.workspace.root, overrides, planned)
+    _show_answer(project.workspace)
+
+
+@cli.command()
+@_workspace
+def answer(workspace: Path) -> None:
+    """Show the last report's answer again."""
+    from llmens.study.provenance import stale_in_report
+    from llmens.study.workspace import Workspace
+
+    found = Workspace.find(workspace)
+    if stale := stale_in_report(found):
+        raise UserError(f"{stale[0]} has changed since the report was written. Run `llmens run` or `dvc repro`.")
+    _show_answer(found)
 
 
 @cli.command()
@@ -249,7 +268,7 @@ def frames(study: str, folder: Path, workspace: Path, overrides: Sequence[str]) 
 
     project = _open(workspace, overrides)
     plan, situations = project.check_outputs(study, ["sample"]).label, project.params.study(study).settings.situations
-    print(f"Fill in {export_frames(plan, project.workspace, situations, folder)}, then name it as student.teacher.")
+    print(f"Fill in {export_frames(plan, project.workspace, situations, folder)}, then make its path student.teacher.")
 
 
 @cli.command()
@@ -304,9 +323,25 @@ def _flows(project: "Project") -> Iterator[ModuleType]:
         yield pipeline
 
 
-def _show_report(project: "Project") -> None:
-    print(printable(project.workspace.report_table.read_text(encoding="utf-8")))
-    print(f"The whole report: {project.workspace.report_page}")
+def _run(workspace: Path, overrides: Sequence[str] = ()) -> "Project":
+    project = _open(workspace, overrides)
+    project.check_run()
+    with _flows(project) as pipeline:
+        pipeline.run(project.workspace.root, overrides)
+    return project
+
+
+def _show_answer(workspace: "Workspace", exported: str | None = None) -> None:
+    """Print the notices that the run has not yet shown, then the answers. Paths start at the working folder."""
+    from llmens.report.answer import closing_text, load_answers
+
+    if not (answers := load_answers(workspace.report)):
+        raise UserError(f"{workspace.root} has no report of this version yet. Run `llmens run` or `llmens report`.")
+    for notice in (notice for one in answers for notice in one.notices):
+        logging.getLogger("llmens").warning("%s", notice)
+    root = workspace.root.relative_to(Path.cwd()) if workspace.root.is_relative_to(Path.cwd()) else workspace.root
+    page = root / workspace.report_page.relative_to(workspace.root)
+    print(printable(f"\n{closing_text(answers, str(root), exported)}\n\nThe whole report: {page}"))
 
 
 def invoke(arguments: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ from typing import ParamSpec
 from prefect import Flow, flow
 
 from llmens.study.project import Project
+from llmens.study.run_progress import showing_progress
 from llmens.study.stages import STAGES, Stage
 from llmens_flows.session import open_session, run_stage
 
@@ -82,6 +83,8 @@ def run(workspace: Path = Path(), overrides: Sequence[str] = ()) -> Path:
 
 
 def _report(project: Project) -> Path:
-    from llmens_tasks.report import publish_report
+    with showing_progress() as progress:
+        progress.begin_report()
+        from llmens_tasks.report import publish_report
 
-    return publish_report([plan.report for plan in project.plans()], project.workspace)
+        return publish_report([plan.report for plan in project.plans()], project.workspace)

@@ -40,7 +40,7 @@ def stop_on_sigterm() -> None:
 def report_stopped() -> int:
     """Say that the command was stopped, and return its exit status."""
     with suppress(BrokenPipeError):  # Ctrl-C also ends a reader such as `tee`
-        print("\nStopped. The same command goes on from here.", file=sys.stderr, flush=True)
+        print("\nStopped. Run the same command again to go on from here.", file=sys.stderr, flush=True)
     return 130
 
 

@@ -4,6 +4,7 @@ import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from prefect.task_runners import ProcessPoolTaskRunner
 
 from llmens.study.project import Project
 from llmens.study.provenance import begin
+from llmens.study.run_progress import showing_progress
 from llmens.study.stages import Stage
 from llmens_flows.cluster import ray_runner
 from llmens_flows.processes import start_worker, stop_on_sigterm
@@ -28,11 +30,16 @@ def run_stage(stage: Stage, study: str, workspace: Path, overrides: Sequence[str
         project.check_stage(stage, study)
         project.check_models([study] if stage == "train" and not planned else [])
 
-    with open_session(workspace, overrides, planned, check) as (project, workers):
+    with (
+        open_session(workspace, overrides, planned, check, only=(study, stage)) as (project, workers),
+        showing_progress() as run,
+        run.stage(study, stage) as progress,
+    ):
         plan = getattr(project.plan(study), stage)
         staging_dir = begin(project.workspace, stage, plan)
         # Only this stage's libraries are imported, since under DVC each stage is a process of its own.
-        import_module(f"llmens_tasks.{stage}").build(plan, project.workspace, staging_dir, workers)
+        tasks = import_module(f"llmens_tasks.{stage}")
+        tasks.build(plan, project.workspace, staging_dir, replace(workers, progress=progress))
         if planned:
             project.plan_afresh(study)  # refuses the output if one of the user's files was edited meanwhile
         output = project.workspace.publish(staging_dir)
@@ -42,17 +49,26 @@ def run_stage(stage: Stage, study: str, workspace: Path, overrides: Sequence[str
 
 @contextmanager
 def open_session(
-    workspace: Path, overrides: Sequence[str], planned: bool, check: Callable[[Project], None], parallel: bool = True
+    workspace: Path,
+    overrides: Sequence[str],
+    planned: bool,
+    check: Callable[[Project], None],
+    parallel: bool = True,
+    only: tuple[str, Stage] | None = None,
 ) -> Iterator[tuple[Project, Workers]]:
-    """Open, lock and `check` the project, and start its workers. A subflow gets those of the flow that called it."""
+    """Open, lock and `check` the project, and start its workers. A subflow gets those of the flow that called it.
+
+    `only` is the study and the stage of a run that has no other.
+    """
     stop_on_sigterm()
     if shared := _session.get():
         yield shared
         return
     log_to_prefect()
     project = Project(workspace, overrides, planned)
-    with project.workspace.locked():
+    with project.workspace.locked(), showing_progress() as progress:
         check(project)
+        progress.expect(project, only)
         with _start_workers(project) if parallel else nullcontext(Workers(project.params.runtime)) as workers:
             token = _session.set((project, workers))
             try:

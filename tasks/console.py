@@ -3,23 +3,25 @@
 import logging
 import sys
 
+from llmens.core.errors import without_backticks
+
 
 class _ConsoleHandler(logging.Handler):
     """Prints each notice once, since the command line and the flow that it starts make the same checks."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._notices: set[str] = set()
+        self._shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = printable(record.getMessage())
-        if getattr(record, "in_bar", False) or message in self._notices:
+        message = printable(without_backticks(record.getMessage()))
+        if record.levelno >= logging.WARNING and message in self._shown:
             return
-        if record.levelno >= logging.WARNING:
-            self._notices.add(message)
-            message = f"notice: {message}"
-        clear = "\r\x1b[K" if sys.stderr.isatty() else ""  # a progress bar may be on this line
-        print(clear + message, file=sys.stderr, flush=True)
+        self._shown.add(message)
+        clear = "\r\x1b[K" if sys.stderr.isatty() else ""  # the progress line may be here
+        print(
+            f"{clear}{'notice: ' * (record.levelno >= logging.WARNING)}{message}\n", end="", file=sys.stderr, flush=True
+        )
 
 
 def printable(text: str) -> str:

@@ -1,9 +1,6 @@
-"""What a run reports as it goes: its log lines and each job's progress, in the terminal and in the Prefect UI."""
+"""What a run reports to the Prefect UI as it goes: its log lines, and each job's progress."""
 
 import logging
-import multiprocessing
-import re
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +10,9 @@ from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
-from tqdm import tqdm
 
 from llmens.core.progress import OnProgress, Progress
 from llmens_tasks.console import log_to_console
-
-logger = logging.getLogger("llmens.progress")
 
 _REPORT_SECONDS = 15
 
@@ -43,32 +37,19 @@ class _ProgressReporter:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._bar: Any = None
         self._artifact: Any = None
         self._latest: Progress | None = None
         self._started_at = self._reported_at = time.monotonic()
         self._reported = 0
 
     def update(self, progress: Progress) -> None:
-        self._latest = progress
-        if self._bar is None:
-            worker = re.search(r"\d+$", multiprocessing.current_process().name)
-            self._bar = tqdm(
-                desc=self._name,
-                total=progress.total,
-                initial=progress.done,
-                unit=progress.unit,
-                position=int(worker[0]) % 8 if worker else 0,
-                leave=False,
-                disable=not sys.stderr.isatty(),
-            )
+        if self._latest is None:
             self._reported_at, self._reported = time.monotonic(), progress.done
-        self._bar.set_postfix_str(progress.note, refresh=False)
-        self._bar.update(progress.done - self._bar.n)
+        self._latest = progress
         if (seconds := time.monotonic() - self._reported_at) >= _REPORT_SECONDS:
             rate = f"{(progress.done - self._reported) / seconds:,.1f} {progress.unit}/s"
             status = [f"{progress.done:,} of {progress.total:,} {progress.unit}", rate, progress.note]
-            logger.info("%s: %s", self._name, ", ".join(filter(None, status)), extra={"in_bar": not self._bar.disable})
+            get_run_logger().info("%s: %s", self._name, ", ".join(filter(None, status)))
             self._reported_at, self._reported = time.monotonic(), progress.done
             percent = 100 * progress.done / progress.total
             if self._artifact is None:
@@ -83,16 +64,9 @@ class _ProgressReporter:
         seconds = time.monotonic() - self._started_at
         get_run_logger().info("%s: %s (%.1f s)", self._name, ", ".join(filter(None, done)), seconds)
 
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
 
 @contextmanager
 def progress_of(name: str) -> Iterator[OnProgress]:
     reporter = _ProgressReporter(name)
-    try:
-        yield reporter.update
-        reporter.finish()
-    finally:
-        reporter.close()
+    yield reporter.update
+    reporter.finish()

@@ -190,7 +190,7 @@ def _warn_if_shadowed(content: Any, key: list[str]) -> None:
         for part in key[:2]:
             own = own.get(part) if isinstance(own, dict) else None
         if own is not None and not (len(key) == 1 and isinstance(own, dict)):
-            logger.warning("%s has its own %s, which --set studies.%s.%s=... changes.", *[name, ".".join(key)] * 2)
+            logger.warning("%s has its own %s, which only --set studies.%s.%s=... changes.", *[name, ".".join(key)] * 2)
 
 
 def _slot(section: Any, part: str, typed: str) -> Any:

@@ -1,5 +1,6 @@
 """Errors that the user can put right."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -15,3 +16,8 @@ def did_you_mean(wrong: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(wrong.casefold(), by_folded, n=1, cutoff=0.6 if few else 0):
         return f'Did you mean "{by_folded[nearest[0]]}"?'
     return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "There are none."
+
+
+def without_backticks(text: str) -> str:
+    """Unmark the `code` in a message, for a terminal. A command of several words is put in quotes."""
+    return re.sub(r"`([^`]+)`", lambda found: f'"{found[1]}"' if " " in found[1] else found[1], text)

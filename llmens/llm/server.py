@@ -171,7 +171,7 @@ class Server:
             cure = f'Check llm.model ("{model}"), and llm.base_url, which usually ends in /v1.'
             return failure(f"{cure} {shutdown_notice(model)}".rstrip())
         if code in (408, 409) or code >= 500:
-            return failure("Run again when the server is well.", "unavailable")
+            return failure("The fault is the server's. Run again later.", "unavailable")
         return failure(f'Check llm.model ("{model}") and the other llm settings.')
 
     def _explain_silence(self, error: openai.APIConnectionError) -> CallError:

@@ -17,7 +17,7 @@ class Random(Method):
 
 class Agents(Method):
     name, role = "agent", "baseline"
-    description = "One member alone, taking its greedy action."
+    description = "One of your agents alone, always taking the action that it prefers."
 
     def fit(self, context: FitContext) -> FitResult:
         members = [] if context.subset.name else context.ranking
@@ -29,7 +29,7 @@ class Agents(Method):
 
 class BestSingle(Method):
     name, role = "best_single", "baseline"
-    description = "The member that scored best on validation episodes."
+    description = "The agent that scored best in validation, before the test."
     shared_costs = ("ranking",)
 
     def fit(self, context: FitContext) -> FitResult:

@@ -41,9 +41,7 @@ class Committee(Method):
 
 class TopCommittee(Method):
     name, role = "top_committee", "ensemble"
-    description = (
-        "A committee of the best 2, 3 or 5 members, with one of the two combiners that lead on the whole pool."
-    )
+    description = "Only the best 2, 3 or 5 members vote, in the way that did best in validation."
     shared_costs = ("ranking",)
 
     def fit(self, context: FitContext) -> FitResult:
@@ -83,15 +81,15 @@ def user_committee(name: str, function: str | None = None) -> Committee:
 
 
 PAPER_BASELINES = [
-    Committee("majority_vote", "The commonest of the members' greedy actions.", has_temperature=False),
-    Committee("rank_vote", "The action with the highest sum of ranks.", has_temperature=False),
-    Committee("aggregation", "The action with the highest sum of probabilities."),
+    Committee("majority_vote", "Each member votes for one action, and the most votes win.", has_temperature=False),
+    Committee("rank_vote", "Each member ranks the actions, and the highest sum of ranks wins.", has_temperature=False),
+    Committee("aggregation", "The action to which the members give the most probability in all."),
     Committee("boltzmann_add", "An action drawn from the mean of the members' probabilities."),
     Committee("boltzmann_multiply", "An action drawn from the product of the members' probabilities."),
 ]
 COMMITTEES = [
     *PAPER_BASELINES,
-    Committee("sampled_vote", "The commonest of one action drawn by each member."),
+    Committee("sampled_vote", "Each member draws an action by its own probabilities, and the commonest wins."),
     Committee("average_probability", "Another name for boltzmann_add.", combiner="boltzmann_add"),
     Committee("boltzmann_average", "An action drawn from the softmax of the members' mean probabilities."),
     Committee("mean_action", "The mean of the members' actions.", has_temperature=False, action_kinds=["box"]),

@@ -68,7 +68,7 @@ class RandomSwitch(Method):
 
 class ShuffledLabels(Method):
     name, role = SHUFFLED, "control"
-    description = "A method's table, played on labels that are drawn at random with their usual frequencies."
+    description = "The same switching, with situations drawn at random instead of read from the state."
 
     def fit(self, context: FitContext) -> FitResult:
         """Every table gets its own control. The bare name stands for that of the best table on named situations."""

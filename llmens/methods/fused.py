@@ -52,7 +52,7 @@ class FusedJob(PoolJob[LearntCritic]):
 class Fused(Method):
     name = "fused"
     role: Role = "ensemble"
-    description = "A learnt critic that reads all members' features and proposals, and may take any action."
+    description = "A network that learns, in further episodes, which action is best given what all members compute."
     learns = True
     shared_costs = ("ranking",)
     reads_variables = True

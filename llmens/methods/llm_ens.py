@@ -114,7 +114,7 @@ class LlmEns(SwitchingMethod):
 
 class LlmEnsOnline(LlmEns):
     name = "llm_ens_online"
-    description = "The paper's rule, with the mean rewards updated as the episode goes on."
+    description = "LLM-Ens, with each member's mean reward in each situation updated during the episode."
     costly = ("llm_ens_online",)
     opt_in = (*costly, "llm_ens_online:tree", "llm_ens_online:first_rules", "llm_ens_online:shuffled")
 

@@ -161,7 +161,7 @@ class SearchJob(PoolJob[TableSpec]):
 
 class Search(SwitchingMethod):
     name = "search"
-    description = "A table of who acts in each situation, searched by whole-episode score."
+    description = "Who acts in each situation is chosen by a search for the best score of whole episodes."
     opt_in = costly = ("search:llm",)
     shared_costs = ("sample", "ranking")
 

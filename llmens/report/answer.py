@@ -9,13 +9,14 @@ from textwrap import indent
 
 import pandas as pd
 
+from llmens.core.errors import without_backticks
 from llmens.core.files import read_json, write_json
 from llmens.core.settings import Settings, parse
 from llmens.core.statistics import Interval
 from llmens.report.method_names import phrase_of
 from llmens.report.ranking import Entry
 from llmens.report.study_data import StudyData
-from llmens.report.text import counted, decimals_for, number, one_line, shortened, span, without_backticks
+from llmens.report.text import counted, decimals_for, number, one_line, shortened, span
 
 _FILE = "answer.json"
 _LISTED = 5
@@ -92,10 +93,14 @@ def closing_text(answers: Sequence[Answer], workspace: str, exported: str | None
     lines = []
     for answer in answers:
         lines += [*[f"{answer.study}:"] * (len(answers) > 1), answer.as_text(), ""]
+    commands = [f"  {answer.export_command(workspace)}" for answer in answers]
     if exported and answers[0].method == "selected":
-        return "\n".join([*lines, "To use the policy:", indent(answers[0].python(exported), "  ")])
-    lines += ["To use the policy, export it:", *(f"  {answer.export_command(workspace)}" for answer in answers)]
-    return "\n".join([*lines, "and load it in Python:", indent(answers[0].python(answers[0].folder), "  ")])
+        lines += ["To use the policy in Python:", indent(answers[0].python(exported), "  ")]
+        return "\n".join(
+            [*lines, "To write it as one file that needs only onnxruntime:", f"{commands[0]} --format onnx"]
+        )
+    lines += ["To use the policy, export it (with --format onnx, as one file that needs only onnxruntime):", *commands]
+    return "\n".join([*lines, "Then, in Python:", indent(answers[0].python(answers[0].folder), "  ")])
 
 
 def best_methods(entries: Sequence[Entry]) -> list[list[str]]:

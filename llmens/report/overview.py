@@ -42,11 +42,11 @@ def _gains(results: Results) -> Table:
         means = own["mean"].apply(number, decimals=decimals)
         gain = number(selected["gain"], decimals, signed=True) + _in_percent(selected["share"], " ({})")
         bounds = span(selected["gain_low"], selected["gain_high"], decimals, signed=True)
+        differs = selected["gain"] or selected["gain_high"]
         rows.append(
             [
                 *(study, str(selected["n"]), *means[["random", "best_single", "selected"]]),
-                *((gain, bounds) if selected["gain"] or selected["gain_high"] else ("none", MISSING)),
-                selected["verdict"],
+                *((gain, bounds, selected["verdict"]) if differs else ("none", MISSING, "baseline")),
                 *(f"{means[one]}, {own.at[one, 'verdict']}" if one in means else MISSING for one in references),
             ]
         )

@@ -65,11 +65,6 @@ def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
 
 
-def without_backticks(text: str) -> str:
-    """Unmark the `code` in a message, for a terminal. A command of several words is put in quotes."""
-    return re.sub(r"`([^`]+)`", lambda found: f'"{found[1]}"' if " " in found[1] else found[1], text)
-
-
 def markdown(text: str) -> str:
     return _escaped(one_line(text))
 

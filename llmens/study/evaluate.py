@@ -54,7 +54,7 @@ def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, staging_dir: Path, r
     notices = [f"`{name}` is skipped: {reason}." for name, reason in withdrawn.items()]
     if not checked_env(plan.env).repeats:
         notices.append(
-            f"{plan.env.id} does not repeat an episode from its seed, so a seed does not give a score again."
+            f"{plan.env.id} does not repeat an episode from its seed, so another run will give other scores."
         )
     notices += dict.fromkeys(notice for chosen in choices for notice in chosen.notices)
     for notice in notices:

@@ -121,7 +121,9 @@ class _Files:
                 copies.append(f"{name} (the same as {first})")
                 del self._contents[name]
                 agent_path(self._staging_dir, 0, name).unlink()
-        self.notices += [f"Left out for having another agent's weights: {', '.join(copies)}."] * bool(copies)
+        self.notices += [f"Left out as copies, with the same weights as another agent: {', '.join(copies)}."] * bool(
+            copies
+        )
         self.usable = [name for name in self.members if name in self._contents]
 
     def by_run(self, names: Sequence[str]) -> list[list[str]]:

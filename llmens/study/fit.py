@@ -19,29 +19,32 @@ from tqdm import tqdm
 from llmens.agents.agent import FileMember, FunctionMember
 from llmens.config.plans import StudyPlan
 from llmens.core import telemetry
-from llmens.core.errors import UserError
+from llmens.core.errors import UserError, without_backticks
 from llmens.core.files import write_text
 from llmens.core.user_code import import_function, scope_objects
 from llmens.envs.config import EnvConfig
 from llmens.envs.generators import borrowed_globals
 from llmens.envs.make import is_factory
 from llmens.policies.ensemble import Ensemble
-from llmens.report.text import markdown
+from llmens.report.answer import Answer, load_answers
+from llmens.report.text import markdown, one_line
 from llmens.study.agent_import import code_references, prepare_workspace
 from llmens.study.aggregate import aggregate_sample
 from llmens.study.evaluate import evaluate_pool
 from llmens.study.export import export_method
 from llmens.study.exported import load_ensemble
 from llmens.study.fit_arguments import fit_params
+from llmens.study.jobs import RunJobs
 from llmens.study.label import label_sample
 from llmens.study.local_workers import LocalWorkers
 from llmens.study.project import Project
 from llmens.study.provenance import begin
 from llmens.study.report import report_studies
 from llmens.study.run_context import forget_loaded_pool
+from llmens.study.run_progress import RunProgress, StageProgress, showing_progress
 from llmens.study.sample import sample_pool
 from llmens.study.situations import define_situations
-from llmens.study.stages import STAGES, Stage
+from llmens.study.stages import STAGES
 from llmens.study.train import build_pool
 from llmens.study.user_files import watching_afresh
 from llmens.study.views import workspace_views
@@ -65,10 +68,13 @@ class Fitted:
     """The report's page. Without `out`, it is deleted when this result and its policy are gone."""
     answer: str
     """The report's table and conclusion, as Markdown."""
+    _brief: Answer
     _is_temporary: bool
 
     def __repr__(self) -> str:
-        return f"{self.answer.strip()}\n\n{self._where()}"
+        notices = "".join(f"notice: {without_backticks(one_line(notice))}\n" for notice in self._brief.notices)
+        use = "The selected policy is this result's .policy. It has predict(observation) and save(folder)."
+        return f"{notices}{self._brief.as_text()}\n\n{use}\n{self._where()}"
 
     def _repr_markdown_(self) -> str:
         return f"{self.answer.strip()}\n\n{markdown(self._where())}"
@@ -79,7 +85,7 @@ class Fitted:
 
 def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[str, Any], progress: bool) -> Fitted:
     """Do what `llmens ensemble` does. Call it within the `object_scope` in which `env` was made."""
-    with ExitStack() as on_failure, _host_left_as_found():
+    with ExitStack() as on_failure, _host_left_as_found(), showing_progress(progress) as run:
         folder = out or Path(tempfile.mkdtemp(prefix="llmens-"))
         if out is None:
             on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -92,7 +98,7 @@ def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[s
             workspace = prepare_workspace(folder, name, content, _create_workspace, "llmens.fit", Path(scratch))
         project = Project(workspace.root)
         with workspace.locked():
-            _run(project, name, progress)
+            _run(project, name, run)
             policy = _load_policy(project, name)
         with workspace_views(workspace) as views:
             results = views.sql("FROM results").df()
@@ -100,10 +106,10 @@ def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[s
             weakref.finalize(policy, shutil.rmtree, folder, ignore_errors=True)
         on_failure.pop_all()
         answer = workspace.report_table.read_text(encoding="utf-8")
-        return Fitted(policy, results, workspace.report_page, answer, out is None)
+        return Fitted(policy, results, workspace.report_page, answer, load_answers(workspace.report)[0], out is None)
 
 
-def _run(project: Project, name: str, progress: bool) -> None:
+def _run(project: Project, name: str, run: RunProgress) -> None:
     from llmens.study.validation import validate_output  # Great Expectations reads its telemetry setting on import
 
     workspace, runtime, study = project.workspace, project.params.runtime, project.params.study(name)
@@ -113,36 +119,38 @@ def _run(project: Project, name: str, progress: bool) -> None:
         _hold(reference)
     project.check_run()
     project.check_models([name])
-    with closing(LocalWorkers(runtime, study, progress)) as workers:
+    run.expect(project)
+    with closing(LocalWorkers(runtime, study)) as workers:
         _drop_jobs_of_other_code(workspace, workers.code_digest)
         for stage in STAGES:
-            workers.begin_stage(stage)
-            plan = getattr(project.plan(name), stage)
-            staging_dir = begin(workspace, stage, plan)
-            _build(stage, project.plan(name), workspace, staging_dir, workers, runtime.device)
-            validate_output(plan, workspace, staging_dir)
-            workspace.publish(staging_dir)
-        workers.begin_stage("report")
+            with run.stage(name, stage) as progress:
+                plan = getattr(project.plan(name), stage)
+                staging_dir = begin(workspace, stage, plan)
+                run_jobs = progress.watching(workers.run_jobs)
+                _build(progress, project.plan(name), workspace, staging_dir, run_jobs, runtime.device)
+                validate_output(plan, workspace, staging_dir)
+                workspace.publish(staging_dir)
+        run.begin_report()
         report_studies([project.plan(name).report], workspace)
     export_method(name, workspace, "selected", workspace.export)
 
 
 def _build(
-    stage: Stage, plans: StudyPlan, workspace: Workspace, staging_dir: Path, workers: LocalWorkers, device: str
+    progress: StageProgress, plans: StudyPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs, device: str
 ) -> None:
-    match stage:
+    match stage := progress.stage:
         case "train":
-            build_pool(plans.train, workspace, staging_dir, workers.run_jobs)
+            build_pool(plans.train, workspace, staging_dir, run_jobs)
         case "situations":
             define_situations(plans.situations, workspace, staging_dir, device)
         case "sample":
-            sample_pool(plans.sample, workspace, staging_dir, workers.run_jobs)
+            sample_pool(plans.sample, workspace, staging_dir, run_jobs)
         case "label":
-            label_sample(plans.label, workspace, staging_dir, device, partial(workers.show, "label"), workers.run_jobs)
+            label_sample(plans.label, workspace, staging_dir, device, partial(progress.count, "label"), run_jobs)
         case "aggregate":
             aggregate_sample(plans.aggregate, workspace, staging_dir)
         case "evaluate":
-            evaluate_pool(plans.evaluate, workspace, staging_dir, workers.run_jobs)
+            evaluate_pool(plans.evaluate, workspace, staging_dir, run_jobs)
         case _:
             assert_never(stage)
 

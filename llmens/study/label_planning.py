@@ -211,11 +211,13 @@ def _usable_labellers(
     if stand_ins and not settings.llm.configured and any(map(needs_llm, wanted)):
         stand_in, labels = stand_ins[0]
         wanted = list(dict.fromkeys(stand_in if needs_llm(name) else name for name in wanted))
-        notices.append(f"No model is configured, so the paper's method runs as `llm_ens:{stand_in}`, on {labels}.")
+        notices.append(
+            f"No model is configured, so the LLM-Ens method runs without an LLM, as `llm_ens:{stand_in}`, on {labels}."
+        )
     usable = [name for name in wanted if not obstacle(name)]
     notices += [f"The labeller `{name}` is skipped: {obstacle(name)}." for name in wanted if name not in usable]
     if notices and not usable:
-        return ["cluster"], [*notices, "Going on with `cluster`, which needs nothing."]
+        return ["cluster"], [*notices, "Going on with `cluster`, which needs no model and no rules."]
     return usable, notices
 
 

@@ -81,7 +81,7 @@ def logged_calls(folder: Path) -> Iterator[Call]:
         try:
             yield from read_part(path).to_pylist()
         except DamagedFileError:
-            logger.warning("%s is damaged, so its calls are passed over.", path)
+            logger.warning("%s is damaged, so the LLM calls in it are ignored.", path)
 
 
 def _journal_to_table(cache: Path, path: Path) -> None:

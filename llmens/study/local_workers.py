@@ -4,11 +4,10 @@ import logging
 import os
 import signal
 import threading
-import warnings
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
+from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from llmens.agents.pool import code_agent
 from llmens.config.params import RuntimeSettings, Study
 from llmens.core.errors import UserError
 from llmens.core.files import digest
-from llmens.core.progress import Progress
 from llmens.core.user_code import USER_FAILURES, import_function
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
@@ -39,22 +37,13 @@ _problem: str | None = None
 class LocalWorkers:
     """loky starts its workers afresh without running `__main__`, so a notebook and an unguarded script both work."""
 
-    def __init__(self, runtime: RuntimeSettings, study: Study, progress: bool) -> None:
+    def __init__(self, runtime: RuntimeSettings, study: Study) -> None:
         self._runtime, self._study = runtime, study
         self._trial = _trial(study)  # first, since a model may keep its last output, which is then always this one
         self._code = CodeSnapshot.take()
         self.code_digest = digest([checked_env(study.env).fingerprint, self._code.digest])
         """A digest of the user's code that the jobs run."""
         self._started: list[Any] = []
-        self._bar = _progress_bar(progress)
-
-    def begin_stage(self, stage: str) -> None:
-        self._bar.set_postfix_str("", refresh=False)
-        self._bar.set_description_str(stage)
-
-    def show(self, name: str, progress: Progress) -> None:
-        self._bar.set_postfix_str(f"{name}: {progress.done:,} of {progress.total:,} {progress.unit}", refresh=False)
-        self._bar.update(0)
 
     def run_jobs(self, jobs: Sequence[Job]) -> None:
         parallel = [job for job in jobs if not job.calls_llm]
@@ -62,26 +51,17 @@ class LocalWorkers:
             self._submit(parallel)
             jobs = [job for job in jobs if job.calls_llm]
         for job in jobs:
-            run_job(job.name, job.run, self._runtime.device, job.calls_llm, partial(self.show, job.name))
-            self._bar.update()
+            run_job(job.name, job.run, self._runtime.device, job.calls_llm)
 
     def close(self) -> None:
         for executor in self._started:
             executor.shutdown(kill_workers=True)
-        self._bar.close()
 
     def _submit(self, jobs: Sequence[Job]) -> None:
         try:
-            names = {
-                self._executor.submit(run_job, job.name, job.run, self._runtime.device, False): job.name for job in jobs
-            }
-            while names:
-                self._bar.set_postfix_str(f"{next(iter(names.values()))}, {len(names)} to go", refresh=False)
-                self._bar.update(0)
-                for future in wait(names, timeout=1, return_when=FIRST_COMPLETED).done:
-                    future.result()
-                    del names[future]
-                    self._bar.update()
+            futures = [self._executor.submit(run_job, job.name, job.run, self._runtime.device, False) for job in jobs]
+            for future in as_completed(futures):
+                future.result()
         except BrokenProcessPool:
             raise UserError(WORKER_KILLED) from None
 
@@ -143,12 +123,3 @@ def _start_worker(code: CodeSnapshot, env: EnvConfig, parent: int) -> None:
         code.restore(env)
     except USER_FAILURES as error:
         _problem = f"a worker cannot load the objects that were passed ({error!s:.200})"
-
-
-def _progress_bar(shown: bool) -> Any:
-    """Count finished jobs. Their total is unknown, since validation decides what is played next."""
-    with warnings.catch_warnings(action="ignore"):  # a notebook without widgets gets a line of text
-        from tqdm.auto import tqdm
-
-    layout = "llmens {desc} [{elapsed}, jobs done: {n}{postfix}]"
-    return tqdm(desc="plan", bar_format=layout, mininterval=1, miniters=0, disable=not shown, leave=False)

@@ -108,7 +108,7 @@ class Project:
         self._warn_of_changed_originals()
         for folder in (self.workspace.studies / one for one in self.workspace.study_names):
             if folder.name not in self.params.studies:
-                logger.warning("%s is no study of params.yaml, and stays in the SQL views until you delete it.", folder)
+                logger.warning("params.yaml has no study for %s. SQL shows it until you delete it.", folder)
         runtime = self.params.runtime
         for study in studies:
             if not provenance.was_run_with(self.workspace, "train", self.plan(study).train):

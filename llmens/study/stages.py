@@ -19,7 +19,7 @@ STAGES: dict[Stage, StageSpec] = {
         keys=("env", "env_kwargs", "conditions", "wrappers", "pool", "pools", "seed", "repeats"),
     ),
     "situations": StageSpec(
-        "Have the LLM name a study's situations.",
+        "Define a study's situations, from an LLM, rules or a file.",
         keys=("description", "description_file", "situations", "rules", "variables"),
     ),
     "sample": StageSpec(

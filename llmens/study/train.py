@@ -56,7 +56,7 @@ class TrainJob:
             read_arrays(self.agent, "agent")
             _, curve = read_arrays(self.folder / "curve.safetensors", "curve")
         except (UserError, FileNotFoundError):
-            logger.warning("What is stored of %s is damaged, so it is trained again.", self.member.name)
+            logger.warning("The stored agent %s is damaged, so it is trained again.", self.member.name)
             (self.folder / "curve.safetensors").unlink()
             return None
         return list(zip(curve["step"].tolist(), curve["score"].tolist(), strict=True))
@@ -93,7 +93,8 @@ def build_pool(plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_job
     }
     unfinished = [job for job in jobs.values() if job.curve() is None]
     if jobs:
-        logger.info("Training %d of %d agents; the rest are in the store.", len(unfinished), len(jobs))
+        reused = "; an earlier run trained the others" * (len(unfinished) < len(jobs))
+        logger.info("Training %d of %d agents%s.", len(unfinished), len(jobs), reused)
     run_jobs(unfinished)
     curves = []
     for (repeat, name), job in jobs.items():

@@ -35,7 +35,9 @@ def workspace_views(workspace: Workspace, connection: Connection | None = None) 
         current = connection.sql("FROM results WHERE NOT list_contains($rerun, study)", params={"rerun": rerun})
         connection.from_arrow(current.to_arrow_table()).create_view("results")
     if left_out := [f"`{one.name}` of {one.parent.name}" for one in stale] + [f"`report` of {one}" for one in rerun]:
-        logger.warning("Stale, and so left out of the views until run again: %s.", ", ".join(left_out))
+        logger.warning(
+            "Stale outputs are left out of the SQL views until `llmens run` renews them: %s.", ", ".join(left_out)
+        )
     connection.execute(sql_file("situation_steps"))
     connection.execute(sql_file("conditions"))
     connection.execute(sql_file("choices"))

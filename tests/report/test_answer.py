@@ -119,9 +119,9 @@ def test_a_run_ends_with_the_sentence_the_five_best_methods_and_the_command():
         "  fused           180   +17  better   Fused critic",
         "  gate            170    +7  better   Learnt gate",
         "",
-        "To use the policy, export it:",
+        "To use the policy, export it (with --format onnx, as one file that needs only onnxruntime):",
         "  llmens export bare bare_policy -w lander",
-        "and load it in Python:",
+        "Then, in Python:",
     ]
 
 

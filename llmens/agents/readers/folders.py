@@ -72,7 +72,7 @@ def _files_below(top: Path) -> Iterator[Path]:
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except PermissionError:
-            logger.warning("%s may not be read, so no agent is looked for in it.", folder)
+            logger.warning("There is no permission to read %s, so its agents are left out.", folder)
             continue
         for path in (Path(entry.path) for entry in entries if not entry.name.startswith(".")):
             if os.path.isfile(path):  # noqa: PTH113  # unlike Path.is_file, it never raises
