@@ -126,7 +126,7 @@ def _use(data: StudyData) -> str:
 
 def _distilled(data: StudyData, rows: pd.DataFrame, decimals: int) -> str:
     """Say what the one network that was taught to play as `selected` scores, and how large it is."""
-    if "distilled" not in rows.index or not (network := getattr(data.choices[0], "distilled", None)):
+    if "distilled" not in rows.index or not (network := data.choices[0].distilled):
         return ""
     size = f"{network.bytes / 1e6:.1f} MB" if network.bytes >= 1e6 else f"{math.ceil(network.bytes / 1e3)} KB"
     words = f"Distilled into one network of {size}, it scores {number(rows.at['distilled', 'mean'], decimals)}"

@@ -19,6 +19,8 @@ _LEARNING_STEP = 2.5
 _LABEL = 1_000  # one call of a model
 _USUAL_METHODS = 14
 _USUAL_LEARNING_STEPS = 200_000
+_USUAL_DISTILLED_STEPS = 60_000
+_USUAL_TREE_STEPS = 60_000
 _CONFIRMATION_BLOCKS = 18
 
 
@@ -27,7 +29,7 @@ class ExpectedWork:
 
     def __init__(self, study: Study) -> None:
         self._study, self._evaluate = study, study.settings.evaluate
-        is_atari = study.settings.env.startswith("ALE/")
+        self._is_atari = is_atari = study.settings.env.startswith("ALE/")
         self._step = _PIXEL_STEP if is_atari else 1
         self._episode = self._step * min(self._evaluate.max_steps, 500 if is_atari else 300)
 
@@ -50,6 +52,8 @@ class ExpectedWork:
             return [STAGE_WORK + settings.repeats * steps * self.of_unit("train", "steps")]
         if stage == "sample":
             return [STAGE_WORK + settings.repeats * len(members) * settings.sample.episodes * self._episode]
+        if stage == "label" and "tree" in settings.labellers and not self._is_atari:
+            return [STAGE_WORK + (settings.tree.steps or _USUAL_TREE_STEPS)]
         if stage != "evaluate":
             return [STAGE_WORK]
         plays_all, search = "*" in self._evaluate.methods, settings.search
@@ -60,6 +64,8 @@ class ExpectedWork:
         if plays_all or {"fused", "gate"} & set(self._evaluate.methods):
             steps = search.gate_steps or min(search.budget_steps, _USUAL_LEARNING_STEPS)
             choosing += steps * self.of_unit("learn", "steps")
+        if plays_all or "distilled" in self._evaluate.methods:
+            choosing += min(_USUAL_DISTILLED_STEPS, search.learning_steps) * self.of_unit("learn", "steps")
         if search.total_steps:
             choosing = min(choosing, search.total_steps * self.of_unit("learn", "steps"))
         return [STAGE_WORK + choosing, self.of_test(policies)] * settings.repeats

@@ -15,8 +15,9 @@ from llmens.study.workspace import Workspace
 def validate_output(plan: Plan, workspace: Workspace, staging_dir: Path) -> list[str]:
     """Run the Great Expectations suites of a plan's stage, and return the claims that held. Some stages have none."""
     claims = []
-    if isinstance(plan, SamplePlan | EvaluatePlan) or table_parts(staging_dir, "episodes"):
-        assert isinstance(plan, SamplePlan | LabelPlan | EvaluatePlan)
+    if isinstance(plan, SamplePlan | EvaluatePlan) or (
+        isinstance(plan, LabelPlan) and table_parts(staging_dir, "episodes")
+    ):
         claims += check_steps(staging_dir, env_info(plan.env).action_space)
     if isinstance(plan, LabelPlan | EvaluatePlan):
         labelled = staging_dir if isinstance(plan, LabelPlan) else workspace.finished(plan.study, "label")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from llmens.methods.choices import Choices
+from llmens.methods.distilled import Distillation
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
 from llmens.report.answer import closing_text, load_answers
@@ -123,6 +124,15 @@ def test_a_run_ends_with_the_sentence_the_five_best_methods_and_the_command():
         "  llmens export bare bare_policy -w lander",
         "Then, in Python:",
     ]
+
+
+def test_the_distilled_network_is_listed_with_its_size_and_its_share_of_the_gain():
+    data = study(263, others={"distilled": 253 + SPREAD})
+    taught = {"steps": 9, "round_means": [1], "kept_round": 1, "validation_episodes": 9, "parameters": 5_000}
+    network = Distillation(teacher="rank_vote", bytes=21_500, **taught)
+    answer = conclusion_of(replace(data, choices=[data.choices[0].model_copy(update={"distilled": network})])).answer
+    assert answer.remarks == ["Distilled into one network of 22 KB, it scores 253.0 and keeps 90% of the gain."]
+    assert answer.best[2][:4] == ["distilled", "253", "+90", "better"]
 
 
 def test_a_files_name_cannot_steer_the_terminal():

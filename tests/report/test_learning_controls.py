@@ -1,5 +1,7 @@
 """The answer on where a learnt method's gain came from, on scores that are made up and so known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -33,6 +35,12 @@ def test_the_pool_gets_the_credit_only_if_it_beats_every_control(selected, singl
     said = source(selected, fused_single=single, trained_longer=longer)
     assert said.startswith(answer) and ("llmens export" in said) == bool(export)
     assert export is None or (export in said and f"--method {export.split()[0]}`" in said)
+
+
+def test_the_answer_says_so_where_no_control_tested_the_learning():
+    data = bare_study({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
+    learnt = replace(data, choices=[data.choices[0].model_copy(update={"learnt_steps": 9000})])
+    assert "9,000 further steps" in conclusion_of(learnt).answer.remarks[0] and not conclusion_of(data).answer.remarks
 
 
 def test_nothing_is_claimed_of_learning_where_no_learnt_method_was_selected():
