@@ -171,7 +171,7 @@ class Search(SwitchingMethod):
             return FitResult()
         settings, validation, entrants = context.settings, context.validation, _entrants(context)
         ranking = validation.ranking(entrants)
-        best, specs, failed = ranking[0], {}, False
+        best, specs, failed = ranking[0], dict[str, PolicySpec](), False
         episode_steps = validation.stats(entrants[best]).episode_steps
         for place, (name, labeller) in enumerate(labellers.items()):
             start = TableSpec(
@@ -203,8 +203,12 @@ class Search(SwitchingMethod):
             [found] = context.run_jobs([job])
             # The best actor was chosen on these episodes and the table was not, so any bias is in the actor's favour.
             blocks = 1 if found.calls_llm else USUAL_BLOCKS
-            failed = validation.ranking({best: entrants[best], name: found}, blocks)[0] == best
-            specs[name] = start if failed else found
+            rivals = {best: entrants[best], name: found}
+            if suggested:  # a short search may have dropped it by chance
+                rivals[f"{name}@suggested"] = start.model_copy(update={"table": suggested, "interval": intervals[-1]})
+            winner = validation.ranking(rivals, blocks)[0]
+            failed = winner == best
+            specs[name] = start if failed else rivals[winner]
         return FitResult(specs)
 
     def controls(self, name: str) -> list[str]:

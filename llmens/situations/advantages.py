@@ -124,7 +124,7 @@ def best_members(labels: Labels, scores: Floats, situations: int) -> Labels:
 def fit_thresholds(rules: Conditions, columns: Mapping[str, Floats], scores: Floats) -> Conditions:
     """Move each threshold in turn to where the best members of the situations gain most together.
 
-    A threshold moves only for a gain of two standard errors, and not so that a situation becomes rare. Conditions
+    A threshold moves only for a gain above its standard error, and not so that a situation becomes rare. Conditions
     with the same formula and threshold move together, so a boundary between two situations stays one boundary.
     """
 
@@ -139,7 +139,7 @@ def fit_thresholds(rules: Conditions, columns: Mapping[str, Floats], scores: Flo
             for value in np.unique(quantiles(columns[formula], _LEVELS)).tolist():
                 moved = [[_moved(one, formula, threshold, value) for one in rule] for rule in start]
                 after, new_shares = outcome(moved)
-                gain = (after - before).sum() - 2 * np.linalg.norm(after - before)
+                gain = (after - before).sum() - np.linalg.norm(after - before)
                 if gain > most and (new_shares >= np.minimum(shares, _SMALLEST_SHARE)).all():
                     rules, most = moved, float(gain)
     return rules
