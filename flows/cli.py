@@ -48,7 +48,10 @@ def cli(workspace: Path) -> None: ...
 @cli.command()
 @_folder
 @click.option(
-    "--preset", "name", default="demo", help="demo (default), tiny, fused, gate, atari13, sweep, article or paper."
+    "--preset",
+    "name",
+    default="demo",
+    help="demo (default), tiny, fused, situations, gate, atari13, sweep, article or paper.",
 )
 @_set
 def init(folder: Path, name: str, overrides: Sequence[str]) -> None:

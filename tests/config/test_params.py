@@ -172,3 +172,13 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, saved, message):
 def test_every_preset_can_be_planned(tmp_path, name, studies):
     params = resolve(parse_yaml(preset(name), name))
     assert len([plan_study(tmp_path, study) for study in params.studies.values()]) == studies
+
+
+def test_the_situations_preset_can_be_planned_but_for_the_public_agents(tmp_path):
+    *own, public = resolve(parse_yaml(preset("situations"), "situations")).studies.values()
+    plans = [plan_study(tmp_path, study) for study in own]
+    assert [len(plan.train.env.conditions) for plan in plans] == [3, 2, 2, 0, 0]
+    assert len(plans[2].train.env_source) == 1  # the environment's own file, and not the whole library
+    (tmp_path / "data/inputs").mkdir(parents=True)
+    with pytest.raises(UserError, match=r"continuous_unlike.pool: .*rl-trained-agents, which is missing"):
+        plan_study(tmp_path, public)

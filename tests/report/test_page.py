@@ -85,7 +85,7 @@ def test_a_study_has_every_part(page):
         "Checks of the logs",
         "Source files and settings",
     ]
-    actors = page.locator("#study-1 table.assignments").last.locator("tbody tr").nth(1).locator("td")
+    actors = page.locator("#study-1 table.assignments").first.locator("tbody tr").nth(1).locator("td")
     assert actors.all_inner_texts() == ["<b>third</b>", "$x^$", "$x^$"]
 
 

@@ -16,7 +16,7 @@ from llmens.study.planning import plan_study
 from llmens_flows.scaffold import preset
 from tests.situations.drawn_frames import SITUATIONS, drawn
 
-PRESETS = ["demo", "tiny", "gate", "atari13", "sweep", "article", "paper"]
+PRESETS = ["demo", "tiny", "gate", "atari13", "sweep", "article", "paper", "situations"]
 PACMAN, POLE = "studies.game.env=ALE/MsPacman-v5", "studies.game.env=CartPole-v1"
 OWN_SITUATIONS = "studies.game.situations=sheet/situations.yaml"
 

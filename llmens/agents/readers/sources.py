@@ -89,6 +89,8 @@ def require_file(path: Path) -> None:
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name the agent's file in it, or in a pool write `folder:` for `file:`.")
     if not path.is_file():
+        if missing := [folder for folder in path.parents if not folder.exists()]:
+            raise UserError(f"{path}: no such file. Check the path, or fill {missing[-1]}, which is missing.")
         beside = sorted(other.name for other in path.parent.glob("*") if other.suffix in _AGENT_SUFFIXES)
         raise UserError(f"{path}: no such file. {did_you_mean(path.name, beside) if beside else 'Check the path.'}")
 
