@@ -91,7 +91,7 @@ def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Con
         "comparisons": max(results.comparisons, 1),
         "decimals": text.decimals_for(rows["mean"]),
         "human": {method: human_normalised(data, by_method[method].mean) for method in ("best_single", "selected")},
-        "gains": picture(score_figures.gains_figure(methods, width=6.6), "gains"),
+        "gains": picture(score_figures.gains_figure(methods, width=6.2), "gains"),
         "narrow_gains": picture(score_figures.gains_figure(methods, width=3.6), "narrow_gains"),
         "histograms": picture(score_figures.histograms_figure(scores, shown), "histograms"),
         "histograms_caption": score_figures.HISTOGRAMS_CAPTION,

@@ -23,6 +23,7 @@ HISTOGRAMS_CAPTION = (
 
 _ROLE_COLOURS = {"baseline": "#eab566", "ensemble": "#9db7f0", "control": "#b9c0cc"}
 _VERDICT_COLOURS = {"better": GOOD, "worse": BAD, "unclear": FAINT, BASELINE: INK}
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
 _OUTLIER_RATIO = 4
 _BINS = 40
 _PROFILED_RIVALS = 4
@@ -43,8 +44,8 @@ def gains_figure(entries: Sequence[Entry], width: float) -> Figure:
     axes.get_yticklabels()[selected].set_fontweight("bold")
     if is_narrow:
         for row, label in enumerate(axes.get_yticklabels()):
-            place = {"transform": axes.get_yaxis_transform(), "weight": label.get_fontweight(), "in_layout": False}
-            axes.text(0.01, row - 0.22, label.get_text(), size=8, **place)
+            name = axes.text(0.01, row - 0.27, label.get_text(), size=8, transform=axes.get_yaxis_transform())
+            name.set(weight=label.get_fontweight(), bbox=None if row == selected else _BACKING, in_layout=False)
         axes.set(yticks=[], ylim=(len(entries) - 0.6, -0.8))
     # A method that fails badly must not squeeze those that matter together.
     gains = [entry.gain for entry in entries]
@@ -102,8 +103,10 @@ def _limit(axes: Axes, reach: float, rows: Iterable[tuple[float, Interval]], for
     axes.set_xlim(low - room[0], high + room[1])
     for row, mean in beyond:
         text, side = (f"{form.format(mean)} \u25b6", "right") if mean > 0 else (f"\u25c0 {form.format(mean)}", "left")
-        box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-        axes.text(axes.get_xlim()[int(mean > 0)], row, text, ha=side, va="center", size=8, bbox=box, in_layout=False)
+        apart = round(row) + 1.7 * (row - round(row))  # the marks of one study lie closer than a line of text is high
+        axes.text(
+            axes.get_xlim()[int(mean > 0)], apart, text, ha=side, va="center", size=8, bbox=_BACKING, in_layout=False
+        )
 
 
 def histograms_figure(scores: pd.DataFrame, results: pd.DataFrame) -> Figure:

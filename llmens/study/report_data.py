@@ -123,7 +123,8 @@ def _flattened(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str,
 def _source(member: Member, files: dict[str, str]) -> str:
     if isinstance(member, TrainedMember):
         settings = member.settings.model_dump(mode="json")
-        return "Trained here, with " + ", ".join(map(" ".join, _flattened(settings)))
+        learner = settings.pop("learner")
+        return ", ".join([f"Trained here by {learner}", *map(": ".join, _flattened(settings))])
     if isinstance(member, FunctionMember):
         return f"The function {member.function}"
     return files.get(member.name, "A model that was passed from Python")
