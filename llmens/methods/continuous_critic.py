@@ -16,7 +16,7 @@ from llmens.methods.critic import Choice, Critic, Proposals, Steps
 from llmens.methods.critic_settings import CriticSettings
 from llmens.policies.combiners import Array
 
-_ACTION_SCALE = 3.0  # an action is a few small numbers among many features
+ACTION_SCALE = 3.0  # an action is a few small numbers among many features
 _NOISE = 0.2  # the standard deviation of exploration, in halves of the range
 _CORRECTION_SHRINKAGE = 0.1  # as a share of `shrinkage`
 
@@ -26,7 +26,7 @@ class ContinuousCritic(Critic):
 
     def __init__(self, space: BoxActions, bound: float) -> None:
         self._space = space
-        self._bound = bound
+        self.bound = bound
         self._unit = np.where(space.half_range > 0, space.half_range, 1)
         self._low, self._high = (torch.from_numpy(self._scaled(end)) for end in (space.low, space.high))
 
@@ -45,10 +45,10 @@ class ContinuousCritic(Critic):
         return Choice(members, self._space.centre + self._unit * proposals[np.arange(len(members)), members])
 
     def _corrected(self, correction: Tensor, best: Tensor) -> Tensor:
-        return (best + self._bound * correction.tanh()).clamp(self._low.to(best.dtype), self._high.to(best.dtype))
+        return (best + self.bound * correction.tanh()).clamp(self._low.to(best.dtype), self._high.to(best.dtype))
 
     def _value(self, head: nn.Module, features: Tensor, departures: Tensor) -> Tensor:
-        value: Tensor = head(torch.cat([features, _ACTION_SCALE * departures], dim=-1))[..., 0]
+        value: Tensor = head(torch.cat([features, ACTION_SCALE * departures], dim=-1))[..., 0]
         return value
 
     def _best(self, features: Tensor, proposals: Tensor) -> tuple[Tensor, Tensor, Tensor]:

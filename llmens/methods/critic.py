@@ -73,11 +73,15 @@ def corrected_returns(segment: Segment, taken: Array, expected: Array, gamma: fl
 
 
 def mlp(sizes: Sequence[int]) -> nn.Sequential:
-    """Build a network with these numbers of inputs, hidden units and outputs, and layer normalisation."""
+    return build_network(mlp_layers(sizes))
+
+
+def mlp_layers(sizes: Sequence[int]) -> list[Layer]:
+    """List the layers of a network with these numbers of inputs, hidden units and outputs, and layer normalisation."""
     layers: list[Layer] = []
     for inputs, hidden in pairwise(sizes[:-1]):
         layers += [Linear(inputs=inputs, outputs=hidden), LayerNorm(channels=hidden), Activation()]
-    return build_network([*layers, Linear(inputs=sizes[-2], outputs=sizes[-1])])
+    return [*layers, Linear(inputs=sizes[-2], outputs=sizes[-1])]
 
 
 class Critic(ABC):

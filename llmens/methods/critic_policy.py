@@ -23,6 +23,7 @@ from llmens.situations.variables import Floats, NetworkInputs
 
 if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
     from llmens.methods.critic import Choice, Critic, Proposals
+    from llmens.policies.onnx_policy import PolicyWriter
 
 
 class CriticSelector(NamedTuple):
@@ -36,6 +37,8 @@ class CriticSelector(NamedTuple):
     interval: int = 1
     derived: Callable[[Floats], Features] | None = None
     """It turns states into one more kind of feature."""
+    variables: NetworkInputs | None = None
+    """The formulas of `derived`."""
 
     def initial_state(self, rng: np.random.Generator) -> None:
         return None
@@ -59,6 +62,11 @@ class CriticSelector(NamedTuple):
         if outputs.features and not self.reads_proposals:
             return outputs.features, proposals
         return [*outputs.features, proposals.reshape(len(batch), -1).astype(np.float32)], proposals
+
+    def write_onnx(self, writer: "PolicyWriter") -> str:
+        from llmens.methods.onnx_selectors import write_critic
+
+        return write_critic(self, writer)
 
     def decisions(
         self, batch: Sequence[Episode], states: Sequence[State], choice: "Choice", extras: Sequence[Any] = ()
@@ -160,7 +168,7 @@ class FusedSpec(CriticSpec):
     def untrained(self, resources: Resources) -> CriticSelector:
         env = resources.pool.env
         derived = self.variables.function(env.shape[0]) if self.variables else None
-        return CriticSelector(resources.pool, self.members, self._critic(env), True, derived=derived)
+        return CriticSelector(resources.pool, self.members, self._critic(env), True, derived=derived, variables=self.variables)
 
     def _critic(self, env: EnvInfo) -> "Critic":
         from llmens.methods.continuous_critic import ContinuousCritic

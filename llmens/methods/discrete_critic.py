@@ -13,7 +13,7 @@ from llmens.methods.critic import Choice, Critic, Proposals, Steps
 from llmens.methods.critic_settings import CriticSettings
 from llmens.policies.combiners import Array, greedy
 
-_OTHERS_PULL = 0.5
+OTHERS_PULL = 0.5
 
 
 class DiscreteCritic(Critic):
@@ -27,7 +27,7 @@ class DiscreteCritic(Critic):
         self._starts = torch.tensor([part.start for part in space.parts])
         # A duelling head (Wang et al., 2016): what a step teaches of the state's value reaches every action.
         centring = torch.block_diag(*(torch.eye(count) - 1 / count for count in space.counts))  # type: ignore[no-untyped-call]
-        self._duel = torch.cat([torch.full((1, space.size), 1 / len(space.counts)), centring])
+        self.duel = torch.cat([torch.full((1, space.size), 1 / len(space.counts)), centring])
 
     def sizes(self, features: int, settings: CriticSettings) -> dict[str, list[int]]:
         sizes = [features, *[settings.hidden] * settings.layers, 1 + self._space.size]
@@ -39,12 +39,12 @@ class DiscreteCritic(Critic):
     def values(self, features: Tensor) -> Tensor:
         """Return the value of each action, as [batch, actions]."""
         outputs = torch.stack([head(features) for head in self.heads]).mean(dim=0)
-        return outputs @ self._duel.to(outputs.dtype)
+        return outputs @ self.duel.to(outputs.dtype)
 
     def _merits(self, values: Tensor, proposals: Tensor) -> Tensor:
         """Add the pull to the values of proposed actions, and rule out the masked ones."""
         proposed = proposals > 0
-        pulls = self.pull * torch.maximum(proposed[:, 0], _OTHERS_PULL * proposed.any(dim=1))
+        pulls = self.pull * torch.maximum(proposed[:, 0], OTHERS_PULL * proposed.any(dim=1))
         return (values + pulls).masked_fill(proposals[:, 0] < 0, -torch.inf)
 
     def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> Choice:
@@ -87,8 +87,8 @@ class DiscreteCritic(Critic):
     def loss(self, name: str, network: nn.Module, steps: Steps, returns: Tensor, shrinkage: float) -> Tensor:
         """Most differences between actions are noise, so they are shrunk."""
         outputs = network(steps.features)
-        taken = self._value_of(outputs @ self._duel, steps.actions)
-        advantages: Tensor = outputs[:, 1:] @ self._duel[1:]
+        taken = self._value_of(outputs @ self.duel, steps.actions)
+        advantages: Tensor = outputs[:, 1:] @ self.duel[1:]
         return nn.functional.mse_loss(taken, returns) + shrinkage * advantages.square().mean()
 
 

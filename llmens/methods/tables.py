@@ -1,7 +1,7 @@
 """Switching by table: every K steps the state is labelled, and the situation's actor takes over."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from llmens.policies.selectors import Decision, label_rows
 from llmens.policies.spec import FixedSpec, PolicySpec, Resources
 from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.registry import has_named_situations
+
+if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
+    from llmens.policies.onnx_policy import PolicyWriter
 
 _SITUATIONS_IN_WORDS = 8
 
@@ -40,6 +43,11 @@ class TableSelector(NamedTuple):
             table, situation = states[row], taken.label.situation
             decisions[row] = Decision(0 if situation is None else table.actors[situation], table, taken)
         return decisions
+
+    def write_onnx(self, writer: "PolicyWriter") -> str:
+        from llmens.methods.onnx_selectors import write_table
+
+        return write_table(self, writer)
 
 
 class AssignedSpec(PolicySpec):

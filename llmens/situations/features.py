@@ -19,6 +19,7 @@ from llmens.envs.state import Frame, Snapshot, frame_hash
 Floats = NDArray[np.float64]
 Codes = NDArray[np.uint16]
 
+CLIP = 3  # standard deviations
 _MAX_PIXELS = 210 * 160  # an Atari frame is read whole: its ball is two pixels wide
 _FITTED_FRAMES = 200
 _CODES = 2**15
@@ -110,7 +111,7 @@ def standard_scale(points: Floats) -> tuple[Floats, Floats]:
 
 def standardise(points: Floats, mean: Floats, deviation: Floats) -> Floats:
     """Standardise and clip, or a colour that occurs in one frame of a thousand would dominate every distance."""
-    return np.clip((points - mean) / deviation, -3, 3)
+    return np.clip((points - mean) / deviation, -CLIP, CLIP)
 
 
 def _colour_codes(frame: Frame, shape: tuple[int, ...]) -> Codes:

@@ -21,7 +21,7 @@ Formula = Callable[[list[float]], float]
 """A function of the state followed by the variables' values. A condition gives 1 or 0."""
 
 _SPELLINGS = {"&&": " and ", "||": " or ", "≤": "<=", "≥": ">=", "≠": "!=", "−": "-", "–": "-", "×": "*"}
-_CONSTANTS = {"otherwise": 1.0, "true": 1.0, "false": 0.0}
+CONSTANTS = {"otherwise": 1.0, "true": 1.0, "false": 0.0}
 _COMPARISONS: dict[type, Callable[[float, float], bool]] = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
@@ -42,7 +42,7 @@ _UNARY: dict[type, Callable[..., float]] = {ast.UAdd: operator.pos, ast.USub: op
 _OF_ONE: dict[str, Callable[[float], float]] = {"abs": abs, "sqrt": lambda a: math.sqrt(a) if a >= 0 else math.nan}
 _OF_SEVERAL: dict[str, Callable[..., float]] = {"min": min, "max": max}
 
-RESERVED = {"state", *_OF_ONE, *_OF_SEVERAL, *_CONSTANTS}
+RESERVED = {"state", *_OF_ONE, *_OF_SEVERAL, *CONSTANTS}
 GRAMMAR = "numbers, variables, + - * / // %, < <= > >= == !=, and, or, not, brackets, abs(), sqrt(), min(), max()"
 
 
@@ -50,15 +50,18 @@ def parse_formula(text: str, places: Mapping[str, int], state_size: int) -> Form
     """Parse a formula, or raise ValueError with the cause. `places` gives the position of each variable's value."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"longer than the limit of {MAX_LENGTH} characters. Name parts of it under `variables`.")
+    try:
+        return _build(formula_tree(text), places, state_size)
+    except (SyntaxError, MemoryError, RecursionError, OverflowError):
+        raise ValueError(f'cannot read "{text[:80]}". Use {GRAMMAR}.') from None
+
+
+def formula_tree(text: str) -> ast.expr:
     source = text.casefold()
     for spelling, meaning in _SPELLINGS.items():
         source = source.replace(spelling, meaning)
     source = " ".join(re.sub(r"(?<![<>=!])=(?!=)", "==", source).split())
-    try:
-        tree = ast.parse(source, mode="eval")
-        return _build(tree.body, places, state_size)
-    except (SyntaxError, MemoryError, RecursionError, OverflowError):
-        raise ValueError(f'cannot read "{text[:80]}". Use {GRAMMAR}.') from None
+    return ast.parse(source, mode="eval").body
 
 
 def _build(node: ast.expr, places: Mapping[str, int], state_size: int, depth: int = 0) -> Formula:
@@ -74,8 +77,8 @@ def _build(node: ast.expr, places: Mapping[str, int], state_size: int, depth: in
         case ast.Constant(value=int() | float() as written):
             number = float(written)
             return lambda values: number
-        case ast.Name(id=name) if name in _CONSTANTS:
-            return lambda values: _CONSTANTS[name]
+        case ast.Name(id=name) if name in CONSTANTS:
+            return lambda values: CONSTANTS[name]
         case ast.Name(id=name):
             if name not in places:
                 cure = did_you_mean(name, places) if places else f"Define it, as `variables: {{{name}: ...}}`."

@@ -1,0 +1,104 @@
+"""The selectors that are pure functions of the observation, as nodes of an ONNX graph: critics and tables."""
+
+import numpy as np
+from torch import nn
+
+from llmens.agents.onnx_layers import Graph, Value, write_layers
+from llmens.agents.pool import MASKED
+from llmens.envs.actions import BoxActions
+from llmens.methods.continuous_critic import ACTION_SCALE, ContinuousCritic
+from llmens.methods.critic import mlp_layers
+from llmens.methods.critic_policy import CriticSelector
+from llmens.methods.discrete_critic import OTHERS_PULL, DiscreteCritic, GateCritic
+from llmens.methods.tables import TableSelector
+from llmens.policies.onnx_policy import NotExactError, PolicyWriter
+from llmens.situations.features import CLIP
+from llmens.situations.labellers.cluster import ClusterLabeller
+from llmens.situations.labellers.rules import RulesLabeller
+from llmens.situations.onnx_formula import FormulaWriter
+
+
+def write_table(selector: TableSelector, writer: PolicyWriter) -> Value:
+    """Every actor is computed, and the label picks one. Where no rule holds, the first acts."""
+    labeller, table, graph, op = selector.labeller, selector.table, writer.graph, writer.graph.op
+    if table.interval > 1:
+        raise NotExactError(f"it keeps an actor for {table.interval} steps")
+    if isinstance(labeller, RulesLabeller):
+        formulas = FormulaWriter(graph, writer.state, labeller.variables)
+        conditions = [formulas.condition(rule.when) for rule in labeller.rules]
+    elif isinstance(labeller, ClusterLabeller) and labeller.features is None:
+        point = op("Div", op("Sub", graph.cast(writer.state, np.float64), labeller.mean), labeller.deviation)
+        point = op("Unsqueeze", graph.clip(point, np.float64(-CLIP), np.float64(CLIP)), [1])
+        nearest = op("ArgMin", op("ReduceSumSquare", op("Sub", point, labeller.centres), [2], keepdims=0), axis=1)
+        conditions = [op("Equal", nearest, situation) for situation in range(len(labeller.centres))]
+    else:
+        raise NotExactError("its labeller is code, or looks at frames")
+    actors = {place: writer.actor(writer.actors[place]) for place in sorted({0, *table.actors})}
+    outputs = actors[0]
+    for condition, place in reversed(list(zip(conditions, table.actors, strict=True))):
+        outputs = op("Where", condition, actors[place], outputs)
+    return outputs
+
+
+def write_critic(selector: CriticSelector, writer: PolicyWriter) -> Value:
+    """Follow `CriticSelector.inputs`, and then the critic's `choose`."""
+    graph, op, critic, space = writer.graph, writer.graph.op, selector.critic, selector.pool.env.action_space
+    members = [writer.member(name) for name in selector.members]
+    features = [writer.state] if selector.pool.env.kind == "vector" else []
+    features += [layer for one in members for layer in one.features[-1:]]
+    features += [layer for one in members for layer in one.features[:-1]]
+    if selector.variables:
+        formulas = FormulaWriter(graph, writer.state, selector.variables.variables)
+        features.append(formulas.network_inputs(selector.variables))
+    proposals = graph.stack([one.preferences for one in members])
+    if isinstance(space, BoxActions):
+        centre, unit = np.float32(space.centre), np.float32(np.where(space.half_range > 0, space.half_range, 1))
+        low, high = ((np.float32(end) - centre) / unit for end in (space.low, space.high))
+        proposals = graph.clip(op("Div", op("Sub", proposals, centre), unit), low, high)
+    else:
+        proposals = writer.by_part(writer.is_highest, proposals)
+    if selector.reads_proposals or not features:
+        marked = op("Where", op("Unsqueeze", writer.masks, [1]), proposals, -1.0) if writer.masks else proposals
+        features.append(op("Flatten", marked))
+    if isinstance(critic, DiscreteCritic):
+        return _discrete_choice(critic, writer, graph.join(features), proposals)
+    assert isinstance(critic, ContinuousCritic)
+    correction = op("Mul", op("Tanh", _network(graph, critic.networks["correction"], graph.join(features))), critic.bound)
+    candidates = [op("Gather", proposals, place, axis=1) for place in range(len(members))]
+    candidates.append(graph.clip(op("Add", candidates[0], correction), low, high))
+    return op("Add", op("Mul", _continuous_choice(critic, graph, features, candidates), unit), centre)
+
+
+def _discrete_choice(critic: DiscreteCritic, writer: PolicyWriter, features: Value, proposed: Value) -> Value:
+    graph, op = writer.graph, writer.graph.op
+    outputs = op("Mean", *(_network(graph, head, features) for head in critic.heads))
+    by_others = op("Mul", op("ReduceMax", proposed, [1], keepdims=0), OTHERS_PULL)
+    pulls = op("Mul", op("Max", op("Gather", proposed, 0, axis=1), by_others), float(critic.pull))
+    merits = op("Add", op("MatMul", outputs, critic.duel.numpy()), pulls)
+    if not isinstance(critic, GateCritic):
+        return op("Where", writer.masks, merits, MASKED) if writer.masks else merits
+    totals = op("ReduceSum", op("Mul", proposed, op("Unsqueeze", merits, [1])), [2], keepdims=0)
+    return _take_best(graph, proposed, op("Div", totals, op("ReduceSum", proposed, [2], keepdims=0)))
+
+
+def _continuous_choice(critic: ContinuousCritic, graph: Graph, features: list[Value], candidates: list[Value]) -> Value:
+    """Each head values all candidates in one pass, as rows of [batch * candidates, inputs]."""
+    op, count = graph.op, len(candidates)
+    stacked, best = graph.stack(candidates), op("Unsqueeze", candidates[0], [1])
+    repeated = op("Tile", op("Unsqueeze", graph.join(features), [1]), [1, count, 1])
+    rows = op("Flatten", graph.join([repeated, op("Mul", op("Sub", stacked, best), ACTION_SCALE)]), axis=2)
+    values = [op("Reshape", _network(graph, head, rows), [-1, count]) for head in critic.heads]
+    leads = op("Min", *(op("Sub", own, graph.slice(own, 0, 1)) for own in values))
+    return _take_best(graph, stacked, op("Sub", leads, np.array([0, *[critic.pull] * (count - 2), 0], np.float32)))
+
+
+def _take_best(graph: Graph, candidates: Value, merits: Value) -> Value:
+    """[batch, candidates, outputs] and [batch, candidates] -> [batch, outputs]. A tie goes to the first."""
+    return graph.op("GatherND", candidates, graph.op("ArgMax", merits, axis=1), batch_dims=1)
+
+
+def _network(graph: Graph, network: nn.Sequential, inputs: Value) -> Value:
+    linear = [module for module in network if isinstance(module, nn.Linear)]
+    layers = mlp_layers([linear[0].in_features, *(module.out_features for module in linear)])
+    weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    return write_layers(graph, layers, weights, inputs)[-1]
