@@ -295,16 +295,27 @@ def watch(study: str, method: str, episode: int, out: Path | None, workspace: Pa
 @_study
 @_folder
 @_method
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(["llmens", "onnx"]),
+    default="llmens",
+    show_default=True,
+    help="A folder for llmens.load, or policy.onnx, which needs only onnxruntime.",
+)
 @_workspace
 @_set
-def export(study: str, folder: Path, method: str, workspace: Path, overrides: Sequence[str]) -> None:
-    """Write the selected ensemble."""
-    from llmens.study.export import export_method
+def export(study: str, folder: Path, method: str, file_format: str, workspace: Path, overrides: Sequence[str]) -> None:
+    """Write the selected policy, with a README that shows how to run it."""
+    from llmens.study.export import export_method, export_method_as_onnx
 
     project = _open(workspace, overrides)
     project.check_outputs(study)
-    export_method(study, project.workspace, method, folder)
-    print(f"Wrote the ensemble to {folder}. Open it with llmens.load.")
+    if file_format == "onnx":
+        print(export_method_as_onnx(study, project.workspace, method, folder))
+    else:
+        export_method(study, project.workspace, method, folder)
+        print(f"Wrote the ensemble to {folder}. Open it with llmens.load.")
 
 
 def _open(workspace: Path, overrides: Sequence[str] = (), planned: bool = False) -> "Project":

@@ -20,7 +20,7 @@ from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.seeding import episode_seed
 from llmens.core.settings import parse
-from llmens.core.user_code import is_live_model, object_scope, reference_to
+from llmens.core.user_code import IN_PROCESS, is_live_model, object_scope, reference_to
 from llmens.envs.arguments import Conditions, EnvArgument, Wrappers, env_config
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
@@ -174,9 +174,10 @@ def build_ensemble(
             raise UserError(f'no agent or combiner "{name}". {did_you_mean(name, [*named, *combiners])}')
         return parse(Actor, {"kind": "committee", "name": name, "temperature": temperature}, "build_ensemble")
 
+    named_env = None if any(one.startswith(f"{IN_PROCESS}:") for one in config.references) else config
     if isinstance(method, str):
         fixed = parse(FixedSpec, {"actors": [actor(method)], "epsilon": epsilon}, "build_ensemble")
-        return Ensemble(fixed, Resources(pool))
+        return Ensemble(fixed, Resources(pool), env=named_env)
     labeller = read_rules(Path(_path(rules, "rules")), pool.env) if rules else shipped_rules(pool.env)
     if labeller is None:
         raise UserError(f"no rules are shipped for {pool.env.name}. Pass a file of your own as rules=.")
@@ -187,7 +188,7 @@ def build_ensemble(
     table = [names.index(method[situation]) for situation in situations]
     fields = {"actors": [actor(name) for name in names], "epsilon": epsilon, "interval": interval, "table": table}
     spec = parse(TableSpec, {**fields, "labeller": "rules"}, "build_ensemble")
-    return Ensemble(spec, Resources(pool, lambda _: labeller))
+    return Ensemble(spec, Resources(pool, lambda _: labeller), env=named_env)
 
 
 @object_scope()

@@ -168,7 +168,9 @@ class FusedSpec(CriticSpec):
     def untrained(self, resources: Resources) -> CriticSelector:
         env = resources.pool.env
         derived = self.variables.function(env.shape[0]) if self.variables else None
-        return CriticSelector(resources.pool, self.members, self._critic(env), True, derived=derived, variables=self.variables)
+        return CriticSelector(
+            resources.pool, self.members, self._critic(env), True, derived=derived, variables=self.variables
+        )
 
     def _critic(self, env: EnvInfo) -> "Critic":
         from llmens.methods.continuous_critic import ContinuousCritic

@@ -63,7 +63,9 @@ def write_critic(selector: CriticSelector, writer: PolicyWriter) -> Value:
     if isinstance(critic, DiscreteCritic):
         return _discrete_choice(critic, writer, graph.join(features), proposals)
     assert isinstance(critic, ContinuousCritic)
-    correction = op("Mul", op("Tanh", _network(graph, critic.networks["correction"], graph.join(features))), critic.bound)
+    correction = op(
+        "Mul", op("Tanh", _network(graph, critic.networks["correction"], graph.join(features))), critic.bound
+    )
     candidates = [op("Gather", proposals, place, axis=1) for place in range(len(members))]
     candidates.append(graph.clip(op("Add", candidates[0], correction), low, high))
     return op("Add", op("Mul", _continuous_choice(critic, graph, features, candidates), unit), centre)

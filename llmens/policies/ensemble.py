@@ -1,10 +1,11 @@
 """An ensemble for the user's own Gymnasium loop."""
 
 import copy
+import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -13,12 +14,19 @@ from numpy.typing import NDArray
 
 from llmens.agents.functions import FunctionAgent
 from llmens.core.errors import UserError
-from llmens.envs.config import EnvInfo, rebuild
+from llmens.core.user_code import object_scope, scope_objects
+from llmens.envs.arguments import EnvArgument, env_config
+from llmens.envs.config import EnvConfig, EnvInfo, rebuild
 from llmens.envs.user_env import UserEnvState, innermost, one_each
 from llmens.policies.episode import Episode
 from llmens.policies.export_folder import Manifest
-from llmens.policies.saving import save_ensemble
+from llmens.policies.saving import manifest_of, save_ensemble
 from llmens.policies.spec import PolicySpec, Resources
+
+if TYPE_CHECKING:
+    from llmens.policies.onnx_export import Candidate
+
+logger = logging.getLogger(__name__)
 
 
 class _PlayedEpisode(Episode):
@@ -34,7 +42,15 @@ class _PlayedEpisode(Episode):
 class Ensemble:
     """A policy with the `predict` of Stable-Baselines3. `llmens.load` and `llmens.build_ensemble` return one."""
 
-    def __init__(self, spec: PolicySpec, resources: Resources, manifest: Manifest | None = None) -> None:
+    def __init__(
+        self, spec: PolicySpec, resources: Resources, manifest: Manifest | None = None, env: EnvConfig | None = None
+    ) -> None:
+        """`env` is an environment that `save` may make, so it names no code that came from a stored file."""
+        self._env = env
+        self._env_objects: dict[str, Any] = {}
+        """The objects of the calling process that `_env` refers to."""
+        self._distilled: Candidate | None = None
+        """The network that stands in for it in an ONNX file, if it cannot be written exactly."""
         self._spec = spec
         self._manifest = manifest
         # It is kept for `save`, since the folder that it was loaded from may be gone by then.
@@ -110,11 +126,47 @@ class Ensemble:
         self._episodes = episodes
         return actions if is_batch else actions[0], episodes
 
-    def save(self, folder: str | PathLike[str]) -> None:
-        """Write an export for `llmens.load`. An earlier export in the folder is replaced, and other files stay."""
+    def save(
+        self,
+        folder: str | PathLike[str],
+        format: Literal["llmens", "onnx"] = "llmens",
+        *,
+        env: EnvArgument | None = None,
+    ) -> None:
+        """Write an export for `llmens.load`, or `policy.onnx`. An earlier export is replaced, and other files stay.
+
+        The ONNX file is checked in episodes of `env`, which is needed only where the ensemble cannot make it itself.
+        """
         if not isinstance(folder, str | PathLike):
             raise UserError(f"folder should be a path, not {folder!r:.80}.")
-        save_ensemble(Path(folder).expanduser(), self._spec, self._resources, self._manifest, self._weights)
+        if not isinstance(format, str) or format not in ("llmens", "onnx"):
+            raise UserError(f'format should be "llmens" or "onnx", not {format!r:.80}.')
+        path = Path(folder).expanduser()
+        manifest = self._manifest or manifest_of(self._spec, self._resources.pool, self._env)
+        try:
+            if format == "onnx":
+                self._save_onnx(path, manifest, env)
+            else:
+                save_ensemble(path, manifest, self._resources, self._weights)
+        except OSError as error:
+            raise UserError(f"cannot write {path}: {error}. Name a folder that you can write to.") from error
+
+    @object_scope()
+    def _save_onnx(self, folder: Path, manifest: Manifest, env: EnvArgument | None) -> None:
+        from llmens.policies.onnx_export import Candidate, export_onnx
+
+        scope_objects().update(self._env_objects)
+        if (config := self._env if env is None else env_config(env)) is None:
+            raise UserError(
+                "the ONNX file is checked in real episodes, and this ensemble's environment is your own code, which it "
+                "does not hold. Pass it as env=, with its wrappers."
+            )
+        cure = (
+            "Distil it into one network: fit it again with `distilled` among evaluate.methods, and save the policy "
+            "that llmens.fit gives, or in a workspace run `llmens export STUDY DIR --format onnx`."
+        )
+        said = export_onnx(folder, Candidate(manifest, lambda: self._policy), self._distilled, config, cure)
+        logger.log(logging.WARNING if said.is_distilled else logging.INFO, "%s", said.text)
 
     @property
     def acting(self) -> list[str]:

@@ -1,9 +1,13 @@
 """The folder of an exported ensemble: its manifest, and writing it without harm to any other file."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
+
+import numpy as np
+from pydantic import Field
 
 from llmens.agents.agent import Kind
 from llmens.core.errors import UserError
@@ -15,6 +19,9 @@ from llmens.situations.labeller import Situation
 
 MANIFEST = "ensemble.json"
 LABELLER = "labeller.safetensors"
+ONNX_FILE = "policy.onnx"
+README_MARK = "llmens wrote this file, and the next export into this folder replaces it."
+_READMES = ("README.md", "README.llmens.md")  # the second is used where the user has a README of their own
 _SCRATCH = ".partial"
 
 
@@ -25,6 +32,33 @@ class ExportedMember(Settings):
     kind: Kind = "values"
 
 
+class Score(Settings):
+    """A mean test score, with its 95% interval where there are enough episodes for one."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    episodes: int
+
+    @classmethod
+    def of(cls, scores: Sequence[float], seed: int) -> Self:
+        from llmens.core.statistics import mean_interval
+
+        mean, *ends = mean_interval(np.array(scores), np.random.default_rng(seed))
+        low, high = ends if all(map(math.isfinite, ends)) else (None, None)
+        return cls(mean=mean, low=low, high=high, episodes=len(scores))
+
+
+class Origin(Settings):
+    """The study that a policy came from, for its README."""
+
+    seed: int
+    score: Score
+    best_single: Score
+    sources: dict[str, str]
+    """The file, the function or the training of each agent that the policy was made from."""
+
+
 class Manifest(Settings):
     method: str
     recipe: AnySpec
@@ -33,10 +67,11 @@ class Manifest(Settings):
     env: EnvConfig | None
     env_info: EnvInfo
     max_steps: int | None
-    """This and `env` say how the method was evaluated. They are None for an ensemble that was built by hand."""
+    """The cap on the test episodes. It is None for an ensemble that was built by hand, and so may `env` be."""
     description: str = ""
     situations: list[Situation] = []
     """The description and the situations are kept only where an LLM labels in play."""
+    origin: Origin | None = Field(default=None, exclude_if=lambda origin: origin is None)
 
     def save(self, folder: Path) -> None:
         write_json(folder / MANIFEST, "ensemble", self.model_dump(mode="json"))
@@ -62,28 +97,33 @@ def member_file(name: str) -> str:
     return f"agents/{name}.safetensors"
 
 
-def write_export(
-    folder: Path, manifest: Manifest, writers: Mapping[str, Callable[[Path], object]], **details: object
-) -> None:
-    """Write the manifest, and each of its files by its writer. `details` go into the list of contents.
+Writers = Mapping[str, Callable[[Path], object]]
+"""For each file of an export, a function that writes it to the given path."""
+
+
+def write_folder(folder: Path, main: str, writers: Writers, readme: str, **details: object) -> None:
+    """Write an export whose format is told by the file `main`. `details` go into the list of contents.
 
     An earlier export is replaced, and the user's files beside it stay.
     """
-    earlier = earlier_export(folder)
+    earlier = earlier_export(folder, main)
+    free = [name for name in _READMES if not (folder / name).exists() or folder / name in earlier]
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=_SCRATCH) as scratch:
         staging_dir = Path(scratch)
         (staging_dir / "agents").mkdir()
-        for name in manifest.files:
-            writers[name](staging_dir / name)
-        manifest.save(staging_dir)
+        for name, write in writers.items():
+            write(staging_dir / name)
+        (staging_dir / (free or _READMES)[0]).write_text(readme, encoding="utf-8")
         list_contents(staging_dir, **details)
         _replace(folder, earlier, staging_dir)
 
 
-def earlier_export(folder: Path) -> list[Path]:
+def earlier_export(folder: Path, main: str = MANIFEST) -> list[Path]:
     """Return the files of the export in `folder`. Refuse a folder that holds something else, or an edited export."""
-    if (listed := read_contents(folder)) and MANIFEST in listed:
+    if not (folder / main).exists() and any((folder / one).exists() for one in (MANIFEST, ONNX_FILE)):
+        raise UserError(f"{folder} holds an export of another format, which is left as it is. Name another folder.")
+    if (listed := read_contents(folder)) and main in listed:
         for name in listed:
             if (folder / name).exists() and not is_untouched(folder, name, listed):
                 raise UserError(
@@ -91,11 +131,16 @@ def earlier_export(folder: Path) -> list[Path]:
                     "Move it away, or name a new folder."
                 )
         return [folder / name for name in (*listed, CONTENTS)]
-    if (folder / MANIFEST).exists():  # the list of contents was not copied, or release 0.1 wrote none
-        return [folder / name for name in (MANIFEST, *Manifest.load(folder).files)]
+    if main == MANIFEST and (folder / main).exists():  # the list of contents was not copied, or release 0.1 wrote none
+        ours = [name for name in _READMES if (folder / name).is_file() and _is_our_readme(folder / name)]
+        return [folder / name for name in (MANIFEST, *Manifest.load(folder).files, *ours)]
     if folder.is_file() or set(folder.glob("*")) - set(folder.glob(f"{_SCRATCH}*")):
         raise UserError(f"{folder} exists and is not an exported ensemble. Name a new or empty folder.")
     return []
+
+
+def _is_our_readme(path: Path) -> bool:
+    return path.read_bytes().rstrip().endswith(README_MARK.encode())
 
 
 def _replace(folder: Path, earlier: list[Path], staging_dir: Path) -> None:

@@ -50,6 +50,13 @@ class OnnxInputs(NamedTuple):
         """The shape of `observation` without the batch."""
         return [self.history.stack] * (self.history.stack > 1) + self.one_shape
 
+    @property
+    def example_action(self) -> NDArray[Any]:
+        """One row of the output. For discrete actions it is the lowest."""
+        space = self.env.action_space
+        action = space.to_env(space.likeliest(np.zeros((1, space.size)), None)[0])
+        return np.asarray(action, None if isinstance(space, BoxActions) else np.int64)
+
 
 class OnnxPolicy(NamedTuple):
     model: bytes
@@ -209,7 +216,7 @@ class PolicyWriter:
     def model(self, outputs: Value) -> bytes:
         """Finish the graph with the action as the environment's `step` takes it."""
         graph, op, space = self.graph, self.graph.op, self.pool.env.action_space
-        first = np.asarray(space.to_env(space.likeliest(np.zeros((1, space.size)), None)[0]))
+        first = self.inputs.example_action
         if isinstance(space, BoxActions):
             outputs = outputs if first.dtype.kind == "f" else op("Round", outputs)
             action = graph.clip(outputs, space.low.astype(np.float32), space.high.astype(np.float32))
@@ -217,7 +224,7 @@ class PolicyWriter:
             return graph.model(action, "action", first.dtype, first.shape)
         action = self.by_part(lambda part: op("ArgMax", part, axis=1, keepdims=int(first.ndim > 0)), outputs)
         action = op("Reshape", action, [0, *first.shape]) if first.ndim > 1 else action
-        action = op("Add", action, first.astype(np.int64)) if first.any() else action
+        action = op("Add", action, first) if first.any() else action
         return graph.model(action, "action", np.int64, first.shape)
 
 

@@ -1,44 +1,64 @@
-"""Exporting an ensemble that is in memory, for `Ensemble.save`."""
+"""Writing an export for `llmens.load`, of a study's method or of an ensemble that is in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from llmens.agents.agent import Agent
 from llmens.agents.functions import FunctionAgent
+from llmens.agents.pool import Pool
 from llmens.core.errors import UserError
 from llmens.core.settings import parse
-from llmens.policies.export_folder import LABELLER, ExportedMember, Manifest, member_file, write_export
+from llmens.envs.config import EnvConfig
+from llmens.envs.preprocessing import Preprocessor
+from llmens.policies.export_folder import (
+    LABELLER,
+    MANIFEST,
+    ExportedMember,
+    Manifest,
+    Writers,
+    member_file,
+    write_folder,
+)
+from llmens.policies.export_readme import llmens_readme
 from llmens.policies.policy import consulted
 from llmens.policies.spec import PolicySpec, Resources
 
 
-def save_ensemble(
-    folder: Path, spec: PolicySpec, resources: Resources, origin: Manifest | None, weights: bytes
+def write_export(
+    folder: Path, manifest: Manifest, writers: Writers, views: Mapping[str, Preprocessor], **details: object
 ) -> None:
-    """`origin` is the manifest that the ensemble was loaded from, if any, and `weights` what its method has learnt."""
-    spec, pool = spec.for_export(), resources.pool
+    """Write the manifest, each of its files by its writer, and the README, which lists the members' `views`."""
+    files = {name: writers[name] for name in manifest.files} | {MANIFEST: lambda path: manifest.save(path.parent)}
+    write_folder(folder, MANIFEST, files, llmens_readme(manifest, views), **details)
+
+
+def manifest_of(spec: PolicySpec, pool: Pool, env: EnvConfig | None) -> Manifest:
+    """Describe an ensemble that was built by hand."""
+    spec = spec.for_export()
     agents = {name: pool.agents[name] for name in consulted(spec.actors, pool.agents)}
     if len({name.casefold() for name in agents}) < len(agents):
         raise UserError("two members' names differ only in case, which some disks ignore. Give them other names.")
-    manifest = origin or Manifest(
+    return Manifest(
         method=spec.rule if spec.switches else spec.actors[0].name,
         recipe=spec,
         members=[_member(name, agent) for name, agent in agents.items()],
         member_temperatures=pool.own_temperatures,
-        env=None,
+        env=env,
         env_info=pool.env,
         max_steps=None,
     )
+
+
+def save_ensemble(folder: Path, manifest: Manifest, resources: Resources, weights: bytes) -> None:
+    """`weights` is what the ensemble's method has learnt."""
     writers: dict[str, Callable[[Path], object]] = {manifest.weights_file: lambda path: path.write_bytes(weights)}
-    for name, agent in pool.agents.items():
-        if checkpoint := getattr(agent, "checkpoint", None):
-            writers[member_file(name)] = checkpoint.save
+    views = {}
+    for name in (member.name for member in manifest.members if member.function is None):
+        checkpoint = resources.pool.agents[name].checkpoint  # type: ignore[attr-defined]
+        writers[member_file(name)], views[name] = checkpoint.save, checkpoint.traits.view
     if LABELLER in manifest.files:
         writers[LABELLER] = resources.labeller(manifest.recipe.labeller_name).save  # type: ignore[arg-type, attr-defined]
-    try:
-        write_export(folder, manifest, writers)
-    except OSError as error:
-        raise UserError(f"cannot write {folder}: {error}. Name a folder that you can write to.") from error
+    write_export(folder, manifest, writers, views)
 
 
 def _member(name: str, agent: Agent) -> ExportedMember:

@@ -37,7 +37,8 @@ def load_ensemble(folder: Path, functions: Mapping[str, Any], llm: Mapping[str, 
         manifest = Manifest.load(folder)
         _check_files(folder, manifest)
         _check_manifest(manifest)
-        return Ensemble(manifest.recipe, _resources(folder, manifest, functions, llm, device), manifest)
+        env = manifest.env if manifest.env and not any(":" in one for one in manifest.env.references) else None
+        return Ensemble(manifest.recipe, _resources(folder, manifest, functions, llm, device), manifest, env)
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, AssertionError) as error:
         # Besides the checks below, whatever takes in the files raises these when their contents do not fit.
         cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"

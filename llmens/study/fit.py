@@ -31,7 +31,7 @@ from llmens.report.text import markdown, one_line
 from llmens.study.agent_import import code_references, prepare_workspace
 from llmens.study.aggregate import aggregate_sample
 from llmens.study.evaluate import evaluate_pool
-from llmens.study.export import export_method
+from llmens.study.export import distilled_candidate, export_method
 from llmens.study.exported import load_ensemble
 from llmens.study.fit_arguments import fit_params
 from llmens.study.jobs import RunJobs
@@ -182,7 +182,11 @@ def _load_policy(project: Project, name: str) -> Ensemble:
     named |= study.settings.evaluate.combiners
     named |= {one: one for member in study.members if isinstance(member, FileMember) for one in member.references}
     functions = scope_objects() | {key: import_function(reference) for key, reference in named.items()}
-    return load_ensemble(project.workspace.export, functions, project.content.get("llm"), "cpu")
+    policy = load_ensemble(project.workspace.export, functions, project.content.get("llm"), "cpu")
+    assert policy._manifest and policy._manifest.env
+    policy._env, policy._env_objects = policy._manifest.env, dict(scope_objects())
+    policy._distilled = distilled_candidate(project.workspace, name)
+    return policy
 
 
 @contextmanager

@@ -98,7 +98,7 @@ def test_a_second_export_keeps_the_users_files_and_drops_its_own(rooms_run, tmp_
     command(*export, "llm_ens:rules")
     write(tmp_path, {"agents/mine.pt": "mine", "gate.safetensors": "mine too"})
     command(*export, "rank_vote")
-    assert texts(tmp_path).keys() == {"ensemble.json", "agents/mine.pt", "gate.safetensors"}
+    assert texts(tmp_path).keys() == {"README.md", "ensemble.json", "agents/mine.pt", "gate.safetensors"}
 
     write(tmp_path, {"labeller.safetensors": "mine"})
     before = texts(tmp_path)
