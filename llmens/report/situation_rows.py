@@ -16,6 +16,7 @@ from llmens.situations.variables import Floats
 
 _FEWEST_VALUES = 3
 _CLUSTER_BOUNDS = 4
+_ROUNDING = 1e-9
 
 
 class LabelledPlay(NamedTuple):
@@ -88,7 +89,7 @@ def situation_table(labeller: str, situations: pd.DataFrame, sampled: SampledPla
     labelled, failed = sampled.labelled[labeller], (sampled.endings.episodes["failure"] != "").to_numpy()
     estimates, measure = _estimates(labeller, sampled)
     for place, row in enumerate(rows):
-        formula = labelled.formulas[place] if labelled.formulas else ""
+        formula = labelled.formulas[place] if labelled.formulas and labeller != "tree" else ""  # it is the description
         ranges = _ranges(sampled.values, labelled.play, place) if labeller == "cluster" else ""
         best, lead = clear_leader(estimates[estimates["situation"] == place], len(rows)) if measure else ("", "")
         rows[place] = row._replace(
@@ -120,22 +121,25 @@ def clear_leader(estimates: pd.DataFrame, situations: int) -> tuple[str, str]:
         return "", "Too few visits to compare"
     known = known.sort_values([*{"chosen"} & set(known), "mean"], ascending=False)
     leader, others = known.iloc[0], known.iloc[1:]
-    level = corrected_level(situations * (1 if leader.get("chosen") else len(known)))
-    margins = stdtrit(np.minimum(leader["count"], others["count"]) - 1, level) * (leader["error"] + others["error"])
-    leads = leader["mean"] - others["mean"]
-    behind, nearest = others[leads > margins + 1e-9 * abs(leader["mean"])], leads.idxmin()
+    leads, errors = leader["mean"] - others["mean"], leader["error"] + others["error"]
+    claims = situations * (1 if leader.get("chosen") else len(known))
     decimals = max(decimals_for([leads.max()]) - 1, 0)
 
-    def lead_over(row: object) -> str:
-        lead, margin = number(leads[row], decimals, signed=True), number(margins[row], decimals)
-        return f"{lead} ± {margin} over {others['agent'][row]}"
+    def clear_leads(comparisons: int) -> list[str]:
+        """Put the leads that exceed their margins in words, the smallest first."""
+        margins = stdtrit(np.minimum(leader["count"], others["count"]) - 1, corrected_level(comparisons)) * errors
+        return [
+            f"{number(lead, decimals, signed=True)} ± {number(margin, decimals)} over {agent}"
+            for lead, margin, agent in sorted(zip(leads, margins, others["agent"], strict=True))
+            if lead > margin + _ROUNDING * abs(leader["mean"])
+        ]
 
-    unseen = len(estimates) - len(known)
-    note = f"; too few visits by {counted(unseen, 'other')}" if unseen else ""
-    if len(behind) == len(others):
-        return leader["agent"], lead_over(nearest) + ", the next best" * (len(others) > 1) + note
-    if len(behind):
-        return "", f"No clear best; {leader['agent']} is {lead_over(leads[behind.index].idxmax())}"
+    if len(clear := clear_leads(claims)) == len(others):
+        unseen = len(estimates) - len(known)
+        note = f"; too few visits by {counted(unseen, 'other')}" if unseen else ""
+        return leader["agent"], clear[0] + ", the next best" * (len(others) > 1) + note
+    if clear := clear_leads(claims * len(others)):
+        return "", f"No clear best; {leader['agent']} is {clear[-1]}"
     return "", "No clear difference"
 
 

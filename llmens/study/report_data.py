@@ -122,7 +122,7 @@ def _flattened(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 def _source(member: Member, files: dict[str, str]) -> str:
     if isinstance(member, TrainedMember):
-        settings = member.settings.model_dump(mode="json")
+        settings = member.settings.model_dump(mode="json") | {"env_kwargs": member.env_kwargs or {}}
         learner = settings.pop("learner")
         return ", ".join([f"Trained here by {learner}", *map(": ".join, _flattened(settings))])
     if isinstance(member, FunctionMember):

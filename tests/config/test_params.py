@@ -182,3 +182,9 @@ def test_the_situations_preset_can_be_planned_but_for_the_public_agents(tmp_path
     (tmp_path / "data/inputs").mkdir(parents=True)
     with pytest.raises(UserError, match=r"continuous_unlike.pool: .*rl-trained-agents, which is missing"):
         plan_study(tmp_path, public)
+
+
+def test_ensemble_reads_each_condition_and_refuses_one_with_other_actions(tmp_path):
+    conditions = ["--condition", "gravity=-3.0,enable_wind=true", "--condition", "continuous=true"]
+    with pytest.raises(UserError, match=r'"gravity=-3.0, enable_wind=True" and "continuous=True" differ in the action'):
+        invoke(["ensemble", "--env", "LunarLander-v3", "--out", str(tmp_path / "new"), *conditions, "math:floor"])
