@@ -18,7 +18,7 @@ from llmens.envs.failures import PlayError, playing
 from llmens.envs.preprocessing import Preprocessor
 
 _PROBED_STEPS = 16
-_UNCHOSEN = -100.0  # a probability of 4e-44, yet finite, so that combiners can add and subtract it
+UNCHOSEN = -100.0  # a probability of 4e-44, yet finite, so that combiners can add and subtract it
 
 
 class FunctionAgent:
@@ -63,7 +63,7 @@ def as_preferences(returned: object, actions: ActionSpace) -> Preferences | None
     if len(choices) == len(actions.counts) and answer.dtype.kind != "f":
         if not all(0 <= choice < count for choice, count in zip(choices.tolist(), actions.counts, strict=True)):
             return None
-        preferences = np.full(actions.size, _UNCHOSEN)
+        preferences = np.full(actions.size, UNCHOSEN)
         preferences[choices.astype(int) + [part.start for part in actions.parts]] = 0.0
         return preferences
     return choices.astype(np.float64) if answer.shape in ((actions.size,), (1, actions.size)) else None

@@ -14,7 +14,6 @@ Value = str
 """The name of a tensor in a graph."""
 
 _OPSET = 18
-_IR_VERSION = 8  # that of the opset, so that old releases of ONNX Runtime load the file
 _PLAIN_ACTIVATIONS = {
     "ReLU": "Relu",
     "Tanh": "Tanh",
@@ -28,7 +27,9 @@ _PLAIN_ACTIVATIONS = {
 class Graph:
     """A graph under construction."""
 
-    def __init__(self) -> None:
+    def __init__(self, opset: int = 0, prefix: str = "") -> None:
+        """`opset` is the lowest version that it may have, and `prefix` starts the names of its tensors."""
+        self.opset, self._prefix = max(opset, _OPSET), prefix
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
@@ -41,14 +42,14 @@ class Graph:
     def op(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Value:
         """Add a node, and return its first output. An input that is no `Value` is a constant."""
         names = [one if isinstance(one, str) else self.constant(one) for one in inputs]
-        results = [f"{kind}{len(self.nodes)}_{place}" for place in range(outputs)]
+        results = [f"{self._prefix}{kind}{len(self.nodes)}_{place}" for place in range(outputs)]
         self.nodes.append(helper.make_node(kind, names, results, **attributes))
         return results[0]
 
     def constant(self, given: Any) -> Value:
         """A Python float becomes single precision. An array keeps its type."""
         array = np.asarray(given, np.float32 if type(given) is float else None)
-        self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
+        self.constants.append(numpy_helper.from_array(array, f"{self._prefix}constant{len(self.constants)}"))
         return str(self.constants[-1].name)
 
     def cast(self, value: Value, dtype: Any) -> Value:
@@ -72,8 +73,9 @@ class Graph:
         nodes = [*self.nodes, helper.make_node("Identity", [output], [name])]
         result = helper.make_tensor_value_info(name, _element_type(dtype), ["batch", *shape])
         graph = helper.make_graph(nodes, "policy", self._inputs, [result], self.constants)
-        opsets = [helper.make_opsetid("", _OPSET)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="llmens")
+        opsets = [helper.make_opsetid("", self.opset)]
+        oldest = helper.find_min_ir_version_for(opsets)  # so that old releases of ONNX Runtime load the file
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=oldest, producer_name="llmens")
         return bytes(model.SerializeToString())
 
 

@@ -133,7 +133,10 @@ def _checked(candidate: Candidate, envs: EnvPool) -> tuple[Policy, OnnxPolicy]:
     if candidate.manifest.recipe.calls_llm:
         raise NotExactError("it calls an LLM")
     written = write_policy(policy := candidate.build())
-    player = _FilePolicy(written, policy, compares=True)
+    try:
+        player = _FilePolicy(written, policy, compares=True)
+    except ValueError as error:  # a member's own graph may use operators of another domain
+        raise NotExactError("ONNX Runtime cannot load its members' graphs as one") from error
     episodes = (Episode(index, episode_seed(0, 0, "validate", index)) for index in count())
     steps = _CHECKED_STEPS[envs.info.kind]
     with playing("the check of the ONNX file"), closing(rollout_steps(player, envs, episodes, steps // 3)) as batches:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.networks import NetworkAgent
+from llmens.agents.checkpoint import Checkpoint
+from llmens.agents.onnx_embedding import embed_agent, opset_of
 from llmens.agents.onnx_layers import Graph, Value, write_layers
 from llmens.agents.pool import MASKED
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
@@ -82,9 +83,11 @@ def write_policy(policy: Policy) -> OnnxPolicy:
 
 class PolicyWriter:
     def __init__(self, policy: Policy) -> None:
-        self.pool, self.actors, self.graph = policy.pool, policy.actors, Graph()
+        self.pool, self.actors = policy.pool, policy.actors
         self._names = consulted(policy.actors, self.pool.agents)
+        self._checkpoints = {name: self._checkpoint_of(name) for name in self._names}
         self._views = {name: self._view_of(name) for name in self._names}
+        self.graph = Graph(max((opset_of(one) for one in self._checkpoints.values() if one.onnx), default=0))
         self._members: dict[str, MemberValues] = {}
         self._preprocessed: dict[Preprocessor, Value] = {}
         env = self.pool.env
@@ -93,10 +96,17 @@ class PolicyWriter:
         self.masks = self.graph.input("action_masks", bool, [env.actions]) if env.masked else None
         self._new_life = self.graph.input("new_life", bool, []) if self.inputs.takes_new_life else None
 
+    def _checkpoint_of(self, name: str) -> Checkpoint:
+        checkpoint: Checkpoint | None = getattr(self.pool.agents[name], "checkpoint", None)
+        if checkpoint is None:
+            raise NotExactError(f"the member {name} is code")
+        if checkpoint.onnx and any(one.role == "state" for one in checkpoint.onnx.inputs):
+            raise NotExactError(f"the member {name} is recurrent")
+        return checkpoint
+
     def _view_of(self, name: str) -> Preprocessor:
-        if not isinstance(self.pool.agents[name], NetworkAgent):
-            raise NotExactError(f"the member {name} is code or another tool's graph, and no network of our layers")
         [view] = self.pool.preprocessors([name]).values()
+        view = self._checkpoints[name].traits.view if self._checkpoints[name].onnx else view
         if view.wrapping:
             raise NotExactError(f"the member {name} has observation wrappers of its own")
         if view.kind == "vector" and self.pool.env.kind != "vector":
@@ -112,10 +122,16 @@ class PolicyWriter:
 
     def member(self, name: str) -> MemberValues:
         if name not in self._members:
-            agent, op = self.pool.agents[name], self.graph.op
-            assert isinstance(agent, NetworkAgent)
-            layers, observation = agent.checkpoint.layers, self._preprocess(self._views[name])
-            *inputs, preferences = write_layers(self.graph, layers, agent.checkpoint.weights, observation)
+            checkpoint, op, observation = self._checkpoints[name], self.graph.op, self._preprocess(self._views[name])
+            layers = checkpoint.layers
+            *inputs, preferences = write_layers(self.graph, layers, checkpoint.weights, observation)
+            if checkpoint.onnx:
+                try:
+                    preferences = embed_agent(
+                        self.graph, checkpoint, self.pool.env.action_space, observation, self.masks
+                    )
+                except RuntimeError:
+                    raise NotExactError(f"the graph of {name} cannot be raised to opset {self.graph.opset}") from None
             weighted = [place for place, layer in enumerate(layers) if layer.op in ("linear", "conv")]
             if self._new_life and self.pool.watches_lives([name]):
                 is_fire = np.arange(self.pool.env.actions) == self.pool.env.fire_action

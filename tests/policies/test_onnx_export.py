@@ -34,6 +34,7 @@ from llmens.situations.formula import Variable, parse_formula
 from llmens.situations.onnx_formula import FormulaWriter
 from llmens.situations.variables import NetworkInputs
 from tests.agents.foreign import Samples, registered, saved
+from tests.live import models
 from tests.pipeline import rooms
 from tests.pipeline.test_fit import SMALL
 
@@ -134,6 +135,17 @@ def test_a_critic_is_exact(tmp_path, monkeypatch, rule, env_id):
     selector.critic.networks, selector.critic.pull = {name: mlp(one) for name, one in sizes.items()}, 0.02
     selector.critic.save(tmp_path / "critic", type("Unprojected", (), {"folded_into": lambda weights: weights}))
     ensemble = Ensemble(spec, replace(resources, weights=lambda _: tmp_path / "critic"), env=EnvConfig(id=env_id))
+    assert_plays_as_we_do(ensemble, env_id, tmp_path / "out", monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env_id"),
+    [(DQN, CARTPOLE), (PPO, PENDULUM), (SAC, PENDULUM), (PPO, models.MULTI), (PPO, models.CELLS)],
+)
+def test_a_member_from_an_onnx_file_is_embedded(tmp_path, monkeypatch, algorithm, env_id):
+    file = models.as_in_the_guide(models.model_of(algorithm, models.vec_env(env_id)), tmp_path)
+    agent = llmens.load_agent(file, env_id)
+    ensemble = llmens.build_ensemble([agent, network(env_id, 0), agent], env_id)
     assert_plays_as_we_do(ensemble, env_id, tmp_path / "out", monkeypatch)
 
 

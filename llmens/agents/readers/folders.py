@@ -88,7 +88,8 @@ def _belongs_to_a_tool(folder: Path) -> bool:
         return any(os.path.exists(folder / name) for name in names)  # noqa: PTH110
 
     is_workspace_data = folder.name == "data" and has("../params.yaml") and has("inputs", "studies", "work")
-    return folder.name in _TOOL_FOLDERS or is_workspace_data or has("pyvenv.cfg", "ensemble.json")
+    is_export = has("ensemble.json") or (has("policy.onnx") and has("contents.json"))
+    return folder.name in _TOOL_FOLDERS or is_workspace_data or is_export or has("pyvenv.cfg")
 
 
 def _is_agent(path: Path) -> bool:
