@@ -52,10 +52,7 @@ def critic_values(episodes: Sequence[Trajectory], fitted: Sequence[int], rng: np
     Only the episodes at the places in `fitted` are learnt from. The solution has a closed form, so it is cheap and
     nearly the same on every machine. An episode's end counts as terminal, since its score ends there too.
     """
-    inputs = [
-        np.column_stack([np.nan_to_num(one.states).clip(-_LARGEST, _LARGEST), np.arange(len(one.states))])
-        for one in episodes
-    ]
+    inputs = [np.column_stack([one.states, np.arange(len(one.states))]) for one in episodes]
     mean, deviation = standard_scale(np.concatenate([inputs[place] for place in fitted]))
     # Each feature reads about three inputs, so that it can follow a kink in one of them.
     weights = rng.normal(size=(len(mean), _FEATURES)) * (rng.random((len(mean), _FEATURES)) < 3 / len(mean))
@@ -89,8 +86,7 @@ def without_trend(advantages: Floats, states: Floats, fitted: NDArray[np.bool_])
     """Subtract what a ridge regression on the turns' first states predicts, which is an error of the critic."""
     from sklearn.linear_model import RidgeCV
 
-    points = states.clip(-_LARGEST, _LARGEST)
-    points = standardise(points, *standard_scale(points[fitted]))
+    points = standardise(states, *standard_scale(states[fitted]))
     model = RidgeCV(np.logspace(1, 6, 6)).fit(points[fitted], advantages[fitted])
     return np.asarray(advantages - model.predict(points))
 
@@ -126,7 +122,7 @@ class TrialsJob(PoolJob[PlayedTrials]):
         kept = np.sort(rng.permutation(sum(turns))[:_MOST_TRIALS])
         advantages = [turn_advantages(one.rewards, own, interval) for one, own in zip(played, values, strict=True)]
         places = np.repeat(np.arange(len(played)), turns)[kept]
-        states = np.nan_to_num(np.concatenate([one.states[::interval] for one in played])[kept])
+        states = np.concatenate([one.states[::interval] for one in played])[kept]
         is_fitted = np.isin(places, fitted)
         return PlayedTrials(
             states=states.tolist(),
@@ -167,11 +163,15 @@ class TrialsJob(PoolJob[PlayedTrials]):
         for episode in episodes:
             recorder.add(episode)
         recorder.flush()
-        return episodes, [Trajectory(np.array(states.pop(one.index)), np.array(one.rewards)) for one in episodes]
+        return episodes, [Trajectory(_finite(states.pop(one.index)), np.array(one.rewards)) for one in episodes]
 
     @property
     def title(self) -> str:
         return "switch at random"
+
+
+def _finite(states: Sequence[Floats]) -> Floats:
+    return np.nan_to_num(np.array(states, np.float64)).clip(-_LARGEST, _LARGEST)
 
 
 class RulesJob(PoolJob[RolloutStats]):

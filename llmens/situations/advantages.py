@@ -118,7 +118,7 @@ def first_match(rules: Conditions, columns: Mapping[str, Floats]) -> Labels:
 
 
 def best_members(labels: Labels, scores: Floats, situations: int) -> Labels:
-    return np.argmax([np.bincount(labels, column, situations) for column in scores.T], axis=0)
+    return np.asarray(np.argmax([np.bincount(labels, column, situations) for column in scores.T], axis=0))
 
 
 def fit_thresholds(rules: Conditions, columns: Mapping[str, Floats], scores: Floats) -> Conditions:

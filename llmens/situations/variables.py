@@ -137,7 +137,7 @@ def rounded(values: ArrayLike, among: Floats) -> Floats:
     finite = among[np.isfinite(among)]
     spread = (np.ptp(np.quantile(finite, [0.1, 0.9])) or np.ptp(finite)) if len(finite) else 0.0
     decimals = int(np.clip(np.ceil(1.7 - np.log10(spread)), -300, 300)) if 0 < spread < np.inf else 3
-    return np.round(np.asarray(values, np.float64), decimals) + 0.0  # without a negative zero
+    return np.asarray(np.round(np.asarray(values), decimals) + 0.0, np.float64)  # without a negative zero
 
 
 def quantiles(values: Floats, levels: ArrayLike) -> Floats:

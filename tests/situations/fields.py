@@ -34,6 +34,23 @@ class Field(gymnasium.Env):
         return self.observe(), float(reward), self.time == STEPS, False, {}
 
 
+class Awkward(Field):
+    """Its state and rewards are replaced by values that a regression could choke on."""
+
+    def __init__(self, values, scale=1.0, steps=STEPS):
+        super().__init__()
+        self.values, self.scale, self.steps = np.array(values, np.float32), scale, steps
+        self.observation_space = Box(-np.inf, np.inf, (3,))
+
+    def observe(self):
+        super().observe()
+        return self.np_random.choice(self.values, 3)
+
+    def step(self, action):
+        observation, reward, *_ = super().step(action)
+        return observation, self.scale * reward, self.time == self.steps, False, {}
+
+
 def left(observation):
     return 0
 

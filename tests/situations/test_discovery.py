@@ -129,6 +129,21 @@ def test_a_single_member_has_no_tree_and_plays_no_trials(tmp_path):
     assert not (label / "episodes").exists()
 
 
+@pytest.mark.parametrize(
+    ("kwargs", "has_tree"),
+    [
+        ("{values: [1]}", False),
+        ("{values: [0, 1], scale: 0}", False),
+        ("{values: [0, 1], steps: 1}", True),
+        ("{values: [inf, -inf, 1e-30, 3e38], scale: 1e12}", True),
+    ],
+)
+def test_awkward_states_and_rewards_never_stop_a_study(tmp_path, kwargs, has_tree):
+    overrides = ["studies.field.env=fields:Awkward", f"studies.field.env_kwargs={kwargs}", "tree.steps=300"]
+    summary = LabelSummary.load(run(tmp_path, *overrides, "labellers=[tree]").output("field", "label"))
+    assert (len(summary.audits), any("`tree` is skipped" in one for one in summary.notices)) == (has_tree, not has_tree)
+
+
 def rule_set(formula, guess=0, name="west", **derived):
     condition = {"formula": formula, "comparison": "<", "threshold": guess}
     return {
