@@ -4,6 +4,8 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 
+_PUSH = 10.0
+
 
 class WindyCartPole(gymnasium.Wrapper[Any, Any, Any, Any]):
     """A force of `wind` newtons acts on the cart besides each push of 10. Positive is to the right."""
@@ -11,7 +13,7 @@ class WindyCartPole(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, wind: float = 0.0, render_mode: str | None = None) -> None:
         super().__init__(gymnasium.make("CartPole-v1", render_mode=render_mode))
         self._cart: Any = self.unwrapped
-        self._forces = self._cart.force_mag - wind, self._cart.force_mag + wind
+        self._forces = _PUSH - wind, _PUSH + wind
 
     def step(self, action: int) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         self._cart.force_mag = self._forces[action]

@@ -11,16 +11,16 @@ studies:
     conditions:
       light: {gravity: -1.5}
       heavy: {gravity: -11.9}
-      windy: {gravity: -7.0, enable_wind: true, wind_power: 12.0, turbulence_power: 1.0}
+      windy: {gravity: -3.0, enable_wind: true, wind_power: 8.0, turbulence_power: 0.5}
     rules: llm
     description: >-
       The agent flies a two-legged lander from the top of the screen down to a flat pad between two flags. It has 4
       actions: do nothing, or fire the left steering engine, the main engine or the right steering engine. It gains
       reward by nearing the pad, slowing down, staying level and putting each leg on the ground, and pays a little for
       fuel; coming to rest pays 100, and crashing or flying off the side costs 100. The episode ends in one of those
-      ways, or after 400 steps. Episodes take turns among weak gravity, strong gravity, and medium gravity with gusts
-      of wind. The state does not say which. The agents `light`, `heavy` and `windy` were each trained under one of
-      these.
+      ways, or after 400 steps. Episodes take turns among weak gravity, strong gravity, and weak gravity with gusts of
+      wind. The state does not say which. The agent `light` was trained under weak gravity and `heavy` under strong,
+      both without wind.
     variables:
       x: "From the pad's centre; positive is right. The flags are at -0.2 and 0.2."
       height: Above the pad. The lander starts at 1.4.
@@ -124,13 +124,14 @@ studies:
 pools:
   lander_specialists:
     - {learner: dqn, name: light, steps: 100000, n_step: 3, max_episode_steps: 400, env_kwargs: {gravity: -1.5}}
-    - {learner: dqn, name: heavy, steps: 100000, n_step: 3, max_episode_steps: 400, env_kwargs: {gravity: -11.9}}
     - learner: dqn
-      name: windy
-      steps: 100000
-      n_step: 3
+      name: heavy
+      steps: 220000
+      n_step: 5
+      gamma: 0.995
+      double: true
       max_episode_steps: 400
-      env_kwargs: {gravity: -7.0, enable_wind: true, wind_power: 12.0, turbulence_power: 1.0}
+      env_kwargs: {gravity: -11.9}
   pendulum_specialists:
     - {learner: dqn, name: light, steps: 25000, n_step: 3, env_kwargs: {g: 2.0}}
     - {learner: dqn, name: heavy, steps: 25000, n_step: 3, env_kwargs: {g: 12.0}}
