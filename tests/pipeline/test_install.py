@@ -55,7 +55,7 @@ def test_a_wheel_holds_every_file(source, wheel):
 def test_a_wheel_runs_the_pipeline(wheel, tmp_path, prefect):
     env = installed(tmp_path / "site", wheel) | prefect
     run(tmp_path, "llmens", "init", "work", "--preset", "tiny", *(f"--set={one}" for one in BRIEF), env=env)
-    assert "llm_ens:rules" in run(tmp_path / "work", "llmens", "run", env=env)
+    assert "llmens export cartpole" in run(tmp_path / "work", "llmens", "run", env=env)
     assert query(tmp_path / "work", "SELECT DISTINCT n FROM results") == [(2 * 6,)]
 
 
