@@ -107,7 +107,7 @@ class Distilled(Method):
         is_member = isinstance(teacher, FixedSpec) and teacher.actors[0].kind == "member"
         if is_member and NAME not in settings.evaluate.methods:
             return FitResult()
-        if not teacher.for_export().labeller_name and teacher.labeller_name:  # the gate's labels only explain it
+        if teacher.labeller_name and not teacher.for_export().labeller_name:  # the gate's labels only explain it
             teacher = teacher.for_export()
         steps = distilled_steps(settings.search, context.env.maker.info)
         if teacher.calls_llm:

@@ -27,7 +27,7 @@ from llmens.policies.rollout import rollout, rollout_steps
 
 _HISTORY_KEY = -1  # among an episode's observations, where members' keys count from 0
 _CHECKED_STEPS = {"vector": 3_000, "image": 600, "atari": 600}
-_REPLAYED_STEPS = {"vector": 200_000, "image": 15_000, "atari": 15_000}
+_REPLAYED_STEPS = {"vector": 200_000, "image": 20_000, "atari": 20_000}
 _EPISODES_AT_ONCE = 6
 _MOST_DIFFERING = 0.01  # of the actions. The file computes in single precision, which can turn a near tie.
 _TOLERANCE = 1e-3  # of half a continuous action's range
