@@ -65,7 +65,7 @@ class _Dagger(Policy):
         members = [job.best_member, *job.teacher.needs(list(pool.agents))]
         self.student = Student(pool, members, job.settings, context.rng())
         self.student_acts = False
-        self._lessons: list[tuple[NDArray[Any], Array, NDArray[np.bool_]]] = []
+        self._batches: list[tuple[NDArray[Any], Array, NDArray[np.bool_]]] = []
         """The features, the teacher's labels and the masks of each batch of steps."""
         self.bytes = 0
 
@@ -79,7 +79,7 @@ class _Dagger(Policy):
         features = self._features(episodes)
         values = getattr(self._teacher.selector, "values", None)
         allowed = np.ones(taught.shape, bool) if masks is None else masks
-        self._lessons.append((features, taught if values is None else values, allowed))
+        self._batches.append((features, taught if values is None else values, allowed))
         self.bytes += features.nbytes
 
         outputs = self.student.preferences(features) if self.student_acts else taught
@@ -104,8 +104,8 @@ class _Dagger(Policy):
 
     def learn(self) -> None:
         """Train the student on the steps of all rounds so far."""
-        self._lessons = [tuple(map(np.concatenate, zip(*self._lessons, strict=True)))]
-        (features, targets, masks), space = self._lessons[0], self.pool.env.action_space
+        features, targets, masks = map(np.concatenate, zip(*self._batches, strict=True))
+        self._batches, space = [(features, targets, masks)], self.pool.env.action_space
         if isinstance(space, MultiDiscreteActions) and getattr(self._teacher.selector, "values", None) is not None:
             targets = space.by_part(soft_targets, targets)
         try:

@@ -59,7 +59,7 @@ class Student:
         self._learning_rate = settings.learning_rate or (5e-3 if is_vector else 1e-3)
         self._passes = settings.passes or (20 if is_vector else 3)
         self._scale: tuple[NDArray[np.float32], NDArray[np.float32]] | None = None
-        """The mean and the spread by which flat features are standardised. The first lesson sets them."""
+        """The mean and the spread by which flat features are standardised. The first round sets them."""
 
     def features(self, observations: Sequence[Any]) -> NDArray[Any]:
         """Return what the trained layers take, for observations that `view` has preprocessed."""
@@ -90,7 +90,8 @@ class Student:
         """Return each feature's standard deviation, raised so that one which seldom varies is not blown up."""
         spread = features.std(axis=0)
         spread = spread + 0.3 * spread.mean() if self._frozen else np.maximum(spread, np.ptp(features, axis=0) / 20)
-        return np.where(spread > 1e-5 * np.abs(features[0]), spread, np.maximum(np.abs(features[0]), 1))
+        size = np.abs(features[0])
+        return np.asarray(np.where(spread > 1e-5 * size, spread, np.maximum(size, 1)))
 
     def _standardised(self, features: NDArray[Any]) -> NDArray[Any]:
         return features if self._scale is None else (features - self._scale[0]) / self._scale[1]

@@ -1,5 +1,7 @@
 """`distilled`, on small tasks whose best score is known."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -12,16 +14,21 @@ from llmens.agents.layers import Conv, Divide, Flatten, Linear
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
+from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import Preprocessor
 from llmens.logs.checks import check_steps
 from llmens.logs.parquet import read_table
+from llmens.methods import distilled, distilled_rounds
 from llmens.methods.distilled_rounds import soft_targets
 from llmens.methods.evaluation import Evaluator
 from llmens.methods.jobs import JobContext, weights_path
 from llmens.methods.method import Profile
 from llmens.methods.settings import DistilledSettings, EvaluateSettings, Evaluation, SearchSettings
 from llmens.policies.spec import Resources
+from llmens.situations.labellers.rules import read_rules
 from tests.envs.toys import registered
+from tests.pipeline import rooms
+from tests.policies.test_play import ROOMS, SPECIALISTS
 
 
 class Signs(gymnasium.Env):
@@ -88,7 +95,7 @@ def evaluate(folder, kind, methods=("majority_vote", "median_action", "distil*")
     settings = Evaluation(
         env=env,
         members=[FunctionMember(name=name, function="unused:act") for name in agents],
-        search=SearchSettings(distilled=DistilledSettings(steps=600, rounds=3, passes=2, hidden=32)),
+        search=SearchSettings(gate_steps=2000, distilled=DistilledSettings(steps=600, rounds=3, passes=2, hidden=32)),
         evaluate=EvaluateSettings(episodes=10, validate_episodes=10, tuned_epsilons=[], methods=list(methods)),
     )
     evaluator = Evaluator(settings, JobContext(resources, envs, 0, 60, output=folder).run_here, Profile())
@@ -102,6 +109,44 @@ def test_the_student_of_a_vote_of_functions_scores_as_the_vote_does(tmp_path, ki
     assert choices.distilled.teacher == choices.selected != "distilled"
     assert means["selected"] == 10 and means["best_single"] < 9
     assert means["distilled"] == pytest.approx(10, abs=0.2 * (kind == "box"))
+
+
+def test_a_critic_teaches_by_its_values(tmp_path, monkeypatch):
+    taught = []
+    monkeypatch.setattr(distilled_rounds, "soft_targets", lambda values: taught.append(values) or soft_targets(values))
+    choices, means = evaluate(tmp_path, "masked", ["fused", "distil*"])
+    assert choices.selected == "fused" and means["distilled"] == means["selected"] == 10
+    assert np.isneginf(taught[0][:, 3]).all() and np.isfinite(taught[0][:, :3]).all()
+
+
+@pytest.mark.parametrize("consent", [True, False])
+def test_a_teacher_that_calls_an_llm_needs_consent_and_labels_few_steps(tmp_path, monkeypatch, consent):
+    monkeypatch.setattr(distilled, "MOST_LLM_CALLS", 12)
+    envs, jobs = EnvPool(EnvConfig(id=ROOMS)), []
+    (tmp_path / "rules.yaml").write_text(rooms.RULES)
+    model = read_rules(tmp_path / "rules.yaml", envs.info)
+    resources = Resources(Pool(SPECIALISTS, envs.info), lambda _: model, lambda name: weights_path(tmp_path, name))
+    context = JobContext(resources, envs, 0, 60, output=tmp_path)
+    rewards = [
+        {"labeller": "llm", "agent": agent, "situation": room, "mean": row == room, "steps": 1}
+        for row, agent in enumerate(SPECIALISTS)
+        for room in (0, 1)
+    ]
+    settings = Evaluation(
+        env=envs.spec,
+        members=[FunctionMember(name=name, function="unused:act") for name in SPECIALISTS],
+        labellers=["llm"],
+        interval=10,
+        search=SearchSettings(distilled=DistilledSettings(rounds=2, passes=1)),
+        evaluate=EvaluateSettings(validate_episodes=6, methods=["llm_ens", "distil*"], allow_llm_at_play=consent),
+    )
+    profile = Profile({"llm": SimpleNamespace(situations=model.situations)}, rewards)
+    choices = Evaluator(settings, lambda some: jobs.extend(some) or context.run_here(some), profile).choose()
+    asking = [job.labeller_name for job in jobs if isinstance(job, distilled.DistilJob)]
+    assert asking == ["llm"] * consent  # which makes the job store run it through the client, with its caps
+    if consent:
+        labels = read_table(tmp_path, "labels").to_pandas()
+        assert (labels["method"] == "distilled").sum() == 12 and not choices.recipes["distilled"].calls_llm
 
 
 def test_it_stops_once_it_matches_and_logs_its_steps_apart_from_the_test(tmp_path):
