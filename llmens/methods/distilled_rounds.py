@@ -204,7 +204,7 @@ class _Rounds:
 
     def _matches_teacher(self, scores: Array) -> bool:
         teacher = np.array(self._job.teacher_scores[: len(scores)])
-        if len(teacher) < _FEWEST_TO_STOP:
+        if len(teacher) < min(_FEWEST_TO_STOP, self._job.block):
             return False
         return _lowest_lead(scores[: len(teacher)], teacher, 2) >= -_ALLOWED_LOSS * max(self._job.gain, 0)
 
