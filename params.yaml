@@ -10,7 +10,7 @@ studies:
   cartpole:
     env: CartPole-v1
     pool: unlike
-    labellers: [llm, rules, cluster]
+    labellers: [llm, rules, tree, cluster]
     interval: 10
   pacman:
     env: ALE/MsPacman-v5
@@ -18,6 +18,8 @@ studies:
     labellers: [llm, student, rules]  # the rules read RAM, and the audit holds the student against them
     student: {teacher: shipped}
     evaluate:
+      episodes: 24
+      episodes_for: {selected: 60, fused: 60, distilled: 60}
       validate_episodes: 10
       max_steps: 1000
       epsilon: 0.05

@@ -98,7 +98,7 @@ def ensemble(
     with showing_progress():
         from llmens.config.params import overridden
         from llmens.envs.arguments import env_config
-        from llmens.study.agent_import import ensemble_params, pool_entries, prepare_workspace
+        from llmens.study.agent_import import ensemble_params, kept_labellers, pool_entries, prepare_workspace
         from llmens.study.export import export_method
         from llmens_flows.scaffold import create_workspace
 
@@ -108,7 +108,8 @@ def ensemble(
         ]
         config = env_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
         study, content = ensemble_params(pool_entries(files, overridden({}, agent_setting, "--agent-setting")), config)
-        workspace = prepare_workspace(out, study, overridden(content, overrides), create_workspace)
+        content = overridden(content | kept_labellers(out, study), overrides)
+        workspace = prepare_workspace(out, study, content, create_workspace)
         _run(workspace.root)
         export_method(study, workspace, "selected", workspace.export)
     _show_answer(workspace, exported=str(out))

@@ -89,7 +89,9 @@ class Evaluator:
         semantic = best_on_named_situations(context)
         singles = {name: specs[name] for name in _SINGLES}
         selected, reason = select(validation, _candidates(context), singles)
-        logger.info("Selected%s: %s. %s", context.subset.name and f" for {context.subset.name}", selected, reason)
+        logger.info(
+            "Validation selects %s%s. %s", selected, context.subset.name and f" for {context.subset.name}", reason
+        )
 
         budget.selected = selected
         due = [selected, *(_learning_controls(evaluate, selected) if budget.learnt_steps(selected) else [])]

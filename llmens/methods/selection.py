@@ -31,7 +31,8 @@ class Lead(NamedTuple):
     is_clear: bool
 
     def __str__(self) -> str:
-        return f"{self.mean:.4g} on {self.episodes} fresh validation episodes"
+        points = f"{self.mean:,.0f}" if abs(self.mean) >= 100 else f"{self.mean:.3g}"
+        return f"{points} points over {self.episodes} new validation episodes"
 
 
 def confirm(validation: Validation, specs: Specs, name: str, rival: str, most: int) -> Lead:
@@ -76,7 +77,7 @@ def select(validation: Validation, ensembles: Specs, singles: Specs) -> tuple[st
             return _ensemble_or_tuned(validation, specs, leader, lead, most)
         if lead.is_clear:
             return leader, f"{leader} led the best agent by {lead}."
-        why_not = f"The best ensemble, {leader}, differed from the best agent by {lead}, which is no clear lead."
+        why_not = f"The best ensemble, {leader}, did not clearly lead the best agent: the difference was {lead}."
     if is_tuned and (lead := confirm(validation, specs, TUNED, BEST, most)).is_clear:
         return TUNED, f"{why_not} Adding randomness to the best agent gained {lead}."
     return BEST, why_not

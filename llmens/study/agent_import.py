@@ -43,6 +43,14 @@ def ensemble_params(entries: list[dict[str, Any]], env: EnvConfig) -> tuple[str,
     }
 
 
+def kept_labellers(folder: Path, study: str) -> dict[str, Any]:
+    """Return the key `labellers` of a finished workspace. It was a default when written, and defaults may change."""
+    workspace = Workspace(folder)
+    is_finished = workspace.params.is_file() and (workspace.studies / study / "evaluate").exists()
+    stored = read_yaml(workspace.params) if is_finished else {}
+    return {"labellers": stored["labellers"]} if isinstance(stored, dict) and "labellers" in stored else {}
+
+
 def prepare_workspace(
     folder: Path,
     study: str,

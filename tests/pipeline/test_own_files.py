@@ -292,6 +292,15 @@ class TestCopies:
         with pytest.raises(UserError, match="a workspace with other settings"):
             command("ensemble", "--env", "Acrobot-v1", "--out", "w", "mine:act")
 
+    def test_a_finished_workspace_keeps_the_labellers_that_it_was_made_with(self, import_agents):
+        import_agents("--set", "labellers=[rules, cluster]")
+        Path("w/data/studies/cartpole/evaluate").mkdir(parents=True)
+        before = Path("w/params.yaml").read_text()
+        import_agents()
+        assert Path("w/params.yaml").read_text() == before
+        with pytest.raises(UserError, match="a workspace with other settings"):
+            import_agents("--set", "labellers=[tree]")
+
     def test_other_settings_replace_only_untouched_ones_without_results(self, import_agents):
         import_agents()
         import_agents("--agent-setting", "check_score=false")
