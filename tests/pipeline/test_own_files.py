@@ -16,7 +16,6 @@ from llmens.core.files import write_text
 from llmens.study.project import Project
 from llmens.study.user_files import module_files
 from llmens.study.workspace import Workspace
-from llmens_flows import cli
 from llmens_flows.scaffold import dvc_files
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import command, everything_played, query, run
@@ -235,8 +234,8 @@ class TestCopies:
     @pytest.fixture
     def import_agents(self, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
-        for later in (cli.run, cli.export):
-            monkeypatch.setattr(later, "callback", lambda **_: None)
+        for later in ("llmens_flows.cli._run", "llmens.study.export.export_method", "llmens_flows.cli._show_answer"):
+            monkeypatch.setattr(later, lambda *_, **__: None)
         write(
             tmp_path,
             {"helper.py": "LEAN = 0\n", "mine.py": "import helper\ndef act(observation): return helper.LEAN\n"},
