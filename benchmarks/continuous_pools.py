@@ -1,9 +1,9 @@
 """`selected` against the best member on ten pools with continuous actions. Writes docs/results/continuous.csv.
 
 Four pools are the RL Zoo's public agents. Six are trained briefly with Stable-Baselines3: three are the checkpoints
-of one run, and three are seeds of one recipe. Each is given to `llmens.fit` with its default settings, except that
-only `selected` and its baselines play all their test episodes and no control is fitted, which changes no choice. It
-goes on from the last finished pool.
+of one run, and three are seeds of one recipe. Each is given to `llmens.fit`. The settings that bear on a choice are
+the defaults, except that there is no `tree`. Only `selected` and its baselines play all their test episodes. It goes
+on from the last finished pool.
 """
 
 import argparse
@@ -40,8 +40,7 @@ TRAINED = {
 }
 EVALUATE = {
     "methods": ["*_action", "top_committee", "weight_average", "llm_ens:*", "search:*", "fuse?"],
-    "episodes_for": {"selected": 100, "last_checkpoint": 100, "*": 10},
-    "learning_controls": False,
+    "episodes_for": {"selected": 100, "last_checkpoint": 100, "fused_single": 100, "*": 10},
 }
 
 
@@ -74,6 +73,7 @@ def main() -> None:
     parser.add_argument("--zoo", type=Path, required=True, help="A copy of DLR-RM/rl-trained-agents.")
     parser.add_argument("--folder", type=Path, default=Path("build/continuous"))
     parser.add_argument("--seed", type=int, default=0, help="The study's seed, from which its episodes' seeds follow.")
+    parser.add_argument("--controls", action="store_true", help="Fit fused_single where fused is selected.")
     parser.add_argument("--train-only", action="store_true")
     options = parser.parse_args()
     studies = options.folder / f"seed{options.seed}"
@@ -84,7 +84,9 @@ def main() -> None:
         else:
             env, agents = ZOO[name][0], sorted(options.zoo.glob(f"*/{ZOO[name][1]}_1/{ZOO[name][1]}.zip"))
         if not options.train_only and not (studies / name / "ensemble").exists():
-            settings = {"seed": options.seed, "evaluate": EVALUATE, "runtime": {"workers": 1}}
+            evaluate = EVALUATE | {"learning_controls": options.controls}
+            settings = {"seed": options.seed, "evaluate": evaluate, "runtime": {"workers": 1}}
+            settings |= {"labellers": ["rules", "cluster"]}
             llmens.fit(agents, env, out=studies / name, progress=False, **settings)
     files = {name: studies / name / "data/report/episodes.csv" for name in [*ZOO, *TRAINED]}
     if finished := [pd.read_csv(path).assign(study=name) for name, path in files.items() if path.exists()]:
