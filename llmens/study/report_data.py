@@ -21,7 +21,6 @@ from llmens.methods.registry import method_of
 from llmens.policies.policy import consulted
 from llmens.report.study_data import StudyData
 from llmens.study.copies import as_given
-from llmens.study.export import distilled_microseconds
 from llmens.study.label import LabelSummary
 from llmens.study.pool_record import PoolRecord, with_playing_members
 from llmens.study.provenance import check_fit
@@ -82,7 +81,6 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
         files=files,
         statistics={name: normpath(Path(files.get(name, "")).parent / path) for name, path in record.borrowed.items()},
         screening=_screening(views, record),
-        distilled_microseconds=distilled_microseconds(workspace, plan.study),
         functions=[member.name for member in members if isinstance(member, FunctionMember)],
         settings=_settings(made_with),
         sources={one.name: _source(one, files) for one in members},
