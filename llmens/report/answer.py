@@ -17,6 +17,7 @@ from llmens.report.method_names import phrase_of
 from llmens.report.ranking import Entry
 from llmens.report.study_data import StudyData
 from llmens.report.text import counted, decimals_for, number, one_line, shortened, span
+from llmens.situations.labellers.user import is_reference
 
 _FILE = "answer.json"
 _LISTED = 5
@@ -68,6 +69,7 @@ def needs_of(data: StudyData, method: str) -> tuple[list[str], list[str]]:
     members = spec.needs([*data.untrained, *data.trained])
     functions = [name for name in members if name in data.functions]
     functions += dict.fromkeys(actor.name for actor in spec.actors if actor.function)
+    functions += filter(is_reference, [spec.for_export().labeller_name or ""])
     reads_emulator = data.env.kind == "atari" and not data.files.keys().isdisjoint(members)
     labels_more = spec.labeller_name and (data.env.kind == "atari" or spec.labeller_name in ("student", "llm"))
     needs_env = bool(data.env.masked or reads_emulator or labels_more)
@@ -75,7 +77,8 @@ def needs_of(data: StudyData, method: str) -> tuple[list[str], list[str]]:
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(one_line(text), ensure_ascii=False)
+    """Return a Python literal of exactly this text, without any character that steers a terminal."""
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else ascii(text)
 
 
 def save_answers(report: Path, answers: Iterable[Answer]) -> None:

@@ -56,7 +56,7 @@ def conclude(data: StudyData, results: StudyResults) -> Conclusion:
         study=data.study,
         sentence=answer_sentence(data, rows, unchanged),
         best=best_methods(ranking),
-        remarks=[remark for remark in (source.brief, _distilled(data, rows, decimals)) if remark],
+        remarks=[remark for remark in (source.brief, _distilled(data, results.scores, decimals)) if remark],
         notices=notices,
         method=method,
         functions=functions,
@@ -124,14 +124,20 @@ def _use(data: StudyData) -> str:
     return f"Each of {len(data.choices)} repeats chose for {pool} ({chosen}). The first uses {words}"
 
 
-def _distilled(data: StudyData, rows: pd.DataFrame, decimals: int) -> str:
-    """Say what the one network that was taught to play as `selected` scores, and how large it is."""
-    if "distilled" not in rows.index or not (network := data.choices[0].distilled):
+def _distilled(data: StudyData, scores: PairedScores, decimals: int) -> str:
+    """Say what the one network that was taught to play as `selected` scores, and how large it is.
+
+    A repeat that selected a single agent has no such network, so the gains are taken where both played.
+    """
+    if "distilled" not in scores.table or not (network := data.choices[0].distilled):
         return ""
+    both = scores.table[["distilled", "selected", "best_single"]].dropna()
+    student, teacher, best = both.mean()
     size = f"{network.bytes / 1e6:.1f} MB" if network.bytes >= 1e6 else f"{math.ceil(network.bytes / 1e3)} KB"
-    words = f"Distilled into one network of {size}, it scores {number(rows.at['distilled', 'mean'], decimals)}"
-    gain = rows.at["selected", "gain"]
-    return f"{words} and keeps {rows.at['distilled', 'gain'] / gain:z.0%} of the gain." if gain > 0 else f"{words}."
+    words = f"Distilled into one network of {size}, it scores {number(scores.table['distilled'].mean(), decimals)}"
+    words += f" and keeps {(student - best) / (teacher - best):z.0%} of the gain" if teacher > best else ""
+    taught = sum(choice.distilled is not None for choice in data.choices)
+    return words + f", in {taught} of the {len(data.choices)} repeats" * (taught < len(data.choices)) + "."
 
 
 def _files(data: StudyData) -> str:

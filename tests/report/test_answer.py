@@ -1,5 +1,6 @@
 """The sentence, the ranking and the LaTeX table, on scores that are made up and so known."""
 
+import ast
 import shutil
 import subprocess
 from dataclasses import replace
@@ -9,9 +10,10 @@ import pytest
 
 from llmens.methods.choices import Choices
 from llmens.methods.distilled import Distillation
+from llmens.methods.tables import TableSpec
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
-from llmens.report.answer import closing_text, load_answers
+from llmens.report.answer import closing_text, load_answers, needs_of
 from llmens.report.latex import ranked_tables
 from llmens.report.text import markdown_message
 from tests.report.synthetic import bare_study, full_study
@@ -133,6 +135,27 @@ def test_the_distilled_network_is_listed_with_its_size_and_its_share_of_the_gain
     answer = conclusion_of(replace(data, choices=[data.choices[0].model_copy(update={"distilled": network})])).answer
     assert answer.remarks == ["Distilled into one network of 22 KB, it scores 253.0 and keeps 90% of the gain."]
     assert answer.best[2][:4] == ["distilled", "253", "+90", "better"]
+
+
+def test_the_share_of_the_gain_leaves_out_a_repeat_without_a_distilled_network():
+    taught = {"steps": 9, "round_means": [1], "kept_round": 1, "validation_episodes": 9, "parameters": 5_000}
+    [choices] = study(263).choices
+    first = choices.model_copy(update={"distilled": Distillation(teacher="rank_vote", bytes=21_500, **taught)})
+    scores = {"random": [NOISE] * 2, "best_single": [163 + SPREAD] * 2, "selected": [263 + SPREAD, 163 + SPREAD]}
+    data = bare_study(scores | {"distilled": [253 + SPREAD]}, choices=[first, choices], untrained=list("abcd"))
+    assert conclusion_of(data).answer.remarks[-1].endswith("253.0 and keeps 90% of the gain, in 1 of the 2 repeats.")
+
+
+@pytest.mark.parametrize("folder", ["two  spaces", 'a"\\b', "\x1b[2J\n🙂"])
+def test_the_lines_of_python_name_exactly_the_folder(folder):
+    line = conclusion_of(study(267)).answer.python(folder).splitlines()[1]
+    assert line.isprintable() and ast.literal_eval(line.removeprefix("policy = llmens.load")) == folder
+
+
+def test_the_lines_of_python_pass_a_labeller_of_the_users_own():
+    actors = [Actor(kind="member", name=name) for name in "ab"]
+    spec = TableSpec(actors=actors, labeller="mine:Tilt", table=[0, 1], interval=4)
+    assert needs_of(study(267, spec=spec), "selected")[0] == ["mine:Tilt"]
 
 
 def test_a_files_name_cannot_steer_the_terminal():
