@@ -1,5 +1,6 @@
 """The README of an export: how well the policy plays, what it is made of, what it takes, and the lines that run it."""
 
+import keyword
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
@@ -195,12 +196,16 @@ def _code(reference: str, modules: set[str]) -> str:
 
 
 def _keywords(kwargs: Mapping[str, object]) -> list[str]:
-    return [f"{key}={value!r}" if key.isidentifier() else f"**{ {key: value}!r}" for key, value in kwargs.items()]
+    return [
+        f"{key}={value!r}" if key.isidentifier() and not keyword.iskeyword(key) else f"**{ {key: value}!r}"
+        for key, value in kwargs.items()
+    ]
 
 
 def _literal(text: str) -> str:
-    """Show a user's text in Markdown as it is."""
-    return "`" + " ".join(text.replace("`", "'").split()) + "`"
+    """Show a user's text in Markdown as it is, without any character that steers a terminal."""
+    shown = "".join(character if character.isprintable() else " " for character in text)
+    return "`" + " ".join(shown.replace("`", "'").split()) + "`"
 
 
 def _view_in_words(view: Preprocessor) -> str:

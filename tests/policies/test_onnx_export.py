@@ -28,6 +28,8 @@ from llmens.methods.critic_policy import FusedSpec, GateSpec
 from llmens.methods.critic_settings import CriticSettings
 from llmens.policies import onnx_export
 from llmens.policies.ensemble import Ensemble
+from llmens.policies.export_folder import Manifest, Origin, Score
+from llmens.policies.export_readme import llmens_readme
 from llmens.policies.onnx_policy import PolicyWriter
 from llmens.policies.policy import Actor
 from llmens.situations.formula import Variable, parse_formula
@@ -254,6 +256,15 @@ def test_an_export_keeps_the_users_readme_and_an_export_of_the_other_format(tmp_
     assert (tmp_path / "README.md").read_text() == "mine" and (tmp_path / "README.llmens.md").exists()
     with pytest.raises(llmens.UserError, match="holds an export of another format"):
         ensemble.save(tmp_path, "onnx")
+
+
+def test_odd_names_leave_the_readme_printable_and_its_lines_runnable(tmp_path, monkeypatch):
+    env_id = registered(lambda **kwargs: gymnasium.make(CARTPOLE))
+    llmens.build_ensemble([network(CARTPOLE, 0)], env_id, env_kwargs={"lambda": 0.5}).save(tmp_path)
+    assert run_lines(tmp_path, monkeypatch)["score"] > 0
+    score = Score(mean=1, low=None, high=None, episodes=1)
+    origin = Origin(seed=0, score=score, best_single=score, sources={"a": "\x1b[2J\u202e`a.zip"})
+    assert "`a`: `[2J 'a.zip`" in llmens_readme(Manifest.load(tmp_path).model_copy(update={"origin": origin}), {})
 
 
 def test_an_environment_of_the_users_own_is_asked_for(tmp_path):
