@@ -39,7 +39,7 @@ def failure_kinds(episodes: pd.DataFrame, usual_rewards: Floats) -> NDArray[np.s
     steps, scores, last = (episodes[name].to_numpy() for name in ("steps", "score", "last_reward"))
     terminated = ~episodes["truncated"].to_numpy()
     low, high = np.quantile(usual_rewards, [0.05, 0.95]) if len(usual_rewards) else (0.0, 0.0)
-    margin = _UNUSUAL * (high - low)
+    margin = _UNUSUAL * (high - low) if len(usual_rewards) else np.inf  # an episode's only reward is never unusual
     penalty, bonus = terminated & (last < low - margin), terminated & (last > high + margin)
     plain, longest = ~(penalty | bonus), steps == steps.max()
     # Some environments report their own time limit as a termination.
@@ -118,7 +118,8 @@ class Endings:
             return sentences
         count = len(self.episodes)
         if self.episodes["steps"].nunique() == 1:
-            return [f"All {count} episodes last {self.episodes['steps'].iloc[0]:,} steps, so no ending is a failure."]
+            steps = self.episodes["steps"].iloc[0]
+            return [f"All {count} episodes last {steps:,} step{'s' * bool(steps > 1)}, so no ending is a failure."]
         return [f"None of the {count} episodes ends in a way that the rewards show to be a failure."]
 
     def of_members(self, variables: Sequence[Variable]) -> list[str]:

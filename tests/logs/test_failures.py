@@ -32,8 +32,9 @@ NOISE = np.random.default_rng(0).normal(0, 2, 50).tolist()
         ([[0, 0, 1], [0, 0], [0, 0, 0, 0]], [], ["", EARLY_END, EARLY_END]),
         ([], [NOISE, [-1] * 50], ["", ""]),
         ([[8 / n] * n for n in (4, 8, 16, 32, 64)], [], [""] * 5),
+        ([[-1], [-2], [-3], [-1]], [], [""] * 4),
     ],
-    ids=["pole", "no limit", "own limit", "acrobot", "car", "lander", "lake", "pendulum", "corridor"],
+    ids=["pole", "no limit", "own limit", "acrobot", "car", "lander", "lake", "pendulum", "corridor", "bandit"],
 )
 def test_an_ending_is_judged_by_the_rewards(terminated, truncated, expected):
     assert kinds(terminated, truncated) == expected
