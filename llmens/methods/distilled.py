@@ -13,6 +13,8 @@ from llmens.policies.policy import Actor
 from llmens.policies.spec import AnySpec, FixedSpec
 
 NAME = "distilled"
+SKIPPED = f"`{NAME}` is skipped: "
+"""The start of the notice that says why no student could be taught."""
 MOST_LLM_CALLS = 1_000
 """A teacher that calls an LLM plays only for about so many labels."""
 
@@ -132,7 +134,7 @@ class Distilled(Method):
 
         def student_or_notice(results: Sequence[LearntStudent]) -> FitResult:
             if results[0].failure:  # the method plays by default, so its failure must not cost the whole study
-                return FitResult(notices=[f"`{NAME}` is skipped: {results[0].failure}"])
+                return FitResult(notices=[SKIPPED + results[0].failure])
             return FitResult({NAME: spec}, details={NAME: results[0].distilled})
 
         return FitResult(jobs=[job], revise=student_or_notice)

@@ -20,6 +20,7 @@ from llmens.envs.config import EnvInfo
 from llmens.logs.parquet import read_table
 from llmens.methods.choices import Choices
 from llmens.methods.distilled import NAME as DISTILLED
+from llmens.methods.distilled import SKIPPED
 from llmens.methods.jobs import weights_path
 from llmens.methods.trained_longer import LearntNetworkSpec
 from llmens.methods.weight_average import WeightAverageSpec, save_average
@@ -71,6 +72,8 @@ def export_method_as_onnx(study: str, workspace: Workspace, method: str, folder:
             f"The selected policy can be distilled into one network: add `{DISTILLED}` to evaluate.methods in "
             f'params.yaml, as in ["*", {DISTILLED}], run `llmens evaluate {study}`, and export `selected`.'
         )
+    if skipped := [notice for notice in choices.notices if notice.startswith(SKIPPED)]:
+        cure = f"{skipped[0]} Use `--format llmens`."
     with ExitStack() as open_models:
 
         def build() -> Policy:

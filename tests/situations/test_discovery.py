@@ -19,9 +19,10 @@ from llmens.situations.labellers.rules import RulesLabeller, read_rules
 from llmens.study.aggregate import aggregate_sample
 from llmens.study.estimate import estimate_study
 from llmens.study.evaluate import evaluate_pool
-from llmens.study.export import export_method
+from llmens.study.export import export_method, export_method_as_onnx
 from llmens.study.label import LabelSummary, label_sample
 from llmens.study.planning import plan_study
+from llmens.study.report_data import load_study_data
 from llmens.study.sample import sample_pool
 from llmens.study.situations import define_situations
 from llmens.study.train import build_pool
@@ -142,6 +143,15 @@ def test_awkward_states_and_rewards_never_stop_a_study(tmp_path, kwargs, has_tre
     overrides = ["studies.field.env=fields:Awkward", f"studies.field.env_kwargs={kwargs}", "tree.steps=300"]
     summary = LabelSummary.load(run(tmp_path, *overrides, "labellers=[tree]").output("field", "label"))
     assert (len(summary.audits), any("`tree` is skipped" in one for one in summary.notices)) == (has_tree, not has_tree)
+
+
+def test_states_that_no_student_can_read_reach_the_report_and_the_refusal_of_onnx(tmp_path):
+    env = ["studies.field.env=fields:Awkward", "studies.field.env_kwargs={values: [inf, 1], steps: 4}"]
+    overrides = [*env, "tree.steps=100", "evaluate.methods=[distilled]"]
+    workspace = run(tmp_path, *overrides, until="evaluate")
+    assert "tree" in load_study_data(planned(tmp_path, *overrides).report, workspace).sampled.labelled
+    with pytest.raises(UserError, match=r"is code. `distilled` is skipped: some observations .* `--format llmens`.$"):
+        export_method_as_onnx("field", workspace, "selected", tmp_path / "onnx")
 
 
 def rule_set(formula, guess=0, name="west", **derived):
