@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from llmens.policies.onnx_policy import OnnxInputs
 
 _IMPORTABLE = re.compile(rf"(?!{IN_PROCESS}:)[^\W\d][\w.]*:[^\W\d][\w.]*")
-_END = ["    score, done = score + reward, terminated or truncated", "print(score)"]
+_END = ["    score, steps, done = score + reward, steps + 1, terminated or truncated", "print(score)"]
 
 
 class OnnxUse(NamedTuple):
@@ -60,8 +60,8 @@ def llmens_readme(manifest: Manifest, views: Mapping[str, Preprocessor]) -> str:
         f"policy = llmens.load({', '.join(arguments)})",
         f"env = llmens.make_env({', '.join(making)})",
         "observation, info = env.reset(seed=0)",
-        "score, reward, done = 0.0, 0.0, False",
-        "while not done:",
+        "score, steps, reward, done = 0.0, 0, 0.0, False",
+        _loop(manifest),
         f"    action, _ = policy.predict(observation, env=env{', reward=reward' * manifest.recipe.reads_rewards})",
         "    observation, reward, terminated, truncated, info = env.step(action)",
     ]
@@ -83,7 +83,7 @@ def onnx_readme(manifest: Manifest, use: OnnxUse) -> str:
             f"gives a tie to the lowest. So played, it scores {score_in_words(use.own_score)}."
         )
     needs = "The file needs only onnxruntime, and these lines also Gymnasium."
-    return _page(manifest, remarks, _onnx_interface(use.inputs), needs, _onnx_lines(use))
+    return _page(manifest, remarks, _onnx_interface(use.inputs), needs, _onnx_lines(manifest, use))
 
 
 def _page(manifest: Manifest, remarks: list[str], preprocessing: list[str], needs: str, lines: list[str]) -> str:
@@ -138,7 +138,12 @@ def _onnx_interface(inputs: "OnnxInputs") -> list[str]:
     return ["\n".join(["| Tensor | Type | Is |", "|---|---|---|", *rows]), inside]
 
 
-def _onnx_lines(use: OnnxUse) -> list[str]:
+def _loop(manifest: Manifest) -> str:
+    """End the episode where the test did. Some environments never end by themselves."""
+    return f"while not done and steps < {manifest.max_steps}:" if manifest.max_steps else "while not done:"
+
+
+def _onnx_lines(manifest: Manifest, use: OnnxUse) -> list[str]:
     inputs, history, modules = use.inputs, use.inputs.history, {"gymnasium", "numpy", "onnxruntime"}
     before, during = list[str](), list[str]()
     given = "observation"
@@ -158,9 +163,9 @@ def _onnx_lines(use: OnnxUse) -> list[str]:
         'policy = onnxruntime.InferenceSession("policy.onnx")',
         *_gymnasium_lines(use, modules),
         "observation, info = env.reset(seed=0)",
-        "score, done = 0.0, False",
+        "score, steps, done = 0.0, 0, False",
         *before,
-        "while not done:",
+        _loop(manifest),
         *(f"    {line}" for line in during),
         f'    [actions] = policy.run(["action"], {{{", ".join(feeds)}}})',
         "    observation, reward, terminated, truncated, info = env.step(actions[0])",

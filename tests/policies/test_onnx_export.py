@@ -277,6 +277,17 @@ def test_an_environment_of_the_users_own_is_asked_for(tmp_path):
     assert "env = in_process_CartPoleEnv()" in lines(tmp_path)
 
 
+def test_the_lines_end_an_episode_where_the_test_did(tmp_path, monkeypatch):
+    _, file = saved(tmp_path, PPO, gymnasium.make(PENDULUM), net_arch=[16])
+    ensemble = llmens.build_ensemble({"it": llmens.load_agent(file, PENDULUM)}, PENDULUM, "it")
+    ensemble.save(tmp_path / "saved")
+    manifest = tmp_path / "saved/ensemble.json"
+    manifest.write_text(re.sub(r'"max_steps": null', '"max_steps": 7', manifest.read_text()))
+    for form in ("llmens", "onnx"):
+        llmens.load(tmp_path / "saved").save(tmp_path / form, form)
+        assert run_lines(tmp_path / form, monkeypatch)["steps"] == 7
+
+
 def test_an_ensemble_of_functions_is_written_as_its_student(tmp_path, monkeypatch, caplog):
     from llmens_flows.cli import cli
 
