@@ -20,7 +20,7 @@ studies:
     evaluate:
       episodes: 24
       episodes_for: {selected: 60, fused: 60, distilled: 60}
-      validate_episodes: 10
+      validate_episodes: 20
       max_steps: 1000
       epsilon: 0.05
       tuned_epsilons: [0.2]
