@@ -160,6 +160,8 @@ class BoxActions(ActionSpace):
         low, high = np.where(bounded, self.low, 0), np.where(bounded, self.high, 0)
         self.half_range: Array = np.where(bounded, (high - low) / 2, 1)
         """It is 1 for a value without both bounds, whose random actions then lie within 1 of `centre`."""
+        self.unit: Array = np.where(self.half_range > 0, self.half_range, 1)
+        """What a network's actions are divided by: `half_range`, or 1 for a value whose bounds are equal."""
         self.centre: Array = np.where(bounded, (high + low) / 2, np.clip(0, self.low + 1, self.high - 1))
 
     def sample(self, rng: np.random.Generator, mask: Mask | None = None) -> Action:

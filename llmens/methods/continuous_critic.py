@@ -27,11 +27,10 @@ class ContinuousCritic(Critic):
     def __init__(self, space: BoxActions, bound: float) -> None:
         self._space = space
         self.bound = bound
-        self._unit = np.where(space.half_range > 0, space.half_range, 1)
         self._low, self._high = (torch.from_numpy(self._scaled(end)) for end in (space.low, space.high))
 
     def _scaled(self, actions: Array) -> Array:
-        return (actions - self._space.centre) / self._unit
+        return (actions - self._space.centre) / self._space.unit
 
     def sizes(self, features: int, settings: CriticSettings) -> dict[str, list[int]]:
         hidden, actions = [settings.hidden] * settings.layers, self._space.size
@@ -42,7 +41,7 @@ class ContinuousCritic(Critic):
         return self._scaled(preferences.clip(self._space.low, self._space.high)).astype(np.float32)
 
     def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> Choice:
-        return Choice(members, self._space.centre + self._unit * proposals[np.arange(len(members)), members])
+        return Choice(members, self._space.centre + self._space.unit * proposals[np.arange(len(members)), members])
 
     def _corrected(self, correction: Tensor, best: Tensor) -> Tensor:
         return (best + self.bound * correction.tanh()).clamp(self._low.to(best.dtype), self._high.to(best.dtype))
@@ -74,8 +73,8 @@ class ContinuousCritic(Critic):
         for row, rng in enumerate(rngs):
             if rng.random() < epsilon:
                 choice.actors[row] = actor = rng.integers(proposals.shape[1])
-                choice.preferences[row] = self._space.centre + self._unit * proposals[row, actor]
-            choice.preferences[row] += _NOISE * self._unit * rng.standard_normal(self._space.size)
+                choice.preferences[row] = self._space.centre + self._space.unit * proposals[row, actor]
+            choice.preferences[row] += _NOISE * self._space.unit * rng.standard_normal(self._space.size)
         return choice
 
     def _taken(self, head: nn.Module, steps: Steps) -> Tensor:

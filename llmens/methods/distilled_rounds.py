@@ -22,6 +22,7 @@ from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
 from llmens.policies.rollout import rollout_steps
 from llmens.policies.selectors import Decision
+from llmens.situations.advantages import Estimate
 
 _STUDENT_KEY = -1  # among an episode's observations, where members' keys count from 0
 _LARGEST_FEATURE = 1e15
@@ -211,5 +212,5 @@ class _Rounds:
 
 def _lowest_lead(ours: Array, theirs: Array, errors: float = 1) -> float:
     """Return the mean lead on paired scores, less so many standard errors."""
-    leads = ours - theirs
-    return float(leads.mean() - errors * leads.std(ddof=1) / math.sqrt(len(leads)))
+    lead = Estimate.of(ours - theirs)
+    return lead.mean - errors * lead.standard_error

@@ -98,7 +98,7 @@ class Student:
 
     @staticmethod
     def _in_half_ranges(space: BoxActions, actions: Array) -> Array:
-        return (actions - space.centre) / np.where(space.half_range > 0, space.half_range, 1)
+        return (actions - space.centre) / space.unit
 
     def _loss(self, outputs: Tensor, targets: Tensor, allowed: Tensor) -> Tensor:
         if isinstance(space := self._space, BoxActions):

@@ -52,7 +52,7 @@ def write_critic(selector: CriticSelector, writer: PolicyWriter) -> Value:
         features.append(formulas.network_inputs(selector.variables))
     proposals = graph.stack([one.preferences for one in members])
     if isinstance(space, BoxActions):
-        centre, unit = np.float32(space.centre), np.float32(np.where(space.half_range > 0, space.half_range, 1))
+        centre, unit = np.float32(space.centre), np.float32(space.unit)
         low, high = ((np.float32(end) - centre) / unit for end in (space.low, space.high))
         proposals = graph.clip(op("Div", op("Sub", proposals, centre), unit), low, high)
     else:
