@@ -12,6 +12,7 @@ from typing import Any, Generic, Protocol, cast
 import llmens
 from llmens.core.devices import resolve_device
 from llmens.core.files import digest, file_digest, is_untouched, list_contents, read_contents, read_json, write_json
+from llmens.core.memory import reuse_freed_memory
 from llmens.core.progress import OnProgress
 from llmens.core.source_code import source_digest
 from llmens.envs.failures import playing
@@ -55,6 +56,7 @@ def run_job(name: str, run: RunMethod, device: str, calls_llm: bool, on_progress
     """Call a job's `run` on one thread, however many workers there are, since threads change how sums round."""
     import torch
 
+    reuse_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(threads if calls_llm else 1)
     try:

@@ -16,6 +16,7 @@ from llmens.agents.agent import AgentSpec
 from llmens.agents.checkpoint import Checkpoint
 from llmens.core.errors import UserError
 from llmens.core.files import digest, nest, read_arrays, unnest, write_arrays
+from llmens.core.memory import reuse_freed_memory
 from llmens.envs.checking import checked_env, needs_seed_every_episode
 from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import training_preprocessor
@@ -60,6 +61,7 @@ def train(
 
     `snapshots` names a new file for the checkpoint at each of some steps.
     """
+    reuse_freed_memory()
     with ExitStack() as cleanup:
         # Sums round differently with the number of threads, and a result must not depend on the number of workers.
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
