@@ -51,7 +51,7 @@ def cli(workspace: Path) -> None: ...
     "--preset",
     "name",
     default="demo",
-    help="demo (default), tiny, fused, situations, gate, atari13, sweep, article or paper.",
+    help="demo (default), tiny, strong, fused, situations, gate, atari13, sweep, article or paper.",
 )
 @_set
 def init(folder: Path, name: str, overrides: Sequence[str]) -> None:
