@@ -1,4 +1,4 @@
-"""What a whole run costs for 200 checkpoints of one PPO run, and for every tenth of them. See docs/checkpoints.md.
+"""What a whole run costs for 200 checkpoints of one PPO run, and for every tenth of them.
 
 Episodes and the search are kept short, which leaves the screening and the reading of files a larger share.
 """

@@ -2,7 +2,7 @@
 
 Four pools are the RL Zoo's public agents. Six are trained briefly with Stable-Baselines3: three are the checkpoints
 of one run, and three are seeds of one recipe. Each is given to `llmens.fit`. The settings that bear on a choice are
-the defaults, except that there is no `tree`. Only `selected` and its baselines play all their test episodes. It goes
+the defaults. Only `selected` and its baselines play all their test episodes. It goes
 on from the last finished pool.
 """
 
@@ -86,7 +86,6 @@ def main() -> None:
         if not options.train_only and not (studies / name / "ensemble").exists():
             evaluate = EVALUATE | {"learning_controls": options.controls}
             settings = {"seed": options.seed, "evaluate": evaluate, "runtime": {"workers": 1}}
-            settings |= {"labellers": ["rules", "cluster"]}
             llmens.fit(agents, env, out=studies / name, progress=False, **settings)
     files = {name: studies / name / "data/report/episodes.csv" for name in [*ZOO, *TRAINED]}
     if finished := [pd.read_csv(path).assign(study=name) for name, path in files.items() if path.exists()]:

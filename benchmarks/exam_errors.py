@@ -1,4 +1,4 @@
-"""How often simulated vision models pass the exam, and after how many calls. Prints the table in docs/labellers.md.
+"""How often simulated vision models pass the exam, and after how many calls.
 
 python -m benchmarks.exam_errors
 """

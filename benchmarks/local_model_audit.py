@@ -1,4 +1,4 @@
-"""How well a local vision model labels the shipped, model-labelled frames. Prints the table in docs/llm.md.
+"""How well a local vision model labels the shipped, model-labelled frames.
 
 python benchmarks/local_model_audit.py [--model NAME] [--image-size 256] [--per-situation 8] [--no-reorder]
 """

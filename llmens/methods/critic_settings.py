@@ -1,4 +1,4 @@
-"""The sections `search.gate` and `search.fused` of `params.yaml`. docs/learnt.md explains each setting."""
+"""The sections `search.gate` and `search.fused` of `params.yaml`. docs/parameters.md explains each setting."""
 
 from typing import Annotated
 

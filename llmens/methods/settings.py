@@ -20,7 +20,7 @@ Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
 
 
 class DistilledSettings(Settings):
-    """None stands for a default that depends on the environment. docs/export.md lists those."""
+    """None stands for a default that depends on the environment. docs/parameters.md lists those."""
 
     steps: Annotated[Count, Field(le=MAX_EPISODES)] | None = None
     rounds: Annotated[Count, Field(le=100)] | None = None

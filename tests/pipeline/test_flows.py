@@ -53,7 +53,7 @@ def test_the_ui_shows_the_answer_as_the_runs_artifact(rooms_run, prefect):
 
 @pytest.mark.slow
 def test_the_documented_script_serves_a_flow_that_the_api_starts(tmp_path, prefect):
-    [script] = re.findall(r"```text\n(from pathlib.*?)```", (CHECKOUT / "docs/pipeline.md").read_text(), re.S)
+    [script] = re.findall(r"```py\n(from pathlib.*?)```", (CHECKOUT / "docs/pipeline.md").read_text(), re.S)
     root = write_inputs(tmp_path / "served", rooms_params(runtime={"workers": 2}))
     process = start(root, sys.executable, "-c", script, env=prefect | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"})
     try:
