@@ -217,14 +217,14 @@ def evaluate(
         envs.info.shape != pool.env.shape and envs.info.space != pool.env.space
     ):
         raise UserError(
-            f"this ensemble was made for {pool.env.name}, whose observations or actions are not {envs.spec.id}'s."
+            f"this ensemble was made for {pool.env.name}, whose observations or actions are not {envs.config.id}'s."
         )
     evaluate = evaluate.model_copy(update={"validate_episodes": math.ceil(evaluate.episodes / 2)})
     seed = parse(Sections, {"seed": seed}, "evaluate").seed
-    settings = Evaluation(env=envs.spec, members=[], seed=seed, evaluate=evaluate)
+    settings = Evaluation(env=envs.config, members=[], seed=seed, evaluate=evaluate)
     networks = {name: agent.checkpoint for name, agent in pool.agents.items() if isinstance(agent, NetworkAgent)}
-    check_no_memory([agent for agent in pool.agents.values() if isinstance(agent, FunctionAgent)], envs.spec)
-    check_scores(networks, len(pool.agents), envs.spec, seed)
+    check_no_memory([agent for agent in pool.agents.values() if isinstance(agent, FunctionAgent)], envs.config)
+    check_scores(networks, len(pool.agents), envs.config, seed)
 
     job_context = JobContext(ensemble._resources, envs, seed, evaluate.max_steps)
     evaluator = Evaluator(settings, job_context.run_here, Profile())
@@ -237,7 +237,7 @@ def evaluate(
         for method, stats in evaluator.test(specs).items()
         for index, score in enumerate(stats.scores)
     ]
-    results = results_table("", envs.spec.id, pd.DataFrame(rows), seed)
+    results = results_table("", envs.config.id, pd.DataFrame(rows), seed)
     return results.drop(columns="study").replace({"method": {"selected": "ensemble"}}).set_index("method")
 
 

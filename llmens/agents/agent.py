@@ -52,7 +52,7 @@ _PREPROCESSORS = {
 }
 
 
-def check_fit(name: str, traits: AgentSpec, env: EnvInfo) -> list[str]:
+def check_compatible(name: str, traits: AgentSpec, env: EnvInfo) -> list[str]:
     """Refuse an agent that cannot play `env`. Return notices of differences that may only cost it some score."""
     cure = "Use the environment that it was trained on, with the same env_kwargs."
     if (traits.kind == "actions") != (env.action_space.kind == "box"):

@@ -16,7 +16,7 @@ from llmens.envs.config import EnvInfo
 
 _MIN_IMAGE_BATCH = 4
 _LINEAR_BATCH = 8
-_MOST_STACKED = 10  # more would push the activations out of the cache
+_MAX_GROUP = 10  # more would push the activations out of the cache
 
 
 def image_batch(images: Sequence[NDArray[Any]] | NDArray[Any], device: torch.device, dtype: torch.dtype) -> Tensor:
@@ -83,7 +83,7 @@ def _in_equal_batches(linear: nn.Module, inputs: Tensor) -> Tensor:
     return torch.cat([linear(batch) for batch in padded.split(_LINEAR_BATCH)])  # type: ignore[no-untyped-call]
 
 
-class Stack:
+class NetworkGroup:
     """Vector networks of one architecture, run together with one batched matrix product for each layer."""
 
     def __init__(self, agents: Sequence[NetworkAgent]) -> None:
@@ -104,22 +104,22 @@ class Stack:
         return values.numpy()
 
 
-def stack_alike(agents: Sequence[Agent]) -> list[tuple[list[int], Stack | None]]:
-    """Group the agents' positions. A group that runs together has a `Stack`, and an agent that runs alone has None."""
+def group_networks(agents: Sequence[Agent]) -> list[tuple[list[int], NetworkGroup | None]]:
+    """Return the positions of each `NetworkGroup`'s agents with that group, and of each other agent with None."""
     alike: dict[object, dict[int, NetworkAgent]] = defaultdict(dict)
-    groups: list[tuple[list[int], Stack | None]] = []
+    groups: list[tuple[list[int], NetworkGroup | None]] = []
     for row, agent in enumerate(agents):
-        if isinstance(agent, NetworkAgent) and _is_stackable(agent):
+        if isinstance(agent, NetworkAgent) and _can_be_grouped(agent):
             alike[repr(agent.checkpoint.layers), agent.traits.view][row] = agent
         else:
             groups.append(([row], None))
     for group in alike.values():
-        for start in range(0, len(group), _MOST_STACKED):
-            rows = list(group)[start : start + _MOST_STACKED]
-            groups.append((rows, Stack([group[row] for row in rows]) if len(rows) > 1 else None))
+        for start in range(0, len(group), _MAX_GROUP):
+            rows = list(group)[start : start + _MAX_GROUP]
+            groups.append((rows, NetworkGroup([group[row] for row in rows]) if len(rows) > 1 else None))
     return groups
 
 
-def _is_stackable(agent: NetworkAgent) -> bool:
+def _can_be_grouped(agent: NetworkAgent) -> bool:
     simple = ("linear", "activation", "divide", "clip", "to_bounds")  # the members of a pool have the same bounds
     return not agent.takes_images and all(layer.op in simple for layer in agent.checkpoint.layers)

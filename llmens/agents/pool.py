@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import Agent, AgentSpec, FunctionMember, Kind, Perception, Preferences, check_fit
+from llmens.agents.agent import Agent, AgentSpec, FunctionMember, Kind, Perception, Preferences, check_compatible
 from llmens.agents.functions import FunctionAgent
 from llmens.core.user_code import import_function, is_live_model
 from llmens.envs.actions import Mask
@@ -19,7 +19,7 @@ from llmens.envs.preprocessing import LastAxisPreprocessor, Preprocessor
 from llmens.envs.state import EnvState
 
 if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
-    from llmens.agents.networks import Stack
+    from llmens.agents.networks import NetworkGroup
 
 Features = NDArray[np.float32]
 
@@ -103,7 +103,7 @@ class Pool:
         last = [layer for layers, _ in outputs for layer in layers[-1:]]
         earlier = [layer for layers, _ in outputs for layer in layers[:-1]]
         features = [np.concatenate(kind, axis=1, dtype=np.float32) for kind in (states, last, earlier) if kind]
-        return MemberOutputs(features, np.stack([preferences for _, preferences in outputs], axis=1))
+        return MemberOutputs(features, np.group([preferences for _, preferences in outputs], axis=1))
 
     def _perceive(self, name: str, episodes: Sequence[Observed]) -> Perception:
         if (perceive := getattr(self.agents[name], "perceive", None)) is None:
@@ -139,24 +139,24 @@ class Pool:
         names = list(self.agents)
         preferences = np.empty((len(names), len(episodes), self.env.actions))
         batches = {}
-        for rows, stack in self._stacks:
-            if stack is None:
+        for rows, group in self._groups:
+            if group is None:
                 preferences[rows] = self.preferences(names[rows[0]], episodes)
             else:
                 key = self._keys[names[rows[0]]]
                 if key not in batches:
                     batches[key] = self._observations(names[rows[0]], episodes)
-                preferences[rows] = stack.preferences(batches[key])
+                preferences[rows] = group.preferences(batches[key])
         if np.isnan(preferences).any():
             for name, own in zip(names, preferences, strict=True):
                 self._refuse_nan_output(name, own)
         return _masked(preferences, episodes)
 
     @cached_property
-    def _stacks(self) -> list[tuple[list[int], "Stack | None"]]:
-        from llmens.agents.networks import stack_alike
+    def _groups(self) -> list[tuple[list[int], "NetworkGroup | None"]]:
+        from llmens.agents.networks import group_networks
 
-        return stack_alike(list(self.agents.values()))
+        return group_networks(list(self.agents.values()))
 
 
 def load_pool(
@@ -196,5 +196,5 @@ def _fitting_preprocessor(name: str, spec: AgentSpec, env: EnvInfo) -> Preproces
         channels_last = env.model_copy(update={"shape": given, "channels_first": False})
         if not env.channels_first or spec.input_shape == preprocessor.shape(channels_last) != preprocessor.shape(env):
             env, preprocessor = channels_last, LastAxisPreprocessor(**dict(preprocessor))
-    check_fit(name, spec, env)
+    check_compatible(name, spec, env)
     return preprocessor

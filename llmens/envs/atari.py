@@ -13,8 +13,9 @@ from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from llmens.envs.config import EnvInfo
 from llmens.envs.env import Env, StepResult
-from llmens.envs.generators import Seeding, layers
+from llmens.envs.generators import Seeding
 from llmens.envs.state import Frame, State
+from llmens.envs.wrappers import wrapper_chain
 
 _DEFAULT_FRAME_SKIP = 4
 _OUTER_LENGTH = 24  # where a serialised ALEState holds the length of the machine's part
@@ -30,7 +31,7 @@ def inspect_atari(
     Behind a wrapper that resizes or stacks the screens, a game stays of the kind `image`, and still has its lives.
     `registration` is None for a game that a factory makes or that is given wrappers.
     """
-    *wrappers, _ = layers(gym_env)
+    *wrappers, _ = wrapper_chain(gym_env)
     atari: Any = gym_env.unwrapped
     shows_screen = gym_env.observation_space.shape == (*atari.ale.getScreenDims(), 3)
     frame_skip = atari.spec.kwargs.get("frameskip", _DEFAULT_FRAME_SKIP) if registration else None

@@ -29,12 +29,12 @@ _GLOBAL_SEED = 1_234_567_891  # none that an environment would set by itself
 class CheckedEnv(NamedTuple):
     maker: EnvMaker
     seeding: Seeding
-    repeats: bool
+    reproducible: bool
     """Whether a seed and the actions decide an episode, whichever instance plays it and whatever it played before."""
     side_by_side: bool
     """Whether several instances may play at once in a process. If not, close each before making the next."""
     fingerprint: str = ""
-    """A digest of the random play of one that repeats. Two processes with the same environment get the same."""
+    """A digest of the random play, if that is reproducible. Two processes with the same environment get the same."""
     conditions: "tuple[CheckedEnv, ...]" = ()
     """The check of each condition. `maker` is then that of the first, with the longest time limit of any."""
 
@@ -54,8 +54,8 @@ def needs_seed_every_episode(checked: CheckedEnv) -> bool:
     """Tell whether the last seed fails to decide the episodes after it, as when an unseeded reset draws a new one."""
     if checked.conditions:  # only a seed changes the condition
         return True
-    if not checked.maker.env_type.needs_check or not checked.repeats:
-        return not checked.repeats
+    if not checked.maker.env_type.needs_check or not checked.reproducible:
+        return not checked.reproducible
     with closing(checked.create_env()) as env:
         first, again = (list(_play(env, _SEED, seeds_once=True)) for _ in range(2))
     return first != again
@@ -74,7 +74,7 @@ _Trace = list[_Step | None]
 @lru_cache(maxsize=64)  # every Python call that passes an object has a maker of its own
 def _check(maker: EnvMaker) -> CheckedEnv:
     if not maker.env_type.needs_check:
-        return CheckedEnv(maker, Seeding(), repeats=True, side_by_side=True)
+        return CheckedEnv(maker, Seeding(), reproducible=True, side_by_side=True)
     with borrowed_globals(_GLOBAL_SEED) as used, closing(_another_instance(maker, Seeding())) as env:
         list(_play(env, _SEED))
         holds_generators = any(held_generators(env.gym_env, everywhere=False))
@@ -103,7 +103,7 @@ def _check(maker: EnvMaker) -> CheckedEnv:
                 "from one episode to the next, such as NormalizeReward and EpisodicLifeEnv. In place of AtariWrapper, "
                 'which has that one, give the plain "ALE/<Game>-v5": llmens prepares the screen for each agent.'
             )
-    return CheckedEnv(maker, seeding, repeats=False, side_by_side=False)
+    return CheckedEnv(maker, seeding, reproducible=False, side_by_side=False)
 
 
 @lru_cache(maxsize=64)
@@ -119,7 +119,7 @@ def _check_conditions(makers: tuple[EnvMaker, ...]) -> CheckedEnv:
     return CheckedEnv(
         maker=replace(makers[0], time_limit=max(limits) if all(limits) else None),
         seeding=conditions[0].seeding,
-        repeats=all(one.repeats for one in conditions),
+        reproducible=all(one.reproducible for one in conditions),
         side_by_side=side_by_side,
         fingerprint="".join(one.fingerprint for one in conditions),
         conditions=conditions,
@@ -197,7 +197,7 @@ class EnvPool:
     """Instances of one environment, kept for reuse: making an Atari game takes as long as 400 steps."""
 
     def __init__(self, config: EnvConfig, num_envs: int | None = None) -> None:
-        self.spec = config
+        self.config = config
         self.checked = checked_env(config)
         self.info = self.checked.maker.info
         self._idle: list[Env] = []

@@ -13,7 +13,7 @@ from gymnasium.utils import EzPickle
 
 from llmens.core.errors import UserError
 from llmens.core.user_code import USER_FAILURES
-from llmens.envs.generators import layers
+from llmens.envs.wrappers import wrapper_chain
 
 _CURE = "Pass a function that makes the environment, in place of the object."
 
@@ -62,7 +62,7 @@ def _is_object(value: object) -> bool:
 
 def _can_copy(value: object, env: gymnasium.Env[Any, Any]) -> bool:
     try:
-        copy.deepcopy(value, {id(layer): layer for layer in layers(env)})
+        copy.deepcopy(value, {id(layer): layer for layer in wrapper_chain(env)})
     except USER_FAILURES:
         return False
     return True
@@ -86,8 +86,8 @@ def _empty(kind: type[gymnasium.Env[Any, Any]]) -> gymnasium.Env[Any, Any]:
 
 def _refuse_closures(env: gymnasium.Env[Any, Any]) -> None:
     """Functions are shared between copies, so one that refers to the environment would go on using the original."""
-    own = {id(layer) for layer in layers(env)}
-    for layer in layers(env):
+    own = {id(layer) for layer in wrapper_chain(env)}
+    for layer in wrapper_chain(env):
         for name, value in vars(layer).items():
             if isinstance(value, FunctionType):
                 found = inspect.getclosurevars(value)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, cast
 import gymnasium
 import numpy as np
 
+from llmens.envs.wrappers import wrapper_chain
+
 _SEARCH_DEPTH = 4
 _LONGEST_SEARCHED = 200  # a longer list or dict holds data
 
@@ -90,7 +92,7 @@ class Generators:
         everywhere = self._seeding.everywhere
         if everywhere:
             env.unwrapped.np_random = np.random.default_rng(seed)
-            for layer in layers(env):
+            for layer in wrapper_chain(env):
                 layer.action_space.seed(_derived(seed, "action_space"))
                 layer.observation_space.seed(_derived(seed, "observation_space"))
             with suppress(AttributeError, TypeError, NotImplementedError):  # most have no such method
@@ -108,14 +110,9 @@ class Generators:
         return former
 
 
-def layers(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:
-    """List the wrappers from the outside in, and last the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
-
-
 def held_generators(env: gymnasium.Env[Any, Any], *, everywhere: bool) -> Iterator[tuple[str, Any]]:
     """Find the generators among the attributes of an environment, other than `np_random`, each with its path."""
-    wrapped = layers(env)
+    wrapped = wrapper_chain(env)
     visited = {id(layer) for layer in wrapped}
 
     def search(path: str, entries: Iterable[tuple[object, Any]], depth: int) -> Iterator[tuple[str, Any]]:

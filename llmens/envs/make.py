@@ -22,9 +22,9 @@ from llmens.envs.actions import describe_actions
 from llmens.envs.conditions import EnvWithConditions
 from llmens.envs.config import EnvConfig, EnvInfo, describe
 from llmens.envs.env import Env, gives_masks
-from llmens.envs.generators import Generators, Seeding, borrowed_globals, layers
+from llmens.envs.generators import Generators, Seeding, borrowed_globals
 from llmens.envs.images import has_channels_first, is_flattened_picture, is_image
-from llmens.envs.wrappers import parse_wrapper
+from llmens.envs.wrappers import parse_wrapper, wrapper_chain
 
 _Factory = Callable[..., Any]
 
@@ -235,7 +235,7 @@ def _inspect(config: EnvConfig, source: _Source) -> EnvMaker:
         time_limit = gym_env.spec.max_episode_steps if gym_env.spec else None
     else:
         time_limit = min(
-            (one._max_episode_steps for one in layers(gym_env) if isinstance(one, TimeLimit)), default=None
+            (one._max_episode_steps for one in wrapper_chain(gym_env) if isinstance(one, TimeLimit)), default=None
         )
     return EnvMaker(config, source, info, env_type, adds_mode, time_limit, sets_mode)
 
@@ -258,7 +258,7 @@ def _name(gym_env: gymnasium.Env[Any, Any]) -> str:
     """Name an environment after its core. Shipped rules go by that name, so other observations get another one."""
     inner = gym_env.unwrapped
     name = inner.spec.name if inner.spec else type(inner).__name__
-    transforms = any(isinstance(layer, gymnasium.ObservationWrapper) for layer in layers(gym_env))
+    transforms = any(isinstance(layer, gymnasium.ObservationWrapper) for layer in wrapper_chain(gym_env))
     changed = transforms or getattr(gym_env, "observation_space", None) != getattr(inner, "observation_space", None)
     return f"Wrapped{name}" if changed and not is_atari(inner) else name
 
@@ -295,7 +295,7 @@ def _can_add_render_mode(config: EnvConfig, source: _Source, plain: gymnasium.En
     except UserError:
         return False
     _close(config, drawing)
-    same_wrappers = list(map(type, layers(drawing)[:-1])) == list(map(type, layers(plain)[:-1]))
+    same_wrappers = list(map(type, wrapper_chain(drawing)[:-1])) == list(map(type, wrapper_chain(plain)[:-1]))
     same_space = describe(drawing.observation_space) == describe(plain.observation_space)
     return drawing.render_mode == "rgb_array" and same_wrappers and same_space
 

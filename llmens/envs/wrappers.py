@@ -1,9 +1,16 @@
-"""Wrappers that a user names as `module:Class`, or with arguments as `module:Class(4, shape=(84, 84))`."""
+"""Listing an environment's wrappers, and parsing one that a user names as `module:Class(4, shape=(84, 84))`."""
 
 import ast
 from typing import Any, NamedTuple
 
+import gymnasium
+
 from llmens.core.errors import UserError
+
+
+def wrapper_chain(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:
+    """List the wrappers from the outside in, and last the environment itself."""
+    return [env, *wrapper_chain(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
 class WrapperCall(NamedTuple):

@@ -105,7 +105,7 @@ def _obstacle(context: FitContext) -> str | None:
     env, name = context.env, context.settings.env.id
     if not env.maker.env_type.restores_by_replay:
         return None
-    if not env.repeats:
+    if not env.reproducible:
         return f"{name} does not repeat an episode from its seed, so its state cannot be restored"
     if not env.side_by_side:
         return f"instances of {name} cannot play side by side, so a trial would disturb the episode"

@@ -102,7 +102,7 @@ class TrainLongerJob(PoolJob[LongerSteps]):
         files = {stop: context.scratch / f"step-{stop}.safetensors" for stop in stops}
         if not files[self.steps].exists():
             train(
-                envs.spec,
+                envs.config,
                 longer_settings(self.member.settings.suited_to(envs.info), self.steps),
                 self.seed,
                 context.scratch,

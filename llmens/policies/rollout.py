@@ -66,7 +66,7 @@ def resume(policy: Policy, envs: EnvPool, saved: Episode) -> tuple[Episode, Env]
     pool, members = policy.pool, consulted(policy.actors, policy.pool.agents)
     preprocessors, watch_lives = pool.preprocessors(members), pool.watches_lives(members)
     saved.env_state = env = envs.take()
-    if envs.checked.repeats:
+    if envs.checked.reproducible:
         env.reset(saved.seed)
         actions, saved.actions = saved.actions, []
         for action, reward in zip(actions, saved.rewards, strict=True):

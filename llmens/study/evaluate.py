@@ -52,7 +52,7 @@ def evaluate_pool(plan: EvaluatePlan, workspace: Workspace, staging_dir: Path, r
         for part in list(staging_dir.glob(f"*/r*-test-{name}-*.parquet")):
             part.unlink()
     notices = [f"`{name}` is skipped: {reason}." for name, reason in withdrawn.items()]
-    if not checked_env(plan.env).repeats:
+    if not checked_env(plan.env).reproducible:
         notices.append(
             f"{plan.env.id} does not repeat an episode from its seed, so another run will give other scores."
         )

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from llmens.agents.agent import FileMember, check_fit
+from llmens.agents.agent import FileMember, check_compatible
 from llmens.agents.checkpoint import Checkpoint, TrainingRecord
 from llmens.agents.layers import Branches, Layer, Standardise
 from llmens.agents.pool import load_pool
@@ -66,7 +66,7 @@ def import_files(
             path.unlink()
             continue
         if checkpoints[name].traits.sticky is not None:
-            files.notices += check_fit(name, checkpoints[name].traits, files.env.info)
+            files.notices += check_compatible(name, checkpoints[name].traits, files.env.info)
         for copy in (agent_path(staging_dir, repeat, name) for repeat in range(1, plan.repeats)):
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(path, copy)

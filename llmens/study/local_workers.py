@@ -94,7 +94,7 @@ def _trial(study: Study) -> tuple[object, list[Preferences]]:
     checked = checked_env(study.env)
     info, members = checked.maker.info, [one for one in study.members if isinstance(one, FunctionMember)]
     agents = [code_agent(import_function(one.function), info, one.kind, one.name) for one in members]
-    return (info, checked.fingerprint), list(probe(agents, study.env)) if agents and checked.repeats else []
+    return (info, checked.fingerprint), list(probe(agents, study.env)) if agents and checked.reproducible else []
 
 
 def _compare(study: Study, play: object, answers: list[Preferences]) -> str | None:

@@ -81,7 +81,7 @@ def train(
         make_vec_env = partial(VecEnv, settings=settings, rng=rng, seeds_every_episode=seeds_every_episode)
         random_play = partial(_random_play, make_vec_env(envs[:1]), info.actions, rng)
         run = _Run(
-            vec_env=make_vec_env(envs, reproducible=checked.repeats),
+            vec_env=make_vec_env(envs, reproducible=checked.reproducible),
             learner=settings.build(LearnerContext(info, device, rng, random_play)),
             rng=rng,
             path=folder / SAVE_NAME,

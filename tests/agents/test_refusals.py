@@ -12,7 +12,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from llmens.agents.agent import AgentSpec, check_fit
+from llmens.agents.agent import AgentSpec, check_compatible
 from llmens.agents.readers import foreign_files
 from llmens.core.errors import UserError
 from llmens.envs.preprocessing import Preprocessor
@@ -172,10 +172,10 @@ def test_frame_skip_is_refused_and_sticky_actions_are_reported():
     view = Preprocessor(kind="grey", stack=4)
     traits = AgentSpec(kind="values", view=view, algorithm="dqn", input_shape=[4, 84, 84], sticky=0.0, frame_skip=4)
     game = info("ALE/Breakout-v5")
-    [notice] = check_fit("zoo", traits, game)
+    [notice] = check_compatible("zoo", traits, game)
     assert "zoo was trained with sticky actions at 0 and plays with 0.25" in notice
-    assert check_fit("zoo", traits, game.model_copy(update={"sticky": 0.0})) == []
+    assert check_compatible("zoo", traits, game.model_copy(update={"sticky": 0.0})) == []
     with pytest.raises(UserError, match=r'"ALE/Breakout-v5" with env_kwargs: \{frameskip: 4\}'):
-        check_fit("zoo", traits, game.model_copy(update={"frame_skip": 1}))
+        check_compatible("zoo", traits, game.model_copy(update={"frame_skip": 1}))
     with pytest.raises(UserError, match=r"CartPole gives shape \[4\]"):
-        check_fit("zoo", traits, info())
+        check_compatible("zoo", traits, info())

@@ -182,5 +182,5 @@ def test_training_that_cannot_be_replayed_resumes_between_episodes(tmp_path, mon
 
 def test_bipedal_walker_repeats_an_episode_whatever_it_played_before():
     checked = checked_env(EnvConfig(id="BipedalWalker-v3"))
-    assert checked.repeats
+    assert checked.reproducible
     assert checked.side_by_side

@@ -118,7 +118,7 @@ class Learning:
 
     def play(self, num_envs=None):
         """Play the learnt gate on unseen seeds."""
-        policy, envs = self.job.spec.build(self.context.resources), EnvPool(self.context.envs.spec, num_envs)
+        policy, envs = self.job.spec.build(self.context.resources), EnvPool(self.context.envs.config, num_envs)
         episodes = rollout(policy, envs, (Episode(index, 10**7 + index) for index in range(20)), 1000)
         return sorted(episodes, key=lambda episode: episode.index)
 

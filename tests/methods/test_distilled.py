@@ -133,7 +133,7 @@ def test_a_teacher_that_calls_an_llm_needs_consent_and_labels_few_steps(tmp_path
         for room in (0, 1)
     ]
     settings = Evaluation(
-        env=envs.spec,
+        env=envs.config,
         members=[FunctionMember(name=name, function="unused:act") for name in SPECIALISTS],
         labellers=["llm"],
         interval=10,

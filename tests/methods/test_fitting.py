@@ -53,7 +53,7 @@ def evaluate(tmp_path, monkeypatch):
             for room in (0, 1)
         ]
         settings = Evaluation(
-            env=envs.spec,
+            env=envs.config,
             members=[FunctionMember(name=name, function=f"rooms:{name}") for name in SPECIALISTS],
             labellers=["rules"],
             interval=10,

@@ -13,7 +13,7 @@ from llmens.agents.agent import AgentSpec, FileMember, Kind
 from llmens.agents.checkpoint import Checkpoint, OnnxInterface, OnnxMeaning
 from llmens.agents.onnx_agent import OnnxAgent, open_session, parse_model
 from llmens.agents.readers.foreign_files import how_to_set
-from llmens.agents.readers.onnx_graph import Graph
+from llmens.agents.readers.onnx_graph import GraphStructure
 from llmens.agents.readers.onnx_inputs import onnx_inputs
 from llmens.agents.readers.sources import AgentFiles
 from llmens.agents.readers.target_env import TargetEnv
@@ -33,7 +33,7 @@ def read_onnx(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoi
     path, content = files.agent, files.agent.read_bytes()
     try:
         open_session(content)  # refuses a graph that is not well formed, before its structure is relied on
-        graph = Graph(parse_model(content))
+        graph = GraphStructure(parse_model(content))
     except ValueError as error:
         raise UserError(f"{path} cannot be used: {error}.") from error
     inputs = onnx_inputs(files, graph, member, env)
@@ -78,7 +78,12 @@ def _is_choice(row: NDArray[Any], actions: ActionSpace) -> bool:
 
 
 def _choose_output(
-    path: Path, graph: Graph, rows: dict[str, NDArray[Any]], member: FileMember, draft: Checkpoint, env: EnvInfo
+    path: Path,
+    graph: GraphStructure,
+    rows: dict[str, NDArray[Any]],
+    member: FileMember,
+    draft: Checkpoint,
+    env: EnvInfo,
 ) -> str:
     assert draft.onnx
     actions, inputs = env.action_space, draft.onnx.inputs
@@ -129,17 +134,17 @@ def _choose_output(
     )
 
 
-def _ends_in_choice(graph: Graph, output: str) -> bool:
+def _ends_in_choice(graph: GraphStructure, output: str) -> bool:
     """Some exporters cast the chosen action to a float."""
     return graph.last_operator(output) == "ArgMax"
 
 
-def _has_layer(graph: Graph, output: str, pattern: str) -> bool:
+def _has_layer(graph: GraphStructure, output: str, pattern: str) -> bool:
     return any(re.fullmatch(pattern, weight) for weight in graph.last_weights(output))
 
 
 def _meaning(
-    path: Path, graph: Graph, output: str, row: NDArray[Any], member: FileMember, actions: ActionSpace
+    path: Path, graph: GraphStructure, output: str, row: NDArray[Any], member: FileMember, actions: ActionSpace
 ) -> tuple[Kind, OnnxMeaning]:
     if isinstance(actions, BoxActions):
         return "actions", "unit_action" if _is_in_unit_range(path, graph, output, member, actions) else "action"
@@ -161,7 +166,7 @@ def _meaning(
     )
 
 
-def _is_in_unit_range(path: Path, graph: Graph, output: str, member: FileMember, actions: BoxActions) -> bool:
+def _is_in_unit_range(path: Path, graph: GraphStructure, output: str, member: FileMember, actions: BoxActions) -> bool:
     """Say whether -1 and 1 stand for the action's bounds. The layers of known tools show it; nothing else does."""
     is_bounded = np.isfinite([actions.low, actions.high]).all()
     if member.action_range == "unit" and not is_bounded:

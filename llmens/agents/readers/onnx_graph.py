@@ -20,21 +20,21 @@ class Declared(NamedTuple):
     dtype: str
 
 
-class Graph:
+class GraphStructure:
     def __init__(self, model: onnx.ModelProto) -> None:
         """Raise `ValueError` for an input that is no tensor of numbers."""
         graph = model.graph
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
         self._constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
         self._nodes = list(graph.node)
-        self._makers = {name: node for node in self._nodes for name in node.output}
+        self._producers = {name: node for node in self._nodes for name in node.output}
         self._random = _RANDOM | {one.name for one in model.functions if _RANDOM & _operators(one)}
         self.inputs = [_declared(value) for value in graph.input if value.name not in self._constants]
         self.outputs = [value.name for value in graph.output if value.type.HasField("tensor_type")]
         self._sources = cache(self._find_sources)
 
     def is_random(self, output: str) -> bool:
-        nodes = [self._makers[name] for name in self._sources(output) if name in self._makers]
+        nodes = [self._producers[name] for name in self._sources(output) if name in self._producers]
         return any(self._random & _operators(node) for node in nodes)
 
     def depends_on(self, output: str, name: str) -> bool:
@@ -69,7 +69,7 @@ class Graph:
         return False
 
     def _last_node(self, name: str) -> onnx.NodeProto | None:
-        while (node := self._makers.get(name)) and node.op_type in _KEEPING_VALUES:
+        while (node := self._producers.get(name)) and node.op_type in _KEEPING_VALUES:
             name = node.input[0]
         return node
 
@@ -79,7 +79,7 @@ class Graph:
         while waiting:
             if (name := waiting.pop()) not in found:
                 found.add(name)
-                if node := self._makers.get(name):
+                if node := self._producers.get(name):
                     inner = [one for one in messages_within(node) if isinstance(one, onnx.NodeProto)]
                     waiting += [source for one in (node, *inner) for source in one.input]
         return found

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from llmens.agents.agent import FileMember
 from llmens.agents.checkpoint import OnnxInput
 from llmens.agents.readers.foreign_files import how_to_set
-from llmens.agents.readers.onnx_graph import Declared, Graph
+from llmens.agents.readers.onnx_graph import Declared, GraphStructure
 from llmens.agents.readers.sources import AgentFiles, PreprocessingError, other_statistics
 from llmens.agents.readers.target_env import TargetEnv
 from llmens.agents.readers.vec_normalize import read_statistics
@@ -51,7 +51,7 @@ class _Fit(NamedTuple):
     """For an input that takes the integers themselves, the matrix that turns their one-hot codes back into them."""
 
 
-def onnx_inputs(files: AgentFiles, graph: Graph, member: FileMember, env: TargetEnv) -> Inputs:
+def onnx_inputs(files: AgentFiles, graph: GraphStructure, member: FileMember, env: TargetEnv) -> Inputs:
     """Give every input its role: a part of the observation, the action mask, or a recurrent state."""
     path, keys = files.agent, {*member.inputs, *(env.space if isinstance(env.space, spaces.Dict) else [])}
     others = [one for one in graph.inputs if one.name not in keys]
@@ -115,7 +115,7 @@ def _with_statistics(
     return view, {"mean": mean, "std": std, "clip": clip}
 
 
-def _state_output(name: str, graph: Graph) -> str | None:
+def _state_output(name: str, graph: GraphStructure) -> str | None:
     """ML-Agents feeds `recurrent_out` back as `recurrent_in`. Any pair of such names is taken likewise."""
     source = f"{name.removesuffix('_in')}_out"
     return source if name.endswith("_in") and source in graph.outputs else None
@@ -257,7 +257,7 @@ def _is_image(space: spaces.Space[Any]) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 3
 
 
-def _divisor(path: Path, declared: Declared, part: _Part, graph: Graph, member: FileMember) -> float:
+def _divisor(path: Path, declared: Declared, part: _Part, graph: GraphStructure, member: FileMember) -> float:
     """Decide whether an input of floats takes an image's bytes as they are, or divided by 255."""
     space, takes_floats = part.space, np.dtype(declared.dtype).kind == "f"
     if not isinstance(space, spaces.Box):

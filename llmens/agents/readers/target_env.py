@@ -13,8 +13,8 @@ from llmens.agents.readers.foreign_files import how_to_set
 from llmens.agents.readers.sources import OtherEnvironmentError
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig, EnvInfo
-from llmens.envs.generators import layers
 from llmens.envs.make import create_env, is_atari
+from llmens.envs.wrappers import wrapper_chain
 
 WRAPPER_CURE = "Give the environment the wrappers of training, as `wrappers` (--wrapper module:Class) or in a factory"
 OBSERVATION_CURE = (
@@ -44,7 +44,7 @@ class TargetEnv:
     def of(cls, config: EnvConfig) -> "TargetEnv":
         env = create_env(config)
         env.close()
-        *outer, inner = layers(env.gym_env)
+        *outer, inner = wrapper_chain(env.gym_env)
         if is_atari(inner):  # all games share one class
             alike = [Path(cast(Any, inner).ale.getString("rom_file")).stem]
         else:
