@@ -14,7 +14,7 @@ from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.wrapping import user_references
 
 Preferences = NDArray[np.float64]
-Perception = tuple[list[NDArray[Any]], Preferences]
+FeaturesAndPreferences = tuple[list[NDArray[Any]], Preferences]
 """Features, as arrays of [batch, values], and the preferences that follow from them."""
 Kind = Literal["values", "logits", "actions"]
 """What an agent gives: a value or a logit for each discrete choice, or a continuous action itself."""

@@ -103,9 +103,9 @@ def probe(agents: Sequence[Agent], config: EnvConfig) -> Preferences:
         for _ in range(_PROBED_STEPS):
             if done:
                 env.reset(training_seed(rng))
-                seen: list[Any] = [None] * len(agents)
-            seen = [agent.traits.view.advance(last, env) for agent, last in zip(agents, seen, strict=True)]
-            preferences.append([agent.preferences([one])[0] for agent, one in zip(agents, seen, strict=True)])
+                observed: list[Any] = [None] * len(agents)
+            observed = [agent.traits.view.advance(last, env) for agent, last in zip(agents, observed, strict=True)]
+            preferences.append([agent.preferences([one])[0] for agent, one in zip(agents, observed, strict=True)])
             done = env.step(env.random_action(rng)).done
     return np.array(preferences).swapaxes(0, 1)
 
@@ -137,11 +137,13 @@ def convert_model(given: Any, env: EnvConfig, name: str) -> "Checkpoint | None":
 
 def _is_unchanged(live: LiveModel) -> bool:
     """Say whether only library code gives the model's actions. A trial might miss what the user's own code changes."""
-    from llmens.agents.live_agent import is_librarys, usual_policy
+    from llmens.agents.live_agent import has_library_methods, library_policy
 
-    if not is_a(live.model, "BaseAlgorithm") or (policy := usual_policy(live.model)) is None:
+    if not is_a(live.model, "BaseAlgorithm") or (policy := library_policy(live.model)) is None:
         return False
-    if is_a(live.statistics, "VecNormalize") and not is_librarys(live.statistics, "normalize_obs", "_normalize_obs"):
+    if is_a(live.statistics, "VecNormalize") and not has_library_methods(
+        live.statistics, "normalize_obs", "_normalize_obs"
+    ):
         return False
     return all(
         type(module).__module__.startswith(_LIBRARIES)
@@ -162,7 +164,7 @@ def _read(live: LiveModel, env: EnvConfig) -> "Checkpoint":
             fields = {key: value for key, value in vars(live.statistics).items() if key in _STATISTICS_FIELDS}
             (folder / "statistics.pkl").write_bytes(pickle.dumps(SimpleNamespace(**fields)))
             settings["statistics"] = "statistics.pkl"
-        elif live.is_stated:
+        elif live.statistics_are_stated:
             settings["statistics"] = "none"
         if live.frame_stack > 1:
             settings |= {"frame_stack": live.frame_stack, "padding": "zeros"}

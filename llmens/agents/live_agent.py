@@ -36,7 +36,7 @@ class LiveAgent(StatefulAgent):
         _check_actions(live.model, env, name)
         _check_statistics(live, name)
         self._inputs = LiveInputs(live, env, name)
-        self._policy = usual_policy(live.model)
+        self._policy = library_policy(live.model)
         scores = _kind_of_scores(self._policy, self._actions)
         self.gives_scores = scores is not None
         self._keywords = _keywords(live.model)
@@ -151,16 +151,16 @@ class LiveAgent(StatefulAgent):
         )
 
 
-def is_librarys(obj: object, *methods: str) -> bool:
+def has_library_methods(obj: object, *methods: str) -> bool:
     """Say whether these methods are Stable-Baselines3's own, and not a subclass's or the instance's."""
     modules = [getattr(getattr(obj, method, None), "__globals__", {}).get("__name__", "") for method in methods]
     return all(module.startswith(("stable_baselines3.", "sb3_contrib.")) for module in modules)
 
 
-def usual_policy(model: Any) -> Any:
+def library_policy(model: Any) -> Any:
     """Return the policy that gives the model's actions, or None if the user's own code takes part in choosing them."""
-    policy = model.policy if is_a(model, "BaseAlgorithm") and is_librarys(model, "predict") else model
-    return policy if is_a(policy, "BasePolicy") and is_librarys(policy, "predict", "_predict") else None
+    policy = model.policy if is_a(model, "BaseAlgorithm") and has_library_methods(model, "predict") else model
+    return policy if is_a(policy, "BasePolicy") and has_library_methods(policy, "predict", "_predict") else None
 
 
 def _kind_of_scores(policy: Any, actions: ActionSpace) -> Kind | None:
@@ -168,7 +168,7 @@ def _kind_of_scores(policy: Any, actions: ActionSpace) -> Kind | None:
         return None
     if is_a(policy, "DQNPolicy") or is_a(policy, "QRDQNPolicy"):
         network = policy.q_net if is_a(policy, "DQNPolicy") else policy.quantile_net
-        return "values" if is_librarys(network, "_predict") else None
+        return "values" if has_library_methods(network, "_predict") else None
     return "logits" if type(getattr(policy, "action_dist", None)).__name__ in _CATEGORICAL else None
 
 
@@ -204,7 +204,7 @@ def _check_actions(model: Any, env: EnvInfo, name: str) -> None:
 
 def _check_statistics(live: LiveModel, name: str) -> None:
     """Refuse a model without statistics, if its last observations show that it learnt behind VecNormalize."""
-    if live.is_stated or live.statistics is not None or not is_a(live.model, "BaseAlgorithm"):
+    if live.statistics_are_stated or live.statistics is not None or not is_a(live.model, "BaseAlgorithm"):
         return
     last, raw = (getattr(live.model, key, None) for key in ("_last_obs", "_last_original_obs"))
     space = live.model.observation_space

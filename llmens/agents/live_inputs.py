@@ -54,7 +54,7 @@ class LiveModel:
     """A VecNormalize, the path of a saved one, or None."""
     statistics_place: int | None
     """How many of the transforms come before the statistics, where the wrappers show it."""
-    is_stated: bool
+    statistics_are_stated: bool
     """Whether the user gave the statistics, or said that there are none."""
 
     @classmethod
@@ -136,11 +136,11 @@ class LiveInputs:
 
     def advance(self, previous: list[Any] | None, env_state: EnvState) -> list[Any]:
         """Return the observation before each wrapper and after the last, which is the model's input."""
-        seen = self.view.advance(previous[0] if previous else None, env_state)
-        return [seen, *self._apply(previous[1:] if previous else None, self._single(seen))]
+        observation = self.view.advance(previous[0] if previous else None, env_state)
+        return [observation, *self._apply(previous[1:] if previous else None, self._single(observation))]
 
-    def _single(self, seen: Any) -> Any:
-        return seen.transpose(1, 2, 0) if self.view.kind == "grey" else seen
+    def _single(self, observation: Any) -> Any:
+        return observation.transpose(1, 2, 0) if self.view.kind == "grey" else observation
 
     def _apply(self, previous: list[Any] | None, observation: Any) -> list[Any]:
         results = [_batch_of_one(observation, self._dtypes)]

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from llmens.agents.agent import Agent, Perception, Preferences
+from llmens.agents.agent import Agent, FeaturesAndPreferences, Preferences
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.layers import build_network
 from llmens.envs.config import EnvInfo
@@ -50,9 +50,9 @@ class NetworkAgent:
         self._feature_layers = {module for module in weighted[1:] if isinstance(module, nn.Linear)}
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
-        return self.perceive(observations, with_features=False)[1]
+        return self.forward(observations, with_features=False)[1]
 
-    def perceive(self, observations: Sequence[Any], *, with_features: bool = True) -> Perception:
+    def forward(self, observations: Sequence[Any], *, with_features: bool = True) -> FeaturesAndPreferences:
         """Return the features, which are the inputs of the linear layers after the first layer, and the preferences."""
         if self.takes_images:
             padded = [*observations, *[observations[0]] * (_MIN_IMAGE_BATCH - len(observations))]

@@ -17,7 +17,7 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.failures import PlayError, refuse_nan
 from llmens.envs.state import EnvState
 
-LEAST_PROBABILITY = 1e-38
+MIN_PROBABILITY = 1e-38
 
 
 class OnnxAgent(StatefulAgent):
@@ -44,7 +44,7 @@ class OnnxAgent(StatefulAgent):
         if self._interface.meaning == "choice" and (row == np.round(row)).all():
             row = row.astype(np.int64)
         elif self._interface.meaning == "probabilities":
-            row = np.log(np.maximum(row.astype(np.float64), LEAST_PROBABILITY))
+            row = np.log(np.maximum(row.astype(np.float64), MIN_PROBABILITY))
         elif isinstance(actions := self._actions, BoxActions):
             if self._interface.meaning == "unit_action":
                 row = actions.centre + row * actions.half_range

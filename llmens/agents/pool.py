@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import Agent, AgentSpec, FunctionMember, Kind, Perception, Preferences, check_compatible
+from llmens.agents.agent import (
+    Agent,
+    AgentSpec,
+    FeaturesAndPreferences,
+    FunctionMember,
+    Kind,
+    Preferences,
+    check_compatible,
+)
 from llmens.agents.functions import FunctionAgent
 from llmens.core.user_code import import_function, is_live_model
 from llmens.envs.actions import Mask
@@ -28,7 +36,7 @@ MASKED = -1e30
 """The preference for an action that is not allowed. It is finite, so that combiners can add and subtract it."""
 
 
-class Observed(Protocol):
+class RunningEpisode(Protocol):
     """What the members need of an episode under way."""
 
     env_state: EnvState
@@ -43,7 +51,7 @@ class MemberOutputs(NamedTuple):
     """[batch, members, actions]."""
 
 
-def action_masks(episodes: Sequence[Observed]) -> Mask | None:
+def action_masks(episodes: Sequence[RunningEpisode]) -> Mask | None:
     """Return the allowed actions as [batch, actions], or None if no episode has a mask."""
     masks = [episode.env_state.action_mask for episode in episodes]
     if (given := next((mask for mask in masks if mask is not None), None)) is None:
@@ -57,7 +65,7 @@ def _finite(states: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
     return np.where(np.abs(batch) < _LARGEST_STATE, batch, 0)
 
 
-def _masked(preferences: Preferences, episodes: Sequence[Observed]) -> Preferences:
+def _masked(preferences: Preferences, episodes: Sequence[RunningEpisode]) -> Preferences:
     masks = action_masks(episodes)
     return preferences if masks is None else np.where(masks, preferences.clip(MASKED), MASKED)
 
@@ -92,26 +100,26 @@ class Pool:
             [self.own_temperatures.get(name, by_kind[agent.traits.kind]) for name, agent in self.agents.items()]
         )
 
-    def preferences(self, name: str, episodes: Sequence[Observed]) -> Preferences:
+    def preferences(self, name: str, episodes: Sequence[RunningEpisode]) -> Preferences:
         """Return one member's preferences, as [batch, actions]."""
         return self._as_played(name, episodes, self.agents[name].preferences(self._observations(name, episodes)))
 
-    def forward(self, names: Sequence[str], episodes: Sequence[Observed]) -> MemberOutputs:
+    def forward(self, names: Sequence[str], episodes: Sequence[RunningEpisode]) -> MemberOutputs:
         """Run these members, and return their features beside their preferences. Only a network has features."""
-        outputs = [self._perceive(name, episodes) for name in names]
+        outputs = [self._forward_member(name, episodes) for name in names]
         states = [_finite([episode.env_state.state for episode in episodes])] if self.env.kind == "vector" else []
         last = [layer for layers, _ in outputs for layer in layers[-1:]]
         earlier = [layer for layers, _ in outputs for layer in layers[:-1]]
         features = [np.concatenate(kind, axis=1, dtype=np.float32) for kind in (states, last, earlier) if kind]
         return MemberOutputs(features, np.group([preferences for _, preferences in outputs], axis=1))
 
-    def _perceive(self, name: str, episodes: Sequence[Observed]) -> Perception:
-        if (perceive := getattr(self.agents[name], "perceive", None)) is None:
+    def _forward_member(self, name: str, episodes: Sequence[RunningEpisode]) -> FeaturesAndPreferences:
+        if (forward := getattr(self.agents[name], "forward", None)) is None:
             return [], self.preferences(name, episodes)
-        features, preferences = perceive(self._observations(name, episodes))
+        features, preferences = forward(self._observations(name, episodes))
         return features, self._as_played(name, episodes, preferences)
 
-    def _observations(self, name: str, episodes: Sequence[Observed]) -> Any:
+    def _observations(self, name: str, episodes: Sequence[RunningEpisode]) -> Any:
         key = self._keys[name]
         observations = [episode.observations[key] for episode in episodes]
         if self._preprocessors[name].kind != "vector":
@@ -126,7 +134,7 @@ class Pool:
                 "observations and the agent's weights are finite."
             )
 
-    def _as_played(self, name: str, episodes: Sequence[Observed], preferences: Preferences) -> Preferences:
+    def _as_played(self, name: str, episodes: Sequence[RunningEpisode], preferences: Preferences) -> Preferences:
         """Apply the masks, and press FIRE at each new life for a member whose training wrapper did so for it."""
         self._refuse_nan_output(name, preferences)
         if name in self._needing_fire:
@@ -134,7 +142,7 @@ class Pool:
             preferences[new_lives, self.env.fire_action] = preferences[new_lives].max(axis=-1) + 100
         return _masked(preferences, episodes)
 
-    def all_preferences(self, episodes: Sequence[Observed]) -> Preferences:
+    def all_preferences(self, episodes: Sequence[RunningEpisode]) -> Preferences:
         """Return every member's preferences, as [members, batch, actions]."""
         names = list(self.agents)
         preferences = np.empty((len(names), len(episodes), self.env.actions))

@@ -20,7 +20,7 @@ from llmens.envs.wrappers import wrapper_chain
 _DEFAULT_FRAME_SKIP = 4
 _OUTER_LENGTH = 24  # where a serialised ALEState holds the length of the machine's part
 _LENGTH = struct.Struct("<i")
-_MOST_STICKY = 0.5
+_MAX_STICKY = 0.5
 
 
 def inspect_atari(
@@ -146,8 +146,8 @@ class Reseeder:
         loaded = new_env.ale.cloneState(include_rng=True).__getstate__()
         self._before, found, self._after = (loaded[0] if isinstance(loaded, tuple) else loaded).partition(words)
         self._words = len(words)
-        self.usable = bool(found) and sticky <= _MOST_STICKY
-        self._releases = math.ceil(math.log(1e-20, sticky)) if 0 < sticky <= _MOST_STICKY else 1
+        self.usable = bool(found) and sticky <= _MAX_STICKY
+        self._releases = math.ceil(math.log(1e-20, sticky)) if 0 < sticky <= _MAX_STICKY else 1
 
     def seed(self, seed: int) -> tuple[int, int]:
         """Leave the emulator as if its ROM had been loaded with this seed, and return ALE's two seeds."""

@@ -18,7 +18,7 @@ from llmens.envs.failures import PlayError
 from llmens.envs.generators import Seeding, borrowed_globals, held_generators
 from llmens.envs.make import INSPECTING, EnvMaker, condition_makers, env_maker
 
-_LEAST_STEPS = 200
+_MIN_STEPS = 200
 _LONGEST_EPISODE = 1_000  # the first episode is played to its end, where the only reward may come
 _LATER_STEPS = 50
 _SEED = 1_000
@@ -156,7 +156,7 @@ def _is_independent(maker: EnvMaker, seeding: Seeding, alone: _Trace, other_make
         steps = _play(env, _SEED)
         trace = [next(steps)]
         with suppress(UserError), closing(other_maker.make(seeding)) as other:
-            others = (step for seed in count(_OTHER_SEED, _LEAST_STEPS) for step in _play(other, seed))
+            others = (step for seed in count(_OTHER_SEED, _MIN_STEPS) for step in _play(other, seed))
             return [*trace, *(step for _, step in zip(others, steps, strict=False))] == alone
     return False
 
@@ -165,7 +165,7 @@ def _play(env: Env, first_seed: int, *, seeds_once: bool = False) -> Iterator[_S
     """Play at least two episodes at random, and yield every reset and step."""
     rng, steps = np.random.default_rng(first_seed), 0
     for seed in count(first_seed):
-        limit = _LONGEST_EPISODE if seed == first_seed else max(_LATER_STEPS, _LEAST_STEPS - steps)
+        limit = _LONGEST_EPISODE if seed == first_seed else max(_LATER_STEPS, _MIN_STEPS - steps)
         steps += 1
         try:
             env.reset(None if seeds_once and seed > first_seed else seed)
@@ -178,7 +178,7 @@ def _play(env: Env, first_seed: int, *, seeds_once: bool = False) -> Iterator[_S
                     break
         except PlayError:
             yield None
-        if steps >= _LEAST_STEPS and seed > first_seed:
+        if steps >= _MIN_STEPS and seed > first_seed:
             return
 
 

@@ -24,7 +24,7 @@ _VELOCITIES = {
 }
 
 
-class Below(NamedTuple):
+class InnerEnv(NamedTuple):
     """What a member's wrapper can know of the environment below it."""
 
     name: str
@@ -46,9 +46,9 @@ class _VectorWrapper:
 
     space: spaces.Space[Any]
 
-    def __init__(self, below: Below) -> None:
-        self._parts = dict(below.space.spaces) if isinstance(below.space, spaces.Dict) else None
-        box = below.space if self._parts is None else self._parts.get("observation")
+    def __init__(self, inner: InnerEnv) -> None:
+        self._parts = dict(inner.space.spaces) if isinstance(inner.space, spaces.Dict) else None
+        box = inner.space if self._parts is None else self._parts.get("observation")
         if not isinstance(box, spaces.Box) or len(box.shape) != 1:
             raise ValueError('it needs a flat Box, or a Dict that has one under "observation"')
         self.box = box
@@ -70,11 +70,11 @@ class _VectorWrapper:
 class _TimeFeature(_VectorWrapper):
     """Appends the share of the time limit that remains. As in sb3-contrib, `max_steps` counts where there is none."""
 
-    def __init__(self, below: Below, max_steps: int = 1000, test_mode: bool = False) -> None:
-        super().__init__(below)
+    def __init__(self, inner: InnerEnv, max_steps: int = 1000, test_mode: bool = False) -> None:
+        super().__init__(inner)
         if max_steps < 1:
             raise ValueError("max_steps must be 1 or more")
-        self._max_steps, self._test_mode = below.time_limit or max_steps, test_mode
+        self._max_steps, self._test_mode = inner.time_limit or max_steps, test_mode
         self.declare(np.append(self.box.low, 0), np.append(self.box.high, 1))
 
     def transform(self, vector: NDArray[Any], action: Any, memory: Any) -> tuple[NDArray[Any], Any]:
@@ -86,9 +86,9 @@ class _TimeFeature(_VectorWrapper):
 class _History(_VectorWrapper):
     """Gives the last `horizon` observations and then as many actions, oldest first, with zeros before the start."""
 
-    def __init__(self, below: Below, horizon: int = 2) -> None:
-        super().__init__(below)
-        actions = below.action_space
+    def __init__(self, inner: InnerEnv, horizon: int = 2) -> None:
+        super().__init__(inner)
+        actions = inner.action_space
         if not isinstance(actions, spaces.Box) or not 1 <= horizon <= 10_000:
             raise ValueError("it needs continuous actions, and a horizon from 1 to 10,000")
         self._start = np.zeros(horizon * self.box.low.size), np.zeros(horizon * actions.low.size)
@@ -106,11 +106,11 @@ class _History(_VectorWrapper):
 class _MaskVelocity(_VectorWrapper):
     """Sets the velocities of a classic control task to zero."""
 
-    def __init__(self, below: Below) -> None:
-        super().__init__(below)
-        if below.name not in _VELOCITIES:
+    def __init__(self, inner: InnerEnv) -> None:
+        super().__init__(inner)
+        if inner.name not in _VELOCITIES:
             raise ValueError(f"it knows only the velocities of {', '.join(_VELOCITIES)}")
-        self.space, self._velocities = below.space, _VELOCITIES[below.name]
+        self.space, self._velocities = inner.space, _VELOCITIES[inner.name]
 
     def transform(self, vector: NDArray[Any], action: Any, memory: Any) -> tuple[NDArray[Any], Any]:
         masked = vector.copy()
@@ -119,16 +119,16 @@ class _MaskVelocity(_VectorWrapper):
 
 
 class _SpacesOnly(gymnasium.Env[Any, Any]):
-    def __init__(self, below: Below) -> None:
-        self.observation_space, self.action_space = copy.deepcopy((below.space, below.action_space))
-        self.spec = EnvSpec("Member-v0", max_episode_steps=below.time_limit)
+    def __init__(self, inner: InnerEnv) -> None:
+        self.observation_space, self.action_space = copy.deepcopy((inner.space, inner.action_space))
+        self.spec = EnvSpec("Member-v0", max_episode_steps=inner.time_limit)
 
 
 class GymnasiumWrapper:
     """A `gymnasium.ObservationWrapper`, put around an environment that has nothing but its spaces."""
 
-    def __init__(self, make: Callable[..., Any], below: Below, /, *args: Any, **kwargs: Any) -> None:
-        self._wrapper = make(env := _SpacesOnly(below), *args, **kwargs)
+    def __init__(self, make: Callable[..., Any], inner: InnerEnv, /, *args: Any, **kwargs: Any) -> None:
+        self._wrapper = make(env := _SpacesOnly(inner), *args, **kwargs)
         plain = gymnasium.ObservationWrapper
         if not isinstance(self._wrapper, plain) or self._wrapper.env is not env:
             raise ValueError("it is not one gymnasium.ObservationWrapper")
@@ -145,10 +145,10 @@ def _from_gymnasium(name: str) -> Callable[..., MemberWrapper]:
     return lambda *args, **kwargs: GymnasiumWrapper(getattr(gymnasium.wrappers, name), *args, **kwargs)
 
 
-def _resize(below: Below, shape: int | list[int]) -> MemberWrapper:
+def _resize(inner: InnerEnv, shape: int | list[int]) -> MemberWrapper:
     """The Zoo's configs give the shape as a list, or before Gymnasium 1.0 as one number."""
     sides = (shape, shape) if isinstance(shape, int) else tuple(shape)
-    return GymnasiumWrapper(gymnasium.wrappers.ResizeObservation, below, sides)
+    return GymnasiumWrapper(gymnasium.wrappers.ResizeObservation, inner, sides)
 
 
 BUILT_IN: dict[str, Callable[..., MemberWrapper]] = {
@@ -159,4 +159,4 @@ BUILT_IN: dict[str, Callable[..., MemberWrapper]] = {
     "ResizeObservation": _resize,
     **{name: _from_gymnasium(name) for name in ("FlattenObservation", "FilterObservation", "GrayscaleObservation")},
 }
-"""The wrappers that the RL Zoo's configs use, by their class names. Each takes a `Below` and the class's arguments."""
+"""The wrappers that the RL Zoo's configs use, by their class names. Each takes an `InnerEnv` and the class's arguments."""

@@ -17,7 +17,7 @@ from llmens.envs.actions import Mask
 from llmens.envs.config import EnvInfo, describe, rebuild
 from llmens.envs.failures import PlayError
 from llmens.envs.images import has_channels_first, image_as_frame, is_image
-from llmens.envs.member_wrappers import BUILT_IN, Below, GymnasiumWrapper, MemberWrapper
+from llmens.envs.member_wrappers import BUILT_IN, GymnasiumWrapper, InnerEnv, MemberWrapper
 from llmens.envs.state import EnvState, Frame, State
 from llmens.envs.user_env import UserEnvState
 from llmens.envs.wrappers import parse_wrapper
@@ -64,15 +64,15 @@ class Wrapping(Settings):
     """The user's classes. A file only names them, so whoever loads it decides whether they are imported."""
 
     @classmethod
-    def of(cls, wrappers: Sequence[str], below: Below, find_code: FindCode) -> Self:
+    def of(cls, wrappers: Sequence[str], inner: InnerEnv, find_code: FindCode) -> Self:
         code = {reference: find_code(reference) for reference in user_references(wrappers)}
         return cls(
             wrappers=tuple(wrappers),
-            env=below.name,
-            time_limit=below.time_limit,
-            space=_as_text(below.space),
-            action_space=_as_text(below.action_space),
-            wrapped_space=_as_text(_build(wrappers, below, code)[-1].space),
+            env=inner.name,
+            time_limit=inner.time_limit,
+            space=_as_text(inner.space),
+            action_space=_as_text(inner.action_space),
+            wrapped_space=_as_text(_build(wrappers, inner, code)[-1].space),
         ).with_code(code.__getitem__)
 
     def with_code(self, find_code: FindCode) -> Self:
@@ -94,8 +94,8 @@ class Wrapping(Settings):
 
     @cached_property
     def chain(self) -> list[MemberWrapper]:
-        below = Below(self.env, _from_text(self.space), _from_text(self.action_space), self.time_limit)
-        return _build(self.wrappers, below, self._code)
+        inner = InnerEnv(self.env, _from_text(self.space), _from_text(self.action_space), self.time_limit)
+        return _build(self.wrappers, inner, self._code)
 
     @cached_property
     def observation_space(self) -> spaces.Space[Any]:
@@ -145,7 +145,7 @@ def user_references(wrappers: Sequence[str]) -> list[str]:
     return [reference for wrapper in wrappers if ":" in (reference := parse_wrapper(wrapper).reference)]
 
 
-def _build(wrappers: Sequence[str], below: Below, code: dict[str, Any]) -> list[MemberWrapper]:
+def _build(wrappers: Sequence[str], inner: InnerEnv, code: dict[str, Any]) -> list[MemberWrapper]:
     chain: list[MemberWrapper] = []
     for wrapper in wrappers:
         name, args, kwargs = parse_wrapper(wrapper)
@@ -156,15 +156,15 @@ def _build(wrappers: Sequence[str], below: Below, code: dict[str, Any]) -> list[
             )
         try:
             if name in code:
-                chain.append(GymnasiumWrapper(code[name], below, *args, **kwargs))
+                chain.append(GymnasiumWrapper(code[name], inner, *args, **kwargs))
             else:
-                chain.append(BUILT_IN[name](below, *args, **kwargs))
+                chain.append(BUILT_IN[name](inner, *args, **kwargs))
         except USER_FAILURES as error:
             raise UserError(
-                f"{wrapper} cannot wrap one member's observations of {below.name}: {describe_exception(error)}\n"
+                f"{wrapper} cannot wrap one member's observations of {inner.name}: {describe_exception(error)}\n"
                 f"Check its arguments. If it needs more than the observation and the spaces: {WHOLE_ENV_CURE}."
             ) from error
-        below = below._replace(space=chain[-1].space)
+        inner = inner._replace(space=chain[-1].space)
     return chain
 
 

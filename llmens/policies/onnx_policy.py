@@ -66,7 +66,7 @@ class OnnxPolicy(NamedTuple):
 
 class MemberValues(NamedTuple):
     features: list[Value]
-    """As `NetworkAgent.perceive` gives them."""
+    """As `NetworkAgent.forward` gives them."""
     preferences: Value
     """[batch, actions], in single precision."""
 

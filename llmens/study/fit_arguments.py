@@ -109,7 +109,7 @@ def _new_name(agent: Any, taken: set[str]) -> str:
 def _object_entry(name: str, agent: Any, env: EnvConfig, file_settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     if is_live_model(agent):
         live, info = LiveModel.of(agent, name), env_info(env)
-        if "statistics" in file_settings and live.inner_space is None and not live.is_stated:
+        if "statistics" in file_settings and live.inner_space is None and not live.statistics_are_stated:
             agent = agent, file_settings["statistics"]
         checkpoint = convert_model(agent, env, name)
         agent = build_agent(checkpoint, info) if checkpoint else LiveAgent(agent, info, name)

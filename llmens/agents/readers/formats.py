@@ -16,7 +16,7 @@ from llmens.agents.networks import build_agent
 from llmens.agents.pool import Pool
 from llmens.agents.readers.cleanrl import read_cleanrl
 from llmens.agents.readers.foreign_files import MAX_UNPACKED_BYTES, check_file, unsupported
-from llmens.agents.readers.own_wrappers import behind, config_wrappers
+from llmens.agents.readers.own_wrappers import build_wrapping, config_wrappers
 from llmens.agents.readers.sb3 import read_sb3
 from llmens.agents.readers.sources import AgentFiles, find_files
 from llmens.agents.readers.target_env import TargetEnv
@@ -72,7 +72,7 @@ def read_checkpoint(member: FileMember, root: Path, env: TargetEnv) -> Checkpoin
             with suppress(UserError):
                 return read_checkpoint(member.model_copy(update={"observation_wrappers": []}), root, env)
     if wrappers:
-        wrapping, wrapped = behind(files.agent, wrappers, env)
+        wrapping, wrapped = build_wrapping(files.agent, wrappers, env)
         checkpoint = _read_any(files, member, wrapped).with_wrapping(wrapping)
     else:
         checkpoint = _read_any(files, member, env)

@@ -49,21 +49,21 @@ def read_onnx(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoi
     )
     interface = OnnxInterface(inputs=inputs.inputs, batch=inputs.batch, output="", meaning="choice")
     weights = inputs.weights | {"model": np.frombuffer(content, np.uint8)}
-    draft = Checkpoint(traits, [], weights, onnx=interface)
-    rows = _first_rows(path, draft, graph.outputs, env.info)
-    output = _choose_output(path, graph, rows, member, draft, env.info)
+    provisional = Checkpoint(traits, [], weights, onnx=interface)
+    rows = _first_rows(path, provisional, graph.outputs, env.info)
+    output = _choose_output(path, graph, rows, member, provisional, env.info)
     kind, meaning = _meaning(path, graph, output, rows[output], member, env.info.action_space)
     _check_action_start(path, member, env.info)
     interface = interface.model_copy(update={"output": output, "meaning": meaning})
-    return replace(draft, traits=traits.model_copy(update={"kind": kind}), onnx=interface)
+    return replace(provisional, traits=traits.model_copy(update={"kind": kind}), onnx=interface)
 
 
-def _first_rows(path: Path, draft: Checkpoint, outputs: list[str], env: EnvInfo) -> dict[str, NDArray[Any]]:
+def _first_rows(path: Path, provisional: Checkpoint, outputs: list[str], env: EnvInfo) -> dict[str, NDArray[Any]]:
     """Run the graph on a blank observation, since the outputs' declared shapes are often left open."""
-    assert draft.onnx and draft.traits.input_shape
-    agent, batch = OnnxAgent(draft, env), draft.onnx.batch
+    assert provisional.onnx and provisional.traits.input_shape
+    agent, batch = OnnxAgent(provisional, env), provisional.onnx.batch
     try:
-        results = agent.run(Step(agent, np.zeros(draft.traits.input_shape), None, None, is_first=True), outputs)
+        results = agent.run(Step(agent, np.zeros(provisional.traits.input_shape), None, None, is_first=True), outputs)
     except UserError as error:
         raise UserError(f"{path}: {error}\nUse the environment that it was trained on.") from error
     return {
@@ -82,11 +82,11 @@ def _choose_output(
     graph: GraphStructure,
     rows: dict[str, NDArray[Any]],
     member: FileMember,
-    draft: Checkpoint,
+    provisional: Checkpoint,
     env: EnvInfo,
 ) -> str:
-    assert draft.onnx
-    actions, inputs = env.action_space, draft.onnx.inputs
+    assert provisional.onnx
+    actions, inputs = env.action_space, provisional.onnx.inputs
     if member.output is not None and member.output not in rows:
         raise UserError(f'{path} has no output "{member.output}". {did_you_mean(member.output, rows)}')
     named = [member.output] if member.output is not None else []
@@ -109,28 +109,32 @@ def _choose_output(
             f"{path} has no output that fits {env.name}, whose actions need {actions.size} numbers ({widths}). Use the "
             "environment that it was trained on."
         )
-    steady = [name for name in fitting if not graph.is_random(name)]
+    deterministic = [name for name in fitting if not graph.is_random(name)]
     is_from_sb3 = any(re.fullmatch(_SB3_ACTION_LAYER, weight) for name in names for weight in graph.weights_of(name))
     if len(names) > 1:  # a value or a log-probability has the width of a single continuous action
-        steady = [name for name in steady if actions.size > 1 or not re.fullmatch(_NO_ACTION, name.lower())]
+        deterministic = [
+            name for name in deterministic if actions.size > 1 or not re.fullmatch(_NO_ACTION, name.lower())
+        ]
         if is_from_sb3:
-            steady = [name for name in steady if any("action_net" in one for one in graph.weights_of(name))]
-    if not steady:
+            deterministic = [
+                name for name in deterministic if any("action_net" in one for one in graph.weights_of(name))
+            ]
+    if not deterministic:
         raise UserError(
             f"{path} draws its actions at random, so that no seed would repeat an episode. Export it with "
             "deterministic=True, or with the logits or the mean action as an output."
         )
     narrower = [
-        [name for name in steady if _is_choice(rows[name], actions)],
-        [name for name in steady if re.fullmatch(r"(deterministic_\w*)?actions?", name.lower())],
-        [name for name in steady if actions.kind == "box" and _has_layer(graph, name, _SB3_SQUASHED_LAYER)],
-        steady,
+        [name for name in deterministic if _is_choice(rows[name], actions)],
+        [name for name in deterministic if re.fullmatch(r"(deterministic_\w*)?actions?", name.lower())],
+        [name for name in deterministic if actions.kind == "box" and _has_layer(graph, name, _SB3_SQUASHED_LAYER)],
+        deterministic,
     ]
     if only := next((some for some in narrower if len(some) == 1), None):
         return only[0]
     raise UserError(
-        f"{path} has several outputs that may be the action or its scores: {', '.join(steady)}. Name one, as in "
-        f"{how_to_set('output', steady[0])}."
+        f"{path} has several outputs that may be the action or its scores: {', '.join(deterministic)}. Name one, as in "
+        f"{how_to_set('output', deterministic[0])}."
     )
 
 

@@ -22,8 +22,8 @@ from llmens.core.files import Arrays
 from llmens.envs.images import has_channels_first
 from llmens.envs.preprocessing import Preprocessor
 
-_MOST_ROWS = 4096
-_MOST_STATE_VALUES = 10_000_000
+_MAX_BATCH = 4096
+_MAX_STATE_VALUES = 10_000_000
 
 Order = NDArray[np.int64]
 
@@ -68,8 +68,8 @@ def onnx_inputs(files: AgentFiles, graph: GraphStructure, member: FileMember, en
     for index, one in enumerate(graph.inputs):
         if one.name in states:
             shape = [size or 1 for size in one.shape]
-            if math.prod(shape) > _MOST_STATE_VALUES:
-                raise UserError(f'{path}: its state "{one.name}" has more than {_MOST_STATE_VALUES:,} values.')
+            if math.prod(shape) > _MAX_STATE_VALUES:
+                raise UserError(f'{path}: its state "{one.name}" has more than {_MAX_STATE_VALUES:,} values.')
             inputs.append(OnnxInput(name=one.name, dtype=one.dtype, shape=shape, role="state", source=states[one.name]))
         elif one.name in masks:
             inputs.append(OnnxInput(name=one.name, dtype=one.dtype, shape=masks[one.name].shape, role="mask"))
@@ -80,7 +80,7 @@ def onnx_inputs(files: AgentFiles, graph: GraphStructure, member: FileMember, en
             weights[f"order.{index}"] = fit.order.ravel()
             weights |= {} if fit.decoder is None else {f"decoder.{index}": fit.decoder}
             batches.add(fit.batch)
-    if len(batches) > 1 or max(batches) > _MOST_ROWS:
+    if len(batches) > 1 or max(batches) > _MAX_BATCH:
         raise UserError(f"{path} takes batches of {sorted(batches)} observations. Export it with a batch of one.")
     return Inputs(view, inputs, batches.pop(), weights)
 

@@ -13,7 +13,7 @@ from llmens.agents.readers.target_env import TargetEnv
 from llmens.agents.readers.zoo_config import ZooConfig
 from llmens.core.errors import UserError
 from llmens.core.user_code import import_function
-from llmens.envs.member_wrappers import BUILT_IN, Below
+from llmens.envs.member_wrappers import BUILT_IN, InnerEnv
 from llmens.envs.wrappers import parse_wrapper
 from llmens.envs.wrapping import WHOLE_ENV_CURE, WrappedState, Wrapping, user_references
 
@@ -42,11 +42,11 @@ def config_wrappers(path: Path, config: ZooConfig, env: TargetEnv) -> list[str]:
     return [] if config.atari or set(chosen) == {"FlattenObservation"} else chosen
 
 
-def behind(path: Path, wrappers: Sequence[str], env: TargetEnv) -> tuple[Wrapping, TargetEnv]:
+def build_wrapping(path: Path, wrappers: Sequence[str], env: TargetEnv) -> tuple[Wrapping, TargetEnv]:
     """Build an agent's wrappers, and describe the environment as the agent meets it behind them."""
     try:
         wrapping = Wrapping.of(
-            wrappers, Below(env.info.name, env.space, env.action_space, env.time_limit), import_function
+            wrappers, InnerEnv(env.info.name, env.space, env.action_space, env.time_limit), import_function
         )
         if user_references(wrappers):
             _check_no_memory(wrapping, env)

@@ -17,7 +17,7 @@ from llmens.agents.readers.sb3_extractors import Extractor
 from llmens.agents.readers.sources import AgentFiles
 from llmens.agents.readers.target_env import WRAPPER_CURE, TargetEnv, check_actions
 from llmens.agents.readers.vec_normalize import agent_statistics
-from llmens.agents.readers.zoo_config import AtariWrapper, ZooConfig, check_config, emulation, read_zoo_config
+from llmens.agents.readers.zoo_config import AtariWrapper, ZooConfig, check_config, emulator_settings, read_zoo_config
 from llmens.core.errors import UserError
 
 MAX_DATA_BYTES = 200_000_000  # `data` holds the last observation of every training environment
@@ -117,7 +117,7 @@ def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMem
 
 
 def _atari_traits(path: Path, member: FileMember, config: ZooConfig) -> dict[str, Any]:
-    wrapper, (own_skip, own_sticky) = config.atari or AtariWrapper(), emulation(config)
+    wrapper, (own_skip, own_sticky) = config.atari or AtariWrapper(), emulator_settings(config)
     skip = wrapper.frame_skip * (own_skip or 1)
     if skip > wrapper.frame_skip > 1 and member.check_config:
         raise UserError(

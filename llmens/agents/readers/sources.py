@@ -214,7 +214,7 @@ def member_names(sources: Sequence[str]) -> list[str]:
     short = []
     for parts, stem in zip(paths, stems, strict=True):
         alike = [other for other, other_stem in zip(paths, stems, strict=True) if other_stem == stem]
-        short.append(_telling_part(parts, alike) if len(alike) > 1 else stem)
+        short.append(_distinguishing_part(parts, alike) if len(alike) > 1 else stem)
     names: list[str] = []
     for part, stem in zip(short, stems, strict=True):
         wanted = f"{part}-{stem}" if short.count(part) > 1 and part != stem else part
@@ -235,7 +235,7 @@ def _is_repository(source: str) -> bool:
     return source.startswith(HUB) and source.removeprefix(HUB).strip("/").count("/") <= 1
 
 
-def _telling_part(parts: tuple[str, ...], alike: list[tuple[str, ...]]) -> str:
+def _distinguishing_part(parts: tuple[str, ...], alike: list[tuple[str, ...]]) -> str:
     """Return the part nearest the file in which all the paths differ, or else join every part in which any do."""
     levels = range(1, len(parts) + 1)
     variety = {level: len({other[-level:][0] for other in alike}) for level in levels}

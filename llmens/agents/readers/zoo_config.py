@@ -66,7 +66,7 @@ def read_zoo_config(files: AgentFiles) -> ZooConfig:
     return parse(ZooConfig, found, str(files.config))
 
 
-def emulation(config: ZooConfig) -> tuple[int | None, float | None]:
+def emulator_settings(config: ZooConfig) -> tuple[int | None, float | None]:
     """Return the frame skip and sticky-action probability of the Atari game without wrappers, or None if unknown."""
     name = config.env or ""
     own_skip = 1 if "NoFrameskip" in name else 4 if name.endswith("-v5") or "Deterministic" in name else None
