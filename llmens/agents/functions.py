@@ -107,6 +107,5 @@ def random_observations(config: EnvConfig) -> list[Any]:
             if done:
                 env.reset(training_seed(rng))
             observations.append(copy.deepcopy(env.observation))
-            result = env.step(env.random_action(rng))
-            done = result.terminated or result.truncated
+            done = env.step(env.random_action(rng)).done
     return observations

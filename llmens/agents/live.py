@@ -20,7 +20,7 @@ from llmens.core.errors import UserError
 from llmens.core.seeding import training_seed
 from llmens.envs.actions import MultiDiscreteActions
 from llmens.envs.checking import checked_env
-from llmens.envs.config import EnvConfig
+from llmens.envs.config import EnvConfig, comparable_bounds
 from llmens.envs.failures import playing
 from llmens.envs.make import env_info
 
@@ -85,7 +85,7 @@ def _check_bounds(agent: "LiveAgent", config: EnvConfig) -> None:
     if not isinstance(own, spaces.Space):
         return
     boxes: list[Any] = [spaces.flatten_space(space) for space in (own, given)]
-    first, second = (np.unique(np.array([box.low, box.high], np.float64).clip(-1e30, 1e30)) for box in boxes)
+    first, second = (np.unique(comparable_bounds([box.low, box.high])) for box in boxes)
     has_normalised_images = agent.live.statistics is not None and 255 in second
     if not (has_normalised_images or (first.shape == second.shape and np.allclose(first, second))):
         raise UserError(

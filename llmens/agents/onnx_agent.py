@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from llmens.agents.checkpoint import Checkpoint, OnnxInput
 from llmens.agents.functions import as_preferences
+from llmens.agents.pool import MASKED
 from llmens.agents.stateful import Output, StatefulAgent, Step
 from llmens.core.telemetry import onnxruntime_telemetry_off
 from llmens.envs.actions import BoxActions
@@ -49,7 +50,7 @@ class OnnxAgent(StatefulAgent):
             if self._interface.meaning == "unit_action":
                 row = actions.centre + row * actions.half_range
         else:  # a graph that masks its scores may give minus infinity
-            row = np.maximum(row.astype(np.float64), -1e30)
+            row = np.maximum(row.astype(np.float64), MASKED)
         if (preferences := as_preferences(row, self._actions)) is None:
             raise PlayError(
                 f'the output "{self._interface.output}" of an ONNX agent gave {row!s:.80}, which is no action of '

@@ -8,6 +8,7 @@ from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.functions import UNCHOSEN
 from llmens.agents.onnx_agent import MIN_PROBABILITY, parse_model
 from llmens.agents.onnx_layers import Graph, Value
+from llmens.agents.pool import MASKED
 from llmens.envs.actions import ActionSpace, BoxActions, MultiDiscreteActions
 
 
@@ -42,7 +43,7 @@ def embed_agent(
         choices = np.concatenate([np.arange(count, dtype=np.float32) for count in space.counts])
         by_choice = op("Gather", outputs, np.repeat(np.arange(len(space.counts)), space.counts), axis=1)
         return op("Where", op("Equal", by_choice, choices), 0.0, UNCHOSEN)
-    return op("Log", op("Max", outputs, MIN_PROBABILITY)) if meaning == "probabilities" else op("Max", outputs, -1e30)
+    return op("Log", op("Max", outputs, MIN_PROBABILITY)) if meaning == "probabilities" else op("Max", outputs, MASKED)
 
 
 def _row_graph(

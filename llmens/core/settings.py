@@ -103,7 +103,7 @@ def _check_name(name: str) -> str:
     # A member may be named after a function, so every letter of a Python identifier is allowed.
     letters = re.sub(r"(?<=.)[.=-]", "", name)
     if not (name and f"_{letters}".isidentifier() and len(name.encode()) <= MAX_NAME_BYTES):
-        raise ValueError(f'"{name}" cannot be a name. Use at most 150 letters, digits and _ . = - only.')
+        raise ValueError(f'"{name}" cannot be a name. Use at most {MAX_NAME_BYTES} letters, digits and _ . = - only.')
     return name
 
 

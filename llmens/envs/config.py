@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike, NDArray
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from llmens.core.errors import UserError
 from llmens.core.settings import Settings
 from llmens.envs.actions import ActionSpace, DiscreteActions, build_actions
+from llmens.envs.images import has_channels_first, is_image
 from llmens.envs.wrappers import parse_wrapper
 
 MAX_CONDITIONS = 32
@@ -122,7 +124,26 @@ def _action_space(count: int, start: int, description: str | None) -> ActionSpac
     return build_actions(json.loads(description)) if description else DiscreteActions(count, start)
 
 
+def observation_fields(space: spaces.Space[Any]) -> dict[str, Any]:
+    """Return the fields of `EnvInfo` that follow from the observation space."""
+    described = describe(space)
+    shape = described["shape"] if is_image(space) else [int(spaces.flatdim(space))]
+    channels_first = is_image(space) and has_channels_first(shape)
+    return {
+        "kind": "image" if is_image(space) else "vector",
+        "shape": [*shape[1:], shape[0]] if channels_first else shape,
+        "channels_first": channels_first,
+        "space": described,
+    }
+
+
+def comparable_bounds(bounds: ArrayLike) -> NDArray[np.float64]:
+    """Give all infinite bounds one finite size. gym wrote the largest float32 where Gymnasium writes infinity."""
+    return np.array(bounds, np.float64).clip(-1e30, 1e30)
+
+
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:
+    """Describe an observation space as JSON, without its bounds."""
     match space:
         case spaces.Box() | spaces.MultiBinary():
             return {"type": "box", "shape": list(space.shape)}

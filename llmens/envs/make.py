@@ -20,10 +20,10 @@ from llmens.core.errors import UserError, did_you_mean
 from llmens.core.user_code import IN_PROCESS, USER_FAILURES, describe_exception, import_function, scope_objects
 from llmens.envs.actions import describe_actions
 from llmens.envs.conditions import EnvWithConditions
-from llmens.envs.config import EnvConfig, EnvInfo, describe
+from llmens.envs.config import EnvConfig, EnvInfo, describe, observation_fields
 from llmens.envs.env import Env, gives_masks
 from llmens.envs.generators import Generators, Seeding, borrowed_globals
-from llmens.envs.images import has_channels_first, is_flattened_picture, is_image
+from llmens.envs.images import is_flattened_picture, is_image
 from llmens.envs.wrappers import parse_wrapper, wrapper_chain
 
 _Factory = Callable[..., Any]
@@ -61,7 +61,7 @@ class EnvMaker:
     env_type: type[Env]
     adds_render_mode: bool
     time_limit: int | None
-    sets_render_mode: bool = False
+    sets_render_mode: bool
     """Whether it takes no `render_mode` as an argument, and renders once that attribute is set."""
 
     def make(self, seeding: Seeding) -> Env:
@@ -319,17 +319,11 @@ def _describe(config: EnvConfig, env_name: str, gym_env: gymnasium.Env[Any, Any]
     except UserError as error:
         raise UserError(f'"{config.id}": {error}') from None
     space = gym_env.observation_space
-    described = describe(space)
-    shape = described["shape"] if is_image(space) else [int(spaces.flatdim(space))]
-    channels_first = is_image(space) and has_channels_first(shape)
     return EnvInfo(
         name=env_name,
-        kind="image" if is_image(space) else "vector",
-        shape=[*shape[1:], shape[0]] if channels_first else shape,
-        channels_first=channels_first,
+        **observation_fields(space),
         actions=int(spaces.flatdim(actions)),
         first_action=int(actions.start) if isinstance(actions, spaces.Discrete) else 0,
         vector_actions=vector_actions,
-        space=described,
         renders=is_image(space) or gym_env.unwrapped.render_mode == "rgb_array",
     )

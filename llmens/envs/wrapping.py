@@ -14,9 +14,9 @@ from llmens.core.errors import UserError, did_you_mean
 from llmens.core.settings import Settings
 from llmens.core.user_code import USER_FAILURES, describe_exception, reference_to
 from llmens.envs.actions import Mask
-from llmens.envs.config import EnvInfo, describe, rebuild
+from llmens.envs.config import EnvInfo, describe, observation_fields, rebuild
 from llmens.envs.failures import PlayError
-from llmens.envs.images import has_channels_first, image_as_frame, is_image
+from llmens.envs.images import has_channels_first, image_as_frame
 from llmens.envs.member_wrappers import BUILT_IN, GymnasiumWrapper, InnerEnv, MemberWrapper
 from llmens.envs.state import EnvState, Frame, State
 from llmens.envs.user_env import UserEnvState
@@ -106,16 +106,7 @@ class Wrapping(Settings):
 
     def info(self, env: EnvInfo) -> EnvInfo:
         """Describe the environment as the member meets it."""
-        space = self.observation_space
-        shape = list(space.shape or ()) if is_image(space) else [spaces.flatdim(space)]
-        channels_first = is_image(space) and has_channels_first(shape)
-        observed = {
-            "kind": "image" if is_image(space) else "vector",
-            "shape": [*shape[1:], shape[0]] if channels_first else shape,
-            "channels_first": channels_first,
-            "space": describe(space),
-        }
-        return env.model_copy(update=observed)
+        return env.model_copy(update=observation_fields(self.observation_space))
 
     def advance(self, previous: WrappedState | None, env_state: EnvState, action: Any) -> WrappedState:
         """Wrap the observation that followed `action`. At the start of an episode, `previous` and `action` are None."""

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from llmens.agents.readers.sources import is_sb3_zip, stem_of
+from llmens.agents.readers.sources import SB3_ENTRIES, is_sb3_zip, stem_of
 from llmens.core.errors import UserError
 from llmens.core.files import digest
 
@@ -101,7 +101,7 @@ def _is_agent(path: Path) -> bool:
             case ".zip":
                 with zipfile.ZipFile(path) as archive:
                     names = set(archive.namelist())
-                return names == {"data"} or {"data", "policy.pth"} <= names  # `data` is written first
+                return names == {"data"} or SB3_ENTRIES.issubset(names)  # `data` is written first
             case ".safetensors":
                 start = _start_of(path)
                 return b"llmens.agent" in start or start[8:9] != b"{"

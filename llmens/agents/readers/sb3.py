@@ -14,7 +14,7 @@ from llmens.agents.readers.conversion import Conversion
 from llmens.agents.readers.foreign_files import cut_off, how_to_set, read_entry, read_tensors, unsupported, zip_entries
 from llmens.agents.readers.sb3_data import Data, action_space, space_parts, space_type, training_record
 from llmens.agents.readers.sb3_extractors import Extractor
-from llmens.agents.readers.sources import AgentFiles
+from llmens.agents.readers.sources import SB3_ENTRIES, AgentFiles
 from llmens.agents.readers.target_env import WRAPPER_CURE, TargetEnv, check_actions
 from llmens.agents.readers.vec_normalize import agent_statistics
 from llmens.agents.readers.zoo_config import AtariWrapper, ZooConfig, check_config, emulator_settings, read_zoo_config
@@ -42,7 +42,7 @@ _EXTRACTORS = [
 
 def read_sb3(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint | None:
     path = files.agent
-    if not {"data", "policy.pth"} <= set(zip_entries(path)):
+    if not SB3_ENTRIES.issubset(zip_entries(path)):
         return None
     try:
         data = json.loads(read_entry(path, "data", MAX_DATA_BYTES))

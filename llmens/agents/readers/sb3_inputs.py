@@ -15,10 +15,10 @@ from llmens.agents.readers.sb3_data import Space, is_image, numbers, space_bound
 from llmens.agents.readers.target_env import OBSERVATION_CURE, WRAPPER_CURE, TargetEnv
 from llmens.agents.readers.zoo_config import ZooConfig
 from llmens.core.errors import UserError
+from llmens.envs.config import comparable_bounds
 from llmens.envs.images import has_channels_first
 from llmens.envs.preprocessing import Preprocessor
 
-_INFINITE = 1e30  # gym wrote the largest float32 where Gymnasium writes infinity
 _ONCE_UNBOUNDED = ("LunarLander", "LunarLanderContinuous", "BipedalWalker", "BipedalWalkerHardcore")
 _LANDER_V2_HIGHS = [[reach, reach, 5, 5, math.pi, 5, 1, 1] for reach in (1.5, 90)]
 
@@ -166,7 +166,7 @@ def _has_bounds(space: Space, layout: _Layout, env: TargetEnv) -> bool:
 
 
 def _is_close(printed: NDArray[np.float64], bounds: NDArray[Any]) -> bool:
-    recorded, actual = (array.astype(np.float64).ravel().clip(-_INFINITE, _INFINITE) for array in (printed, bounds))
+    recorded, actual = (comparable_bounds(array).ravel() for array in (printed, bounds))
     if recorded.size == actual.size:
         return np.allclose(recorded, actual, rtol=1e-2, atol=1e-6)
     distinct = np.unique(actual)
@@ -179,13 +179,13 @@ def _brief(bounds: NDArray[np.float64]) -> str:
 
 def _other_shape(path: Path, shape: list[int], env: TargetEnv) -> UserError:
     given = list(env.space.shape or env.info.shape)
-    timed = f" One value more may be the time: set {how_to_set('observation_wrappers', 'TimeFeatureWrapper')}."
-    return UserError(
+    message = (
         f"{path} takes observations of shape {shape}, but {env.info.name} gives shape {given}. Use the environment "
         f"that it was trained on, with the same env_kwargs. If wrappers changed its observations: {OBSERVATION_CURE}."
-        + timed
-        * (shape == [env.info.shape[0] + 1])
     )
+    if shape == [env.info.shape[0] + 1]:
+        message += f" One value more may be the time: set {how_to_set('observation_wrappers', 'TimeFeatureWrapper')}."
+    return UserError(message)
 
 
 def _other_bounds(path: Path, recorded: str, env: TargetEnv) -> UserError:

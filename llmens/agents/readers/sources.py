@@ -14,6 +14,7 @@ from llmens.core.errors import UserError, did_you_mean
 from llmens.core.telemetry import hub_telemetry_off
 
 HUB = "hf://"
+SB3_ENTRIES = frozenset({"data", "policy.pth"})
 _AGENT_SUFFIXES = (".zip", ".cleanrl_model", ".safetensors", ".onnx", ".pt", ".pth")
 _ZOO_METRICS = "train_eval_metrics.zip"
 _MAX_NAME = 60
@@ -133,7 +134,7 @@ def is_sb3_zip(path: Path) -> bool:
         return False
     try:
         with zipfile.ZipFile(path) as archive:
-            return {"data", "policy.pth"} <= set(archive.namelist())
+            return SB3_ENTRIES.issubset(archive.namelist())
     except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError):
         return False
 

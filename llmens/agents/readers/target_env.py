@@ -12,7 +12,7 @@ from llmens.agents.agent import FileMember
 from llmens.agents.readers.foreign_files import how_to_set
 from llmens.agents.readers.sources import OtherEnvironmentError
 from llmens.core.errors import UserError
-from llmens.envs.config import EnvConfig, EnvInfo
+from llmens.envs.config import EnvConfig, EnvInfo, comparable_bounds
 from llmens.envs.make import create_env, is_atari
 from llmens.envs.wrappers import wrapper_chain
 
@@ -92,5 +92,5 @@ def _has_same_actions(recorded: gymnasium.Space[Any], own: gymnasium.Space[Any])
         return False
     if recorded.shape != own.shape:
         return False
-    theirs, ours = (np.array([box.low, box.high], np.float64).clip(-1e30, 1e30) for box in (recorded, own))
+    theirs, ours = (comparable_bounds([box.low, box.high]) for box in (recorded, own))
     return bool((np.abs(theirs - ours) <= 1e-6 * (np.abs(ours) + np.minimum(ours[1] - ours[0], 1))).all())
