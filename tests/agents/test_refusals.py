@@ -152,6 +152,11 @@ def test_cleanrl_files_that_are_not_dqns_for_this_environment(tmp_path):
     refused(path, "2 actions, but Acrobot has 3", "Acrobot-v1")
 
 
+def test_a_network_of_nested_blocks_is_not_taken_for_cleanrls_dqn(tmp_path):
+    torch.save({"network.0.fc.weight": torch.ones(2, 4), "network.0.fc.bias": torch.ones(2)}, tmp_path / "agent.pt")
+    refused(tmp_path / "agent.pt", "not that of CleanRL's DQN")
+
+
 def test_missing_statistics_that_the_zoos_config_asks_for(tmp_path):
     _, path = saved(tmp_path, DQN)
     (tmp_path / "config.yml").write_text("!!python/object/apply:collections.OrderedDict\n- - - normalize\n    - true\n")

@@ -24,7 +24,7 @@ def read_cleanrl(files: AgentFiles, member: FileMember, env: TargetEnv) -> Check
     if not (starts_with(path, _OLD_TORCH_SIGNATURE) or any(name.endswith("/data.pkl") for name in zip_entries(path))):
         return None
     network = Conversion(path, read_tensors(path, path.read_bytes()))
-    if network.has("network.0") and not network.has("actor"):
+    if "network.0.weight" in network.remaining and not network.has("actor"):
         spec = _add_dqn(network, member, env)
     elif network.has("fc_mu"):
         spec = _add_actor(network, member, env)
