@@ -14,6 +14,7 @@ from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.wrapping import user_references
 
 Preferences = NDArray[np.float64]
+"""An agent's outputs, of whichever `Kind`: Q-values, logits or continuous actions."""
 FeaturesAndPreferences = tuple[list[NDArray[Any]], Preferences]
 """Features, as arrays of [batch, values], and the preferences that follow from them."""
 Kind = Literal["values", "logits", "actions"]
@@ -21,7 +22,10 @@ Kind = Literal["values", "logits", "actions"]
 
 
 class AgentSpec(Settings):
-    """What an agent's numbers mean, and what it was trained on. None stands for unknown."""
+    """What an agent's numbers mean, and what it was trained on. None stands for unknown.
+
+    Agents hold it as `traits`, and it holds their preprocessor as `view`. Stored checkpoints use both names.
+    """
 
     kind: Kind
     view: Preprocessor
@@ -32,6 +36,7 @@ class AgentSpec(Settings):
     vector_actions: dict[str, JsonValue] | None = Field(default=None, exclude_if=lambda value: value is None)
     """The `Box` or `MultiDiscrete` actions that its outputs stand for, as in `EnvInfo`."""
     sticky: float | None = None
+    """On Atari, the probability that the emulator repeats the last action."""
     frame_skip: int | None = None
     fire_on_new_life: bool = False
     """It was trained behind a wrapper that pressed FIRE at the start of each life, so it never learnt to serve."""
@@ -50,6 +55,7 @@ _PREPROCESSORS = {
     "image": ("raw", "image", "grey"),
     "atari": ("raw", "image", "grey", "vector"),
 }
+"""The kinds of preprocessor that work on each kind of environment."""
 
 
 def check_compatible(name: str, traits: AgentSpec, env: EnvInfo) -> list[str]:
@@ -98,6 +104,7 @@ class FileMember(Settings):
 
     file: str
     name: Name = "_"
+    """`_` means that none was given, and is replaced when the pool is expanded."""
     statistics: str | None = _optional(None)
     """The path of the agent's VecNormalize statistics, or `none`."""
     frame_stack: Count | None = _optional(None)

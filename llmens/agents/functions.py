@@ -22,7 +22,11 @@ UNCHOSEN = -100.0  # a probability of 4e-44, yet finite, so that combiners can a
 
 
 class FunctionAgent:
-    """`function` takes one Gymnasium observation, and returns an action or one number for each discrete choice."""
+    """`function` takes one Gymnasium observation, and returns an action or one number for each discrete choice.
+
+    It is not given the action mask, which the pool applies afterwards. If it names an action that is not allowed, all
+    the allowed ones tie.
+    """
 
     def __init__(
         self, function: Callable[[Any], Any], actions: ActionSpace, kind: Kind = "values", name: str = "function"

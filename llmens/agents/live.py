@@ -1,4 +1,8 @@
-"""Live models: checking them, and converting those that our readers understand into checkpoints."""
+"""Live models, which are Python objects with the `predict` of Stable-Baselines3.
+
+Those that our readers understand are copied into checkpoints. The others are checked and then played as they are, so
+they change if the user trains them further.
+"""
 
 import logging
 import pickle
@@ -50,7 +54,7 @@ def check_code_agents(agents: Sequence[Agent], env: EnvConfig) -> None:
     """Refuse those functions and live models among these agents whose scores would be wrong."""
     check_no_memory([agent for agent in agents if isinstance(agent, FunctionAgent)], env)
     for agent in agents:
-        if not isinstance(agent, FunctionAgent):
+        if not isinstance(agent, FunctionAgent):  # a pool of functions must not wait for torch
             from llmens.agents.live_agent import LiveAgent
 
             if isinstance(agent, LiveAgent):

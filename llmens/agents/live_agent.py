@@ -59,7 +59,7 @@ class LiveAgent(StatefulAgent):
 
     @property
     def portable(self) -> LiveModel:
-        """The model as it is copied to a worker. Where its policy will do, it leaves its buffers and environment."""
+        """The model as it is copied to a worker: only its policy where that is enough, without the buffers."""
         return replace(self.live, model=self.live.model if self._policy is None else self._policy)
 
     def observe(self, previous: Any, env_state: EnvState) -> Any:
@@ -208,7 +208,7 @@ def _check_statistics(live: LiveModel, name: str) -> None:
         return
     last, raw = (getattr(live.model, key, None) for key in ("_last_obs", "_last_original_obs"))
     space = live.model.observation_space
-    if not is_a(live.model, "OffPolicyAlgorithm"):  # the others keep a raw observation only behind VecNormalize
+    if not is_a(live.model, "OffPolicyAlgorithm"):  # on-policy ones keep a raw observation only behind VecNormalize
         was_normalised = raw is not None
     elif isinstance(space, spaces.Box) and last is not None and raw is not None and last.shape == raw.shape:
         outside = [((one < space.low - 1e-2) | (one > space.high + 1e-2)).any() for one in (last, raw)]

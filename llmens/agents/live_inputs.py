@@ -1,4 +1,7 @@
-"""What a live model saw in training: the work of the vector wrappers around its environment, for one episode."""
+"""What a live model saw in training: the work of the vector wrappers around its environment, for one episode.
+
+Gymnasium wrappers are not taken from the model's environment. The environment that llmens is given must have them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -46,7 +46,7 @@ class RunningEpisode(Protocol):
 
 class MemberOutputs(NamedTuple):
     features: list[Features]
-    """[batch, features] of each kind there is: a vector observation, the members' last hidden layers, their others."""
+    """Up to three arrays [batch, features]: a vector observation, the members' last hidden layers, their others."""
     preferences: Preferences
     """[batch, members, actions]."""
 
@@ -71,6 +71,8 @@ def _masked(preferences: Preferences, episodes: Sequence[RunningEpisode]) -> Pre
 
 
 class Pool:
+    """The members by name. `own_temperatures` holds the Boltzmann temperature of those that have one of their own."""
+
     def __init__(
         self, agents: Mapping[str, Agent], env: EnvInfo, own_temperatures: Mapping[str, float] | None = None
     ) -> None:
@@ -92,9 +94,11 @@ class Pool:
         return {self._keys[name]: self._preprocessors[name] for name in names}
 
     def watches_lives(self, names: Iterable[str]) -> bool:
+        """Tell whether any of these members needs FIRE pressed for it at each new life."""
         return not self._needing_fire.isdisjoint(names)
 
     def temperatures(self, for_values: float) -> NDArray[np.float64]:
+        """Return each member's temperature: its own, or else 1 for logits and `for_values` for the other kinds."""
         by_kind = {"values": for_values, "logits": 1.0, "actions": for_values}
         return np.array(
             [self.own_temperatures.get(name, by_kind[agent.traits.kind]) for name, agent in self.agents.items()]
@@ -197,7 +201,11 @@ def code_agent(code: Any, env: EnvInfo, kind: Kind, name: str) -> Agent:
 
 
 def _fitting_preprocessor(name: str, spec: AgentSpec, env: EnvInfo) -> Preprocessor:
-    """Refuse an agent that cannot play `env`, and return the preprocessor that shows it what it was trained on."""
+    """Refuse an agent that cannot play `env`, and return the preprocessor that shows it what it was trained on.
+
+    Early releases took an image's last axis for its channels even where they came first. An agent stored by one is
+    recognised by its input shape or by its stored `EnvInfo`, and still gets that layout.
+    """
     preprocessor = spec.view
     is_plain_image = preprocessor.kind == env.kind == "image" and not preprocessor.wrapping
     if is_plain_image and has_channels_first(given := cast(list[int], env.space["shape"])):

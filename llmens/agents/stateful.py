@@ -43,7 +43,7 @@ class Step:
 
 
 class _StepPreprocessor(Preprocessor):
-    """Stands among an episode's preprocessors, which are all advanced once a step whoever acts, to make its `Step`."""
+    """Makes an agent's `Step`. As a preprocessor, it is advanced at every step of an episode, whoever acts."""
 
     inner: Preprocessor
     step: Callable[[Step | None, EnvState], Step]
@@ -56,7 +56,7 @@ class _StepPreprocessor(Preprocessor):
 
 
 class StatefulAgent(ABC):
-    """Its state lies in each episode's `Step`. It never sees a batch, so no episode can affect another."""
+    """An agent whose state is kept in each episode's `Step`. It gets no batches, so no episode affects another."""
 
     def __init__(self, traits: AgentSpec) -> None:
         view = _StepPreprocessor(kind="raw", wrapping=traits.view.wrapping, inner=traits.view, step=self._advance)

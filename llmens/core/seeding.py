@@ -12,6 +12,7 @@ _RANGE = 400_000_000  # five of these stay below 2**31, which every library take
 
 
 def episode_seed(root: int, repeat: int, phase: Phase, episode: int) -> int:
+    """Return an episode's seed. Within one phase and repeat the seeds are consecutive, from an offset set by `root`."""
     if phase == "screen":  # it owns the upper end of the range of `search`, which no repeat reaches
         return episode_seed(root, MAX_REPEATS + repeat, "search", episode)
     start = int(np.random.SeedSequence(root).generate_state(1)[0]) % (_RANGE // 2)

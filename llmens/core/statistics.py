@@ -87,7 +87,8 @@ def lead_z_score(differences: Sample, worst: float) -> float:
 def size_to_settle(values: Sample, level: float) -> float:
     """Estimate the sample size whose interval would exclude 0 with probability `POWER`, given this mean and spread.
 
-    The sample's own interval holds 0, so the estimate is at least twice its size. It is infinite if there is none.
+    It is asked of a sample whose own interval holds 0, so the estimate is at least twice that sample's size. It is
+    infinite for a mean of 0, or for fewer than two values.
     """
     if len(values) < 2 or values.mean() == 0:
         return math.inf

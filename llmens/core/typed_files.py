@@ -1,4 +1,4 @@
-"""Text, YAML and CSV files as people type and save them, read within stated limits."""
+"""Text, YAML and CSV files that people write by hand, read within stated limits."""
 
 import io
 import re
@@ -34,7 +34,7 @@ def read_yaml(path: Path) -> Any:
 
 def parse_yaml(text: str, source: str) -> Any:
     """Parse YAML 1.2, as DVC does: `5e-5` is a number and `no` is text. JSON is YAML too."""
-    # To YAML it is part of a word, so a pasted line would be misread rather than refused.
+    # To YAML a no-break space is part of a word, so a pasted line would be misread rather than refused.
     if pasted := re.search(r"^ *-? *\u00a0|:\u00a0", text, re.MULTILINE):
         number = text.count("\n", 0, pasted.start()) + 1
         raise UserError(f"{source}, line {number}: a no-break space stands for a plain one. Type the spaces again.")

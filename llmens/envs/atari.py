@@ -20,7 +20,7 @@ from llmens.envs.wrappers import wrapper_chain
 _DEFAULT_FRAME_SKIP = 4
 _OUTER_LENGTH = 24  # where a serialised ALEState holds the length of the machine's part
 _LENGTH = struct.Struct("<i")
-_MAX_STICKY = 0.5
+_MAX_STICKY = 0.5  # above this, releasing a stuck button takes too many frames
 
 
 def inspect_atari(
@@ -29,6 +29,7 @@ def inspect_atari(
     """Return the class that plays this ALE environment, and `info` with the emulator's settings filled in.
 
     Behind a wrapper that resizes or stacks the screens, a game stays of the kind `image`, and still has its lives.
+    With `obs_type` "ram" or "grayscale" it is a `vector` environment, which is not inspected here and has no lives.
     `registration` is None for a game that a factory makes or that is given wrappers.
     """
     *wrappers, _ = wrapper_chain(gym_env)

@@ -1,4 +1,7 @@
-"""Checking by a little random play how an environment must be seeded, and whether its instances are independent."""
+"""Checking by a little random play how an environment must be seeded, and whether its instances are independent.
+
+The check sees one process, and only what random play reaches.
+"""
 
 import hashlib
 from collections.abc import Iterator
@@ -78,6 +81,7 @@ def _check(maker: EnvMaker) -> CheckedEnv:
     with borrowed_globals(_GLOBAL_SEED) as used, closing(_another_instance(maker, Seeding())) as env:
         list(_play(env, _SEED))
         holds_generators = any(held_generators(env.gym_env, everywhere=False))
+    # Seed only the generators that were found. If episodes still differ, try again with every one that can be reached.
     for seeding in (Seeding(frozenset(used), holds_generators), Seeding(frozenset(used), True, everywhere=True)):
         (first, again), (second, second_again) = (_traces(maker, seeding, instance, _SEED) for instance in (0, 1))
         if first == again == second == second_again:

@@ -12,10 +12,13 @@ from llmens.envs.state import Frame, State
 
 
 class EnvWithConditions(Env):
-    """It stands for the instance of the present condition. An unseeded reset stays in that condition."""
+    """A proxy for the instance of the present condition. An unseeded reset stays in that condition."""
 
     def __init__(self, factories: Sequence[Callable[[], Env]], *, side_by_side: bool) -> None:
-        """There is a factory for each condition. Unless `side_by_side`, only one instance is open at a time."""
+        """There is a factory for each condition. Unless `side_by_side`, only one instance is open at a time.
+
+        Each change of condition then makes a new instance, so any running statistics of its observations start again.
+        """
         self._factories = factories
         self._side_by_side = side_by_side
         self._present = factories[0]()

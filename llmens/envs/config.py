@@ -102,6 +102,7 @@ class EnvInfo(Settings):
     first_action: int = 0
     """Gymnasium's number for our action 0."""
     sticky: float | None = None
+    """On Atari, the probability that the emulator repeats the last action."""
     frame_skip: int | None = None
     fire_action: int | None = None
     channels_first: bool = False

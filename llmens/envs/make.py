@@ -91,7 +91,7 @@ def env_maker(config: EnvConfig) -> EnvMaker:
 
 
 def create_env(config: EnvConfig) -> Env:
-    """Make one instance, as `gymnasium.make` does. For scores that count, use `llmens.envs.checking` instead."""
+    """Make one instance as `gymnasium.make` does, unchecked and with no added seeding. Scores need `checked_env`."""
     if config.conditions:
         factories = [partial(maker.make, Seeding()) for maker in condition_makers(config)]
         return EnvWithConditions(factories, side_by_side=False)
@@ -255,7 +255,10 @@ def _refuse_shared_instance(config: EnvConfig, source: _Source, first: gymnasium
 
 
 def _name(gym_env: gymnasium.Env[Any, Any]) -> str:
-    """Name an environment after its core. Shipped rules go by that name, so other observations get another one."""
+    """Return the name of the unwrapped environment.
+
+    Shipped rules go by that name. So it gets the prefix `Wrapped` where wrappers change the observations.
+    """
     inner = gym_env.unwrapped
     name = inner.spec.name if inner.spec else type(inner).__name__
     transforms = any(isinstance(layer, gymnasium.ObservationWrapper) for layer in wrapper_chain(gym_env))

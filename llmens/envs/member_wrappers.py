@@ -84,7 +84,10 @@ class _TimeFeature(_VectorWrapper):
 
 
 class _History(_VectorWrapper):
-    """Gives the last `horizon` observations and then as many actions, oldest first, with zeros before the start."""
+    """Gives the last `horizon` observations and then as many actions, oldest first, with zeros before the start.
+
+    The actions are those that were taken, whichever member chose them.
+    """
 
     def __init__(self, inner: InnerEnv, horizon: int = 2) -> None:
         super().__init__(inner)

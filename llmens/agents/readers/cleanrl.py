@@ -1,4 +1,7 @@
-"""The bare state dicts that CleanRL's DQN, TD3 and DDPG scripts save."""
+"""The bare state dicts that CleanRL's DQN, TD3 and DDPG scripts save.
+
+A state dict records no activation, so ReLU is assumed, as in those scripts.
+"""
 
 from typing import Any
 
@@ -76,6 +79,7 @@ def _add_dqn(network: Conversion, member: FileMember, env: TargetEnv) -> AgentSp
         view = Preprocessor(kind="grey", stack=shape[0], pad="repeat", max_pool=True, resize_first=True)
         if env.info.shape == [84, 84, shape[0]]:  # the environment has the wrappers
             view = Preprocessor(kind="image")
+        # The file does not record these. They are the settings of dqn_atari.py.
         atari: dict[str, Any] = {"sticky": 0.0, "frame_skip": 4, "fire_on_new_life": True}
     else:
         *hidden, last = network.sequence("network")

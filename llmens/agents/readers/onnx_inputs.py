@@ -26,6 +26,7 @@ _MAX_BATCH = 4096
 _MAX_STATE_VALUES = 10_000_000
 
 Order = NDArray[np.int64]
+"""An arrangement of values, each given as its position in the preprocessor's flattened output."""
 
 
 class Inputs(NamedTuple):
@@ -116,7 +117,10 @@ def _with_statistics(
 
 
 def _state_output(name: str, graph: GraphStructure) -> str | None:
-    """ML-Agents feeds `recurrent_out` back as `recurrent_in`. Any pair of such names is taken likewise."""
+    """ML-Agents feeds `recurrent_out` back as `recurrent_in`. Any pair of such names is taken likewise.
+
+    ML-Agents' names are tested with graphs that are built alike, and not with its own files.
+    """
     source = f"{name.removesuffix('_in')}_out"
     return source if name.endswith("_in") and source in graph.outputs else None
 
@@ -128,7 +132,10 @@ def _mask_fit(declared: Declared, env: TargetEnv) -> _Fit | None:
 
 
 def _whole(path: Path, first: Declared, member: FileMember, env: TargetEnv) -> tuple[Preprocessor, _Part]:
-    """Choose the preprocessor, and say where in its output the whole observation lies."""
+    """Choose the preprocessor, and say where in its output the whole observation lies.
+
+    A graph records no preprocessing. On Atari, a square grey input gets that of a Stable-Baselines3 agent.
+    """
     stack, pad, space = member.frame_stack or 1, member.padding or "zeros", env.space
     if env.info.kind == "atari" and (screen := _square_screen(first)) and (screen[0] != 3 or stack == 3):
         stack, size = screen

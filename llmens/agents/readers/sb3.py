@@ -117,6 +117,10 @@ def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMem
 
 
 def _atari_traits(path: Path, member: FileMember, config: ZooConfig) -> dict[str, Any]:
+    """Return the Atari fields of `AgentSpec`.
+
+    Without the Zoo's files, assume AtariWrapper's defaults on a game that skips no frames and has no sticky actions.
+    """
     wrapper, (own_skip, own_sticky) = config.atari or AtariWrapper(), emulator_settings(config)
     skip = wrapper.frame_skip * (own_skip or 1)
     if skip > wrapper.frame_skip > 1 and member.check_config:

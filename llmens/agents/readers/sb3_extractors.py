@@ -44,7 +44,10 @@ class Extractor:
         return self._add_part(network, name, space, self.statistics.get(""), env)
 
     def _add_combined(self, network: Conversion, name: str, parts: dict[str, Space], env: TargetEnv) -> Preprocessor:
-        """Give each part a branch, which first picks that part's values out of the flattened observations."""
+        """Give each part a branch, which first picks that part's values out of the flattened observations.
+
+        Parts are matched by key, so the environment may have them in another order, and may have more.
+        """
         own = env.space.spaces if isinstance(env.space, spaces.Dict) else {}
         if not set(parts) <= set(own):
             raise UserError(

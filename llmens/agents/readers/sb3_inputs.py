@@ -39,7 +39,7 @@ class _Layout(NamedTuple):
 
 
 def agent_inputs(path: Path, space: Space, member: FileMember, config: ZooConfig, env: TargetEnv) -> Inputs:
-    """Refuse an agent whose recorded space is not the environment's, stacked or flattened, or has two readings."""
+    """Refuse an agent whose recorded space is not the environment's, even stacked or flattened, or is ambiguous."""
     shape = space_shape(space)
     if space_type(space) in ("Discrete", "MultiDiscrete"):
         inputs = _one_hot_inputs(path, space, member, env)

@@ -38,6 +38,7 @@ class TargetEnv:
     wrappers: list[str]
     """The class names of its wrappers."""
     time_limit: int | None
+    """The limit in the environment's `spec`, which is the only one that sb3-contrib's TimeFeatureWrapper sees."""
     config: EnvConfig
 
     @classmethod

@@ -97,7 +97,7 @@ def _was_normalised(data: Data, parts: dict[str, Space], config: ZooConfig) -> b
         return data.get("_last_original_obs") is not None
     if config.is_complete and not config.wrappers:
         return False
-    # DQN, SAC and TD3 always keep one, but only normalising takes the other out of the space's bounds.
+    # DQN, SAC and TD3 always keep a raw observation, but only normalising takes `_last_obs` out of the space's bounds.
     return any(_left_its_bounds(data, key, space) for key, space in parts.items()) or None
 
 
@@ -115,7 +115,7 @@ def _left_its_bounds(data: Data, key: str, space: Space) -> bool:
 
 
 def _saved_together(statistics: Statistics, data: Data, key: str) -> bool:
-    """Say whether the statistics turn their own last observations into the agent's, which proves that they are its."""
+    """Say whether the statistics turn their own last observations into the agent's, and so belong to it."""
     raw, last = statistics.last_observations, stored_array(data, "_last_obs", key)
     if raw is None or last is None or raw.shape != last.shape or raw.size != len(raw) * statistics.mean.size:
         return False
