@@ -115,7 +115,7 @@ class Pool:
         last = [layer for layers, _ in outputs for layer in layers[-1:]]
         earlier = [layer for layers, _ in outputs for layer in layers[:-1]]
         features = [np.concatenate(kind, axis=1, dtype=np.float32) for kind in (states, last, earlier) if kind]
-        return MemberOutputs(features, np.group([preferences for _, preferences in outputs], axis=1))
+        return MemberOutputs(features, np.stack([preferences for _, preferences in outputs], axis=1))
 
     def _forward_member(self, name: str, episodes: Sequence[RunningEpisode]) -> FeaturesAndPreferences:
         if (forward := getattr(self.agents[name], "forward", None)) is None:

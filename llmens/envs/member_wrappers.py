@@ -162,4 +162,4 @@ BUILT_IN: dict[str, Callable[..., MemberWrapper]] = {
     "ResizeObservation": _resize,
     **{name: _from_gymnasium(name) for name in ("FlattenObservation", "FilterObservation", "GrayscaleObservation")},
 }
-"""The wrappers that the RL Zoo's configs use, by their class names. Each takes an `InnerEnv` and the class's arguments."""
+"""The wrappers that the RL Zoo's configs use, by their class names. Each takes an `InnerEnv` and its own arguments."""
