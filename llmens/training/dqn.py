@@ -9,7 +9,7 @@ from llmens.core.files import Arrays, nest, unnest
 from llmens.core.settings import Count, Positive, Whole
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import training_preprocessor
-from llmens.training.feasibility import check_memory
+from llmens.training.feasibility import check_buffer_fits
 from llmens.training.learner import BatchSize, ExploringSettings, LearnerContext, NeuralLearner, NeuralSettings, NumEnvs
 from llmens.training.replay import Replay
 from llmens.training.transitions import Actions, Floats, Observations, Transitions, epsilon_greedy
@@ -24,6 +24,7 @@ class DqnSettings(NeuralSettings, ExploringSettings):
     learning_starts: Whole = 500
     update_every: Count = 4
     target_every: Count = 200
+    """This and `update_every` count environment steps, not updates."""
     double: bool = False
     n_step: Annotated[Count, Field(le=100)] = 1
 
@@ -40,7 +41,7 @@ class DqnSettings(NeuralSettings, ExploringSettings):
 
     def check(self, env: EnvInfo, at_once: int) -> None:
         super().check(env, at_once)
-        check_memory("replay_size", self.replay_size, env, at_once, whole_stacks=False)
+        check_buffer_fits("replay_size", self.replay_size, env, at_once, whole_stacks=False)
 
 
 def q_targets(returns: Floats, discounts: Floats, values: Floats, choosing_values: Floats) -> Floats:

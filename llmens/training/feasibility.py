@@ -23,7 +23,7 @@ def check_trainable(settings: TrainingSettings, env: EnvInfo, at_once: int) -> N
     settings.suited_to(env).check(env, at_once)
 
 
-def check_memory(setting: str, slots: int, env: EnvInfo, at_once: int, *, whole_stacks: bool) -> None:
+def check_buffer_fits(setting: str, slots: int, env: EnvInfo, at_once: int, *, whole_stacks: bool) -> None:
     """Refuse a buffer of `slots` observations, or of their latest frames, that would not fit in memory."""
     preprocessor = training_preprocessor(env)
     values = math.prod(preprocessor.shape(env)) // (1 if whole_stacks else preprocessor.stack)

@@ -36,7 +36,7 @@ class LearnerContext(NamedTuple):
     device: str
     rng: np.random.Generator
     random_play: Callable[[int], Observations]
-    """Plays so many random steps, which do not count as training, and returns their observations."""
+    """Play the given number of random steps, which do not count as training, and return their observations."""
 
 
 class Learner(Protocol):
@@ -63,6 +63,7 @@ class TrainingSettings(SparseSettings):
     """The settings of every learner. Defaults suit vector observations, and `FOR_IMAGES` overrides them."""
 
     steps: Count = 100_000
+    """Environment steps, summed over all `games`."""
     learning_rate: Positive = 1e-3
     anneal: bool = True
     """Lower the learning rate linearly, to zero at the last step."""
@@ -70,6 +71,7 @@ class TrainingSettings(SparseSettings):
     games: NumEnvs = 1
     """The number of environments that play side by side."""
     max_episode_steps: Count = 10_000
+    """A longer episode is truncated. Learners of values bootstrap from its last observation."""
     clip_rewards: bool = False
     end_on_lost_life: bool = False
 

@@ -29,7 +29,7 @@ from llmens.training.vec_env import VecEnv
 log = logging.getLogger(__name__)
 
 SAVE_NAME = "training.safetensors"
-_SAVE_SECONDS = 45.0  # leaves room within the minute for the writing itself
+_SAVE_SECONDS = 45.0  # with the time that a save takes, a killed run loses about a minute at most
 _PROGRESS_SECONDS = 1.0
 _RECENT_EPISODES = 20
 
@@ -59,7 +59,8 @@ def train(
 ) -> Trained:
     """Train one agent, from new weights or from those of `start`. `folder` holds its saves until it is done.
 
-    `snapshots` names a new file for the checkpoint at each of some steps.
+    On a CPU, a resumed run ends with the weights of an unbroken one, if the environment is reproducible.
+    `snapshots` maps steps to the files in which the checkpoints of those steps are saved.
     """
     reuse_freed_memory()
     with ExitStack() as cleanup:
@@ -92,7 +93,7 @@ def train(
         if not run.resume():
             run.vec_env.start()
         preprocessor = training_preprocessor(info)
-        traits = AgentSpec(
+        agent_spec = AgentSpec(
             kind=settings.OUTPUT_KIND,
             view=preprocessor,
             algorithm=settings.learner,
@@ -104,9 +105,9 @@ def train(
         for stop in sorted({*snapshots, settings.steps}):
             _learn(run, stop, settings.steps, progress or (lambda _: None))
             if stop in snapshots and not snapshots[stop].exists():  # a resumed run is past its earlier snapshots
-                Checkpoint(traits, *run.learner.policy()).save(snapshots[stop])
+                Checkpoint(agent_spec, *run.learner.policy()).save(snapshots[stop])
     run.path.unlink(missing_ok=True)
-    return Trained(Checkpoint(traits, *run.learner.policy()), run.vec_env.curve)
+    return Trained(Checkpoint(agent_spec, *run.learner.policy()), run.vec_env.curve)
 
 
 class _Run(NamedTuple):
@@ -118,7 +119,8 @@ class _Run(NamedTuple):
 
     def save(self) -> None:
         description = {"key": self.key, "rng": self.rng.bit_generator.state}
-        write_arrays(self.path, "training", description, nest(arena=self.vec_env.state(), learner=self.learner.state()))
+        state = nest(arena=self.vec_env.state(), learner=self.learner.state())  # `arena` is the stored name
+        write_arrays(self.path, "training", description, state)
 
     def resume(self) -> bool:
         for abandoned in self.path.parent.glob(".*.partial"):  # left by a kill during a save

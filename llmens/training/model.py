@@ -66,7 +66,11 @@ def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
 
 
 class Network:
-    """A network whose float32 weights are in `module`. A CPU with bfloat16 convolves with a rounded copy of them."""
+    """A network whose float32 weights are in `module`.
+
+    On a CPU with bfloat16 instructions, a convolutional network computes with a rounded copy of the weights. That is
+    faster, and trains to other weights than a CPU without them does.
+    """
 
     def __init__(self, layers: list[Layer], device: str, rng: np.random.Generator) -> None:
         self.layers = layers

@@ -9,7 +9,7 @@ from llmens.core.files import Arrays, nest, unnest
 from llmens.core.settings import Count, Positive, Share
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import training_preprocessor
-from llmens.training.feasibility import check_memory
+from llmens.training.feasibility import check_buffer_fits
 from llmens.training.learner import BatchSize, ExploringSettings, LearnerContext, NeuralLearner, NeuralSettings, NumEnvs
 from llmens.training.transitions import Actions, Flags, Floats, Observations, Transitions, epsilon_greedy
 
@@ -32,7 +32,7 @@ class PqnSettings(NeuralSettings, ExploringSettings):
 
     def check(self, env: EnvInfo, at_once: int) -> None:
         super().check(env, at_once)
-        check_memory("rollout_steps × games", self.rollout_steps * self.games, env, at_once, whole_stacks=True)
+        check_buffer_fits("rollout_steps × games", self.rollout_steps * self.games, env, at_once, whole_stacks=True)
 
 
 def lambda_returns(rewards: Floats, discounts: Floats, next_values: Floats, cut: Flags, trace_decay: float) -> Floats:

@@ -17,7 +17,7 @@ _EPISODES_PER_SEED = 10
 
 
 class VecEnv:
-    """It resets each environment when its episode ends. Call `start` or `restore` before the first step."""
+    """Environments that step together, and reset when their episodes end. Call `start` or `restore` first."""
 
     observations: Observations
 
@@ -101,7 +101,8 @@ class VecEnv:
         """Return the raw reward, and the flags `terminal` and `done` of `Transitions`."""
         env = self._envs[index]
         lives = env.lives
-        # To the learner a forbidden action is worth what a random allowed one is, so it never beats the best of them.
+        # A masked action is replaced by a random allowed one, and the learner is credited with the result. So its
+        # learnt value never exceeds that of the best allowed action.
         if (mask := env.action_mask) is not None and not mask[action]:
             action = env.random_action(self._rng)
         reward, terminated, truncated = env.step(action)
