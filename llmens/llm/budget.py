@@ -1,4 +1,8 @@
-"""The caps on calls and money, which hold across threads, processes and runs."""
+"""The caps on calls and money, which hold across threads, processes and runs.
+
+A workspace has one ledger for each back end, shared by all its studies and experiments. A clone goes on from the copies
+in the stages' outputs, so one that has pulled none starts at zero.
+"""
 
 import logging
 import uuid
@@ -40,6 +44,7 @@ class Charge:
     """The outcome of a call. If neither field is set, the call stays charged with what was reserved for it."""
 
     billed: bool = True
+    """False for a call that the server turned down, which counts towards neither cap."""
     cost_usd: float | None = None
 
 
@@ -74,19 +79,20 @@ class Budget:
     def charge(self, key: str, within_limit: float, beyond_limit: float) -> Iterator[Charge]:
         """Wait until the caps allow the call, and settle its cost when the block ends.
 
-        The costs are the call's highest if the server obeys the token limit, and if it does not. Calls run side by
-        side only while the cap has room for all of them to pass the limit, so at most one call can pass the cap.
+        `within_limit` is the call's highest cost if the server obeys the token limit, and `beyond_limit` if it does
+        not. Calls run side by side only while the cap has room for all of them to overrun the token limit, so at most
+        one call can exceed the cap.
         """
-        flight = FileLock(self._in_flight / f"{uuid.uuid4().hex}.lock")
-        while (reserved := self._reserve(flight, model_of(key), within_limit, beyond_limit)) is None:
+        call_lock = FileLock(self._in_flight / f"{uuid.uuid4().hex}.lock")
+        while (reserved := self._reserve(call_lock, model_of(key), within_limit, beyond_limit)) is None:
             sleep(_POLL_SECONDS)
         charge = Charge()
         try:
             yield charge
         finally:
             with self._lock:
-                flight.release()
-                Path(flight.lock_file).unlink(missing_ok=True)
+                call_lock.release()
+                Path(call_lock.lock_file).unlink(missing_ok=True)
                 if not charge.billed:
                     self._add(-1, -reserved)
                 elif charge.cost_usd is not None and (charge.cost_usd or reserved):
@@ -108,7 +114,7 @@ class Budget:
             if spent != _read(self._ledger):
                 write_json(self._ledger, "spent", spent.model_dump())
 
-    def _reserve(self, flight: FileLock, model: str, within_limit: float, beyond_limit: float) -> float | None:
+    def _reserve(self, call_lock: FileLock, model: str, within_limit: float, beyond_limit: float) -> float | None:
         """Return the cost that was reserved, or None if the call must wait for others to end."""
         max_calls, max_cost = caps(self._settings)
         with self._lock:
@@ -122,7 +128,7 @@ class Budget:
             if cost and spent.cost_usd + cost > max_cost:
                 raise self._stop(spent, "max_cost_usd", f"${max_cost:g}", cost)
             self._add(1, cost)
-            flight.acquire()
+            call_lock.acquire()
             return cost
 
     def _is_crowded(self, room: float) -> bool:
@@ -182,4 +188,5 @@ def _read(ledger: Path) -> Spent | None:
 
 
 def _highest(*costs: dict[str, float]) -> dict[str, float]:
-    return dict(sorted(item for one in costs for item in one.items()))  # each model's last entry stays
+    """Merge the costs, keeping the highest for each model, which sorts last."""
+    return dict(sorted(item for one in costs for item in one.items()))

@@ -45,10 +45,13 @@ MAX_UNFINISHED = 8
 
 _LONGEST_REPLY_TOKENS = 32_768
 """The most tokens that a server is assumed to write if it ignores the token limit."""
-_DEAREST_IMAGE_TOKENS = 3_000
+_UNKNOWN_IMAGE_TOKENS = 3_000
+"""What a frame is assumed to be billed as, where the model's rate is unknown. It errs on the high side."""
+_LIMIT_FACTOR = 10
+"""Unless the caller says otherwise, a generated reply may have this many times `llm.max_tokens`."""
 _CHECK_COLOUR, _CHECK_RGB = "blue", (0, 0, 255)
 
-_Shape = TypeVar("_Shape", bound=BaseModel)
+_ReplyType = TypeVar("_ReplyType", bound=BaseModel)
 _Parsed = TypeVar("_Parsed")
 
 
@@ -57,16 +60,23 @@ class NoUsableReplyError(UserError):
 
 
 def generation_request(
-    settings: LlmSettings, prompt: str, shape: type[BaseModel], attempt: int = 0, complaint: str = "", length: int = 10
+    settings: LlmSettings,
+    prompt: str,
+    reply_type: type[BaseModel],
+    attempt: int = 0,
+    complaint: str = "",
+    limit_factor: int = _LIMIT_FACTOR,
 ) -> Request:
-    schema = strict_schema(shape)
-    if settings.backend == "openai":  # the local model is led through the schema, and a complaint only distracts it
+    schema = strict_schema(reply_type)
+    if settings.backend == "openai":  # the local model's decoding is constrained, and a complaint only distracts it
         prompt += f"\n\nReply with one JSON object of this form, and nothing else:\n{outline(schema)}"
         prompt += f"\n\nYour last reply could not be used: {complaint}" if complaint else ""
-    return Request("generate", prompt, length * settings.max_tokens, schema, attempt=attempt)
+    return Request("generate", prompt, limit_factor * settings.max_tokens, schema, attempt=attempt)
 
 
 class Llm:
+    """A client for one model. The back end is loaded at the first request that has no stored reply."""
+
     def __init__(
         self,
         settings: LlmSettings,
@@ -103,28 +113,37 @@ class Llm:
         else:
             self.ask(Request("check", "Say yes.", self.settings.max_tokens), lambda answer: (None, "ok"))
 
-    def generate(self, prompt: str, shape: type[_Shape], check: Callable[[_Shape], None], length: int = 10) -> _Shape:
-        """Ask until a reply has `shape` and passes `check`, which raises ValueError on a bad one.
+    def generate(
+        self,
+        prompt: str,
+        reply_type: type[_ReplyType],
+        check: Callable[[_ReplyType], None],
+        limit_factor: int = _LIMIT_FACTOR,
+    ) -> _ReplyType:
+        """Ask until a reply is a valid `reply_type` and passes `check`, which raises ValueError on a bad one.
 
-        A reply may be `length` times as long as `llm.max_tokens`.
+        A reply may be `limit_factor` times as long as `llm.max_tokens`.
         """
 
-        def parse(answer: Answer) -> tuple[_Shape | str, str]:
+        def parse(answer: Answer) -> tuple[_ReplyType | str, str]:
             if answer.ending == "refused":
                 return "the model refused", "refused"
             try:
-                reply = shape.model_validate_json(json.dumps(json_object(answer.text)))
+                reply = reply_type.model_validate_json(json.dumps(json_object(answer.text)))
                 check(reply)
             except ValueError as error:
                 if answer.ending == "cut_off":
-                    times = "ten" if length == 10 else length  # the complaint enters the key of the next request
+                    # The complaint enters the key of the next request, so its wording must stay.
+                    times = "ten" if limit_factor == 10 else limit_factor
                     return f"the reply was cut off at {times} times llm.max_tokens", "cut_off"
                 return _complaint(error), "unreadable"
             return reply, "ok"
 
         complaint = ""
         for attempt in range(MAX_ATTEMPTS):
-            reply = self.ask(generation_request(self.settings, prompt, shape, attempt, complaint, length), parse)
+            reply = self.ask(
+                generation_request(self.settings, prompt, reply_type, attempt, complaint, limit_factor), parse
+            )
             if not isinstance(reply, str):
                 return reply
             complaint = reply
@@ -136,7 +155,10 @@ class Llm:
         )
 
     def ask(self, request: Request, parse: Callable[[Answer], tuple[_Parsed, str]]) -> _Parsed:
-        """Get the stored or a new answer, and return its meaning. `parse` gives that and a status. Thread-safe."""
+        """Get the stored or a new answer, and return it parsed. This is thread-safe.
+
+        `parse` returns the parsed value and the status that is logged in `llm_calls`.
+        """
         key = request_key(self.settings, request)
         reply, cached = load(self._cache, key), True
         if reply is None:
@@ -158,7 +180,7 @@ class Llm:
         return parsed
 
     def ask_all(self, requests: Sequence[Request], parse: Callable[[Answer], tuple[_Parsed, str]]) -> list[_Parsed]:
-        """Ask up to `llm.concurrency` requests at once, and return their meanings in order.
+        """Ask up to `llm.concurrency` requests at once, and return the parsed answers in order.
 
         After an error no new call starts, but those in flight finish, since they are paid for. Ctrl-C does not wait
         for them, whereas a `ThreadPoolExecutor` would, at exit, for as long as a hung server takes.
@@ -238,9 +260,10 @@ class Llm:
     def _call(self, request: Request, key: str) -> Reply:
         backend = self._connect()
         request = replace(request, max_tokens=backend.token_limit(request))
-        most_read = self._guess_prompt_tokens(request) + request.characters / CHARACTERS_PER_TOKEN
-        within_limit = cost_usd(self.settings, most_read, request.max_tokens) or 0.0
-        beyond_limit = cost_usd(self.settings, most_read, _LONGEST_REPLY_TOKENS) or 0.0
+        # The text is counted twice, in case it takes more tokens than usual.
+        most_prompt_tokens = self._guess_prompt_tokens(request) + request.characters / CHARACTERS_PER_TOKEN
+        within_limit = cost_usd(self.settings, most_prompt_tokens, request.max_tokens) or 0.0
+        beyond_limit = cost_usd(self.settings, most_prompt_tokens, _LONGEST_REPLY_TOKENS) or 0.0
         with self._budget.charge(key, within_limit, beyond_limit) as charge:
             started = perf_counter()
             try:
@@ -275,7 +298,7 @@ class Llm:
 
     def _guess_prompt_tokens(self, request: Request) -> int:
         known = image_tokens(self.settings)
-        image = _DEAREST_IMAGE_TOKENS if known is None else known
+        image = _UNKNOWN_IMAGE_TOKENS if known is None else known
         return round(request.characters / CHARACTERS_PER_TOKEN) + (0 if request.frame is None else image)
 
     def _connect(self) -> Backend:

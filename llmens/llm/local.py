@@ -62,14 +62,19 @@ class Local:
             return self._fill_in(request, request.schema)
 
     def _fill_in(self, request: Request, schema: Schema) -> Answer:
-        generation = self._model.open(request.prompt)
+        generation = self._model.start_reply(request.prompt)
         rng = np.random.default_rng(int(digest([request.prompt, request.attempt]), 16))
         made = ConstrainedDecoder(generation, self._settings.temperature, rng).fill(schema)
         written = generation.tokens - generation.prompt_tokens
         return Answer(text=json.dumps(made), prompt_tokens=generation.prompt_tokens, completion_tokens=written)
 
     def _score_options(self, request: Request, frame: Frame) -> Answer:
-        generation = self._model.observe(
+        """Score each option's letter in one forward pass, so that a label does not depend on the temperature.
+
+        A bias towards one option is left uncorrected. Correcting it spreads the labels without making them right, and
+        so hides a bad model from the audit.
+        """
+        generation = self._model.start_frame_reply(
             request.prompt, frame, self._settings.local_image_size, _QUESTION, opening=" Answer:"
         )
         letters = ascii_uppercase[: request.options]
@@ -88,6 +93,8 @@ class Local:
 
 
 class ConstrainedDecoder:
+    """Generate a value of a JSON schema. The decoder writes the keys and punctuation, and the model the values."""
+
     def __init__(self, generation: "Generation", temperature: float, rng: np.random.Generator) -> None:
         self._generation = generation
         self._temperature = temperature
@@ -209,6 +216,8 @@ class ConstrainedDecoder:
 
 
 class LocalModel:
+    """A Hugging Face vision-language model with its processor. `load_model` loads each once in a process."""
+
     def __init__(self, name: str, device: str) -> None:
         logger.info("Loading %s on %s", name, device)
         try:
@@ -227,15 +236,15 @@ class LocalModel:
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
-    def open(self, prompt: str) -> "Generation":
+    def start_reply(self, prompt: str) -> "Generation":
         """Start a reply to a prompt that has no image."""
         ids = self.encode(self._chat([self._text(prompt)]))
         if hasattr(self._network.base_model, "rope_deltas"):  # Qwen would shift this text by its last image's offset
             self._network.base_model.rope_deltas = None
         return Generation(self, self._read_prefix(tuple(ids[:-1])), ids[-1:])
 
-    def observe(self, before: str, frame: Frame, size: int, after: str, opening: str) -> "Generation":
-        """Start a reply about a frame. The text `before` the frame is processed once for all frames."""
+    def start_frame_reply(self, before: str, frame: Frame, size: int, after: str, opening: str) -> "Generation":
+        """Start a reply about a frame, with the words `opening`. SmolVLM reads the text `before` it only once."""
         chat = self._chat([self._text(before), {"type": "image"}, self._text(after)]) + opening
         options = self._whole_frame(size) if self._is_smolvlm else {}
         inputs = self._processor(text=[chat], images=[[Image.fromarray(frame)]], return_tensors="pt", **options)
@@ -248,31 +257,31 @@ class LocalModel:
         return Generation(self, prefix, ids[start:], {"pixel_values": inputs["pixel_values"]})
 
     @torch.inference_mode()
-    def read(self, memory: DynamicCache, ids: list[int], image: dict[str, Any]) -> torch.Tensor:
-        """Add `ids` to `memory`, and give the log-probabilities of the next token."""
+    def read(self, kv_cache: DynamicCache, ids: list[int], image: dict[str, Any]) -> torch.Tensor:
+        """Add `ids` to `kv_cache`, and give the log-probabilities of the next token."""
         limit = getattr(self._network.config.get_text_config(), "max_position_embeddings", None)
-        if limit and memory.get_seq_length() + len(ids) > limit:
+        if limit and kv_cache.get_seq_length() + len(ids) > limit:
             raise UserError(
                 f'"{self._name}" reads at most {limit:,} tokens. Shorten the description or the situations.'
             )
         given = {"input_ids": torch.tensor([ids]), **image}
         inputs = {name: value.to(self._network.device) for name, value in given.items()}
-        logits: torch.Tensor = self._network(**inputs, cache=memory, use_cache=True, logits_to_keep=1).logits
+        logits: torch.Tensor = self._network(**inputs, cache=kv_cache, use_cache=True, logits_to_keep=1).logits
         return logits[0, -1].float().log_softmax(-1).cpu()
 
     def _read_prefix_afresh(self, ids: tuple[int, ...]) -> DynamicCache:
-        memory = DynamicCache(config=self._network.config)
+        kv_cache = DynamicCache(config=self._network.config)
         if ids:
-            self.read(memory, list(ids), {})
-        return memory
+            self.read(kv_cache, list(ids), {})
+        return kv_cache
 
     def _whole_frame(self, size: int) -> dict[str, Any]:
         """Return the processor's options for one square image. By default SmolVLM enlarges it and cuts it into 17."""
         config = self._network.config
         pixels_per_token = config.vision_config.patch_size * config.scale_factor
-        tokens_a_side = min(size, config.vision_config.image_size) // pixels_per_token
-        self._processor.image_seq_len = tokens_a_side**2  # it ignores this when it is given as an option
-        edge = {"longest_edge": tokens_a_side * pixels_per_token}
+        tokens_per_side = min(size, config.vision_config.image_size) // pixels_per_token
+        self._processor.image_seq_len = tokens_per_side**2  # it ignores this when it is given as an option
+        edge = {"longest_edge": tokens_per_side * pixels_per_token}
         return {"do_image_splitting": False, "size": edge, "max_image_size": edge}
 
     def _chat(self, parts: list[dict[str, str]]) -> str:
@@ -296,7 +305,7 @@ class Generation:
         self, model: LocalModel, prefix: DynamicCache, waiting: list[int], image: dict[str, Any] | None = None
     ) -> None:
         self.model = model
-        self._memory = copy.deepcopy(prefix)
+        self._kv_cache = copy.deepcopy(prefix)
         self._waiting = waiting
         self._image = image or {}
         self._next = torch.empty(0)
@@ -304,14 +313,14 @@ class Generation:
 
     @property
     def tokens(self) -> int:
-        return int(self._memory.get_seq_length()) + len(self._waiting)
+        return int(self._kv_cache.get_seq_length()) + len(self._waiting)
 
     def add(self, ids: list[int]) -> None:
         self._waiting = self._waiting + ids
 
     def next_logprobs(self) -> torch.Tensor:
         if self._waiting:
-            self._next = self.model.read(self._memory, self._waiting, self._image)
+            self._next = self.model.read(self._kv_cache, self._waiting, self._image)
             self._waiting, self._image = [], {}
         return self._next
 
@@ -321,7 +330,7 @@ class Generation:
     def rewind(self, mark: tuple[int, torch.Tensor]) -> None:
         tokens, self._next = mark
         self._waiting = []
-        self._memory.crop(tokens - self.tokens)
+        self._kv_cache.crop(tokens - self.tokens)
 
 
 def _widen(network: torch.nn.Module) -> None:

@@ -21,6 +21,8 @@ Call = dict[str, Any]
 
 @dataclass(frozen=True)
 class Request:
+    """The fields' names and values are the key of a stored reply. Changing one makes users pay for replies again."""
+
     kind: Kind
     prompt: str
     max_tokens: int
@@ -29,6 +31,7 @@ class Request:
     options: int = 0
     """How many lettered options the local model is to score."""
     attempt: int = 0
+    """It gives a repeated question a new key, so that the rejected reply is not read back from the cache."""
 
     @property
     def characters(self) -> int:
@@ -78,6 +81,7 @@ class CallError(Exception):
         self.status = status
         """Every status but `error` is worth another try."""
         self.wait = wait
+        """The seconds to wait before the next try, if the server gave any."""
         self.maybe_billed = maybe_billed
 
 

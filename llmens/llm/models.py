@@ -78,7 +78,10 @@ def _is_ollama(settings: LlmSettings) -> bool:
 
 @cache
 def _listed_price(base_url: str | None, model: str) -> Price | None:
-    """Look up the price at that address. At an unlisted address, a closed model has its maker's price."""
+    """Look up the price at that address. At an unlisted address, a closed model has its maker's price.
+
+    The table is that of the installed genai-prices. It is never updated over the network.
+    """
     from genai_prices import Usage, calc_price
 
     usage, listed = Usage(input_tokens=_PRICED_TOKENS, output_tokens=_PRICED_TOKENS), None

@@ -109,7 +109,7 @@ class Server:
         except openai.APIStatusError as error:
             return error.status_code, self._without_key(error.response.text), error.response.headers
         except openai.APIConnectionError as error:
-            failure = self._explain_silence(error)
+            failure = self._explain_connection_error(error)
         raise failure  # outside the handler, so that the original, which may quote the key, is not attached
 
     def _effort(self) -> str | None:
@@ -155,7 +155,7 @@ class Server:
             return failure("Lower llm.concurrency, or run again later.", "rate_limited")
         if code in (400, 403, 422, 500, 501):
             name = _parameter_named(error, body)
-            if self._drop_bounds(error, body) or self._do_without(name, body):
+            if self._drop_bounds(error, body) or self._drop_parameter(name, body):
                 return CallError(said, "unsupported", wait=0, maybe_billed=error.maybe_billed)
             if name == "temperature":
                 return failure("Reasoning models take no other temperature than 1. Set `llm.temperature: 1`.")
@@ -174,7 +174,7 @@ class Server:
             return failure("The fault is the server's. Run again later.", "unavailable")
         return failure(f'Check llm.model ("{model}") and the other llm settings.')
 
-    def _explain_silence(self, error: openai.APIConnectionError) -> CallError:
+    def _explain_connection_error(self, error: openai.APIConnectionError) -> CallError:
         sent = type(error.__cause__).__name__ not in ("ConnectError", "ConnectTimeout")
         if sent and isinstance(error, openai.APITimeoutError):
             problem = f"{self._url} gave no answer in {self._settings.timeout_seconds:g} s."
@@ -190,7 +190,7 @@ class Server:
         self._refuses_bounds = True
         return True
 
-    def _do_without(self, name: str | None, body: Mapping[str, Any]) -> bool:
+    def _drop_parameter(self, name: str | None, body: Mapping[str, Any]) -> bool:
         """Stop sending the parameter that a server complains of, unless the user has chosen its value."""
         if name == "reasoning_effort":
             self._refused_efforts.add(body[name])
@@ -221,6 +221,7 @@ def _parameter_named(error: ServerError, body: Mapping[str, Any]) -> str | None:
 
 
 def _api_key(settings: LlmSettings) -> str:
+    """Return `OPENAI_API_KEY`, which is sent to whichever server is configured. It is empty if that needs none."""
     if not settings.base_url and os.environ.get("OPENAI_BASE_URL", OPENAI_URL).rstrip("/") not in ("", OPENAI_URL):
         raise UserError(
             "OPENAI_BASE_URL is set, but answers must follow from params.yaml alone. "

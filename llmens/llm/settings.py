@@ -64,7 +64,7 @@ class LlmSettings(Settings):
         return self.backend == "openai" and not is_loopback(self.base_url or "")
 
     def as_stored(self) -> Self:
-        """Read these settings as those of a stored plan. Only version 0.1 stored no model, which meant its default."""
+        """Return settings from a stored plan with their model named. Version 0.1 stored none for its own default."""
         return self.model_copy(update={"model": self.model or _FIRST_DEFAULT_MODELS[self.backend]})
 
     @field_serializer("model")

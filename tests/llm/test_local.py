@@ -136,12 +136,12 @@ def test_an_earlier_image_does_not_change_how_qwen_reads_text(monkeypatch):
     monkeypatch.setattr(local, "_from_disk_first", lambda *_, **__: next(loaded))
     model = local.LocalModel("qwen", "cpu")
 
-    before = model.open("").next_logprobs()
+    before = model.start_reply("").next_logprobs()
     ids = torch.tensor([[5, *[1] * 16, 6]])
     image = {"pixel_values": torch.rand(64, 1536), "image_grid_thw": torch.tensor([[1, 8, 8]])}
     with torch.inference_mode():
         network(input_ids=ids, mm_token_type_ids=(ids == 1).int(), **image)
-    assert torch.equal(model.open("").next_logprobs(), before)
+    assert torch.equal(model.start_reply("").next_logprobs(), before)
 
 
 def test_the_real_model_proposes_situations_and_sees_the_frame(tmp_path):
@@ -160,8 +160,8 @@ def test_the_real_model_proposes_situations_and_sees_the_frame(tmp_path):
 
     # Reading the text once for all frames must give what one plain pass over everything gives.
     model = load_model(llm.settings.model_name, "cpu")
-    model.observe("Look.", frames[0].frame, 128, "Colour?", "")
-    reused = model.observe("Look.", frames[1].frame, 128, "Colour?", "").next_logprobs()
+    model.start_frame_reply("Look.", frames[0].frame, 128, "Colour?", "")
+    reused = model.start_frame_reply("Look.", frames[1].frame, 128, "Colour?", "").next_logprobs()
     inputs = model._processor(
         text="<|im_start|>User: Look.<image>Colour?<end_of_utterance>\nAssistant:",
         images=[Image.fromarray(frames[1].frame)],
