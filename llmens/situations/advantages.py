@@ -1,4 +1,8 @@
-"""What random switching shows of who is best where, and the fitting of rules' thresholds to it."""
+"""Each member's advantage in each situation, and the fitting of rules' thresholds to those advantages.
+
+They are estimated from episodes in which the members take turns at random, and hold for play that goes on like that.
+They can mislead where switching itself does harm, as between unlike gaits, so the search goes by whole episodes.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -36,7 +40,7 @@ class Trials:
     """Each trial is a state in which a member, drawn uniformly, took over for `steps` steps."""
 
     members: Sequence[str]
-    """The best alone comes first."""
+    """The member with the highest score alone comes first."""
     steps: int
     states: Floats
     """[trials, fields]."""
@@ -53,7 +57,7 @@ class Trials:
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     @property
-    def scores(self) -> Floats:
+    def weighted_advantages(self) -> Floats:
         """[trials, members]. A column's mean over any region estimates that member's advantage over the average there.
 
         The draw is uniform, so weighting by its inverse probability removes all bias (Dudík et al., 2011).
@@ -81,17 +85,20 @@ def findings(trials: Trials, labels: Labels, situations: int) -> list[Finding]:
     found = []
     for situation in range(situations):
         own = labels == situation
-        best = int(trials.pick(own & ~trials.held_out).scores.sum(axis=0).argmax())
-        scores = trials.pick(own & trials.held_out).scores
-        lead = Estimate.of(scores[:, best] - scores[:, 0])
-        found.append(Finding(float(own.mean()), best, len(scores), list(map(Estimate.of, scores.T)), lead))
+        best = int(trials.pick(own & ~trials.held_out).weighted_advantages.sum(axis=0).argmax())
+        advantages = trials.pick(own & trials.held_out).weighted_advantages
+        lead = Estimate.of(advantages[:, best] - advantages[:, 0])
+        found.append(Finding(float(own.mean()), best, len(advantages), list(map(Estimate.of, advantages.T)), lead))
     return found
 
 
 def held_out_lead(trials: Trials, labels: Labels, table: Sequence[int]) -> Estimate:
     """Estimate the mean lead, at each switch, of a table of members over the member that is best alone."""
-    scores, chosen = trials.pick(trials.held_out).scores, np.array([*table, 0])[labels[trials.held_out]]
-    return Estimate.of(scores[np.arange(len(scores)), chosen] - scores[:, 0])
+    advantages, chosen = (
+        trials.pick(trials.held_out).weighted_advantages,
+        np.array([*table, 0])[labels[trials.held_out]],
+    )
+    return Estimate.of(advantages[np.arange(len(advantages)), chosen] - advantages[:, 0])
 
 
 class Condition(NamedTuple):
@@ -117,11 +124,12 @@ def first_match(rules: Conditions, columns: Mapping[str, Floats]) -> Labels:
     return labels
 
 
-def best_members(labels: Labels, scores: Floats, situations: int) -> Labels:
-    return np.asarray(np.argmax([np.bincount(labels, column, situations) for column in scores.T], axis=0))
+def best_members(labels: Labels, advantages: Floats, situations: int) -> Labels:
+    """Return each situation's member with the highest sum of `advantages`, which are [trials, members]."""
+    return np.asarray(np.argmax([np.bincount(labels, column, situations) for column in advantages.T], axis=0))
 
 
-def fit_thresholds(rules: Conditions, columns: Mapping[str, Floats], scores: Floats) -> Conditions:
+def fit_thresholds(rules: Conditions, columns: Mapping[str, Floats], advantages: Floats) -> Conditions:
     """Move each threshold in turn to where the best members of the situations gain most together.
 
     A threshold moves only for a gain above its standard error, and not so that a situation becomes rare. Conditions
@@ -130,8 +138,10 @@ def fit_thresholds(rules: Conditions, columns: Mapping[str, Floats], scores: Flo
 
     def outcome(candidate: Conditions) -> tuple[Floats, Floats]:
         labels = first_match(candidate, columns)
-        chosen = best_members(labels, scores, len(candidate))[labels]
-        return scores[np.arange(len(scores)), chosen], np.bincount(labels, minlength=len(candidate)) / len(labels)
+        chosen = best_members(labels, advantages, len(candidate))[labels]
+        return advantages[np.arange(len(advantages)), chosen], np.bincount(labels, minlength=len(candidate)) / len(
+            labels
+        )
 
     for _ in range(_PASSES):
         for formula, threshold in dict.fromkeys((one.formula, one.threshold) for rule in rules for one in rule):

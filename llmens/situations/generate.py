@@ -14,6 +14,7 @@ from llmens.core.typed_files import read_yaml
 from llmens.envs.config import EnvInfo
 from llmens.llm.client import Llm
 from llmens.llm.settings import LlmSettings
+from llmens.situations.advantages import COMPARISONS, Comparison
 from llmens.situations.formula import Variable
 from llmens.situations.labeller import MAX_SITUATIONS, Situation
 from llmens.situations.labellers.rules import Rule, RulesLabeller, shipped_rules
@@ -52,22 +53,23 @@ Game: The agent steers a diver who catches fish while sharks chase him. The goal
 Game: """
 
 
-class Proposal(BaseModel):
+# These classes are the schema of the reply. Their fields and docstrings are part of the key of stored replies.
+class SituationsReply(BaseModel):
     situations: Annotated[list[Situation], Field(min_length=2, max_length=MAX_SITUATIONS)]
 
     def named(self) -> list[Situation]:
         return self.situations
 
 
-class Occasion(BaseModel):
+class _LocalSituation(BaseModel):
     when: str
     name: str
 
 
-class LocalProposal(BaseModel):
+class LocalSituationsReply(BaseModel):
     """A small model does better if it says what is happening first, and names that afterwards."""
 
-    situations: Annotated[list[Occasion], Field(min_length=2, max_length=3)]
+    situations: Annotated[list[_LocalSituation], Field(min_length=2, max_length=3)]
 
     def named(self) -> list[Situation]:
         return [Situation(name=each.name, description=each.when) for each in self.situations]
@@ -75,29 +77,28 @@ class LocalProposal(BaseModel):
 
 def situations_question(
     settings: LlmSettings, env_name: str, description: str
-) -> tuple[str, type[Proposal | LocalProposal]]:
-    """Return the prompt that asks for situations, and the model that its answer must fit."""
+) -> tuple[str, type[SituationsReply | LocalSituationsReply]]:
+    """Return the prompt that asks for situations, and the type that its reply must have."""
     if settings.backend == "openai":
-        return _SERVER_PROMPT.format(env_name=env_name, description=description.strip()), Proposal
+        return _SERVER_PROMPT.format(env_name=env_name, description=description.strip()), SituationsReply
     # Told of the actions, a small model lists them as the situations.
     sentences = re.split(r"(?<=[a-z]{2}\.) |(?<=\d\.) ", " ".join(description.split()))
     kept = [sentence for sentence in sentences if not re.search(r"\bactions\b", sentence)]
-    return _LOCAL_PROMPT + " ".join(kept or sentences), LocalProposal
+    return _LOCAL_PROMPT + " ".join(kept or sentences), LocalSituationsReply
 
 
 def generate_situations(llm: Llm, env_name: str, description: str) -> list[Situation]:
-    def check(proposal: Proposal | LocalProposal) -> None:
-        check_situations(situations := proposal.named())
+    def check(reply: SituationsReply | LocalSituationsReply) -> None:
+        check_situations(situations := reply.named())
         if not all(situation.description for situation in situations):
             raise ValueError("every situation needs a description")
 
-    prompt, shape = situations_question(llm.settings, env_name, description)
-    return llm.generate(prompt, shape, check).named()
+    prompt, reply_type = situations_question(llm.settings, env_name, description)
+    return llm.generate(prompt, reply_type, check).named()
 
 
 _MAX_CONDITIONS = 4
 _TRIED_STATES = 20_000
-_COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 
 _RULES_PROMPT = """\
 Several agents have learnt this task, and each is better in some situations than in others:
@@ -121,8 +122,8 @@ class _Named(BaseModel):
 def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
     """Have the model write rules, after which labels cost nothing.
 
-    It fills in comparisons of a variable with a number, not free text: a server can enforce that shape, and the
-    local model can be led through it.
+    It fills in comparisons of a variable with a number, not free text: a server can enforce that form, and so
+    can the local model's constrained decoder.
     """
     shipped = shipped_rules(env)
     if shipped is None:
@@ -148,21 +149,21 @@ def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
     meanings = {variable.name: variable.description for variable in variables}
     listed = [f"- {name} ({low:g} to {high:g}): {meanings[name]}" for name, (low, high) in ranges.items()]
     prompt = _RULES_PROMPT.format(description=description, variables="\n".join(listed))
-    return labeller(llm.generate(prompt, _reply_shape(variables), check))
+    return labeller(llm.generate(prompt, _reply_type(variables), check))
 
 
-def _reply_shape(variables: Sequence[Variable]) -> type[BaseModel]:
+def _reply_type(variables: Sequence[Variable]) -> type[BaseModel]:
     fields: dict[str, Any] = {
         "variable": Literal[tuple(variable.name for variable in variables)],
-        "comparison": Literal[tuple(_COMPARISONS)],
+        "comparison": Comparison,
         "threshold": Annotated[float, Field(allow_inf_nan=False)],
     }
     condition = create_model("Condition", **fields)
-    situation = create_model("Situation", __base__=_Named, conditions=_some(condition, _MAX_CONDITIONS))
-    return create_model("Rules", situations=_some(situation, MAX_SITUATIONS - 1), otherwise=_Named)
+    situation = create_model("Situation", __base__=_Named, conditions=_list_of(condition, _MAX_CONDITIONS))
+    return create_model("Rules", situations=_list_of(situation, MAX_SITUATIONS - 1), otherwise=_Named)
 
 
-def _some(item: Any, most: int) -> Any:
+def _list_of(item: Any, most: int) -> Any:
     return Annotated[list[item], Field(min_length=1, max_length=most)]
 
 
@@ -177,7 +178,7 @@ def _check_all_occur(reply: Any, ranges: Mapping[str, list[float]]) -> None:
         values[name] = rng.choice([*edges, *(edges[1:] + edges[:-1]) / 2], _TRIED_STATES)
     unclaimed = np.ones(_TRIED_STATES, bool)
     for situation in reply.situations:
-        holds = np.all([_COMPARISONS[c.comparison](values[c.variable], c.threshold) for c in situation.conditions], 0)
+        holds = np.all([COMPARISONS[c.comparison](values[c.variable], c.threshold) for c in situation.conditions], 0)
         if not (holds & unclaimed).any():
             raise ValueError(
                 f'"{situation.name}" can never occur: its conditions contradict each other or the ranges, '

@@ -32,7 +32,7 @@ LEADERS = 2
 """The sets of a round that play whole episodes."""
 _FINALISTS = 3
 _LEVELS = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
-_REPLY_LENGTH = 30  # times llm.max_tokens
+_LIMIT_FACTOR = 30  # a reply may have this many times llm.max_tokens
 
 
 # These classes are the schema of the reply, and so part of the key of stored replies. A docstring would enter it.
@@ -89,15 +89,17 @@ class Proposal:
     def table(self) -> list[int]:
         return [finding.best for finding in self.findings]
 
-    def judged(self, trials: Trials) -> "Proposal":
+    def estimate_advantages(self, trials: Trials) -> None:
+        """Fill in `findings` and `lead`."""
         assert self.rules
         labels = np.array([-1 if one is None else one for one in self.rules.situations_of(trials.states)])
         self.findings = findings(trials, labels, len(self.rules.situations))
         self.lead = held_out_lead(trials, labels, self.table)
-        return self
 
 
 class Evidence(NamedTuple):
+    """What the model is shown of the task and the members."""
+
     description: str
     variables: Sequence[Variable]
     scores: Mapping[str, Floats]
@@ -120,7 +122,7 @@ class Revision(NamedTuple):
 
 
 Play = Callable[[Sequence[Proposal | None], range], list[list[float]]]
-"""It scores each proposal's table, or for None the member that is best alone, on these episodes of `search`."""
+"""Play each proposal's table on the given `search` episodes, and return the scores. None plays the best member."""
 
 
 def revise_rules(llm: Llm, evidence: Evidence, play: Play, rounds: int, episodes: int) -> Revision:
@@ -129,7 +131,9 @@ def revise_rules(llm: Llm, evidence: Evidence, play: Play, rounds: int, episodes
     The best few sets finally play twice as many new episodes, since the highest of many means is partly luck.
     """
     trials, seeds = evidence.trials, range(episodes)
-    trees = [Proposal(0, 1, "A decision tree.", evidence.tree).judged(trials)] if evidence.tree else []
+    trees = [Proposal(0, 1, "A decision tree.", evidence.tree)] if evidence.tree else []
+    for tree in trees:
+        tree.estimate_advantages(trials)
     alone, *scores = play([None, *trees], seeds)
     for tree, own in zip(trees, scores, strict=True):
         tree.scores = own
@@ -170,7 +174,7 @@ def _ask(llm: Llm, prompt: str, evidence: Evidence, number: int) -> list[Proposa
         for proposal, written in zip(proposals, reply.sets, strict=True):
             try:
                 proposal.rules = _fitted_rules(written, evidence)
-                proposal.judged(evidence.trials)
+                proposal.estimate_advantages(evidence.trials)
             except ValidationError as error:  # its own text holds pydantic's version, which would enter the next key
                 proposal.problem = "; ".join(f"{one['loc'][0]}: {one['msg']}" for one in error.errors())
             except ValueError as error:
@@ -178,7 +182,7 @@ def _ask(llm: Llm, prompt: str, evidence: Evidence, number: int) -> list[Proposa
         if all(one.problem for one in proposals):
             raise ValueError(" ".join(f"Set {one.number}: {one.problem}" for one in proposals))
 
-    llm.generate(prompt, _Reply, check, _REPLY_LENGTH)
+    llm.generate(prompt, _Reply, check, _LIMIT_FACTOR)
     return proposals
 
 
@@ -196,7 +200,7 @@ def _fitted_rules(written: _RuleSet, evidence: Evidence) -> RulesLabeller:
     ] + [[]]
     values = variable_values(variables, trials.states)
     columns = {one.formula: _column(one.formula, values, trials.states) for rule in rules for one in rule}
-    rules = fit_thresholds(rules, columns, trials.scores)
+    rules = fit_thresholds(rules, columns, trials.weighted_advantages)
     named = [*written.situations, written.otherwise]
     occurring = np.unique(first_match(rules, columns)).tolist()
     if len(occurring) < 2:

@@ -2,7 +2,7 @@ import pytest
 
 from llmens.core.errors import UserError
 from llmens.llm.messages import outline, strict_schema
-from llmens.situations.generate import Proposal, generate_situations
+from llmens.situations.generate import SituationsReply, generate_situations
 from tests.llm.asking import TWO, connect, statuses
 from tests.llm.scripted_server import SITUATIONS, Say, prompt_of
 
@@ -14,13 +14,13 @@ def test_the_schema_is_one_that_openai_enforces():
         "required": ["name", "description"],
         "additionalProperties": False,
     }
-    assert strict_schema(Proposal) == {
+    assert strict_schema(SituationsReply) == {
         "type": "object",
         "properties": {"situations": {"type": "array", "items": situation, "minItems": 2, "maxItems": 26}},
         "required": ["situations"],
         "additionalProperties": False,
     }
-    assert outline(strict_schema(Proposal)) == '{"situations": [{"name": "...", "description": "..."}, ...]}'
+    assert outline(strict_schema(SituationsReply)) == '{"situations": [{"name": "...", "description": "..."}, ...]}'
 
 
 def test_a_bad_proposal_is_asked_again_with_its_fault_and_a_rerun_is_free(server, tmp_path):

@@ -27,19 +27,22 @@ class TreeLabeller(RulesLabeller):
 def fit_tree(trials: Trials, variables: Sequence[Variable], most_leaves: int) -> TreeLabeller | None:
     """Fit the tree whose number of leaves does best in cross-validation. Return None if nothing splits the trials."""
     fitted = trials.pick(~trials.held_out)
-    columns, scores = variable_values(variables, fitted.states), fitted.scores
+    columns, advantages = variable_values(variables, fitted.states), fitted.weighted_advantages
     folds = np.unique(fitted.episodes, return_inverse=True)[1] % _FOLDS
 
     def cross_validated(leaves: int) -> float:
         total = 0.0
-        for test in (folds == fold for fold in range(folds.max() + 1) if folds.any()):
-            rules = _grow({name: column[~test] for name, column in columns.items()}, scores[~test], leaves)
+        if not folds.any():  # a single episode leaves nothing to fit on
+            return total
+        for fold in range(folds.max() + 1):
+            test = folds == fold
+            rules = _grow({name: column[~test] for name, column in columns.items()}, advantages[~test], leaves)
             labels = first_match(rules, columns)
-            total += scores[test, best_members(labels[~test], scores[~test], len(rules))[labels[test]]].sum()
+            total += advantages[test, best_members(labels[~test], advantages[~test], len(rules))[labels[test]]].sum()
         return total
 
-    rules = _grow(columns, scores, max(range(2, most_leaves + 1), key=cross_validated))
-    rules = [_without_redundant(rule) for rule in fit_thresholds(rules, columns, scores)]
+    rules = _grow(columns, advantages, max(range(2, most_leaves + 1), key=cross_validated))
+    rules = [_without_redundant(rule) for rule in fit_thresholds(rules, columns, advantages)]
     rules = [rules[leaf] for leaf in np.unique(first_match(rules, columns))]  # rounding may have emptied a leaf
     if len(rules) < 2:
         return None
@@ -51,15 +54,15 @@ def fit_tree(trials: Trials, variables: Sequence[Variable], most_leaves: int) ->
     return TreeLabeller(needed_by(definitions, variables), written, trials.states.shape[1])
 
 
-def _grow(columns: Mapping[str, Floats], scores: Floats, leaves: int) -> Conditions:
-    """Regress all members' scores on the variables, and return the conditions on the path to each leaf."""
+def _grow(columns: Mapping[str, Floats], advantages: Floats, leaves: int) -> Conditions:
+    """Regress all members' advantages on the variables, and return the conditions on the path to each leaf."""
     from sklearn.tree import DecisionTreeRegressor
 
     names, points = list(columns), np.nan_to_num(np.column_stack(list(columns.values()))).clip(-_LARGEST, _LARGEST)
     model = DecisionTreeRegressor(
         max_depth=_DEPTH, max_leaf_nodes=leaves, min_samples_leaf=_SMALLEST_LEAF, random_state=0
     )
-    tree: Any = model.fit(points, scores / (scores.std() or 1.0)).tree_
+    tree: Any = model.fit(points, advantages / (advantages.std() or 1.0)).tree_
 
     def paths(node: int, above: list[Condition]) -> Iterator[list[Condition]]:
         if tree.children_left[node] == tree.children_right[node]:
