@@ -61,7 +61,10 @@ def agreement(
     reference: str,
     rng: np.random.Generator,
 ) -> Agreement:
-    """Compare labels with the truth. Unlabelled counts as wrong, and situations absent from the truth are left out."""
+    """Compare labels of `count` situations with the truth. `groups` gives each frame's episode.
+
+    An unlabelled frame counts as wrong, and situations absent from the truth are left out.
+    """
     if not len(truth):
         raise ValueError("agreement needs at least one reference label")
     names, group = np.unique(groups, return_inverse=True)
@@ -116,13 +119,15 @@ def _interval(hits: NDArray[np.int64], totals: NDArray[np.int64], rng: np.random
     size = np.count_nonzero(frames) ** 2 / (1 / frames[frames > 0]).sum()
     if variance > 0:
         size = min(size, score * (1 - score) / variance)
-    pull = stdtrit(groups - 1, 0.975) ** 2 / size
-    centre = (score + pull / 2) / (1 + pull)
-    half = np.sqrt(pull * score * (1 - score) + pull**2 / 4) / (1 + pull)
+    ratio = stdtrit(groups - 1, 0.975) ** 2 / size  # Wilson's z²/n, with Student's t in place of z
+    centre = (score + ratio / 2) / (1 + ratio)
+    half = np.sqrt(ratio * score * (1 - score) + ratio**2 / 4) / (1 + ratio)
     return float(np.clip(centre - half, 0, score)), float(np.clip(centre + half, score, 1))
 
 
 MAX_SHARE = 0.95
+"""A labeller that gives one situation this share of its labels is untrusted."""
+GOOD_SELF_AGREEMENT = 0.95
 MAX_UNLABELLED = 0.2
 POOR_KAPPA = 0.4
 POOR_ACCURACY = 0.6
@@ -146,6 +151,7 @@ def audit(
 ) -> Audit:
     """Judge the labels. `reordered` pairs a frame's label with the one that it got under reordered options.
 
+    With neither those pairs nor an `agreement`, a random labeller looks like a good one, and is `unverified`.
     The gallery is drawn from `snapshots`, which is empty where the environment renders no frames.
     """
     names = [situation.name for situation in situations]
@@ -189,7 +195,7 @@ def _order_faults(pairs: Pairs, kept: float, count: int) -> list[str]:
     for first, second in pairs:
         confusion[count if first is None else first, count if second is None else second] += 1
     # A few frames that all show one situation and keep it have a kappa of 0, and are no fault.
-    if kept >= MAX_SHARE or (beyond_chance := kappa(confusion)) >= POOR_KAPPA:
+    if kept >= GOOD_SELF_AGREEMENT or (beyond_chance := kappa(confusion)) >= POOR_KAPPA:
         return []
     return [
         f"With the options in another order, {kept:.0%} of {len(pairs)} frames keep their label, "

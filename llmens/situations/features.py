@@ -1,7 +1,8 @@
 """A frame as a few hundred numbers: how much of each colour stands out from the background, and where.
 
 Games draw each kind of object in its own flat colour, so a colour is a cheap stand-in for an object. That lets
-a classifier learn from 200 frames, where one that is given pixels would need thousands.
+a classifier learn from 200 frames, where one that is given pixels would need thousands. Expect less of textured
+or scrolling scenes. A frame larger than Atari's is subsampled, which can lose very thin objects.
 """
 
 import math
@@ -22,13 +23,13 @@ Codes = NDArray[np.uint16]
 CLIP = 3  # standard deviations
 _MAX_PIXELS = 210 * 160  # an Atari frame is read whole: its ball is two pixels wide
 _FITTED_FRAMES = 200
-_CODES = 2**15
+_CODES = 2**15  # five bits a channel
 _COLOURS = 40
 _SPRITES = 6
-_SPRITE_SIZE = 0.125
+_SPRITE_SIZE = 0.125  # the most that a sprite spans, as a share of the frame's side
 _GRID = 5
-_ABSENT = -1.0
-_FAR = 2.0
+_ABSENT = -1.0  # the position of a colour that is not in the frame
+_FAR = 2.0  # the distance to such a colour
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Formulas over the named variables of a state. Their text is parsed into a tree and interpreted, never run."""
+"""Formulas over the named variables of a state. Their text is parsed into a tree and interpreted, never run.
+
+Letter case does not matter, and any number but 0 counts as true. Dividing by zero gives NaN, for which every comparison
+but `!=` is false.
+"""
 
 import ast
 import keyword

@@ -1,4 +1,8 @@
-"""Labelled frames as a folder with a CSV file: the shipped ones, and those that a user fills in."""
+"""Labelled frames as a folder with a CSV file: the shipped ones, and those that a user fills in.
+
+The folder holds `labels.csv`, `situations.yaml`, and `frames/` or a `frames.zip` of it. The column `check` holds the
+format version and a hash of the situations, so that labels are refused once `situations.yaml` changes.
+"""
 
 import csv
 import io

@@ -10,6 +10,7 @@ from llmens.situations.labeller import MAX_SITUATIONS
 
 class StudentSettings(Settings):
     teacher: str = "auto"
+    """`auto`, `llm`, `shipped`, or the path of a sheet of labels."""
     frames: Count = 200
 
     @property
@@ -32,10 +33,11 @@ class RevisionSettings(Settings):
     rounds: Annotated[Whole, Field(le=4)] = 3
     """With 0, the model writes its rules from the description alone, before any agent has played."""
     episodes: Annotated[Count, Field(ge=2, le=10_000)] = 30
-    """The whole episodes that each leading set of rules plays."""
+    """The whole episodes that each leading set of rules plays. `search.total_steps` counts but does not cap them."""
 
 
 class AuditSettings(Settings):
     frames: Whole = 20
+    """The most frames that each of the audit's two checks may ask of the LLM."""
     exam: bool = Field(default=True, exclude_if=lambda exam: exam)
     """Whether a model must pass the exam before it labels."""

@@ -71,10 +71,10 @@ def named_entries(given: object, source: str, shorthand: str) -> list[dict[str, 
 
 
 def folded_keys(given: dict[Any, Any], source: str) -> dict[str, Any]:
-    folded = {str(key).strip().casefold(): value for key, value in given.items()}
-    if len(folded) < len(given):
+    by_key = {str(key).strip().casefold(): value for key, value in given.items()}
+    if len(by_key) < len(given):
         raise UserError(f"{source}: two keys differ only in letter case or spaces. Keep one of them.")
-    return folded
+    return by_key
 
 
 def _entry(name: object, body: object, source: str, shorthand: str) -> dict[str, Any]:
@@ -90,4 +90,5 @@ def _plain_spaces(value: object) -> object:
 
 
 def folded(text: str) -> str:
+    """Remove letter case, spaces and underscores, none of which tells two names apart."""
     return "".join(text.replace("_", " ").casefold().split())

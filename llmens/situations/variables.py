@@ -162,7 +162,8 @@ def _key_fields(env: EnvInfo) -> Mapping[str, range]:
     space: dict[str, Any] = env.space
     fields, start = {}, 0
     for key, part in space["parts"] if space["type"] == "dict" and env.kind == "vector" else []:
-        fields[str(key)] = range(start, start := start + flatdim(rebuild(part)))
+        end = start + flatdim(rebuild(part))
+        fields[str(key)], start = range(start, end), end
     return fields
 
 

@@ -17,8 +17,15 @@ from llmens.situations.labeller import Labeller, Situation
 from llmens.situations.settings import ClusterSettings, StudentSettings
 
 Need = Literal["frames", "llm", "rules", "teacher", "trials", "revision"]
-"""Rendered frames; a model that gives every label; the study's rules; the labels of `student.teacher`; episodes of
-random switching on a vector state; a model that writes the study's rules from those episodes."""
+"""What a labeller may need of a study:
+
+- `frames`: an environment that renders
+- `llm`: a model that gives every label
+- `rules`: the study's rules
+- `teacher`: the labels of `student.teacher`
+- `trials`: episodes in which the members take turns at random, on a vector state
+- `revision`: a model that writes the study's rules from those episodes
+"""
 
 
 class FrameSample(NamedTuple):

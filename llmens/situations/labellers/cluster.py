@@ -16,7 +16,7 @@ from llmens.situations.labeller import Label, Situation
 from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
 
 _FITTED_SNAPSHOTS = 2000
-_LARGEST = 1e30
+_LARGEST = 1e30  # it replaces infinity, and can still be squared
 
 
 @dataclass

@@ -48,8 +48,8 @@ def labeller_class(name: str) -> type[FittableLabeller]:
 
 
 def needs_llm(name: str) -> bool:
-    """Whether the labeller calls a model for every label. The empty name stands for no labeller."""
-    return name != "" and "llm" in labeller_class(name).needs
+    """Whether the labeller calls a model for every label."""
+    return "llm" in labeller_class(name).needs
 
 
 def needs_to_fit(name: str, teacher: str) -> tuple[Need, ...]:

@@ -40,6 +40,7 @@ class StoredRules(Settings):
     variables: list[Variable]
     rules: list[Rule]
     size: int
+    """The number of values in the state."""
     fused_inputs: list[str] = Field([], exclude_if=lambda names: not names)
     """The variables that the method `fused` reads besides the members' features."""
 
@@ -58,8 +59,9 @@ class RulesLabeller(FittableLabeller):
         self.situations = [Situation(name=rule.name, description=rule.description or rule.when) for rule in rules]
         self._formulas, places = parse_variables(variables, size)
         self.fused_inputs = [name.strip().casefold() for name in fused_inputs]
-        for name in (name for name in self.fused_inputs if name not in places):
-            raise ValueError(f'fused_inputs: no variable "{name}". {did_you_mean(name, places)}')
+        for name in self.fused_inputs:
+            if name not in places:
+                raise ValueError(f'fused_inputs: no variable "{name}". {did_you_mean(name, places)}')
         self._conditions: list[tuple[Formula, Label]] = []
         taken: set[str] = set()
         for index, rule in enumerate(rules):
@@ -143,7 +145,7 @@ def shipped_rules(env: EnvInfo) -> RulesLabeller | None:
     given = read_yaml(path)
     if given.pop("observation") != {"kind": env.kind, "size": state_size(env)}:
         return None
-    return _from_typed(given, str(path), [], state_size(env))
+    return _parse_rules(given, str(path), [], state_size(env))
 
 
 def read_rules(path: Path, env: EnvInfo, variables: Sequence[Variable] = ()) -> RulesLabeller:
@@ -151,17 +153,19 @@ def read_rules(path: Path, env: EnvInfo, variables: Sequence[Variable] = ()) -> 
     if not state_size(env):
         raise UserError(f"{path}: {env.name} shows only images, so rules have nothing to read. Use another labeller.")
     shipped = shipped_rules(env)
-    return _from_typed(
+    return _parse_rules(
         read_yaml(path), str(path), [*(shipped.variables if shipped else []), *variables], state_size(env)
     )
 
 
-def _from_typed(given: object, source: str, known: list[Variable], size: int) -> RulesLabeller:
+def _parse_rules(given: object, source: str, known: list[Variable], size: int) -> RulesLabeller:
+    """Build the rules from a file's content. One without variables may leave out the heading `situations`."""
     sections = folded_keys(given, source) if isinstance(given, dict) else {}
     if "situations" not in sections and "variables" not in sections:
         sections = {"situations": given}
-    for key in sections.keys() - set(_SECTIONS):
-        raise UserError(f"{source}: {key}: unknown key. {did_you_mean(key, _SECTIONS)}")
+    for key in sections:
+        if key not in _SECTIONS:
+            raise UserError(f"{source}: {key}: unknown key. {did_you_mean(key, _SECTIONS)}")
     variables = [
         parse(Variable, entry, source, f'variable "{entry.get("name", "")}"')
         for entry in named_entries(sections.get("variables") or [], f"{source}: variables", "value")

@@ -1,4 +1,8 @@
-"""A random forest that learns from a few labelled frames and labels all the rest."""
+"""The labeller `student`: a random forest that learns from a few labelled frames and labels all the rest.
+
+It copies its teacher's mistakes, and never gives a situation that the teacher did not. A label's confidence is the
+winning share of the forest's vote, not a calibrated probability.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -66,8 +70,8 @@ class Forest(NamedTuple):
             nodes = following
 
 
-FOLDS = 5
-_CANDIDATES_A_FRAME = 10
+_FOLDS = 5
+_CANDIDATES_PER_FRAME = 10
 
 
 @dataclass
@@ -107,6 +111,7 @@ def _teacher_labels(context: LabellerContext) -> LabelledFrames:
         return shipped_labels(context.env.name)
     if settings.sheet:
         return replace(read_sheet(context.root / settings.sheet), source=f"labels from {settings.sheet}")
+    # "lesson" seeds the choice of frames, so another word would choose others.
     chosen = sample.pick(varied_subset(sample.snapshots, settings.frames, context.rng("lesson")))
     teacher = LlmLabeller.fit("llm", context)
     labels = [label.situation for label in teacher.labeller.label(chosen.snapshots)]
@@ -132,7 +137,7 @@ def held_out_agreement(taught: LabelledFrames, rng: np.random.Generator) -> Agre
     episodes = sorted({taught.episodes[index] for index in labelled})
     if len(episodes) < 2:
         return None
-    folds = min(FOLDS, len(episodes))
+    folds = min(_FOLDS, len(episodes))
     fold_of = dict(zip(episodes, rng.permutation(len(episodes)) % folds, strict=True))
     given: dict[int, Label] = {}
     for fold in range(folds):
@@ -149,7 +154,7 @@ def varied_subset(snapshots: Sequence[Snapshot], count: int, rng: np.random.Gene
 
     This is k-means++ seeding (Arthur and Vassilvitskii, 2007). Always taking the farthest would collect only oddities.
     """
-    candidates = distinct_frames(snapshots, rng.permutation(len(snapshots)).tolist(), _CANDIDATES_A_FRAME * count)
+    candidates = distinct_frames(snapshots, rng.permutation(len(snapshots)).tolist(), _CANDIDATES_PER_FRAME * count)
     if len(candidates) <= count:
         return sorted(candidates)
     features = FrameFeatures.fit([snapshots[index] for index in candidates])

@@ -1,5 +1,6 @@
 """A user's own class as a labeller. The numbers that it fits are stored, and its code never is."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -26,7 +27,7 @@ def is_reference(name: str) -> bool:
 
 
 def check_user_labeller(name: str, env: EnvInfo) -> None:
-    """Find what can be found of a user's mistakes before any agent is trained."""
+    """Refuse a class that cannot label `env`, as far as that shows before any agent is trained."""
     looks_at = _looks_at(name, code := import_function(name))
     if looks_at == "frame" and not env.renders:
         raise UserError(f'{name} looks at frames, and {env.name} renders none. Set its looks_at = "state".')
@@ -53,7 +54,7 @@ class UserLabeller(FittableLabeller):
         code: Any = import_function(name)
         parameters, snapshots, looks_at = {}, context.sample.snapshots, _looks_at(name, code)
         if hasattr(code, "fit"):
-            stride = -(-len(snapshots) // MAX_FITTED_FRAMES) if looks_at == "frame" else 1
+            stride = math.ceil(len(snapshots) / MAX_FITTED_FRAMES) if looks_at == "frame" else 1
             inputs = np.stack([getattr(snapshot, looks_at) for snapshot in snapshots[::stride]])
             parameters = _as_arrays(name, _call(name, lambda: code.fit(inputs, context.rng(name))))
         return FittedLabeller(cls(name, code, parameters, list(context.inputs.values())), f"the class {name}")
