@@ -51,6 +51,7 @@ def expand_pool(entries: list[Any], source: str, key: str, root: Path = Path()) 
         else:
             members += _expand_entry(entry, source, f"{key}.{index}")
         _check_size(len(members), source, key)
+    # A file or function that was given no name has "_", and is now named so as to differ from the others.
     files = [member.file for member in members if isinstance(member, FileMember) and member.name == "_"]
     functions = Counter(one.function.rpartition(":")[2] for one in members if isinstance(one, FunctionMember))
     file_names = iter(member_names(files) if files else [])
@@ -117,7 +118,7 @@ def _expand_entry(entry: Any, source: str, key: str) -> list[Member]:
             varied = parse(_Variants, {"env_kwargs": point.pop("env_kwargs")}, source, f"{key}.grid").env_kwargs or {}
             env_kwargs = (env_kwargs or {}) | varied
         settings: Any = parse(LEARNERS[learner], own | point, source, key)
-        parts = [f"{_brief(name)}={_brief(value)}" for name, value in (*point.items(), *varied.items())]
+        parts = [f"{_name_part(name)}={_name_part(value)}" for name, value in (*point.items(), *varied.items())]
         stem = "_".join([variants.name or learner, *parts])
         members += [
             TrainedMember(name=f"{stem}_s{seed}", settings=settings, seed=seed, env_kwargs=env_kwargs)
@@ -126,7 +127,8 @@ def _expand_entry(entry: Any, source: str, key: str) -> list[Member]:
     return members
 
 
-def _brief(value: JsonValue) -> str:
+def _name_part(value: JsonValue) -> str:
+    """Write a grid's key or value as part of a member's name. `[1, 2]` becomes `1x2`."""
     return "x".join(re.findall(r"[A-Za-z0-9_.-]+", str(value).lower()))
 
 

@@ -185,21 +185,24 @@ def overridden(content: Any, overrides: Sequence[str], flag: str = "--set") -> A
 
 
 def _warn_if_shadowed(content: Any, key: list[str]) -> None:
+    """Warn of each study whose own value still wins over the shared key that was set."""
     studies = content.get("studies") if isinstance(content, dict) and key[0] in Sections.model_fields else None
     for name, own in studies.items() if isinstance(studies, dict) else []:
         for part in key[:2]:
             own = own.get(part) if isinstance(own, dict) else None
         if own is not None and not (len(key) == 1 and isinstance(own, dict)):
-            logger.warning("%s has its own %s, which only --set studies.%s.%s=... changes.", *[name, ".".join(key)] * 2)
+            dotted = ".".join(key)
+            logger.warning("%s has its own %s, which only --set studies.%s.%s=... changes.", name, dotted, name, dotted)
 
 
-def _slot(section: Any, part: str, typed: str) -> Any:
+def _slot(section: Any, part: str, override: str) -> Any:
+    """Return the key or list index that one part of a dotted key stands for."""
     if isinstance(section, dict):
         return part
     if not isinstance(section, list):
-        raise UserError(f'{typed}: "{part}" is not inside a section of {SOURCE}.')
+        raise UserError(f'{override}: "{part}" is not inside a section of {SOURCE}.')
     if not part.isdecimal() or int(part) >= len(section):
-        raise UserError(f'{typed}: "{part}" should be a position in a list, from 0 to {len(section) - 1}.')
+        raise UserError(f'{override}: "{part}" should be a position in a list, from 0 to {len(section) - 1}.')
     return int(part)
 
 

@@ -65,7 +65,7 @@ class DiscoveryPlan(Settings):
     pool: SamplePlan
     tree: TreeSettings
     most_steps: int | None
-    """The share of `search.total_steps` that random switching may take by default."""
+    """The most steps that random switching takes by default: a share of `search.total_steps`, if that is set."""
     revision: RevisionSettings | None
     """It is None unless a model is to write the rules."""
 
