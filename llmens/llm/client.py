@@ -141,9 +141,8 @@ class Llm:
 
         complaint = ""
         for attempt in range(MAX_ATTEMPTS):
-            reply = self.ask(
-                generation_request(self.settings, prompt, reply_type, attempt, complaint, limit_factor), parse
-            )
+            request = generation_request(self.settings, prompt, reply_type, attempt, complaint, limit_factor)
+            reply = self.ask(request, parse)
             if not isinstance(reply, str):
                 return reply
             complaint = reply

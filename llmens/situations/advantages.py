@@ -94,10 +94,8 @@ def findings(trials: Trials, labels: Labels, situations: int) -> list[Finding]:
 
 def held_out_lead(trials: Trials, labels: Labels, table: Sequence[int]) -> Estimate:
     """Estimate the mean lead, at each switch, of a table of members over the member that is best alone."""
-    advantages, chosen = (
-        trials.pick(trials.held_out).weighted_advantages,
-        np.array([*table, 0])[labels[trials.held_out]],
-    )
+    advantages = trials.pick(trials.held_out).weighted_advantages
+    chosen = np.array([*table, 0])[labels[trials.held_out]]  # the label -1 picks the appended best member
     return Estimate.of(advantages[np.arange(len(advantages)), chosen] - advantages[:, 0])
 
 
@@ -139,9 +137,8 @@ def fit_thresholds(rules: Conditions, columns: Mapping[str, Floats], advantages:
     def outcome(candidate: Conditions) -> tuple[Floats, Floats]:
         labels = first_match(candidate, columns)
         chosen = best_members(labels, advantages, len(candidate))[labels]
-        return advantages[np.arange(len(advantages)), chosen], np.bincount(labels, minlength=len(candidate)) / len(
-            labels
-        )
+        shares = np.bincount(labels, minlength=len(candidate)) / len(labels)
+        return advantages[np.arange(len(advantages)), chosen], shares
 
     for _ in range(_PASSES):
         for formula, threshold in dict.fromkeys((one.formula, one.threshold) for rule in rules for one in rule):
