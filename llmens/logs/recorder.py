@@ -24,6 +24,12 @@ class Origin(NamedTuple):
     method: str
 
 
+def episode_row(origin: Origin, episode: Episode) -> dict[str, Any]:
+    """Return the row of the table `episodes`."""
+    outcome = {"seed": episode.seed, "score": episode.score, "steps": episode.step, "truncated": episode.truncated}
+    return {**origin._asdict(), "episode": episode.index, **outcome}
+
+
 class Recorder:
     """It logs episodes, unless it has no folder. `method` and `subset` are the halves of `origin.method`."""
 
@@ -50,8 +56,7 @@ class Recorder:
 
     def add(self, episode: Episode) -> None:
         key = {**self._origin._asdict(), "episode": episode.index}
-        outcome = {"seed": episode.seed, "score": episode.score, "steps": episode.step, "truncated": episode.truncated}
-        self._rows["episodes"].append(key | outcome)
+        self._rows["episodes"].append(episode_row(self._origin, episode))
         self._rows["moments"] += [key | snapshot for snapshot in self._snapshots.pop(episode.index, [])]
         self._rows["labels"] += [
             {**key, "step": step, "labeller": self._labeller, "frame": frame, **label._asdict()}

@@ -2,7 +2,7 @@
 
 from llmens.agents.agent import FileMember
 from llmens.methods.method import FitContext, FitResult, Method
-from llmens.methods.names import AGENT_PREFIX
+from llmens.methods.names import AGENT_PREFIX, LEARNING_CONTROLS
 from llmens.methods.settings import Evaluation
 from llmens.policies.policy import Actor
 
@@ -75,4 +75,4 @@ class Selected(Method):
         return FitResult()
 
     def controls(self, name: str) -> list[str]:
-        return ["fused_single", "trained_longer"]
+        return list(LEARNING_CONTROLS)

@@ -11,6 +11,7 @@ _RACE_SHARE = 1 / 3  # of the steps that are kept for nothing else
 _SEARCH_SHARE = 0.8  # the rest is for checking what was found
 _USUAL_LEARNING_STEPS = 200_000
 _FEWEST_LEARNING_STEPS = 1_000
+_TOO_FEW_STEPS = "`search.total_steps` leaves it too few steps"
 
 
 class Budget:
@@ -56,7 +57,7 @@ class Budget:
         if self._settings.total_steps:
             share = _SEARCH_SHARE * self._unreserved() / searches
             if share < min(cap, fewest):
-                return self._skip(name, "`search.total_steps` leaves it too few steps")
+                return self._skip(name, _TOO_FEW_STEPS)
         else:
             share = (max(cap, DEFAULT_BUDGET_STEPS) - self._searched) / searches
         steps = math.ceil(min(cap, share) / (2 if after_failure else 1))
@@ -71,14 +72,14 @@ class Budget:
         """
         cap = self._learning_cap()
         if self.selected is not None:
-            alone = min(cap, math.ceil(_LEARNING_SHARE * (self._settings.total_steps or cap / _LEARNING_SHARE)))
-            return self._learnt.get(self.selected) or max(self._learnt.values(), default=alone)
+            usual = min(cap, math.ceil(self._kept(_LEARNING_SHARE))) if self._settings.total_steps else cap
+            return self._learnt.get(self.selected) or max(self._learnt.values(), default=usual)
         share = (self.left - self._kept(_SELECTION_SHARE)) / max(self._learners, 1)
         self._learners -= 1
         if self._is_solved(name):
             return 0
         if share < min(cap, _FEWEST_LEARNING_STEPS):
-            return self._skip(name, "`search.total_steps` leaves it too few steps")
+            return self._skip(name, _TOO_FEW_STEPS)
         steps = self._learnt[name] = int(min(cap, share))
         self.spent += steps
         return steps

@@ -10,7 +10,7 @@ from llmens.methods.method import FitContext, FitResult, Method
 from llmens.methods.settings import DistilledSettings, SearchSettings
 from llmens.methods.trained_longer import LearntNetworkSpec
 from llmens.policies.policy import Actor
-from llmens.policies.spec import AnySpec, FixedSpec
+from llmens.policies.spec import AnySpec
 
 NAME = "distilled"
 SKIPPED = f"`{NAME}` is skipped: "
@@ -106,8 +106,7 @@ class Distilled(Method):
         settings, validation = context.settings, context.validation
         assert context.selected and context.budget.selected
         teacher = context.selected.simplest()
-        is_member = isinstance(teacher, FixedSpec) and teacher.actors[0].kind == "member"
-        if is_member and NAME not in settings.evaluate.methods:
+        if teacher.is_one_member and NAME not in settings.evaluate.methods:
             return FitResult()
         if teacher.labeller_name and not teacher.for_export().labeller_name:  # the gate's labels only explain it
             teacher = teacher.for_export()

@@ -17,7 +17,7 @@ from llmens.methods.choices import Choices
 from llmens.methods.committees import Committee
 from llmens.methods.jobs import RolloutJob, RolloutStats, RunPoolJobs
 from llmens.methods.method import FitContext, FitResult, Method, Profile
-from llmens.methods.names import AGENT_PREFIX, SHUFFLED, parse_name
+from llmens.methods.names import AGENT_PREFIX, BEST, SHUFFLED, TUNED, parse_name
 from llmens.methods.registry import method_of, study_methods, wants
 from llmens.methods.search import Search
 from llmens.methods.selection import MIN_VALIDATION_EPISODES, select
@@ -31,7 +31,6 @@ from llmens.policies.spec import FixedSpec, PolicySpec
 logger = logging.getLogger(__name__)
 
 _COSTLY_EPISODES = 10
-_SINGLES = ("best_single", "best_single_tuned")
 
 
 class Evaluator:
@@ -79,7 +78,7 @@ class Evaluator:
             wanted = [name for name in method.names(self._settings) if wants(evaluate, name)]
             if wanted and (method.learns or isinstance(method, Search)):  # a free one may leave nothing to gain
                 ready = {name: spec for name, spec in _candidates(context).items() if not spec.weights_name}
-                validation.means({"best_single": context.best, **ready})
+                validation.means({BEST: context.best, **ready})
             if wanted or method.role == "baseline":
                 results.append(method.fit(replace(context, wanted=wanted)))
                 ensembles.update(results[-1].specs if method.role == "ensemble" else {})
@@ -87,7 +86,7 @@ class Evaluator:
         ensembles.update({name: spec for name, spec in specs.items() if method_of(name).role == "ensemble"})
 
         semantic = best_on_named_situations(context)
-        singles = {name: specs[name] for name in _SINGLES}
+        singles = {name: specs[name] for name in (BEST, TUNED)}
         selected, reason = select(validation, _candidates(context), singles)
         logger.info(
             "Validation selects %s%s. %s", selected, context.subset.name and f" for {context.subset.name}", reason
@@ -142,7 +141,7 @@ class Evaluator:
     def test(self, specs: Mapping[str, PolicySpec]) -> dict[str, RolloutStats]:
         """Play the test episodes. Methods that play alike share one rollout, and so its statistics."""
         counts = {name: self.counts.test(name) for name in specs}
-        rivals = [name for name in specs if parse_name(name).family in ("best_single", "random")]
+        rivals = [name for name in specs if parse_name(name).family in (BEST, "random")]
         counts |= dict.fromkeys(rivals, max(counts.values()))  # every method is paired with these
         # A table that never switches is its one actor. Live labels are still asked for: they are the method's cost.
         plain = {name: spec if spec.calls_llm else spec.simplest() for name, spec in specs.items()}
@@ -158,8 +157,7 @@ def _candidates(context: FitContext) -> dict[str, PolicySpec]:
     return {
         name: spec
         for name, spec in context.ensembles.items()
-        if context.may_select(spec) and len(context.ranking) > 1
-        if not (isinstance(plain := spec.simplest(), FixedSpec) and plain.actors[0].kind == "member")
+        if context.may_select(spec) and len(context.ranking) > 1 and not spec.is_one_member
     }
 
 
@@ -222,8 +220,8 @@ class EpisodeCounts:
         controls = {name for name in names if parse_name(name).family == SHUFFLED}
         played_controls = {name for name in controls if parse_name(name).argument in names}
         synonyms = {name for name in names if isinstance(one := method_of(name), Committee) and one.combiner in names}
-        distinct = names - controls - synonyms - {*_SINGLES, "selected"} | played_controls
+        distinct = names - controls - synonyms - {BEST, TUNED, "selected"} | played_controls
         # `best_single`, `selected` and `shuffled_labels` each stand for another method, which may differ by repeat.
         has_best = bool(settings.members) and all(AGENT_PREFIX + one.name in names for one in settings.members)
-        tuned = repeated or "best_single_tuned" in names or self._asked("best_single_tuned") != self._asked("selected")
+        tuned = repeated or TUNED in names or self._asked(TUNED) != self._asked("selected")
         return len(distinct) + tuned + (bool(played_controls) if repeated else -has_best)

@@ -7,7 +7,7 @@ from llmens.methods.critic_policy import FusedSpec, critic_obstacle, weights_nam
 from llmens.methods.critic_settings import CriticSettings, fused_settings
 from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.method import FitContext, FitResult, Method, Role
-from llmens.methods.names import parse_name
+from llmens.methods.names import LEARNING_CONTROLS, parse_name
 from llmens.policies.policy import Actor
 
 _RACE_SHARE = 0.15  # of the steps of learning
@@ -90,7 +90,7 @@ class Fused(Method):
         return context.ranking[: settings.members] if len(context.ranking) > 1 else []
 
     def controls(self, name: str) -> list[str]:
-        return ["fused_single", "trained_longer"]
+        return list(LEARNING_CONTROLS)
 
 
 class FusedSingle(Fused):

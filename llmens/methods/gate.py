@@ -10,7 +10,7 @@ from llmens.methods.critic_policy import GateSpec, critic_obstacle, weights_name
 from llmens.methods.critic_settings import CriticSettings
 from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.method import FitContext, FitResult, Method
-from llmens.methods.names import parse_name
+from llmens.methods.names import LEARNING_CONTROLS, parse_name
 from llmens.policies.combiners import Array
 
 _EXPLAINING_LABELLERS = ("student", "rules", "cluster")
@@ -136,4 +136,4 @@ class Gate(Method):
         return FitResult({self.name: spec}, [job])
 
     def controls(self, name: str) -> list[str]:
-        return ["fused_single", "trained_longer"]
+        return list(LEARNING_CONTROLS)

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 AGENT_PREFIX = "agent:"
 SHUFFLED = "shuffled_labels"
+BEST, TUNED = "best_single", "best_single_tuned"
+LEARNING_CONTROLS = ("fused_single", "trained_longer")
+"""The controls that spend a learnt method's steps on the best member alone."""
 
 
 class MethodName(NamedTuple):

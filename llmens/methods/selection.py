@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from llmens.core.seeding import MAX_EPISODES
+from llmens.methods.names import BEST, TUNED
 from llmens.methods.validation import RACE_BLOCKS, Specs, Validation
 
 CONFIRMATION_BLOCKS = 8
@@ -22,7 +23,6 @@ _FEWEST_PAIRS = 10
 _EPISODES_FOR_FALLS = 60  # a fall in one episode of 20 shows in so many with probability 95%
 _RACE_SHARE = 0.2
 _MARGIN = 0.95  # episodes may be longer than those seen so far
-BEST, TUNED = "best_single", "best_single_tuned"
 
 
 class Lead(NamedTuple):

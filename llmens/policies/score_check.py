@@ -29,7 +29,7 @@ from llmens.policies.rollout import rollout
 
 _FIRST_EPISODES, _EPISODES = 3, 20  # only an agent that looks short in the first few plays them all
 _RECENT_EPISODES = 5
-_FAR_SHORT = 0.25
+_FAR_SHORT, _NEAR_RECORD = 0.25, 0.75  # places on the scale from random play to the recorded returns
 _ERRORS = 3.0  # a difference counts once it is this many standard errors
 _TRAINED_STEPS = 10_000
 _TRAINED_CONTINUOUS_STEPS = 1_000_000  # PPO and A2C can need hundreds of thousands to beat random play on Pendulum
@@ -94,7 +94,9 @@ def check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: Env
     players = [_Player(one, seed) for one in _possible_training_envs(env)]
     shares = {name: _best_share(players, checkpoints[name]) for name, record in records.items() if _has_returns(record)}
     # One checkpoint of a run can be far worse than the episodes before it. If another plays well, the inputs are right.
-    sound_runs = {records[name].run for name, share in shares.items() if isinstance(share, float) and share > 0.75}
+    sound_runs = {
+        records[name].run for name, share in shares.items() if isinstance(share, float) and share > _NEAR_RECORD
+    }
     short = [
         f"{name} scored {share.recorded:.4g} in training and scores {share.played:.4g} here; "
         f"random play scores {share.random:.4g}."
@@ -158,7 +160,7 @@ def _share(player: _Player, checkpoint: Checkpoint) -> float | _Shortfall | None
         return None
     played = next(player.agent(checkpoint, _FIRST_EPISODES))
     share = float((played.returns.mean() - random.returns.mean()) / (recorded.mean() - random.returns.mean()))
-    if share > 0.75:
+    if share > _NEAR_RECORD:
         return share if _exceeds(recorded, random.returns, _ERRORS) else None
 
     random = player.random(checkpoint, _EPISODES)

@@ -95,6 +95,11 @@ class PolicySpec(Settings):
         return True
 
     @property
+    def is_one_member(self) -> bool:
+        """Whether it comes down to one member of the pool playing every step."""
+        return isinstance(plain := self.simplest(), FixedSpec) and plain.actors[0].kind == "member"
+
+    @property
     def key(self) -> str:
         """A text that is equal for specs that play alike."""
         return self.simplest().model_dump_json()
