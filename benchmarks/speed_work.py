@@ -14,7 +14,7 @@ from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.logs.recorder import Origin, Recorder
+from llmens.logs.recorder import LogKey, Recorder
 from llmens.methods.tables import TableSpec
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor
@@ -66,7 +66,7 @@ def _our_play(
         steps = 0
         with tempfile.TemporaryDirectory() as folder:
             names = [actor.name for actor in spec.actors]
-            recorder = Recorder(Path(folder), Origin("bench", 0, "test", "bench"), "bench", "", names, "student")
+            recorder = Recorder(Path(folder), LogKey("bench", 0, "test", "bench"), "bench", "", names, "student")
             for episode in rollout(policy, envs, (Episode(seed, seed) for seed in range(episodes)), 27_000):
                 steps += episode.step
                 if logged:

@@ -17,29 +17,34 @@ _ROWS_A_PART = 250_000
 _FRAMES_A_PART = 2_000
 
 
-class Origin(NamedTuple):
+class LogKey(NamedTuple):
+    """The columns that all rows of one recorder share."""
+
     study: str
     repeat: int
     phase: str
     method: str
 
 
-def episode_row(origin: Origin, episode: Episode) -> dict[str, Any]:
+def episode_row(key: LogKey, episode: Episode) -> dict[str, Any]:
     """Return the row of the table `episodes`."""
     outcome = {"seed": episode.seed, "score": episode.score, "steps": episode.step, "truncated": episode.truncated}
-    return {**origin._asdict(), "episode": episode.index, **outcome}
+    return {**key._asdict(), "episode": episode.index, **outcome}
 
 
 class Recorder:
-    """It logs episodes, unless it has no folder. `method` and `subset` are the halves of `origin.method`."""
+    """It logs episodes, unless it has no folder.
+
+    `method` and `subset` are the parts of `key.method` before and after its `/`, from which the files are named.
+    """
 
     def __init__(
-        self, folder: Path | None, origin: Origin, method: str, subset: str, agents: Sequence[str], labeller: str | None
+        self, folder: Path | None, key: LogKey, method: str, subset: str, agents: Sequence[str], labeller: str | None
     ) -> None:
         self._folder = folder
         name = method.replace(":", "-") + (f"-{digest(subset)}" if subset else "")  # a pair's names may be too long
-        self._prefix = f"r{origin.repeat}-{origin.phase}-{name}"
-        self._origin = origin
+        self._prefix = f"r{key.repeat}-{key.phase}-{name}"
+        self._key = key
         self._agents = pa.array(agents)
         self._labeller = labeller
         self._rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -55,11 +60,11 @@ class Recorder:
         self._snapshots[episode.index].append(snapshot)
 
     def add(self, episode: Episode) -> None:
-        key = {**self._origin._asdict(), "episode": episode.index}
-        self._rows["episodes"].append(episode_row(self._origin, episode))
-        self._rows["moments"] += [key | snapshot for snapshot in self._snapshots.pop(episode.index, [])]
+        episode_key = {**self._key._asdict(), "episode": episode.index}
+        self._rows["episodes"].append(episode_row(self._key, episode))
+        self._rows["moments"] += [episode_key | snapshot for snapshot in self._snapshots.pop(episode.index, [])]
         self._rows["labels"] += [
-            {**key, "step": step, "labeller": self._labeller, "frame": frame, **label._asdict()}
+            {**episode_key, "step": step, "labeller": self._labeller, "frame": frame, **label._asdict()}
             for step, label, frame in episode.labels
         ]
         self._episodes.append(episode)
@@ -80,7 +85,7 @@ class Recorder:
 
     def _step_table(self) -> pa.Table:
         episodes = self._episodes
-        columns = {name: pa.repeat(value, self._steps) for name, value in self._origin._asdict().items()} | {
+        columns = {name: pa.repeat(value, self._steps) for name, value in self._key._asdict().items()} | {
             "episode": np.repeat([episode.index for episode in episodes], [episode.step for episode in episodes]),
             "step": np.concatenate([np.arange(episode.step) for episode in episodes]),
             "agent": self._agents.take(np.concatenate([episode.actors for episode in episodes])),

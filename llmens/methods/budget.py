@@ -48,7 +48,7 @@ class Budget:
 
         `fewest` is the cost of the smallest search. After a search that found nothing, the next gets half as much.
         """
-        if self._is_solved(name):
+        if self._skips_as_solved(name):
             return 0
         if each := self._settings.steps_each:
             self.spent += each
@@ -76,7 +76,7 @@ class Budget:
             return self._learnt.get(self.selected) or max(self._learnt.values(), default=usual)
         share = (self.left - self._kept(_SELECTION_SHARE)) / max(self._learners, 1)
         self._learners -= 1
-        if self._is_solved(name):
+        if self._skips_as_solved(name):
             return 0
         if share < min(cap, _FEWEST_LEARNING_STEPS):
             return self._skip(name, _TOO_FEW_STEPS)
@@ -102,7 +102,7 @@ class Budget:
         learning = min(self._kept(_LEARNING_SHARE), max(self._learners, 0) * self._learning_cap())
         return max(0.0, self.left - (learning + self._kept(_LEARNING_SHARE)) / 2 - self._kept(_SELECTION_SHARE))
 
-    def _is_solved(self, name: str) -> bool:
+    def _skips_as_solved(self, name: str) -> bool:
         if self.solved_by is None or name in self._named:
             return False
         self._skip(name, f"{self.solved_by} got the highest possible score in every validation episode")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from llmens.envs.actions import BoxActions
-from llmens.methods.critic import Choice, Critic, Proposals, Steps
+from llmens.methods.critic import Critic, CriticChoice, Proposals, Steps
 from llmens.methods.critic_settings import CriticSettings
 from llmens.policies.combiners import Array
 
@@ -40,8 +40,10 @@ class ContinuousCritic(Critic):
     def proposals(self, preferences: Array) -> Proposals:
         return self._scaled(preferences.clip(self._space.low, self._space.high)).astype(np.float32)
 
-    def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> Choice:
-        return Choice(members, self._space.centre + self._space.unit * proposals[np.arange(len(members)), members])
+    def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> CriticChoice:
+        return CriticChoice(
+            members, self._space.centre + self._space.unit * proposals[np.arange(len(members)), members]
+        )
 
     def _corrected(self, correction: Tensor, best: Tensor) -> Tensor:
         return (best + self.bound * correction.tanh()).clamp(self._low.to(best.dtype), self._high.to(best.dtype))
@@ -62,13 +64,13 @@ class ContinuousCritic(Critic):
         best = merit.argmax(dim=1)
         return candidates, best, values.amin(dim=0).gather(1, best[:, None])[:, 0]
 
-    def choose(self, features: Tensor, proposals: Proposals) -> Choice:
+    def choose(self, features: Tensor, proposals: Proposals) -> CriticChoice:
         candidates, best, _ = self._best(features, torch.from_numpy(proposals))
         return self.follow(candidates.numpy(), best.numpy())
 
     def explore(
-        self, choice: Choice, proposals: Proposals, epsilon: float, rngs: Sequence[np.random.Generator]
-    ) -> Choice:
+        self, choice: CriticChoice, proposals: Proposals, epsilon: float, rngs: Sequence[np.random.Generator]
+    ) -> CriticChoice:
         """With probability `epsilon` take a random member's proposal. Add Gaussian noise to every action."""
         for row, rng in enumerate(rngs):
             if rng.random() < epsilon:

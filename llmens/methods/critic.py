@@ -51,7 +51,7 @@ class Steps(NamedTuple):
     actions: Tensor
 
 
-class Choice(NamedTuple):
+class CriticChoice(NamedTuple):
     actors: NDArray[np.int64]
     """For each row, the member whose proposal is taken, or the number of members if the action is the critic's own."""
     preferences: Array
@@ -100,16 +100,16 @@ class Critic(ABC):
         """Turn the members' preferences, [batch, members, outputs], into proposals."""
 
     @abstractmethod
-    def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> Choice:
+    def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> CriticChoice:
         """Take the proposal of one member in each row."""
 
     @abstractmethod
-    def choose(self, features: Tensor, proposals: Proposals) -> Choice: ...
+    def choose(self, features: Tensor, proposals: Proposals) -> CriticChoice: ...
 
     @abstractmethod
     def explore(
-        self, choice: Choice, proposals: Proposals, epsilon: float, rngs: Sequence[np.random.Generator]
-    ) -> Choice:
+        self, choice: CriticChoice, proposals: Proposals, epsilon: float, rngs: Sequence[np.random.Generator]
+    ) -> CriticChoice:
         """Vary a choice for learning, with each row's own generator."""
 
     @abstractmethod

@@ -22,7 +22,7 @@ from llmens.situations.labeller import Labeller
 from llmens.situations.variables import Floats, NetworkInputs
 
 if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
-    from llmens.methods.critic import Choice, Critic, Proposals
+    from llmens.methods.critic import Critic, CriticChoice, Proposals
     from llmens.policies.onnx_policy import PolicyWriter
 
 
@@ -46,7 +46,7 @@ class CriticSelector(NamedTuple):
     def select(self, batch: Sequence[Episode], states: Sequence[None]) -> dict[int, Decision[None]]:
         return self.decisions(batch, states, self.choose(batch))
 
-    def choose(self, batch: Sequence[Episode]) -> "Choice":
+    def choose(self, batch: Sequence[Episode]) -> "CriticChoice":
         import torch
 
         kinds, proposals = self.inputs(batch)
@@ -69,7 +69,7 @@ class CriticSelector(NamedTuple):
         return write_critic(self, writer)
 
     def decisions(
-        self, batch: Sequence[Episode], states: Sequence[State], choice: "Choice", extras: Sequence[Any] = ()
+        self, batch: Sequence[Episode], states: Sequence[State], choice: "CriticChoice", extras: Sequence[Any] = ()
     ) -> dict[int, Decision[State]]:
         """Let the chosen actor act in each row, and label the rows that are due."""
         labels = label_rows(self.labeller, batch, due_rows(batch, self.interval)) if self.labeller else {}

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from llmens.agents.pool import MASKED
 from llmens.envs.actions import MultiDiscreteActions
-from llmens.methods.critic import Choice, Critic, Proposals, Steps
+from llmens.methods.critic import Critic, CriticChoice, Proposals, Steps
 from llmens.methods.critic_settings import CriticSettings
 from llmens.policies.combiners import Array, greedy
 
@@ -27,7 +27,7 @@ class DiscreteCritic(Critic):
         self._starts = torch.tensor([part.start for part in space.parts])
         # A duelling head (Wang et al., 2016): what a step teaches of the state's value reaches every action.
         centring = torch.block_diag(*(torch.eye(count) - 1 / count for count in space.counts))  # type: ignore[no-untyped-call]
-        self.duel = torch.cat([torch.full((1, space.size), 1 / len(space.counts)), centring])
+        self.duelling = torch.cat([torch.full((1, space.size), 1 / len(space.counts)), centring])
 
     def sizes(self, features: int, settings: CriticSettings) -> dict[str, list[int]]:
         sizes = [features, *[settings.hidden] * settings.layers, 1 + self._space.size]
@@ -39,7 +39,7 @@ class DiscreteCritic(Critic):
     def values(self, features: Tensor) -> Tensor:
         """Return the value of each action, as [batch, actions]."""
         outputs = torch.stack([head(features) for head in self.heads]).mean(dim=0)
-        return outputs @ self.duel.to(outputs.dtype)
+        return outputs @ self.duelling.to(outputs.dtype)
 
     def _merits(self, values: Tensor, proposals: Tensor) -> Tensor:
         """Add the pull to the values of proposed actions, and rule out the masked ones."""
@@ -47,18 +47,20 @@ class DiscreteCritic(Critic):
         pulls = self.pull * torch.maximum(proposed[:, 0], OTHERS_PULL * proposed.any(dim=1))
         return (values + pulls).masked_fill(proposals[:, 0] < 0, -torch.inf)
 
-    def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> Choice:
-        return Choice(members, proposals[np.arange(len(members)), members].astype(np.float64))
+    def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> CriticChoice:
+        return CriticChoice(members, proposals[np.arange(len(members)), members].astype(np.float64))
 
-    def choose(self, features: Tensor, proposals: Proposals) -> Choice:
+    def choose(self, features: Tensor, proposals: Proposals) -> CriticChoice:
         merits = self._merits(self.values(features), torch.from_numpy(proposals))
         best = self._space.by_part(greedy, merits.double().numpy())
         agrees = np.asarray(((best[:, None] > 0) <= (proposals > 0)).all(axis=-1))
-        return Choice(np.where(agrees.any(axis=1), agrees.argmax(axis=1), proposals.shape[1]), best, merits.numpy())
+        return CriticChoice(
+            np.where(agrees.any(axis=1), agrees.argmax(axis=1), proposals.shape[1]), best, merits.numpy()
+        )
 
     def explore(
-        self, choice: Choice, proposals: Proposals, epsilon: float, rngs: Sequence[np.random.Generator]
-    ) -> Choice:
+        self, choice: CriticChoice, proposals: Proposals, epsilon: float, rngs: Sequence[np.random.Generator]
+    ) -> CriticChoice:
         """With probability `epsilon`, take a random member's proposal or, as often, any allowed action."""
         members = proposals.shape[1]
         for row, rng in enumerate(rngs):
@@ -87,8 +89,8 @@ class DiscreteCritic(Critic):
     def loss(self, name: str, network: nn.Module, steps: Steps, returns: Tensor, shrinkage: float) -> Tensor:
         """Most differences between actions are noise, so they are shrunk."""
         outputs = network(steps.features)
-        taken = self._value_of(outputs @ self.duel, steps.actions)
-        advantages: Tensor = outputs[:, 1:] @ self.duel[1:]
+        taken = self._value_of(outputs @ self.duelling, steps.actions)
+        advantages: Tensor = outputs[:, 1:] @ self.duelling[1:]
         return nn.functional.mse_loss(taken, returns) + shrinkage * advantages.square().mean()
 
 
@@ -99,7 +101,7 @@ class GateCritic(DiscreteCritic):
         """Return the value of each member's proposal, as [batch, members]."""
         return _proposal_values(self.values(features), torch.from_numpy(proposals)).double().numpy()
 
-    def choose(self, features: Tensor, proposals: Proposals) -> Choice:
+    def choose(self, features: Tensor, proposals: Proposals) -> CriticChoice:
         """A tie goes to the first, which is the better member."""
         return self.follow(proposals, self._best_members(self.values(features), torch.from_numpy(proposals)).numpy())
 

@@ -93,16 +93,18 @@ class Evaluator:
         )
 
         budget.selected = selected
-        due = [selected, *(_learning_controls(evaluate, selected) if budget.learnt_steps(selected) else [])]
+        required = [selected, *(_learning_controls(evaluate, selected) if budget.learnt_steps(selected) else [])]
         controls = [
             method.fit(replace(context, wanted=wanted, selected=specs[selected]))
             for method in methods
             if method.role == "control" and not context.subset.name
-            if (wanted := [name for name in method.names(self._settings) if wants(evaluate, name) or name in due])
+            if (wanted := [name for name in method.names(self._settings) if wants(evaluate, name) or name in required])
         ]
         control_specs, control_notices, control_details = self._finish(controls)
 
-        played = {name: one for name, one in (specs | control_specs).items() if wants(evaluate, name) or name in due}
+        played = {
+            name: one for name, one in (specs | control_specs).items() if wants(evaluate, name) or name in required
+        }
         played["selected"] = specs[selected].simplest()
         agents = {AGENT_PREFIX + member.name: context.alone(member) for member in context.ranking}
         raced = {name: validation.raced(spec).scores for name, spec in {**agents, **singles, **ensembles}.items()}

@@ -12,7 +12,7 @@ from llmens.core.seeding import Phase, episode_seed
 from llmens.core.settings import Settings
 from llmens.envs.checking import EnvPool
 from llmens.envs.failures import playing
-from llmens.logs.recorder import Origin, Recorder
+from llmens.logs.recorder import LogKey, Recorder
 from llmens.methods.names import parse_name
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor
@@ -66,8 +66,8 @@ class JobContext:
         return np.random.default_rng([self.seed, self.repeat])
 
     def recorder(self, phase: Phase, method: str, actors: Iterable[Actor], labeller: str | None) -> Recorder:
-        origin, name = Origin(self.study, self.repeat, phase, method), parse_name(method)
-        return Recorder(self.output, origin, name.without_subset, name.subset, [one.name for one in actors], labeller)
+        key, name = LogKey(self.study, self.repeat, phase, method), parse_name(method)
+        return Recorder(self.output, key, name.without_subset, name.subset, [one.name for one in actors], labeller)
 
 
 class PoolJob(Settings, Generic[Result]):

@@ -76,7 +76,7 @@ def _discrete_choice(critic: DiscreteCritic, writer: PolicyWriter, features: Val
     outputs = op("Mean", *(_network(graph, head, features) for head in critic.heads))
     by_others = op("Mul", op("ReduceMax", proposed, [1], keepdims=0), OTHERS_PULL)
     pulls = op("Mul", op("Max", op("Gather", proposed, 0, axis=1), by_others), float(critic.pull))
-    merits = op("Add", op("MatMul", outputs, critic.duel.numpy()), pulls)
+    merits = op("Add", op("MatMul", outputs, critic.duelling.numpy()), pulls)
     if not isinstance(critic, GateCritic):
         return op("Where", writer.masks, merits, MASKED) if writer.masks else merits
     totals = op("ReduceSum", op("Mul", proposed, op("Unsqueeze", merits, [1])), [2], keepdims=0)

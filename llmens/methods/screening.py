@@ -9,7 +9,7 @@ import numpy as np
 from llmens.core.progress import Progress
 from llmens.core.settings import Count, Settings, Share
 from llmens.logs.parquet import write_table
-from llmens.logs.recorder import Origin, episode_row
+from llmens.logs.recorder import LogKey, episode_row
 from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.names import AGENT_PREFIX
 from llmens.methods.settings import EvaluateSettings
@@ -87,7 +87,7 @@ class ScreenJob(PoolJob[ScreenResult]):
         for one in episodes:
             name = self.members[one.actor]
             scores[name].append(one.score)
-            rows.append(episode_row(Origin(context.study, context.repeat, "screen", AGENT_PREFIX + name), one))
+            rows.append(episode_row(LogKey(context.study, context.repeat, "screen", AGENT_PREFIX + name), one))
         if context.output:
             write_table(context.output, "episodes", rows, f"r0-screen-{self.members[0]}-{self.first_episode:06}")
         return ScreenResult(scores=scores)

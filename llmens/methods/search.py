@@ -18,7 +18,7 @@ from llmens.policies.rollout import rollout
 from llmens.policies.spec import FixedSpec, PolicySpec
 
 PlayTables = Callable[[Iterable[tuple[Table, int]]], Iterator[tuple[int, float, int]]]
-"""It plays (table, trial) pairs, where equal trials share a seed, and yields (position, score, steps) in any order."""
+"""It plays (table, index of a seed) pairs, and yields (position, score, steps) in any order."""
 
 _GENERATIONS = 8
 _GROUP = 6  # tables that play one seed, and are judged against each other
@@ -48,7 +48,7 @@ class TableSearch:
         self._budget = budget_steps
         self._episode_steps = episode_steps
         self._rng = rng
-        self._trials = itertools.count()
+        self._seed_indices = itertools.count()
         self.steps = 0
 
     def run(self, situations: int, actors: int, intervals: Sequence[int], suggested: Table | None = None) -> Table:
@@ -88,15 +88,15 @@ class TableSearch:
         totals = dict.fromkeys(tables, 0.0)
         while len(tables) > 1:
             allowance = (self._budget - self.steps) / np.ceil(np.log2(len(tables)))
-            trials = int(np.clip(allowance / self._episode_steps / len(tables), 1, _MAX_HALVING_SEEDS))
-            for table, total in zip(tables, self._scores([tables] * trials, self._budget).sum(axis=0), strict=True):
+            seeds = int(np.clip(allowance / self._episode_steps / len(tables), 1, _MAX_HALVING_SEEDS))
+            for table, total in zip(tables, self._scores([tables] * seeds, self._budget).sum(axis=0), strict=True):
                 totals[table] += total
             tables = sorted(tables, key=lambda table: -totals[table])[: (len(tables) + 1) // 2]
         return tables[0]
 
     def _scores(self, groups: Sequence[Sequence[Table]], limit: float) -> NDArray[np.float64]:
         """Return scores as [groups, tables]. The first group always plays, the others until `limit` steps are spent."""
-        pairs = ((table, trial) for group, trial in zip(groups, self._trials, strict=False) for table in group)
+        pairs = ((table, seed) for group, seed in zip(groups, self._seed_indices, strict=False) for table in group)
         first = itertools.islice(pairs, len(groups[0]))
         others = itertools.takewhile(lambda _: self.steps < limit, pairs)
         scores = np.full((len(groups), len(groups[0])), np.nan)
@@ -136,7 +136,7 @@ class SearchJob(PoolJob[TableSpec]):
             nonlocal played
             first = played
             episodes = (
-                context.episode("search", first + place, trial, table) for place, (table, trial) in enumerate(pairs)
+                context.episode("search", first + place, seed, table) for place, (table, seed) in enumerate(pairs)
             )
             for episode in rollout(policy, context.envs, episodes, context.max_steps):
                 played += 1
@@ -169,13 +169,13 @@ class Search(SwitchingMethod):
         """A table that does not beat its best actor on validation episodes gives way to that actor."""
         if not (labellers := self.wanted_labellers(context)):
             return FitResult()
-        settings, validation, entrants = context.settings, context.validation, _entrants(context)
-        ranking = validation.ranking(entrants)
+        settings, validation, actors_alone = context.settings, context.validation, _possible_actors(context)
+        ranking = validation.ranking(actors_alone)
         best, specs, failed = ranking[0], dict[str, PolicySpec](), False
-        episode_steps = validation.stats(entrants[best]).episode_steps
+        episode_steps = validation.stats(actors_alone[best]).episode_steps
         for place, (name, labeller) in enumerate(labellers.items()):
             start = TableSpec(
-                actors=[entrants[one].actors[0] for one in ranking],
+                actors=[actors_alone[one].actors[0] for one in ranking],
                 epsilon=settings.evaluate.epsilon,
                 interval=settings.interval,
                 labeller=labeller,
@@ -203,7 +203,7 @@ class Search(SwitchingMethod):
             [found] = context.run_jobs([job])
             # The best actor was chosen on these episodes and the table was not, so any bias is in the actor's favour.
             blocks = 1 if found.calls_llm else USUAL_BLOCKS
-            rivals = {best: entrants[best], name: found}
+            rivals = {best: actors_alone[best], name: found}
             if suggested:  # a short search may have dropped it by chance
                 rivals[f"{name}@suggested"] = start.model_copy(update={"table": suggested, "interval": intervals[-1]})
             winner = validation.ranking(rivals, blocks)[0]
@@ -228,7 +228,7 @@ def _known_answer(start: TableSpec, context: FitContext) -> TableSpec | None:
     return next((one for one in [start, *tables] if set(validation.raced(one).scores) == {validation.ceiling}), None)
 
 
-def _entrants(context: FitContext) -> dict[str, PolicySpec]:
+def _possible_actors(context: FitContext) -> dict[str, PolicySpec]:
     """Return who may act in a searched table: the members, the best few distinct committees, and blends."""
     committees = {name: spec for name, spec in context.ensembles.items() if isinstance(spec, FixedSpec)}
     distinct: dict[str, str] = {}

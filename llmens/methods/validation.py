@@ -29,7 +29,7 @@ _SOLVED_EPISODES = 20
 
 
 @dataclass
-class Played:
+class ValidationRecord:
     """The episodes that one policy has played, on consecutive seeds."""
 
     name: str
@@ -40,7 +40,7 @@ class Played:
     top_reward: float = 0.0
 
 
-ValidationCache = dict[tuple[str, bool], Played]
+ValidationCache = dict[tuple[str, bool], ValidationRecord]
 """What has been played, by a spec's key and whether the seeds are the fresh ones."""
 
 
@@ -75,7 +75,7 @@ class Validation:
         keys = {name: (spec.key, fresh) for name, spec in specs.items()}
         jobs: dict[tuple[str, bool], RolloutJob] = {}
         for name, key in keys.items():
-            played = self._cache.setdefault(key, Played(parse_name(name).in_subset(self._subset)))
+            played = self._cache.setdefault(key, ValidationRecord(parse_name(name).in_subset(self._subset)))
             if len(played.scores) < episodes and key not in jobs:
                 jobs[key] = RolloutJob(
                     spec=specs[name].simplest(),
@@ -91,9 +91,9 @@ class Validation:
             self.budget.spent += stats.steps
         return {name: np.array(self._cache[key].scores[:episodes]) for name, key in keys.items()}
 
-    def raced(self, spec: PolicySpec) -> Played:
+    def raced(self, spec: PolicySpec) -> ValidationRecord:
         """Return the episodes that a policy has played in races so far."""
-        return self._cache.get((spec.key, False)) or Played("")
+        return self._cache.get((spec.key, False)) or ValidationRecord("")
 
     def stats(self, spec: PolicySpec) -> RolloutStats:
         """Return the statistics of a policy's first race. Later races leave them, and jobs made from them, alone."""

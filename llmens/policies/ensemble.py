@@ -165,8 +165,8 @@ class Ensemble:
             "Distil it into one network: fit it again with `distilled` among evaluate.methods, and save the policy "
             "that llmens.fit gives, or in a workspace run `llmens export STUDY DIR --format onnx`."
         )
-        said = export_onnx(folder, Candidate(manifest, lambda: self._policy), self._distilled, config, cure)
-        logger.log(logging.WARNING if said.is_distilled else logging.INFO, "%s", said.text)
+        written = export_onnx(folder, Candidate(manifest, lambda: self._policy), self._distilled, config, cure)
+        logger.log(logging.WARNING if written.is_distilled else logging.INFO, "%s", written.text)
 
     @property
     def acting(self) -> list[str]:

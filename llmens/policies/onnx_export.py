@@ -60,8 +60,9 @@ class _FilePolicy(Policy):
         space = self.pool.env.action_space
         if self._ours:
             expected = self._ours.act(episodes, deterministic=True)
-        for episode in () if self._ours else episodes:
-            episode.observe({}, watch_lives=self._inputs.takes_new_life)
+        else:
+            for episode in episodes:
+                episode.observe({}, watch_lives=self._inputs.takes_new_life)
         feeds = {"observation": np.array([self._observation(episode) for episode in episodes])}
         if self.pool.env.masked:
             masks = action_masks(episodes)
