@@ -1,5 +1,5 @@
--- `choice_rows` reads a repeat's stored choices. Those that hold no counts of episodes have the means of one block.
--- Their validation had three blocks of n, n and 2n episodes, and `best_single` always played the last.
+-- The function `choice_rows` reads a repeat's stored choices. Its last argument matters only for those of release 0.1,
+-- which stored means over n episodes without n. Its validation played 4n seeds in all, so the logs give n.
 CREATE OR REPLACE VIEW choices AS
 SELECT study, repeat, unnest(choice_rows(study, repeat, (max(episode) + 1) // 4), recursive := true)
 FROM episodes

@@ -5,6 +5,7 @@ FROM episodes
 JOIN (SELECT *, count(*) OVER (PARTITION BY study) AS total FROM conditions) AS conditions
     ON episodes.study = conditions.study AND episodes.seed % conditions.total = conditions.number;
 
+-- `gain` is the paired gain over `best_single`, one member for all conditions, and `gain_error` its standard error.
 -- A method of a subset, named with it after a /, is paired with that subset's best member.
 CREATE OR REPLACE VIEW condition_results AS
 SELECT

@@ -1,5 +1,6 @@
-"""Which of the members' sampled episodes failed, and where. An ending is judged by the rewards, since termination is
-the goal in some tasks and the loss in others.
+"""Which of the members' sampled episodes failed, and where.
+
+An ending is judged by the rewards, since termination is the goal in some tasks and the loss in others.
 """
 
 from collections.abc import Sequence

@@ -21,7 +21,7 @@ _COLUMNS = {
         **_EPISODE,
         "step": _INT,
         "labeller": _TEXT,
-        "frame": _TEXT,
+        "frame": _TEXT,  # a hash of the pixels
         "situation": _INT,
         "confidence": _FLOAT,
         "reason": _TEXT,
@@ -42,14 +42,14 @@ _COLUMNS = {
         "agent": _TEXT,
         "share": _FLOAT,
         "steps": _INT,
-        "decisions": _INT,
+        "decisions": _INT,  # the held-out turns, each `steps` long, on which `advantage` was measured
         "advantage": _FLOAT,
         "standard_error": _FLOAT,
-        "best": pa.bool_(),
+        "best": pa.bool_(),  # chosen on the other turns
     },
     "rule_rounds": {
         "study": _TEXT,
-        "round": _INT,
+        "round": _INT,  # round 0 is the tree
         "proposal": _INT,
         "idea": _TEXT,
         "problem": _TEXT,
@@ -58,10 +58,10 @@ _COLUMNS = {
         "definition": _TEXT,
         "share": _FLOAT,
         "agent": _TEXT,
-        "lead": _FLOAT,
+        "lead": _FLOAT,  # of the situation's best `agent` over the member that is best alone
         "standard_error": _FLOAT,
         "episodes": _INT,
-        "score": _FLOAT,
+        "score": _FLOAT,  # the mean of the whole set of rules over `episodes` episodes
         "is_first": pa.bool_(),
         "is_final": pa.bool_(),
     },
@@ -89,7 +89,7 @@ _COLUMNS = {
         "mean": _FLOAT,
         "std": _FLOAT,
         "steps": _INT,
-        "segments": _INT,
+        "segments": _INT,  # runs of steps under one label
     },
     "results": {
         "study": _TEXT,

@@ -15,10 +15,11 @@ _TOO_FEW_STEPS = "`search.total_steps` leaves it too few steps"
 
 
 class Budget:
-    """The steps of one pool. Every allowance follows from the settings and earlier results, never from timing.
+    """The steps of one repeat's pool or subset. Allowances follow from the settings and results, never from timing.
 
     Under `search.total_steps`, fixed shares are kept for the learnt methods and for the selection, and what a part
-    does not use passes to those after it. Without it, each part has only its own cap.
+    does not use passes to those after it. Without it, each part has only its own cap. A very small total is
+    exceeded, since episodes under way are finished, and races and the confirmation have a least number of episodes.
     """
 
     def __init__(self, settings: SearchSettings | None = None, learners: int = 1, named: Collection[str] = ()) -> None:

@@ -92,6 +92,7 @@ COMMITTEES = [
     Committee("sampled_vote", "Each member draws an action by its own probabilities, and the commonest wins."),
     Committee("average_probability", "Another name for boltzmann_add.", combiner="boltzmann_add"),
     Committee("boltzmann_average", "An action drawn from the softmax of the members' mean probabilities."),
+    # The mean of unlike gaits can be far worse than any of them, so validation may well reject these two.
     Committee("mean_action", "The mean of the members' actions.", has_temperature=False, action_kinds=["box"]),
     Committee("median_action", "The median of the members' actions.", has_temperature=False, action_kinds=["box"]),
 ]

@@ -22,7 +22,11 @@ _CORRECTION_SHRINKAGE = 0.1  # as a share of `shrinkage`
 
 
 class ContinuousCritic(Critic):
-    """Networks see actions in halves of their range, and values are those of departures from the best member's."""
+    """Its networks measure actions in halves of their range, and take each as its difference from the best member's.
+
+    A candidate replaces the best member's action only if every head values it more. Another member's proposal must
+    also lead by the pull.
+    """
 
     def __init__(self, space: BoxActions, bound: float) -> None:
         self._space = space

@@ -52,6 +52,8 @@ class Steps(NamedTuple):
 
 
 class CriticChoice(NamedTuple):
+    """What a critic decides for a batch."""
+
     actors: NDArray[np.int64]
     """For each row, the member whose proposal is taken, or the number of members if the action is the critic's own."""
     preferences: Array
@@ -89,7 +91,10 @@ class Critic(ABC):
 
     networks: dict[str, nn.Sequential]
     pull: float = 0.0
-    """The value that an action gains by being the best member's proposal, and that evidence must outweigh."""
+    """A bonus on the value of the best member's proposal, which another action must exceed to be taken.
+
+    It keeps the critic from leaving a member that is already good because of noise in its values.
+    """
 
     @abstractmethod
     def sizes(self, features: int, settings: CriticSettings) -> dict[str, list[int]]:

@@ -1,4 +1,9 @@
-"""Learning a critic as it plays. Every step teaches it about an action, whoever proposed that."""
+"""Learning a critic as it plays. It values actions, so a step teaches it about every member that would act alike.
+
+In the warm-up the best member plays, with some exploration, and the features' projection and the rewards' scale are
+fitted to those steps. From then on the critic plays and explores, and learns from the replay after each update
+interval. The replay holds projected features, so learning never runs the members again.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -195,8 +200,8 @@ class CriticLearner:
         settings, state, counters, critic = self._settings, self.state, self.state.counters, self.selector.critic
         for episode in state.running:
             self._store(episode)
-        is_known = state.model and len(counters.recent_scores) == _RECENT_EPISODES
-        if is_known and (not state.snapshot or np.mean(counters.recent_scores) >= counters.snapshot_score):
+        has_score = state.model and len(counters.recent_scores) == _RECENT_EPISODES
+        if has_score and (not state.snapshot or np.mean(counters.recent_scores) >= counters.snapshot_score):
             counters.snapshot_score, counters.snapshot_pull = float(np.mean(counters.recent_scores)), critic.pull
             state.snapshot = weights_of(critic.networks)
         _, trainer = state.model = state.model or self._end_warm_up()

@@ -1,4 +1,10 @@
-"""How `gate` and `fused` play: at every step each member proposes an action, and a critic decides."""
+"""How `gate` and `fused` play: at every step each member proposes an action, and a critic decides.
+
+A member's features are the inputs of its linear layers. The critic reads those, and a vector observation itself.
+
+It decides at every step because who will win the next K steps can hardly be told from the state in which they start,
+and a member that wins such a stretch may still lose the episode.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
@@ -31,7 +37,7 @@ class CriticSelector(NamedTuple):
     members: list[str]
     critic: "Critic"
     reads_proposals: bool
-    """Whether the proposals are features too. They always are where there are no others."""
+    """Whether the critic takes the proposals as features. Where there are no other features, it does so anyway."""
     labeller: Labeller | None = None
     """Its labels are only logged."""
     interval: int = 1

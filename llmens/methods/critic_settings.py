@@ -22,8 +22,10 @@ class CriticSettings(SparseSettings):
     epsilon_end: Share = 0.1
     epsilon_share: Fraction = 0.1
     replay_size: Annotated[Count, Field(ge=100)] = 1_000_000
+    """In steps. Each takes two bytes for each component, in memory and on disk."""
     update_interval: Count | None = None
     passes: Annotated[Count, Field(le=1000)] = 20
+    """More passes, like more heads, need fewer steps of play and more CPU time."""
     heads: Annotated[Count, Field(le=10)] = 1
     layers: Annotated[Count, Field(le=4)] = 1
     hidden: Annotated[Count, Field(le=8192)] = 256

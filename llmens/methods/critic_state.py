@@ -2,6 +2,7 @@
 
 A save adds a file for the episodes that have ended since the last, and one for the new segments. It then rewrites the
 small remainder in `state`, which names those files. On resuming, the logs are written again from the saved episodes.
+On a CPU, in an environment that repeats from its seed, a resumed job gives the same weights as an unbroken one.
 """
 
 import json

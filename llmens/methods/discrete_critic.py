@@ -14,6 +14,7 @@ from llmens.methods.critic_settings import CriticSettings
 from llmens.policies.combiners import Array, greedy
 
 OTHERS_PULL = 0.5
+"""The share of the pull that the proposals of the other members get."""
 
 
 class DiscreteCritic(Critic):

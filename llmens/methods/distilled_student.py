@@ -33,6 +33,7 @@ class Student:
 
     On images the frozen layers are the convolutions of the best member that has any, since in the time available
     those give far better features than new ones. Otherwise there are none, and the features are the observation.
+    Its only memory is its stack of observations, so it may not match a teacher that remembers more.
     """
 
     def __init__(

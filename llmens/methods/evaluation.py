@@ -76,7 +76,8 @@ class Evaluator:
         results = []
         for method in (method for method in methods if method.role != "control"):
             wanted = [name for name in method.names(self._settings) if wants(evaluate, name)]
-            if wanted and (method.learns or isinstance(method, Search)):  # a free one may leave nothing to gain
+            if wanted and (method.learns or isinstance(method, Search)):
+                # Race the cheaper methods first. If one has the highest possible score, the budget skips this one.
                 ready = {name: spec for name, spec in _candidates(context).items() if not spec.weights_name}
                 validation.means({BEST: context.best, **ready})
             if wanted or method.role == "baseline":

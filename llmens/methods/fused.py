@@ -76,6 +76,7 @@ class Fused(Method):
         job = FusedJob(method=method, spec=spec, settings=settings, budget_steps=steps)
 
         def final_or_snapshot(results: Sequence[LearntCritic]) -> FitResult:
+            """Race the final critic against its snapshot, in case learning collapsed near the end."""
             if results[0].failure:  # the method plays by default, so its failure must not cost the whole study
                 return FitResult(notices=[f"`{self.name}` is skipped: {results[0].failure}"])
             if not results[0].has_snapshot:

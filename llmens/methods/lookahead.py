@@ -73,12 +73,12 @@ class LookaheadSpec(PolicySpec):
     rule: Literal["lookahead"] = "lookahead"
     interval: Count
     life_cost: float = 0.0
-    """The points that a lost life takes off a trial."""
+    """The points that a lost life takes off a trial. `fit` takes the best member's mean score for one life."""
 
     deployable = False
 
     def build(self, resources: Resources) -> Policy:
-        """A replay costs more with every step. Played in turn, only one episode can run up to the limit in vain."""
+        """Where states are restored by replay, episodes play in turn, so that only one is wasted if it is too long."""
         selector = LookaheadSelector(self, resources)
         return Policy(resources.pool, self.actors, self.epsilon, selector, one_at_a_time=selector.replays)
 

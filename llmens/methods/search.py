@@ -52,7 +52,10 @@ class TableSearch:
         self.steps = 0
 
     def run(self, situations: int, actors: int, intervals: Sequence[int], suggested: Table | None = None) -> Table:
-        """A `suggested` table draws the first generation towards itself, and is always among the finalists."""
+        """A `suggested` table draws the first generation towards itself, and is always among the finalists.
+
+        A table's genes are its actor in each situation and, last, its interval. `shares` has each gene's distribution.
+        """
         prior = 1 / np.arange(1, actors + 1)
         shares = [prior / prior.sum()] * situations + [np.full(len(intervals), 1 / len(intervals))]
         for gene, actor in enumerate(suggested.actors if suggested else ()):

@@ -1,4 +1,8 @@
-"""Choosing `selected`: race the ensembles, then confirm the winner on fresh seeds with a paired sequential test."""
+"""Choosing `selected`: race the ensembles, then confirm the winner on fresh seeds with a paired sequential test.
+
+The seeds are fresh because the episodes that made an ensemble the winner overstate its lead. A "fall" is a rare episode
+that scores far below the rest. One that is too rare to occur in validation can mislead the test.
+"""
 
 import math
 from typing import NamedTuple
@@ -43,10 +47,8 @@ def confirm(validation: Validation, specs: Specs, name: str, rival: str, most: i
     """
     raced = len(validation.raced(specs[name]).scores)
     for episodes in [count for share in _LOOKS if (count := round(share * most)) >= min(_FEWEST_PAIRS, most)]:
-        scores, share = (
-            validation.scores({name: specs[name], rival: specs[rival]}, episodes, fresh=True),
-            episodes / most,
-        )
+        scores = validation.scores({name: specs[name], rival: specs[rival]}, episodes, fresh=True)
+        share = episodes / most
         z_score = validation.z_score(specs[name], specs[rival], scores[name], scores[rival])
         is_clear = z_score > _CLEAR / share**0.25 and (episodes == most or raced + episodes >= _EPISODES_FOR_FALLS)
         if is_clear or z_score < _DETECTED * math.sqrt(share) - _FUTILE:
@@ -84,7 +86,10 @@ def select(validation: Validation, ensembles: Specs, singles: Specs) -> tuple[st
 
 
 def _ensemble_or_tuned(validation: Validation, specs: Specs, leader: str, lead: Lead, most: int) -> tuple[str, str]:
-    """The best agent is clearly beaten. The tuned agent takes the ensemble's place if it has half of that lead."""
+    """Decide between the tuned agent and an ensemble that has clearly beaten the best agent.
+
+    The ensemble wins if it clearly beats the tuned agent too, or gains more than twice as much as that agent does.
+    """
     found = f"{leader} led the best agent by {lead}"
     over_tuned = confirm(validation, specs, leader, TUNED, most)
     if over_tuned.is_clear:

@@ -1,4 +1,7 @@
-"""Parts of a pool that are ensembled on their own: every pair, or a given number of members."""
+"""Parts of a pool that are ensembled on their own: every pair, or a given number of members.
+
+A subset makes its own choices, `best_single` and `selected` included. Controls play only for the whole pool.
+"""
 
 import itertools
 from collections.abc import Sequence

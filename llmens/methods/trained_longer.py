@@ -1,4 +1,4 @@
-"""A control for learnt methods: what the same steps buy when the best member is simply trained on."""
+"""A control for learnt methods: what the same steps buy when the best member is simply trained for longer."""
 
 import math
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ class LearntNetworkSpec(PolicySpec):
 
 
 class TrainedLongerSpec(LearntNetworkSpec):
-    """Its one actor has the name of the member that was trained on."""
+    """Its one actor has the name of the member whose training was continued."""
 
     rule: Literal["trained_longer"] = "trained_longer"
 
@@ -78,7 +78,7 @@ class LongerSteps(Settings):
 
 
 class TrainLongerJob(PoolJob[LongerSteps]):
-    """Train a copy of a member on, and keep the snapshot that wins a race in which the member itself takes part."""
+    """Continue training a copy of a member. Its snapshots and the member itself then race, and the winner is kept."""
 
     member: TrainedMember
     spec: TrainedLongerSpec

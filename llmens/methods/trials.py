@@ -1,6 +1,7 @@
-"""The episodes behind situations that are found from play: random switching with its critic, and tables on rules.
+"""The episodes from which situations are found: trials of members drawn at random, and tests of proposed rules.
 
-A member that is drawn at random owes nothing to the state, so what follows its turn measures the member itself.
+A trial is one turn of one member. Since the member is drawn without regard to the state, the turn's advantage measures
+the member and not the state in which it took over.
 """
 
 import math
@@ -175,7 +176,10 @@ def _finite(states: Sequence[Floats]) -> Floats:
 
 
 class RulesJob(PoolJob[RolloutStats]):
-    """Play a table on rules that are no labeller of the study yet. Without rules, the first actor plays alone."""
+    """Play a table on rules that are no labeller of the study yet. Without rules, the first actor plays alone.
+
+    A `RolloutJob` cannot do this: its spec names a stored labeller, and it logs that labeller's labels.
+    """
 
     method: str
     actors: list[Actor]

@@ -19,10 +19,10 @@ Specs = Mapping[str, PolicySpec]
 RACE_BLOCKS = 4
 """The blocks of seeds that races may see. The fresh seeds of the confirmation come after them."""
 USUAL_BLOCKS = 2
-"""The blocks of a race whose winner matters, other than the last race."""
+"""The most blocks in which a method, or the ranking of the members, picks its best candidate."""
 
 _FIRST_ROUND = 10
-_FEWEST = 2
+_FEWEST = 2  # episodes that every candidate plays, whatever the budget
 _HOPELESS = 2.33  # standard errors, which is 1% one-sided
 _DISTINCT_OUTCOMES = 3  # agents that all reach a cap, or all fail, have equal scores without playing alike
 _SOLVED_EPISODES = 20
@@ -96,7 +96,10 @@ class Validation:
         return self._cache.get((spec.key, False)) or ValidationRecord("")
 
     def stats(self, spec: PolicySpec) -> RolloutStats:
-        """Return the statistics of a policy's first race. Later races leave them, and jobs made from them, alone."""
+        """Return the statistics of a policy's first race.
+
+        They go into the fields of jobs, so they must not change with later races, or finished jobs would run again.
+        """
         return self._first_stats[spec.key]
 
     def ranking(self, specs: Specs, blocks: int = USUAL_BLOCKS) -> list[str]:
@@ -154,7 +157,10 @@ class Validation:
         return {one: means[name] for name in ranking for one in (name, *twins[name])}
 
     def z_score(self, spec: PolicySpec, rival: PolicySpec, ours: Array, theirs: Array) -> float:
-        """Test a lead on paired scores, allowing for one more pair as bad as anything either policy has shown."""
+        """Test a lead on paired scores, allowing for one more pair as bad as anything either policy has shown.
+
+        The added pair guards against a rare bad episode that these scores happen to lack.
+        """
         lowest = min([ours.min(), *self.raced(spec).scores])
         highest = max([theirs.max(), *self.raced(rival).scores])
         return lead_z_score(ours - theirs, min(lowest - theirs.mean(), ours.mean() - highest))
@@ -195,6 +201,7 @@ class Validation:
             return
         lengths = {length for played in self._cache.values() for length in played.lengths}
         scores = {score for played in self._cache.values() for score in played.scores}
+        # If all episodes are equally long although their scores differ, the environment has a fixed length.
         horizon = lengths.pop() if len(lengths) == 1 < len(scores) else self._horizon
         ceiling = horizon * max(played.top_reward for played in self._cache.values())
         if ceiling > 0 and math.isclose(self.raced(spec).scores[0], ceiling):

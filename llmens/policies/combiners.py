@@ -100,7 +100,10 @@ def combine(name: str, preferences: Array, temperatures: Array, temperature: flo
 
 
 def users_combiner(name: str, function: Callable[[Array], Any], preferences: Array) -> Array:
-    """Return the scores that a user's function gives the actions, or the continuous actions that it gives."""
+    """Return the scores that a user's function gives the actions, or the continuous actions that it gives.
+
+    It gets the members' raw values or logits, in which a masked action has the preference `MASKED`.
+    """
     try:
         scores = np.asarray(function(preferences.copy()), np.float64)
     except USER_FAILURES as error:

@@ -91,7 +91,8 @@ class Ensemble:
 
         With `deterministic`, nothing is drawn at random and a `state` that is passed is left as it was. An ensemble
         that labels states, labels frames or reads rewards needs `env`, `frame` or the last step's `reward`. Only
-        actions that `action_masks` allows are taken.
+        actions that `action_masks` allows are taken. In a batch, give one of each for every row; `env` may also be a
+        `SyncVectorEnv`.
         """
         if not isinstance(deterministic, int | np.bool_):
             raise UserError(f"deterministic should be True or False, not {deterministic!r:.80}.")

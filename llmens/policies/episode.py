@@ -28,7 +28,7 @@ class Episode:
         self.index = index
         self.seed = seed
         self.action_rng = np.random.default_rng([seed, 1])
-        """Every method draws from this equally at every step, so that paired episodes share their randomness."""
+        """Every method draws as many numbers from it at each step, so that paired episodes share their randomness."""
         self.observations: dict[int, Any] = {}
         """What the members see now, by the key of their preprocessor."""
         self._wrapped: dict[int, WrappedState] = {}

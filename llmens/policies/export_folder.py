@@ -144,7 +144,7 @@ def _is_our_readme(path: Path) -> bool:
 
 
 def _replace(folder: Path, earlier: list[Path], staging_dir: Path) -> None:
-    """The manifest goes first and comes last, so that a mix of two exports can never be loaded."""
+    """The old manifest is removed first and the new one arrives last, so a mix of two exports never loads."""
     names = sorted(files_below(staging_dir), key=lambda name: (name != CONTENTS, name == MANIFEST))
     for name in names:
         if (folder / name).exists() and folder / name not in earlier:

@@ -41,6 +41,8 @@ class Candidate(NamedTuple):
 
 
 class Written(NamedTuple):
+    """The outcome of an ONNX export."""
+
     text: str
     """What to tell the user."""
     is_distilled: bool

@@ -82,6 +82,8 @@ def write_policy(policy: Policy) -> OnnxPolicy:
 
 
 class PolicyWriter:
+    """It adds a policy's members and combiners to one graph. Each member and each preprocessing is written once."""
+
     def __init__(self, policy: Policy) -> None:
         self.pool, self.actors = policy.pool, policy.actors
         self._names = consulted(policy.actors, self.pool.agents)

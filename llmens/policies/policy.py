@@ -54,6 +54,11 @@ def consulted(actors: Sequence[Actor], pool: Iterable[str]) -> list[str]:
 
 
 class Policy:
+    """At each step the selector picks an actor for each episode, the actor acts, and exploration may override it.
+
+    Each part of a `MultiDiscrete` action has a vote of its own. Action masks bind members, combiners and exploration.
+    """
+
     def __init__(
         self,
         pool: Pool,
