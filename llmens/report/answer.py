@@ -35,7 +35,8 @@ class Answer(Settings):
     method: str
     """The method to use: `selected`, unless that did worse in the test than `best_single`."""
     functions: list[str]
-    """The user's functions that the policy calls, which `llmens.load` must be given."""
+    """The names of the user's code that the policy calls, which `llmens.load` must be given."""
+    calls_llm: bool = False
     inputs: list[str]
     """What `predict` needs besides the observation."""
 
@@ -43,6 +44,7 @@ class Answer(Settings):
         """Return the lines that load the policy from a folder and take an action."""
         functions = ", ".join(f"{_quoted(name)}: ..." for name in self.functions)
         loading = _quoted(folder) + f", functions={{{functions}}}" * bool(functions)
+        loading += ", llm={...}" * self.calls_llm
         inputs = "".join(f", {name}={name}" for name in self.inputs)
         return f"import llmens\npolicy = llmens.load({loading})\naction, _ = policy.predict(observation{inputs})"
 
@@ -69,6 +71,7 @@ def needs_of(data: StudyData, method: str) -> tuple[list[str], list[str]]:
     members = spec.needs([*data.untrained, *data.trained])
     functions = [name for name in members if name in data.functions]
     functions += dict.fromkeys(actor.name for actor in spec.actors if actor.function)
+    functions += dict.fromkeys(wrapper for name in members for wrapper in data.wrappers.get(name, []))
     functions += filter(is_reference, [spec.for_export().labeller_name or ""])
     reads_emulator = data.env.kind == "atari" and not data.files.keys().isdisjoint(members)
     labels_more = spec.labeller_name and (data.env.kind == "atari" or spec.labeller_name in ("student", "llm"))
@@ -102,6 +105,8 @@ def closing_text(answers: Sequence[Answer], workspace: str, exported: str | None
         return "\n".join(
             [*lines, "To write it as one file that needs only onnxruntime:", f"{commands[0]} --format onnx"]
         )
+    if exported:
+        lines.append(f"{exported} holds the selected policy. The command below exports the best single agent instead.")
     lines += ["To use the policy, export it (with --format onnx, as one file that needs only onnxruntime):", *commands]
     return "\n".join([*lines, "Then, in Python:", indent(answers[0].python(answers[0].folder), "  ")])
 

@@ -60,6 +60,7 @@ def conclude(data: StudyData, results: StudyResults) -> Conclusion:
         notices=notices,
         method=method,
         functions=functions,
+        calls_llm=data.choices[0].recipes[method].simplest().calls_llm,
         inputs=inputs,
     )
     return Conclusion(

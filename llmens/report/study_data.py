@@ -53,6 +53,8 @@ class StudyData:
     """A row for each screened checkpoint, the best first: agent, trained_steps, episodes, steps, mean and went_on."""
     functions: list[str] = field(default_factory=list)
     """The members that are the user's own code."""
+    wrappers: dict[str, list[str]] = field(default_factory=dict)
+    """For each member from a file, the `module:Class` of its observation wrappers that are the user's own code."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The settings that the outputs were made with, by their keys in `params.yaml`."""
     sources: dict[str, str] = field(default_factory=dict)

@@ -82,6 +82,7 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
         statistics={name: normpath(Path(files.get(name, "")).parent / path) for name, path in record.borrowed.items()},
         screening=_screening(views, record),
         functions=[member.name for member in members if isinstance(member, FunctionMember)],
+        wrappers={member.name: member.references for member in members if isinstance(member, FileMember)},
         settings=_settings(made_with),
         sources={one.name: _source(one, files) for one in members},
         digests={

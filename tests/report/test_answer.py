@@ -158,6 +158,20 @@ def test_the_lines_of_python_pass_a_labeller_of_the_users_own():
     assert needs_of(study(267, spec=spec), "selected")[0] == ["mine:Tilt"]
 
 
+def test_the_lines_of_python_pass_the_members_wrappers_and_the_llm():
+    actors = [Actor(kind="member", name=name) for name in "ab"]
+    spec = TableSpec(actors=actors, labeller="llm", table=[0, 1], interval=4)
+    data = study(267, spec=spec, wrappers={"a": ["mine:Scale"], "b": ["mine:Scale"], "c": ["mine:Unused"]})
+    data = replace(data, situations=data.situations.reindex([0, 1]).assign(labeller="llm", situation=[0, 1], name="x"))
+    assert 'load("out", functions={"mine:Scale": ...}, llm={...})' in conclusion_of(data).answer.python("out")
+
+
+def test_a_run_says_so_if_it_exported_a_policy_that_did_worse():
+    text = closing_text([conclusion_of(study(100)).answer], "best", exported="best")
+    assert "best holds the selected policy" in text and "--method best_single -w best" in text
+    assert 'llmens.load("bare_policy")' in text
+
+
 def test_a_files_name_cannot_steer_the_terminal():
     text = closing_text([conclusion_of(study(267, files={"a": "a\x1b[2J\n\u202e.zip"})).answer], ".")
     assert text.replace("\n", "").isprintable() and text.splitlines()[0].endswith("the best one, a [2J .zip.")
