@@ -124,14 +124,17 @@ def best_methods(entries: Sequence[Entry]) -> list[list[str]]:
 
 
 def answer_sentence(data: StudyData, rows: pd.DataFrame, unchanged: bool) -> str:
-    """Say in one sentence what was gained, by what, and over which agent. `rows` are the results, by method."""
+    """Say in one sentence what was gained, by what, and over which agent.
+
+    `rows` are the results, by method. `unchanged` means that every repeat selected its best single agent as it is.
+    """
     selected, best_score = rows.loc["selected"], rows.at["best_single", "mean"]
     gain = Interval(*selected[["gain", "gain_low", "gain_high"]])
     decimals = _decimals([best_score, selected["mean"]], [gain])
     before, after, random = (number(rows.at[one, "mean"], decimals) for one in ("best_single", "selected", "random"))
     names = {data.files.get(name, name) for name in (one.recipes["best_single"].actors[0].name for one in data.choices)}
     best = names.pop() if len(names) == 1 else ""
-    below_random = rows.loc[["best_single", "selected"], "gain"].max() <= rows.at["random", "gain"]
+    below_random = neither_beats_random(rows)
     if unchanged:
         agent = f"{best or 'the best agent of each repeat'} ({before})"
         if below_random:
@@ -154,10 +157,14 @@ def answer_sentence(data: StudyData, rows: pd.DataFrame, unchanged: bool) -> str
     return f"{figures}: {subject} is not clearly better than {rival}."
 
 
+def neither_beats_random(rows: pd.DataFrame) -> bool:
+    """Whether random play scored at least as much as both `best_single` and `selected`."""
+    return bool(rows.loc[["best_single", "selected"], "gain"].max() <= rows.at["random", "gain"])
+
+
 def _subject(data: StudyData) -> tuple[str, str]:
     """Return what was selected, and the word that then stands for an agent."""
-    winners = {method for method, _ in data.winners}
-    if winners <= {"best_single", "best_single_tuned"}:  # no ensemble, and it must not be credited as one
+    if not data.selected_an_ensemble:
         return "added randomness, with no ensemble,", "agent"
     pool = [*data.untrained, *data.trained]
     size, phrases = max(len(pool), len(data.screening)), set()

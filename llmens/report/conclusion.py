@@ -8,7 +8,7 @@ import pandas as pd
 from llmens.core.statistics import Interval, corrected_level
 from llmens.methods.names import parse_name
 from llmens.methods.registry import method_of
-from llmens.report.answer import Answer, answer_sentence, best_methods, needs_of
+from llmens.report.answer import Answer, answer_sentence, best_methods, needs_of, neither_beats_random
 from llmens.report.comparison import PairedScores, count_comparisons, interval_of, verdict_of
 from llmens.report.learning_controls import source_of_gain
 from llmens.report.ranking import Entry, rank_methods
@@ -97,16 +97,14 @@ def _notices(data: StudyData, rows: pd.DataFrame, already_said: str) -> list[str
 
 
 def _headline(data: StudyData, rows: pd.DataFrame, unchanged: bool) -> str:
-    if rows.loc[["best_single", "selected"], "gain"].max() <= rows.at["random", "gain"]:
+    if neither_beats_random(rows):
         subject = "The best single agent does not beat" if unchanged else "Neither the best agent nor selected beats"
         return f"{subject} random play"
     if unchanged:
         return "Keep the best single agent"
-    # The same agent with more randomness is no ensemble, and must not be credited as one.
-    alone = all(own.selected in ("best_single", "best_single_tuned") for own in data.choices)
-    subject, rival = (
-        ("Tuned exploration", "the agent as it was") if alone else ("The ensemble", "the best single agent")
-    )
+    subject, rival = "The ensemble", "the best single agent"
+    if not data.selected_an_ensemble:
+        subject, rival = "Tuned exploration", "the agent as it was"
     if rows.at["selected", "verdict"] == "better":
         return f"{subject} beats {rival}"
     if rows.at["selected", "verdict"] == "worse":

@@ -69,6 +69,11 @@ class StudyData:
         """The methods that were selected, the commonest first, each with its number of repeats."""
         return Counter(choice.selected for choice in self.choices).most_common()
 
+    @property
+    def selected_an_ensemble(self) -> bool:
+        """Whether any repeat did. The best agent with tuned randomness is none, and must not be credited as one."""
+        return any(choice.selected not in ("best_single", "best_single_tuned") for choice in self.choices)
+
     def file_of(self, member: str) -> str:
         """Name a member by the user's own files, where it has any."""
         statistics = f" (with the statistics {self.statistics[member]})" if member in self.statistics else ""
