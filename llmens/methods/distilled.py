@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from llmens.core.settings import Settings
-from llmens.envs.config import EnvInfo
 from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.method import FitContext, FitResult, Method
 from llmens.methods.settings import DistilledSettings, SearchSettings
@@ -89,9 +88,9 @@ class DistilJob(PoolJob[LearntStudent]):
         return self.teacher.weights_name
 
 
-def distilled_steps(settings: SearchSettings, env: EnvInfo) -> int:
+def distilled_steps(settings: SearchSettings, *, is_vector: bool) -> int:
     """Return the steps that the teacher labels. By default they are no more than a learnt method may take."""
-    usual = _VECTOR_STEPS if env.kind == "vector" else _IMAGE_STEPS
+    usual = _VECTOR_STEPS if is_vector else _IMAGE_STEPS
     return settings.distilled.steps or min(usual, settings.learning_steps, settings.total_steps or usual)
 
 
@@ -110,7 +109,7 @@ class Distilled(Method):
             return FitResult()
         if teacher.labeller_name and not teacher.for_export().labeller_name:  # the gate's labels only explain it
             teacher = teacher.for_export()
-        steps = distilled_steps(settings.search, context.env.maker.info)
+        steps = distilled_steps(settings.search, is_vector=context.env.maker.info.kind == "vector")
         if teacher.calls_llm:
             steps = min(steps, MOST_LLM_CALLS * getattr(teacher, "interval", 1))
         scores, best = (validation.raced(one).scores[: validation.block] for one in (context.selected, context.best))

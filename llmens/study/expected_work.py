@@ -5,6 +5,8 @@ LunarLander agents.
 """
 
 from llmens.config.params import Study
+from llmens.methods.budget import Budget
+from llmens.methods.distilled import distilled_steps
 from llmens.study.stages import Stage
 from llmens.training.settings import TrainedMember
 
@@ -18,10 +20,8 @@ _STEP_COSTS = {"train": 5.0, "search": 0.7}
 _LEARNING_STEP = 2.5
 _LABEL = 1_000  # one call of a model
 _USUAL_METHODS = 14
-_USUAL_LEARNING_STEPS = 200_000
-_USUAL_DISTILLED_STEPS = 60_000
-_USUAL_TREE_STEPS = 60_000
-_CONFIRMATION_BLOCKS = 18
+_TREE_WORK = 60_000  # playing the trials and fitting the tree
+_SELECTION_BLOCKS = 18  # of validation episodes, over all the policies that the selection plays
 
 
 class ExpectedWork:
@@ -53,19 +53,18 @@ class ExpectedWork:
         if stage == "sample":
             return [STAGE_WORK + settings.repeats * len(members) * settings.sample.episodes * self._episode]
         if stage == "label" and "tree" in settings.labellers and not self._is_atari:
-            return [STAGE_WORK + (settings.tree.steps or _USUAL_TREE_STEPS)]
+            return [STAGE_WORK + (settings.tree.steps or _TREE_WORK)]
         if stage != "evaluate":
             return [STAGE_WORK]
         plays_all, search = "*" in self._evaluate.methods, settings.search
         policies = len(members) + (_USUAL_METHODS if plays_all else len(self._evaluate.methods))
-        choosing = (policies / 2 + _CONFIRMATION_BLOCKS) * self._evaluate.validate_episodes * self._episode
+        choosing = (policies / 2 + _SELECTION_BLOCKS) * self._evaluate.validate_episodes * self._episode
         if plays_all or any(method.startswith("search") for method in self._evaluate.methods):
             choosing += search.budget_steps * self.of_unit("search", "steps")
         if plays_all or {"fused", "gate"} & set(self._evaluate.methods):
-            steps = search.gate_steps or min(search.budget_steps, _USUAL_LEARNING_STEPS)
-            choosing += steps * self.of_unit("learn", "steps")
+            choosing += Budget(search).allow_learning("fused") * self.of_unit("learn", "steps")
         if plays_all or "distilled" in self._evaluate.methods:
-            choosing += min(_USUAL_DISTILLED_STEPS, search.learning_steps) * self.of_unit("learn", "steps")
+            choosing += distilled_steps(search, is_vector=not self._is_atari) * self.of_unit("learn", "steps")
         if search.total_steps:
             choosing = min(choosing, search.total_steps * self.of_unit("learn", "steps"))
         return [STAGE_WORK + choosing, self.of_test(policies)] * settings.repeats
