@@ -25,9 +25,6 @@ from llmens.study.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
-_LATER_KEYS = ("conditions",)
-"""Keys that count in a stage's digest only where they are given, so that stored digests without them still hold."""
-
 
 class Project:
     """The workspace at or above `folder`, with `overrides` of the form `key=value` applied to its parameters.
@@ -123,7 +120,6 @@ class Project:
     def _typed(self, study: str, keys: Sequence[str]) -> str:
         """Return a digest of what the file and the study's own entry say under these keys, without the overrides."""
         own = (self._as_typed.get("studies") or {}).get(study) or {}
-        keys = [key for key in keys if key not in _LATER_KEYS or key in own or key in self._as_typed]
         return digest(
             json.dumps([[self._as_typed.get(key), own.get(key)] for key in keys], sort_keys=True, default=str)
         )
