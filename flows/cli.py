@@ -283,7 +283,7 @@ def frames(study: str, folder: Path, workspace: Path, overrides: Sequence[str]) 
 @_workspace
 @_set
 def watch(study: str, method: str, episode: int, out: Path | None, workspace: Path, overrides: Sequence[str]) -> None:
-    """Film the ensemble beside the best agent."""
+    """Record a video of the ensemble beside the best agent."""
     from llmens.study.watch import record_video
 
     project = _open(workspace, overrides)

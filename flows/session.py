@@ -12,7 +12,7 @@ from prefect import get_run_logger
 from prefect.task_runners import ProcessPoolTaskRunner
 
 from llmens.study.project import Project
-from llmens.study.provenance import begin
+from llmens.study.provenance import begin_stage
 from llmens.study.run_progress import showing_progress
 from llmens.study.stages import Stage
 from llmens_flows.cluster import ray_runner
@@ -36,7 +36,7 @@ def run_stage(stage: Stage, study: str, workspace: Path, overrides: Sequence[str
         run.stage(study, stage) as progress,
     ):
         plan = getattr(project.plan(study), stage)
-        staging_dir = begin(project.workspace, stage, plan)
+        staging_dir = begin_stage(project.workspace, stage, plan)
         # Only this stage's libraries are imported, since under DVC each stage is a process of its own.
         tasks = import_module(f"llmens_tasks.{stage}")
         tasks.build(plan, project.workspace, staging_dir, replace(workers, progress=progress))

@@ -211,7 +211,7 @@ def evaluate(
 
     _require(isinstance(ensemble, Ensemble), "ensemble", "what `load` or `build_ensemble` gives", ensemble)
     counts = {"episodes": episodes, "max_steps": max_steps, "methods": "selected", "epsilon": ensemble._spec.epsilon}
-    evaluate = parse(EvaluateSettings, counts, "evaluate")
+    playing = parse(EvaluateSettings, counts, "evaluate")
     envs, pool = EnvPool(env_config(env, env_kwargs, wrappers, conditions)), ensemble._resources.pool
     if (envs.info.actions, envs.info.vector_actions) != (pool.env.actions, pool.env.vector_actions) or (
         envs.info.shape != pool.env.shape and envs.info.space != pool.env.space
@@ -219,17 +219,17 @@ def evaluate(
         raise UserError(
             f"this ensemble was made for {pool.env.name}, whose observations or actions are not {envs.config.id}'s."
         )
-    evaluate = evaluate.model_copy(update={"validate_episodes": math.ceil(evaluate.episodes / 2)})
+    playing = playing.model_copy(update={"validate_episodes": math.ceil(playing.episodes / 2)})
     seed = parse(Sections, {"seed": seed}, "evaluate").seed
-    settings = Evaluation(env=envs.config, members=[], seed=seed, evaluate=evaluate)
+    settings = Evaluation(env=envs.config, members=[], seed=seed, evaluate=playing)
     networks = {name: agent.checkpoint for name, agent in pool.agents.items() if isinstance(agent, NetworkAgent)}
     check_no_memory([agent for agent in pool.agents.values() if isinstance(agent, FunctionAgent)], envs.config)
     check_scores(networks, len(pool.agents), envs.config, seed)
 
-    job_context = JobContext(ensemble._resources, envs, seed, evaluate.max_steps)
+    job_context = JobContext(ensemble._resources, envs, seed, playing.max_steps)
     evaluator = Evaluator(settings, job_context.run_here, Profile())
-    if (played := evaluator.counts.test("selected")) > evaluate.episodes:
-        logger.warning("episodes=%d is too few for a verdict, so %d are played.", evaluate.episodes, played)
+    if (played := evaluator.counts.test("selected")) > playing.episodes:
+        logger.warning("episodes=%d is too few for a verdict, so %d are played.", playing.episodes, played)
     context = evaluator.context(Subset("", list(pool.agents)))
     specs = {**Random().fit(context).specs, "best_single": context.best, "selected": ensemble._spec}
     rows = [

@@ -115,7 +115,10 @@ def write_advantages(
             rows += [
                 {"study": study, "labeller": name, "situation": situation, "agent": agent, "steps": trials.steps}
                 | {"share": finding.share, "decisions": finding.held_out, "best": member == finding.best}
-                | {"advantage": _known(estimate.mean), "standard_error": _known(estimate.standard_error)}
+                | {
+                    "advantage": _finite_or_none(estimate.mean),
+                    "standard_error": _finite_or_none(estimate.standard_error),
+                }
                 for situation, finding in enumerate(own)
                 for member, (agent, estimate) in enumerate(zip(trials.members, finding.advantages, strict=True))
             ]
@@ -168,12 +171,12 @@ def _write_rounds(study: str, staging_dir: Path, revision: Revision, members: Se
         write_rules_file(staging_dir / "rounds" / f"{one.round}.{one.number}.yaml", one.rules)
         rows += [
             {**shared, "situation": situation, "name": rule.name, "definition": rule.when, "share": finding.share}
-            | {"agent": members[finding.best], "lead": _known(finding.lead.mean)}
-            | {"standard_error": _known(finding.lead.standard_error)}
+            | {"agent": members[finding.best], "lead": _finite_or_none(finding.lead.mean)}
+            | {"standard_error": _finite_or_none(finding.lead.standard_error)}
             for situation, (rule, finding) in enumerate(zip(one.rules.rules, one.findings, strict=True))
         ]
     write_table(staging_dir, "rule_rounds", rows)
 
 
-def _known(value: float) -> float | None:
+def _finite_or_none(value: float) -> float | None:
     return value if math.isfinite(value) else None

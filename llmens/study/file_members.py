@@ -110,11 +110,11 @@ class _Files:
         for member in self.members.values():
             self._read(member)
         self._borrow_statistics()
-        self._refuse_hopeless()
+        self._refuse_if_unplayable()
         self.notices += self._unusable()
         firsts: dict[str, str] = {}
         copies = []
-        for name in sorted((one for one in self.members if one in self._contents), key=self._is_less_telling):
+        for name in sorted((one for one in self.members if one in self._contents), key=self._duplicate_order):
             first = firsts.setdefault(self._contents[name], name)
             if first != name and self.members[name].optional:
                 self.steps[first] = max(self.steps[first], self.steps[name])
@@ -182,7 +182,7 @@ class _Files:
         has_none = name not in self._normalising and self.members[name].statistics is None
         return has_none and lender in self._normalising and "" != self._starts[name] == self._starts[lender]
 
-    def _refuse_hopeless(self) -> None:
+    def _refuse_if_unplayable(self) -> None:
         """Refuse if a whole run lacks what its observations need, or if no member is left."""
         sound_runs = {self.runs[name] for name in self._contents}
         sizes = Counter(self.runs.values())
@@ -211,8 +211,8 @@ class _Files:
             for cause, names in by_cause.items()
         ]
 
-    def _is_less_telling(self, name: str) -> tuple[bool, bool]:
-        """Of equal agents, keep one that the user named, or else one that has its own statistics."""
+    def _duplicate_order(self, name: str) -> tuple[bool, bool]:
+        """Of equal agents the first in this order is kept: one that the user named, or one with its own statistics."""
         return self.members[name].optional, name in self.borrowed
 
 

@@ -38,7 +38,7 @@ from llmens.study.jobs import RunJobs
 from llmens.study.label import label_sample
 from llmens.study.local_workers import LocalWorkers
 from llmens.study.project import Project
-from llmens.study.provenance import begin
+from llmens.study.provenance import begin_stage
 from llmens.study.report import report_studies
 from llmens.study.run_context import forget_loaded_pool
 from llmens.study.run_progress import RunProgress, StageProgress, showing_progress
@@ -90,9 +90,9 @@ def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[s
         if out is None:
             on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
         if is_factory(env.id):
-            _hold(env.id)
+            _add_to_scope(env.id)
         for wrapper in env.references[1:]:
-            _hold(wrapper)
+            _add_to_scope(wrapper)
         with tempfile.TemporaryDirectory() as scratch:
             name, content = fit_params(agents, env, settings, Path(scratch))
             workspace = prepare_workspace(folder, name, content, _create_workspace, "llmens.fit", Path(scratch))
@@ -116,7 +116,7 @@ def _run(project: Project, name: str, run: RunProgress) -> None:
     if runtime.engine != "local":
         raise UserError("llmens.fit runs on this machine only. For a cluster, use `llmens ensemble`.")
     for reference in code_references(study):
-        _hold(reference)
+        _add_to_scope(reference)
     project.check_run()
     project.check_models([name])
     run.expect(project)
@@ -125,7 +125,7 @@ def _run(project: Project, name: str, run: RunProgress) -> None:
         for stage in STAGES:
             with run.stage(name, stage) as progress:
                 plan = getattr(project.plan(name), stage)
-                staging_dir = begin(workspace, stage, plan)
+                staging_dir = begin_stage(workspace, stage, plan)
                 run_jobs = progress.watching(workers.run_jobs)
                 _build(progress, project.plan(name), workspace, staging_dir, run_jobs, runtime.device)
                 validate_output(plan, workspace, staging_dir)
@@ -155,7 +155,7 @@ def _build(
             assert_never(stage)
 
 
-def _hold(reference: str) -> None:
+def _add_to_scope(reference: str) -> None:
     """Put code that was named as text among the scope's objects, so that `CodeSnapshot` covers it too."""
     scope_objects()[reference] = import_function(reference)
 

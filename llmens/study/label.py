@@ -176,11 +176,11 @@ def _examine_model(context: LabellerContext) -> ExamResult:
     """Examine the plan's model. It draws frames as the audit does, so that the two share their stored replies."""
     situations, _ = context.defined("llm")
     references = _sheets(context)
-    if _same(context.defined("rules")[0], situations):
+    if _same_situations(context.defined("rules")[0], situations):
         labels = RulesLabeller.load(context.rules_path).label(context.sample.snapshots)
-        references.insert(0, _ruled(context, situations, labels))
+        references.insert(0, _rules_reference(context, situations, labels))
     references = [one for one in references if len(set(one.labels) - {None}) > 1]
-    known = min(references, key=lambda one: not _same(one.situations, situations), default=None)
+    known = min(references, key=lambda one: not _same_situations(one.situations, situations), default=None)
     sampled = context.sample.pick(_reorder_places(context)).snapshots
     return take_exam(partial(LlmLabeller.for_study, context), situations, sampled, known, context.rng("agreement"))
 
@@ -197,9 +197,11 @@ def _audit_labeller(
     situations, rng = labeller.situations, context.rng("agreement")
     found, reordered = fitted[name].held_out, []
     rules = None if isinstance(labeller, RulesLabeller) else fitted.get("rules")
-    if rules and labeller.named_situations and _same(situations, rules.labeller.situations):
-        found = compare(_ruled(context, situations, labels["rules"]), dict(enumerate(labels[name])), rng)
-    elif live and (given := next((one for one in _sheets(context) if _same(situations, one.situations)), None)):
+    if rules and labeller.named_situations and _same_situations(situations, rules.labeller.situations):
+        found = compare(_rules_reference(context, situations, labels["rules"]), dict(enumerate(labels[name])), rng)
+    elif live and (
+        given := next((one for one in _sheets(context) if _same_situations(situations, one.situations)), None)
+    ):
         # Calls may be paid for, so the model gets only a few frames of each situation.
         places = [place for places in by_situation(given, rng) for place in places[: frames // len(situations)]]
         answers = labeller.label([given.snapshots[place] for place in places])
@@ -217,7 +219,7 @@ def _audit_labeller(
     return result
 
 
-def _same(first: Sequence[Situation], second: Sequence[Situation]) -> bool:
+def _same_situations(first: Sequence[Situation], second: Sequence[Situation]) -> bool:
     return [one.name.casefold() for one in first] == [one.name.casefold() for one in second]
 
 
@@ -229,7 +231,7 @@ def _sheets(context: LabellerContext) -> list[LabelledFrames]:
     return sheets
 
 
-def _ruled(context: LabellerContext, situations: list[Situation], labels: Sequence[Label]) -> LabelledFrames:
+def _rules_reference(context: LabellerContext, situations: list[Situation], labels: Sequence[Label]) -> LabelledFrames:
     """Make a reference of the context's sample and the rules' labels of it."""
     sample, truth = context.sample, [label.situation for label in labels]
     return LabelledFrames(situations, sample.snapshots, truth, sample.episodes, "the rules, on sampled frames")

@@ -39,7 +39,8 @@ class LocalWorkers:
 
     def __init__(self, runtime: RuntimeSettings, study: Study) -> None:
         self._runtime, self._study = runtime, study
-        self._trial = _trial(study)  # first, since a model may keep its last output, which is then always this one
+        # This comes before the snapshot: a model may keep its last output, which must not change the digest.
+        self._behaviour = _behaviour(study)
         self._code = CodeSnapshot.take()
         self.code_digest = digest([checked_env(study.env).fingerprint, self._code.digest])
         """A digest of the user's code that the jobs run."""
@@ -80,7 +81,7 @@ class LocalWorkers:
                         self._runtime.worker_count, initializer=_start_worker, initargs=arguments, env=_VARIABLES
                     )
                 )
-                problem = executor.submit(_compare, self._study, *self._trial).result()
+                problem = executor.submit(_compare, self._study, *self._behaviour).result()
             except USER_FAILURES as error:  # a daemon, for one, may not have children
                 problem = f"the trial of a worker failed ({error!s:.200})"
             if problem is None:
@@ -89,7 +90,7 @@ class LocalWorkers:
         return None
 
 
-def _trial(study: Study) -> tuple[object, list[Preferences]]:
+def _behaviour(study: Study) -> tuple[object, list[Preferences]]:
     """Return how the environment plays at random, and what the agents that are code answer on a few steps."""
     checked = checked_env(study.env)
     info, members = checked.maker.info, [one for one in study.members if isinstance(one, FunctionMember)]
@@ -101,7 +102,7 @@ def _compare(study: Study, play: object, answers: list[Preferences]) -> str | No
     """In a worker, say why it would not give the results of the process that started it."""
     if _problem:
         return _problem
-    own_play, own_answers = _trial(study)
+    own_play, own_answers = _behaviour(study)
     if own_play != play:
         return "the environment plays otherwise in a new process"
     same = all(np.allclose(own, other, atol=1e-5) for own, other in zip(own_answers, answers, strict=True))

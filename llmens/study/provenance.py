@@ -18,9 +18,9 @@ _NAME = "made_from.json"
 _SHARED = ("env", "seed", "repeats", "members", "interval", "labellers")
 
 
-def begin(workspace: Workspace, stage: Stage, plan: "Plan") -> Path:
+def begin_stage(workspace: Workspace, stage: Stage, plan: "Plan") -> Path:
     """Return the stage's new staging folder, once the outputs that it reads fit its plan and each other."""
-    earlier = check_fit(workspace, plan, STAGES[stage].needs)
+    earlier = check_compatible(workspace, plan, STAGES[stage].needs)
     staging_dir = workspace.new_staging_dir(workspace.output(plan.study, stage))
     record = {"plan": plan.model_dump(mode="json"), "earlier": earlier, "typed": plan.typed}
     write_json(staging_dir / _NAME, "made_from", record)
@@ -61,7 +61,7 @@ def check_one_run(workspace: Workspace, study: str, stages: Iterable[Stage]) -> 
     return identities
 
 
-def check_fit(workspace: Workspace, plan: "Plan", stages: Iterable[Stage] = STAGES) -> dict[Stage, str]:
+def check_compatible(workspace: Workspace, plan: "Plan", stages: Iterable[Stage] = STAGES) -> dict[Stage, str]:
     """Refuse outputs of different runs, or of another environment, pool, seed or K. Return their identities."""
     identities, wanted = check_one_run(workspace, plan.study, stages), plan.model_dump(mode="json")
     for stage in identities:
@@ -113,7 +113,7 @@ def as_evaluated(workspace: Workspace, study: str) -> "EvaluatePlan":
     from llmens.study.pool_record import with_playing_members
 
     stored = parse(EvaluatePlan, _record(workspace, study, "evaluate")["plan"], _NAME)
-    check_fit(workspace, stored)
+    check_compatible(workspace, stored)
     stored = with_playing_members(stored, workspace)
     return stored.model_copy(update={"llm": stored.llm and stored.llm.as_stored()})
 

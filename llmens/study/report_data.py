@@ -23,7 +23,7 @@ from llmens.report.study_data import StudyData
 from llmens.study.copies import as_given
 from llmens.study.label import LabelSummary
 from llmens.study.pool_record import PoolRecord, with_playing_members
-from llmens.study.provenance import check_fit
+from llmens.study.provenance import check_compatible
 from llmens.study.sampled_play import load_sampled_play
 from llmens.study.stages import STAGES, Stage
 from llmens.study.workspace import Workspace, choices_path
@@ -33,7 +33,7 @@ _WHOLE_GAME_FRAMES = 108_000
 
 
 def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
-    check_fit(workspace, plan)
+    check_compatible(workspace, plan)
     folders = {stage: workspace.finished(plan.study, stage) for stage in STAGES}
     views = views_over(folders.values())
     views.execute(sql_file("situation_steps"))

@@ -165,7 +165,11 @@ class RunProgress:
                 if only in (None, (name, stage)) or project.planned:
                     parts, folder = expected.of_stage(stage), workspace.work / "progress" / f"{name}-{stage}"
                     planned += sum(parts)
-                    if not only or (name, stage) in _from_on(*only) or not workspace.output(name, stage).exists():
+                    if (
+                        not only
+                        or (name, stage) in _stage_and_dependants(*only)
+                        or not workspace.output(name, stage).exists()
+                    ):
                         stages[name, stage] = StageProgress(name, stage, expected, folder, parts)
         self._report = STAGE_WORK * (1 + len(project.params.studies) * (not only or project.planned))
         self._usual_rate = WORK_PER_SECOND * project.params.runtime.worker_count
@@ -215,6 +219,6 @@ def showing_progress(shown: bool = True) -> Iterator[RunProgress]:
         _current.reset(token)
 
 
-def _from_on(study: str, stage: Stage) -> Collection[tuple[str, Stage]]:
+def _stage_and_dependants(study: str, stage: Stage) -> Collection[tuple[str, Stage]]:
     """Return a stage of a study, and those that read its output."""
     return [(study, one) for one, spec in STAGES.items() if one == stage or stage in spec.needs]

@@ -12,7 +12,7 @@ from llmens.situations.label_sheet import export_sheet, has_shipped_labels, ship
 from llmens.situations.labeller import Situation
 from llmens.situations.labellers.student import varied_subset
 from llmens.situations.situation_file import read_situations
-from llmens.study.provenance import check_fit
+from llmens.study.provenance import check_compatible
 from llmens.study.situations import stored_situations
 from llmens.study.workspace import Workspace
 
@@ -28,7 +28,7 @@ def export_frames(plan: LabelPlan, workspace: Workspace, situations_setting: str
                 f"{folder} lies in {output}, which a later run replaces, so your labels would be lost. "
                 f"Name a new folder in {workspace.inputs}."
             )
-    check_fit(workspace, plan, ["sample"])
+    check_compatible(workspace, plan, ["sample"])
     if not (situations := _situations(plan, workspace, env.name, situations_setting)):
         raise UserError(
             f"{plan.study} has no situations yet. Give it a `situations` file, or run `llmens situations {plan.study}`."
@@ -47,7 +47,7 @@ def _situations(plan: LabelPlan, workspace: Workspace, env_name: str, setting: s
     if setting == "shipped":
         return shipped_labels(env_name).situations
     if defined.is_dir():
-        check_fit(workspace, plan, ["situations"])
+        check_compatible(workspace, plan, ["situations"])
     if setting != "rules":
         if proposed := stored_situations(defined, "llm")[0]:
             return proposed

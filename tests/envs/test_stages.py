@@ -15,7 +15,7 @@ from llmens.methods.choices import Choices
 from llmens.study.evaluate import evaluate_pool
 from llmens.study.label import label_sample
 from llmens.study.planning import plan_study
-from llmens.study.provenance import begin
+from llmens.study.provenance import begin_stage
 from llmens.study.sample import sample_pool
 from llmens.study.situations import define_situations
 from llmens.study.train import build_pool
@@ -53,7 +53,7 @@ def evaluated(root, spec, methods, repeats=1):
         ("aggregate", aggregate),
         ("evaluate", evaluate_pool, run_jobs),
     ]:
-        staging_dir = begin(workspace, stage, getattr(plans, stage))
+        staging_dir = begin_stage(workspace, stage, getattr(plans, stage))
         function(getattr(plans, stage), workspace, staging_dir, *arguments)
         folder = workspace.publish(staging_dir)
     return folder, read_table(folder, "episodes").to_pandas(), read_json(folder / "notes.json", "notes")["notices"]

@@ -14,7 +14,7 @@ from llmens.core.typed_files import read_yaml
 from llmens.methods.committees import COMMITTEES
 from llmens.study.planning import plan_study
 from llmens.study.project import Project
-from llmens.study.provenance import begin
+from llmens.study.provenance import begin_stage
 from llmens.study.watch import record_video
 from llmens.study.workspace import Workspace
 from tests.pipeline import rooms
@@ -115,7 +115,7 @@ def test_a_student_is_not_trusted_for_copying_an_llm(rooms_run, tmp_path, prefec
 def test_a_stage_refuses_logs_of_another_interval(rooms_run):
     plan = AggregatePlan(study="rooms", interval=2, aggregate={})
     with pytest.raises(llmens.UserError, match="`sample` of rooms was run with another setting of interval"):
-        begin(Workspace(rooms_run.root), "aggregate", plan)
+        begin_stage(Workspace(rooms_run.root), "aggregate", plan)
 
 
 @pytest.fixture
@@ -126,7 +126,7 @@ def planned(rooms_run):
 
 def test_evaluate_refuses_labellers_other_than_those_that_labelled(rooms_run, planned):
     with pytest.raises(llmens.UserError, match="`label` of rooms was run with another setting of labellers"):
-        begin(Workspace(rooms_run.root), "evaluate", planned("labellers=[rules]").evaluate)
+        begin_stage(Workspace(rooms_run.root), "evaluate", planned("labellers=[rules]").evaluate)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from llmens.situations.label_sheet import read_sheet
 from llmens.study.estimate import exam_calls
 from llmens.study.label import LabelSummary, label_sample
 from llmens.study.planning import plan_study
-from llmens.study.provenance import begin
+from llmens.study.provenance import begin_stage
 from llmens.study.sample import sample_pool
 from llmens.study.sheet import export_frames
 from llmens.study.situations import define_situations
@@ -36,7 +36,7 @@ def run_jobs(jobs):
 
 
 def run_stage(workspace, plan, stage, function, *arguments):
-    staging_dir = begin(workspace, stage, getattr(plan, stage))
+    staging_dir = begin_stage(workspace, stage, getattr(plan, stage))
     function(getattr(plan, stage), workspace, staging_dir, *arguments)
     return workspace.publish(staging_dir)
 
