@@ -1,4 +1,8 @@
-"""Joining a Ray cluster that is already running. llmens never starts one."""
+"""Joining a Ray cluster that is already running. llmens never starts one.
+
+The command must run on a node. Every node needs the same packages, and the workspace at the same path on a file system
+with working locks. The tasks of a lost node run again elsewhere, and training goes on from its last save.
+"""
 
 import importlib.util
 import logging

@@ -70,7 +70,11 @@ def fit(
 
     `agents` is one, a list or a dict by name of: files, folders, `hf://` addresses, functions, live models, and what
     `load_agent` and `as_agent` give. `settings` are the sections of `params.yaml`, such as `evaluate={"episodes": 50}`,
-    and the settings of an agent's file, such as `statistics`. With `out`, that folder becomes a workspace.
+    and the settings of an agent's file, such as `statistics`. Paths in them start at the working folder.
+
+    With `out`, that folder becomes a workspace. A second call replaces its results and reuses its finished jobs, unless
+    an object that was passed or one of your modules has changed. Objects are never stored, so `llmens run` works there
+    only if every function can be imported as `module:name` and every model could be written as a file.
     """
     from llmens.study.fit import fit_study
 
@@ -85,7 +89,11 @@ def load(
     llm: Kwargs = None,
     device: str = "cpu",
 ) -> Ensemble:
-    """Load the ensemble that `llmens export` or `llmens ensemble` wrote."""
+    """Load the ensemble that `llmens export` or `llmens ensemble` wrote.
+
+    `functions` gives, by name, any code of yours that it calls. `llm` is that section of `params.yaml`, which it needs
+    only if it calls a model as it plays.
+    """
     functions = _mapping(functions, "functions")
     for name, function in functions.items():
         is_code = callable(function) or is_live_model(function)
@@ -158,7 +166,11 @@ def build_ensemble(
     temperature: float = 0.5,
     epsilon: float = 0.0,
 ) -> Ensemble:
-    """Combine agents. `method` is a combiner, an agent's name, or one of those for each situation of the rules."""
+    """Combine agents. `method` is a combiner, an agent's name, or one of those for each situation of the rules.
+
+    The default is `majority_vote`, or `median_action` for continuous actions. Without `rules`, the situations are those
+    of the rules that are shipped for the environment.
+    """
     config = env_config(env, env_kwargs, wrappers)
     named = _named_agents(agents, config)
     pool = Pool(named, env_info(config))

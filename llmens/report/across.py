@@ -64,7 +64,8 @@ def stratified_interval(
 ) -> Interval:
     """Return the percentile interval of a statistic of each study's run means, [resamples, runs] -> [resamples].
 
-    A study resamples its runs, or its episodes if it has only one run.
+    A study resamples its runs, or its episodes if it has only one run. Each study's scale is taken as known, and
+    with only a few runs the interval is too narrow.
     """
     means = [np.array([run.mean() for run in stratum]) for stratum in strata]
     estimate = float(statistic([runs[None] for runs in means])[0])

@@ -19,7 +19,10 @@ MAX_BYTES = 100_000_000
 
 
 def read_episodes(path: Path) -> pd.DataFrame:
-    """Return a table with all the `COLUMNS`. The file may lack the last two."""
+    """Return a table with all the `COLUMNS`. The file may lack the last two.
+
+    Without `same_policy`, each repeat is taken to have its own policy, which gives the wider interval.
+    """
     header, separator, lines, skipped = open_sheet(path, COLUMNS, _OPTIONAL, MAX_BYTES)
     reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
     try:

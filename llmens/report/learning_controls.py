@@ -18,7 +18,7 @@ class SourceOfGain(NamedTuple):
 
 
 def source_of_gain(data: StudyData, results: StudyResults, decimals: int) -> SourceOfGain:
-    """Hold `selected` against the controls that got the same steps with one member.
+    """Compare `selected` with the controls that got the same steps with one member.
 
     The pool gets the credit only if `selected` beats every control, so the intervals need no correction.
     """

@@ -14,7 +14,7 @@ from llmens.report.table import without_weak_agents
 
 BASELINE = "baseline"
 _SYNONYMS = ("average_probability", SHUFFLED)
-"""These only stand for another method, and so never give their name to a row that has it."""
+"""Other names of methods. A row that they share with another method is named after that method."""
 _DISTINCT_SCORES = 3  # policies that all reach a cap, or all fail, have equal scores without playing alike
 
 

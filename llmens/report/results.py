@@ -44,7 +44,7 @@ class StudyResults:
         self.rows = self.judge(scores, levels)
         """A row for each method of the whole pool."""
         self.subset_rows = self._judge_subsets(subsets) if subsets else self.rows[:0]
-        """A row for each method of each subset, held against that subset's own best member."""
+        """A row for each method of each subset, compared with that subset's own best member."""
 
     def judge(self, scores: PairedScores, levels: Mapping[str, float], subset: str = "") -> pd.DataFrame:
         """Return a row for each method that has a confidence level in `levels`."""

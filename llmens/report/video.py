@@ -15,7 +15,7 @@ from llmens.core.files import atomic
 from llmens.envs.state import Frame
 from llmens.report.text import MISSING, one_line, shortened
 
-_SIGNATURE = "Filmed by llmens watch"
+_SIGNATURE = "Filmed by llmens watch"  # stored videos are recognised by this text, so it must not change
 _HEADER_BYTES = 20_000_000
 _PICTURE_HEIGHT = 420
 _MIN_WIDTH, _MAX_WIDTH = 320, 640

@@ -44,7 +44,10 @@ def ensemble_params(entries: list[dict[str, Any]], env: EnvConfig) -> tuple[str,
 
 
 def kept_labellers(folder: Path, study: str) -> dict[str, Any]:
-    """Return the key `labellers` of a finished workspace. It was a default when written, and defaults may change."""
+    """Return the key `labellers` of a finished workspace, so that the command which made it can be run again.
+
+    Release 0.1 wrote a list without `tree`, and a finished workspace with other settings is refused.
+    """
     workspace = Workspace(folder)
     is_finished = workspace.params.is_file() and (workspace.studies / study / "evaluate").exists()
     stored = read_yaml(workspace.params) if is_finished else {}
@@ -61,9 +64,9 @@ def prepare_workspace(
 ) -> Workspace:
     """Make `folder` a workspace with these parameters and copies of their agents, or bring it up to date.
 
-    `create` is given the folder and the text of `params.yaml`, if the folder is no workspace yet. The command keeps
-    the settings of a finished study. Another `author`, which is `llmens.fit`, may replace those that it wrote.
-    The files in `scratch` were written from objects, and are none that the user knows.
+    `create` is given the folder and the text of `params.yaml`, if the folder is no workspace yet. `author` is
+    `llmens ensemble`, which never changes the settings of a finished study, or `llmens.fit`, which may replace those
+    that it wrote. The files in `scratch` were written from objects, so the report does not show their paths.
     """
     workspace = Workspace(folder.resolve())
     entries = [entry for entry in content["pools"]["agents"] if "file" in entry or "folder" in entry]
@@ -94,7 +97,7 @@ def prepare_workspace(
 
 
 def _signed(params: str, author: str) -> str:
-    """Add a line which shows that nobody has edited the file, so that a run that failed may be given other settings."""
+    """Prefix the text with its digest. Only a file that still matches it, and so is unedited, may be rewritten."""
     return f"# Written by `{author}` ({digest(params)[:8]}).\n{params}"
 
 
@@ -153,7 +156,10 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
 
 
 def _point_at_originals(entry: dict[str, Any], workspace: Workspace) -> None:
-    """Let the workspace read many checkpoints where they lie, since copies of them could take gigabytes."""
+    """Let the workspace read many checkpoints where they lie, since copies of them could take gigabytes.
+
+    They must therefore stay in place for a later run, and must not be written to during one.
+    """
     for key in entry.keys() & {"folder", "file", "statistics"}:
         if (path := Path(entry[key]).expanduser()).exists():  # unlike an address on the hub, or `statistics: none`
             path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name  # a link keeps its name

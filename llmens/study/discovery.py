@@ -32,10 +32,10 @@ from llmens.study.workspace import Workspace
 if TYPE_CHECKING:
     import pandas as pd
 
-_MEMBERS = 6
+_MEMBERS = 6  # only so many of the best take turns in the trials
 _TURNS = 10  # in an episode, at the least
 _USUAL_STEPS = 50_000
-_TIMES_THE_SAMPLE = 5
+_TIMES_THE_SAMPLE = 5  # by default the trials take at most this multiple of those members' sampled steps
 
 
 @dataclass

@@ -66,7 +66,7 @@ _ASSUMED = {
     ("local", "generate"): _Call(0, 100, 10.0),
     ("local", "label"): _Call(50, 1, 1.0),
 }
-_ROUND = _Call(2_500, 2_000, 40.0)
+_ROUND = _Call(2_500, 2_000, 40.0)  # the first call that writes rules from evidence
 
 
 def estimate_usage(
@@ -130,6 +130,7 @@ class _Frames(NamedTuple):
 
 
 def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
+    """With `search:llm`, `allow_llm_at_play` or `subsets` the estimate is rough, as the calls depend on what wins."""
     study, settings = plan.train.study, plan.situations.llm
     if settings is None:
         return Estimate(study, "none", Usage(0, 0, 0, 0.0, 0.0), measured=True)

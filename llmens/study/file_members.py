@@ -36,7 +36,7 @@ from llmens.study.workspace import Workspace, agent_path
 logger = logging.getLogger(__name__)
 
 _MEMBERS_A_JOB, _EPISODES_A_JOB = 25, 64
-_CHECKED_RUNS = 16
+_CHECKED_RUNS = 16  # the score check sees the best and the last checkpoint of so many training runs
 _SHOWN_ERRORS = 3
 
 
@@ -121,9 +121,8 @@ class _Files:
                 copies.append(f"{name} (the same as {first})")
                 del self._contents[name]
                 agent_path(self._staging_dir, 0, name).unlink()
-        self.notices += [f"Left out as copies, with the same weights as another agent: {', '.join(copies)}."] * bool(
-            copies
-        )
+        if copies:
+            self.notices.append(f"Left out as copies, with the same weights as another agent: {', '.join(copies)}.")
         self.usable = [name for name in self.members if name in self._contents]
 
     def by_run(self, names: Sequence[str]) -> list[list[str]]:

@@ -120,7 +120,7 @@ def _needs(labellers: Iterable[str], teacher: str) -> set[Need]:
 
 
 def _revises(settings: StudySettings) -> bool:
-    """Whether a model writes the rules from evidence. Frames can only be labelled with rules that exist before play."""
+    """Whether a model writes the rules after seeing play. `situations: rules` needs them before play, so it cannot."""
     return settings.rules == "llm" and settings.revision.rounds > 0 and settings.situations != "rules"
 
 

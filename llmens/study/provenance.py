@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _NAME = "made_from.json"
 _SHARED = ("env", "seed", "repeats", "members", "interval", "labellers")
+"""The settings on which a stage and the outputs that it reads must agree."""
 
 
 def begin_stage(workspace: Workspace, stage: Stage, plan: "Plan") -> Path:

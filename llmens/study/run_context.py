@@ -26,7 +26,10 @@ from llmens.study.workspace import Workspace, agent_path, labeller_path
 
 @dataclass(frozen=True)
 class RunContext:
-    """Only `token` tells two of these apart, so that a worker can cheaply tell whether it has the pool loaded."""
+    """What a job needs to load one repeat's pool.
+
+    Instances compare by `token` alone, so that a worker can cheaply tell whether it has that pool loaded.
+    """
 
     workspace: Workspace = field(compare=False)
     plan: TrainPlan = field(compare=False)

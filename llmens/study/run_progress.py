@@ -21,8 +21,8 @@ if TYPE_CHECKING:  # the command line shows the line before it has imported thes
     from llmens.study.project import Project
 
 _WRITE_SECONDS = 0.5
-_PRIOR_SECONDS = 20
-_UNFORESEEN = 0.1  # of the choosing, which ends only when validation says so
+_PRIOR_SECONDS = 20  # the assumed rate of work counts as if it had been seen for so long
+_UNFORESEEN = 0.1  # this share of the choosing always counts as left, since validation decides when it ends
 _current: ContextVar["RunProgress | None"] = ContextVar("progress", default=None)
 
 
@@ -142,7 +142,10 @@ class StageProgress:
 
 
 class RunProgress:
-    """The share done counts stored work too. The time left is the work left, at the rate of the work seen done."""
+    """The progress of a run. The time left is the work that is left, at the rate seen so far.
+
+    Stored jobs count as done, and validation stops when it has an answer, so the share that is done may jump.
+    """
 
     def __init__(self) -> None:
         self._stages: dict[tuple[str, Stage], StageProgress] = {}
