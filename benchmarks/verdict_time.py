@@ -1,6 +1,7 @@
-"""The CPU time from agents to verdict under default settings, and the share of it that the environment itself takes.
+"""The CPU time from agents to verdict, and the share of it that the environment itself takes.
 
-Each pool is trained first, untimed, and kept in `--folder`. The timed run is `llmens.fit` in one process.
+Each pool is trained first, untimed, and kept in `--folder`. The timed run is `llmens.fit` in one process, with
+every default method. On Atari it has a budget and fewer test episodes, so that it ends within half an hour.
 """
 
 import argparse
@@ -19,8 +20,8 @@ from llmens.training.settings import LEARNERS
 
 ATARI_DQN = LEARNERS["dqn"](steps=20_000, n_step=3, learning_rate=5e-4, target_every=500)
 POOLS = {
-    "vector": ("LunarLander-v3", [settings(steps=20_000) for settings in LEARNERS.values()]),
-    "atari": ("ALE/MsPacman-v5", [ATARI_DQN] * 3),
+    "vector": ("LunarLander-v3", [settings(steps=20_000) for settings in LEARNERS.values()], {}),
+    "atari": ("ALE/MsPacman-v5", [ATARI_DQN] * 3, {"search": {"total_steps": 300_000}, "evaluate": {"episodes": 20}}),
 }
 
 
@@ -49,14 +50,14 @@ def main() -> None:
     options, stopwatch = parser.parse_args(), Stopwatch()
     print("| Pool | Steps | CPU seconds | In the environment | Best member | `selected` |\n|---" + "|--:" * 5 + "|")
     for name in options.pools:
-        env, members = POOLS[name]
+        env, members, sections = POOLS[name]
         files = [options.folder / name / f"{one.learner}{seed}.safetensors" for seed, one in enumerate(members)]
         for seed, (settings, file) in enumerate(zip(members, files, strict=True)):
             if not file.exists():
                 with tempfile.TemporaryDirectory() as scratch:
                     train(EnvConfig(id=env), settings, seed, Path(scratch)).checkpoint.save(file)
         stopwatch.steps, stopwatch.seconds, start = 0, 0.0, time.process_time()
-        means = llmens.fit(files, env, runtime={"workers": 1}).results.set_index("method")["mean"]
+        means = llmens.fit(files, env, runtime={"workers": 1}, **sections).results.set_index("method")["mean"]
         seconds = time.process_time() - start
         cost = f"{stopwatch.steps:,} | {seconds:.0f} | {stopwatch.seconds / seconds:.0%}"
         print(f"| {env} | {cost} | {means['best_single']:.0f} | {means['selected']:.0f} |", flush=True)
