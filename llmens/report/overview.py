@@ -18,6 +18,8 @@ from llmens.report.text import MISSING, decimals_for, number, span
 _BASELINES = [method.name for method in PAPER_BASELINES]
 PAPER_RULES = ("llm_ens", "llm_ens:student", "llm_ens:rules")
 """The paper's rule on named situations, from the labeller nearest to the paper's to the furthest."""
+_ABLATIONS = {"search:rules": ["search:first_rules"], "fused": ["fused_plain"]}
+"""What these methods would be without a model's revisions, and without its variables."""
 
 
 class Table(NamedTuple):
@@ -93,7 +95,7 @@ def _compared_with(method: str) -> list[str]:
     if not controls_of(method) or method in controls_of(family):
         return []
     best = ["best_single"] * (method != "selected")  # the table of gains has that comparison
-    return [*best, *_BASELINES * (family == PAPER_RULES[0]), *controls_of(method)]
+    return [*best, *_BASELINES * (family == PAPER_RULES[0]), *controls_of(method), *_ABLATIONS.get(method, [])]
 
 
 def _has_only_bare_control(methods: set[str]) -> bool:

@@ -30,8 +30,8 @@ class TreeSettings(Settings):
 
 
 class RevisionSettings(Settings):
-    rounds: Annotated[Whole, Field(le=4)] = 3
-    """With 0, the model writes its rules from the description alone, before any agent has played."""
+    rounds: Annotated[Whole, Field(le=4)] = 2
+    """A third round has not been seen to help. With 0, the model writes rules before any agent has played."""
     episodes: Annotated[Count, Field(ge=2, le=10_000)] = 30
     """The whole episodes that each leading set of rules plays. `search.total_steps` counts but does not cap them."""
 

@@ -1,10 +1,16 @@
-"""Every example in the docs. Blocks marked `text` need a network or files of the reader's, and are not run."""
+"""Every example in the docs, at a size for tests.
 
+Blocks marked `text` are output. test_flows.py and test_new_method.py run the two that are marked `py`.
+"""
+
+import json
 import re
+import sys
 
 import pytest
+from stable_baselines3 import A2C
 
-from llmens.config.params import RuntimeSettings, StudySettings, resolve
+from llmens.config.params import RuntimeSettings, StudySettings, overridden, resolve
 from llmens.core.settings import Settings
 from llmens.core.typed_files import parse_yaml
 from llmens.envs.config import EnvConfig
@@ -15,30 +21,100 @@ from llmens.situations.labellers.rules import read_rules
 from llmens.situations.situation_file import read_situations
 from llmens.study.planning import plan_study
 from llmens.training.settings import LEARNERS
+from tests.llm.scripted_server import ScriptedServer
+from tests.pipeline.test_paper_preset import knowing_the_shipped_frames
 from tests.pipeline.workspaces import CHECKOUT, query, run
 
-PAGES = {path: path.read_text() for path in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]}
+FILES = [*sorted(CHECKOUT.glob("docs/*.md")), CHECKOUT / "llmens/situations/labelled/README.md"]
+PAGES = {path: path.read_text() for path in [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *FILES]}
 STUDY = {"studies": {"cartpole": {"env": "CartPole-v1", "pool": "weak"}}, "pools": {"weak": [{"learner": "dqn"}]}}
+README, CHECKPOINTS, LLM = (
+    CHECKOUT / name for name in ("README.md", "docs/tutorial-checkpoints.md", "docs/tutorial-llm.md")
+)
+SMALL = {
+    "evaluate": {"episodes": 8, "validate_episodes": 3, "max_steps": 60, "methods": ["*_vote", "distilled"]},
+    "labellers": ["rules"],
+    "sample": {"episodes": 2},
+    "search": {"budget_steps": 600},
+    "runtime": {"workers": 1},
+}
+SMALL_OPTIONS = " ".join(f"--set '{key}={json.dumps(value)}'" for key, value in SMALL.items())
+SMALL_COMMAND = f'llmens() {{ [ $1 != ensemble ] || set -- "$@" {SMALL_OPTIONS}; command llmens "$@"; }}\n'
+SMALL_FIT = f"import functools, llmens; llmens.fit = functools.partial(llmens.fit, **{SMALL})\n"
+AUTHOR = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 
-def blocks(language):
-    found = [
-        (path, block) for path, text in PAGES.items() for block in re.findall(rf"```{language}\n(.*?)```", text, re.S)
-    ]
-    return [pytest.param(block, id=path.stem) for path, block in found]
+def examples(page):
+    return re.findall(r"```(\w+)\n(.*?)```", PAGES[page], re.S)
+
+
+def blocks(language, without=()):
+    found = [(page, code) for page in PAGES if page not in without for kind, code in examples(page) if kind == language]
+    return [pytest.param(code, id=page.stem) for page, code in found]
+
+
+def follow(page, folder, env, overrides=()):
+    """Run a page's examples in order, as its reader would, and return what each printed."""
+    outputs = []
+    for kind, code in examples(page):
+        if kind == "sh":
+            outputs.append(run(folder, "sh", "-ec", SMALL_COMMAND + code, env=env | AUTHOR))
+            folder = folder.joinpath(*re.findall(r"^cd (\S+)", code, re.M))
+        elif kind == "python":
+            outputs.append(run(folder, sys.executable, "-c", SMALL_FIT * ("llmens.fit" in code) + code, env=env))
+        elif kind == "sql":
+            outputs.append(run(folder, "llmens", "sql", code))
+        elif kind == "yaml":
+            (folder / "params.yaml").write_text(json.dumps(overridden(parse_yaml(code, ""), overrides)))
+    return outputs
 
 
 @pytest.fixture(scope="module")
-def mine(tmp_path_factory, prefect):
-    """The workspace that the shell example makes."""
-    folder, [script] = tmp_path_factory.mktemp("docs"), blocks("sh")
-    run(folder, "sh", "-ec", *script.values, env=prefect)
-    return folder / "mine"
+def tutorial(tmp_path_factory, prefect):
+    folder = tmp_path_factory.mktemp("tutorial")
+    return folder, follow(CHECKPOINTS, folder, prefect)
 
 
-@pytest.mark.parametrize("code", blocks("python"))
-def test_python(code, mine, monkeypatch):
-    monkeypatch.chdir(mine)
+def test_every_block_is_of_a_kind_that_is_tested():
+    kinds = {page: [kind for kind, _ in examples(page)] for page in PAGES}
+    assert {kind for own in kinds.values() for kind in own} <= {"sh", "shell", "python", "py", "sql", "yaml", "text"}
+    assert {page for page in PAGES if "sh" in kinds[page]} == {README, CHECKPOINTS, LLM}
+    assert [page.stem for page in PAGES for kind in kinds[page] if kind == "py"] == ["architecture", "pipeline"]
+
+
+@pytest.mark.parametrize("commands", blocks("shell"))
+def test_the_make_targets_exist(commands):
+    for line in commands.splitlines():
+        assert line.startswith("make ") and run(CHECKOUT, "sh", "-c", line.replace("make", "make --dry-run", 1))
+
+
+@pytest.mark.slow
+def test_the_readme(tmp_path, prefect):
+    for seed in range(2):
+        A2C("MlpPolicy", "LunarLander-v3", seed=seed).save(tmp_path / "agents" / f"a2c{seed}.zip")
+    assert ["best_single" in output for output in follow(README, tmp_path, prefect)] == [True, True]
+
+
+def test_the_tutorial_on_checkpoints_ends_with_an_onnx_file_that_plays(tutorial):
+    folder, (_, answer, *_, score) = tutorial
+    assert len(list(folder.glob("runs/*/*.zip"))) == 12
+    assert "best/data/report/index.html" in answer and float(score) >= 8
+
+
+@pytest.mark.slow
+def test_the_tutorial_with_an_llm(tmp_path, request):
+    request.addfinalizer(lambda: run(tmp_path / "study", "sh", "-c", "llmens ui --stop || true"))
+    small = ["pools.seeds.0.steps=50", "sample.episodes=2", "search.budget_steps=300", "student.frames=12"]
+    small += ["evaluate.episodes=6", "evaluate.validate_episodes=3", "evaluate.max_steps=70", "runtime.workers=1"]
+    with ScriptedServer(choose=knowing_the_shipped_frames()) as server:
+        *_, audit, situations, costs, experiments = follow(LLM, tmp_path, {}, [*small, f"llm.base_url={server.url}"])
+    assert "passed the exam" in audit and "danger" in situations and "evaluate" in costs
+    assert "Stage 'train@breakout' didn't change" in experiments and re.search(r"\| 15 ", experiments)
+
+
+@pytest.mark.parametrize("code", blocks("python", without=(README, CHECKPOINTS)))
+def test_python(code, tutorial, monkeypatch):
+    monkeypatch.chdir(tutorial[0])
     exec(code, {})
 
 
@@ -67,14 +143,15 @@ def keys(model, prefix=""):
 
 
 def test_every_parameter_and_column_is_documented():
-    critics = {key for key in keys(StudySettings) if key.startswith(("search.gate.", "search.fused."))}
-    students = {key for key in keys(StudySettings) if key.startswith("search.distilled.")}
+    nested = {key for key in keys(StudySettings) if key.count(".") == 2}  # such as search.fused.gamma
     wanted = {
-        "export": {key.rpartition(".")[2] for key in students},
-        "parameters": [*set(keys(StudySettings)) - critics - students, *keys(RuntimeSettings, "runtime.")],
-        "learnt": {key.rpartition(".")[2] for key in critics},
+        "parameters": [
+            *set(keys(StudySettings)) - nested,
+            *(part for key in nested for part in key.rsplit(".", 1)),
+            *keys(RuntimeSettings, "runtime."),
+            *(key for model in LEARNERS.values() for key in keys(model)),
+        ],
         "llm": keys(LlmSettings),
-        "learners": {key for model in LEARNERS.values() for key in keys(model)} - {"learner"},
     }
     for page, names in wanted.items():
         assert [name for name in names if f"`{name}`" not in PAGES[CHECKOUT / "docs" / f"{page}.md"]] == []

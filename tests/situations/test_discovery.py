@@ -169,6 +169,7 @@ def with_model(server):
         NAMED,
         "studies.field.env_kwargs={slope: 1}",
         "studies.field.rules=llm",
+        "revision.rounds=3",
         "labellers=[rules, first_rules, tree, shuffled]",
         f"llm={{backend: openai, base_url: '{server.url}'}}",
     ]
