@@ -107,8 +107,9 @@ def test_the_tutorial_with_an_llm(tmp_path, request):
     small = ["pools.seeds.0.steps=50", "sample.episodes=2", "search.budget_steps=300", "student.frames=12"]
     small += ["evaluate.episodes=6", "evaluate.validate_episodes=3", "evaluate.max_steps=70", "runtime.workers=1"]
     with ScriptedServer(choose=knowing_the_shipped_frames()) as server:
-        *_, audit, situations, costs, experiments = follow(LLM, tmp_path, {}, [*small, f"llm.base_url={server.url}"])
-    assert "passed the exam" in audit and "danger" in situations and "evaluate" in costs
+        outputs = follow(LLM, tmp_path, {}, [*small, f"llm.base_url={server.url}"])
+    _, repro, audit, situations, costs, experiments = outputs
+    assert "passed the exam" in repro and "Verdict" in audit and "danger" in situations and "evaluate" in costs
     assert "Stage 'train@breakout' didn't change" in experiments and re.search(r"\| 15 ", experiments)
 
 
