@@ -62,4 +62,4 @@ def _answer(results: StudyResults, leads: dict[str, Interval], steps: int) -> st
         return f"The pool helped: with the same {steps:,} steps of learning, the best agent alone did clearly worse."
     if "worse" in verdicts:
         return f"The pool did not help, only the extra steps did: the best agent alone got further in {steps:,} steps."
-    return f"The extra steps may explain the gain: in {steps:,} steps the best agent alone did not do clearly worse."
+    return f"The extra steps may explain the gain: given {steps:,} steps too, the best agent is not clearly behind."

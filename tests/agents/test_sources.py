@@ -118,6 +118,7 @@ def test_hub_mistakes_are_explained(hub, source, cause):
         (["a/1/m.zip", "a/2/m.zip", "b/1/m.zip"], ["a-1", "a-2", "b-1"]),
         (["a/x.zip", "b/x.zip", "a/y.zip", "b/y.zip"], ["a-x", "b-x", "a-y", "b-y"]),
         (["hf://sb3/ppo-v1.5", "hf://sb3/dqn/best.zip"], ["ppo-v1.5", "best"]),
+        (["hf://sb3/ppo@refs/pr/1", "hf://sb3/dqn@refs/pr/1/best.zip"], ["ppo_refs_pr_1", "best"]),
         (["my agent (2).zip", "é.zip", "Run.zip", "run.zip"], ["my_agent_2", "agent", "Run", "run-2"]),
     ],
 )

@@ -167,7 +167,17 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, saved, message):
 
 @pytest.mark.parametrize(
     ("name", "studies"),
-    [("tiny", 1), ("demo", 2), ("paper", 13), ("fused", 3), ("gate", 6), ("atari13", 13), ("sweep", 9), ("article", 9)],
+    {
+        "tiny": 1,
+        "demo": 2,
+        "paper": 13,
+        "strong": 10,
+        "fused": 3,
+        "gate": 6,
+        "atari13": 13,
+        "sweep": 9,
+        "article": 9,
+    }.items(),
 )
 def test_every_preset_can_be_planned(tmp_path, name, studies):
     params = resolve(parse_yaml(preset(name), name))

@@ -18,6 +18,7 @@ SB3_ENTRIES = frozenset({"data", "policy.pth"})
 _AGENT_SUFFIXES = (".zip", ".cleanrl_model", ".safetensors", ".onnx", ".pt", ".pth")
 _ZOO_METRICS = "train_eval_metrics.zip"
 _MAX_NAME = 60
+_REF = r"refs/pr/\d+|refs/convert/[\w.-]+"  # the hub's revisions that are written with slashes
 _CONFIG = "config.yml"
 _ARGUMENTS = "args.yml"
 _STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl")
@@ -182,8 +183,7 @@ def _hub_address(source: str) -> tuple[str, str | None, list[str]]:
 
     A slash in a revision is written %2F, except in the hub's own `refs/pr/N` and `refs/convert/NAME`.
     """
-    revision = r"refs/pr/\d+|refs/convert/[\w.-]+|[^/]+"
-    found = re.fullmatch(rf"([^/@]+/[^/@]+)(?:@({revision}))?((?:/[^/]+)*)", source.removeprefix(HUB).strip("/"))
+    found = re.fullmatch(rf"([^/@]+/[^/@]+)(?:@({_REF}|[^/]+))?((?:/[^/]+)*)", source.removeprefix(HUB).strip("/"))
     if not found or ".." in source.split("/"):
         raise UserError(
             f'"{source}" is not of the form hf://owner/repository, hf://owner/repository/file or '
@@ -229,11 +229,13 @@ def member_names(sources: Sequence[str]) -> list[str]:
 
 
 def _parts(source: str) -> tuple[str, ...]:
-    return Path(os.path.normpath(source if source.startswith(HUB) else Path(source).absolute())).parts or ("",)
+    if source.startswith(HUB):
+        return Path(os.path.normpath(re.sub(f"@(?:{_REF})", lambda ref: ref[0].replace("/", "_"), source))).parts
+    return Path(os.path.normpath(Path(source).absolute())).parts
 
 
 def _is_repository(source: str) -> bool:
-    return source.startswith(HUB) and source.removeprefix(HUB).strip("/").count("/") <= 1
+    return source.startswith(HUB) and len(_parts(source)) <= 3  # the scheme, the owner and the repository
 
 
 def _distinguishing_part(parts: tuple[str, ...], alike: list[tuple[str, ...]]) -> str:
