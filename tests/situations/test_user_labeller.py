@@ -37,7 +37,7 @@ def fit(monkeypatch):
 
 
 def test_the_example_of_the_docs_is_fitted_saved_and_loaded_without_an_import(fit, tmp_path, monkeypatch):
-    [example] = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs" / "labellers.md").read_text(), re.S)
+    [example] = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs" / "situations.md").read_text(), re.S)
     exec(example, module := {})
     fit(module["Speed"]).save(tmp_path / "saved")
     monkeypatch.delitem(sys.modules, "mine")
