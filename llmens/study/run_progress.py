@@ -84,7 +84,7 @@ class StageProgress:
             ]
             with self._lock:
                 if jobs and self.stage == "evaluate":
-                    self._enter_part(jobs[0].name.startswith("test "), len(jobs))
+                    self._enter_part([job.name for job in jobs])
                 self._files, self._running = {job.file: job.name for job in watched}, {}
             with suppress(OSError):
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -124,8 +124,9 @@ class StageProgress:
         part = " (testing)" if self._is_testing else " (choosing)"
         return f"{self.stage} {self.study}" + part * (self.stage == "evaluate")
 
-    def _enter_part(self, is_test: bool, jobs: int) -> None:
+    def _enter_part(self, jobs: Sequence[str]) -> None:
         """Go on to the next part where `evaluate` turns from choosing to testing, or from a test to the next repeat."""
+        is_test = jobs[0].startswith("test ")
         if is_test or self._is_testing:
             self.parts = self.parts[1 + (is_test and self._is_testing) :] or self.parts[-1:]
             self._done_before_part, self._is_testing = self.done, is_test

@@ -9,8 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from llmens.config.params import resolve
 from llmens.core.progress import Progress
 from llmens.study import progress_line, run_progress
+from llmens.study.expected_work import ExpectedWork
 from llmens.study.progress_line import Status
 from llmens.study.project import Project
 from llmens.study.run_progress import RunProgress
@@ -61,6 +63,27 @@ def test_the_share_only_grows_and_the_time_left_comes_near_the_truth(project, cl
     assert {status.stage for status in seen} == {"evaluate rooms (choosing)", "evaluate rooms (testing)"}
     assert seen[-1000].seconds_left == pytest.approx(10 * 1000, rel=0.2)
     assert not list(project.workspace.work.glob("progress/*"))
+
+
+def expected(**evaluate):
+    study = {"env": "CartPole-v1", "pool": "one", "search": {"total_steps": 10_000}, "evaluate": evaluate}
+    params = resolve({"studies": {"a": study}, "pools": {"one": [{"learner": "dqn", "seeds": [0, 1], "steps": 9}]}})
+    return ExpectedWork(params.study("a"))
+
+
+def test_the_test_is_expected_to_take_each_methods_own_episodes():
+    work = expected(methods=["rank_vote"], episodes=10, episodes_for={"selected": 100})
+    jobs = ["test a fused, selected (repeat 1)", "test a rank_vote", "test a best_single", "test a random"]
+    assert work.of_test(jobs) == work.of_stage("evaluate")[1] == 310 * work.of_unit("test", "episodes")
+
+
+@pytest.mark.parametrize(
+    ("control", "job"), [("fused_single", "learn"), ("trained_longer", "train"), ("distilled", "learn")]
+)
+def test_a_control_is_expected_on_top_of_the_budget(control, job):
+    without, work = (expected(methods=["fused", *more], learning_controls=False) for more in ([], [control]))
+    added = work.of_stage("evaluate")[0] - without.of_stage("evaluate")[0]
+    assert 5_000 <= added / work.of_unit(job, "steps") <= 10_000
 
 
 def test_under_dvc_a_stage_counts_what_other_processes_have_done_and_have_still_to_do(project):
