@@ -50,7 +50,10 @@ def rank_methods(data: StudyData, results: StudyResults) -> list[Entry]:
     rows = without_weak_agents(results.rows).set_index("method")
     groups: dict[object, list[str]] = {}
     for method in rows.index:
-        groups.setdefault(_play_of(method, data, results.scores.table[method].dropna()), []).append(method)
+        # The method that was selected may have been given only the first of the episodes that `selected` played.
+        is_part = all(one.selected == method for one in data.choices) and rows["n"][method] < rows["n"]["selected"]
+        player = "selected" if is_part else method
+        groups.setdefault(_play_of(player, data, results.scores.table[player].dropna()), []).append(method)
     entries = [_entry(methods, rows, data) for methods in groups.values()]
     return sorted(entries, key=lambda entry: (-round(entry.score.mean, 9), not entry.is_selected))
 

@@ -105,6 +105,12 @@ def test_methods_are_sorted_by_score_and_those_that_play_alike_share_a_row():
     ]
 
 
+def test_the_selected_method_has_one_row_although_it_played_fewer_episodes_under_its_own_name():
+    first, second, *_ = conclusion_of(study(267, others={"rank_vote": 267 + SPREAD[:10]})).ranking
+    assert (first.method, first.is_selected, first.n, first.score.mean) == ("rank_vote", True, 20, 267)
+    assert second.method == "best_single"
+
+
 def test_two_policies_that_both_reach_the_cap_keep_their_rows():
     ranking = conclusion_of(study(500 - SPREAD, others={"majority_vote": [500] * 20})).ranking
     assert [(one.method, one.aliases) for one in ranking[:2]] == [("rank_vote", []), ("majority_vote", [])]
