@@ -1,9 +1,13 @@
 """How often the selection takes an ensemble that gains nothing, and how often one that gains 0.3 standard deviations.
 
 python benchmarks/selection_errors.py [--trials 1000] [--episodes 40] [--cases normal ...] [--scenarios gain ...]
+python benchmarks/selection_errors.py --tight
 
 The product's own race and confirmation run on simulated scores. Pairs are uncorrelated, and the gain is 0.3 of the
 standard deviation of one policy's score. To measure another version, put its checkout first on PYTHONPATH.
+
+With `--tight` the selection has only 70 episodes, as on Atari with `total_steps: 300000`, and the gain is one standard
+deviation. Twelve ensembles have played two episodes each, except a learnt one, which has played twelve.
 """
 
 import argparse
@@ -92,6 +96,14 @@ SCENARIOS: dict[str, tuple[Sequence[float], float | None]] = {  # the gains of t
     "gain, among 8": ([0, 0, -0.3, GAIN, -0.3, -0.6, -1, -2], None),
 }
 
+TIGHT_EPISODES = 70
+_OTHERS = [0, 0, 0, 0, -0.3, -0.3, -0.6, -1, -2, -2]
+TIGHT_SCENARIOS: dict[str, Sequence[float]] = {  # the gains of the ensembles, with the learnt one last
+    "no gain": [*_OTHERS, 0, 0],
+    "the learnt one gains": [*_OTHERS, 0, 1],
+    "another gains": [*_OTHERS, 1, 0],
+}
+
 
 @cache
 def published_pairs() -> list[tuple[Scores, Scores]]:
@@ -123,7 +135,9 @@ def _spec(name: str) -> FixedSpec:
     return FixedSpec(actors=[Actor(kind="member", name=name)])
 
 
-def simulate(policies: Mapping[str, tuple[Draw, float]], episodes: int, rng: Generator) -> tuple[str, int]:
+def simulate(
+    policies: Mapping[str, tuple[Draw, float]], episodes: int, rng: Generator, *, tight: bool = False
+) -> tuple[str, int]:
     """Select among policies given as (draw, gain). Return the winner, and the episodes that the selection played."""
     played = 0
 
@@ -140,22 +154,32 @@ def simulate(policies: Mapping[str, tuple[Draw, float]], episodes: int, rng: Gen
     singles = {name: ensembles.pop(name, _spec("best_single")) for name in ("best_single", "best_single_tuned")}
     validation = vars(selection)["Validation"](run_jobs, episodes, "", {})
     validation.ranking({**singles, "other member": singles["best_single"]})
+    if tight:
+        from llmens.methods.budget import Budget  # release 0.1 has none
+        from llmens.methods.settings import SearchSettings
+
+        validation.scores(ensembles, 2)
+        validation.scores(dict([*ensembles.items()][-1:]), 12)
+        validation.budget = Budget(SearchSettings(total_steps=1_000_000))
+        validation.budget.spent = 1_000_000 - TIGHT_EPISODES
     played = 0
     select: Callable[..., tuple[str, str]] = selection.select
     resamples = "rng" in inspect.signature(select).parameters
     return select(validation, ensembles, singles, *[rng] * resamples)[0], played
 
 
-def selected_share(case: str, scenario: str, trials: int, episodes: int = 40) -> tuple[float, float]:
+def selected_share(
+    case: str, scenario: str, trials: int, episodes: int = 40, *, tight: bool = False
+) -> tuple[float, float]:
     """Return the share of trials that select an ensemble with the scenario's highest gain, and their mean episodes."""
     rng = np.random.default_rng(0)
-    gains, tuned = SCENARIOS[scenario]
+    gains, tuned = (TIGHT_SCENARIOS[scenario], None) if tight else SCENARIOS[scenario]
     selected = played = 0
     for _ in range(trials):
         ours, theirs = published(rng) if case == "published" else CASES[case]
         policies = {f"ensemble{place}": (ours, gain) for place, gain in enumerate(gains)}
         singles = {"best_single": (theirs, 0.0)} | ({} if tuned is None else {"best_single_tuned": (theirs, tuned)})
-        winner, count = simulate(singles | policies, episodes, rng)
+        winner, count = simulate(singles | policies, episodes, rng, tight=tight)
         selected += winner in policies and policies[winner][1] == max(gains)
         played += count
     return selected / trials, played / trials
@@ -167,11 +191,12 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=40, help="evaluate.validate_episodes")
     parser.add_argument("--cases", nargs="+", default=[*CASES, "published"], choices=[*CASES, "published"])
     parser.add_argument("--scenarios", nargs="+", default=list(SCENARIOS), choices=SCENARIOS)
+    parser.add_argument("--tight", action="store_true", help="play the scenarios of a tight budget instead")
     given = parser.parse_args()
     shares, episodes = pd.DataFrame(), pd.DataFrame()
     for case in given.cases:
-        for scenario in given.scenarios:
-            outcome = selected_share(case, scenario, given.trials, given.episodes)
+        for scenario in TIGHT_SCENARIOS if given.tight else given.scenarios:
+            outcome = selected_share(case, scenario, given.trials, given.episodes, tight=given.tight)
             shares.loc[case, scenario], episodes.loc[case, scenario] = outcome
     print(f"Share of {given.trials} trials in which the ensemble is selected")
     print(shares.to_string(float_format="{:.1%}".format))

@@ -117,8 +117,9 @@ class Validation:
         """Play rounds on shared seeds, each doubling the episodes, for at most so many blocks and about so many steps.
 
         A candidate stops when it plays like an earlier one, or is far behind the leader. Once a block has been played,
-        or from the start if the steps are few, the worse half stops as well (Karnin et al., 2013). Candidates that
-        play like `rival` or are far behind it are left out of the result.
+        or from the start if the steps are few, the worse half stops as well (Karnin et al., 2013). If the steps cannot
+        pay for another round, halving goes on until they can. Candidates that play like `rival` or are far behind it
+        are left out of the result.
         """
         alive, stopped, lasted, episodes = dict(specs), list[str](), dict[str, int](), 0
         twins: dict[str, list[str]] = {name: [] for name in specs}
@@ -126,7 +127,7 @@ class Validation:
         while alive and (not episodes or (len(alive) > 1 and episodes < blocks * self.block)):
             planned = min(2 * episodes or _FIRST_ROUND, self.block * (blocks if episodes >= self.block else 1))
             affordable = self._affordable(alive, episodes, planned, limit)
-            if episodes and affordable == episodes:
+            if episodes and affordable == episodes and len(alive) == 2:
                 break
             episodes = max(affordable, _FEWEST)
             scores = self.scores(alive, episodes)
@@ -141,6 +142,8 @@ class Validation:
             # A leader's first episodes may have missed its rare falls, so the runner-up always plays a whole block.
             safe = 1 if episodes >= self.block else 2
             kept = order[:safe] + [one for one in order[safe:] if not self._is_hopeless(alive[one], alive[order[0]])]
+            if affordable < planned:  # a candidate whose next episodes are already played costs nothing to keep
+                kept[1:] = sorted(kept[1:], key=lambda name: len(self.raced(alive[name]).scores) == episodes)
             if episodes >= self.block or affordable < planned:
                 kept = kept[: max(2, math.ceil(len(order) / 2))]
             stopped = [name for name in order if name not in kept] + stopped

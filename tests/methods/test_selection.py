@@ -75,6 +75,38 @@ def test_equal_scores_at_a_cap_do_not_make_twins():
     assert race.ranking()[0] == "steady"
 
 
+def tight_race(policies, played, episodes=14):
+    """Race with steps for so many episodes, after all have played two, and some as many as `played` gives."""
+    run = Simulator(policies)
+    for name, spec in run.specs.items():
+        run.validation.scores({name: spec}, played.get(name, 2))
+    before = sum(run.counts().values())
+    ranking = list(run.validation.race(run.specs, 4, 100 * episodes))
+    assert sum(run.counts().values()) - before <= episodes
+    return ranking
+
+
+LUCKY_STARTERS = {f"lucky{k}": lambda index, k=k: (2 if index < 2 else 0) - k / 10 for k in range(11)}
+
+
+def test_a_race_that_cannot_pay_for_all_candidates_spends_its_steps_on_the_leaders():
+    assert tight_race({**LUCKY_STARTERS, "steady": lambda _: 1.85}, {})[0] == "steady"
+
+
+def test_two_unlucky_episodes_do_not_stop_a_candidate_that_has_already_played_more():
+    learnt = {"learnt": lambda index: 0 if index < 2 else 3}
+    assert tight_race(LUCKY_STARTERS | learnt, {"learnt": 12})[0] == "learnt"
+
+
+def test_having_played_more_does_not_win_a_race():
+    policies = {**LUCKY_STARTERS, "learnt": lambda _: 1, "steady": lambda _: 2.5}
+    assert tight_race(policies, {"learnt": 12})[0] == "steady"
+
+
+def test_a_race_without_steps_ranks_on_what_has_been_played():
+    assert tight_race(LUCKY_STARTERS, {}, episodes=0) == list(LUCKY_STARTERS)
+
+
 def test_a_twin_of_the_best_agent_and_a_far_worse_ensemble_are_never_confirmed():
     run = Simulator({"best_single": np.sin, "twin": np.sin, "ruinous": -9})
     assert run.select() == "best_single" and set(run.counts().values()) == {10}
