@@ -17,7 +17,7 @@ from llmens.methods.choices import Choices
 from llmens.methods.committees import Committee
 from llmens.methods.jobs import RolloutJob, RolloutStats, RunPoolJobs
 from llmens.methods.method import FitContext, FitResult, Method, Profile
-from llmens.methods.names import AGENT_PREFIX, BEST, SHUFFLED, TUNED, parse_name
+from llmens.methods.names import AGENT_PREFIX, BEST, PAIRED, SHUFFLED, TUNED, parse_name
 from llmens.methods.registry import method_of, study_methods, wants
 from llmens.methods.search import Search
 from llmens.methods.selection import MIN_VALIDATION_EPISODES, select
@@ -144,8 +144,8 @@ class Evaluator:
     def test(self, specs: Mapping[str, PolicySpec]) -> dict[str, RolloutStats]:
         """Play the test episodes. Methods that play alike share one rollout, and so its statistics."""
         counts = {name: self.counts.test(name) for name in specs}
-        rivals = [name for name in specs if parse_name(name).family in (BEST, "random")]
-        counts |= dict.fromkeys(rivals, max(counts.values()))  # every method is paired with these
+        rivals = [name for name in specs if parse_name(name).family in PAIRED]
+        counts |= dict.fromkeys(rivals, max(counts.values()))
         # A table that never switches is its one actor. Live labels are still asked for: they are the method's cost.
         plain = {name: spec if spec.calls_llm else spec.simplest() for name, spec in specs.items()}
         alike: dict[str, dict[str, int]] = defaultdict(dict)

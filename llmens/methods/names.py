@@ -6,6 +6,8 @@ from typing import NamedTuple
 AGENT_PREFIX = "agent:"
 SHUFFLED = "shuffled_labels"
 BEST, TUNED = "best_single", "best_single_tuned"
+PAIRED = (BEST, "random")
+"""Every method is compared with these, so they play every test seed that any method does."""
 LEARNING_CONTROLS = ("fused_single", "trained_longer")
 """The controls that spend a learnt method's steps on the best member alone."""
 

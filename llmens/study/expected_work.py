@@ -4,12 +4,11 @@ The unit is one step of play in a vector environment. The factors are rough: the
 LunarLander agents.
 """
 
-from collections.abc import Sequence
-
 from llmens.config.params import Study
 from llmens.methods.budget import Budget
 from llmens.methods.distilled import distilled_steps
-from llmens.methods.names import BEST
+from llmens.methods.names import AGENT_PREFIX, PAIRED
+from llmens.methods.registry import wants
 from llmens.study.stages import Stage
 from llmens.training.settings import TrainedMember
 
@@ -23,7 +22,6 @@ _STEP_COSTS = {"train": 5.0, "search": 0.7}
 _LEARNING_STEP = 2.5
 _LABEL = 1_000  # one call of a model
 _USUAL_METHODS = 14
-_RIVALS = {"random", BEST}  # these play every seed that any method does
 _TREE_WORK = 60_000  # playing the trials and fitting the tree
 _SELECTION_BLOCKS = 18  # of validation episodes, over all the policies that the selection plays
 
@@ -45,10 +43,6 @@ class ExpectedWork:
             return self._episode
         return _LABEL if self._study.settings.llm.configured else 1
 
-    def of_test(self, jobs: Sequence[str]) -> float:
-        """Return the work of the test's jobs, which are named `test STUDY method, method (repeat 0)`."""
-        return self._of_tests([job.split(" ", 2)[2].partition(" (")[0].split(", ") for job in jobs])
-
     def of_stage(self, stage: Stage) -> list[float]:
         """Return the work of a stage's parts. `evaluate` has two for each repeat: choosing, and then testing."""
         settings, members = self._study.settings, self._study.members
@@ -61,41 +55,42 @@ class ExpectedWork:
             return [STAGE_WORK + (settings.tree.steps or _TREE_WORK)]
         if stage != "evaluate":
             return [STAGE_WORK]
-        methods = self._evaluate.methods
-        named = [*_RIVALS, "selected", *methods]
-        unnamed = len(members) + _USUAL_METHODS - len(named) if "*" in methods else 0
-        tests = [[name] for name in [*named, *["*"] * unnamed]]
+        tests = self._tested_methods()
         choosing = STAGE_WORK + self._of_selection(len(tests)) + self._of_controls()
-        return [choosing, self._of_tests(tests)] * settings.repeats
+        counts = [self._evaluate.episodes_setting(name)[1] for name in tests]
+        episodes = sum(max(counts) if name in PAIRED else count for name, count in zip(tests, counts, strict=True))
+        return [choosing, episodes * self._episode] * settings.repeats
+
+    def _tested_methods(self) -> list[str]:
+        """Return a name or a pattern for each policy that is expected in the test."""
+        methods = self._evaluate.methods
+        agents = [AGENT_PREFIX + member.name for member in self._study.members]
+        others = [*PAIRED, "selected", *(name for name in methods if not name.startswith(AGENT_PREFIX))]
+        unnamed = ["*"] * (_USUAL_METHODS - len(others)) if "*" in methods else []
+        return [*filter(self._plays, agents), *others, *unnamed]
 
     def _of_selection(self, policies: int) -> float:
         search = self._study.settings.search
         work = (policies / 2 + _SELECTION_BLOCKS) * self._evaluate.validate_episodes * self._episode
-        if self._plays("search"):
+        if self._plays(*(f"search:{labeller}" for labeller in self._study.settings.labellers)):
             work += search.budget_steps * self.of_unit("search", "steps")
-        if self._plays("fused") or self._plays("gate"):
+        if self._plays("fused", "gate"):
             work += Budget(search).allow_learning("fused") * self.of_unit("learn", "steps")
         return min(work, search.total_steps * self.of_unit("learn", "steps")) if search.total_steps else work
 
     def _of_controls(self) -> float:
         """Controls are outside `search.total_steps`. A learnt method is expected to be selected, and to need them."""
-        search, methods = self._study.settings.search, self._evaluate.methods
+        search = self._study.settings.search
         steps, work = Budget(search).allow_learning("fused"), 0.0
-        needed = self._evaluate.learning_controls and (self._plays("fused") or self._plays("gate"))
+        needed = self._evaluate.learning_controls and self._plays("fused", "gate")
         can_train = any(isinstance(member, TrainedMember) for member in self._study.members)
-        if needed or "fused_single" in methods:
+        if needed or self._plays("fused_single"):
             work += steps * self.of_unit("learn", "steps")
-        if can_train and (needed or "trained_longer" in methods):
+        if can_train and (needed or self._plays("trained_longer")):
             work += steps * self.of_unit("train", "steps")
         if self._plays("distilled"):
             work += distilled_steps(search, is_vector=not self._is_atari) * self.of_unit("learn", "steps")
         return work
 
-    def _of_tests(self, tests: Sequence[Sequence[str]]) -> float:
-        """Each test is one policy, under the names of all the methods that play it."""
-        counts = [max(self._evaluate.episodes_setting(name)[1] for name in names) for names in tests]
-        played = [max(counts) if _RIVALS & set(names) else count for names, count in zip(tests, counts, strict=True)]
-        return sum(played) * self._episode
-
-    def _plays(self, family: str) -> bool:
-        return any(method.partition(":")[0] in ("*", family) for method in self._evaluate.methods)
+    def _plays(self, *names: str) -> bool:
+        return any(wants(self._evaluate, name) for name in names)

@@ -16,7 +16,7 @@ from llmens.core.memory import reuse_freed_memory
 from llmens.core.progress import OnProgress
 from llmens.core.source_code import source_digest
 from llmens.envs.failures import playing
-from llmens.methods.jobs import JobContext, PoolJob, Result
+from llmens.methods.jobs import JobContext, PoolJob, Result, RolloutJob
 from llmens.situations.labellers.registry import needs_llm
 from llmens.study.provenance import identity
 from llmens.study.run_context import RunContext
@@ -44,6 +44,10 @@ class Job(Protocol):
     @property
     def calls_llm(self) -> bool:
         """Such jobs run one at a time beside the stage, so that a local model is loaded once."""
+
+    @property
+    def test_episodes(self) -> int:
+        """The test episodes that it plays."""
 
     def run(self, device: str, on_progress: OnProgress) -> None: ...
 
@@ -86,6 +90,10 @@ class StoredJob(Generic[Result]):
     @property
     def calls_llm(self) -> bool:
         return self.job.labeller_name is not None and needs_llm(self.job.labeller_name)
+
+    @property
+    def test_episodes(self) -> int:
+        return max(self.job.episodes.values()) if isinstance(self.job, RolloutJob) and self.job.phase == "test" else 0
 
     def run(self, device: str, on_progress: OnProgress) -> None:
         run, output, scratch = self.run_context, self.folder / "output", self.folder / "scratch"

@@ -35,6 +35,7 @@ class _ReportingJob:
     name: str
     task: str
     calls_llm: bool
+    test_episodes: int
 
     def run(self, device: str, on_progress: OnProgress) -> None:
         written_at, latest = 0.0, Progress(0, 0, "steps")
@@ -79,12 +80,14 @@ class StageProgress:
 
         def run(jobs: Sequence["Job"]) -> None:
             watched = [
-                _ReportingJob(job, self.folder / str(next(self._count)), job.name, job.task, job.calls_llm)
+                _ReportingJob(
+                    job, self.folder / str(next(self._count)), job.name, job.task, job.calls_llm, job.test_episodes
+                )
                 for job in jobs
             ]
             with self._lock:
                 if jobs and self.stage == "evaluate":
-                    self._enter_part([job.name for job in jobs])
+                    self._enter_part(sum(job.test_episodes for job in jobs))
                 self._files, self._running = {job.file: job.name for job in watched}, {}
             with suppress(OSError):
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -124,14 +127,14 @@ class StageProgress:
         part = " (testing)" if self._is_testing else " (choosing)"
         return f"{self.stage} {self.study}" + part * (self.stage == "evaluate")
 
-    def _enter_part(self, jobs: Sequence[str]) -> None:
+    def _enter_part(self, test_episodes: int) -> None:
         """Go on to the next part where `evaluate` turns from choosing to testing, or from a test to the next repeat."""
-        is_test = jobs[0].startswith("test ")
+        is_test = test_episodes > 0
         if is_test or self._is_testing:
             self.parts = self.parts[1 + (is_test and self._is_testing) :] or self.parts[-1:]
             self._done_before_part, self._is_testing = self.done, is_test
         if is_test:
-            self.parts[0] = self.expected.of_test(jobs)
+            self.parts[0] = test_episodes * self.expected.of_unit("test", "episodes")
 
     def _read_files(self) -> None:
         for file in self._files.keys() & self.folder.glob("*"):

@@ -43,6 +43,7 @@ class TrainJob:
     folder: Path
     task = "train_agent"
     calls_llm = False
+    test_episodes = 0
 
     @property
     def agent(self) -> Path:

@@ -45,7 +45,10 @@ def play(run, stage, names, episodes, clock):
             on_progress(Progress(done, episodes, "episodes"))
             seen.append(run.status())
 
-    jobs = [SimpleNamespace(name=name, task="rollout", calls_llm=False, run=work) for name in names]
+    tested = episodes * names[0].startswith("test")
+    jobs = [
+        SimpleNamespace(name=name, task="rollout", calls_llm=False, test_episodes=tested, run=work) for name in names
+    ]
     stage.watching(lambda watched: [job.run("cpu", lambda _: None) for job in watched])(jobs)
     return seen
 
@@ -65,16 +68,25 @@ def test_the_share_only_grows_and_the_time_left_comes_near_the_truth(project, cl
     assert not list(project.workspace.work.glob("progress/*"))
 
 
-def expected(**evaluate):
-    study = {"env": "CartPole-v1", "pool": "one", "search": {"total_steps": 10_000}, "evaluate": evaluate}
+def expected(total_steps=10_000, **evaluate):
+    study = {"env": "CartPole-v1", "pool": "one", "search": {"total_steps": total_steps}, "evaluate": evaluate}
     params = resolve({"studies": {"a": study}, "pools": {"one": [{"learner": "dqn", "seeds": [0, 1], "steps": 9}]}})
     return ExpectedWork(params.study("a"))
 
 
 def test_the_test_is_expected_to_take_each_methods_own_episodes():
     work = expected(methods=["rank_vote"], episodes=10, episodes_for={"selected": 100})
-    jobs = ["test a fused, selected (repeat 1)", "test a rank_vote", "test a best_single", "test a random"]
-    assert work.of_test(jobs) == work.of_stage("evaluate")[1] == 310 * work.of_unit("test", "episodes")
+    assert work.of_stage("evaluate")[1] == 310 * work.of_unit("test", "episodes")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"), [("agent:*", ["rank_vote", "majority_vote"]), ("search*", ["search:cluster"])]
+)
+def test_a_pattern_is_expected_to_take_as_much_as_the_methods_that_it_matches(pattern, names):
+    by_pattern, by_name = (
+        expected(total_steps=None, methods=methods).of_stage("evaluate") for methods in ([pattern], names)
+    )
+    assert by_pattern == by_name
 
 
 @pytest.mark.parametrize(
