@@ -115,10 +115,12 @@ def best_methods(entries: Sequence[Entry]) -> list[list[str]]:
     """Return the cells of a table of the five best methods that are no controls, as `--method` names them."""
     best = [entry for entry in entries if not entry.is_control][:_LISTED]
     decimals = _decimals([entry.score.mean for entry in best], [entry.gain for entry in best if entry.is_selected])
+    episodes = max(entry.n for entry in entries)
     rows = [["method", "score", "gain", "verdict", ""]]
     for entry in best:
         gain = "" if entry.is_baseline else number(entry.gain.mean, decimals, signed=True)
         what = shortened(entry.title, 40) + ", selected" * entry.is_selected
+        what += f", on {entry.n} of the {episodes} seeds" * (entry.n < episodes)
         rows.append([one_line(entry.method), number(entry.score.mean, decimals), gain, entry.verdict, what])
     return rows
 

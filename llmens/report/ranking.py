@@ -1,11 +1,11 @@
-"""A study's methods as the report lists them: sorted by score, with those that play alike in one row."""
+"""A study's methods as the report lists them: sorted by gain, with those that play alike in one row."""
 
 from dataclasses import dataclass
 
 import pandas as pd
 
 from llmens.core.statistics import Interval
-from llmens.methods.names import SHUFFLED, parse_name
+from llmens.methods.names import BEST, SHUFFLED, parse_name
 from llmens.methods.registry import method_of
 from llmens.report.method_names import title_of
 from llmens.report.results import StudyResults
@@ -46,34 +46,41 @@ class Entry:
 
 
 def rank_methods(data: StudyData, results: StudyResults) -> list[Entry]:
-    """Return the entries, the highest mean first. Of a large pool only the best agents have one."""
+    """Return the entries, the highest gain first. Of a large pool only the best agents have one.
+
+    The gain is paired by seed, so unlike the mean it compares methods that played different numbers of episodes.
+    """
     rows = without_weak_agents(results.rows).set_index("method")
     groups: dict[object, list[str]] = {}
     for method in rows.index:
-        # The method that was selected may have been given only the first of the episodes that `selected` played.
-        is_part = all(one.selected == method for one in data.choices) and rows["n"][method] < rows["n"]["selected"]
-        player = "selected" if is_part else method
+        # A method may have been given only the first of the episodes that its policy played under one of these names.
+        longer = (one for one in ("selected", BEST) if method != "selected" and rows["n"][method] < rows["n"][one])
+        player = next((one for one in longer if _policies(one, data) == _policies(method, data)), method)
         groups.setdefault(_play_of(player, data, results.scores.table[player].dropna()), []).append(method)
     entries = [_entry(methods, rows, data) for methods in groups.values()]
-    return sorted(entries, key=lambda entry: (-round(entry.score.mean, 9), not entry.is_selected))
+    return sorted(entries, key=lambda entry: (-round(entry.gain.mean, 9), not entry.is_selected))
 
 
 def _play_of(method: str, data: StudyData, scores: pd.Series) -> object:
     """Return a key that is equal for methods with the same score on every seed, unless that may be chance."""
     if scores.nunique() >= _DISTINCT_SCORES:
         return tuple(scores.items())
-    specs = (choice.recipes[method].key if method in choice.recipes else method for choice in data.choices)
-    return (*scores.items(), *specs)
+    return (*scores.items(), *_policies(method, data))
+
+
+def _policies(method: str, data: StudyData) -> list[str]:
+    """Return the key of the method's policy in each repeat."""
+    return [choice.recipes[method].key if method in choice.recipes else method for choice in data.choices]
 
 
 def _entry(methods: list[str], rows: pd.DataFrame, data: StudyData) -> Entry:
     """Name a group after the baseline, the method that was selected, or else its first in the registry."""
     is_selected, winners = "selected" in methods, [method for method, _ in data.winners]
-    preferred = ["best_single", *(winners if is_selected else []), *sorted(methods, key=_SYNONYMS.__contains__)]
+    preferred = [BEST, *(winners if is_selected else []), *sorted(methods, key=_SYNONYMS.__contains__)]
     method = next((one for one in preferred if one in methods and one != "selected"), "selected")
     row = rows.loc["selected" if is_selected else method]  # the primary comparison has its own interval
     title = title_of(method)
-    if method == "best_single" and len(best := {one.recipes[method].actors[0].name for one in data.choices}) == 1:
+    if method == BEST and len(best := {one.recipes[method].actors[0].name for one in data.choices}) == 1:
         title += f" ({best.pop()})"
     return Entry(
         method=method,
@@ -85,6 +92,6 @@ def _entry(methods: list[str], rows: pd.DataFrame, data: StudyData) -> Entry:
         score=Interval(*row[["mean", "ci_low", "ci_high"]]),
         std=row["std"],
         gain=Interval(*row[["gain", "gain_low", "gain_high"]]),
-        verdict=BASELINE if method == "best_single" else row["verdict"],
+        verdict=BASELINE if method == BEST else row["verdict"],
         episodes_to_settle=float("nan") if pd.isna(row["episodes_to_settle"]) else row["episodes_to_settle"],
     )

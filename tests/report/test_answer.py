@@ -93,7 +93,7 @@ def test_the_lines_of_python_pass_what_the_policy_needs():
     assert 'llmens.load("out", functions={"b": ...})' in lines and lines.endswith("predict(observation, env=env)")
 
 
-def test_methods_are_sorted_by_score_and_those_that_play_alike_share_a_row():
+def test_methods_are_sorted_by_gain_and_those_that_play_alike_share_a_row():
     others = {"average_probability": 200 + SPREAD, "boltzmann_add": 200 + SPREAD, "majority_vote": 267 + SPREAD}
     ranking = conclusion_of(study(267, others=others | {"aggregation": 200 - SPREAD})).ranking
     assert [(one.method, one.aliases, one.verdict, one.is_selected) for one in ranking] == [
@@ -109,6 +109,21 @@ def test_the_selected_method_has_one_row_although_it_played_fewer_episodes_under
     first, second, *_ = conclusion_of(study(267, others={"rank_vote": 267 + SPREAD[:10]})).ranking
     assert (first.method, first.is_selected, first.n, first.score.mean) == ("rank_vote", True, 20, 267)
     assert second.method == "best_single"
+
+
+def test_the_best_agent_has_one_row_although_it_played_fewer_episodes_under_another_name():
+    ranking = conclusion_of(study(267, others={"agent:a": 163 + SPREAD[:10]})).ranking
+    assert [(one.method, one.aliases, one.n) for one in ranking[1:]] == [
+        ("best_single", ["agent:a"], 20),
+        ("random", [], 20),
+    ]
+
+
+def test_a_method_on_fewer_seeds_is_placed_by_its_gain_on_those_and_says_so():
+    """The first ten seeds are hard: the best agent scores 158 on them, and 163 on all."""
+    answer = conclusion_of(study(267, others={"majority_vote": 165 + SPREAD[:10]})).answer
+    assert answer.best[2] == ["majority_vote", "160", "+2", "better", "Majority vote, on 10 of the 20 seeds"]
+    assert answer.best[3][:2] == ["best_single", "163"]
 
 
 def test_two_policies_that_both_reach_the_cap_keep_their_rows():
