@@ -53,12 +53,18 @@ def rank_methods(data: StudyData, results: StudyResults) -> list[Entry]:
     rows = without_weak_agents(results.rows).set_index("method")
     groups: dict[object, list[str]] = {}
     for method in rows.index:
-        # A method may have been given only the first of the episodes that its policy played under one of these names.
-        longer = (one for one in ("selected", BEST) if method != "selected" and rows["n"][method] < rows["n"][one])
-        player = next((one for one in longer if _policies(one, data) == _policies(method, data)), method)
+        longer = (one for one in ("selected", BEST) if _is_part_of(method, one, data, results.scores.table))
+        player = method if method == "selected" else next(longer, method)
         groups.setdefault(_play_of(player, data, results.scores.table[player].dropna()), []).append(method)
     entries = [_entry(methods, rows, data) for methods in groups.values()]
     return sorted(entries, key=lambda entry: (-round(entry.gain.mean, 9), not entry.is_selected))
+
+
+def _is_part_of(method: str, other: str, data: StudyData, scores: pd.DataFrame) -> bool:
+    """Whether a method has only some of the episodes that its policy played under another name."""
+    own = scores[method].dropna()
+    has_same_policy = _policies(method, data) == _policies(other, data)
+    return has_same_policy and len(own) < scores[other].count() and own.equals(scores[other].loc[own.index])
 
 
 def _play_of(method: str, data: StudyData, scores: pd.Series) -> object:
