@@ -63,8 +63,8 @@ def rank_methods(data: StudyData, results: StudyResults) -> list[Entry]:
 def _is_part_of(method: str, other: str, data: StudyData, scores: pd.DataFrame) -> bool:
     """Whether a method has only some of the episodes that its policy played under another name."""
     own = scores[method].dropna()
-    has_same_policy = _policies(method, data) == _policies(other, data)
-    return has_same_policy and len(own) < scores[other].count() and own.equals(scores[other].loc[own.index])
+    is_subset = len(own) < scores[other].count() and own.equals(scores[other].loc[own.index])
+    return is_subset and _policies(method, data) == _policies(other, data)
 
 
 def _play_of(method: str, data: StudyData, scores: pd.Series) -> object:
