@@ -33,13 +33,14 @@ def evaluate(rooms_run, tmp_path, monkeypatch):
                 if len(ran) == most_jobs:
                     raise InterruptedError
                 ran.append(job.name)
+                run.test_episodes[job.name] = job.test_episodes
                 job.run("cpu", lambda _: None)
 
         output = workspace.new_staging_dir(workspace.output("rooms", "evaluate"))
         evaluate_pool(plan, workspace, output, run_jobs)
         return ran, read_table(output, "steps").to_pylist()
 
-    run.workspace = workspace
+    run.workspace, run.test_episodes = workspace, {}
     return run
 
 
@@ -58,6 +59,7 @@ def test_more_test_episodes_search_and_learn_nothing(evaluate):
     again, _ = evaluate("evaluate.episodes=12")
     assert again and all(name.startswith("test ") for name in again)
     assert len(list(evaluate.workspace.jobs.glob("*/*/*"))) == len(first)
+    assert {name: count for name, count in evaluate.test_episodes.items() if count} == dict.fromkeys(again, 12)
 
 
 @pytest.mark.parametrize("change", ["evaluate.max_steps=30", "evaluate.member_temperatures.left=2"])
