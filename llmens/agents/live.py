@@ -131,7 +131,12 @@ def convert_model(given: Any, env: EnvConfig, name: str) -> "Checkpoint | None":
         agent = LiveAgent(given, info, name)
     except UserError:  # the reader has worked out wrappers from the model's space, as it does for its file
         return checkpoint
-    ours, theirs = probe([build_agent(checkpoint, info), agent], env)
+    policy, device = live.model.policy, live.model.policy.device
+    try:  # a GPU may keep only three digits, and the copy would then seem to differ
+        policy.cpu()
+        ours, theirs = probe([build_agent(checkpoint, info), agent], env)
+    finally:
+        policy.to(device)
     if isinstance(actions := info.action_space, MultiDiscreteActions):  # logits are equal up to a constant
         ours, theirs = (actions.by_part(lambda part: part - part.max(-1, keepdims=True), one) for one in (ours, theirs))
         if not agent.gives_scores:

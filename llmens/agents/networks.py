@@ -29,8 +29,9 @@ class NetworkAgent:
     """An agent that plays from a checkpoint.
 
     Its action must not depend on what else is in the batch, although kernels round differently for different batch
-    sizes. Vector networks therefore run in double precision. For image networks that is too costly, so convolutions
-    get at least the batch size from which their CPU kernels agree, and linear layers always get the same batch size.
+    sizes. Vector networks therefore run in double precision. So do image networks on CUDA, which may keep only three
+    digits of a float32 (TF32). Elsewhere that is too costly, so convolutions get at least the batch size from which
+    their CPU kernels agree, and linear layers always get the same batch size.
     """
 
     def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
@@ -39,11 +40,12 @@ class NetworkAgent:
         self.takes_images = self.traits.view.kind in ("grey", "image")
         # Moving a vector to an accelerator takes longer than its whole network does on the CPU.
         self._device = torch.device(device if self.takes_images else "cpu")
+        self._dtype = torch.float32 if self.takes_images and self._device.type != "cuda" else torch.float64
         with torch.device("meta"):
             self.network = build_network(checkpoint.layers)
         weights = {name: torch.tensor(array) for name, array in checkpoint.weights.items()}
         self.network.load_state_dict(weights, assign=True)
-        self.network.requires_grad_(False).to(self._device, torch.float32 if self.takes_images else torch.float64)
+        self.network.requires_grad_(False).to(self._device, self._dtype)
         if self.takes_images:
             self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         weighted = [module for module in self.network if isinstance(module, nn.Conv2d | nn.Linear)]
@@ -56,15 +58,15 @@ class NetworkAgent:
         """Return the features, which are the inputs of the linear layers after the first layer, and the preferences."""
         if self.takes_images:
             padded = [*observations, *[observations[0]] * (_MIN_IMAGE_BATCH - len(observations))]
-            values = image_batch(padded, self._device, torch.float32)
+            values = image_batch(padded, self._device, self._dtype)
         else:
             values = torch.from_numpy(np.array(observations, np.float64))
         features, count = [], len(observations)
         for module in self.network:
             if with_features and module in self._feature_layers:
-                features.append(values.numpy(force=True)[:count])
-            is_image_linear = self.takes_images and isinstance(module, nn.Linear)
-            values = _in_equal_batches(module, values) if is_image_linear else module(values)
+                features.append((values.float() if self.takes_images else values).numpy(force=True)[:count])
+            rounds_by_batch = self._dtype == torch.float32 and isinstance(module, nn.Linear)
+            values = _in_equal_batches(module, values) if rounds_by_batch else module(values)
         return features, np.asarray(values.numpy(force=True)[:count], np.float64)
 
 

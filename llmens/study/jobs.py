@@ -11,6 +11,7 @@ from typing import Any, Generic, Protocol, cast
 
 import llmens
 from llmens.core.devices import resolve_device
+from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest, is_untouched, list_contents, read_contents, read_json, write_json
 from llmens.core.memory import reuse_freed_memory
 from llmens.core.progress import OnProgress
@@ -66,6 +67,13 @@ def run_job(name: str, run: RunMethod, device: str, calls_llm: bool, on_progress
     try:
         with playing(name):
             run(resolve_device(device), on_progress)
+    except (torch.OutOfMemoryError, torch.AcceleratorError) as error:  # the second, if CUDA cannot even start
+        if "out of memory" not in str(error):
+            raise
+        raise UserError(
+            f'the GPU ran out of memory in the job "{name}". Each worker takes its own share, so lower '
+            "runtime.workers, or set runtime.device to cpu. The same command then goes on from the last save."
+        ) from None
     finally:
         torch.set_num_threads(threads)
 

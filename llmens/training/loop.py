@@ -70,6 +70,10 @@ def train(
         # The gradients and moments of idle units sink into denormal numbers, on which a CPU is many times slower.
         cleanup.callback(torch.set_flush_denormal, False)
         torch.set_flush_denormal(True)
+        # cuDNN's fastest gradients add in no fixed order, so one seed would train a different agent each time.
+        for flag, value in (("deterministic", True), ("benchmark", False)):
+            cleanup.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
+            setattr(torch.backends.cudnn, flag, value)
         checked = checked_env(env)
         info = checked.maker.info
         check_trainable(settings, info, at_once=1)

@@ -5,7 +5,10 @@ import socket
 import sys
 
 import pytest
+import torch
 
+from llmens.core.errors import UserError
+from llmens.study.jobs import run_job
 from tests.pipeline.workspaces import BIN, CHECKOUT, rooms_params, run, write_inputs
 
 
@@ -51,3 +54,19 @@ def test_no_request_for_the_prefect_server_goes_to_a_proxy(tmp_path):
         proxy.setblocking(False)
         with pytest.raises(BlockingIOError):
             proxy.accept()
+
+
+@pytest.mark.parametrize(
+    ("error", "expected", "message"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory."), UserError, r'"train a".*lower runtime\.workers'),
+        (torch.AcceleratorError("CUDA error: out of memory"), UserError, r'"train a".*lower runtime\.workers'),
+        (torch.AcceleratorError("CUDA error: misaligned address"), torch.AcceleratorError, "misaligned"),
+    ],
+)
+def test_only_a_full_gpu_is_blamed_on_the_number_of_workers(error, expected, message):
+    def fail(_device, _on_progress):
+        raise error
+
+    with pytest.raises(expected, match=message):
+        run_job("train a", fail, "cpu", calls_llm=False)

@@ -1,0 +1,115 @@
+"""Training and play on a CUDA GPU, against the CPU and against themselves. Without one, these tests are skipped."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from sb3_contrib import RecurrentPPO
+from stable_baselines3 import DQN, PPO
+
+import llmens
+from llmens.agents.networks import NetworkAgent
+from llmens.study.jobs import run_job
+from llmens.training import loop
+from llmens.training.settings import LEARNERS
+from tests.live.models import CUSTOM, IMAGE, LSTM, NOISE, model_of, our_actions, own_actions, vec_env
+from tests.training.toys import LAMP, PACMAN, greedy_mean
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+IMAGES = np.random.default_rng(0).integers(256, size=(32, 4, 84, 84), dtype=np.uint8)
+BRIEF = {
+    "dqn": {"learning_starts": 60, "games": 1},
+    "pqn": {"games": 2},
+    "sarsa": {"games": 1},
+    "reinforce": {"batch_size": 50},
+}
+
+
+@pytest.fixture(params=["defaults", "fast"])
+def host_settings(request, monkeypatch):
+    """A program that trains its own agents has often traded precision for speed before it calls llmens."""
+    if request.param == "fast":
+        monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+        monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+
+
+def train(env, learner, folder, progress=None, **settings):
+    return loop.train(env, LEARNERS[learner](**settings), 0, folder, device="cuda", progress=progress).checkpoint
+
+
+@pytest.mark.parametrize("learner", BRIEF)
+def test_every_learner_learns_from_pixels(tmp_path, learner):
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    checkpoint = train(LAMP, learner, tmp_path, steps=1500, learning_rate=1e-3, **BRIEF[learner])
+    assert torch.cuda.max_memory_allocated() > before
+    assert greedy_mean(checkpoint, LAMP, 20) == 1
+
+
+@pytest.mark.parametrize("learner", BRIEF)
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkeypatch, host_settings, learner):
+    def stop(progress):
+        if progress.step >= 200:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "monotonic", itertools.count().__next__)
+    settings = {"steps": 320, "max_episode_steps": 110, "network": "nature", **BRIEF[learner]}
+    unbroken = train(PACMAN, learner, tmp_path, **settings).weights
+    with pytest.raises(KeyboardInterrupt):
+        train(PACMAN, learner, tmp_path, stop, **settings)
+    assert (tmp_path / loop.SAVE_NAME).exists()
+    resumed = train(PACMAN, learner, tmp_path, **settings).weights
+    assert all(np.array_equal(resumed[name], unbroken[name]) for name in unbroken)
+
+
+@pytest.mark.parametrize("network", ["small", "nature"])
+@pytest.mark.parametrize("learner", ["dqn", "pqn"])
+def test_an_agent_answers_as_on_the_cpu_whatever_else_is_in_the_batch(tmp_path, host_settings, learner, network):
+    checkpoint = train(PACMAN, learner, tmp_path, steps=1, games=1, network=network)
+    agent = NetworkAgent(checkpoint, "cuda")
+    (features, together), (cpu_features, on_cpu) = agent.forward(IMAGES), NetworkAgent(checkpoint).forward(IMAGES)
+    assert together == pytest.approx(on_cpu, abs=1e-5 * np.abs(on_cpu).max())
+    for ours, expected in zip(features, cpu_features, strict=True):
+        assert ours.dtype == expected.dtype and np.allclose(ours, expected, atol=1e-5 * np.abs(expected).max())
+    for size in (1, 2, 5, 17):
+        assert agent.preferences(IMAGES[-size:]) == pytest.approx(together[-size:], abs=1e-12)
+
+
+def on_gpu(model):
+    model.policy.to("cuda")
+    model.device = torch.device("cuda")
+    return model
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("algorithm", [DQN, PPO])
+def test_a_live_image_model_on_the_gpu_is_converted(host_settings, algorithm, seed):
+    model = on_gpu(model_of(algorithm, vec_env(IMAGE), "CnnPolicy", seed))
+    assert isinstance(llmens.as_agent(model, IMAGE), NetworkAgent)
+    assert model.policy.device.type == "cuda"
+    model.learn(8)
+
+
+@pytest.mark.parametrize(("algorithm", "options"), [(PPO, CUSTOM), (DQN, CUSTOM), (RecurrentPPO, LSTM)])
+def test_a_model_that_stays_live_plays_on_the_gpu_as_in_its_own_loop(algorithm, options):
+    model = model_of(algorithm, vec_env(NOISE), **options)
+    expected = own_actions(model)
+    ensemble = llmens.build_ensemble([on_gpu(model)], NOISE, "agent0")
+    assert np.array_equal(our_actions(ensemble, NOISE), expected)
+
+
+def test_live_models_on_the_gpu_reach_the_workers(caplog):
+    models = [on_gpu(model_of(RecurrentPPO, vec_env(NOISE), seed=seed, **LSTM)) for seed in (0, 1)]
+    small = {"episodes": 4, "validate_episodes": 3, "methods": ["majority_vote"]}
+    one, two = (
+        llmens.fit(models, NOISE, sample={"episodes": 2}, evaluate=small, runtime={"workers": workers}).results
+        for workers in (1, 2)
+    )
+    assert one.equals(two) and "One process does all the work" not in caplog.text
+
+
+def test_a_job_that_fills_the_gpu_names_the_cure():
+    with pytest.raises(llmens.UserError, match=r"out of memory.*runtime\.workers"):
+        run_job("train", lambda device, _: torch.empty(2**45, device=device), "auto", calls_llm=False)
