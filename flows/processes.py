@@ -18,8 +18,13 @@ def defer_garbage_collection() -> None:
 
     The dependencies make a million lasting objects, and every full collection visits them all.
     """
+
+    def skip_last_collection() -> None:
+        if "ale_py" not in sys.modules:  # it prints pages of warnings if an emulator is never freed
+            gc.freeze()
+
     gc.set_threshold(200_000, 20, 20)
-    atexit.register(gc.freeze)
+    atexit.register(skip_last_collection)
 
 
 def interrupt(*_: object) -> None:

@@ -1,5 +1,7 @@
 """A real game through every stage, with no model configured, and so with the shipped labels."""
 
+import sys
+
 import gymnasium
 import pytest
 
@@ -64,3 +66,14 @@ def test_an_export_repeats_the_actions_of_a_test_episode(root, tmp_path, method,
     for (action,) in query(root, f"SELECT action FROM steps {where} ORDER BY step"):
         assert ensemble.predict(observation, env=env)[0] == action
         observation, *_ = env.step(action)
+
+
+def test_an_emulator_in_uncollected_garbage_is_freed_quietly_at_exit(tmp_path):
+    program = """
+from ale_py import ALEInterface
+from llmens_flows.processes import defer_garbage_collection
+defer_garbage_collection()
+cycle = [ALEInterface()]
+cycle.append(cycle)
+"""
+    assert "nanobind" not in run(tmp_path, sys.executable, "-c", program)
