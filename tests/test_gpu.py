@@ -13,12 +13,13 @@ from llmens.agents.networks import NetworkAgent
 from llmens.study.jobs import run_job
 from llmens.training import loop
 from llmens.training.settings import LEARNERS
+from tests.agents.test_network_agent import IMAGES
 from tests.live.models import CUSTOM, IMAGE, LSTM, NOISE, model_of, our_actions, own_actions, vec_env
+from tests.training.test_resume import finish, interrupt
 from tests.training.toys import LAMP, PACMAN, greedy_mean
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
-IMAGES = np.random.default_rng(0).integers(256, size=(32, 4, 84, 84), dtype=np.uint8)
 BRIEF = {
     "dqn": {"learning_starts": 60, "games": 1},
     "pqn": {"games": 2},
@@ -35,8 +36,8 @@ def host_settings(request, monkeypatch):
         monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
 
 
-def train(env, learner, folder, progress=None, **settings):
-    return loop.train(env, LEARNERS[learner](**settings), 0, folder, device="cuda", progress=progress).checkpoint
+def train(env, learner, folder, **settings):
+    return loop.train(env, LEARNERS[learner](**settings), 0, folder, device="cuda").checkpoint
 
 
 @pytest.mark.parametrize("learner", BRIEF)
@@ -50,18 +51,13 @@ def test_every_learner_learns_from_pixels(tmp_path, learner):
 
 @pytest.mark.parametrize("learner", BRIEF)
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkeypatch, host_settings, learner):
-    def stop(progress):
-        if progress.step >= 200:
-            raise KeyboardInterrupt
-
     monkeypatch.setattr(loop, "monotonic", itertools.count().__next__)
-    settings = {"steps": 320, "max_episode_steps": 110, "network": "nature", **BRIEF[learner]}
-    unbroken = train(PACMAN, learner, tmp_path, **settings).weights
-    with pytest.raises(KeyboardInterrupt):
-        train(PACMAN, learner, tmp_path, stop, **settings)
+    settings = LEARNERS[learner](steps=320, max_episode_steps=110, network="nature", **BRIEF[learner])
+    _, unbroken = finish(PACMAN, settings, tmp_path, device="cuda")
+    interrupt(PACMAN, settings, tmp_path, 0.625, device="cuda")
     assert (tmp_path / loop.SAVE_NAME).exists()
-    resumed = train(PACMAN, learner, tmp_path, **settings).weights
-    assert all(np.array_equal(resumed[name], unbroken[name]) for name in unbroken)
+    _, resumed = finish(PACMAN, settings, tmp_path, device="cuda")
+    assert resumed == unbroken
 
 
 @pytest.mark.parametrize("network", ["small", "nature"])
@@ -77,16 +73,10 @@ def test_an_agent_answers_as_on_the_cpu_whatever_else_is_in_the_batch(tmp_path, 
         assert agent.preferences(IMAGES[-size:]) == pytest.approx(together[-size:], abs=1e-12)
 
 
-def on_gpu(model):
-    model.policy.to("cuda")
-    model.device = torch.device("cuda")
-    return model
-
-
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("algorithm", [DQN, PPO])
 def test_a_live_image_model_on_the_gpu_is_converted(host_settings, algorithm, seed):
-    model = on_gpu(model_of(algorithm, vec_env(IMAGE), "CnnPolicy", seed))
+    model = model_of(algorithm, vec_env(IMAGE), "CnnPolicy", seed, device="cuda")
     assert isinstance(llmens.as_agent(model, IMAGE), NetworkAgent)
     assert model.policy.device.type == "cuda"
     model.learn(8)
@@ -94,14 +84,14 @@ def test_a_live_image_model_on_the_gpu_is_converted(host_settings, algorithm, se
 
 @pytest.mark.parametrize(("algorithm", "options"), [(PPO, CUSTOM), (DQN, CUSTOM), (RecurrentPPO, LSTM)])
 def test_a_model_that_stays_live_plays_on_the_gpu_as_in_its_own_loop(algorithm, options):
-    model = model_of(algorithm, vec_env(NOISE), **options)
+    model = model_of(algorithm, vec_env(NOISE), device="cuda", **options)
     expected = own_actions(model)
-    ensemble = llmens.build_ensemble([on_gpu(model)], NOISE, "agent0")
+    ensemble = llmens.build_ensemble([model], NOISE, "agent0")
     assert np.array_equal(our_actions(ensemble, NOISE), expected)
 
 
 def test_live_models_on_the_gpu_reach_the_workers(caplog):
-    models = [on_gpu(model_of(RecurrentPPO, vec_env(NOISE), seed=seed, **LSTM)) for seed in (0, 1)]
+    models = [model_of(RecurrentPPO, vec_env(NOISE), seed=seed, device="cuda", **LSTM) for seed in (0, 1)]
     small = {"episodes": 4, "validate_episodes": 3, "methods": ["majority_vote"]}
     one, two = (
         llmens.fit(models, NOISE, sample={"episodes": 2}, evaluate=small, runtime={"workers": workers}).results

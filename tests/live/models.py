@@ -89,10 +89,10 @@ def _keys(name):
     return ["place"] if name == DICT else None
 
 
-def model_of(algorithm, env, policy="MlpPolicy", seed=0, **policy_kwargs):
+def model_of(algorithm, env, policy="MlpPolicy", seed=0, device="cpu", **policy_kwargs):
     """Give an untrained model weights that are large enough for its actions to vary."""
     buffer = {"buffer_size": 10} if algorithm.__name__ in ("DQN", "QRDQN", "SAC", "TD3") else {"n_steps": 64}
-    model = algorithm(policy, env, seed=seed, device="cpu", policy_kwargs={"net_arch": [8]} | policy_kwargs, **buffer)
+    model = algorithm(policy, env, seed=seed, device=device, policy_kwargs={"net_arch": [8]} | policy_kwargs, **buffer)
     for name, weights in model.policy.named_parameters():
         if "weight" in name:
             torch.nn.init.normal_(weights, std=(4 / weights[0].numel()) ** 0.5)

@@ -34,19 +34,19 @@ def a_second_a_step(monkeypatch):
     monkeypatch.setattr(loop, "monotonic", itertools.count().__next__)
 
 
-def interrupt(env, settings, folder, share):
+def interrupt(env, settings, folder, share, device="cpu"):
     def stop(progress):
         if progress.step >= share * progress.total:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        loop.train(env, settings, 0, folder, progress=stop)
+        loop.train(env, settings, 0, folder, device=device, progress=stop)
 
 
-def finish(env, settings, folder, seed=0):
+def finish(env, settings, folder, seed=0, device="cpu"):
     """The steps that were reported, and the result bit for bit."""
     reports = []
-    checkpoint, curve = loop.train(env, settings, seed, folder, progress=reports.append)
+    checkpoint, curve = loop.train(env, settings, seed, folder, device=device, progress=reports.append)
     weights = {name: array.tobytes() for name, array in checkpoint.weights.items()}
     return [report.step for report in reports], (weights, curve)
 
