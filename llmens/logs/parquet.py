@@ -15,7 +15,15 @@ _EPISODE = {"study": _TEXT, "repeat": _INT, "phase": _TEXT, "method": _TEXT, "ep
 
 _COLUMNS = {
     "steps": {**_EPISODE, "step": _INT, "agent": _TEXT, "action": _INT, "reward": _FLOAT, "action_vector": _VECTOR},
-    "episodes": {**_EPISODE, "seed": _INT, "score": _FLOAT, "steps": _INT, "truncated": pa.bool_()},
+    "episodes": {
+        **_EPISODE,
+        "seed": _INT,
+        "score": _FLOAT,
+        "steps": _INT,
+        "truncated": pa.bool_(),
+        "cut": pa.bool_(),  # stopped by llmens, and not by the environment
+        "success": pa.bool_(),  # `is_success` in the last `info`, where it has that key
+    },
     "moments": {**_EPISODE, "step": _INT, "frame": _TEXT, "png": pa.binary(), "state": _VECTOR},
     "labels": {
         **_EPISODE,
@@ -134,13 +142,18 @@ def table_parts(folder: Path, table: str) -> list[Path]:
 
 
 def read_part(path: Path, columns: list[str] | None = None) -> pa.Table:
+    """Read one part. A column that an earlier release did not write is null."""
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             version = (file.schema_arrow.metadata or {}).get(_VERSION_KEY)
             check_version(path, version and int(version))
-            return file.read(columns)
+            table = file.read(columns)
     except (pa.ArrowException, OSError) as error:
         raise DamagedFileError(path, error) from error
+    for field in SCHEMAS.get(path.parent.name, []):
+        if field.name not in table.column_names and (columns is None or field.name in columns):
+            table = table.append_column(field, pa.nulls(len(table), field.type))
+    return table
 
 
 def read_table(folder: Path, table: str, columns: list[str] | None = None) -> pa.Table:

@@ -29,7 +29,7 @@ class LogKey(NamedTuple):
 def episode_row(key: LogKey, episode: Episode) -> dict[str, Any]:
     """Return the row of the table `episodes`."""
     outcome = {"seed": episode.seed, "score": episode.score, "steps": episode.step, "truncated": episode.truncated}
-    return {**key._asdict(), "episode": episode.index, **outcome}
+    return {**key._asdict(), "episode": episode.index, **outcome, "cut": episode.cut, "success": episode.success}
 
 
 class Recorder:

@@ -48,6 +48,10 @@ class Episode:
         self.labels: list[Labelled] = []
         self.score = 0.0
         self.done = self.truncated = False
+        self.cut = False
+        """Whether llmens stopped it before the environment did."""
+        self.success: bool | None = None
+        """The `is_success` of its last `info`, if that has one."""
 
     @cached_property
     def rng(self) -> np.random.Generator:

@@ -93,7 +93,9 @@ def advance(
         episode.rewards.append(reward)
         episode.score += reward
         if terminated or truncated or episode.step >= max_steps:
-            episode.done, episode.truncated = True, not terminated
+            episode.done, episode.truncated, episode.cut = True, not terminated, not (terminated or truncated)
+            if isinstance(env.last_info, dict) and "is_success" in env.last_info:
+                episode.success = bool(env.last_info["is_success"])
             ended.append((episode, env))
         else:
             going.append((episode, env))
