@@ -153,10 +153,10 @@ class Budget:
         backend = self._settings.backend
         costs: list[tuple[str, float | None]] = []
         for call in (call for call in self._logged_calls() if not call["cached"]):
-            if call["reply"] and Reply.model_validate_json(call["reply"]).backend == backend:
+            # Only a server bills a call that leaves no reply: one that was dropped, timed out or was discarded.
+            called = Reply.model_validate_json(call["reply"]).backend if call["reply"] else "openai"
+            if called == backend and (call["reply"] or call["cost_usd"] != 0):
                 costs.append((call["key"], call["cost_usd"]))
-            elif not call["reply"] and call["cost_usd"] is None and backend == "openai":  # dropped or timed out
-                costs.append((call["key"], None))
         for key in set(stored_keys(self._cache)) - {key for key, _ in costs}:
             if (reply := load(self._cache, key)) and reply.backend == backend:
                 costs.append((key, reply.cost_usd))

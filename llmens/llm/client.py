@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,7 +30,7 @@ from llmens.llm.messages import (
     strict_schema,
     without_thoughts,
 )
-from llmens.llm.models import cannot_load, check_local_model, cost_usd, image_tokens
+from llmens.llm.models import cannot_load, check_local_model, cost_usd, image_tokens, may_cut_prompts
 from llmens.llm.settings import LlmSettings
 
 logger = logging.getLogger(__name__)
@@ -49,6 +50,9 @@ _UNKNOWN_IMAGE_TOKENS = 3_000
 """What a frame is assumed to be billed as, where the model's rate is unknown. It errs on the high side."""
 _LIMIT_FACTOR = 10
 """Unless the caller says otherwise, a generated reply may have this many times `llm.max_tokens`."""
+_SMALLEST_CONTEXT_TOKENS = 1_000
+"""No server is taken to cut a prompt that it counts as fewer tokens, or that has fewer than twice as many bytes."""
+_FILLER, _LEAST_FILLER_TOKENS = " the", 100  # the word is one token
 _CHECK_COLOUR, _CHECK_RGB = "blue", (0, 0, 255)
 
 _ReplyType = TypeVar("_ReplyType", bound=BaseModel)
@@ -101,6 +105,8 @@ class Llm:
         self._unfinished: dict[str, Answer] = {}
         """The latest unbroken run of empty or cut-off answers, by key."""
         self._counting = threading.Lock()
+        self._bytes_that_fit = 0
+        """The length of the longest text that the server has been seen to read whole."""
 
     def check(self, *, vision: bool = True) -> None:
         """Find a missing key, a wrong model or a model without vision, before any work depends on it."""
@@ -164,10 +170,10 @@ class Llm:
             with claim(self._cache, key):
                 if (reply := load(self._cache, key)) is None:
                     reply, cached = self._call_with_retries(request, key), False
+                    self._check_context(request, key, reply)
+                    store(self._cache, key, reply)
         parsed, status = parse(reply.answer)
-        tokens = {"prompt_tokens": reply.prompt_tokens, "completion_tokens": reply.completion_tokens}
-        paid = {} if cached else {"cost_usd": reply.cost_usd, "seconds": reply.seconds}
-        self._record(key, status, cached=cached, reply=reply.model_dump_json(), **tokens, **paid)
+        self._record(key, status, reply, cached=cached, reply=reply.model_dump_json())
         with self._counting:
             if status != "ok" and _is_unfinished(reply.answer):
                 self._unfinished[key] = reply.answer
@@ -239,6 +245,36 @@ class Llm:
                 f"square, it said {wrong.text.strip()[:100]!r}. Set llm.model to a vision model."
             )
 
+    def _check_context(self, request: Request, key: str, reply: Reply) -> None:
+        """Refuse a reply if the server's context could not hold it together with its prompt.
+
+        Ollama then drops the start of the prompt, and only its count of tokens shows that. So the prompt is sent again
+        with filler words in place of the reply. If nothing is dropped, the count grows by their number.
+        """
+        counted, size = reply.answer.prompt_tokens or 0, len(request.prompt.encode(errors="replace"))
+        is_long = min(counted, size / 2) > _SMALLEST_CONTEXT_TOKENS
+        filler = reply.answer.completion_tokens or 0
+        if not is_long or size + len(_FILLER) * filler <= self._bytes_that_fit or not may_cut_prompts(self.settings):
+            return
+        filler = max(filler, _LEAST_FILLER_TOKENS)
+        try:
+            again = self._call_with_retries(
+                replace(request, prompt=request.prompt + _FILLER * filler, max_tokens=1), key
+            )
+            self._record(key, "context_check", again)
+            if again.answer.prompt_tokens and again.answer.prompt_tokens - counted < 0.75 * filler:
+                enough = 2 ** math.ceil(math.log2(max(size / 2, counted) + request.max_tokens))
+                raise UserError(
+                    f'The context of "{self.settings.model_name}" at {self.settings.base_url} is too short: the server '
+                    f"read only {again.prompt_tokens:,} tokens of a longer text. Its reply is neither used nor stored. "
+                    f"Restart the server with a context of {enough:,} tokens, and run again. "
+                    f"For Ollama, that is `OLLAMA_CONTEXT_LENGTH={enough} ollama serve`, or the app's setting."
+                )
+        except UserError:
+            self._record(key, "discarded", reply)
+            raise
+        self._bytes_that_fit = size + len(_FILLER) * filler
+
     def _call_with_retries(self, request: Request, key: str) -> Reply:
         back_offs, timeouts = list(BACK_OFF_SECONDS), 0
         while True:
@@ -261,8 +297,10 @@ class Llm:
         request = replace(request, max_tokens=backend.token_limit(request))
         # The text is counted twice, in case it takes more tokens than usual.
         most_prompt_tokens = self._guess_prompt_tokens(request) + request.characters / CHARACTERS_PER_TOKEN
-        within_limit = cost_usd(self.settings, most_prompt_tokens, request.max_tokens) or 0.0
-        beyond_limit = cost_usd(self.settings, most_prompt_tokens, _LONGEST_REPLY_TOKENS) or 0.0
+        within_limit, beyond_limit = (
+            cost_usd(self.settings, most_prompt_tokens, limit, cache_writes=most_prompt_tokens) or 0.0
+            for limit in (request.max_tokens, _LONGEST_REPLY_TOKENS)
+        )
         with self._budget.charge(key, within_limit, beyond_limit) as charge:
             started = perf_counter()
             try:
@@ -273,7 +311,6 @@ class Llm:
                 self._record(key, failure.status, cost_usd=cost, seconds=perf_counter() - started)
                 raise
             reply = self._reply(request, answer, perf_counter() - started)
-            store(self._cache, key, reply)
             charge.cost_usd = reply.cost_usd or 0.0
         return reply
 
@@ -283,7 +320,8 @@ class Llm:
         written = max(request.max_tokens, round(len(answer.text) / CHARACTERS_PER_TOKEN))
         completion_tokens = answer.completion_tokens or written
         reported = None if self.settings.price else answer.cost_usd
-        costs = [cost_usd(self.settings, prompt_tokens, completion_tokens), reported]
+        cached = answer.cache_write_tokens, answer.cache_read_tokens
+        costs = [cost_usd(self.settings, prompt_tokens, completion_tokens, *cached), reported]
         return Reply(
             answer=answer,
             backend=self.settings.backend,
@@ -315,9 +353,12 @@ class Llm:
                 self._backend = Server(self.settings)
             return self._backend
 
-    def _record(self, key: str, status: str, **known: object) -> None:
-        free = {"cached": False, "prompt_tokens": 0, "completion_tokens": 0, "cost_usd": 0.0, "seconds": 0.0}
-        call = {**self._where, "status": status, **free, "key": key, "reply": None, **known}
+    def _record(self, key: str, status: str, answered: Reply | None = None, **known: object) -> None:
+        spent = {"cached": False, "prompt_tokens": 0, "completion_tokens": 0, "cost_usd": 0.0, "seconds": 0.0}
+        if answered:
+            spent |= answered.model_dump(include={"prompt_tokens", "completion_tokens"})
+            spent |= {} if known.get("cached") else answered.model_dump(include={"cost_usd", "seconds"})
+        call = {**self._where, "status": status, **spent, "key": key, "reply": None, **known}
         self.calls.append(call)
         self._on_call(call)
 

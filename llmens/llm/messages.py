@@ -47,6 +47,9 @@ class Answer(Settings):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     """The count includes thinking, also where the server hides it."""
+    cache_write_tokens: int = Field(default=0, exclude=True)
+    cache_read_tokens: int = Field(default=0, exclude=True)
+    """The prompt tokens that the provider wrote to its own cache, and read from it. Both have their own price."""
     cost_usd: float | None = Field(default=None, exclude_if=lambda cost: cost is None)
     """What the server says that the call cost. Gateways such as OpenRouter and LiteLLM say so."""
     logprobs: list[Annotated[tuple[str, float], Strict(False)]] = []  # JSON gives the pairs back as lists

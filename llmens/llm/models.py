@@ -48,6 +48,7 @@ _OLLAMA_PORT = 11434
 _CLOSED_MODEL = re.compile(r"gpt-\d|o\d|claude|gemini|grok-[3-9]", re.IGNORECASE)
 """Names of models whose weights are not public, so that any server which offers one passes calls on to its maker."""
 _PRICED_TOKENS = 1_000  # so few that they are priced at the rate of a short prompt
+_CACHE_WRITE_FACTOR = 1.25  # at OpenAI and at Anthropic
 
 
 def price_of(settings: LlmSettings) -> Price | None:
@@ -57,10 +58,20 @@ def price_of(settings: LlmSettings) -> Price | None:
     return settings.price or (None if _is_ollama(settings) else _listed_price(settings.base_url, settings.model_name))
 
 
-def cost_usd(settings: LlmSettings, prompt_tokens: float, completion_tokens: float) -> float | None:
-    """Return the cost, or None if the price is unknown. An unpriced model on this machine that gets no key is free."""
+def cost_usd(
+    settings: LlmSettings, prompt_tokens: float, completion_tokens: float, cache_writes: float = 0, cache_reads: int = 0
+) -> float | None:
+    """Return the cost, or None if the price is unknown. An unpriced model on this machine that gets no key is free.
+
+    `cache_writes` and `cache_reads` count tokens that are among the `prompt_tokens`.
+    """
     if price := price_of(settings):
-        return (prompt_tokens * price.input + completion_tokens * price.output) / 1e6
+        write = _CACHE_WRITE_FACTOR * price.input if price.cache_write is None else price.cache_write
+        read = price.input if price.cache_read is None else price.cache_read
+        plain = max(0, prompt_tokens - cache_writes - cache_reads)
+        return (
+            plain * price.input + cache_writes * write + cache_reads * read + completion_tokens * price.output
+        ) / 1e6
     maybe_gateway = settings.backend == "openai" and not _is_ollama(settings) and os.environ.get("OPENAI_API_KEY")
     return None if settings.hosted or maybe_gateway else 0.0
 
@@ -70,6 +81,13 @@ def image_tokens(settings: LlmSettings) -> int | None:
     if settings.price and settings.price.image_tokens is not None:
         return settings.price.image_tokens
     return 2_833 if "gpt-4o-mini" in settings.model_name else None
+
+
+def may_cut_prompts(settings: LlmSettings) -> bool:
+    """Whether the server may silently cut a long prompt. Providers with listed prices refuse it instead."""
+    if settings.backend == "local":
+        return False
+    return _is_ollama(settings) or _listed_price(settings.base_url, settings.model_name) is None
 
 
 def _is_ollama(settings: LlmSettings) -> bool:
@@ -84,17 +102,20 @@ def _listed_price(base_url: str | None, model: str) -> Price | None:
     """
     from genai_prices import Usage, calc_price
 
-    usage, listed = Usage(input_tokens=_PRICED_TOKENS, output_tokens=_PRICED_TOKENS), None
-    name = model.rpartition("/")[2]
+    def price(name: str, url: str | None) -> Price:
+        def rate(*kinds: str) -> float:
+            usage = Usage(**dict.fromkeys(kinds, _PRICED_TOKENS))
+            return float(calc_price(usage, name, provider_api_url=url).total_price * 1_000_000 / _PRICED_TOKENS)
+
+        write, read = rate("input_tokens", "cache_write_tokens"), rate("input_tokens", "cache_read_tokens")
+        return Price(input=rate("input_tokens"), output=rate("output_tokens"), cache_write=write, cache_read=read)
+
     with suppress(LookupError):
-        listed = calc_price(usage, model, provider_api_url=base_url or "https://api.openai.com")
-    if listed is None and _CLOSED_MODEL.match(name):
+        return price(model, base_url or "https://api.openai.com")
+    if _CLOSED_MODEL.match(name := model.rpartition("/")[2]):
         with suppress(LookupError):
-            listed = calc_price(usage, name)
-    if listed is None:
-        return None
-    scale = 1_000_000 // _PRICED_TOKENS
-    return Price(input=float(listed.input_price * scale), output=float(listed.output_price * scale))
+            return price(name, None)
+    return None
 
 
 _INSTALL = 'Install the extra `local`: in the llmens checkout, run `pip install ".[local]"`.'

@@ -39,6 +39,7 @@ _FILTERED = re.compile(r"content_filter|content_policy_violation|ResponsibleAIPo
 _NO_QUOTA = re.compile(r"insufficient_quota|billing_hard_limit|billing_not_active|credit balance is too low")
 _NO_MODEL = re.compile(r"model_not_found|deprecated|retired|shut down|not a valid model", re.I)
 _NO_VISION = re.compile(r"image|vision|multi-?modal|mmproj", re.I)
+_TOO_LONG = re.compile(r"context[_ ](length|size|window)", re.I)
 _SECONDS = r"\d+(?:\.\d+)?"
 _SHORTEST_SECRET = 8  # keyless servers are given words such as "ollama", which a reply may hold by chance
 
@@ -153,6 +154,8 @@ class Server:
             return failure("The account's quota for today is used up. Run again tomorrow, or raise the quota.")
         if code == 429:
             return failure("Lower llm.concurrency, or run again later.", "rate_limited")
+        if code == 400 and _TOO_LONG.search(text):
+            return failure("Start the server with a longer context, or lower llm.max_tokens.")
         if code in (400, 403, 422, 500, 501):
             name = _parameter_named(error, body)
             if self._drop_bounds(error, body) or self._drop_parameter(name, body):
@@ -268,11 +271,16 @@ def read_answer(body: str, headers: Mapping[str, str]) -> Answer | None:
         if isinstance(text, list):
             text = "".join(part.get("text", "") for part in text)
         tokens = (choice.get("logprobs") or {}).get("content") or []
+        cache = _first(usage.get("prompt_tokens_details"))
         return Answer(
             text=_storable(text),
             ending="refused" if refused else "cut_off" if finish == "length" else "stop",
             prompt_tokens=int(_amount(usage.get("prompt_tokens"))) or None,
             completion_tokens=_written_tokens(usage) or None,
+            cache_write_tokens=int(
+                _amount(cache.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"))
+            ),
+            cache_read_tokens=int(_amount(cache.get("cached_tokens"))),
             cost_usd=_amount(usage.get("cost")) or _amount(headers.get("x-litellm-response-cost")) or None,
             logprobs=[(_storable(token["token"]), _finite(token["logprob"])) for token in tokens],
         )

@@ -20,6 +20,10 @@ class Price(Settings):
 
     input: Dollars
     output: Dollars
+    cache_write: Dollars | None = None
+    """For prompt tokens that the provider writes to its cache. By default it is 1.25 times `input`."""
+    cache_read: Dollars | None = None
+    """For prompt tokens that it reads from there. By default it is `input`."""
     image_tokens: Whole | None = None
     """What one low-detail frame counts as. Only forecasts use it: a bill goes by the server's own count."""
 

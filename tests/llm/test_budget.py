@@ -96,6 +96,22 @@ def test_the_default_cap_holds_for_the_cost_that_a_gateway_reports(server, tmp_p
     )
 
 
+@pytest.mark.parametrize(
+    ("usage", "price", "millionths"),
+    [
+        ({"prompt_tokens_details": {"cache_write_tokens": 4000}}, None, 500),
+        ({"prompt_tokens_details": {"cache_write_tokens": 1000, "cached_tokens": 2000}}, None, 100 + 125 + 20),
+        ({"cache_creation_input_tokens": 4000}, {"input": 1, "output": 0}, 5000),
+        ({"cache_creation_input_tokens": 4000}, {"input": 1, "output": 0, "cache_write": 2}, 8000),
+    ],
+)
+def test_tokens_of_the_providers_cache_have_their_own_price(server, tmp_path, usage, price, millionths):
+    """gpt-6-luna lists $0.10 for a million prompt tokens, $0.125 for written ones and $0.01 for those read."""
+    server.script = [Say(DANGER, more_usage={"prompt_tokens": 4000, "completion_tokens": 1, **usage})]
+    label(llm := connect(server.url, tmp_path, model="gpt-6-luna", price=price), 1)
+    assert 1e6 * Budget(llm.settings, tmp_path).spent().cost_usd == pytest.approx(millionths, abs=1)
+
+
 @pytest.mark.parametrize("lost", ["data/cache/spent-openai.json", "data/cache"], ids=["the ledger", "a fresh clone"])
 def test_what_was_spent_outlasts_the_ledger_even_where_its_replies_are_gone(server, tmp_path, waits, lost):
     workspace = Workspace(tmp_path)
