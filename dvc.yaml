@@ -1,6 +1,6 @@
 # `plan` checks params.yaml and writes each stage's own settings to the file that the stage reads and DVC hashes.
-# It runs every time, since only it knows which of your files and modules the studies read. It also copies the LLM's
-# replies, and any file that you added or edited, out of the outputs, which DVC deletes before it runs their stages.
+# It runs every time, since only it knows which of your files and modules the studies read.
+# Outputs persist, so that DVC deletes no file of yours in them. Each stage replaces its own files.
 stages:
   plan:
     cmd: llmens plan
@@ -18,7 +18,8 @@ stages:
       deps:
         - data/plan/studies/${key}/train.json
       outs:
-        - data/studies/${key}/train
+        - data/studies/${key}/train:
+            persist: true
 
   situations:
     foreach: ${studies}
@@ -27,7 +28,8 @@ stages:
       deps:
         - data/plan/studies/${key}/situations.json
       outs:
-        - data/studies/${key}/situations
+        - data/studies/${key}/situations:
+            persist: true
 
   sample:
     foreach: ${studies}
@@ -37,7 +39,8 @@ stages:
         - data/plan/studies/${key}/sample.json
         - data/studies/${key}/train
       outs:
-        - data/studies/${key}/sample
+        - data/studies/${key}/sample:
+            persist: true
 
   label:
     foreach: ${studies}
@@ -49,7 +52,8 @@ stages:
         - data/studies/${key}/situations
         - data/studies/${key}/sample
       outs:
-        - data/studies/${key}/label
+        - data/studies/${key}/label:
+            persist: true
 
   aggregate:
     foreach: ${studies}
@@ -61,7 +65,8 @@ stages:
         - data/studies/${key}/sample
         - data/studies/${key}/label
       outs:
-        - data/studies/${key}/aggregate
+        - data/studies/${key}/aggregate:
+            persist: true
 
   evaluate:
     foreach: ${studies}
@@ -75,7 +80,8 @@ stages:
         - data/studies/${key}/label
         - data/studies/${key}/aggregate
       outs:
-        - data/studies/${key}/evaluate
+        - data/studies/${key}/evaluate:
+            persist: true
 
   report:
     cmd: llmens report --planned
@@ -83,7 +89,8 @@ stages:
       - data/plan/report
       - data/studies
     outs:
-      - data/report
+      - data/report:
+          persist: true
 
 metrics:
   - data/report/metrics.json

@@ -7,17 +7,16 @@ as if it had been used. Settings that change no result, such as `runtime` and th
 """
 
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import llmens
 from llmens.config.plans import StudyPlan
 from llmens.core.errors import UserError
 from llmens.core.files import read_json, write_json
 from llmens.core.settings import parse
 from llmens.core.typed_files import read_yaml
 from llmens.llm.settings import LlmSettings
-from llmens.study.stages import Stage
 from llmens.study.workspace import Workspace
 
 _PARAMS = "params.json"
@@ -29,14 +28,11 @@ def freeze(workspace: Workspace, content: Any, plans: Sequence[StudyPlan], code:
     write_json(staging_dir / _PARAMS, "params", {"params": content})
     for study in plans:
         for stage, plan in study:
-            version = {"llmens": llmens.__version__} | ({"code": code[stage]} if code else {})
-            write_json(_path(staging_dir, plan.study, stage), "plan", version | plan.model_dump(mode="json"))
-    _check_always_planned(workspace, {name for study in plans for _, plan in study for name in plan.inputs})
+            stamp = {"llmens": version("llmens")} | ({"code": code[stage]} if code else {})
+            write_json(_path(staging_dir, plan.study, stage), "plan", stamp | plan.model_dump(mode="json"))
     if read_yaml(workspace.params) != content:
         raise UserError("params.yaml was edited while it was being checked. Run the same command again.")
     workspace.publish(staging_dir)
-    if _dvc_deletes_outputs(workspace):
-        workspace.back_up_users_files()
 
 
 def read_params(workspace: Workspace) -> Any:
@@ -63,36 +59,5 @@ def read_plan(workspace: Workspace, current: StudyPlan, llm: LlmSettings) -> Stu
     return StudyPlan(**plans)
 
 
-def check_replies_are_cached(workspace: Workspace, stage: Stage, study: StudyPlan) -> None:
-    """Refuse to pay again for replies that a fresh clone held only in the output which DVC has just deleted."""
-    plan = getattr(study, stage)
-    if getattr(plan, "llm", None) and not workspace.cache.exists() and _dvc_deletes_outputs(workspace):
-        output = workspace.output(plan.study, stage).relative_to(workspace.root).as_posix()
-        raise UserError(
-            f"`plan`, which gathers the LLM's stored replies, has not run in this copy of the workspace. Run "
-            f"`dvc checkout {output}` and `llmens plan`, then the same command again."
-        )
-
-
 def _path(folder: Path, study: str, stage: str) -> Path:
     return folder / ("report" if stage == "report" else "studies") / study / f"{stage}.json"
-
-
-def _dvc_stage(workspace: Workspace, name: str) -> dict[str, Any]:
-    content = read_yaml(workspace.dvc_yaml) if workspace.dvc_yaml.is_file() else None
-    return ((content or {}).get("stages") or {}).get(name) or {}
-
-
-def _dvc_deletes_outputs(workspace: Workspace) -> bool:
-    """Whether `dvc.yaml` lists plain outputs, which DVC deletes before their stage runs, and not persistent ones."""
-    return any(isinstance(output, str) for output in _dvc_stage(workspace, "report").get("outs", []))
-
-
-def _check_always_planned(workspace: Workspace, inputs: set[str]) -> None:
-    """DVC learns of an edit outside `data/inputs/` only if `plan`, which hashes every input, runs each time."""
-    unwatched = [name for name in inputs if not (workspace.root / name).is_relative_to(workspace.inputs)]
-    if unwatched and (stage := _dvc_stage(workspace, "plan")) and not stage.get("always_changed"):
-        raise UserError(
-            f"DVC would miss an edit to {min(unwatched).partition('@')[0]}, which is outside data/inputs. "
-            "In dvc.yaml, add the line `always_changed: true` below `cmd: llmens plan`."
-        )

@@ -19,6 +19,7 @@ from llmens.core.typed_files import read_yaml
 from llmens.study import frozen_plan, provenance
 from llmens.study.copies import changed_originals
 from llmens.study.label_planning import check_model_configured
+from llmens.study.migrations import migrate_dvc_yaml
 from llmens.study.planning import check_memory, plan_study
 from llmens.study.stages import STAGES, Stage
 from llmens.study.workspace import Workspace
@@ -70,21 +71,23 @@ class Project:
     def check_stage(self, stage: Stage, study: str) -> None:
         """Refuse to run a stage that lacks what it needs, or whose earlier stages are stale."""
         plan = self.plan(study)
-        if self.planned:
-            frozen_plan.check_replies_are_cached(self.workspace, stage, plan)
-        elif stage == "train":
+        calls_llm = self.planned and bool(getattr(getattr(plan, stage), "llm", None))
+        migrate_dvc_yaml(self.workspace, replies_may_be_lost=calls_llm and not self.workspace.cache.exists())
+        if stage == "train" and not self.planned:
             self._check_machine([study])
         if stage not in ("train", "sample"):  # these two lead to a sheet of frames, which needs no model
             check_model_configured(self.params.study(study), plan.label)
         self._check_fresh(plan, STAGES[stage].needs)
 
     def check_report(self) -> None:
+        migrate_dvc_yaml(self.workspace)
         self._warn_of_changed_originals()
         for plan in self.plans():
             self._check_fresh(plan, STAGES)
 
     def check_run(self) -> None:
         """Refuse to run the whole pipeline if a study could not finish."""
+        migrate_dvc_yaml(self.workspace)
         for name, study in self.params.studies.items():
             check_model_configured(study, self.plan(name).label)
         self._check_machine(self.params.studies)

@@ -12,17 +12,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from llmens.core.errors import UserError
-from llmens.core.files import (
-    CONTENTS,
-    atomic,
-    digest,
-    file_digest,
-    files_below,
-    is_untouched,
-    list_contents,
-    read_contents,
-)
-from llmens.study.stages import STAGES, Stage
+from llmens.core.files import CONTENTS, files_below, is_untouched, list_contents, read_contents
+from llmens.study.stages import Stage
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +78,7 @@ class Workspace:
 
     @property
     def cache(self) -> Path:
-        """The LLM's replies. DVC deletes a stage's outputs before it runs, so these are no stage's output."""
+        """The LLM's replies, which all studies and experiments share."""
         return self.lasting_root / "data" / "cache"
 
     @property
@@ -182,19 +173,6 @@ class Workspace:
             logger.warning("Files of %s that may hold your edits are now in %s.", output, place)
         else:
             shutil.rmtree(replaced)
-
-    def back_up_users_files(self) -> None:
-        """Copy the files that the user added to any output, or edited there, before DVC deletes that output."""
-        for output in (self.report, *(self.output(study, stage) for study in self.study_names for stage in STAGES)):
-            listed = read_contents(output) or {}
-            names = [name for name in files_below(output) if name != CONTENTS and (output / name).is_file()]
-            own = {name: file_digest(output / name) for name in names if not is_untouched(output, name, listed)}
-            backup = self.replaced / f"{output.name}-{digest(own)[:8]}" / output.name
-            if missing := [name for name in own if not (backup / name).exists()]:
-                for name in missing:
-                    with atomic(backup / name) as scratch:
-                        shutil.copyfile(output / name, scratch)
-                logger.warning("DVC may delete your files in %s. They have been copied to %s.", output, backup)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -6,7 +6,16 @@ import shutil
 import pytest
 
 from llmens_flows.scaffold import dvc_files, preset
-from tests.pipeline.workspaces import CHECKOUT, everything_played, query, rooms_params, run, start, write_inputs
+from tests.pipeline.workspaces import (
+    CHECKOUT,
+    command,
+    everything_played,
+    query,
+    rooms_params,
+    run,
+    start,
+    write_inputs,
+)
 
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
 
@@ -25,10 +34,9 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     params = rooms_params(server.url, labellers=["llm"])
     params["pools"]["pair"].append({"learner": "dqn", "steps": 1000})
     params["evaluate"]["methods"] = ["llm_ens", "majority_vote"]
-    run(tmp_path, "llmens", "init", root, "--preset", "tiny")
+    command("init", root, "--preset", "tiny")
     write_inputs(root, params)
     assert len(stages_run(run(root, "dvc", "repro", env=prefect))) == 8
-    assert stages_run(run(root, "dvc", "repro", env=prefect)) == ["plan"]
     assert "rooms.selected" in run(root, "dvc", "metrics", "show")
     plots = run(root, "dvc", "plots", "show", "--json")
     [curves] = json.loads(plots)["data"]["data/report/plots/learning_curves.csv"]
@@ -41,27 +49,18 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     run(tmp_path, "git", "clone", root, clone)
     run(clone, "dvc", "pull")
     assert everything_played(clone) == everything_played(root)
-    assert "Run `dvc checkout data/studies/rooms/label`" in run(
-        clone, "llmens", "label", "rooms", "--planned", status=2
-    )
-    assert stages_run(run(clone, "dvc", "repro", env=prefect)) == ["plan"]
 
     asked = len(server.requests)
     moved = shutil.move(clone, tmp_path / "moved")
     params["evaluate"]["episodes"] = 15
     (moved / "params.yaml").write_text(json.dumps(params))
+    notes = [moved / "data/report/notes.md", moved / "data/studies/rooms/evaluate/notes.md"]
+    for path in notes:
+        path.write_text("mine")
     assert stages_run(run(moved, "dvc", "repro", env=prefect)) == ["plan", "evaluate", "report"]
     assert query(moved, "SELECT n FROM results WHERE method = 'selected'") == [(15,)]
     assert len(server.requests) == asked
-
-    params["evaluate"]["episodes"] = 14
-    (moved / "params.yaml").write_text(json.dumps(params))
-    run(moved, "dvc", "repro", "evaluate", env=prefect)
-    params["evaluate"]["episodes"] = 15
-    (moved / "params.yaml").write_text(json.dumps(params))
-    output = run(moved, "dvc", "repro", env=prefect)
-    assert stages_run(output) == ["plan"] and "'evaluate@rooms' is cached" in output
-    assert query(moved, "SELECT n FROM results WHERE method = 'selected'") == [(15,)]
+    assert [path.read_text() for path in notes] == ["mine", "mine"]
 
 
 @pytest.mark.slow
@@ -74,14 +73,9 @@ def test_an_edit_to_a_helper_outside_data_inputs_makes_the_stages_stale(tmp_path
         run(tmp_path, "dvc", "repro", "sample", env=prefect)
         assert query(tmp_path, "SELECT DISTINCT action FROM steps") == [(action,)]
 
-    stages = (tmp_path / "dvc.yaml").read_text()
-    (tmp_path / "dvc.yaml").write_text(stages.replace("    always_changed: true\n", ""))
-    assert "add the line `always_changed: true`" in run(tmp_path, "llmens", "plan", status=2)
 
-
-@pytest.mark.parametrize(
-    "where", ["a new repository", pytest.param("a repository with commits", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["a new repository", "a repository with commits"])
 def test_an_experiment_runs_straight_after_init(tmp_path, where):
     nobody = {"HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
     if where == "a repository with commits":

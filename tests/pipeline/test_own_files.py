@@ -16,7 +16,6 @@ from llmens.core.files import write_text
 from llmens.study.project import Project
 from llmens.study.user_files import module_files
 from llmens.study.workspace import Workspace
-from llmens_flows.scaffold import dvc_files
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import command, everything_played, query, run
 
@@ -67,17 +66,6 @@ def test_an_output_without_a_list_of_contents_is_kept_whole(tmp_path):
     publish(workspace, {"index.html": "new"})
     assert texts(workspace.report) == {"index.html": "new"}
     assert texts(next(tmp_path.glob("data/replaced/*/report"))) == {"index.html": "old", "notes.txt": "mine"}
-
-
-def test_plan_backs_up_the_users_files_once_where_dvc_would_delete_them(copy):
-    write(copy, {"data/report/notes.txt": "mine", "data/report/table.tex": "edited"})
-    command("plan", "-w", copy)
-    assert not (copy / "data/replaced").exists()
-    write(copy, dvc_files())
-    for _ in range(2):
-        command("plan", "-w", copy)
-    [backup] = copy.glob("data/replaced/*/*")
-    assert texts(backup) == {"notes.txt": "mine", "table.tex": "edited"}
 
 
 def test_a_planned_stage_reads_the_file_that_dvc_hashes(copy):
