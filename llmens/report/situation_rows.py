@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc, stdtrit
+from scipy.special import stdtrit
 
 from llmens.core.statistics import corrected_level
 from llmens.logs.failures import Endings
@@ -39,8 +39,8 @@ class SampledPlay:
     endings: Endings
     values: Columns
     """The variables' values in the rows of `endings.play`."""
-    failures: list[str]
-    member_failures: list[str]
+    pool_endings: list[str]
+    member_endings: list[str]
     labelled: dict[str, LabelledPlay]
     rewards: pd.DataFrame
     """The mean reward and the steps of each labeller, situation, agent and episode."""
@@ -77,8 +77,6 @@ class SituationTable(NamedTuple):
     rows: list[SituationRow]
     measure: str = ""
     """What "best" means, as a sentence. It is empty if there is nothing to compare the agents by."""
-    finding: str = ""
-    """A sentence on the situation with most failures, if it has more than its share."""
 
 
 def situation_table(labeller: str, situations: pd.DataFrame, sampled: SampledPlay | None) -> SituationTable:
@@ -86,7 +84,7 @@ def situation_table(labeller: str, situations: pd.DataFrame, sampled: SampledPla
     rows = list(map(SituationRow, situations["name"], situations["description"].fillna("")))
     if sampled is None or labeller not in sampled.labelled:
         return SituationTable(rows)
-    labelled, failed = sampled.labelled[labeller], (sampled.endings.episodes["failure"] != "").to_numpy()
+    labelled, failed = sampled.labelled[labeller], sampled.endings.episodes["failed"].to_numpy()
     estimates, measure = _estimates(labeller, sampled)
     for place, row in enumerate(rows):
         formula = labelled.formulas[place] if labelled.formulas and labeller != "tree" else ""  # it is the description
@@ -100,14 +98,7 @@ def situation_table(labeller: str, situations: pd.DataFrame, sampled: SampledPla
             lead=lead,
             failures=int((labelled.last[failed] == place).sum()),
         )
-    place, total = int(np.argmax([row.failures for row in rows])), int(failed.sum())
-    worst, finding = rows[place], ""
-    if worst.failures and bdtrc(worst.failures - 1, total, worst.share) < 1 - corrected_level(len(rows)):
-        who = sampled.endings.who_fails(sampled.endings.episodes[failed & (labelled.last == place)])
-        finding = (
-            f"{who} in “{worst.name}”: it has {worst.failures} of the {total} failures, in {worst.share:.0%} of play."
-        )
-    return SituationTable(rows, measure, finding)
+    return SituationTable(rows, measure)
 
 
 def clear_leader(estimates: pd.DataFrame, situations: int) -> tuple[str, str]:

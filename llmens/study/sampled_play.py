@@ -52,8 +52,8 @@ def load_sampled_play(folders: Mapping[Stage, Path], env: EnvInfo, summary: Labe
     return SampledPlay(
         endings=endings,
         values=variable_values(variables, endings.play["state"].tolist()),
-        failures=endings.of_pool(variables),
-        member_failures=endings.of_members(variables),
+        pool_endings=endings.of_pool(variables),
+        member_endings=endings.of_members(variables),
         labelled=labelled,
         rewards=rewards,
         advantages=views.sql("FROM advantages ORDER BY ALL").df(),

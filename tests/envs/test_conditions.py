@@ -159,5 +159,5 @@ def test_fit_switches_by_observation_and_reports_each_condition(tmp_path):
         assert [found[method, side] for side in SIDES] == [(10, 10), (20, 0)]
     page = fitted.report.read_text(encoding="utf-8")
     assert "Scores by condition" in page
-    assert "All 8 episodes last 10 steps, so no ending is a failure." in page
+    assert "Where episodes end" in page and "8 of the 8 episodes" in page
     assert [fitted.policy.predict(np.full(1, side, np.float32), episode_start=[True])[0] for side in (0, 1)] == [0, 1]

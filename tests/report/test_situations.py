@@ -22,36 +22,57 @@ SITUATIONS = pd.DataFrame({"name": ["cluster 1", "cluster 2"], "description": "S
 
 
 class Ledge(gymnasium.Env):
-    """Every step pays 1, and draws a new state. Action 0 at a height below 0.2 ends the episode."""
+    """Every step pays 1, and draws a new state. Action 0 at a height below 0.2 ends the episode.
+
+    With `tells`, that is a failure, and lasting 40 steps a success.
+    """
 
     observation_space, action_space = spaces.Box(0, 1, (2,), np.float64), spaces.Discrete(2)
 
+    def __init__(self, tells=True):
+        self.tells = tells
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.state = np.array([0.9, 0.5])
+        self.state, self.time = np.array([0.9, 0.5]), 0
         return self.state, {}
 
     def step(self, action):
         falls, self.state = action == 0 and self.state[0] < 0.2, self.np_random.random(2)
-        return self.state, 1.0, falls, False, {}
+        self.time += 1
+        return self.state, 1.0, falls, self.time == 40, {"is_success": self.time == 40} if self.tells else {}
 
 
-def sample(folder, **actions):
-    envs = EnvPool(EnvConfig(id=f"{__name__}:Ledge"))
+def sample(folder, tells=True, max_steps=60, **actions):
+    envs = EnvPool(EnvConfig(id=f"{__name__}:Ledge", kwargs={"tells": tells}))
     agents = {name: FunctionAgent(lambda _, one=one: one, envs.info.action_space) for name, one in actions.items()}
-    context = JobContext(Resources(Pool(agents, envs.info)), envs, 0, 60, output=folder)
+    context = JobContext(Resources(Pool(agents, envs.info)), envs, 0, max_steps, output=folder)
     for name in agents:
         spec = FixedSpec(actors=[Actor(kind="member", name=name)], epsilon=0.0)
         RolloutJob(spec=spec, phase="sample", episodes={f"agent:{name}": 10}, keep_frames_every=30).run(context)
     return folder
 
 
-def test_the_sentences_say_who_fails_and_where(tmp_path):
-    pool, *members = failure_sentences(sample(tmp_path, rash=0, reckless=0, safe=1), VARIABLES)
-    assert pool.startswith("rash and reckless fail when height is at most 0.")
-    assert "20 of 30 episodes end early" in pool
-    assert "fuel" not in pool
-    assert members[-1] == "safe fails in none of its 10 episodes."
+def test_failures_are_those_that_the_environment_reports(tmp_path):
+    failed, *others = failure_sentences(sample(tmp_path, rash=0, reckless=0, safe=1), VARIABLES)
+    assert failed.startswith("20 of the 30 episodes failed. All of these ended when height is at most 0.")
+    assert "fuel" not in failed
+    assert (others[0], others[-1]) == ("10 of the 30 episodes succeeded.", "10 of safe's 10 episodes succeeded.")
+
+
+def test_without_is_success_no_ending_is_called_a_failure_or_a_success(tmp_path):
+    sentences = failure_sentences(sample(tmp_path, tells=False, rash=0, safe=1), VARIABLES)
+    assert sentences[0].startswith("10 of the 20 episodes terminated") and "height is at most 0." in sentences[0]
+    assert sentences[1] == "10 of the 20 episodes ran until a limit on steps."
+    assert not any("fail" in sentence or "succe" in sentence for sentence in sentences)
+
+
+def test_an_episode_that_llmens_cut_has_not_failed(tmp_path):
+    sentences = failure_sentences(sample(tmp_path, max_steps=39, rash=0, safe=1), [])
+    assert sentences[:2] == [
+        "10 of the 20 episodes failed.",
+        "10 of the 20 episodes ended without telling success from failure.",
+    ]
 
 
 def test_a_cluster_is_described_by_its_ranges_and_tied_rewards_name_no_best(tmp_path):
@@ -65,7 +86,6 @@ def test_a_cluster_is_described_by_its_ranges_and_tied_rewards_name_no_best(tmp_
     assert sampled.tie.startswith("Every step pays 1, whoever acts")
     assert table.rows[1].description.startswith("Mostly where height is at most 0.")
     assert [(row.best, row.failures) for row in table.rows] == [("", 0), ("", 20)]
-    assert table.finding == "Both agents fail in “cluster 2”: it has 20 of the 20 failures, in 30% of play."
 
 
 def estimates(rng, means, count=10):
