@@ -16,9 +16,7 @@ from llmens.llm.settings import LlmSettings
 
 logger = logging.getLogger(__name__)
 
-BACKEND_VERSIONS = {"local": 1, "openai": 1}
-"""Raise a back end's version when it comes to answer the same request differently."""
-
+_KEY_VERSION = 1  # raising it makes users pay for every reply again
 _MODEL_DIGITS = 8
 
 
@@ -95,7 +93,7 @@ def _model_key(settings: LlmSettings) -> str:
     model = settings.model_name
     if settings.backend == "local" and Path(model).is_dir():
         model = _folder_digest(Path(model).resolve())
-    return digest([settings.backend, BACKEND_VERSIONS[settings.backend], settings.base_url, model])[:_MODEL_DIGITS]
+    return digest([settings.backend, _KEY_VERSION, settings.base_url, model])[:_MODEL_DIGITS]
 
 
 @once

@@ -1,6 +1,7 @@
 """Requests and answers as they pass between the client and a back end, and the JSON schemas that shape them."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Protocol
 
@@ -111,24 +112,26 @@ def strict_schema(shape: type[BaseModel]) -> Schema:
         node = {key: value for key, value in node.items() if key not in _LEFT_OUT}
         if "const" in node:
             node["enum"] = [node.pop("const")]
-        if "items" in node:
-            node["items"] = tighten(node["items"])
         if "properties" in node:
-            fields = {name: tighten(field) for name, field in node["properties"].items()}
-            node |= {"properties": fields, "required": list(fields), "additionalProperties": False}
+            node |= {"required": list(node["properties"]), "additionalProperties": False}
         return node
 
-    return tighten(whole)
+    return map_schema(whole, tighten)
+
+
+def map_schema(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    """Return a copy with `change` applied to the schema, and then to those of its items and fields."""
+    schema = dict(change(schema))
+    if "items" in schema:
+        schema["items"] = map_schema(schema["items"], change)
+    if "properties" in schema:
+        schema["properties"] = {name: map_schema(field, change) for name, field in schema["properties"].items()}
+    return schema
 
 
 def without_bounds(schema: Schema) -> Schema:
     """Return the schema without limits on numbers or on the lengths of lists, which Claude refuses."""
-    schema = {key: value for key, value in schema.items() if key not in BOUNDS}
-    if "items" in schema:
-        schema["items"] = without_bounds(schema["items"])
-    if "properties" in schema:
-        schema["properties"] = {name: without_bounds(field) for name, field in schema["properties"].items()}
-    return schema
+    return map_schema(schema, lambda node: {key: value for key, value in node.items() if key not in BOUNDS})
 
 
 def outline(schema: Schema) -> str:

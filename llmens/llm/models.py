@@ -123,8 +123,9 @@ _INSTALL = 'Install the extra `local`: in the llmens checkout, run `pip install 
 
 def check_local_model(model: str) -> None:
     """Refuse a local model that cannot label frames here. This reads no weights, and does not import torch."""
-    if find_spec("transformers") is None:
-        raise UserError(f"llm.backend: `local` needs the package transformers. {_INSTALL} Or set `backend: openai`.")
+    for package in ("transformers", "llguidance"):
+        if find_spec(package) is None:
+            raise UserError(f"llm.backend: `local` needs the package {package}. {_INSTALL} Or set `backend: openai`.")
     try:
         config = json.loads(_config_path(model).read_bytes())
     except (OSError, ValueError) as error:

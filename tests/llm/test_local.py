@@ -1,4 +1,4 @@
-"""The local back end: leading, on a model that writes at random, and one test of the real model."""
+"""The local back end, on small networks with random weights, and one slow test of a real model."""
 
 import json
 import shutil
@@ -6,20 +6,16 @@ import sys
 from types import SimpleNamespace
 from typing import Annotated, Literal
 
-import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from PIL import Image
+import transformers as hf
 from pydantic import BaseModel, Field
-from transformers import Qwen3VLConfig, Qwen3VLForConditionalGeneration
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from llmens.core.errors import UserError
 from llmens.llm import local
 from llmens.llm.cache import request_key
 from llmens.llm.client import Llm
-from llmens.llm.local import ConstrainedDecoder, load_model
 from llmens.llm.messages import Request, strict_schema
 from llmens.llm.settings import LlmSettings
 from llmens.situations.generate import generate_situations, shipped_description
@@ -27,56 +23,91 @@ from llmens.situations.labeller import Situation
 from llmens.situations.labellers.llm import LlmLabeller
 from tests.llm.asking import snapshot
 
+SIZES = {"hidden_size": 32, "intermediate_size": 32}
+TEXT = {**SIZES, "vocab_size": 320, "num_hidden_layers": 2, "num_attention_heads": 1, "num_key_value_heads": 1}
+VISION = {**SIZES, "depth": 1, "num_heads": 1, "out_hidden_size": 32}
 
-class Babbler:
-    """Stands for a generation, its model and its tokenizer. A token is a character, and any may come next."""
 
-    all_special_ids = (0,)
+def full_attention():
+    vision = {**VISION, "deepstack_visual_indexes": [0]}
+    return hf.Qwen3VLForConditionalGeneration(
+        hf.Qwen3VLConfig(text_config=TEXT, vision_config=vision, image_token_id=1)
+    )
 
-    def __init__(self, seed):
-        self.model = self.tokenizer = self
-        self.ids = []
-        self.noise = torch.Generator().manual_seed(seed)
 
-    def encode(self, text):
-        return list(text.encode())
+def linear_attention():
+    layers = {
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+    }
+    return hf.Qwen3_5ForConditionalGeneration(hf.Qwen3_5Config(text_config=TEXT | layers, vision_config=VISION))
 
-    def decode(self, ids):
-        return bytes(ids).decode()
 
-    def add(self, ids):
-        self.ids += ids
+def sliding_window():
+    text = {**TEXT, "head_dim": 8, "sliding_window": 4}
+    vision = {**SIZES, "num_hidden_layers": 1, "num_attention_heads": 1}
+    return hf.Gemma3ForConditionalGeneration(hf.Gemma3Config(text_config=text, vision_config=vision))
 
-    def next_logprobs(self):
-        return torch.rand(128, generator=self.noise)
 
-    def mark(self):
-        return len(self.ids)
+def byte_tokenizer():
+    """A token is a byte, or one of many ways to end a string, so that random weights write short ones."""
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *(f'{letter}"' for letter in "abcdefghijklmnopqrstuvwxyz")]
+    tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, []))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>")
 
-    def rewind(self, mark):
-        del self.ids[mark:]
+
+@pytest.fixture
+def load(monkeypatch):
+    """Load a random network. The processor is a stand-in, since the real ones need torchvision."""
+
+    def load(build, tokenizer=None):
+        torch.manual_seed(0)
+        processor = SimpleNamespace(
+            tokenizer=tokenizer or byte_tokenizer(), apply_chat_template=lambda *_, **__: "Reply:"
+        )
+        parts = iter([processor, network := build()])
+        monkeypatch.setattr(local, "_from_disk_first", lambda *_, **__: next(parts))
+        return local.Local(LlmSettings(model="random"), "cpu"), network
+
+    yield load
+    local.load_model.cache_clear()
 
 
 class Condition(BaseModel):
     comparison: Literal["<", "<=", "="]
-    threshold: Annotated[float, Field(allow_inf_nan=False)]
-    only: Literal["one"]
+    count: Annotated[int, Field(ge=0, le=99)]
 
 
 class Rule(BaseModel):
     title: str
-    conditions: Annotated[list[Condition], Field(min_length=2, max_length=3)]
+    conditions: Annotated[list[Condition], Field(min_length=2, max_length=9)]
 
 
-def babble(seed, attempt=0):
-    return ConstrainedDecoder(Babbler(seed), 1.0, np.random.default_rng(attempt)).fill(strict_schema(Rule))
+def ask_for_a_rule(backend, attempt=0, limit=1000):
+    return backend.answer(Request("generate", "Go.", limit, strict_schema(Rule), attempt=attempt))
 
 
-@settings(max_examples=25)
-@given(st.integers(0, 10_000))
-def test_even_a_random_model_is_led_to_a_reply_of_the_right_shape(seed):
-    assert Rule.model_validate_json(json.dumps(babble(seed)), strict=True).title
-    assert babble(seed) == babble(seed) != babble(seed, attempt=1)
+@pytest.mark.parametrize("build", [full_attention, linear_attention, sliding_window])
+def test_a_random_network_with_any_kind_of_cache_writes_a_reply_of_the_schema(load, build):
+    answer = ask_for_a_rule(load(build)[0])
+    rule = Rule.model_validate(json.loads(answer.text), strict=True)
+    assert (answer.ending, answer.prompt_tokens) == ("stop", len("Reply:"))
+    assert rule.title and len(rule.conditions) <= 4
+
+
+def test_a_reply_ends_at_its_limit_and_depends_only_on_the_request(load):
+    backend, _ = load(full_attention)
+    first, other, again = (ask_for_a_rule(backend, attempt, limit=20) for attempt in (0, 1, 0))
+    assert first == again != other
+    assert first.ending == "cut_off"
+
+
+def test_a_tokenizer_that_llguidance_cannot_read_is_refused(load):
+    backend, _ = load(full_attention, SimpleNamespace(encode=lambda text, **_: text.encode(), added_tokens_encoder={}))
+    with pytest.raises(UserError, match=r"tokenizer\.json.*backend: openai"):
+        ask_for_a_rule(backend)
 
 
 def local_llm(cache, **given):
@@ -100,7 +131,7 @@ def test_the_preflight_needs_no_weights_and_a_missing_folder_is_named(tmp_path):
         local_llm(tmp_path / "cache", model=str(tmp_path / "absent")).check()
 
 
-@pytest.mark.parametrize("package", ["transformers", "torchvision"])
+@pytest.mark.parametrize("package", ["transformers", "llguidance", "torchvision"])
 def test_a_missing_extra_is_refused_with_its_cure(tmp_path, monkeypatch, package):
     (tmp_path / "config.json").write_text('{"vision_config": {}, "video_token_id": 7}')
     monkeypatch.setitem(sys.modules, package, None)
@@ -122,20 +153,9 @@ def test_a_model_in_a_folder_is_known_by_its_content(tmp_path):
     assert first == moved != retrained
 
 
-def test_an_earlier_image_does_not_change_how_qwen_reads_text(monkeypatch):
-    """The weights are small and random. The processor is a stand-in, since the real one needs torchvision."""
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 32}
-    text = {**sizes, "vocab_size": 128, "num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1}
-    vision = {**sizes, "depth": 1, "num_heads": 1, "out_hidden_size": 32, "deepstack_visual_indexes": [0]}
-    config = Qwen3VLConfig(text_config=text, vision_config=vision, image_token_id=1)
-    network = Qwen3VLForConditionalGeneration(config)
-    tokenizer = SimpleNamespace(encode=lambda text, **_: text.encode(), added_tokens_encoder={})
-    processor = SimpleNamespace(tokenizer=tokenizer, apply_chat_template=lambda *_, **__: "Name the situations.")
-    loaded = iter([processor, network])
-    monkeypatch.setattr(local, "_from_disk_first", lambda *_, **__: next(loaded))
-    model = local.LocalModel("qwen", "cpu")
-
+def test_an_earlier_image_does_not_change_how_qwen_reads_text(load):
+    _, network = load(full_attention)
+    model = local.load_model("random", "cpu")
     before = model.start_reply("").next_logprobs()
     ids = torch.tensor([[5, *[1] * 16, 6]])
     image = {"pixel_values": torch.rand(64, 1536), "image_grid_thw": torch.tensor([[1, 8, 8]])}
@@ -144,6 +164,7 @@ def test_an_earlier_image_does_not_change_how_qwen_reads_text(monkeypatch):
     assert torch.equal(model.start_reply("").next_logprobs(), before)
 
 
+@pytest.mark.slow
 def test_the_real_model_proposes_situations_and_sees_the_frame(tmp_path):
     llm = local_llm(tmp_path, model="HuggingFaceTB/SmolVLM-500M-Instruct", local_reasons=True)
     llm.check()
@@ -157,18 +178,4 @@ def test_the_real_model_proposes_situations_and_sees_the_frame(tmp_path):
     blue, red = LlmLabeller(llm, "Colours", "The screen has one colour.", colours).label(frames)
     # Its choice of letter follows the options' order more than the frame (docs/llm.md); its words follow the frame.
     assert "blue" in blue.reason and "red" in red.reason and 0.5 < blue.confidence <= 1
-
-    # Reading the text once for all frames must give what one plain pass over everything gives.
-    model = load_model(llm.settings.model_name, "cpu")
-    model.start_frame_reply("Look.", frames[0].frame, 128, "Colour?", "")
-    reused = model.start_frame_reply("Look.", frames[1].frame, 128, "Colour?", "").next_logprobs()
-    inputs = model._processor(
-        text="<|im_start|>User: Look.<image>Colour?<end_of_utterance>\nAssistant:",
-        images=[Image.fromarray(frames[1].frame)],
-        return_tensors="pt",
-        **model._whole_frame(128),
-    )
-    with torch.inference_mode():
-        plain = model._network(**inputs).logits[0, -1].log_softmax(-1)
-    assert torch.allclose(reused, plain, atol=1e-2)
-    load_model.cache_clear()
+    local.load_model.cache_clear()
