@@ -42,11 +42,11 @@ class Step:
         return self
 
 
-class _StepPreprocessor(Preprocessor):
+class StepPreprocessor(Preprocessor):
     """Makes an agent's `Step`. As a preprocessor, it is advanced at every step of an episode, whoever acts."""
 
     inner: Preprocessor
-    step: Callable[[Step | None, EnvState], Step]
+    step: Callable[[Any, EnvState], Any]
 
     def shape(self, env: EnvInfo) -> list[int]:
         return self.inner.shape(env)
@@ -59,7 +59,7 @@ class StatefulAgent(ABC):
     """An agent whose state is kept in each episode's `Step`. It gets no batches, so no episode affects another."""
 
     def __init__(self, traits: AgentSpec) -> None:
-        view = _StepPreprocessor(kind="raw", wrapping=traits.view.wrapping, inner=traits.view, step=self._advance)
+        view = StepPreprocessor(kind="raw", wrapping=traits.view.wrapping, inner=traits.view, step=self._advance)
         self.traits = traits.model_copy(update={"view": view})
 
     @abstractmethod

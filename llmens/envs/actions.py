@@ -74,7 +74,7 @@ class MultiDiscreteActions(ActionSpace):
         self.parts = [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(self.counts, initial=0))]
         """Where each part's choices lie among an agent's outputs."""
         self.low, self.high = np.zeros(len(self.counts)), np.array(self.counts) - 1.0
-        self._start = np.asarray(start)
+        self.start = np.asarray(start)
 
     def by_part(self, function: Callable[[Array], Array], scores: Array) -> Array:
         """Apply a function to the scores of each part, which lie along the last axis, and join the results."""
@@ -100,10 +100,10 @@ class MultiDiscreteActions(ActionSpace):
         return self._actions(np.array([[one[rng.integers(len(one))] for one in choices]]))[0]
 
     def to_env(self, action: Action) -> Any:
-        return action.reshape(self._start.shape) + self._start
+        return action.reshape(self.start.shape) + self.start
 
     def from_env(self, action: Any) -> Action:
-        return np.ravel(action - self._start).astype(np.int64)
+        return np.ravel(action - self.start).astype(np.int64)
 
     def likeliest(self, outputs: Array, masks: Mask | None) -> list[Action]:
         """A tie goes to the lowest action, as in Stable-Baselines3."""
