@@ -97,7 +97,7 @@ def ensemble(
     """
     with showing_progress():
         from llmens.config.params import overridden
-        from llmens.envs.arguments import env_config
+        from llmens.envs.arguments import typed_config
         from llmens.study.agent_import import ensemble_params, kept_labellers, pool_entries, prepare_workspace
         from llmens.study.export import export_method
         from llmens_flows.scaffold import create_workspace
@@ -106,7 +106,7 @@ def ensemble(
         conditions = [
             overridden({}, re.split(r",(?=\s*[\w.]+=)", one) if one else [], "--condition") for one in condition
         ]
-        config = env_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
+        config = typed_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
         study, content = ensemble_params(pool_entries(files, overridden({}, agent_setting, "--agent-setting")), config)
         content = overridden(content | kept_labellers(out, study), overrides)
         workspace = prepare_workspace(out, study, content, create_workspace)

@@ -21,10 +21,11 @@ from llmens.core.errors import UserError, did_you_mean
 from llmens.core.seeding import episode_seed
 from llmens.core.settings import parse
 from llmens.core.user_code import IN_PROCESS, is_live_model, object_scope, reference_to
+from llmens.core.warning_filters import shielded
 from llmens.envs.arguments import Conditions, EnvArgument, Wrappers, env_config
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.envs.make import create_env, env_info
+from llmens.envs.make import create_env, default_max_steps, env_info
 from llmens.envs.user_env import GymnasiumEnv
 from llmens.methods.baselines import Random
 from llmens.methods.committees import COMMITTEES
@@ -54,6 +55,7 @@ PathName = str | PathLike[str]
 Kwargs = Mapping[str, Any] | None
 
 
+@shielded()
 @object_scope()
 def fit(
     agents: Any,
@@ -82,6 +84,7 @@ def fit(
     return fit_study(agents, env_config(env, env_kwargs, wrappers, conditions), folder, settings, progress)
 
 
+@shielded()
 def load(
     folder: PathName,
     *,
@@ -106,6 +109,7 @@ def load(
     return load_ensemble(path, functions, llm, _device(device))
 
 
+@shielded()
 @object_scope()
 def load_agent(
     source: PathName,
@@ -130,6 +134,7 @@ def load_agent(
     return build_agent(read_member(member, Path(), config), env_info(config), _device(device))
 
 
+@shielded()
 @object_scope()
 def as_agent(
     function: Any,
@@ -153,6 +158,7 @@ def as_agent(
     return FunctionAgent(function, actions, kind, getattr(function, "__name__", "function"))
 
 
+@shielded()
 @object_scope()
 def build_ensemble(
     agents: Mapping[str, Any] | Sequence[Any],
@@ -203,6 +209,7 @@ def build_ensemble(
     return Ensemble(spec, Resources(pool, lambda _: labeller), env=named_env)
 
 
+@shielded()
 @object_scope()
 def evaluate(
     ensemble: Ensemble,
@@ -213,7 +220,7 @@ def evaluate(
     wrappers: Wrappers = (),
     episodes: int = 100,
     seed: int = 0,
-    max_steps: int = 27_000,
+    max_steps: int | None = None,
 ) -> "pd.DataFrame":
     """Play the ensemble, its best member and random actions on the same seeds, and return rows of `results`."""
     import pandas as pd
@@ -222,9 +229,11 @@ def evaluate(
     from llmens.report.results import results_table
 
     _require(isinstance(ensemble, Ensemble), "ensemble", "what `load` or `build_ensemble` gives", ensemble)
+    config = env_config(env, env_kwargs, wrappers, conditions)
+    max_steps = default_max_steps(config) if max_steps is None else max_steps
     counts = {"episodes": episodes, "max_steps": max_steps, "methods": "selected", "epsilon": ensemble._spec.epsilon}
     playing = parse(EvaluateSettings, counts, "evaluate")
-    envs, pool = EnvPool(env_config(env, env_kwargs, wrappers, conditions)), ensemble._resources.pool
+    envs, pool = EnvPool(config), ensemble._resources.pool
     if (envs.info.actions, envs.info.vector_actions) != (pool.env.actions, pool.env.vector_actions) or (
         envs.info.shape != pool.env.shape and envs.info.space != pool.env.space
     ):
@@ -253,6 +262,7 @@ def evaluate(
     return results.drop(columns="study").replace({"method": {"selected": "ensemble"}}).set_index("method")
 
 
+@shielded()
 @object_scope()
 def make_env(env: EnvArgument, *, wrappers: Wrappers = (), **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     """Make an environment as `gymnasium.make` does, which keeps all that `Ensemble.predict` may need of it."""

@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.representer import RoundTripRepresenter
 
 from llmens.core.errors import UserError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
+ENV_KEYS = frozenset({"env_kwargs", "conditions"})
+_ENV_WORDS = re.compile(r"(?P<bool>(?i:yes|no|on|off))|(?P<null>None)")
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
@@ -32,21 +36,61 @@ def read_yaml(path: Path) -> Any:
     return parse_yaml(read_text(path), str(path))
 
 
-def parse_yaml(text: str, source: str) -> Any:
-    """Parse YAML 1.2, as DVC does: `5e-5` is a number and `no` is text. JSON is YAML too."""
+def parse_yaml(text: str, source: str, *, is_for_env: bool = False) -> Any:
+    """Parse YAML 1.2, as DVC does: `5e-5` is a number and `no` is text. JSON is YAML too.
+
+    An environment's arguments have no declared types, and to Python any text is true. So below `ENV_KEYS`, or in all of
+    a text that `is_for_env`, an unquoted yes, no, on or off is true or false, None is null, and a date is text.
+    """
     # To YAML a no-break space is part of a word, so a pasted line would be misread rather than refused.
     if pasted := re.search(r"^ *-? *\u00a0|:\u00a0", text, re.MULTILINE):
         number = text.count("\n", 0, pasted.start()) + 1
         raise UserError(f"{source}, line {number}: a no-break space stands for a plain one. Type the spaces again.")
     try:
         _check_size(text, source)
-        return YAML(typ="safe", pure=True).load(text)
+        yaml = YAML(typ="safe", pure=True)
+        if (root := yaml.compose(text)) is None:
+            return None
+        _tag_env_words(root, is_for_env)
+        return yaml.constructor.construct_document(root)
     except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or error
         cure = " Indent with spaces, not tabs." if "'\\t'" in str(problem) else ""
         raise UserError(f"{source}{line}: not valid YAML: {problem}.{cure}") from None
+
+
+def _tag_env_words(node: Node, is_for_env: bool) -> None:
+    if isinstance(node, MappingNode):
+        for key, value in node.value:
+            _tag_env_words(value, is_for_env or (isinstance(key, ScalarNode) and key.value in ENV_KEYS))
+    elif not isinstance(node, ScalarNode):
+        for item in node.value:
+            _tag_env_words(item, is_for_env)
+    elif is_for_env and not node.style:
+        if word := _ENV_WORDS.fullmatch(node.value):
+            node.tag = f"tag:yaml.org,2002:{word.lastgroup}"
+        elif str(node.tag).endswith(":timestamp"):
+            node.tag = "tag:yaml.org,2002:str"
+
+
+def dump_yaml(content: object) -> str:
+    """Return text that `parse_yaml` reads back. It has no aliases, on which `dvc exp run -S` is silently lost."""
+    yaml, text = YAML(), io.StringIO()
+    yaml.Representer = _Representer
+    yaml.width = 120
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(content, text)
+    return text.getvalue()
+
+
+class _Representer(RoundTripRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> ScalarNode:
+        return super().represent_scalar(tag, value, "'" if _ENV_WORDS.fullmatch(str(value)) else style, anchor)
 
 
 def _check_size(text: str, source: str) -> None:

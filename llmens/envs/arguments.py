@@ -1,5 +1,6 @@
-"""From the `env`, `env_kwargs` and `wrappers` of a Python call to an `EnvConfig`, within an `object_scope`."""
+"""From the `env`, `env_kwargs`, `wrappers` and `conditions` of a call or a command to an `EnvConfig`."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from llmens.core.settings import Settings, parse
 from llmens.core.user_code import reference_to
 from llmens.envs.config import EnvConfig, NamedConditions
 from llmens.envs.copying import EnvCopier
-from llmens.envs.make import not_an_env
+from llmens.envs.make import make_by_id, not_an_env
 from llmens.envs.user_env import GymnasiumEnv
 
 EnvArgument = str | gymnasium.Env[Any, Any] | Callable[..., gymnasium.Env[Any, Any]]
@@ -23,30 +24,57 @@ class _Given(Settings):
     conditions: NamedConditions
 
 
+def typed_config(env_id: str, kwargs: Mapping[str, Any], wrappers: Sequence[str], conditions: Conditions) -> EnvConfig:
+    """Check arguments that hold no Python objects."""
+    config = parse(EnvConfig, {"id": env_id, "kwargs": kwargs, "wrappers": list(wrappers)}, "env")
+    return config.with_conditions(parse(_Given, {"conditions": conditions}, "").conditions)
+
+
 def env_config(
     env: EnvArgument, kwargs: Mapping[str, Any] | None = None, wrappers: Wrappers = (), conditions: Conditions = ()
 ) -> EnvConfig:
-    by_name = parse(_Given, {"conditions": conditions}, "").conditions
+    """Call it within an `object_scope`. Arguments that JSON cannot hold, such as arrays, become part of a factory."""
     if not isinstance(kwargs, Mapping | None):
         raise UserError(f"env_kwargs should be a dict, not {kwargs!r:.80}.")
     if not isinstance(wrappers, list | tuple) or not all(isinstance(one, str) or callable(one) for one in wrappers):
         raise UserError(f'wrappers should be a list of classes, functions or "module:Class", not {wrappers!r:.80}.')
-    kwargs = dict(kwargs or {})
+    kwargs, name = dict(kwargs or {}), _name(env)
     if isinstance(env, gymnasium.Env):
-        if kwargs or by_name:
+        if kwargs or conditions:
             what = "env_kwargs" if kwargs else "conditions"
             raise UserError(f"{what} cannot change an environment that is already made. Pass its id or a factory.")
-        made = env.inner.gym_env if isinstance(env, GymnasiumEnv) else env
-        env = reference_to(EnvCopier(made), type(made.unwrapped).__name__)
-    elif callable(env):
-        if not _is_json(kwargs):
-            env, kwargs = partial(env, **kwargs), {}
-        env = reference_to(env, _factory_name(env))
-    elif not isinstance(env, str):
+        env = EnvCopier(made := env.inner.gym_env if isinstance(env, GymnasiumEnv) else env)
+        name = type(made.unwrapped).__name__
+    elif not (isinstance(env, str) or callable(env)):
         expected = 'an id such as "CartPole-v1", a Gymnasium environment, or a function or class that makes one'
         raise UserError(f"env should be {expected}, not {not_an_env(env)}")
+    objects: dict[str, Any] = {}
+    if isinstance(conditions, Mapping):
+        conditions = {key: _labelled(one, objects) for key, one in conditions.items()}
+    elif isinstance(conditions, list | tuple):
+        conditions = [_labelled(one, objects) for one in conditions]
+    if objects or not _is_json(kwargs):
+        factory = partial(make_by_id, env) if isinstance(env, str) else env
+        env, kwargs = partial(_make_with_objects, partial(factory, **kwargs), objects), {}
     named = [one if isinstance(one, str) else reference_to(one, "wrapper") for one in wrappers]
-    return parse(EnvConfig, {"id": env, "kwargs": kwargs, "wrappers": named}, "env").with_conditions(by_name)
+    return typed_config(env if isinstance(env, str) else reference_to(env, name), kwargs, named, conditions)
+
+
+def _labelled(condition: Any, objects: dict[str, Any]) -> Any:
+    """Replace each value of a condition that JSON cannot hold with a label, and add it to `objects` under that."""
+    if not isinstance(condition, Mapping):
+        return condition
+    labelled = dict(condition)
+    for key, value in condition.items():
+        if not _is_json({"": value}):
+            is_short = isinstance(value, tuple) and len(repr(value)) <= 40 and repr(value) not in objects
+            labelled[key] = repr(value) if is_short else f"<{type(value).__name__} {len(objects) + 1}>"
+            objects[labelled[key]] = value
+    return labelled
+
+
+def _make_with_objects(factory: Callable[..., Any], objects: dict[str, Any], /, **kwargs: Any) -> Any:
+    return factory(**{key: objects.get(one, one) if isinstance(one, str) else one for key, one in kwargs.items()})
 
 
 def _is_json(kwargs: dict[str, Any]) -> bool:
@@ -57,6 +85,8 @@ def _is_json(kwargs: dict[str, Any]) -> bool:
     return True
 
 
-def _factory_name(factory: object) -> str:
-    name = str(getattr(factory.func if isinstance(factory, partial) else factory, "__name__", ""))
+def _name(env: object) -> str:
+    if isinstance(env, str):
+        return re.sub(r"^.*[:/]|-v\d+$", "", env)
+    name = str(getattr(env.func if isinstance(env, partial) else env, "__name__", ""))
     return name if name.isidentifier() else "env"

@@ -1,6 +1,6 @@
 """Checking by a little random play how an environment must be seeded, and whether its instances are independent.
 
-The check sees one process, and only what random play reaches.
+The check sees one process, and only the first steps of episodes. It takes at most `MOST_STEPS`, which conditions share.
 """
 
 import hashlib
@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import count
+from itertools import count, zip_longest
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +19,21 @@ from llmens.envs.conditions import EnvWithConditions
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import Env, StepResult
 from llmens.envs.failures import PlayError
-from llmens.envs.generators import Seeding, borrowed_globals, held_generators
-from llmens.envs.make import INSPECTING, EnvMaker, condition_makers, env_maker
+from llmens.envs.generators import Seeding, borrowed_globals, held_generators, named_globals
+from llmens.envs.make import INSPECTING, EnvMaker, env_makers
 
-_MIN_STEPS = 200
-_LONGEST_EPISODE = 1_000  # the first episode is played to its end, where the only reward may come
-_LATER_STEPS = 50
+_TRIAL_STEPS = 30
+_PROBED_EPISODES = (0, 1, 2, 3, 5, 9, 16, 28, 50, 88, 150, 260)  # one lies between any number and its double
+_PROBING_SECONDS = 3
+MOST_STEPS = 9 * _TRIAL_STEPS + 2 * len(_PROBED_EPISODES) * (_TRIAL_STEPS // 10)
+
 _SEED = 1_000
 _OTHER_SEED = 2_000
 _GLOBAL_SEED = 1_234_567_891  # none that an environment would set by itself
+_SEED_CURE = (
+    "In reset(), call super().reset(seed=seed), then clear whatever the last episode left, and seed the simulator or "
+    "choose the episode's data from self.np_random."
+)
 
 
 class CheckedEnv(NamedTuple):
@@ -50,17 +57,15 @@ class CheckedEnv(NamedTuple):
 def checked_env(config: EnvConfig) -> CheckedEnv:
     """Check the environment, once in each process. Refuse one on which methods cannot be compared."""
     with INSPECTING:
-        return _check_conditions(tuple(condition_makers(config))) if config.conditions else _check(env_maker(config))
+        return _check_all(tuple(env_makers(config)))
 
 
 def needs_seed_every_episode(checked: CheckedEnv) -> bool:
     """Tell whether the last seed fails to decide the episodes after it, as when an unseeded reset draws a new one."""
-    if checked.conditions:  # only a seed changes the condition
+    if checked.conditions or not checked.reproducible:  # only a seed changes the condition
         return True
-    if not checked.maker.env_type.needs_check or not checked.reproducible:
-        return not checked.reproducible
     with closing(checked.create_env()) as env:
-        first, again = (list(_play(env, _SEED, seeds_once=True)) for _ in range(2))
+        first, again = (list(_play(env, _SEED, _TRIAL_STEPS, seeds_once=True)) for _ in range(2))
     return first != again
 
 
@@ -74,60 +79,93 @@ _Trace = list[_Step | None]
 """A series of steps, with None for a failure. Reporting that is left to real play, which can name the method."""
 
 
-@lru_cache(maxsize=64)  # every Python call that passes an object has a maker of its own
-def _check(maker: EnvMaker) -> CheckedEnv:
-    if not maker.env_type.needs_check:
-        return CheckedEnv(maker, Seeding(), reproducible=True, side_by_side=True)
-    with borrowed_globals(_GLOBAL_SEED) as used, closing(_another_instance(maker, Seeding())) as env:
-        list(_play(env, _SEED))
-        holds_generators = any(held_generators(env.gym_env, everywhere=False))
-    # Seed only the generators that were found. If episodes still differ, try again with every one that can be reached.
-    for seeding in (Seeding(frozenset(used), holds_generators), Seeding(frozenset(used), True, everywhere=True)):
-        (first, again), (second, second_again) = (_traces(maker, seeding, instance, _SEED) for instance in (0, 1))
-        if first == again == second == second_again:
-            fingerprint = hashlib.sha256(repr(first).encode()).hexdigest()
-            return CheckedEnv(maker, seeding, True, _is_independent(maker, seeding, first, maker), fingerprint)
-    name, failed = maker.config.id, None in first + again + second + second_again
-    if first == again and second == second_again and not failed:
-        raise UserError(
-            f'every instance of "{name}" is a different environment, whatever seed reset() is given, so methods would '
-            "be compared on different problems. Fix what its constructor draws at random (give it a seed or a layout "
-            "in env_kwargs), or draw it in reset() from self.np_random."
-        )
-    if first == second and not failed:
-        other, _ = _traces(maker, seeding, 0, _OTHER_SEED)
-        # Running statistics, as NormalizeObservation keeps them, leave the seed to decide the episode.
-        only_observations_drift = _results(first) == _results(again) == _results(second_again) and first[0] != other[0]
-        if not only_observations_drift:
-            raise UserError(
-                f'"{name}" does not repeat an episode from its seed, and every new instance plays the same series of '
-                "episodes, so the test would repeat the episodes on which choices were made. In reset(), call "
-                "super().reset(seed=seed), then clear whatever the last episode left, and seed the simulator or "
-                "choose the episode's data from self.np_random. Leave out wrappers that carry scores or lives on "
-                "from one episode to the next, such as NormalizeReward and EpisodicLifeEnv. In place of AtariWrapper, "
-                'which has that one, give the plain "ALE/<Game>-v5": llmens prepares the screen for each agent.'
-            )
-    return CheckedEnv(maker, seeding, reproducible=False, side_by_side=False)
-
-
-@lru_cache(maxsize=64)
-def _check_conditions(makers: tuple[EnvMaker, ...]) -> CheckedEnv:
-    """Check each condition, and that making one does not change another, as an argument kept on the class would."""
-    conditions = tuple(map(_check, makers))
-    side_by_side = all(one.side_by_side for one in conditions) and all(
-        _is_independent(one.maker, one.seeding, _traces(one.maker, one.seeding, 0, _SEED)[0], other)
-        for one, other in zip(conditions, [*makers[1:], makers[0]], strict=True)
-        if one.maker.env_type.needs_check
-    )
+@lru_cache(maxsize=64)  # every Python call that passes an object has makers of its own
+def _check_all(makers: tuple[EnvMaker, ...]) -> CheckedEnv:
+    """Check each condition beside the next, since an argument that is kept on the class would change the other."""
+    steps = max(1, _TRIAL_STEPS // len(makers))
+    checks = tuple(_check(maker, makers[(place + 1) % len(makers)], steps) for place, maker in enumerate(makers))
+    if len(checks) == 1:
+        return checks[0]
     limits = [maker.time_limit or 0 for maker in makers]
     return CheckedEnv(
         maker=replace(makers[0], time_limit=max(limits) if all(limits) else None),
-        seeding=conditions[0].seeding,
-        reproducible=all(one.reproducible for one in conditions),
-        side_by_side=side_by_side,
-        fingerprint="".join(one.fingerprint for one in conditions),
-        conditions=conditions,
+        seeding=checks[0].seeding,
+        reproducible=all(one.reproducible for one in checks),
+        side_by_side=all(one.side_by_side for one in checks),
+        fingerprint="".join(one.fingerprint for one in checks),
+        conditions=checks,
     )
+
+
+def _check(maker: EnvMaker, neighbour: EnvMaker, steps: int) -> CheckedEnv:
+    if not maker.env_type.needs_check:
+        return CheckedEnv(maker, Seeding(), reproducible=True, side_by_side=True)
+    with borrowed_globals(_GLOBAL_SEED) as used, closing(_another_instance(maker, Seeding())) as env:
+        list(_play(env, _SEED, steps))
+        used |= named_globals(env.gym_env)
+        holds_generators = any(held_generators(env.gym_env, everywhere=False))
+    # Seed only the generators that were found. If episodes still differ, try again with every one that can be reached.
+    for seeding in (Seeding(frozenset(used), holds_generators), Seeding(frozenset(used), True, everywhere=True)):
+        first, again = _trials(maker, seeding, steps, instance=0, times=2)
+        [second] = _trials(maker, seeding, steps, instance=1, times=1)
+        if first == again == second:
+            if _changes_later(maker, seeding, steps // 10):
+                break
+            is_independent = _is_independent(maker, neighbour, seeding, steps, first)
+            return CheckedEnv(maker, seeding, True, is_independent, hashlib.sha256(repr(first).encode()).hexdigest())
+    if None not in first + again + second:
+        _refuse_unfair(maker, seeding, steps, first, again, second)
+    return CheckedEnv(maker, seeding, reproducible=False, side_by_side=False)
+
+
+def _refuse_unfair(maker: EnvMaker, seeding: Seeding, steps: int, first: _Trace, again: _Trace, second: _Trace) -> None:
+    """Refuse an environment whose episodes follow from the instance, or from their number, and not from chance."""
+    if first == again != second:
+        third, third_again = _trials(maker, seeding, steps, instance=2, times=2)
+        if third == third_again:
+            raise UserError(
+                f'every instance of "{maker.config.id}" is a different environment, whatever seed reset() is given, so '
+                "methods would be compared on different problems. Fix what its constructor draws at random (give it a "
+                "seed or a layout in env_kwargs), or draw it in reset() from self.np_random."
+            )
+    if first == second != again:
+        # Running statistics, as NormalizeObservation keeps them, leave the seed to decide the episode.
+        with closing(_another_instance(maker, seeding)) as env:
+            follows_seed = next(_play(env, _OTHER_SEED, 0)) != first[0]
+        if not follows_seed or [one and one.result for one in first] != [one and one.result for one in again]:
+            raise UserError(
+                f'"{maker.config.id}" does not repeat an episode from its seed, and every new instance plays the same '
+                f"series of episodes, so the test would repeat the episodes on which choices were made. {_SEED_CURE} "
+                "Leave out wrappers that carry scores or lives on from one episode to the next, such as "
+                "NormalizeReward and EpisodicLifeEnv. In place of AtariWrapper, which has that one, give the plain "
+                '"ALE/<Game>-v5": llmens prepares the screen for each agent.'
+            )
+
+
+def _changes_later(maker: EnvMaker, seeding: Seeding, steps: int) -> bool:
+    """Tell whether a seed gives another episode later, by chance. Refuse an environment that counts its episodes."""
+    change = _first_change(maker, seeding, steps)
+    if change and change == _first_change(maker, seeding, steps):
+        raise UserError(
+            f'"{maker.config.id}" counts its episodes: by episode {change[0] + 1}, the same seed gives another one '
+            "than at first. Every new instance plays the same series, and llmens plays a few episodes on each of many, "
+            f"so it would score only the start of that series. {_SEED_CURE} Or give each data set as one of the "
+            "`conditions`."
+        )
+    return change is not None
+
+
+def _first_change(maker: EnvMaker, seeding: Seeding, steps: int) -> tuple[int, _Trace] | None:
+    """Start one episode many times, and step a few of them. Return the first that differs, with its number."""
+    with borrowed_globals(_GLOBAL_SEED), closing(_another_instance(maker, seeding)) as env:
+        first, deadline = list(_play(env, _SEED, steps)), monotonic() + _PROBING_SECONDS
+        for episode in range(1, _PROBED_EPISODES[-1] + 1):
+            trace = list(_play(env, _SEED, steps if episode in _PROBED_EPISODES else 0))
+            if trace != first[: len(trace)]:
+                return episode, trace
+            if monotonic() > deadline:
+                break
+    return None
 
 
 def _another_instance(maker: EnvMaker, seeding: Seeding) -> Env:
@@ -140,49 +178,40 @@ def _another_instance(maker: EnvMaker, seeding: Seeding) -> Env:
         ) from error.__cause__
 
 
-def _traces(maker: EnvMaker, seeding: Seeding, instance: int, seed: int) -> tuple[_Trace, _Trace]:
-    """Play the same seeds twice on a new instance. Each instance is made under other global seeds.
-
-    All but instance 0 play one more episode in between. Otherwise a cycle of levels or lives that ends with the first
-    run would pass for an environment that repeats.
-    """
+def _trials(maker: EnvMaker, seeding: Seeding, steps: int, *, instance: int, times: int) -> list[_Trace]:
+    """Play the same seeds several times on a new instance. Each instance is made under other global seeds."""
     with borrowed_globals(_GLOBAL_SEED + instance), closing(_another_instance(maker, seeding)) as env:
-        first = list(_play(env, seed))
-        for step in _play(env, _OTHER_SEED) if instance else ():
-            if step is None or (step.result and step.result.done):
-                break
-        return first, list(_play(env, seed))
+        return [list(_play(env, _SEED, steps)) for _ in range(times)]
 
 
-def _is_independent(maker: EnvMaker, seeding: Seeding, alone: _Trace, other_maker: EnvMaker) -> bool:
+def _is_independent(maker: EnvMaker, neighbour: EnvMaker, seeding: Seeding, steps: int, alone: _Trace) -> bool:
     """Tell whether an instance plays as it does alone while another is made and plays other episodes."""
     with borrowed_globals(_GLOBAL_SEED), closing(_another_instance(maker, seeding)) as env:
-        steps = _play(env, _SEED)
-        trace = [next(steps)]
-        with suppress(UserError), closing(other_maker.make(seeding)) as other:
-            others = (step for seed in count(_OTHER_SEED, _MIN_STEPS) for step in _play(other, seed))
-            return [*trace, *(step for _, step in zip(others, steps, strict=False))] == alone
+        own = _play(env, _SEED, steps)
+        trace = [next(own)]
+        with suppress(UserError), closing(neighbour.make(seeding)) as other:
+            trace += [step for _, step in zip_longest(_play(other, _OTHER_SEED, steps), own)]
+            return trace[: len(alone)] == alone
     return False
 
 
-def _play(env: Env, first_seed: int, *, seeds_once: bool = False) -> Iterator[_Step | None]:
-    """Play at least two episodes at random, and yield every reset and step."""
-    rng, steps = np.random.default_rng(first_seed), 0
+def _play(env: Env, first_seed: int, steps: int, *, seeds_once: bool = False) -> Iterator[_Step | None]:
+    """Play so many steps at random, and yield every reset and step. No episode gets more than 20."""
+    rng = np.random.default_rng(first_seed)
     for seed in count(first_seed):
-        limit = _LONGEST_EPISODE if seed == first_seed else max(_LATER_STEPS, _MIN_STEPS - steps)
-        steps += 1
         try:
             env.reset(None if seeds_once and seed > first_seed else seed)
             yield _Step(_digest(env.observation), None)
-            for _ in range(limit):
+            for _ in range(min(steps, 20)):
+                steps -= 1
                 result = env.step(env.random_action(rng))
-                steps += 1
                 yield _Step(_digest(env.observation), result)
                 if result.done:
                     break
         except PlayError:
+            steps -= 1
             yield None
-        if steps >= _MIN_STEPS and seed > first_seed:
+        if steps <= 0:
             return
 
 
@@ -190,11 +219,8 @@ def _digest(observation: Any) -> bytes:
     if isinstance(observation, dict | tuple | list):
         parts = [observation[key] for key in sorted(observation)] if isinstance(observation, dict) else observation
         return b"".join(map(_digest, parts))
-    return hashlib.sha256(np.asarray(observation).tobytes()).digest()
-
-
-def _results(trace: _Trace) -> list[StepResult | None]:
-    return [step and step.result for step in trace]
+    array = np.asarray(observation)
+    return b"" if array.dtype == object else hashlib.sha256(array.tobytes()).digest()
 
 
 class EnvPool:

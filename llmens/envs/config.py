@@ -17,6 +17,7 @@ from llmens.envs.images import has_channels_first, is_image
 from llmens.envs.wrappers import parse_wrapper
 
 MAX_CONDITIONS = 32
+_FIXED_SIZE = (spaces.Box, spaces.MultiBinary, spaces.Discrete, spaces.MultiDiscrete, spaces.Tuple, spaces.Dict)
 
 Kwargs = dict[str, JsonValue]
 
@@ -128,7 +129,7 @@ def _action_space(count: int, start: int, description: str | None) -> ActionSpac
 def observation_fields(space: spaces.Space[Any]) -> dict[str, Any]:
     """Return the fields of `EnvInfo` that follow from the observation space."""
     described = describe(space)
-    shape = described["shape"] if is_image(space) else [int(spaces.flatdim(space))]
+    shape = described["shape"] if is_image(space) else [int(spaces.flatdim(rebuild(described)))]
     channels_first = is_image(space) and has_channels_first(shape)
     return {
         "kind": "image" if is_image(space) else "vector",
@@ -144,7 +145,10 @@ def comparable_bounds(bounds: ArrayLike) -> NDArray[np.float64]:
 
 
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:
-    """Describe an observation space as JSON, without its bounds."""
+    """Describe an observation space as JSON, without its bounds.
+
+    The parts of a `Dict` that have no fixed size, such as text, are only named. Networks do not see them.
+    """
     match space:
         case spaces.Box() | spaces.MultiBinary():
             return {"type": "box", "shape": list(space.shape)}
@@ -155,8 +159,14 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
         case spaces.Tuple():
             return {"type": "tuple", "parts": [describe(part) for part in space.spaces]}
         case spaces.Dict():
-            return {"type": "dict", "parts": [[key, describe(part)] for key, part in space.spaces.items()]}
-    raise UserError(f"observations of type {type(space).__name__} have no fixed size. Wrap them into a Box.")
+            parts = [[key, describe(part)] for key, part in space.spaces.items() if isinstance(part, _FIXED_SIZE)]
+            unread = [key for key, part in space.spaces.items() if not isinstance(part, _FIXED_SIZE)]
+            if parts:
+                return {"type": "dict", "parts": parts} | ({"unread": unread} if unread else {})
+    raise UserError(
+        f"observations of {space!s:.100} have no fixed size. Turn them into a Box, or into a Dict that has one, with a "
+        "gymnasium.ObservationWrapper."
+    )
 
 
 def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:

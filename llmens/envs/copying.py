@@ -16,6 +16,11 @@ from llmens.core.user_code import USER_FAILURES
 from llmens.envs.wrappers import wrapper_chain
 
 _CURE = "Pass a function that makes the environment, in place of the object."
+_ALE_SETTINGS = {"repeat_action_probability": "Float", "max_num_frames_per_episode": "Int", "color_averaging": "Bool"}
+BOX2D_SETTINGS = {
+    "b2World": ("gravity", "continuousPhysics", "subStepping", "warmStarting"),
+    "b2FixtureDef": ("friction", "restitution", "density"),
+}
 
 
 class _Placeholder:
@@ -27,7 +32,8 @@ class EnvCopier:
 
     A deep copy would not do. Box2D, MuJoCo and ALE environments are copied by their constructor's arguments alone, so
     whatever was set on them later is lost, and an environment that has rendered cannot be copied at all. So those are
-    constructed again, and then given every attribute that can be copied. `reset` rebuilds the others.
+    constructed again, and then given every attribute that can be copied, and the settings of the others, such as a
+    Box2D world's gravity. `reset` rebuilds the rest.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
@@ -36,7 +42,9 @@ class EnvCopier:
         attributes = {name: value for name, value in vars(inner).items() if _can_copy(value, env)}
         if attributes.get("render_mode") == "human":  # each copy would open a window, and play at its frame rate
             attributes["render_mode"] = None
-        self._construct = _constructor(inner, sorted(vars(inner).keys() - attributes.keys()))
+        uncopied = sorted(vars(inner).keys() - attributes.keys())
+        self._settings = {name: _settings(vars(inner)[name]) for name in uncopied}
+        self._construct = _constructor(inner, uncopied)
         self._placeholder = _Placeholder()
         try:
             self._parts = copy.deepcopy((env, attributes), {id(inner): self._placeholder})
@@ -53,7 +61,18 @@ class EnvCopier:
             held = getattr(own[name], "__dict__", {})
             held.update({key: replaced[id(value)] for key, value in held.items() if id(value) in replaced})
         own.update(attributes)
+        for name, settings in self._settings.items():
+            for setter, *arguments in settings if own.get(name) is not None else ():
+                getattr(own[name], setter)(*arguments)
         return env
+
+
+def _settings(simulator: Any) -> list[tuple[str, str, Any]]:
+    """List the calls that give another Box2D object or Atari emulator the settings of this one."""
+    if type(simulator).__name__ == "ALEInterface":
+        return [(f"set{kind}", key, getattr(simulator, f"get{kind}")(key)) for key, kind in _ALE_SETTINGS.items()]
+    names = BOX2D_SETTINGS.get(type(simulator).__name__, ())
+    return [("__setattr__", name, getattr(one := getattr(simulator, name), "tuple", one)) for name in names]
 
 
 def _is_object(value: object) -> bool:
@@ -61,6 +80,8 @@ def _is_object(value: object) -> bool:
 
 
 def _can_copy(value: object, env: gymnasium.Env[Any, Any]) -> bool:
+    if type(value).__name__ in BOX2D_SETTINGS:  # a failed copy of one would print an error when it is collected
+        return False
     try:
         copy.deepcopy(value, {id(layer): layer for layer in wrapper_chain(env)})
     except USER_FAILURES:

@@ -11,8 +11,10 @@ import numpy as np
 from gymnasium import spaces
 
 from llmens.core.user_code import USER_FAILURES, describe_exception
+from llmens.core.warning_filters import call_unshielded
 from llmens.envs.actions import Action, Mask, MultiDiscreteActions
-from llmens.envs.config import EnvInfo
+from llmens.envs.config import EnvInfo, rebuild
+from llmens.envs.copying import BOX2D_SETTINGS
 from llmens.envs.failures import PlayError
 from llmens.envs.generators import Generators, Seeding
 from llmens.envs.images import image_as_frame, picture_as_frame
@@ -55,8 +57,8 @@ class Env:
         self.last_info: dict[str, Any] = {}
         """The `info` that the last reset or step returned."""
         self._frame: Frame | None = None
-        self._space = gym_env.observation_space
-        self._is_box = isinstance(self._space, spaces.Box)
+        self._is_box = info.space["type"] == "box"
+        self._space = gym_env.observation_space if self._is_box else rebuild(info.space)
         self._renders_on_demand = False
         self._actions = info.action_space
         self._mask: Mask | None = None
@@ -147,9 +149,10 @@ class Env:
 
     @property
     def action_mask(self) -> Mask | None:
-        """The actions that are allowed now, from `action_masks()` or else from the last `info`."""
-        if self._mask is None and (self._mask_method or self.last_info):
-            given = self._call("action_masks", self._mask_method) if self._mask_method else self._mask_in_info()
+        """The actions that are allowed now, from `action_masks()`, the last `info` or the observation."""
+        if self._mask is None:
+            method = self._mask_method
+            given = self._call("action_masks", method) if method else mask_in(self.last_info, self.observation)
             if given is not None and isinstance(self._actions, MultiDiscreteActions):
                 try:
                     self._mask = self._actions.as_mask(given)
@@ -162,10 +165,6 @@ class Env:
 
     def random_action(self, rng: np.random.Generator) -> Action:
         return self._actions.sample(rng, self.action_mask)
-
-    def _mask_in_info(self) -> Any:
-        info = self.last_info
-        return info.get("action_mask", info.get("action_masks")) if isinstance(info, dict) else None
 
     def _observe(self, observation: Any, step_info: dict[str, Any]) -> None:
         """Keep a copy, because an environment may write every observation into one buffer."""
@@ -201,7 +200,7 @@ class Env:
 
     def _call(self, name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
-            return self._generators.call(function, *args, **kwargs)
+            return call_unshielded(self._generators.call, function, *args, **kwargs)
         except USER_FAILURES as error:
             is_old = any(sign in str(error) for sign in ("argument 'seed'", "argument 'options'", "values to unpack"))
             cure = _NEW_INTERFACE if is_old else "Mend the environment."
@@ -209,8 +208,8 @@ class Env:
 
     def _outside_space(self) -> PlayError:
         return self._failure(
-            f"gave {_brief(self.observation)}, which does not fit its observation_space, {self._space!s:.100}. "
-            "Make the two agree."
+            f"gave {_brief(self.observation)}, which does not fit its observation_space, "
+            f"{self.gym_env.observation_space!s:.100}. Make the two agree."
         )
 
     def _failure(self, what: str) -> PlayError:
@@ -221,6 +220,14 @@ def mask_method(gym_env: Any) -> Callable[[], Any] | None:
     """Return the `action_masks` method of an environment or of its wrappers, as sb3-contrib names it."""
     with suppress(AttributeError):
         return found if callable(found := gym_env.get_wrapper_attr("action_masks")) else None
+    return None
+
+
+def mask_in(*holders: Any) -> Any:
+    """Return the mask in the first of these that has one: an `info`, or an observation that is a dict."""
+    for holder in holders:
+        if isinstance(holder, dict) and (mask := holder.get("action_mask", holder.get("action_masks"))) is not None:
+            return mask
     return None
 
 
@@ -236,7 +243,9 @@ def _renew_world(inner: Any) -> None:
     """Give BipedalWalker a new Box2D world, as LunarLander gives itself. A used one orders its contacts differently."""
     if type(inner).__module__ == "gymnasium.envs.box2d.bipedal_walker":
         inner._destroy()
-        inner.world = type(inner.world)(gravity=tuple(inner.world.gravity))
+        used, inner.world = inner.world, type(inner.world)()
+        for name in BOX2D_SETTINGS["b2World"]:
+            setattr(inner.world, name, getattr(used, name))
 
 
 def _brief(value: object) -> str:

@@ -1,11 +1,12 @@
 """Seeding the random generators that an environment draws from and that its `reset(seed)` may leave alone."""
 
+import dis
 import random
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, cast
 
 import gymnasium
@@ -50,6 +51,30 @@ def borrowed_globals(seed: int) -> Iterator[set[str]]:
             if _comparable(generator.get_state()) != seeded[name]:
                 used.add(name)
             generator.set_state(before[name])
+
+
+def named_globals(env: gymnasium.Env[Any, Any]) -> set[str]:
+    """Name the global generators that an environment's methods refer to. A draw may come later than any check plays."""
+    owners = {id(vars(np.random.mtrand)["_rand"]): "numpy", id(vars(random)["_inst"]): "random"}
+    kinds = [kind for layer in wrapper_chain(env) for kind in _users_classes(layer)]
+    found, value = set[str](), None
+    for method in (one for kind in kinds for one in vars(kind).values() if isinstance(one, FunctionType)):
+        for step in dis.get_instructions(method):
+            if step.opname == "LOAD_GLOBAL":
+                value = method.__globals__.get(step.argval)
+            else:
+                value = vars(value).get(str(step.argval)) if isinstance(value, ModuleType) else None
+            if isinstance(value, BuiltinFunctionType | MethodType) and id(value.__self__) in owners:
+                found.add(owners[id(value.__self__)])
+    return found
+
+
+def _users_classes(layer: object) -> list[type]:
+    return [
+        kind
+        for kind in type(layer).__mro__
+        if kind.__module__.partition(".")[0] not in ("gymnasium", "builtins", "typing")
+    ]
 
 
 def _comparable(state: Any) -> list[Any]:
@@ -125,10 +150,9 @@ def held_generators(env: gymnasium.Env[Any, Any], *, everywhere: bool) -> Iterat
 
     for place, layer in enumerate(wrapped):
         yield from search(str(place), [item for item in vars(layer).items() if item[0] != "_np_random"], 1)
-        for kind in type(layer).__mro__ if everywhere else ():
-            if kind.__module__.partition(".")[0] not in ("gymnasium", "builtins", "typing"):
-                for owner in (kind, sys.modules.get(kind.__module__, kind)):
-                    yield from search(kind.__name__, list(vars(owner).items()), _SEARCH_DEPTH - 1)
+        for kind in _users_classes(layer) if everywhere else ():
+            for owner in (kind, sys.modules.get(kind.__module__, kind)):
+                yield from search(kind.__name__, list(vars(owner).items()), _SEARCH_DEPTH - 1)
 
 
 def _entries(value: Any) -> list[tuple[object, Any]]:

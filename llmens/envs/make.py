@@ -1,6 +1,8 @@
 """Making an environment from its id or its factory and its wrappers, and refusing one that llmens cannot play."""
 
 import importlib
+import inspect
+import math
 import re
 import subprocess
 import sys
@@ -13,11 +15,12 @@ from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.wrappers import TimeLimit
 
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.user_code import IN_PROCESS, USER_FAILURES, describe_exception, import_function, scope_objects
+from llmens.core.warning_filters import raise_shield
 from llmens.envs.actions import describe_actions
 from llmens.envs.conditions import EnvWithConditions
 from llmens.envs.config import EnvConfig, EnvInfo, describe, observation_fields
@@ -25,6 +28,8 @@ from llmens.envs.env import Env, gives_masks
 from llmens.envs.generators import Generators, Seeding, borrowed_globals
 from llmens.envs.images import is_flattened_picture, is_image
 from llmens.envs.wrappers import parse_wrapper, wrapper_chain
+
+DEFAULT_MAX_STEPS = 27_000
 
 _Factory = Callable[..., Any]
 
@@ -78,36 +83,40 @@ INSPECTING = threading.RLock()
 """Held while an environment is inspected. Studies may run in threads, which share global generators and simulators."""
 
 
-def env_maker(config: EnvConfig) -> EnvMaker:
-    """Return the maker of an environment that has no conditions."""
-    assert not config.conditions
+def _maker(config: EnvConfig) -> EnvMaker:
     base, (_, *wrappers) = _base(config.id), config.references
     key, source = config.model_dump_json(), _Source(base, list(map(import_function, wrappers)), scope_objects() or None)
     with INSPECTING:
         if key not in _makers or not _makers[key].source.is_same(source):
             with borrowed_globals(seed=0):
                 _makers[key] = _inspect(config, source)
+        raise_shield()
         return _makers[key]
 
 
 def create_env(config: EnvConfig) -> Env:
     """Make one instance as `gymnasium.make` does, unchecked and with no added seeding. Scores need `checked_env`."""
-    if config.conditions:
-        factories = [partial(maker.make, Seeding()) for maker in condition_makers(config)]
-        return EnvWithConditions(factories, side_by_side=False)
-    return env_maker(config).make(Seeding())
+    factories = [partial(maker.make, Seeding()) for maker in env_makers(config)]
+    return EnvWithConditions(factories, side_by_side=False) if config.conditions else factories[0]()
 
 
 def env_info(config: EnvConfig) -> EnvInfo:
-    return (condition_makers(config)[0] if config.conditions else env_maker(config)).info
+    return env_makers(config)[0].info
 
 
-def condition_makers(config: EnvConfig) -> list[EnvMaker]:
-    """Return a maker for each condition. Refuse conditions that one policy cannot play alike."""
+def default_max_steps(config: EnvConfig) -> int:
+    """Return where episodes are cut unless the user says otherwise, which is never before their own time limit."""
+    return max(DEFAULT_MAX_STEPS, *(maker.time_limit or 0 for maker in env_makers(config)))
+
+
+def env_makers(config: EnvConfig) -> list[EnvMaker]:
+    """Return the environment's maker, or one for each condition. Refuse those that one policy cannot play alike."""
+    if not config.conditions:
+        return [_maker(config)]
     makers, first = [], config.conditions[0].name
     for condition, variant in zip(config.conditions, config.variants, strict=True):
         try:
-            makers.append(env_maker(variant))
+            makers.append(_maker(variant))
         except UserError as error:
             raise UserError(f'the condition "{condition.name}": {error}') from error.__cause__
         if difference := interface_difference(makers[0].info, makers[-1].info):
@@ -142,6 +151,21 @@ def not_an_env(given: object) -> str:
     return (
         f"a {type(given).__name__}, which holds several. Give a function that makes one of them, with its Gymnasium "
         "wrappers. What VecNormalize and VecFrameStack did is applied for each agent."
+    )
+
+
+def make_by_id(env_id: str, /, **kwargs: Any) -> Any:
+    return _construct(_base(env_id), kwargs)
+
+
+def _construct(base: EnvSpec | _Factory, kwargs: dict[str, Any]) -> Any:
+    if str(getattr(base, "entry_point", "")).startswith("ale_py"):  # ALE sets this only after printing its banner
+        import ale_py
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    raise_shield()  # importing the environment may have made warnings errors
+    return (
+        gymnasium.make(base, **kwargs | {"disable_env_checker": True}) if isinstance(base, EnvSpec) else base(**kwargs)
     )
 
 
@@ -185,16 +209,8 @@ def _make_env(config: EnvConfig, source: _Source, **extra: Any) -> gymnasium.Env
 
 
 def _make_base(config: EnvConfig, base: EnvSpec | _Factory, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
-    if str(getattr(base, "entry_point", "")).startswith("ale_py"):  # ALE sets this only after printing its banner
-        import ale_py
-
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     try:
-        made = (
-            gymnasium.make(base, **kwargs | {"disable_env_checker": True})
-            if isinstance(base, EnvSpec)
-            else base(**kwargs)
-        )
+        made = _construct(base, kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         cure = "Install the extra: pip install 'box2d>=2.3.10'." if "Box2D" in str(error) else error
         raise UserError(f'"{config.id}" needs a package that is missing. {cure}') from None
@@ -208,7 +224,23 @@ def _make_base(config: EnvConfig, base: EnvSpec | _Factory, kwargs: dict[str, An
     return made
 
 
+def _refuse_flag_for_text(config: EnvConfig, base: Any) -> None:
+    """An unquoted `off` is false, which an environment that compares its argument with "off" would not notice."""
+    creator, texts = base.entry_point if isinstance(base, EnvSpec) else base, []
+    with suppress(*USER_FAILURES):
+        taken = inspect.signature(creator if callable(creator) else load_env_creator(creator)).parameters
+        texts = [key for key, one in taken.items() if type(one.default) is str and "bool" not in str(one.annotation)]
+    for key in texts:
+        if isinstance(flag := config.kwargs.get(key), bool):
+            raise UserError(
+                f'"{config.id}" takes text for {key}, and is given {flag}. Without quotes, yes, no, on and off are '
+                f"true or false. Write {key}: 'off', or in a command \"{key}='off'\". If you mean {flag}, pass it "
+                "inside a factory."
+            )
+
+
 def _inspect(config: EnvConfig, source: _Source) -> EnvMaker:
+    _refuse_flag_for_text(config, source.base)
     gym_env, has_factory = _make_env(config, source), not isinstance(source.base, EnvSpec)
     if has_factory:
         _refuse_shared_instance(config, source, gym_env)
@@ -231,13 +263,10 @@ def _inspect(config: EnvConfig, source: _Source) -> EnvMaker:
     draws = info.renders or adds_mode or sets_mode
     observes_frames = not draws and is_flattened_picture(gym_env.observation_space)
     info = info.model_copy(update={"renders": draws or observes_frames, "observes_frames": observes_frames})
-    if registration:
-        time_limit = gym_env.spec.max_episode_steps if gym_env.spec else None
-    else:
-        time_limit = min(
-            (one._max_episode_steps for one in wrapper_chain(gym_env) if isinstance(one, TimeLimit)), default=None
-        )
-    return EnvMaker(config, source, info, env_type, adds_mode, time_limit, sets_mode)
+    limits = [one._max_episode_steps for one in wrapper_chain(gym_env) if isinstance(one, TimeLimit)]
+    if info.frame_skip and (frames := gym_env.get_wrapper_attr("ale").getInt("max_num_frames_per_episode")):
+        limits.append(math.ceil(frames / info.frame_skip))
+    return EnvMaker(config, source, info, env_type, adds_mode, min(limits, default=None), sets_mode)
 
 
 def _refuse_shared_instance(config: EnvConfig, source: _Source, first: gymnasium.Env[Any, Any]) -> None:

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from llmens.core.errors import UserError
 from llmens.envs.actions import Mask, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
-from llmens.envs.env import Env, mask_method
+from llmens.envs.env import Env, mask_in, mask_method
 from llmens.envs.images import image_as_frame, picture_as_frame
 from llmens.envs.state import Frame, State
 
@@ -100,12 +100,12 @@ class UserEnvState:
     def action_mask(self) -> Mask | None:
         given = self.given_mask
         if given is None and self.info.masked:
-            if (method := mask_method(self.env)) is None:
+            given = method() if (method := mask_method(self.env)) else mask_in(self.observation)
+            if given is None and method is None:
                 raise UserError(
                     f"{self.info.name} allows only some actions at each step. Pass them as action_masks=, from "
                     'env.action_masks() or info["action_mask"].'
                 )
-            given = method()
         if given is None:
             return None
         if not isinstance(actions := self.info.action_space, MultiDiscreteActions):

@@ -102,7 +102,7 @@ class Wrapping(Settings):
         return _from_text(self.wrapped_space)
 
     def fits(self, env: EnvInfo) -> bool:
-        return describe(_from_text(self.space)) == env.space
+        return describe(_from_text(self.space)) == describe(rebuild(env.space))
 
     def info(self, env: EnvInfo) -> EnvInfo:
         """Describe the environment as the member meets it."""
@@ -170,7 +170,7 @@ def _with_bounds(space: spaces.Space[Any]) -> dict[str, Any]:
             low, high = (one.flat[0] if (one == one.flat[0]).all() else one for one in (space.low, space.high))
             return described | {"low": low.tolist(), "high": high.tolist(), "dtype": space.dtype.name}
         case spaces.Dict():
-            return described | {"parts": [[key, _with_bounds(part)] for key, part in space.spaces.items()]}
+            return described | {"parts": [[key, _with_bounds(space[key])] for key, _ in described["parts"]]}
         case spaces.Tuple():
             return described | {"parts": [_with_bounds(part) for part in space.spaces]}
     return described

@@ -1,5 +1,6 @@
 """Environments that ignore their seed or share state are played rightly, or refused."""
 
+import contextlib
 import itertools
 import random
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 
 from llmens.core.errors import UserError
-from llmens.envs.checking import checked_env
+from llmens.envs.checking import MOST_STEPS, checked_env
 from llmens.envs.config import EnvConfig
 from llmens.envs.generators import Seeding
 from llmens.training import loop
@@ -125,6 +126,47 @@ def test_a_cycle_of_levels_is_found_whatever_its_length(levels):
 
     with pytest.raises(UserError, match="the same series"):
         checked_env(registered(Cycle))
+
+
+@pytest.mark.parametrize("every", [7, 10, 100])
+def test_data_that_change_every_so_many_episodes_are_refused(every):
+    class Markets(toys.Bets):
+        episodes = -1
+
+        def begin(self, seed):
+            self.episodes += 1
+
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, self.episodes // every % 2, *rest
+
+    with pytest.raises(UserError, match="counts its episodes"):
+        checked_env(registered(Markets))
+
+
+def test_a_global_generator_that_is_used_later_than_the_check_plays_is_seeded():
+    class Late(toys.Bets):
+        length = 50
+
+        def draw(self):
+            return np.random.random() if self.time == self.length else 0.0
+
+    assert scores(registered(Late), [3, 4]) == [np.random.RandomState(seed).random() for seed in (3, 4)]
+
+
+@pytest.mark.parametrize("conditions", [0, 3])
+@pytest.mark.parametrize("kind", [toys.Bets, toys.ModuleGenerator, toys.Entropy, toys.Cursor, toys.RandomLayout])
+def test_the_check_takes_no_more_than_its_steps(kind, conditions):
+    actions = []
+
+    class Counted(kind):
+        def step(self, action):
+            actions.append(action)
+            return super().step(action)
+
+    with contextlib.suppress(UserError):
+        checked_env(registered(Counted).with_conditions({str(number): {} for number in range(conditions)}))
+    assert 0 < len(actions) <= MOST_STEPS == 342
 
 
 def test_a_layout_drawn_in_the_constructor_is_refused_and_the_cure_works():

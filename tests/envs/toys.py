@@ -85,7 +85,7 @@ class ConstructorSeed(Bets):
 class LateConstructorSeed(ConstructorSeed):
     """Its only random reward comes later than the check plays."""
 
-    length = 1100
+    length = 50
 
     def draw(self):
         return super().draw() if self.time == self.length else 0.0
