@@ -32,7 +32,7 @@ class Request:
     options: int = 0
     """How many lettered options the local model is to score."""
     attempt: int = 0
-    """It gives a repeated question a new key, so that the rejected reply is not read back from the cache."""
+    """The number of earlier attempts. It changes the key, so that a rejected reply is not read from the cache."""
 
     @property
     def characters(self) -> int:
@@ -47,7 +47,7 @@ class Answer(Settings):
     ending: Literal["stop", "cut_off", "refused"] = "stop"
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    """The count includes thinking, also where the server hides it."""
+    """The tokens written, including any thinking that the server hides."""
     cache_write_tokens: int = Field(default=0, exclude=True)
     cache_read_tokens: int = Field(default=0, exclude=True)
     """The prompt tokens that the provider wrote to its own cache, and read from it. Both have their own price."""

@@ -25,7 +25,7 @@ class Price(Settings):
     cache_read: Dollars | None = None
     """For prompt tokens that it reads from there. By default it is `input`."""
     image_tokens: Whole | None = None
-    """What one low-detail frame counts as. Only forecasts use it: a bill goes by the server's own count."""
+    """The tokens of one low-detail frame. Only estimates use this, since a bill goes by the server's own count."""
 
 
 class LlmSettings(Settings):

@@ -17,7 +17,7 @@ Labels = NDArray[np.intp]
 """The situation of each trial. -1 stands for none."""
 Comparison = Literal["<", "<=", ">", ">="]
 
-COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+_COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 _LEVELS = np.linspace(0.02, 0.98, 49)
 _PASSES = 2
 _SMALLEST_SHARE = 0.05
@@ -76,9 +76,9 @@ class Finding(NamedTuple):
     held_out: int
     """The number of held-out trials, on which the estimates rest."""
     advantages: list[Estimate]
-    """Each member's, over the average of the members."""
+    """Each member's advantage over the average of the members."""
     lead: Estimate
-    """That of `best` over the member that is best alone."""
+    """The advantage of `best` over the member with the highest score alone."""
 
 
 def findings(trials: Trials, labels: Labels, situations: int) -> list[Finding]:
@@ -117,7 +117,7 @@ def first_match(rules: Conditions, columns: Mapping[str, Floats]) -> Labels:
     """Label many states at once. `columns` holds the values of each condition's formula."""
     labels = np.full(len(next(iter(columns.values()))), len(rules) - 1)
     for situation in reversed(range(len(rules) - 1)):
-        holds = [COMPARISONS[one.comparison](columns[one.formula], one.threshold) for one in rules[situation]]
+        holds = [_COMPARISONS[one.comparison](columns[one.formula], one.threshold) for one in rules[situation]]
         labels[np.all(holds, axis=0)] = situation
     return labels
 

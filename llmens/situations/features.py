@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from llmens.core.files import Arrays
 from llmens.envs.state import Frame, Snapshot, frame_hash
+from llmens.situations.variables import Floats
 
-Floats = NDArray[np.float64]
 Codes = NDArray[np.uint16]
 
 CLIP = 3  # standard deviations

@@ -14,10 +14,11 @@ from llmens.core.typed_files import read_yaml
 from llmens.envs.config import EnvInfo
 from llmens.llm.client import Llm
 from llmens.llm.settings import LlmSettings
-from llmens.situations.advantages import COMPARISONS, Comparison
+from llmens.situations.advantages import Comparison, Condition, first_match
 from llmens.situations.formula import Variable
 from llmens.situations.labeller import MAX_SITUATIONS, Situation
 from llmens.situations.labellers.rules import Rule, RulesLabeller, shipped_rules
+from llmens.situations.revision import Named
 from llmens.situations.situation_file import check_situations
 
 
@@ -114,16 +115,10 @@ A situation applies when all its conditions hold, and the first that applies is 
 "otherwise" applies when no other does. Every situation must be able to occur."""
 
 
-class _Named(BaseModel):
-    name: str
-    description: str
-
-
 def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
     """Have the model write rules, after which labels cost nothing.
 
-    It fills in comparisons of a variable with a number, not free text: a server can enforce that form, and so
-    can the local model's constrained decoder.
+    It fills in comparisons of a variable with a number, since a schema can enforce that form but not a formula's.
     """
     shipped = shipped_rules(env)
     if shipped is None:
@@ -159,8 +154,8 @@ def _reply_type(variables: Sequence[Variable]) -> type[BaseModel]:
         "threshold": Annotated[float, Field(allow_inf_nan=False)],
     }
     condition = create_model("Condition", **fields)
-    situation = create_model("Situation", __base__=_Named, conditions=_list_of(condition, _MAX_CONDITIONS))
-    return create_model("Rules", situations=_list_of(situation, MAX_SITUATIONS - 1), otherwise=_Named)
+    situation = create_model("Situation", __base__=Named, conditions=_list_of(condition, _MAX_CONDITIONS))
+    return create_model("Rules", situations=_list_of(situation, MAX_SITUATIONS - 1), otherwise=Named)
 
 
 def _list_of(item: Any, most: int) -> Any:
@@ -170,20 +165,19 @@ def _list_of(item: Any, most: int) -> Any:
 def _check_all_occur(reply: Any, ranges: Mapping[str, list[float]]) -> None:
     """Try states drawn from the cells into which the thresholds cut the ranges, so that a narrow cell is not missed."""
     rng = np.random.default_rng(0)  # the same reply must always get the same verdict
-    conditions = [condition for situation in reply.situations for condition in situation.conditions]
+    written = [situation.conditions for situation in reply.situations]
+    rules = [[Condition(one.variable, one.comparison, one.threshold) for one in rule] for rule in written]
     values = {}
     for name, (low, high) in ranges.items():
-        cuts = [condition.threshold for condition in conditions if condition.variable == name]
+        cuts = [one.threshold for rule in rules for one in rule if one.formula == name]
         edges = np.unique(np.clip([low, high, *cuts], low, high))
         values[name] = rng.choice([*edges, *(edges[1:] + edges[:-1]) / 2], _TRIED_STATES)
-    unclaimed = np.ones(_TRIED_STATES, bool)
-    for situation in reply.situations:
-        holds = np.all([COMPARISONS[c.comparison](values[c.variable], c.threshold) for c in situation.conditions], 0)
-        if not (holds & unclaimed).any():
+    occurring = set(first_match([*rules, []], values).tolist())
+    for index, situation in enumerate(reply.situations):
+        if index not in occurring:
             raise ValueError(
                 f'"{situation.name}" can never occur: its conditions contradict each other or the ranges, '
                 "or earlier situations cover them."
             )
-        unclaimed &= ~holds
-    if not unclaimed.any():
+    if len(rules) not in occurring:
         raise ValueError('"otherwise" can never occur, as the others cover everything. Move the last of them there.')

@@ -26,7 +26,7 @@ _OPERATORS: dict[type, str] = {
 
 
 class FormulaWriter:
-    """It writes formulas that `parse_formula` has accepted. Every value is [batch, 1]."""
+    """A writer of formulas that `parse_formula` has accepted. Every value is [batch, 1]."""
 
     def __init__(self, graph: Graph, state: Value, variables: Sequence[Variable]) -> None:
         self._graph, self._op = graph, graph.op

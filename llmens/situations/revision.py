@@ -48,12 +48,12 @@ class _Condition(BaseModel):
     threshold: Annotated[float, Field(allow_inf_nan=False)]
 
 
-class _Named(BaseModel):
+class Named(BaseModel):
     name: str
     description: str
 
 
-class _Situation(_Named):
+class _Situation(Named):
     conditions: Annotated[list[_Condition], Field(min_length=1, max_length=4)]
 
 
@@ -61,7 +61,7 @@ class _RuleSet(BaseModel):
     idea: str
     variables: Annotated[list[_Derived], Field(max_length=8)]
     situations: Annotated[list[_Situation], Field(min_length=1, max_length=7)]
-    otherwise: _Named
+    otherwise: Named
 
 
 class _Reply(BaseModel):
@@ -73,8 +73,9 @@ class Proposal:
     """One set of rules, with its thresholds fitted, and what is known of it."""
 
     round: int
-    """It counts from 1. The tree has 0."""
+    """The round in which the model wrote the set, counted from 1. It is 0 for the tree."""
     number: int
+    """The set's place in its reply, counted from 1."""
     idea: str
     rules: RulesLabeller | None = None
     problem: str | None = None

@@ -1,7 +1,15 @@
+import ssl
+
 import pytest
 
 from llmens.llm import client
 from tests.llm.scripted_server import ScriptedServer
+
+
+@pytest.fixture(autouse=True)
+def _no_certificates(monkeypatch):
+    """The scripted server speaks plain HTTP, and reading the certificates is the slowest part of a new client."""
+    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_, **__: None)
 
 
 @pytest.fixture

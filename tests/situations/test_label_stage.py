@@ -23,6 +23,7 @@ from tests.llm.scripted_server import ScriptedServer
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import SITUATIONS, by_colour, rooms_params, write_inputs
 
+pytestmark = pytest.mark.usefixtures("small_forest")
 SAMPLE = "sample.episodes=12"
 
 

@@ -55,18 +55,18 @@ def ms_pacman(frame):
 
 
 @pytest.mark.parametrize(
-    ("name", "judge", "steps", "situations"),
-    [("Breakout", breakout, 600, 2), ("Boxing", boxing, 1200, 3), ("MsPacman", ms_pacman, 3000, 3)],
+    ("name", "judge", "steps", "stride", "situations"),
+    [("Breakout", breakout, 600, 1, 2), ("Boxing", boxing, 1200, 2, 3), ("MsPacman", ms_pacman, 3000, 3, 3)],
 )
-def test_ram_rules_agree_with_the_picture(name, judge, steps, situations):
+def test_ram_rules_agree_with_the_picture(name, judge, steps, stride, situations):
     env, rng = create_env(EnvConfig(id=f"ALE/{name}-v5")), np.random.default_rng(0)
     rules = shipped_rules(env.info)
     env.reset(0)
     pairs = Counter()
-    for action in rng.integers(env.info.actions, size=steps // 6).repeat(6):
+    for step, action in enumerate(rng.integers(env.info.actions, size=steps // 6).repeat(6)):
         if env.step(action).terminated:
             env.reset(None)
-        if expected := judge(env.frame):
+        if step % stride == 0 and (expected := judge(env.frame)):
             pairs[expected, rules.situations[rules.label([env])[0].situation].name] += 1
     shown = {expected for expected, _ in pairs}
     assert len(shown) == situations

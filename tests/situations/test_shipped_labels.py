@@ -29,6 +29,7 @@ def test_each_environment_ships_distinct_frames_of_every_situation_with_reasons(
     assert all(row.reason for row in read_rows(files("llmens.situations") / "labelled" / env_name / "labels.csv"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_name", FAVOURING_RARE_SITUATIONS)
 def test_the_student_is_right_four_times_in_five_on_unseen_episodes(env_name):
     assert held_out_agreement(shipped_labels(env_name), np.random.default_rng(0)).balanced_accuracy >= 0.8

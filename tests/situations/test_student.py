@@ -15,9 +15,11 @@ from llmens.situations.labeller import Label, Situation
 from llmens.situations.labellers.student import Forest, StudentLabeller, fit_student, held_out_agreement, varied_subset
 from tests.situations.drawn_frames import GREEN, RED, ball_game, drawn
 
+pytestmark = pytest.mark.usefixtures("small_forest")
+
 
 @pytest.fixture(scope="module")
-def student():
+def student(small_forest):
     return fit_student(ball_game(60, seed=0))
 
 

@@ -11,9 +11,10 @@ from llmens.core.errors import UserError
 from llmens.core.files import read_arrays, write_arrays
 from llmens.envs.config import EnvInfo
 from llmens.envs.state import Snapshot
-from llmens.situations.features import Floats, FrameFeatures, standard_scale, standardise
+from llmens.situations.features import FrameFeatures, standard_scale, standardise
 from llmens.situations.labeller import Label, Situation
 from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
+from llmens.situations.variables import Floats
 
 _FITTED_SNAPSHOTS = 2000
 _LARGEST = 1e30  # it replaces infinity, and can still be squared
@@ -24,7 +25,7 @@ class ClusterLabeller(FittableLabeller):
     named_situations = False
 
     features: FrameFeatures | None
-    """It is None where states are clustered."""
+    """How a frame becomes a point, or None where states are clustered."""
     mean: Floats
     deviation: Floats
     centres: Floats
