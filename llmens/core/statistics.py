@@ -33,6 +33,32 @@ def smallest_sample(level: float) -> int:
     return math.ceil(1 - math.log2(1 - level))
 
 
+def paired_differences(ours: Sample, theirs: Sample, scale: float = 0.0) -> Sample:
+    """Return `ours - theirs`, with 0 where rounding can explain the difference. Scores in float32 have fewer digits.
+
+    `scale` is the size of the task's other scores. A score near 0 keeps the errors of the rewards that cancel in it.
+    """
+    with np.errstate(over="ignore"):
+        is_single = (ours.astype(np.float32) == ours) & (theirs.astype(np.float32) == theirs)
+    noise = np.where(is_single, 3e-7, 1e-11) * np.maximum(np.abs(ours), np.abs(theirs)) + 1e-14 * scale
+    return np.where(np.abs(ours - theirs) <= noise, 0.0, ours - theirs)
+
+
+def are_all_equal(differences: Sample) -> bool:
+    """Tell whether paired differences are all the same, but for rounding, and not 0."""
+    return bool(len(differences) and np.ptp(differences) < 1e-4 * abs(differences.mean()))
+
+
+def equal_values_interval(value: float, size: int, level: float = LEVEL) -> Interval:
+    """Return the interval that so many equal differences leave for their mean.
+
+    They do not rule out a share of other outcomes, up to the bound of Clopper and Pearson (1934). Those are taken to be
+    twice the value away, as a loss of the same size is. The interval then excludes 0 from `smallest_sample(level)` on.
+    """
+    margin = 2 * abs(value) * (1 - ((1 - level) / 2) ** (1 / size))
+    return Interval(value, value - margin, value + margin)
+
+
 def mean_interval(values: Sample, rng: np.random.Generator, level: float = LEVEL) -> Interval:
     """Return a two-sided interval for the mean, which is unbounded for fewer than `smallest_sample(level)` values.
 

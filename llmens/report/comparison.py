@@ -12,7 +12,10 @@ from llmens.core.statistics import (
     LEVEL,
     Interval,
     Sample,
+    are_all_equal,
+    equal_values_interval,
     mean_interval,
+    paired_differences,
     repeats_interval,
     size_to_settle,
     smallest_sample,
@@ -57,26 +60,39 @@ def paired_scores(episodes: pd.DataFrame) -> pd.DataFrame:
 
 
 class PairedScores:
-    """One pool's test scores, ready for `interval_of`.
+    """One pool's test scores, as the independent observations that `interval_of` and `gain_of` take.
 
-    Where a method plays the same policy in every repeat, its episodes are one sample and are counted as one repeat.
-    The optional column `same_policy` marks such methods.
+    The optional column `same_policy` marks methods that play alike in every repeat, whose episodes count as one repeat.
+    The optional column `same_episode` marks a study in which every seed gives one episode, which is one observation.
     """
 
     def __init__(self, episodes: pd.DataFrame) -> None:
         self.table = paired_scores(episodes)
+        self._scale = float(episodes["score"].abs().max())
+        self._same_episode = "same_episode" in episodes and bool(episodes["same_episode"].any())
         self._same_policy = set()
         if "same_policy" in episodes:
             self._same_policy = set(self.table) - set(episodes.loc[~episodes["same_policy"], "method"])
 
     def of(self, method: str) -> pd.Series:
-        return self._pooled(self.table[method], method)
+        return self._observations(self.table[method], method)
 
     def lead(self, method: str, rival: str = "best_single") -> pd.Series:
-        """Return the method's score less the rival's, on each seed."""
-        return self._pooled(self.table[method] - self.table[rival], method, rival)
+        return self._observations(self.differences(method, rival), method, rival)
 
-    def _pooled(self, column: pd.Series, *methods: str) -> pd.Series:
+    def differences(self, method: str, rival: str) -> pd.Series:
+        """Return the method's score less the rival's, on each seed of each repeat."""
+        ours, theirs = self.table[method].to_numpy(), self.table[rival].to_numpy()
+        return pd.Series(paired_differences(ours, theirs, self._scale), self.table.index)
+
+    def trails_random(self, method: str) -> bool:
+        """Tell whether random play scores at least as much, both on the seeds that they share and over all of them."""
+        means = self.table[[method, "random"]].mean()
+        return bool(self.lead(method, "random").mean() <= 0 and means[method] <= means["random"])
+
+    def _observations(self, column: pd.Series, *methods: str) -> pd.Series:
+        if self._same_episode:
+            return pd.Series(column.mean(), column.index[:1])
         if not self._same_policy.issuperset(methods):
             return column
         seeds = column.index.get_level_values("seed")
@@ -108,6 +124,14 @@ def interval_of(column: pd.Series, seed: int, level: float = LEVEL) -> Interval:
     rng = np.random.default_rng(seed)
     repeats = by_repeat(column)
     return mean_interval(repeats[0], rng, level) if len(repeats) == 1 else repeats_interval(repeats, rng, level)
+
+
+def gain_of(lead: pd.Series, seed: int, level: float = LEVEL) -> Interval:
+    """Return the interval of paired differences. Unlike that of scores, it has a width where they are all equal."""
+    gain, values = interval_of(lead, seed, level), lead.dropna().to_numpy()
+    if math.isfinite(gain.low) and are_all_equal(values):
+        return equal_values_interval(gain.mean, len(values), level)
+    return gain
 
 
 def verdict_of(gain: Interval) -> Verdict:

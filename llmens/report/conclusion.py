@@ -1,94 +1,208 @@
-"""A study's conclusion in plain words: what to use, what it gains, and whether the situations helped."""
+"""A study's conclusion: its verdict in words, the policy to use, and what the scores hold for."""
 
 import math
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import pandas as pd
 
-from llmens.core.statistics import Interval, corrected_level
-from llmens.methods.names import parse_name
-from llmens.methods.registry import method_of
-from llmens.report.answer import Answer, answer_sentence, best_methods, needs_of, neither_beats_random
-from llmens.report.comparison import PairedScores, count_comparisons, interval_of, verdict_of
-from llmens.report.learning_controls import source_of_gain
-from llmens.report.ranking import Entry, rank_methods
+from llmens.core.statistics import are_all_equal
+from llmens.methods.names import BEST
+from llmens.report.answer import Answer
+from llmens.report.explanation import explain, source_of_gain
+from llmens.report.method_names import phrase_of, title_of
+from llmens.report.ranking import Entry, rank_methods, validation_ranking
 from llmens.report.results import StudyResults
 from llmens.report.study_data import StudyData
-from llmens.report.text import counted, decimals_for, number, span
+from llmens.report.text import counted, decimals_for, gain_decimals, gain_in_words, number, shortened
+from llmens.situations.labellers.user import is_reference
 
-_NAMED_FILES = 20
+_LISTED = 5
+_SKIPPED = re.compile(r"(`[^`]+`) is skipped: (.*)", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Conclusion:
-    """Every part is plain text, which each format escapes in its own way."""
+class Conclusion(NamedTuple):
+    """Every part is plain text, which each format escapes in its own way. Backticks mark code."""
 
     answer: Answer
     ranking: list[Entry]
-    headline: str
-    use: str
-    gain: str
-    situations: str
-    notices: list[str]
-    source: str = ""
-    files: str = ""
-    last_checkpoint: str = ""
-    screening: str = ""
-
-    @property
-    def parts(self) -> list[tuple[str, str]]:
-        """The parts that say something, each with its title."""
-        titles = ("Selected", "Files", "Gain", "Source of the gain", "Last checkpoint", "Screening", "Situations")
-        texts = (self.use, self.files, self.gain, self.source, self.last_checkpoint, self.screening, self.situations)
-        return [(title, text) for title, text in zip(titles, texts, strict=True) if text]
+    validated: list[list[str]]
+    """The cells of the whole table of validation scores, of which the answer has the top."""
+    parts: dict[str, str]
+    """What was selected and why, by title."""
 
 
 def conclude(data: StudyData, results: StudyResults) -> Conclusion:
-    rows = results.rows.set_index("method")
-    decimals = decimals_for(rows["mean"])
-    unchanged = all(choice.recipes["selected"].key == choice.recipes["best_single"].key for choice in data.choices)
-    situations = _situations(data, results, decimals)
-    source, notices = source_of_gain(data, results, decimals), _notices(data, rows, situations)
-    ranking = rank_methods(data, results)
-    method = "best_single" if rows.at["selected", "verdict"] == "worse" else "selected"
+    ranking, parts = rank_methods(data, results), explain(data, results)
+    [selected] = [entry for entry in ranking if entry.is_selected]
+    method = BEST if selected.gain.mean < 0 else "selected"
+    validated = _validation_table(data, results)
     functions, inputs = needs_of(data, method)
+    remarks = [
+        *_what_the_scores_hold_for(data, results, method),
+        _advice(data, selected, ranking),
+        source_of_gain(data, results),
+        _distilled(data, results),
+    ]
     answer = Answer(
         study=data.study,
-        sentence=answer_sentence(data, rows, unchanged),
-        best=best_methods(ranking),
-        remarks=[remark for remark in (source.brief, _distilled(data, results.scores, decimals)) if remark],
-        notices=notices,
+        sentence=_sentence(data, results, selected, ranking),
+        best=_test_table(ranking),
+        validated=validated[: 1 + _LISTED],
+        remarks=list(filter(None, remarks)),
+        costs=list(_costs(data)),
+        notices=_notices(data, results, parts["Situations"]),
         method=method,
         functions=functions,
         calls_llm=data.choices[0].recipes[method].simplest().calls_llm,
         inputs=inputs,
     )
-    return Conclusion(
-        answer=answer,
-        ranking=ranking,
-        headline=_headline(data, rows, unchanged),
-        use=_use(data),
-        gain=_gain(rows, decimals, len(data.choices), unchanged),
-        source=source.full,
-        situations=situations,
-        notices=notices,
-        files=_files(data),
-        last_checkpoint=_against_last(data, results, decimals, unchanged),
-        screening=_screening(data),
-    )
+    return Conclusion(answer, ranking, validated, parts)
 
 
-def _notices(data: StudyData, rows: pd.DataFrame, already_said: str) -> list[str]:
-    notices = list(data.notices)
+def needs_of(data: StudyData, method: str) -> tuple[list[str], list[str]]:
+    """Return the functions that a method's export must be loaded with, and the further inputs of its `predict`."""
+    spec, members = data.choices[0].recipes[method].simplest(), data.members_of(method)
+    functions = [name for name in members if name in data.functions]
+    functions += dict.fromkeys(actor.name for actor in spec.actors if actor.function)
+    functions += dict.fromkeys(wrapper for name in members for wrapper in data.wrappers.get(name, []))
+    functions += filter(is_reference, [spec.for_export().labeller_name or ""])
+    reads_emulator = data.env.kind == "atari" and not data.files.keys().isdisjoint(members)
+    labels_more = spec.labeller_name and (data.env.kind == "atari" or spec.labeller_name in ("student", "llm"))
+    needs_env = bool(data.env.masked or reads_emulator or labels_more)
+    return functions, ["env"] * needs_env + ["reward"] * spec.reads_rewards
+
+
+def _sentence(data: StudyData, results: StudyResults, selected: Entry, ranking: list[Entry]) -> str:
+    """Say what was gained, by what, and over which agent. This is the only place that words the verdict."""
+    means, gain = results.scores.table[[BEST, "selected", "random"]].mean(), selected.gain
+    decimals = gain_decimals([gain], _score_decimals(means[[BEST, "selected"]]))
+    before, after, random = (number(mean, decimals) for mean in means)
+    best = data.files.get(data.best_member, data.best_member)
+    below_random = results.scores.trails_random(BEST) and results.scores.trails_random("selected")
+    if data.kept_the_best_member:
+        agent = f"{best or 'the best agent of each repeat'} ({before})"
+        if below_random:
+            return f"No ensemble clearly beat {agent}, which is itself no better than random play ({random})."
+        if winner := _better_rival(selected, ranking):
+            return f"Validation kept {agent}, but {winner.method} beat it in the test."
+        return f"No ensemble clearly beat {agent} in validation: use that agent."
+
+    subject, kind = _subject(data)
+    rival = f"the best {kind}, {best}" if best else f"the best {kind} of each repeat"
+    if gain.mean < 0:
+        outcome = f"{subject} {'did worse' if selected.verdict == 'worse' else 'scored less'} in the test"
+        outcome += f", so the policy is {rival}"
+    elif below_random:
+        outcome = f"neither {subject} nor {rival}{',' * bool(best)} beats random play ({random})"
+    elif selected.verdict == "better":
+        outcome = f"{subject} beats {rival}"
+    elif gain.low > 0:
+        outcome = f"{subject} leads {rival}, but is not clearly better than random play ({random})"
+    else:
+        outcome = f"{subject} is not clearly better than {rival}"
+    figures = gain_in_words(gain, decimals, "95% interval")
+    if data.same_episode:
+        figures = f"{number(gain.mean, decimals, signed=True)}, on one episode"
+    return f"{before} -> {after} ({figures}): {outcome}."
+
+
+def _subject(data: StudyData) -> tuple[str, str]:
+    """Return what was selected, and the word that then stands for an agent."""
+    if not data.selected_an_ensemble:
+        return "added randomness, with no ensemble,", "agent"
+    size, phrases = max(len(data.untrained + data.trained), len(data.screening)), set()
+    for repeat, choice in enumerate(data.choices):
+        used = len(data.members_of("selected", repeat))
+        agents = f"{used} of " * (0 < used < size) + f"your {counted(size, 'agent')}"
+        phrases.add(phrase_of(choice.selected, choice.recipes["selected"], agents))
+    if len(phrases) > 1:
+        return f"the policy that each of {len(data.choices)} repeats selected", "agent"
+    return phrases.pop(), "one"
+
+
+def _better_rival(selected: Entry, ranking: list[Entry]) -> Entry | None:
+    """Return the best method that clearly beat the best agent in the test, unless `selected` did so too."""
+    rivals = (entry for entry in ranking if entry.verdict == "better" and not entry.is_control)
+    return None if selected.verdict == "better" else next(rivals, None)
+
+
+def _advice(data: StudyData, selected: Entry, ranking: list[Entry]) -> str:
+    if winner := _better_rival(selected, ranking):
+        return (
+            f"`{winner.method}` was not selected, but clearly beat the best agent in the test "
+            f"({gain_in_words(winner.gain)}). To use it, run `llmens export {data.study} DIR --method {winner.method}`."
+        )
+    if math.isnan(needed := selected.episodes_to_settle):
+        return ""
+    repeats = len(data.choices)
+    more = f" ({math.ceil(needed * repeats / selected.n)} repeats of this length)" if repeats > 1 else ""
+    return f"The test had {counted(selected.n, 'episode')}. About {needed:,}{more} would settle the verdict."
+
+
+def _what_the_scores_hold_for(data: StudyData, results: StudyResults, method: str) -> Iterator[str]:
+    lead = results.scores.lead("selected").dropna()
+    if data.same_episode:
+        yield (
+            "Every seed gives the same episode, so these scores hold for that one episode only, and there is no "
+            "verdict. To get one, let `reset` choose the data or the start with `self.np_random`."
+        )
+    elif are_all_equal(lead.to_numpy()) and len(lead) > 3:
+        yield (
+            f"The gain was the same in all {len(lead):,} test episodes. "
+            f"Failures rarer than about 3 in {len(lead):,} episodes would not have shown."
+        )
+    if len(cut := data.episodes[data.episodes["cut"].fillna(False)]):
+        words = f"{len(cut):,} of the {len(data.episodes):,} test episodes were cut at {cut['steps'].max():,} steps"
+        cure = " Their scores leave out what comes later. Raise it to score whole episodes."
+        yield f"{words} by `evaluate.max_steps`.{cure * (data.env.kind != 'atari')}"
+    if data.env.masked and not set(data.untrained).isdisjoint(data.members_of(method)):
+        yield (
+            "The score holds only with the environment's action mask, which llmens applied to your agents. The "
+            "exported policy applies it too. An agent's own `predict` may not, and can then score less."
+        )
+
+
+def _distilled(data: StudyData, results: StudyResults) -> str:
+    """Say what the one network that was taught to play as `selected` scores, and how large it is."""
+    if not (network := data.choices[0].distilled):
+        return ""
+    size = f"{network.bytes / 1e6:.1f} MB" if network.bytes >= 1e6 else f"{math.ceil(network.bytes / 1e3)} KB"
+    words, scores = f"Distilled into one network of {size}, it scores", results.scores.table
+    if "distilled" not in scores:
+        score, episodes = network.round_means[network.kept_round - 1], network.validation_episodes
+        return f"{words} {number(score, results.decimals)} in {episodes:,} validation episodes. It was not tested."
+    # A repeat that selected a single agent has no such network, so the gains are taken where both played.
+    student, teacher, best = scores[["distilled", "selected", BEST]].dropna().mean()
+    words += f" {number(scores['distilled'].mean(), results.decimals)}"
+    words += f" and keeps {(student - best) / (teacher - best):z.0%} of the gain" if teacher > best else ""
+    taught = sum(choice.distilled is not None for choice in data.choices)
+    return words + f", in {taught} of the {len(data.choices)} repeats" * (taught < len(data.choices)) + "."
+
+
+def _costs(data: StudyData) -> Iterator[str]:
+    if data.budget is not None:
+        each = f" for each of {len(data.choices)} repeats" * (len(data.choices) > 1)
+        yield f"Played {data.costs['steps'].sum():,} environment steps, of a budget of {data.budget:,}{each}."
+    skipped: dict[str, list[str]] = {}
+    for found in filter(None, map(_SKIPPED.fullmatch, data.notices)):
+        skipped.setdefault(found[2], []).append(found[1])
+    if skipped:
+        yield " ".join(f"{', '.join(own)} {'are' if own[1:] else 'is'} skipped: {why}" for why, own in skipped.items())
+
+
+def _notices(data: StudyData, results: StudyResults, already_said: str) -> list[str]:
+    notices = [notice for notice in data.notices if not _SKIPPED.fullmatch(notice)]
     for audit in data.audits:
         if audit.verdict == "untrusted" and not any(audit.summary in said for said in [already_said, *data.notices]):
             notices.append(f'The labeller "{audit.labeller}" is untrusted. {audit.summary}')
-    if rows.at["best_single", "mean"] <= rows.at["random", "mean"]:
+    if results.scores.trails_random(BEST):
         cure = "Check that the environment has the wrappers that the agents were trained with."
         cause = f". {cure}" if data.untrained else ": the pool has learnt too little."
         notices.append(f"The best single agent scores no more than random play{cause}")
     # Choices stored by an earlier version could let a method explore less than the protocol.
-    if any(spec.epsilon < own.recipes["best_single"].epsilon for own in data.choices for spec in own.recipes.values()):
+    if any(spec.epsilon < own.recipes[BEST].epsilon for own in data.choices for spec in own.recipes.values()):
         notices.append(
             "best_single_tuned explored less than `evaluate.epsilon`, so its gain is not a fair one. "
             f"Run `llmens evaluate {data.study}` again."
@@ -96,180 +210,32 @@ def _notices(data: StudyData, rows: pd.DataFrame, already_said: str) -> list[str
     return notices
 
 
-def _headline(data: StudyData, rows: pd.DataFrame, unchanged: bool) -> str:
-    if neither_beats_random(rows):
-        subject = "The best single agent does not beat" if unchanged else "Neither the best agent nor selected beats"
-        return f"{subject} random play"
-    if unchanged:
-        return "Keep the best single agent"
-    subject, rival = "The ensemble", "the best single agent"
-    if not data.selected_an_ensemble:
-        subject, rival = "Tuned exploration", "the agent as it was"
-    if rows.at["selected", "verdict"] == "better":
-        return f"{subject} beats {rival}"
-    if rows.at["selected", "verdict"] == "worse":
-        return f"{subject} did worse on test: keep {rival}"
-    return f"{subject} is not clearly better than {'random play' if rows.at['selected', 'gain_low'] > 0 else rival}"
+def _test_table(ranking: list[Entry]) -> list[list[str]]:
+    """Return the cells of a table of the best methods that are no controls, as `--method` names them."""
+    best = [entry for entry in ranking if not entry.is_control][:_LISTED]
+    fewest = _score_decimals(pd.Series([entry.score.mean for entry in best]))
+    decimals = gain_decimals([entry.gain for entry in best if entry.is_selected], fewest)
+    episodes = max(entry.n for entry in ranking)
+    rows = [["method", "score", "gain", "verdict", ""]]
+    for entry in best:
+        gain = "" if entry.is_baseline else number(entry.gain.mean, decimals, signed=True)
+        what = shortened(entry.title, 40) + ", selected" * entry.is_selected
+        what += f", on {entry.n} of the {episodes} seeds" * (entry.n < episodes)
+        rows.append([entry.method, number(entry.score.mean, decimals), gain, entry.verdict, what])
+    return rows
 
 
-def _use(data: StudyData) -> str:
-    first = data.choices[0]
-    spec = first.recipes["selected"]
-    words = f"{first.selected}. {spec.in_words(data.situation_names(spec.labeller_name))} {first.reason}"
-    if len(data.choices) == 1:
-        return words
-    chosen = ", ".join(f"{method} in {count}" for method, count in data.winners)
-    pool = "its own pool" if data.trained else "the same agents"
-    return f"Each of {len(data.choices)} repeats chose for {pool} ({chosen}). The first uses {words}"
+def _validation_table(data: StudyData, results: StudyResults) -> list[list[str]]:
+    rows = validation_ranking(data)
+    if rows.index.isin([*results.scores.table, *dict(data.winners)]).all():
+        return []
+    decimals = _score_decimals(rows["mean"][:_LISTED])
+    return [["validation, not the test", "score", "episodes", ""]] + [
+        [method, number(mean, decimals), number(episodes, 0), shortened(title_of(method), 40)]
+        for method, mean, episodes in rows.itertuples()
+    ]
 
 
-def _distilled(data: StudyData, scores: PairedScores, decimals: int) -> str:
-    """Say what the one network that was taught to play as `selected` scores, and how large it is.
-
-    A repeat that selected a single agent has no such network, so the gains are taken where both played.
-    """
-    if "distilled" not in scores.table or not (network := data.choices[0].distilled):
-        return ""
-    both = scores.table[["distilled", "selected", "best_single"]].dropna()
-    student, teacher, best = both.mean()
-    size = f"{network.bytes / 1e6:.1f} MB" if network.bytes >= 1e6 else f"{math.ceil(network.bytes / 1e3)} KB"
-    words = f"Distilled into one network of {size}, it scores {number(scores.table['distilled'].mean(), decimals)}"
-    words += f" and keeps {(student - best) / (teacher - best):z.0%} of the gain" if teacher > best else ""
-    taught = sum(choice.distilled is not None for choice in data.choices)
-    return words + f", in {taught} of the {len(data.choices)} repeats" * (taught < len(data.choices)) + "."
-
-
-def _files(data: StudyData) -> str:
-    """Name the user's own files of the best single agent and of the members that `selected` is made of."""
-    recipes = data.choices[0].recipes
-    best = recipes["best_single"].actors[0].name
-    members = recipes["selected"].simplest().needs([*data.untrained, *data.trained])
-    if data.files.keys().isdisjoint([best, *members]):
-        return ""
-    words = f"The best single agent{' of the first repeat' * (len(data.choices) > 1)} is {data.file_of(best)}."
-    if members == [best]:
-        return words
-    more = f", and {len(members) - _NAMED_FILES} more" * (len(members) > _NAMED_FILES)
-    return f"{words} selected is made of {', '.join(map(data.file_of, members[:_NAMED_FILES]))}{more}."
-
-
-def _against_last(data: StudyData, results: StudyResults, decimals: int, unchanged: bool) -> str:
-    """Say what was gained over shipping the last checkpoint. These comparisons are secondary, and not corrected."""
-    if "last_checkpoint" not in results.scores.table:
-        return ""
-
-    def lead(method: str) -> str:
-        gain = interval_of(results.scores.lead(method, "last_checkpoint"), results.seed)
-        level = "95% interval " * math.isfinite(gain.low)
-        return f"{number(gain.mean, decimals, signed=True)} ({level}{_interval_in_words(gain, decimals)})"
-
-    lasts = [choice.recipes["last_checkpoint"] for choice in data.choices]
-    files = " or ".join(dict.fromkeys(data.file_of(spec.actors[0].name) for spec in lasts))
-    words = f"{files} scores {number(results.scores.of('last_checkpoint').mean(), decimals)}."
-    if all(spec.key == choice.recipes["best_single"].key for spec, choice in zip(lasts, data.choices, strict=True)):
-        return f"{words} It is also the best single agent, so the gain over it is the one above."
-    best = "" if unchanged else f", and the best single agent {lead('best_single')}"
-    return f"{words} Over it, selected gains {lead('selected')}{best}."
-
-
-def _screening(data: StudyData) -> str:
-    if (rows := data.screening).empty:
-        return ""
-    return (
-        f"{len(rows):,} checkpoints were screened in {rows['episodes'].sum():,} episodes ({rows['steps'].sum():,} "
-        f"steps) on seeds of their own, and {rows['went_on'].sum()} went on to validation."
-    )
-
-
-def _gain(rows: pd.DataFrame, decimals: int, repeats: int, unchanged: bool) -> str:
-    selected = rows.loc["selected"]
-    score, best, random = (number(rows.at[name, "mean"], decimals) for name in ("selected", "best_single", "random"))
-    played = counted(selected["n"], "test episode") + (f" of {repeats} repeats" if repeats > 1 else "")
-    if unchanged:
-        return f"No ensemble was selected. The best agent scores {score} over {played}, and random play {random}."
-    bounds = span(selected["gain_low"], selected["gain_high"], decimals, signed=True)
-    interval = "too few episodes for an interval" if math.isnan(selected["gain_low"]) else f"95% interval {bounds}"
-    words = (
-        f"{number(selected['gain'], decimals, signed=True)} ({interval}): {score} against {best} for the best single "
-        f"agent and {random} for random play, over {played}. Verdict: {selected['verdict']}."
-    )
-    if selected["verdict"] != "unclear":
-        return words
-    if pd.isna(needed := selected["episodes_to_settle"]):
-        return f"{words} These scores point to no number of episodes that would settle it."
-    more = f" ({math.ceil(needed * repeats / selected['n'])} repeats of this length)" if repeats > 1 else ""
-    return f"{words} About {needed:,} episodes{more} would settle it."
-
-
-def _interval_in_words(gain: Interval, decimals: int) -> str:
-    bounds = span(gain.low, gain.high, decimals, signed=True) if math.isfinite(gain.low) else "too few episodes"
-    return f"{bounds}, {verdict_of(gain)}"
-
-
-def _situations(data: StudyData, results: StudyResults, decimals: int) -> str:
-    chosen = {repeat: choice.semantic for repeat, choice in enumerate(data.choices) if choice.semantic}
-    if not chosen:
-        return "Not tested: no method switched on named situations."
-    specs = [data.choices[repeat].recipes[method] for repeat, method in chosen.items()]
-    methods = " or ".join(sorted(set(chosen.values())))
-    sources = " ".join(
-        _source_in_words(data, labeller) for labeller in sorted({str(spec.labeller_name) for spec in specs})
-    )
-    still = sum(not spec.switches for spec in specs)
-    if still == len(specs):
-        return (
-            f"They play no part. The best method on named situations, {methods}, does not switch at all: "
-            f"its table gives every situation to the same actor. {sources}"
-        )
-    partly = f" In {still} of {len(specs)} repeats its table does not switch at all." if still else ""
-    leads = _leads_over_controls(data, results.scores, chosen)
-    return f"{_against_controls(leads, methods, decimals, results.seed)}{partly} {sources}"
-
-
-def _against_controls(leads: dict[str, pd.Series], methods: str, decimals: int, seed: int) -> str:
-    if not leads:
-        return f"Not tested: {methods} was not played against a control."
-    level = corrected_level(count_comparisons(leads.values()))
-    gains = {name: interval_of(lead, seed, level) for name, lead in leads.items()}
-    verdicts = {verdict_of(gain) for gain in gains.values()}
-    if verdicts == {"better"}:
-        outcome = "They beat the controls."
-    elif "worse" in verdicts:
-        outcome = "They lose to a control."
-    else:
-        outcome = "They beat only some controls." if "better" in verdicts else "They do not clearly beat the controls."
-    details = "; ".join(
-        f"{number(gain.mean, decimals, signed=True)} against {name} ({_interval_in_words(gain, decimals)})"
-        for name, gain in gains.items()
-    )
-    return f"{outcome} {methods} scores {details}."
-
-
-def _leads_over_controls(data: StudyData, scores: PairedScores, chosen: dict[int, str]) -> dict[str, pd.Series]:
-    """Pair the method of each repeat with that method's own controls, and join the repeats for each kind of control."""
-    kinds: dict[str, dict[int, tuple[str, str]]] = {}
-    for repeat, method in chosen.items():
-        for control in data.choices[repeat].controls:
-            if method in scores.table and control in scores.table:
-                parsed = parse_name(control)
-                kind = parsed.family if method_of(control).role == "control" else parsed.argument or control
-                kinds.setdefault(kind, {})[repeat] = method, control
-    leads = {}
-    for pairs in kinds.values():
-        name = " or ".join(sorted({control for _, control in pairs.values()}))
-        if len(set(pairs.values())) == 1 and len(pairs) == len(data.choices):
-            leads[name] = scores.lead(*pairs[0])
-        else:
-            own = (scores.table.loc[[repeat], list(pair)] for repeat, pair in pairs.items())
-            leads[name] = pd.concat([both.iloc[:, 0] - both.iloc[:, 1] for both in own])
-    return leads
-
-
-def _source_in_words(data: StudyData, labeller: str) -> str:
-    sources = data.situations.loc[data.situations["labeller"] == labeller, "source"].dropna().unique()
-    words = f'The situations are those of the labeller "{labeller}"'
-    words += f" (source: {', '.join(sources)})." if len(sources) else "."
-    for audit in data.audits:
-        if audit.labeller == labeller and audit.verdict == "untrusted":
-            words += f" That labeller is untrusted, so its names may not describe the frames. {audit.summary}"
-    return words
+def _score_decimals(scores: pd.Series) -> int:
+    """Show the largest score with three digits."""
+    return 0 if scores.abs().max() >= 100 else decimals_for(scores)

@@ -12,14 +12,14 @@ from llmens.core.typed_files import open_sheet
 from llmens.methods.names import MethodName, parse_name
 from llmens.methods.subsets import JOINER
 
-COLUMNS = ("study", "env", "method", "seed", "score", "repeat", "same_policy")
+COLUMNS = ("study", "env", "method", "seed", "score", "repeat", "same_policy", "same_episode")
 _OPTIONAL = COLUMNS[5:]
 _TEST_SEEDS = range(1_600_000_000, 2_000_000_000)  # as `episode_seed` gave them before files had a `repeat`
 MAX_BYTES = 100_000_000
 
 
 def read_episodes(path: Path) -> pd.DataFrame:
-    """Return a table with all the `COLUMNS`. The file may lack the last two.
+    """Return a table with all the `COLUMNS`. The file may lack the last three.
 
     Without `same_policy`, each repeat is taken to have its own policy, which gives the wider interval.
     """
@@ -59,23 +59,23 @@ def _recorded_in_seeds(seeds: pd.Series) -> pd.Series:
     return repeats * (complete and int(seeds.min()) in _TEST_SEEDS)
 
 
-def _parsed(row: list[str]) -> tuple[str, str, str, int, float, float, bool]:
-    study, env, method, seed, score, repeat, same_policy = row
+def _parsed(row: list[str]) -> tuple[str, str, str, int, float, float, bool, bool]:
+    study, env, method, seed, score, repeat, same_policy, same_episode = row
     if not all(row[:5]):
         raise ValueError(f"its {COLUMNS[row.index('')]} is missing")
     if not (seed.isdecimal() and len(seed) <= 10):
         raise ValueError(f'the seed "{seed[:40]}" is not a whole number of at most 10 digits')
     if repeat and not (repeat.isdecimal() and len(repeat) <= 10):
         raise ValueError(f'the repeat "{repeat[:40]}" is not a whole number such as 0')
-    if same_policy not in ("", "0", "1"):
-        raise ValueError(f'its same_policy "{same_policy[:40]}" is neither 0 nor 1')
+    if flags := {same_policy, same_episode} - {"", "0", "1"}:
+        raise ValueError(f'its same_policy or same_episode, "{min(flags)[:40]}", is neither 0 nor 1')
     try:
         points = float(score)
     except ValueError:
         points = math.nan
     if not math.isfinite(points):
         raise ValueError(f'the score "{score[:40]}" is not a number such as -1234.5')
-    return study, env, method, int(seed), points, float(repeat or "nan"), same_policy == "1"
+    return study, env, method, int(seed), points, float(repeat or "nan"), same_policy == "1", same_episode == "1"
 
 
 def _problem(episodes: pd.DataFrame) -> str | None:
@@ -99,7 +99,8 @@ def _problem(episodes: pd.DataFrame) -> str | None:
         subset = parse_name(method).subset
         if str(MethodName("selected", subset=subset)) not in seeds or "selected" not in seeds:
             return f"has no episodes of selected to go with {method}"
-        for rival in ("random", str(MethodName("best_single", subset=subset))):
-            if not played <= seeds.get(rival, set()):
-                return f"lacks episodes of {rival}, which must have played every seed that {method} did"
+        if not played <= seeds.get(best := str(MethodName("best_single", subset=subset)), set()):
+            return f"lacks episodes of {best}, which must have played every seed that {method} did"
+        if played.isdisjoint(seeds.get("random", set())):
+            return f"lacks episodes of random, which must have played some of the seeds that {method} did"
     return None

@@ -1,6 +1,5 @@
 """`table.tex`: each study's ranked methods with their gains and intervals, for a paper."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +7,7 @@ from llmens.methods.names import SHUFFLED, parse_name
 from llmens.report.method_names import title_of
 from llmens.report.ranking import Entry
 from llmens.report.study_data import StudyData
-from llmens.report.text import MISSING, counted, decimals_for, latex, number
+from llmens.report.text import MISSING, counted, decimals_for, latex, number, span
 
 _HEADS = ("Score (std)", "Gain", "Interval")
 _NUMBER = re.compile(r"[-+]?\d+(,\d{3})*(\.\d+)?")
@@ -52,9 +51,9 @@ def _figures(entry: Entry, decimals: int) -> list[str]:
     score = f"{number(entry.score.mean, decimals)} ({number(entry.std, decimals)})".replace(MISSING, "--")
     if entry.is_baseline:
         return [score, "baseline", ""]
-    mean, low, high = entry.gain
-    interval = f"[{number(low, decimals)}, {number(high, decimals)}]" if math.isfinite(high - low) else "--"
-    return [score, number(mean, decimals, signed=True), interval]
+    bounds = span(entry.gain.low, entry.gain.high, decimals)
+    interval = "--" if bounds == MISSING else f"[{bounds.replace(' to ', ', ')}]"
+    return [score, number(entry.gain.mean, decimals, signed=True), interval]
 
 
 def _notes(entries: Sequence[Entry], episodes: int, repeats: int) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from llmens.methods.committees import PAPER_BASELINES
 from llmens.methods.names import SHUFFLED, parse_name, shuffled_control
 from llmens.methods.registry import method_of
-from llmens.report.comparison import PairedScores, Verdict, in_order, interval_of, leads_of, verdict_of
+from llmens.report.comparison import PairedScores, Verdict, gain_of, in_order, leads_of, verdict_of
 from llmens.report.results import BESIDE_SELECTED, Results, are_pairs, ensembles_of, level_over_studies, with_shares
 from llmens.report.text import MISSING, decimals_for, number, span
 
@@ -75,7 +75,7 @@ def _against_controls(results: Results) -> Table:
         for rival in _compared_with(method):
             leads = leads_of(scores.values(), method, rival)
             level = level_over_studies(leads)
-            if gains := [interval_of(lead, results.seed, level) for lead in leads]:
+            if gains := [gain_of(lead, results.seed, level) for lead in leads]:
                 signs = [sum(gain.mean > 0 for gain in gains), sum(gain.mean == 0 for gain in gains)]
                 against = SHUFFLED if rival == shuffled_control(method) else rival
                 rows.append([method, against, *_verdict_counts(map(verdict_of, gains)), *map(str, signs)])

@@ -27,6 +27,8 @@ from llmens.report.situation_part import condition_part, labeller_parts
 from llmens.report.study_data import StudyData
 from llmens.report.subset_figures import subsets_caption, subsets_figure
 
+_PHASES = ("check", "screen", "sample", "search", "validate", "test", "export")
+
 
 def write_page(
     folder: Path, studies: Sequence[StudyData], results: Results, conclusions: Mapping[str, Conclusion]
@@ -66,7 +68,8 @@ def write_page(
 def _scores_by_pool(data: StudyData, results: StudyResults) -> pd.DataFrame:
     """Pair the scores of all but single agents. Repeats of files and functions are one pool, and count once."""
     episodes = results.episodes[results.episodes["family"] != "agent"]
-    return paired_scores(episodes if data.trained else episodes.assign(repeat=0))
+    scores = paired_scores(episodes if data.trained else episodes.assign(repeat=0))
+    return scores[:1] if data.same_episode else scores
 
 
 def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Conclusion) -> dict[str, Any]:
@@ -78,7 +81,6 @@ def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Con
     by_method = {row.method: row for row in shown.itertuples()}
     curves = data.thinned_curves()
     methods = [entry for entry in conclusion.ranking if not entry.is_control]
-    costs = {row.method: row for row in data.costs.itertuples()}
     return {
         "data": data,
         "conclusion": conclusion,
@@ -89,7 +91,7 @@ def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Con
         "coverage": _coverage(data),
         "results": by_method,
         "comparisons": max(results.comparisons, 1),
-        "decimals": text.decimals_for(rows["mean"]),
+        "decimals": results.decimals,
         "human": {method: human_normalised(data, by_method[method].mean) for method in ("best_single", "selected")},
         "gains": picture(score_figures.gains_figure(methods, width=6.2), "gains"),
         "narrow_gains": picture(score_figures.gains_figure(methods, width=3.6), "narrow_gains"),
@@ -107,8 +109,16 @@ def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Con
             for method, steps in data.timeline.groupby("method")
         },
         "curves": picture(score_figures.curves_figure(curves), "learning_curves") if len(curves) else None,
-        "costs": [costs[method] for method in by_method if method in costs],
+        "costs": _costs(data.costs),
     }
+
+
+def _costs(costs: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each method, the costliest first, with its steps in each phase and its LLM calls."""
+    steps = costs.pivot_table("steps", "method", "phase", "sum", fill_value=0)
+    phases = sorted(steps.columns[steps.any()], key=lambda phase: [*_PHASES, phase].index(phase))
+    table = steps[phases].assign(**{"all": steps.sum(axis=1), "LLM calls": costs.groupby("method")["llm_calls"].sum()})
+    return table.sort_values("all", ascending=False, kind="stable")
 
 
 def _coverage(data: StudyData) -> str:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from llmens.core.statistics import Interval
-from llmens.methods.names import BEST, SHUFFLED, parse_name
+from llmens.methods.names import AGENT_PREFIX, BEST, SHUFFLED, parse_name
 from llmens.methods.registry import method_of
 from llmens.report.method_names import title_of
 from llmens.report.results import StudyResults
@@ -51,27 +52,34 @@ def rank_methods(data: StudyData, results: StudyResults) -> list[Entry]:
     The gain is paired by seed, so unlike the mean it compares methods that played different numbers of episodes.
     """
     rows = without_weak_agents(results.rows).set_index("method")
-    groups: dict[object, list[str]] = {}
+    scores, groups = results.scores.table, dict[object, list[str]]()
+    policies = {method: _policies(method, data) for method in rows.index}
     for method in rows.index:
-        longer = (one for one in ("selected", BEST) if _is_part_of(method, one, data, results.scores.table))
-        player = method if method == "selected" else next(longer, method)
-        groups.setdefault(_play_of(player, data, results.scores.table[player].dropna()), []).append(method)
+        # One policy may have played under several names, and fewer episodes under some of them.
+        own = scores[method].dropna()
+        names = (one for one in policies if policies[one] == policies[method] and own.equals(scores[one][own.index]))
+        own = scores[max(names, key=rows["n"].get)].dropna()
+        key = (*own.items(), *policies[method] * (own.nunique() < _DISTINCT_SCORES))
+        groups.setdefault(key, []).append(method)
     entries = [_entry(methods, rows, data) for methods in groups.values()]
     return sorted(entries, key=lambda entry: (-round(entry.gain.mean, 9), not entry.is_selected))
 
 
-def _is_part_of(method: str, other: str, data: StudyData, scores: pd.DataFrame) -> bool:
-    """Whether a method has only some of the episodes that its policy played under another name."""
-    own = scores[method].dropna()
-    is_subset = len(own) < scores[other].count() and own.equals(scores[other].loc[own.index])
-    return is_subset and _policies(method, data) == _policies(other, data)
+def validation_ranking(data: StudyData) -> pd.DataFrame:
+    """Return each candidate's mean and episodes in validation, over all repeats. Those that lasted longest come first.
 
-
-def _play_of(method: str, data: StudyData, scores: pd.Series) -> object:
-    """Return a key that is equal for methods with the same score on every seed, unless that may be chance."""
-    if scores.nunique() >= _DISTINCT_SCORES:
-        return tuple(scores.items())
-    return (*scores.items(), *_policies(method, data))
+    Other names of the best single agent are left out. Release 0.1 stored no counts, which are then NaN.
+    """
+    rows = [
+        (method, mean, choice.validate_episodes.get(method, np.nan))
+        for choice in data.choices
+        for method, mean in choice.validate_means.items()
+        if method == BEST
+        or (method != AGENT_PREFIX + data.best_member and _policies(method, data) != _policies(BEST, data))
+    ]
+    methods = pd.DataFrame(rows, columns=["method", "mean", "episodes"]).groupby("method", sort=False)
+    table = methods["mean"].mean().to_frame().assign(episodes=methods["episodes"].sum(min_count=1))
+    return table.sort_values(["episodes", "mean"], ascending=False, kind="stable")
 
 
 def _policies(method: str, data: StudyData) -> list[str]:
@@ -84,14 +92,12 @@ def _entry(methods: list[str], rows: pd.DataFrame, data: StudyData) -> Entry:
     is_selected, winners = "selected" in methods, [method for method, _ in data.winners]
     preferred = [BEST, *(winners if is_selected else []), *sorted(methods, key=_SYNONYMS.__contains__)]
     method = next((one for one in preferred if one in methods and one != "selected"), "selected")
-    row = rows.loc["selected" if is_selected else method]  # the primary comparison has its own interval
-    title = title_of(method)
-    if method == BEST and len(best := {one.recipes[method].actors[0].name for one in data.choices}) == 1:
-        title += f" ({best.pop()})"
+    # The primary comparison has its own interval.
+    row = rows.loc["selected" if is_selected else max([method, *methods], key=rows["n"].get)]
     return Entry(
         method=method,
         aliases=[one for one in methods if one not in (method, "selected")],
-        title=title,
+        title=title_of(method) + f" ({data.best_member})" * bool(method == BEST and data.best_member),
         is_selected=is_selected,
         is_control=row["role"] == "control" and parse_name(method).family != "distilled",
         n=int(row["n"]),

@@ -16,12 +16,14 @@ from llmens.report.comparison import (
     Verdict,
     count_comparisons,
     episodes_to_settle,
+    gain_of,
     in_order,
     interval_of,
     leads_of,
     verdict_of,
     with_method_columns,
 )
+from llmens.report.text import decimals_for
 
 BESIDE_SELECTED = ("trained_longer", "lookahead")
 """The controls whose gains are shown beside those of `selected`, study by study."""
@@ -43,6 +45,7 @@ class StudyResults:
         levels = dict.fromkeys(scores.table, corrected_level(self.comparisons)) | {"selected": LEVEL}
         self.rows = self.judge(scores, levels)
         """A row for each method of the whole pool."""
+        self.decimals = decimals_for(self.rows["mean"])
         self.subset_rows = self._judge_subsets(subsets) if subsets else self.rows[:0]
         """A row for each method of each subset, compared with that subset's own best member."""
 
@@ -50,8 +53,7 @@ class StudyResults:
         """Return a row for each method that has a confidence level in `levels`."""
         rows = []
         for method in scores.table.columns.intersection(list(levels)):
-            played = scores.of(method)
-            score = interval_of(played, self.seed)
+            played, score = scores.table[method], interval_of(scores.of(method), self.seed)
             gain, verdict, needed = _verdict(method, scores, self.seed, levels[method])
             summary = played.count(), score.mean, played.std(), score.low, score.high
             rows.append((self.study, self.env_id, method, *summary, *gain, verdict, needed))
@@ -101,9 +103,14 @@ class Results:
         return with_shares(pd.concat([one.judge(one.scores, levels) for one in self.studies], ignore_index=True))
 
 
-def results_table(study: str, env_id: str, episodes: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """Return the rows of the `results` view for one study's test episodes."""
-    return Results(episodes.assign(study=study, env=env_id), seed).stored()
+def results_table(
+    study: str, env_id: str, episodes: pd.DataFrame, seed: int, same_episode: bool = False
+) -> pd.DataFrame:
+    """Return the rows of the `results` view for one study's test episodes.
+
+    `same_episode` says that every seed gave the same episode. There are then no intervals, and no verdict is clear.
+    """
+    return Results(episodes.assign(study=study, env=env_id, same_episode=same_episode), seed).stored()
 
 
 def level_over_studies(leads: Iterable[pd.Series]) -> float:
@@ -135,13 +142,16 @@ def ensembles_of(subset_rows: pd.DataFrame) -> list[str]:
 def _verdict(method: str, scores: PairedScores, seed: int, level: float) -> tuple[Interval, Verdict, float]:
     """Return a method's gain, its verdict, and the number of episodes that would settle an unclear one."""
     over_best, over_random = scores.lead(method), scores.lead(method, "random")
-    gain = interval_of(over_best, seed, level)
+    gain = gain_of(over_best, seed, level)
     verdict = verdict_of(gain)
     if verdict == "worse":
         return gain, verdict, math.inf
     needed = [episodes_to_settle(over_best, level)] if verdict == "unclear" else []
     # `better` takes both comparisons, so the second can only lower the rate of false verdicts and needs no correction.
-    if gain.mean > 0 and verdict_of(interval_of(over_random, seed, level)) != "better":
+    if gain.mean > 0 and over_random.count() < over_best.count():
+        if scores.trails_random(method):  # a few episodes of random play cannot show a clear lead, so none is asked for
+            return gain, "unclear", math.inf
+    elif gain.mean > 0 and verdict_of(gain_of(over_random, seed, level)) != "better":
         verdict = "unclear"
         needed.append(episodes_to_settle(over_random, level) if over_random.mean() > 0 else math.inf)
     return gain, verdict, max(needed, default=math.inf)

@@ -11,7 +11,7 @@ from llmens.envs.config import condition_index
 from llmens.methods.choices import Choices
 from llmens.methods.names import parse_name
 from llmens.methods.tables import TableSpec
-from llmens.report.comparison import in_order, interval_of, verdict_of
+from llmens.report.comparison import gain_of, in_order, verdict_of
 from llmens.report.method_names import title_of
 from llmens.report.results import StudyResults
 from llmens.report.situation_figures import reward_grid, rewards_figure
@@ -57,7 +57,7 @@ def condition_part(data: StudyData, results: StudyResults) -> dict[str, Any] | N
     agents = [method for method in ranked if parse_name(method).is_agent]
     first = ["selected", "best_single", *agents[:_MOST_AGENTS]]
     leads = [lead[conditions_of(lead) == place].dropna() for place in range(count)]
-    gains = [interval_of(own, results.seed, corrected_level(count)) if len(own) else None for own in leads]
+    gains = [gain_of(own, results.seed, corrected_level(count)) if len(own) else None for own in leads]
     return {
         "conditions": data.conditions,
         "episodes": list(map(len, leads)),

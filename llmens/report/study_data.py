@@ -25,7 +25,7 @@ class StudyData:
     capped: bool
     """Whether episodes were cut shorter than the published human and random scores assume."""
     episodes: pd.DataFrame
-    """The test episodes, of subsets too. `same_policy` marks the methods that play alike in every repeat."""
+    """The test episodes, of subsets too, with the columns `same_policy` and `same_episode` of `PairedScores`."""
     trained: list[str]
     """The members that each repeat trains afresh."""
     untrained: list[str]
@@ -36,7 +36,7 @@ class StudyData:
     reward_distribution: pd.DataFrame
     learning_curves: pd.DataFrame
     costs: pd.DataFrame
-    """It has the columns method, steps_to_choose, steps_to_test, llm_calls_to_prepare and llm_calls_in_test."""
+    """It has the columns method, phase, steps and llm_calls."""
     timeline: pd.DataFrame
     """The steps of one test episode (method, step, agent, situation's name, reward), or none if nothing switches."""
     conditions: list[Condition] = field(default_factory=list)
@@ -61,8 +61,23 @@ class StudyData:
     """What each member that played is: a file, a function, or a learner with its settings."""
     digests: dict[str, str] = field(default_factory=dict)
     """The start of the SHA-256 of each of the user's files that `evaluate` read."""
-    distilled_microseconds: float | None = None
-    """The time that the distilled network takes for one action, on the machine that writes the report."""
+    budget: int | None = None
+    """The most steps of a repeat. Outputs from before there was one have only their episodes' steps in `costs`."""
+
+    @property
+    def same_episode(self) -> bool:
+        """Whether every test seed gave the best member the very same episode."""
+        return bool(self.episodes["same_episode"].any())
+
+    @property
+    def best_member(self) -> str:
+        """The name of the best single agent, or none if the repeats differ in it."""
+        names = {choice.recipes["best_single"].actors[0].name for choice in self.choices}
+        return names.pop() if len(names) == 1 else ""
+
+    @property
+    def kept_the_best_member(self) -> bool:
+        return all(one.recipes["selected"].key == one.recipes["best_single"].key for one in self.choices)
 
     @property
     def winners(self) -> list[tuple[str, int]]:
@@ -73,6 +88,9 @@ class StudyData:
     def selected_an_ensemble(self) -> bool:
         """Whether any repeat did. The best agent with tuned randomness is none, and must not be credited as one."""
         return any(choice.selected not in ("best_single", "best_single_tuned") for choice in self.choices)
+
+    def members_of(self, method: str, repeat: int = 0) -> list[str]:
+        return self.choices[repeat].recipes[method].simplest().needs([*self.untrained, *self.trained])
 
     def file_of(self, member: str) -> str:
         """Name a member by the user's own files, where it has any."""

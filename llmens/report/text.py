@@ -9,10 +9,12 @@ from pathlib import Path
 import pandas as pd
 
 from llmens.core.files import write_text
+from llmens.core.statistics import Interval
 from llmens.core.typed_files import as_text
 
 MISSING = "–"
 
+_MOST_DECIMALS = 12
 _NUMBER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -31,17 +33,38 @@ def decimals_for(values: Iterable[float]) -> int:
     largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
     if largest >= 100:
         return int(largest < 1000)
-    return min(2 - math.floor(math.log10(largest)), 8) if largest else 1
+    return min(2 - math.floor(math.log10(largest)), _MOST_DECIMALS) if largest else 1
 
 
 def number(value: float, decimals: int, signed: bool = False) -> str:
     return f"{value:{'+' if signed else ''}z,.{decimals}f}" if math.isfinite(value) else MISSING
 
 
+def gain_decimals(gains: Iterable[Interval], fewest: int) -> int:
+    """Return the fewest decimals at which no gain or bound looks like 0, and no two bounds look equal."""
+    apart = [pair for mean, low, high in gains for pair in ((mean, 0), (low, 0), (high, 0), (low, high))]
+    while fewest < _MOST_DECIMALS and any(a != b and round(a, fewest) == round(b, fewest) for a, b in apart):
+        fewest += 1
+    return fewest
+
+
 def span(low: float, high: float, decimals: int, signed: bool = False) -> str:
+    """Write an interval, with more decimals where its bounds would look equal."""
     if not (math.isfinite(low) and math.isfinite(high)):
         return MISSING
+    while decimals < _MOST_DECIMALS and low != high and round(low, decimals) == round(high, decimals):
+        decimals += 1
     return f"{number(low, decimals, signed)} to {number(high, decimals, signed)}"
+
+
+def gain_in_words(gain: Interval, fewest: int = 1, kind: str = "interval") -> str:
+    decimals = gain_decimals([gain], fewest)
+    bounds = (
+        f"{kind} {span(gain.low, gain.high, decimals)}"
+        if math.isfinite(gain.low)
+        else "too few episodes for an interval"
+    )
+    return f"{number(gain.mean, decimals, signed=True)}, {bounds}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -17,7 +17,7 @@ from llmens.report.page import write_page
 from llmens.report.results import Results
 from llmens.report.study_data import StudyData
 from llmens.report.table import as_frame, as_latex, as_markdown
-from llmens.report.text import markdown, markdown_message, write_csv
+from llmens.report.text import markdown, markdown_message, markdown_table, write_csv
 
 
 def write_report(folder: Path, studies: Sequence[StudyData], seed: int) -> pd.DataFrame:
@@ -26,7 +26,8 @@ def write_report(folder: Path, studies: Sequence[StudyData], seed: int) -> pd.Da
         data.episodes.assign(study=data.study, env=data.env_id).sort_values(["method", "repeat", "seed"])
         for data in studies
     )
-    write_csv(folder / "episodes.csv", episodes[list(COLUMNS)].astype({"same_policy": int}))
+    flags = ["same_policy", *["same_episode"] * any(data.same_episode for data in studies)]
+    write_csv(folder / "episodes.csv", episodes[[*COLUMNS[:6], *flags]].astype(dict.fromkeys(flags, int)))
     results = Results(episodes.reset_index(drop=True), seed)
     write_table(folder, "results", stored := results.stored())
     write_csv(folder / "results.csv", stored)
@@ -51,11 +52,13 @@ def write_report(folder: Path, studies: Sequence[StudyData], seed: int) -> pd.Da
 
 def _in_markdown(conclusion: Conclusion) -> str:
     answer = conclusion.answer
-    parts = [*conclusion.parts, *(("Notice", notice) for notice in conclusion.notices)]
+    parts = [*conclusion.parts.items(), *(("Notice", notice) for notice in answer.notices)]
+    tables = ([list(map(markdown, row[:-1])) for row in rows] for rows in (answer.best, conclusion.validated) if rows)
     paragraphs = [
-        f"## {markdown(answer.study)}: {conclusion.headline}",
+        f"## {markdown(answer.study)}",
         markdown(answer.sentence),
-        *map(markdown_message, answer.remarks),
+        *map(markdown_table, tables),
+        *map(markdown_message, answer.remarks + answer.costs),
         "\n".join(f"- **{title}:** {markdown_message(text)}" for title, text in parts),
     ]
     return "\n\n".join(paragraphs)

@@ -170,15 +170,15 @@ def test_the_answer_names_the_users_files_and_the_average_exports(tmp_path, monk
     write_run(tmp_path / "runs" / "a", 20)
     result = llmens.fit(["runs/"], ROOMS, out="runs/best", **QUICK)
     made_of = "selected is made of runs/a/net_2000_steps.safetensors, runs/a/net_3000_steps.safetensors."
-    last = "runs/a/net_20000_steps.safetensors scores 0.0. Over it, selected gains +60.0 (95% interval +60.0 to +60.0"
+    last = "runs/a/net_20000_steps.safetensors scores 0.0. The gain of selected over it: +60.0, interval "
     for text in (result.answer, result.report.read_text()):
         assert made_of in text and last in text and "20 checkpoints were screened" in text
     assert "runs/a/net_1000_steps.safetensors" in result.report.read_text()
     assert not list(tmp_path.glob("runs/best/data/inputs/**/*.safetensors"))
     assert [path.name for path in tmp_path.glob("runs/best/ensemble/agents/*")] == ["weight_average.safetensors"]
     assert llmens.load("runs/best").predict(np.array([[0.0], [1.0]], np.float32))[0].tolist() == [0, 1]
-    [(to_choose,)] = query(tmp_path / "runs/best", "SELECT sum(steps) FROM episodes WHERE phase != 'test'")
-    assert f"<td>{to_choose:,}</td>" in result.report.read_text()
+    [(screened,)] = query(tmp_path / "runs/best", "SELECT sum(steps) FROM episodes WHERE phase = 'screen'")
+    assert f"<td>{screened:,}</td>" in result.report.read_text()
 
 
 @pytest.mark.parametrize("as_glob", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -87,7 +87,7 @@ def test_trained_longer_goes_on_learning_and_is_never_selected(root):
     said = (root / "data/report/table.md").read_text().replace("\\", "")
     assert "`trained_longer` is skipped: the best member" in said
     lead = scores["selected"] - 60
-    assert f"trained on for 2,400 steps (trained_longer), selected scores {lead:.1f} (" in said
+    assert f"The gain of selected over trained_longer: {lead:.1f}, " in said
     assert "`llmens export longer DIR --method trained_longer`" in said
     command(root, "export", "longer", root / "out", "--method", "trained_longer")
     assert [llmens.load(root / "out").predict([room])[0] for room in (0.0, 1.0)] == [0, 1]

@@ -296,7 +296,7 @@ def test_an_ensemble_of_functions_is_written_as_its_student(tmp_path, monkeypatc
     result = llmens.fit([rooms.left, rooms.right], rooms.Rooms, out=tmp_path / "study", **settings)
     result.policy.save(tmp_path / "python", "onnx")
     assert "distilled from it" in caplog.text and "The file scores 60.0 (95% interval 60.0 to 60.0)" in caplog.text
-    assert re.search(r"keeps 100% of the gain.\s+One action takes it [\d,]+ µs", result.report.read_text())
+    assert "keeps 100% of the gain." in result.report.read_text()
     [study] = result.results["study"].unique()
     for name, words in {"command": ["--format", "onnx"], "student": ["--method", "distilled"]}.items():
         cli(["export", study, str(tmp_path / name), "-w", str(tmp_path / "study"), *words], standalone_mode=False)

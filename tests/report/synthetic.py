@@ -18,7 +18,7 @@ from llmens.situations.audit import Agreement, Audit, Example
 MARKUP = "<img src=x onerror=alert(1)> $\\frac{a$ & **b** | 雨"
 SITUATIONS = ("high above the pad", "descending", "about to touch down", "on the ground")
 COMBINERS = ("majority_vote", "rank_vote", "aggregation", "boltzmann_add", "boltzmann_multiply", "sampled_vote")
-COSTS = ["method", "steps_to_choose", "steps_to_test", "llm_calls_to_prepare", "llm_calls_in_test"]
+COSTS = ["method", "phase", "steps", "llm_calls"]
 TIMELINE = ["method", "step", "agent", "situation", "reward"]
 
 
@@ -33,7 +33,7 @@ def episodes_of(scores):
     return pd.DataFrame(rows, columns=["repeat", "method", "seed", "score"])
 
 
-def bare_study(scores, study="bare", **changes):
+def bare_study(scores, study="bare", same_episode=False, **changes):
     """A pool of one agent that was given as a file, with no labeller."""
     episodes = episodes_of(scores)
     alone = FixedSpec(actors=[Actor(kind="member", name="only")])
@@ -48,7 +48,7 @@ def bare_study(scores, study="bare", **changes):
         "env_id": "CartPole-v1",
         "env": EnvInfo(name="CartPole", kind="vector", shape=[4], actions=2, space={}, renders=True),
         "capped": False,
-        "episodes": episodes.assign(same_policy=False),
+        "episodes": episodes.assign(same_policy=False, same_episode=same_episode, cut=False, steps=100),
         "trained": [],
         "untrained": ["only"],
         "choices": [choices] * episodes["repeat"].nunique(),
@@ -102,7 +102,7 @@ def full_study(study="lander", agents=4, repeats=1, episodes=40, gain=80, situat
             columns=SCHEMAS["learning_curves"].names,
         ),
         "costs": pd.DataFrame(
-            [(method, 120_000, 14_000, 100 * (method == "llm_ens"), 24 * (method == "llm_ens")) for method in scores],
+            [(method, phase, 14_000, 24 * (method == "llm_ens")) for method in scores for phase in ("test", "search")],
             columns=COSTS,
         ),
         "timeline": pd.DataFrame(

@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from llmens.methods.choices import Choices
@@ -13,10 +14,11 @@ from llmens.methods.distilled import Distillation
 from llmens.methods.tables import TableSpec
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
-from llmens.report.answer import closing_text, load_answers, needs_of
+from llmens.report.answer import closing_text, load_answers
+from llmens.report.conclusion import needs_of
 from llmens.report.latex import ranked_tables
 from llmens.report.text import markdown_message
-from tests.report.synthetic import bare_study, full_study
+from tests.report.synthetic import COSTS, bare_study, full_study
 from tests.report.test_conclusion import conclusion_of
 from tests.report.test_table import RENDERER
 
@@ -44,18 +46,17 @@ def study(selected, best=163, random=0, method="rank_vote", spec=None, others=No
     [
         (
             study(267),
-            "163 -> 267 (+104, 95% interval 104 to 104): a ranked vote of your 4 agents beats the best one, "
-            "logs/a.zip.",
+            "163 -> 267 (+104, 95% interval 69 to 139): a ranked vote of your 4 agents beats the best one, logs/a.zip.",
         ),
         (
             study(163.25, method="top_committee", spec=vote("majority_vote", members=["a", "b"])),
-            "163.0 -> 163.2 (+0.2, 95% interval 0.2 to 0.2): a majority vote of 2 of your 4 agents beats the best one, "
+            "163.0 -> 163.2 (+0.2, 95% interval 0.2 to 0.3): a majority vote of 2 of your 4 agents beats the best one, "
             "logs/a.zip.",
         ),
         (
             study(100),
-            "163 -> 100 (-63, 95% interval -63 to -63): a ranked vote of your 4 agents did worse in the test, so use "
-            "the best one, logs/a.zip.",
+            "163 -> 100 (-63, 95% interval -84 to -42): a ranked vote of your 4 agents did worse in the test, so the "
+            "policy is the best one, logs/a.zip.",
         ),
         (
             study(90.3, best=90.3, method="best_single", spec=BEST),
@@ -63,12 +64,12 @@ def study(selected, best=163, random=0, method="rank_vote", spec=None, others=No
         ),
         (
             study(180, method="best_single_tuned", spec=BEST.model_copy(update={"epsilon": 0.1})),
-            "163 -> 180 (+17, 95% interval 17 to 17): added randomness, with no ensemble, beats the best agent, "
+            "163 -> 180 (+17, 95% interval 11 to 23): added randomness, with no ensemble, beats the best agent, "
             "logs/a.zip.",
         ),
         (
             study(180, random=200),
-            "163 -> 180 (+17, 95% interval 17 to 17): neither a ranked vote of your 4 agents nor the best one, "
+            "163 -> 180 (+17, 95% interval 11 to 23): neither a ranked vote of your 4 agents nor the best one, "
             "logs/a.zip, beats random play (200).",
         ),
     ],
@@ -134,7 +135,7 @@ def test_two_policies_that_both_reach_the_cap_keep_their_rows():
 def test_a_run_ends_with_the_sentence_the_five_best_methods_and_the_command():
     others = {name: 170 + 10 * place + SPREAD for place, name in enumerate(["gate", "fused", "search:rules", "mine"])}
     answer = conclusion_of(study(267, others=others | {"lookahead": 900 + SPREAD})).answer
-    assert closing_text([answer], "lander").splitlines()[1:12] == [
+    assert closing_text([answer], "lander").splitlines()[1:8] == [
         "",
         "  method        score  gain  verdict",
         "  rank_vote       267  +104  better   Ranked vote, selected",
@@ -142,11 +143,8 @@ def test_a_run_ends_with_the_sentence_the_five_best_methods_and_the_command():
         "  search:rules    190   +27  better   Searched switching on rules",
         "  fused           180   +17  better   Fused critic",
         "  gate            170    +7  better   Learnt gate",
-        "",
-        "To use the policy, export it (with --format onnx, as one file that needs only onnxruntime):",
-        "  llmens export bare bare_policy -w lander",
-        "Then, in Python:",
     ]
+    assert "\n  llmens export bare bare_policy -w lander\nThen, in Python:" in closing_text([answer], "lander")
 
 
 def test_the_distilled_network_is_listed_with_its_size_and_its_share_of_the_gain():
@@ -154,7 +152,7 @@ def test_the_distilled_network_is_listed_with_its_size_and_its_share_of_the_gain
     taught = {"steps": 9, "round_means": [1], "kept_round": 1, "validation_episodes": 9, "parameters": 5_000}
     network = Distillation(teacher="rank_vote", bytes=21_500, **taught)
     answer = conclusion_of(replace(data, choices=[data.choices[0].model_copy(update={"distilled": network})])).answer
-    assert answer.remarks == ["Distilled into one network of 22 KB, it scores 253.0 and keeps 90% of the gain."]
+    assert answer.remarks[-1] == "Distilled into one network of 22 KB, it scores 253.0 and keeps 90% of the gain."
     assert answer.best[2][:4] == ["distilled", "253", "+90", "better"]
 
 
@@ -187,10 +185,87 @@ def test_the_lines_of_python_pass_the_members_wrappers_and_the_llm():
     assert 'load("out", functions={"mine:Scale": ...}, llm={...})' in conclusion_of(data).answer.python("out")
 
 
-def test_a_run_says_so_if_it_exported_a_policy_that_did_worse():
-    text = closing_text([conclusion_of(study(100)).answer], "best", exported="best")
-    assert "best holds the selected policy" in text and "--method best_single -w best" in text
-    assert 'llmens.load("bare_policy")' in text
+def test_a_policy_that_scored_a_little_less_in_the_test_is_not_shipped():
+    answer = conclusion_of(study(162 + 20 * NOISE)).answer
+    assert answer.method == "best_single"
+    assert answer.sentence.endswith("scored less in the test, so the policy is the best one, logs/a.zip.")
+    assert 'llmens.load("best")' in closing_text([answer], "best", exported="best")
+
+
+def test_the_best_agent_is_not_recommended_above_a_method_that_clearly_beat_it():
+    data = study(163, method="best_single", spec=BEST, others={"majority_vote": 200 + SPREAD + NOISE})
+    answer = conclusion_of(data).answer
+    assert answer.sentence == "Validation kept logs/a.zip (163), but majority_vote beat it in the test."
+    assert answer.remarks[0].endswith("run `llmens export bare DIR --method majority_vote`.")
+
+
+def test_equal_gains_come_with_the_failures_that_they_cannot_rule_out():
+    assert "rarer than about 3 in 20 episodes" in conclusion_of(study(267)).answer.as_text()
+    assert not conclusion_of(study(267 + NOISE)).answer.remarks
+
+
+def test_a_narrow_interval_gets_the_digits_that_it_needs():
+    assert "(+0.200, 95% interval 0.199 to 0.201)" in conclusion_of(study(163.2 + NOISE / 500)).answer.sentence
+
+
+def test_one_episode_gives_no_verdict():
+    answer = conclusion_of(study(267 - SPREAD, best=163 - SPREAD, same_episode=True)).answer
+    assert answer.sentence.startswith(
+        "163 -> 267 (+104, on one episode): a ranked vote of your 4 agents is not clearly"
+    )
+    [remark] = answer.remarks
+    assert "that one episode only" in remark and "self.np_random" in remark
+    assert {row[3] for row in answer.best[1:]} == {"unclear", "baseline"}
+
+
+@pytest.mark.parametrize("kind", ["vector", "atari"])
+def test_cut_episodes_are_counted_with_a_cure_unless_they_are_of_atari(kind):
+    data = study(267 + NOISE)
+    episodes = data.episodes.assign(cut=data.episodes.index < 7)
+    [remark] = conclusion_of(
+        replace(data, episodes=episodes, env=data.env.model_copy(update={"kind": kind}))
+    ).answer.remarks
+    assert remark.startswith("7 of the 100 test episodes were cut at 100 steps by `evaluate.max_steps`.")
+    assert ("Raise" in remark) == (kind == "vector")
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_the_score_of_the_users_own_agents_is_said_to_need_the_mask(own):
+    data = study(267, **({} if own else {"untrained": [], "trained": list("abcd")}))
+    answer = conclusion_of(replace(data, env=data.env.model_copy(update={"masked": True}))).answer
+    assert ("only with the environment's action mask" in answer.as_text()) == own
+
+
+def test_untested_candidates_have_their_validation_scores_and_those_that_lasted_come_first():
+    data = study(267 + NOISE)
+    means = {"gate": 300, "rank_vote": 280, "agent:a": 160, "best_single": 160, "agent:b": 90}
+    changes = {"validate_means": means, "validate_episodes": dict.fromkeys(means, 40) | {"gate": 5, "agent:b": 10}}
+    answer = conclusion_of(replace(data, choices=[data.choices[0].model_copy(update=changes)])).answer
+    assert answer.as_text().split("\n\n")[2].splitlines() == [
+        "  validation, not the test  score  episodes",
+        "  rank_vote                   280        40  Ranked vote",
+        "  best_single                 160        40  Best single agent",
+        "  agent:b                      90        10  Agent b",
+        "  gate                        300         5  Learnt gate",
+    ]
+
+
+def test_the_steps_and_the_skipped_methods_come_last_and_are_no_notices():
+    costs = pd.DataFrame([("gate", "search", 900, 0), ("selected", "test", 400, 0)], columns=COSTS)
+    skipped = [f"`{name}` is skipped: too few steps." for name in ("gate", "fused")]
+    answer = conclusion_of(study(267, costs=costs, budget=2000, notices=[*skipped, "Act."])).answer
+    assert answer.notices == ["Act."]
+    assert answer.as_text().splitlines()[-2:] == [
+        "Played 1,300 environment steps, of a budget of 2,000.",
+        "gate, fused are skipped: too few steps.",
+    ]
+
+
+def test_an_untested_distilled_network_has_its_validation_score():
+    taught = {"steps": 9, "round_means": [250, 1], "kept_round": 1, "validation_episodes": 9, "parameters": 5_000}
+    data, network = study(263), Distillation(teacher="rank_vote", bytes=21_500, **taught)
+    answer = conclusion_of(replace(data, choices=[data.choices[0].model_copy(update={"distilled": network})])).answer
+    assert answer.remarks[-1].endswith("22 KB, it scores 250.0 in 9 validation episodes. It was not tested.")
 
 
 def test_a_files_name_cannot_steer_the_terminal():
@@ -211,7 +286,7 @@ def test_the_latex_table_has_readable_names_gains_and_intervals():
     data = study(1267, others={"majority_vote": 1267 + SPREAD})
     table = ranked_tables([data], {"bare": conclusion_of(data).ranking})
     assert [line.removeprefix("\\raggedright ") for line in table.splitlines() if "raggedright" in line][:2] == [
-        r"\textbf{Ranked vote} & $1{,}267$ ($6$) & $+1{,}104$\rlap{$^*$} & [$1{,}104$, $1{,}104$] \\",
+        r"\textbf{Ranked vote} & $1{,}267$ ($6$) & $+1{,}104$\rlap{$^*$} & [$732$, $1{,}476$] \\",
         r"Best single agent (a) & $163$ ($6$) & baseline &  \\",
     ]
     assert "Same scores as Ranked vote: Majority vote." in table

@@ -18,38 +18,39 @@ def conclusion_of(data):
 
 
 @pytest.mark.parametrize(
-    ("gain", "headline", "situations"),
+    ("gain", "verdict", "situations"),
     [
-        (120, "The ensemble beats the best single agent", "They beat the controls."),
-        (-120, "The ensemble did worse on test: keep the best single agent", "They lose to a control."),
+        (120, "beats the best one", "They beat the controls."),
+        (-120, "did worse in the test", "They lose to a control."),
     ],
 )
-def test_the_answer_follows_the_test_scores(gain, headline, situations):
+def test_the_answer_follows_the_test_scores(gain, verdict, situations):
     said = conclusion_of(full_study(gain=gain))
-    assert said.headline == headline
-    assert said.situations.startswith(situations)
-    assert 'labeller "rules" (source: shipped rules)' in said.situations
+    assert verdict in said.answer.sentence
+    assert said.parts["Situations"].startswith(situations)
+    assert 'labeller "rules" (source: shipped rules)' in said.parts["Situations"]
 
 
 def test_an_unclear_gain_comes_with_the_episodes_that_would_settle_it():
     scores = {"random": [0] * 9, "best_single": [100] * 9, "selected": [91, 101, 111] * 3}
     said = conclusion_of(bare_study(scores, choices=[switching_choices(["a", "b"], 2, semantic=None)]))
-    assert said.headline == "The ensemble is not clearly better than the best single agent"
-    assert "About 591 episodes would settle it" in said.gain  # 7.849 * 75 / 1**2 + 1.92
+    assert "is not clearly better than the best one" in said.answer.sentence
+    assert "About 591 would settle" in said.answer.remarks[0]  # 7.849 * 75 / 1**2 + 1.92
 
 
 def test_a_table_that_never_switches_and_an_untrusted_labeller_are_said_plainly():
     data = full_study(choices=[switching_choices(["a", "b"], 4, semantic="llm_ens")])
     said = conclusion_of(data)
-    assert "llm_ens, does not switch at all" in said.situations
-    assert "untrusted" in said.situations
-    assert "97% of its labels are one situation" in said.situations
-    assert said.notices == data.notices
+    assert "llm_ens, does not switch at all" in said.parts["Situations"]
+    assert "untrusted" in said.parts["Situations"]
+    assert "97% of its labels are one situation" in said.parts["Situations"]
+    assert said.answer.notices == data.notices
 
 
 def test_an_untrusted_labeller_gets_a_notice_even_when_nothing_chose_it():
     assert (
-        'The labeller "llm" is untrusted. 97% of its labels are one situation.' in conclusion_of(full_study()).notices
+        'The labeller "llm" is untrusted. 97% of its labels are one situation.'
+        in conclusion_of(full_study()).answer.notices
     )
 
 
@@ -57,7 +58,7 @@ def test_each_repeat_is_held_against_the_controls_with_its_own_best_method():
     scores = {"random": [[0] * 8] * 2, "best_single": [[5] * 8] * 2, "selected": [[5] * 8] * 2}
     scores |= {"search:rules": [[9] * 8, [0] * 8], "llm_ens:rules": [[0] * 8, [9] * 8], "random_switch": [[2] * 8] * 2}
     choices = [switching_choices(["a", "b"], 2, semantic=method) for method in ("search:rules", "llm_ens:rules")]
-    assert "+7.00 against random_switch" in conclusion_of(bare_study(scores, choices=choices)).situations
+    assert "over random_switch: +7.00" in conclusion_of(bare_study(scores, choices=choices)).parts["Situations"]
 
 
 @pytest.mark.parametrize(
@@ -67,20 +68,20 @@ def test_added_randomness_is_not_called_an_ensemble(random_too):
     data = bare_study({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
     recipes = {"best_single": FixedSpec(actors=[A]), "selected": random_too}
     tuned = data.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
-    assert conclusion_of(replace(data, choices=[tuned])).headline == "Tuned exploration beats the agent as it was"
+    assert "added randomness, with no ensemble, beats" in conclusion_of(replace(data, choices=[tuned])).answer.sentence
 
 
 def test_keeping_an_agent_that_is_below_random_play_comes_with_a_warning():
     said = conclusion_of(bare_study({"random": [9], "best_single": [5], "selected": [5]}))
-    assert said.headline == "The best single agent does not beat random play"
-    assert "no more than random play. Check that the environment has the wrappers" in said.notices[0]
+    assert "itself no better than random play" in said.answer.sentence
+    assert "no more than random play. Check that the environment has the wrappers" in said.answer.notices[0]
 
 
 def test_stored_choices_that_explored_less_than_the_protocol_are_named():
     data = bare_study({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
     recipes = {"best_single": FixedSpec(actors=[A], epsilon=0.1), "selected": FixedSpec(actors=[A])}
     tuned = data.choices[0].model_copy(update={"recipes": recipes, "selected": "best_single_tuned"})
-    assert "explored less than `evaluate.epsilon`" in conclusion_of(replace(data, choices=[tuned])).notices[0]
+    assert "explored less than `evaluate.epsilon`" in conclusion_of(replace(data, choices=[tuned])).answer.notices[0]
 
 
 def test_no_repeat_is_held_against_the_control_of_another_repeats_method():
@@ -95,8 +96,8 @@ def test_no_repeat_is_held_against_the_control_of_another_repeats_method():
     ]
     said = conclusion_of(bare_study({method: [[score] * 8] * 2 for method, score in scores.items()}, choices=choices))
     assert (
-        "+1.00 against llm_ens:cluster or search:cluster (+1.00 to +1.00, better); +2.00 against shuffled"
-        in said.situations
+        "over llm_ens:cluster or search:cluster: +1.00, interval 0.52 to 1.48, better; over shuffled"
+        in said.parts["Situations"]
     )
 
 

@@ -18,7 +18,7 @@ def source(selected, learnt_steps=9000, **controls):
     [choices] = bare_study(scores).choices
     recipes = dict.fromkeys(means, choices.recipes["selected"])
     changes = {"recipes": recipes, "learnt_steps": learnt_steps, "longer_steps": 9000}
-    return conclusion_of(bare_study(scores, choices=[choices.model_copy(update=changes)])).source
+    return " ".join(conclusion_of(bare_study(scores, choices=[choices.model_copy(update=changes)])).answer.remarks)
 
 
 @pytest.mark.parametrize(
@@ -33,16 +33,15 @@ def source(selected, learnt_steps=9000, **controls):
 )
 def test_the_pool_gets_the_credit_only_if_it_beats_every_control(selected, single, longer, answer, export):
     said = source(selected, fused_single=single, trained_longer=longer)
-    assert said.startswith(answer) and ("llmens export" in said) == bool(export)
+    assert answer in said and ("llmens export" in said) == bool(export)
     assert export is None or (export in said and f"--method {export.split()[0]}`" in said)
 
 
 def test_the_answer_says_so_where_no_control_tested_the_learning():
     data = bare_study({"random": [0] * 8, "best_single": [5] * 8, "selected": [9] * 8})
     learnt = replace(data, choices=[data.choices[0].model_copy(update={"learnt_steps": 9000})])
-    assert "9,000 further steps" in conclusion_of(learnt).answer.remarks[0] and not conclusion_of(data).answer.remarks
+    assert "9,000 further steps" in conclusion_of(learnt).answer.remarks[-1]
 
 
 def test_nothing_is_claimed_of_learning_where_no_learnt_method_was_selected():
-    assert source(200) == ""
-    assert source(200, learnt_steps=0, trained_longer=150).startswith("Against the best member trained on for 9,000")
+    assert source(200, learnt_steps=0) == source(200, learnt_steps=0, trained_longer=150) == ""

@@ -72,7 +72,7 @@ def test_markup_in_a_name_is_shown_and_not_obeyed(page):
 def test_a_study_has_every_part(page):
     assert page.locator("#study-1 h3").all_inner_texts() == [
         "Use the policy",
-        "Every method",
+        "Test scores",
         "What was selected, and why",
         "Controls",
         "Who is best in which situation",

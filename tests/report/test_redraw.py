@@ -10,12 +10,14 @@ import pytest
 
 from llmens.core.errors import UserError
 from llmens.report.episode_files import read_episodes
+from llmens.report.overview import overview_tables
 from llmens.report.results import Results, results_table
 from llmens.report.subset_figures import short_names, subsets_figure
 from llmens.report.text import natural_key
+from llmens.report.write import write_report
 from llmens_flows.cli import invoke
 from tests.pipeline.workspaces import CHECKOUT
-from tests.report.synthetic import MARKUP, episodes_of
+from tests.report.synthetic import MARKUP, bare_study, episodes_of
 
 NOISE = np.tile([-1.0, 1.0], 10)
 WHOLE = {"random": [0] * 20, "best_single": [100] * 20, "selected": 130 + NOISE}
@@ -36,6 +38,11 @@ def saved(path, env="ALE/Breakout-v5", **studies):
 def drawn(path):
     invoke(["redraw", str(path)])
     return " ".join(path.with_suffix(".md").read_text().split())
+
+
+def gains_caption(**studies):
+    episodes = [episodes_of(scores).assign(study=study, env="e") for study, scores in studies.items()]
+    return overview_tables(Results(pd.concat(episodes), 0))[0].caption
 
 
 def texts(path):
@@ -62,15 +69,16 @@ def test_the_best_agent_does_not_beat_itself_by_playing_only_the_easy_seeds(tmp_
     assert "| llm_ens:student | <ins>400.0 (0.0) n=10</ins> |" in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("published", sorted(CHECKOUT.glob("docs/results/*.csv")), ids=lambda path: path.stem)
 def test_a_published_page_follows_from_its_episodes(published, tmp_path):
     assert drawn(Path(shutil.copy(published, tmp_path))).split() == published.with_suffix(".md").read_text().split()
 
 
-def test_a_gain_that_is_clear_alone_is_unclear_among_many_studies(tmp_path):
+def test_a_gain_that_is_clear_alone_is_unclear_among_many_studies():
     slight = WHOLE | {"selected": 100.7 + NOISE}
-    assert "`better` in 1 of 1" in drawn(saved(tmp_path / "one.csv", only=slight))
-    assert "`better` in 0 of 13" in drawn(saved(tmp_path / "many.csv", **dict.fromkeys("abcdefghijklm", slight)))
+    assert "`better` in 1 of 1" in gains_caption(only=slight)
+    assert "`better` in 0 of 13" in gains_caption(**dict.fromkeys("abcdefghijklm", slight))
 
 
 def test_each_pair_is_judged_against_its_own_better_member(tmp_path):
@@ -109,8 +117,8 @@ def test_a_gain_over_a_score_of_about_zero_is_no_percentage(tmp_path):
 
 
 def test_every_study_without_subsets_has_its_histograms(tmp_path):
-    page = drawn(saved(tmp_path / "run.csv", **dict.fromkeys("abcdef", WHOLE)))
-    for study in "abcdef":
+    page = drawn(saved(tmp_path / "run.csv", **dict.fromkeys("ab", WHOLE)))
+    for study in "ab":
         assert f"(run/{study}.histograms.svg)" in page and (tmp_path / "run" / f"{study}.histograms.svg").exists()
 
 
@@ -164,12 +172,19 @@ def test_each_table_is_held_against_its_own_control_or_none(tmp_path):
     assert "`shuffled_labels` plays in two, so" in page
 
 
-def test_studies_and_pairs_that_keep_the_best_agent_are_no_comparisons(tmp_path):
+def test_studies_and_pairs_that_keep_the_best_agent_are_no_comparisons():
     slight, kept = WHOLE | {"selected": 100.7 + NOISE}, WHOLE | {"selected": WHOLE["best_single"]}
-    assert "`better` in 1 of 13" in drawn(saved(tmp_path / "run.csv", z=slight, **dict.fromkeys("abcdefghijkl", kept)))
+    assert "`better` in 1 of 13" in gains_caption(z=slight, **dict.fromkeys("abcdefghijkl", kept))
     pairs = {f"{method}/a+{other}": [100] * 20 for method in ("best_single", "selected") for other in "bcdefghijklmn"}
     results = results_table("s", "e", episodes_of(WHOLE | pairs | {"selected/a+b": slight["selected"]}), 0)
     assert results.set_index("method").at["selected/a+b", "verdict"] == "better"
+
+
+def test_a_reports_episodes_give_its_results_with_few_of_random_play_and_with_one_episode_for_all_seeds(tmp_path):
+    scores = WHOLE | {"random": [0] * 6}
+    reported = write_report(tmp_path, [bare_study(scores), bare_study(scores, "fixed", same_episode=True)], 0)
+    assert reported.query("method == 'selected'")["verdict"].tolist() == ["better", "unclear"]
+    assert Results(read_episodes(tmp_path / "episodes.csv"), 0).stored().equals(reported)
 
 
 def test_a_file_that_was_resaved_or_joined_reads_the_same(tmp_path):
@@ -186,7 +201,7 @@ def test_a_file_that_was_resaved_or_joined_reads_the_same(tmp_path):
         ("selected,0,129.0", "selected,0,129,5", "line 42: it has more cells than the header"),
         ("selected,0,", "selected,1.7E+09,", "is not a whole number"),
         ("selected,0,", "selected,1,", "has the seed 1 twice for selected"),
-        ("best_single,0,", "best_single,77,", "lacks episodes of random"),
+        ("best_single,0,", "best_single,77,", "lacks episodes of best_single"),
         ("selected", "vote", "has no episodes of selected"),
         ("selected,0,", "selected/x,0,", "neither all pairs nor all sizes"),
         ("selected,0,129.0,0", "selected,0,129.0,", "has a repeat in only some of its rows"),

@@ -91,9 +91,41 @@ def test_a_method_that_played_few_seeds_is_paired_on_those_and_has_no_bounds():
     assert table.loc["one", ["std", "episodes_to_settle"]].isna().all()
 
 
-def test_constant_scores_have_points_for_intervals():
+def test_equal_gains_leave_room_for_losses_that_were_not_met():
     table = results(random=[-200] * 40, best_single=[-200] * 40, selected=[-120] * 40)
-    assert table.loc["selected", ["std", "ci_low", "gain_low", "verdict"]].tolist() == [0, -120, 80, "better"]
+    # With probability 0.025, all of 40 episodes miss an outcome whose share is 8.81%.
+    assert table.loc["selected", ["gain_low", "gain_high"]].tolist() == pytest.approx([65.9, 94.1], abs=0.01)
+    assert table.loc["selected", "verdict"] == "better"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"),
+    [
+        (0.1 + 0.2 + 0.3, 0.3 + 0.2 + 0.1, "unclear"),
+        (0.1 + 0.2 - 0.3, 0, "unclear"),
+        (np.nextafter(np.float32(0.6), np.float32(1)), np.float32(0.6), "unclear"),
+        (2e-9, 1e-9, "better"),
+        (1e9 + 1, 1e9, "better"),
+    ],
+)
+def test_rounding_noise_is_no_gain_and_a_small_gain_is_no_noise(ours, theirs, verdict):
+    selected = results(random=[-1] * 40, best_single=[theirs] * 40, selected=[ours] * 40).loc["selected"]
+    assert selected["verdict"] == verdict and (selected["gain"] == 0) == (verdict == "unclear")
+
+
+def test_the_same_episode_on_every_seed_is_one_observation():
+    episodes = episodes_of({"random": NOISE, "best_single": [5] * 40, "selected": [9] * 40})
+    table = results_table("study", "Env-v0", episodes, 0, same_episode=True)
+    assert table["gain"].tolist() == [-5, 0, 4] and set(table["verdict"]) == {"unclear"}
+    assert table[["ci_low", "gain_low", "gain_high", "episodes_to_settle"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize(("random", "verdict"), [([0] * 6, "better"), ([0, 0, 0, 0, 0, 9], "unclear")])
+def test_a_few_episodes_of_random_play_withhold_a_verdict_only_if_they_score_more(random, verdict):
+    """The task is hard, and nobody else solves its first seeds."""
+    assert (
+        results(random=random, best_single=[0] * 40, selected=[0] * 8 + [1] * 32).at["selected", "verdict"] == verdict
+    )
 
 
 def test_a_gain_in_one_pool_of_three_is_unclear_however_many_episodes_show_it():

@@ -89,6 +89,7 @@ def test_false_primary_verdicts_stay_at_their_nominal_rate(case, size):
     assert clear_share(case, size, TRIALS) <= NOMINAL
 
 
+@pytest.mark.slow
 def test_false_verdicts_in_a_family_stay_at_their_nominal_rate():
     assert clear_share("lognormal, both", 15, TRIALS, family=8) <= NOMINAL
 

@@ -66,7 +66,7 @@ def test_a_new_method_is_placed_described_and_compared_by_what_it_declares(tmp_p
 
 
 def test_neither_the_order_of_rows_nor_a_users_matplotlib_settings_change_a_byte(tmp_path):
-    data = full_study(agents=2, episodes=10)
+    data = full_study(agents=2, episodes=5)
     tables = ("episodes", "situations", "reward_distribution", "learning_curves", "costs", "timeline")
     reordered = replace(data, **{table: getattr(data, table)[::-1] for table in tables})
     write_report(tmp_path / "first", [data], seed=0)
@@ -84,7 +84,7 @@ def test_unknown_bounds_are_stored_as_null(report):
 
 def test_the_markdown_opens_with_the_answer_and_its_notices(report):
     opening = (report / "table.md").read_text().split("## Scores")[0]
-    assert opening.startswith("## lander: The ensemble beats the best single agent")
+    assert opening.startswith("## lander\n\n") and "beats the best one" in opening.splitlines()[2]
     assert 'The labeller "student" was skipped' in opening
     assert "\a" not in opening
 

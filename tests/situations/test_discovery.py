@@ -22,7 +22,7 @@ from llmens.study.evaluate import evaluate_pool
 from llmens.study.export import export_method, export_method_as_onnx
 from llmens.study.label import LabelSummary, label_sample
 from llmens.study.planning import plan_study
-from llmens.study.report_data import load_study_data
+from llmens.study.report import load_study_data
 from llmens.study.sample import sample_pool
 from llmens.study.situations import define_situations
 from llmens.study.train import build_pool
