@@ -173,7 +173,8 @@ class _Copier:
         entries = {key: one for key, one in vars(kind).items() if key not in ("__dict__", "__weakref__", "_abc_impl")}
         bases = tuple(map(self.copy, kind.__bases__))
         if id(kind) not in self._twins:  # a method of a base may refer to it
-            twin = self._keep(kind, type(kind)(kind.__name__, bases, entries))
+            metaclass: Any = type(kind)
+            twin = self._keep(kind, metaclass(kind.__name__, bases, entries))
             for key, one in entries.items():
                 if isinstance(one, FunctionType | classmethod | staticmethod) or not key.startswith("__"):
                     setattr(twin, key, self.copy(one))

@@ -8,7 +8,7 @@ environment may rely on catching a warning as an exception.
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 _SHIELD = ("ignore", re.compile("|llmens"), Warning, None, 0)  # the pattern matches any message, and marks it as ours
@@ -44,7 +44,8 @@ def call_unshielded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> 
 
 def _lift() -> bool:
     if is_raised := _SHIELD in warnings.filters:
-        _filters().remove(_SHIELD)
+        with suppress(ValueError):  # another thread was first
+            _filters().remove(_SHIELD)
     return is_raised
 
 

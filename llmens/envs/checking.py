@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llmens.core.errors import UserError
-from llmens.envs.conditions import EnvWithConditions
+from llmens.envs.conditions import with_conditions
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import Env, StepResult
 from llmens.envs.failures import PlayError
@@ -50,7 +50,7 @@ class CheckedEnv(NamedTuple):
 
     def create_env(self) -> Env:
         if self.conditions:
-            return EnvWithConditions([one.create_env for one in self.conditions], side_by_side=self.side_by_side)
+            return with_conditions([one.create_env for one in self.conditions], side_by_side=self.side_by_side)
         return _another_instance(self.maker, self.seeding)
 
 
@@ -64,6 +64,8 @@ def needs_seed_every_episode(checked: CheckedEnv) -> bool:
     """Tell whether the last seed fails to decide the episodes after it, as when an unseeded reset draws a new one."""
     if checked.conditions or not checked.reproducible:  # only a seed changes the condition
         return True
+    if not checked.maker.env_type.needs_check:
+        return False
     with closing(checked.create_env()) as env:
         first, again = (list(_play(env, _SEED, _TRIAL_STEPS, seeds_once=True)) for _ in range(2))
     return first != again

@@ -1,24 +1,28 @@
 """An environment that plays each episode under the condition that its seed picks."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from llmens.envs.actions import Action, Mask
 from llmens.envs.config import condition_index
-from llmens.envs.env import Env, StepResult
-from llmens.envs.state import Frame, State
+from llmens.envs.env import Env
 
 
-class EnvWithConditions(Env):
-    """A proxy for the instance of the present condition. An unseeded reset stays in that condition."""
+def with_conditions(factories: Sequence[Callable[[], Env]], *, side_by_side: bool) -> Env:
+    """There is a factory for each condition. Unless `side_by_side`, only one instance is open at a time.
 
-    def __init__(self, factories: Sequence[Callable[[], Env]], *, side_by_side: bool) -> None:
-        """There is a factory for each condition. Unless `side_by_side`, only one instance is open at a time.
+    Each change of condition then makes a new instance, so any running statistics of its observations start again.
+    """
+    return cast(Env, _Proxy(factories, side_by_side))
 
-        Each change of condition then makes a new instance, so any running statistics of its observations start again.
-        """
+
+class _Proxy:
+    """It stands for the instance of the present condition. An unseeded reset stays in that condition."""
+
+    replay = Env.replay
+
+    def __init__(self, factories: Sequence[Callable[[], Env]], side_by_side: bool) -> None:
         self._factories = factories
         self._side_by_side = side_by_side
         self._present = factories[0]()
@@ -33,37 +37,13 @@ class EnvWithConditions(Env):
             self._enter(condition_index(seed, len(self._factories)))
         self._present.reset(seed, options)
 
-    def step(self, action: Action) -> StepResult:
-        return self._present.step(action)
-
     def close(self) -> None:
         while self._instances:
             self._instances.popitem()[1].close()
 
-    def branch_from(self, other: Env, rng: np.random.Generator) -> None:
-        assert isinstance(other, EnvWithConditions)
+    def branch_from(self, other: "_Proxy", rng: np.random.Generator) -> None:
         self._enter(other._condition)
         self._present.branch_from(other._present, rng)
-
-    @property
-    def state(self) -> State:
-        return self._present.state
-
-    @property
-    def frame(self) -> Frame:
-        return self._present.frame
-
-    @property
-    def previous_frame(self) -> Frame:
-        return self._present.previous_frame
-
-    @property
-    def lives(self) -> int:
-        return self._present.lives
-
-    @property
-    def action_mask(self) -> Mask | None:
-        return self._present.action_mask
 
     def _enter(self, condition: int) -> None:
         if condition not in self._instances:

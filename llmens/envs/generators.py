@@ -78,7 +78,10 @@ def _users_classes(layer: object) -> list[type]:
 
 
 def _comparable(state: Any) -> list[Any]:
-    return [np.asarray(part).tolist() for part in (state if isinstance(state, tuple) else [state])]
+    return [
+        part if isinstance(part, tuple) else np.asarray(part).tobytes()
+        for part in (state if isinstance(state, tuple) else [state])
+    ]
 
 
 class Seeding(NamedTuple):

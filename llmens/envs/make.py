@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import gymnasium
 from gymnasium import spaces
@@ -22,7 +22,7 @@ from llmens.core.errors import UserError, did_you_mean
 from llmens.core.user_code import IN_PROCESS, USER_FAILURES, describe_exception, import_function, scope_objects
 from llmens.core.warning_filters import raise_shield
 from llmens.envs.actions import describe_actions
-from llmens.envs.conditions import EnvWithConditions
+from llmens.envs.conditions import with_conditions
 from llmens.envs.config import EnvConfig, EnvInfo, describe, observation_fields
 from llmens.envs.env import Env, gives_masks
 from llmens.envs.generators import Generators, Seeding, borrowed_globals
@@ -32,6 +32,8 @@ from llmens.envs.wrappers import parse_wrapper, wrapper_chain
 DEFAULT_MAX_STEPS = 27_000
 
 _Factory = Callable[..., Any]
+_RenderMode = Literal["argument", "attribute"] | None
+"""How we give `render_mode` to an environment that has none, so that it draws frames."""
 
 _INTERFACE: dict[str, Callable[[EnvInfo], object]] = {
     "the shape of observations": lambda info: info.shape,
@@ -64,16 +66,14 @@ class EnvMaker:
     source: _Source
     info: EnvInfo
     env_type: type[Env]
-    adds_render_mode: bool
     time_limit: int | None
-    sets_render_mode: bool
-    """Whether it takes no `render_mode` as an argument, and renders once that attribute is set."""
+    render_mode: _RenderMode
 
     def make(self, seeding: Seeding) -> Env:
-        extra = {"render_mode": "rgb_array"} if self.adds_render_mode else {}
+        extra = {"render_mode": "rgb_array"} if self.render_mode == "argument" else {}
         gym_env = Generators(seeding).call(_make_env, self.config, self.source, **extra)
         env = self.env_type(gym_env, self.info, seeding)
-        if self.adds_render_mode or self.sets_render_mode:
+        if self.render_mode:
             env.render_only_on_demand()
         return env
 
@@ -97,7 +97,7 @@ def _maker(config: EnvConfig) -> EnvMaker:
 def create_env(config: EnvConfig) -> Env:
     """Make one instance as `gymnasium.make` does, unchecked and with no added seeding. Scores need `checked_env`."""
     factories = [partial(maker.make, Seeding()) for maker in env_makers(config)]
-    return EnvWithConditions(factories, side_by_side=False) if config.conditions else factories[0]()
+    return with_conditions(factories, side_by_side=False) if config.conditions else factories[0]()
 
 
 def env_info(config: EnvConfig) -> EnvInfo:
@@ -164,9 +164,9 @@ def _construct(base: EnvSpec | _Factory, kwargs: dict[str, Any]) -> Any:
 
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     raise_shield()  # importing the environment may have made warnings errors
-    return (
-        gymnasium.make(base, **kwargs | {"disable_env_checker": True}) if isinstance(base, EnvSpec) else base(**kwargs)
-    )
+    if isinstance(base, EnvSpec):
+        return gymnasium.make(base, **kwargs | {"disable_env_checker": True})
+    return base(**kwargs)
 
 
 def _base(env_id: str) -> EnvSpec | _Factory:
@@ -228,7 +228,7 @@ def _refuse_flag_for_text(config: EnvConfig, base: Any) -> None:
     """An unquoted `off` is false, which an environment that compares its argument with "off" would not notice."""
     creator, texts = base.entry_point if isinstance(base, EnvSpec) else base, []
     with suppress(*USER_FAILURES):
-        taken = inspect.signature(creator if callable(creator) else load_env_creator(creator)).parameters
+        taken = inspect.signature(creator if callable(creator) else load_env_creator(str(creator))).parameters
         texts = [key for key, one in taken.items() if type(one.default) is str and "bool" not in str(one.annotation)]
     for key in texts:
         if isinstance(flag := config.kwargs.get(key), bool):
@@ -241,8 +241,8 @@ def _refuse_flag_for_text(config: EnvConfig, base: Any) -> None:
 
 def _inspect(config: EnvConfig, source: _Source) -> EnvMaker:
     _refuse_flag_for_text(config, source.base)
-    gym_env, has_factory = _make_env(config, source), not isinstance(source.base, EnvSpec)
-    if has_factory:
+    gym_env = _make_env(config, source)
+    if not isinstance(source.base, EnvSpec):
         _refuse_shared_instance(config, source, gym_env)
     registration = source.base if isinstance(source.base, EnvSpec) and not source.wrappers else None
     env_type: type[Env] = Env
@@ -256,17 +256,15 @@ def _inspect(config: EnvConfig, source: _Source) -> EnvMaker:
             info = info.model_copy(update={"masked": True})
     finally:
         _close(config, gym_env)
-    if info.kind == "vector" and _cannot_draw(gym_env):
-        info = info.model_copy(update={"renders": False})
-    adds_mode = not info.renders and _can_add_render_mode(config, source, gym_env)
-    sets_mode = has_factory and not (info.renders or adds_mode) and _can_set_render_mode(config, source, gym_env, info)
-    draws = info.renders or adds_mode or sets_mode
+    can_draw = not hasattr(gym_env.unwrapped, "mujoco_renderer") or _mujoco_draws()
+    render_mode = _render_mode(config, source, gym_env, info) if can_draw and not info.renders else None
+    draws = bool(render_mode) or (info.renders and (can_draw or info.kind != "vector"))
     observes_frames = not draws and is_flattened_picture(gym_env.observation_space)
     info = info.model_copy(update={"renders": draws or observes_frames, "observes_frames": observes_frames})
     limits = [one._max_episode_steps for one in wrapper_chain(gym_env) if isinstance(one, TimeLimit)]
     if info.frame_skip and (frames := gym_env.get_wrapper_attr("ale").getInt("max_num_frames_per_episode")):
         limits.append(math.ceil(frames / info.frame_skip))
-    return EnvMaker(config, source, info, env_type, adds_mode, min(limits, default=None), sets_mode)
+    return EnvMaker(config, source, info, env_type, min(limits, default=None), render_mode)
 
 
 def _refuse_shared_instance(config: EnvConfig, source: _Source, first: gymnasium.Env[Any, Any]) -> None:
@@ -302,15 +300,6 @@ def _close(config: EnvConfig, gym_env: gymnasium.Env[Any, Any]) -> None:
         raise UserError(f'the environment "{config.id}" failed in close() with {describe_exception(error)}') from error
 
 
-def _could_render(plain: gymnasium.Env[Any, Any]) -> bool:
-    has_mode = plain.render_mode is None and "rgb_array" in plain.metadata.get("render_modes", [])
-    return has_mode and not is_atari(plain) and not _cannot_draw(plain)
-
-
-def _cannot_draw(gym_env: gymnasium.Env[Any, Any]) -> bool:
-    return hasattr(gym_env.unwrapped, "mujoco_renderer") and not _mujoco_draws()
-
-
 @cache
 def _mujoco_draws() -> bool:
     """Try MuJoCo's renderer in another process. Without OpenGL, as on most servers, it can abort its own."""
@@ -318,28 +307,21 @@ def _mujoco_draws() -> bool:
     return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True).returncode == 0
 
 
-def _can_add_render_mode(config: EnvConfig, source: _Source, plain: gymnasium.Env[Any, Any]) -> bool:
-    """Tell whether the environment has no render mode of its own, and is otherwise unchanged when it is given one."""
-    if not _could_render(plain):
-        return False
-    try:
-        drawing = _make_env(config, source, render_mode="rgb_array")
-    except UserError:
-        return False
-    _close(config, drawing)
-    same_wrappers = list(map(type, wrapper_chain(drawing)[:-1])) == list(map(type, wrapper_chain(plain)[:-1]))
-    same_space = describe(drawing.observation_space) == describe(plain.observation_space)
-    return drawing.render_mode == "rgb_array" and same_wrappers and same_space
-
-
-def _can_set_render_mode(config: EnvConfig, source: _Source, plain: gymnasium.Env[Any, Any], info: EnvInfo) -> bool:
-    """Tell whether an environment that was made without a render mode draws a frame once it is given one."""
-    if _could_render(plain):
+def _render_mode(config: EnvConfig, source: _Source, plain: gymnasium.Env[Any, Any], info: EnvInfo) -> _RenderMode:
+    """Prefer the argument, if it changes nothing else. A factory may take none, and then the attribute is tried."""
+    if plain.render_mode or "rgb_array" not in plain.metadata.get("render_modes", []) or is_atari(plain):
+        return None
+    with suppress(UserError):
+        _close(config, drawing := _make_env(config, source, render_mode="rgb_array"))
+        same_wrappers = list(map(type, wrapper_chain(drawing)[:-1])) == list(map(type, wrapper_chain(plain)[:-1]))
+        if drawing.render_mode == "rgb_array" and same_wrappers and describe(drawing.observation_space) == info.space:
+            return "argument"
+    if not isinstance(source.base, EnvSpec):
         with suppress(UserError), closing(Env(_make_env(config, source), info, Seeding())) as env:
             env.render_only_on_demand()
             env.reset(0)
-            return env.frame.size > 0
-    return False
+            return "attribute" if env.frame.size else None
+    return None
 
 
 def _describe(config: EnvConfig, env_name: str, gym_env: gymnasium.Env[Any, Any]) -> EnvInfo:

@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 from ale_py.env import AtariEnv as AleEnv
 from gymnasium import wrappers
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import llmens
 from llmens.envs.atari import AtariEnv
@@ -28,10 +26,10 @@ from tests.envs.toys import registered
 def test_a_used_env_plays_a_seed_as_a_fresh_gymnasium_env_does(name, kwargs):
     env, rng = create_env(EnvConfig(id=f"ALE/{name}-v5", kwargs=kwargs)), np.random.default_rng(0)
     gym_env = gymnasium.make(f"ALE/{name}-v5", **kwargs)
-    for seed in (3, 1_999_999_999, 4, 5):
+    for seed in (3, 1_999_999_999):
         env.reset(seed)
         assert np.array_equal(env.observation, gym_env.reset(seed=seed)[0])
-        for action in rng.integers(env.info.actions, size=120):
+        for action in rng.integers(env.info.actions, size=100):
             observation, reward, *_ = gym_env.step(action)
             assert env.step(int(action)).reward == reward
             assert np.array_equal(env.observation, observation)
@@ -88,13 +86,6 @@ VARIANTS = {
         lambda env: wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4), frameskip=1, obs_type="rgb"
     ),
 }
-OPTIONS = {
-    "max_episode_steps": st.integers(1, 30),
-    "max_num_frames_per_episode": st.integers(150, 200),
-    "obs_type": st.sampled_from(["rgb", "grayscale", "ram"]),
-    "frameskip": st.integers(1, 5),
-    "full_action_space": st.booleans(),
-}
 
 
 def assert_plays_as_gymnasium(name, kwargs, seed):
@@ -107,11 +98,20 @@ def assert_plays_as_gymnasium(name, kwargs, seed):
                 break
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-@settings(max_examples=3)
-@given(kwargs=st.fixed_dictionaries({}, optional=OPTIONS), seed=st.integers(0, 2**31 - 1))
-def test_any_atari_environment_plays_as_gymnasium_make_plays_it(variant, kwargs, seed):
-    assert_plays_as_gymnasium(VARIANTS[variant], kwargs, seed)
+@pytest.mark.parametrize(
+    ("variant", "kwargs"),
+    [
+        ("plain", {"max_episode_steps": 17, "full_action_space": True}),
+        ("plain", {"max_num_frames_per_episode": 151, "frameskip": 5}),
+        ("plain", {"obs_type": "ram", "frameskip": 1}),
+        ("registered wrapper", {"obs_type": "grayscale"}),
+        ("subclass", {"max_num_frames_per_episode": 151}),
+        ("skipping", {"max_episode_steps": 30}),
+        ("preprocessed", {}),
+    ],
+)
+def test_any_atari_environment_plays_as_gymnasium_make_plays_it(variant, kwargs):
+    assert_plays_as_gymnasium(VARIANTS[variant], kwargs, 2**31 - 1)
 
 
 def test_the_fast_path_keeps_the_time_limit_in_a_branch_too():

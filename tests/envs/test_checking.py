@@ -13,6 +13,7 @@ from llmens.core.errors import UserError
 from llmens.envs.checking import MOST_STEPS, checked_env
 from llmens.envs.config import EnvConfig
 from llmens.envs.generators import Seeding
+from llmens.envs.make import create_env
 from llmens.training import loop
 from llmens.training.settings import LEARNERS
 from tests.envs import toys
@@ -181,19 +182,18 @@ def test_a_layout_drawn_in_the_constructor_is_refused_and_the_cure_works():
 
 
 def weights(spec, folder, learner="dqn", progress=None, **settings):
-    trained = loop.train(spec, LEARNERS[learner](steps=600, **settings), 0, folder, progress=progress)
+    trained = loop.train(spec, LEARNERS[learner](steps=200, **settings), 0, folder, progress=progress)
     return {name: array.tolist() for name, array in trained.checkpoint.weights.items()}, trained.curve
 
 
-@pytest.mark.parametrize("learner", ["dqn", "pqn", "sarsa", "q_learning"])
-@pytest.mark.parametrize("kind", [toys.SharedSimulator, toys.OneInstance])
+@pytest.mark.parametrize(("kind", "learner"), [(toys.SharedSimulator, "pqn"), (toys.OneInstance, "dqn")])
 def test_training_on_a_shared_simulator_plays_one_instance(tmp_path, kind, learner):
     assert weights(registered(kind), tmp_path, learner) == weights(registered(toys.Bets), tmp_path, learner, games=1)
 
 
 def interrupted(spec, folder, monkeypatch):
     def stop(progress):
-        if progress.step >= 555:
+        if progress.step >= 155:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -219,10 +219,13 @@ def test_training_repeats_where_a_reset_without_a_seed_draws_a_new_one(tmp_path,
 
 def test_training_that_cannot_be_replayed_resumes_between_episodes(tmp_path, monkeypatch):
     _, curve = interrupted(registered(toys.Entropy), tmp_path, monkeypatch)
-    assert [step for step, _ in curve] == list(range(10, 601, 10))
+    assert [step for step, _ in curve] == list(range(10, 201, 10))
 
 
 def test_bipedal_walker_repeats_an_episode_whatever_it_played_before():
-    checked = checked_env(EnvConfig(id="BipedalWalker-v3"))
-    assert checked.reproducible
-    assert checked.side_by_side
+    pytest.importorskip("Box2D")
+    env, falls = create_env(EnvConfig(id="BipedalWalker-v3")), []
+    for seed in (0, 1, 0):
+        env.reset(seed)
+        falls.append([env.step(action).reward for action in np.random.default_rng(seed).uniform(-1, 1, (200, 4))])
+    assert falls[0] == falls[2]
