@@ -5,7 +5,8 @@ import logging
 import os
 import shutil
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from llmens.core.errors import UserError
 from llmens.core.files import CONTENTS, atomic, file_digest, files_below, is_untouched, read_contents, write_text
