@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from llmens.agents.agent import AgentSpec
+from llmens.agents.agent import AgentSpec, Kind
 from llmens.agents.layers import Layer
 from llmens.core.files import Arrays, read_arrays, write_arrays
 from llmens.core.settings import Count, Positive, Settings, parse
+from llmens.envs.config import EnvInfo
+from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.wrapping import FindCode, Wrapping
 
 OnnxMeaning = Literal["choice", "scores", "probabilities", "action", "unit_action"]
@@ -37,6 +39,19 @@ class OnnxInterface(Settings):
     batch: Count
     output: str
     meaning: OnnxMeaning
+
+
+def imported_spec(env: EnvInfo, kind: Kind, preprocessor: Preprocessor, algorithm: str) -> AgentSpec:
+    """Describe another tool's agent for `env`. One that sees grey screens is taken to have had FIRE pressed for it."""
+    return AgentSpec(
+        kind="actions" if env.action_space.kind == "box" else kind,
+        view=preprocessor,
+        algorithm=algorithm,
+        input_shape=preprocessor.shape(env),
+        actions=env.actions,
+        vector_actions=env.vector_actions,
+        fire_on_new_life=preprocessor.kind == "grey",
+    )
 
 
 class _Description(Settings):
@@ -67,10 +82,12 @@ class Checkpoint:
     """Only an imported agent whose score is to be checked has a record. It is not saved."""
     onnx: OnnxInterface | None = None
     """An agent that has this plays from an ONNX graph, and has no layers."""
+    statistics: Path | None = None
+    """The file of VecNormalize statistics that an imported agent was read with. It is not saved."""
 
     def with_wrapping(self, wrapping: Wrapping) -> "Checkpoint":
-        view = self.traits.view.model_copy(update={"wrapping": wrapping})
-        return replace(self, traits=self.traits.model_copy(update={"view": view}))
+        preprocessor = self.traits.view.model_copy(update={"wrapping": wrapping})
+        return replace(self, traits=self.traits.model_copy(update={"view": preprocessor}))
 
     def with_code(self, find_code: FindCode) -> "Checkpoint":
         """Supply the classes of the user's own wrappers, which a loaded checkpoint only names."""

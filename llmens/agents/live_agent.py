@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from llmens.agents.agent import AgentSpec, Kind
+from llmens.agents.agent import Kind
+from llmens.agents.checkpoint import imported_spec
 from llmens.agents.functions import as_preferences
 from llmens.agents.live_inputs import LiveInputs, LiveModel, is_a, unbatched
 from llmens.agents.stateful import Output, StatefulAgent, Step
@@ -44,18 +45,7 @@ class LiveAgent(StatefulAgent):
         networks = [live.model, *getattr(live.model, "__dict__", {}).values()]
         networks += [getattr(one, "policy", None) for one in networks if is_a(one, "BaseAlgorithm")]
         self._modules = list({part for one in networks if isinstance(one, torch.nn.Module) for part in one.modules()})
-        view = self._inputs.view
-        super().__init__(
-            AgentSpec(
-                kind="actions" if self._actions.kind == "box" else scores or "values",
-                view=view,
-                algorithm=type(live.model).__name__,
-                input_shape=view.shape(env),
-                actions=env.actions,
-                vector_actions=env.vector_actions,
-                fire_on_new_life=view.kind == "grey",
-            )
-        )
+        super().__init__(imported_spec(env, scores or "values", self._inputs.preprocessor, type(live.model).__name__))
 
     @property
     def portable(self) -> LiveModel:
@@ -105,8 +95,7 @@ class LiveAgent(StatefulAgent):
                 distribution, state = policy.get_distribution(observation, step.state or (zeros, zeros), starts)
             else:
                 distribution = policy.get_distribution(observation)
-            parts = getattr(distribution, "distributions", None)
-            parts = [part.distribution for part in parts] if parts else distribution.distribution
+            parts = getattr(distribution, "distributions", None) or distribution.distribution
             scores = torch.cat([part.logits for part in (parts if isinstance(parts, list) else [parts])], dim=1)
         return Output(scores.numpy(force=True)[0].astype(np.float64), state)
 

@@ -8,19 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from llmens.agents.vec_normalize import Statistics, read_statistics
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvInfo, rebuild
 from llmens.envs.images import has_channels_first
 from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.state import EnvState
-
-if TYPE_CHECKING:
-    from llmens.agents.readers.vec_normalize import Statistics
 
 Transform = Callable[[Any, Any], Any]
 """Takes a batch of one observation and its own last result, or None at the start, and gives its new result."""
@@ -118,11 +116,11 @@ class LiveInputs:
     def __init__(self, live: LiveModel, env: EnvInfo, name: str) -> None:
         space = getattr(live.model, "observation_space", None)
         self._dtypes = _leaves(lambda part: part.dtype, space) if isinstance(space, spaces.Space) else None
-        self.view = _view(live, space, env)
-        stacks = self.view.stack > 1 or live.frame_stack > 1
+        self.preprocessor = _preprocessor(live, space, env)
+        stacks = self.preprocessor.stack > 1 or live.frame_stack > 1
         blank = _leaves(lambda part: np.zeros(part.shape), rebuild(env.space))
-        if self.view.kind != "raw":
-            blank = self._single(np.zeros(self.view.shape(env)))
+        if self.preprocessor.kind != "raw":
+            blank = self._single(np.zeros(self.preprocessor.shape(env)))
         self._transforms = list(live.transforms)
         try:
             self._add_normaliser(live, blank)
@@ -139,11 +137,11 @@ class LiveInputs:
 
     def advance(self, previous: list[Any] | None, env_state: EnvState) -> list[Any]:
         """Return the observation before each wrapper and after the last, which is the model's input."""
-        observation = self.view.advance(previous[0] if previous else None, env_state)
+        observation = self.preprocessor.advance(previous[0] if previous else None, env_state)
         return [observation, *self._apply(previous[1:] if previous else None, self._single(observation))]
 
     def _single(self, observation: Any) -> Any:
-        return observation.transpose(1, 2, 0) if self.view.kind == "grey" else observation
+        return observation.transpose(1, 2, 0) if self.preprocessor.kind == "grey" else observation
 
     def _apply(self, previous: list[Any] | None, observation: Any) -> list[Any]:
         results = [_batch_of_one(observation, self._dtypes)]
@@ -161,7 +159,7 @@ class LiveInputs:
         self._transforms.insert(place, lambda new, _: normalise(new))
 
 
-def _view(live: LiveModel, space: Any, env: EnvInfo) -> Preprocessor:
+def _preprocessor(live: LiveModel, space: Any, env: EnvInfo) -> Preprocessor:
     """Stand in for AtariWrapper or FlattenObservation, where the model's space shows that it was trained behind one."""
     given = space if live.inner_space is None else live.inner_space
     if not isinstance(given, spaces.Box):
@@ -216,8 +214,6 @@ def _stacked(stack: Any, new: Any, last: Any) -> Any:
 def _normalise(statistics: Any) -> tuple[Callable[[Any], Any] | None, dict[str, int]]:
     """Return the function that normalises, and the number of values that it takes, under each key of a Dict or ""."""
     if isinstance(statistics, Path):
-        from llmens.agents.readers.vec_normalize import read_statistics
-
         if not (saved := read_statistics(statistics)):
             return None, {}
         return lambda batch: _standardised(batch, saved), {key: one.mean.size for key, one in saved.items()}
@@ -227,11 +223,10 @@ def _normalise(statistics: Any) -> tuple[Callable[[Any], Any] | None, dict[str, 
     return statistics.normalize_obs, {key: one.mean.size for key, one in running.items()}
 
 
-def _standardised(batch: Any, saved: dict[str, "Statistics"], key: str = "") -> Any:
+def _standardised(batch: Any, saved: dict[str, Statistics], key: str = "") -> Any:
     if isinstance(batch, dict):
         return {key: _standardised(part, saved, key) if key in saved else part for key, part in batch.items()}
-    flat = ((batch.ravel() - saved[key].mean) / saved[key].std).clip(-saved[key].clip, saved[key].clip)
-    return flat.reshape(batch.shape).astype(np.float32)
+    return saved[key].normalise(batch).astype(np.float32)
 
 
 def _has_sizes(batch: Any, sizes: dict[str, int]) -> bool:

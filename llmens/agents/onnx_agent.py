@@ -1,15 +1,13 @@
 """Agents that play from an ONNX graph, which a checkpoint holds together with how to feed it and read it."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
 from llmens.agents.checkpoint import Checkpoint, OnnxInput
 from llmens.agents.functions import as_preferences
+from llmens.agents.onnx_model import parse_model
 from llmens.agents.pool import MASKED
 from llmens.agents.stateful import Output, StatefulAgent, Step
 from llmens.core.telemetry import onnxruntime_telemetry_off
@@ -84,33 +82,6 @@ class OnnxAgent(StatefulAgent):
             if given.divisor != 1:
                 row = row.astype(np.float32) / np.float32(given.divisor)
         return np.tile(row.astype(given.dtype), self._interface.batch).reshape(given.shape)
-
-
-def parse_model(content: bytes) -> onnx.ModelProto:
-    """Parse a model, and raise `ValueError` if it is none or if running it would read another file."""
-    try:
-        model = onnx.load_model_from_string(content)
-    except DecodeError as error:
-        raise ValueError("it is cut off, or is no ONNX model. Download or export it again") from error
-    if not model.graph.node:
-        raise ValueError("it holds no ONNX graph. Export it again")
-    for part in messages_within(model):
-        if isinstance(part, onnx.TensorProto) and (part.external_data or part.data_location):
-            raise ValueError(
-                "its weights lie in another file, which is never read. Export it with external_data=False, or join "
-                'the files with onnx.save(onnx.load("model.onnx"), "whole.onnx")'
-            )
-    return model
-
-
-def messages_within(message: Message) -> Iterator[Message]:
-    """Yield everything nested in a part of a model: subgraphs, functions, their nodes, attributes and tensors."""
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for child in [value] if isinstance(value, Message) else value:
-                yield child
-                if not isinstance(child, onnx.TensorProto):
-                    yield from messages_within(child)
 
 
 def open_session(content: bytes) -> Any:

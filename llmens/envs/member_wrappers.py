@@ -160,6 +160,7 @@ BUILT_IN: dict[str, Callable[..., MemberWrapper]] = {
     "HistoryWrapperObsDict": _History,
     "MaskVelocityWrapper": _MaskVelocity,
     "ResizeObservation": _resize,
+    "YAMLCompatResizeObservation": _resize,
     **{name: _from_gymnasium(name) for name in ("FlattenObservation", "FilterObservation", "GrayscaleObservation")},
 }
 """The wrappers that the RL Zoo's configs use, by their class names. Each takes an `InnerEnv` and its own arguments."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.readers.formats import read_member
-from llmens.agents.readers.sources import member_files, member_names
+from llmens.agents.readers.sources import find_files, member_files, member_names
 from llmens.config.members import MAX_POOL
 from llmens.config.params import Study, resolve
 from llmens.core.errors import UserError
@@ -138,8 +138,7 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
         if "folder" in entry or entry.get("optional"):
             _point_at_originals(entry, workspace)
         elif isinstance(member := members.get(entry.get("name", "")), FileMember):
-            read_member(member, Path(), study.env)
-            originals |= _plan_copies(member, entry, workspace)
+            originals |= _plan_copies(member, read_member(member, Path(), study.env).statistics, entry, workspace)
     for reference in references:
         import_function(reference)
     here = Path.cwd()
@@ -177,9 +176,15 @@ def _check_copies(study: Study, workspace: Workspace, originals: dict[str, Path]
                     )
 
 
-def _plan_copies(member: FileMember, entry: dict[str, Any], workspace: Workspace) -> dict[Path, Path]:
-    files = [Path(os.path.abspath(path)) for path in member_files(member, Path())]  # noqa: PTH100  # keeps links' names
-    named = {"file": files[0]} | ({"statistics": files[-1]} if member.statistics not in (None, "none") else {})
+def _plan_copies(
+    member: FileMember, statistics: Path | None, entry: dict[str, Any], workspace: Workspace
+) -> dict[Path, Path]:
+    """`statistics` are those that it was read with. The entry names them if they lie outside the agent's folder."""
+    found = find_files(member, Path())._replace(statistics=statistics)
+    files = [Path(os.path.abspath(path)) for path in found.listed()]  # noqa: PTH100  # keeps links' names
+    named = {"file": files[0]}
+    if statistics and (member.statistics or not statistics.absolute().is_relative_to(found.agent.absolute().parent)):
+        named["statistics"] = files[found.listed().index(statistics)]
     if all(path.is_relative_to(workspace.root) for path in files):
         entry.update({key: path.relative_to(workspace.root).as_posix() for key, path in named.items()})
         return {}

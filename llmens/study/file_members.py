@@ -14,7 +14,6 @@ from typing import Any
 
 from llmens.agents.agent import FileMember, check_compatible
 from llmens.agents.checkpoint import Checkpoint, TrainingRecord
-from llmens.agents.layers import Branches, Layer, Standardise
 from llmens.agents.pool import load_pool
 from llmens.agents.readers.formats import read_checkpoint
 from llmens.agents.readers.runs import positions_of
@@ -103,7 +102,7 @@ class _Files:
         self._records: dict[str, TrainingRecord | None] = {}
         self._contents: dict[str, str] = {}
         self._errors: dict[str, UserError] = {}
-        self._normalising: set[str] = set()
+        self._statistics: dict[str, Path] = {}
 
     def read_all(self) -> None:
         """Read every file. An `optional` one that cannot be used, or that repeats another, gives a notice."""
@@ -156,18 +155,18 @@ class _Files:
         self._errors.pop(name, None)
         checkpoint.save(path := agent_path(self._staging_dir, 0, name))
         self._contents[name] = file_digest(path)
-        if _normalises(checkpoint.layers):
-            self._normalising.add(name)
+        if checkpoint.statistics:
+            self._statistics[name] = checkpoint.statistics.absolute()
         self._records[name] = checkpoint.record and checkpoint.record._replace(run=self.runs[name])
 
     def _borrow_statistics(self) -> None:
         """Give a checkpoint without statistics, such as EvalCallback's best_model.zip, the nearest of its run."""
-        lenders = [name for name in self._contents if self._paths[name].statistics]
+        lenders = list(self._statistics)
         for name in self.members:
             distances = {one: abs(self.steps[one] - self.steps[name]) for one in lenders if self._needs(name, one)}
             if distances:
                 lender = min(distances, key=distances.__getitem__)
-                statistics = Path(self._paths[lender].statistics or "").absolute()
+                statistics = self._statistics[lender]
                 self._read(self.members[name].model_copy(update={"statistics": str(statistics)}))
                 self.borrowed[name] = Path(os.path.relpath(statistics, self._paths[name].agent.parent)).as_posix()
 
@@ -178,8 +177,8 @@ class _Files:
         """
         if name in self._errors:
             return isinstance(self._errors[name], PreprocessingError) and self.runs[name] == self.runs[lender]
-        has_none = name not in self._normalising and self.members[name].statistics is None
-        return has_none and lender in self._normalising and "" != self._starts[name] == self._starts[lender]
+        has_none = name not in self._statistics and self.members[name].statistics is None
+        return has_none and "" != self._starts[name] == self._starts[lender]
 
     def _refuse_if_unplayable(self) -> None:
         """Refuse if a whole run lacks what its observations need, or if no member is left."""
@@ -213,11 +212,6 @@ class _Files:
     def _duplicate_order(self, name: str) -> tuple[bool, bool]:
         """Of equal agents the first in this order is kept: one that the user named, or one with its own statistics."""
         return self.members[name].optional, name in self.borrowed
-
-
-def _normalises(layers: Sequence[Layer]) -> bool:
-    branches = [branch for layer in layers if isinstance(layer, Branches) for branch in layer.branches]
-    return any(isinstance(layer, Standardise) for layer in layers) or any(map(_normalises, branches))
 
 
 def _architecture(checkpoint: Checkpoint) -> str:

@@ -39,6 +39,8 @@ def test_agents_are_found_and_all_else_is_ignored(tmp_path):
     write_arrays(runs / "b/ours.safetensors", "agent", {}, {})
     save_file({"weight": torch.zeros(1)}, runs / "b/language_model.safetensors")
     torch.save({"network.0.weight": torch.zeros(1)}, runs / "b/q.pt")
+    torch.save({"actor.0.weight": torch.zeros(1)}, runs / "b/ppo.pt")
+    write_zip(runs / "b/jax.zip", entries=["_stable_baselines3_version"])
     torch.save({"state": {}}, runs / "b/optimizer.pth")
     (runs / "0-latest").symlink_to(runs / "a")
     (runs / "0-latest.zip").symlink_to(runs / zips[0])
@@ -48,7 +50,8 @@ def test_agents_are_found_and_all_else_is_ignored(tmp_path):
     (runs / "linked").symlink_to(write_zip(tmp_path / "elsewhere/far.zip").parent)
     assert list(map(str, find_agents(runs))) == [
         *("a/best/best_model.zip", "a/m_900_steps.zip", "a/m_1000_steps.zip", "a/m_1100_steps.zip", "b/a_lr0.001"),
-        *("b/dqn.cleanrl_model", "b/ours.safetensors", "b/policy.onnx", "b/q.pt", "linked/far.zip"),
+        *("b/dqn.cleanrl_model", "b/jax.zip", "b/ours.safetensors", "b/policy.onnx", "b/ppo.pt", "b/q.pt"),
+        "linked/far.zip",
     ]
 
 

@@ -163,7 +163,7 @@ CASES = {
         spaces.Box(0, 255, (20, 24, 3), np.uint8),
         lambda env: wrappers.GrayscaleObservation(wrappers.ResizeObservation(env, (8, 10)), keep_dim=True),
         [
-            "gymnasium.wrappers.ResizeObservation: {shape: [8, 10]}",
+            "rl_zoo3.wrappers.YAMLCompatResizeObservation: {shape: [8, 10]}",
             "gymnasium.wrappers.GrayscaleObservation: {keep_dim: true}",
         ],
     ),

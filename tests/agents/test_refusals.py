@@ -96,6 +96,9 @@ def test_other_zips(tmp_path):
     with zipfile.ZipFile(tmp_path / "notes.zip", "w") as archive:
         archive.writestr("notes.txt", "")
     refused(tmp_path / "notes.zip", "at its top")
+    with zipfile.ZipFile(tmp_path / "notes.zip", "a") as archive:
+        archive.writestr("data", "{}")
+    refused(tmp_path / "notes.zip", "no policy.pth: SBX")
 
 
 @pytest.mark.parametrize(

@@ -229,7 +229,7 @@ class CleanRlActor(nn.Module):
 @pytest.mark.parametrize("critics", [1, 2])
 def test_cleanrls_ddpg_and_td3(tmp_path, critics):
     torch.manual_seed(0)
-    actions = spaces.Box(np.float32([-0.3, 0]), np.float32([1.1, 7]))
+    actions = spaces.Box(np.float32([-0.3, 0.01]), np.float32([1.1, 100]))
     actor, path = CleanRlActor(actions.low, actions.high), tmp_path / "td3.cleanrl_model"
     torch.save((actor.state_dict(), *[nn.Linear(7, 1).state_dict()] * critics), path)
     seen = np.concatenate(their_observations(DummyVecEnv([lambda: Samples(VECTOR)])))

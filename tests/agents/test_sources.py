@@ -62,7 +62,7 @@ def test_a_wrong_source_is_explained(tmp_path, source, cause):
 def hub(tmp_path, monkeypatch):
     zoo = ["ppo.zip", "config.yml", "vec_normalize.pkl", "train_eval_metrics.zip", "ppo/policy.pth", "replay.mp4"]
     repositories = {"zoo/ppo": zoo, "mine/two": ["a[1].zip", "b.zip"], "clean/dqn": ["dqn.cleanrl_model", "dqn.py"]}
-
+    repositories["mine/run"] = ["best/a.zip", "vecnormalize.pkl", "replay_buffer.pkl"]
     revisions = {("mine/two", revision): ["old/a.zip"] for revision in ("v1", "refs/pr/3", "runs/1")}
 
     def listed(repository, revision=None):
@@ -83,6 +83,8 @@ def hub(tmp_path, monkeypatch):
     ("source", "expected"),
     [
         ("hf://zoo/ppo", ["ppo.zip", "config.yml", "vec_normalize.pkl"]),
+        ("hf://models/mine/two/b.zip", ["b.zip"]),
+        ("hf://mine/run/best/a.zip", ["best/a.zip", "vecnormalize.pkl"]),
         ("hf://clean/dqn/", ["dqn.cleanrl_model"]),
         ("hf://mine/two/a[1].zip", ["a[1].zip"]),
         ("hf://mine/two@v1", ["old/a.zip"]),
@@ -111,13 +113,21 @@ def test_hub_mistakes_are_explained(hub, source, cause):
         agent_files(source, hub)
 
 
+def test_a_filled_cache_serves_without_a_connection(tmp_path, monkeypatch):
+    create(repository := tmp_path / "models--me--ppo", ["refs/main", f"snapshots/{'a' * 40}/ppo.zip"])
+    (repository / "refs/main").write_text("a" * 40)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert agent_files("hf://me/ppo", Path()) == [repository / "snapshots" / ("a" * 40) / "ppo.zip"]
+
+
 @pytest.mark.parametrize(
     ("sources", "expected"),
     [
         (["zoo/a2c/Lander_1/Lander.zip", "zoo/dqn/Lander_1/Lander.zip", "mine.zip"], ["a2c", "dqn", "mine"]),
         (["a/1/m.zip", "a/2/m.zip", "b/1/m.zip"], ["a-1", "a-2", "b-1"]),
         (["a/x.zip", "b/x.zip", "a/y.zip", "b/y.zip"], ["a-x", "b-x", "a-y", "b-y"]),
-        (["hf://sb3/ppo-v1.5", "hf://sb3/dqn/best.zip"], ["ppo-v1.5", "best"]),
+        (["hf://models/sb3/ppo-v1.5", "hf://sb3/dqn/best.zip"], ["ppo-v1.5", "best"]),
         (["hf://sb3/ppo@refs/pr/1", "hf://sb3/dqn@refs/pr/1/best.zip"], ["ppo_refs_pr_1", "best"]),
         (["my agent (2).zip", "é.zip", "Run.zip", "run.zip"], ["my_agent_2", "agent", "Run", "run-2"]),
     ],

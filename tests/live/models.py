@@ -39,6 +39,11 @@ class Masked(Noise):
         return np.arange(5) % 3 == self._steps % 3
 
 
+class MaskedParts(Noise):
+    def action_masks(self):
+        return np.arange(5) != self._steps % 5
+
+
 def _register(name, observations, actions, kind=Noise):
     gymnasium.register(name, lambda: kind(copy.deepcopy(observations), actions))
     return name
@@ -50,6 +55,9 @@ CELLS = _register("LiveCells-v0", spaces.Discrete(9), spaces.Discrete(3))
 MASKED = _register("LiveMasked-v0", VECTOR, spaces.Discrete(5), Masked)
 DICT = _register("LiveDict-v0", PARTS, spaces.Discrete(3))
 MULTI = _register("LiveMulti-v0", VECTOR, spaces.MultiDiscrete([2, 3]))
+GOAL = _register("LiveGoal-v0", spaces.Dict(observation=VECTOR, desired_goal=VECTOR), spaces.Box(-2, 5, (2,)))
+SHIFTED = _register("LiveShifted-v0", VECTOR, spaces.Discrete(3, start=-1))
+MASKED_MULTI = _register("LiveMaskedMulti-v0", VECTOR, spaces.MultiDiscrete([2, 3]), MaskedParts)
 IMAGE = _register("LiveImage-v0", spaces.Box(0, 255, (36, 40, 3), np.uint8), spaces.Discrete(3))
 
 
@@ -119,7 +127,7 @@ def our_actions(ensemble, name, seed=3, steps=30):
     observation, _ = env.reset(seed=seed)
     ensemble.reset(seed)
     while len(actions) < steps and not done:
-        masks = {"action_masks": env.unwrapped.action_masks()} if name == MASKED else {}
+        masks = {"action_masks": env.unwrapped.action_masks()} if name in (MASKED, MASKED_MULTI) else {}
         actions.append(ensemble.predict(observation, deterministic=True, **masks)[0])
         observation, _, terminated, truncated, _ = env.step(actions[-1])
         done = terminated or truncated

@@ -31,6 +31,7 @@ from tests.live.models import (
     IMAGE,
     LSTM,
     MASKED,
+    MASKED_MULTI,
     MULTI,
     NOISE,
     PENDULUM,
@@ -81,6 +82,7 @@ def alone(agent, env):
         (QRDQN, NOISE, [], CUSTOM | {"n_quantiles": 3}, "values"),
         (SAC, PENDULUM, ["normalise"], CUSTOM, "actions"),
         (MaskablePPO, MASKED, [], CUSTOM, "logits"),
+        (MaskablePPO, MASKED_MULTI, [], CUSTOM, "logits"),
     ],
 )
 def test_a_model_that_stays_live_gives_the_actions_of_its_own_loop(algorithm, env, wrappers, settings, kind):
@@ -94,7 +96,12 @@ def test_a_model_that_stays_live_gives_the_actions_of_its_own_loop(algorithm, en
 
 @pytest.mark.parametrize(
     ("algorithm", "env", "wrappers"),
-    [(PPO, NOISE, ["normalise", "stack"]), (DQN, NOISE, []), (SAC, PENDULUM, ["normalise"]), (PPO, MULTI, [])],
+    [
+        (PPO, NOISE, ["normalise", "stack"]),
+        (DQN, NOISE, []),
+        (SAC, PENDULUM, ["normalise"]),
+        (MaskablePPO, MASKED_MULTI, []),
+    ],
 )
 def test_a_model_that_the_readers_know_is_converted(algorithm, env, wrappers, tmp_path):
     model = model_of(algorithm, vec_env(env, *wrappers))

@@ -1,6 +1,7 @@
 """ONNX files, as Stable-Baselines3's guide and other tools export them, against the networks that they came from."""
 
 import os
+import shutil
 
 import gymnasium
 import numpy as np
@@ -11,15 +12,21 @@ from sb3_contrib.common.wrappers import TimeFeatureWrapper
 from stable_baselines3 import DQN, PPO, SAC, TD3
 
 import llmens
+from llmens.agents.agent import FileMember
+from llmens.agents.readers.sources import member_files
+from llmens.envs.config import EnvConfig
+from llmens.study.agent_import import ensemble_params, pool_entries, prepare_workspace
 from tests.live.models import (
     CARTPOLE,
     CELLS,
     DICT,
+    GOAL,
     IMAGE,
     MASKED,
     MULTI,
     NOISE,
     PENDULUM,
+    SHIFTED,
     as_in_the_guide,
     export,
     model_of,
@@ -158,15 +165,82 @@ def test_sampled_actions_are_refused(tmp_path, env):
         llmens.load_agent(path, env)
 
 
-def test_other_files_and_custom_operators_are_never_used(monkeypatch, tmp_path):
-    model = model_of(PPO, vec_env(NOISE))
-    path = as_in_the_guide(model, tmp_path)
-    monkeypatch.chdir(tmp_path)
-    onnx.save(onnx.load(path), "split.onnx", save_as_external_data=True, location="split.data", size_threshold=0)
-    with pytest.raises(llmens.UserError, match="another file"):
-        llmens.load_agent("split.onnx", NOISE)
-    onnx.save(whole := onnx.load("split.onnx"), "whole.onnx")
-    assert np.array_equal(played("whole.onnx", NOISE), own_actions(model))
+def with_data_file(path, location="agent.onnx.data"):
+    """Rewrite a file as torch's default exporter writes it."""
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location=location, size_threshold=64)
+    return path.with_name(location)
+
+
+def test_weights_in_a_data_file_are_read_and_go_into_a_workspace_and_an_export(tmp_path):
+    (originals := tmp_path / "originals").mkdir()
+    data = with_data_file(path := as_in_the_guide(model := model_of(PPO, vec_env(NOISE)), originals), "weights.bin")
+    assert member_files(FileMember(file=str(path)), tmp_path) == [path, data]
+    study, content = ensemble_params(pool_entries([str(path)], {}), EnvConfig(id=NOISE))
+    (tmp_path / "study").mkdir()
+    prepare_workspace(tmp_path / "study", study, content, lambda root, text: (root / "params.yaml").write_text(text))
+    llmens.build_ensemble([llmens.load_agent(path, NOISE)], NOISE, "agent0").save(tmp_path / "export")
+    shutil.rmtree(originals)
+    assert np.array_equal(played(tmp_path / "study" / content["pools"]["agents"][0]["file"], NOISE), own_actions(model))
+    assert np.array_equal(our_actions(llmens.load(tmp_path / "export"), NOISE), own_actions(model))
+
+
+def test_a_data_file_must_be_whole_and_in_the_graphs_own_folder(tmp_path):
+    (folder := tmp_path / "agent").mkdir()
+    data = with_data_file(path := as_in_the_guide(model_of(PPO, vec_env(NOISE)), folder))
+    outside = data.rename(tmp_path / data.name)
+    with pytest.raises(llmens.UserError, match=r"agent\.onnx\.data, which is missing"):
+        llmens.load_agent(path, NOISE)
+    data.write_bytes(outside.read_bytes()[:100])
+    with pytest.raises(llmens.UserError, match="cut off"):
+        llmens.load_agent(path, NOISE)
+    data.unlink()
+    data.symlink_to(outside)
+    model = onnx.load(path, load_external_data=False)
+    for location in (data.name, f"../{data.name}", str(outside)):
+        for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):
+            entry.value = location if entry.key == "location" else entry.value
+        path.write_bytes(model.SerializeToString())
+        with pytest.raises(llmens.UserError, match="only a plain file in its own folder"):
+            llmens.load_agent(path, NOISE)
+        assert member_files(FileMember(file=str(path)), tmp_path) == [path]
+
+
+@pytest.mark.parametrize(
+    ("env", "observation", "expected"), [(CARTPOLE, [1, 2, 3, 4], [1, 2]), (PENDULUM, [0.25, -1, 0], [0.5])]
+)
+def test_rllibs_graph_gives_logits_or_a_mean_from_minus_one_to_one(tmp_path, env, observation, expected):
+    inputs = {"obs": torch.zeros(1, len(observation)), "state_ins": torch.ones(1, dtype=torch.float64)}
+    path = export(tmp_path, lambda seen, state: (seen[:, :2], state), inputs, ["output", "state_outs"])
+    agent = llmens.load_agent(path, env)
+    assert preferences(agent, env, observation).tolist() == expected
+    llmens.build_ensemble([agent], env, "agent0").save(tmp_path / "out", "onnx")  # it is not taken to be recurrent
+    assert np.array_equal(played(tmp_path / "out/policy.onnx", env), played(path, env))
+
+
+def test_the_sensors_of_ml_agents_share_one_box_in_the_order_of_their_numbers(tmp_path):
+    inputs = {"obs_1": torch.zeros(1, 3), "obs_0": torch.zeros(1, 1)}
+    path = export(tmp_path, lambda second, first: torch.cat([first, second[:, 1:2]], 1), inputs, ["logits"])
+    assert preferences(llmens.load_agent(path, CARTPOLE), CARTPOLE, [1, 2, 3, 4]).tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("env", "wrappers", "settings"),
+    [(GOAL, [], {}), (PENDULUM, ["normalise", "stack"], {"frame_stack": 3}), (IMAGE, [], {}), (SHIFTED, [], {})],
+)
+def test_our_own_export_is_read_back(tmp_path, env, wrappers, settings):
+    model = model_of(PPO, vec_env(env, *wrappers), "MultiInputPolicy" if env == GOAL else "MlpPolicy")
+    model.save(tmp_path / "agent.zip")
+    if wrappers:
+        model.get_vec_normalize_env().obs_rms.mean[:] = 0  # so that a new stack is filled with zeros
+        model.get_vec_normalize_env().save(tmp_path / "vecnormalize.pkl")
+    agent = llmens.load_agent(tmp_path / "agent.zip", env, shift_actions=True, **settings)
+    llmens.build_ensemble([agent], env, "agent0").save(tmp_path / "out", "onnx")
+    expected = own_actions(model) - (env == SHIFTED)
+    assert played(tmp_path / "out/policy.onnx", env, **settings) == pytest.approx(expected, abs=1e-4)
+
+
+def test_custom_operators_are_never_used(tmp_path):
+    whole = onnx.load(path := as_in_the_guide(model_of(PPO, vec_env(NOISE)), tmp_path))
     whole.graph.node[0].domain = whole.opset_import.add(domain="mine", version=1).domain
     onnx.save(whole, path)
     with pytest.raises(llmens.UserError, match="standard operators"):

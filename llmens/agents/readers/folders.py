@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from llmens.agents.readers.sources import SB3_ENTRIES, is_sb3_zip, stem_of
+from llmens.agents.readers.sources import is_sb3_zip, stem_of
 from llmens.core.errors import UserError
 from llmens.core.files import digest
 
@@ -17,13 +17,12 @@ logger = logging.getLogger(__name__)
 _MAX_NAME = 80
 _TOOL_FOLDERS = ("__pycache__", "__MACOSX", "site-packages", "node_modules")
 _HEADER_BYTES = 65_536
-_CLEANRL_LAYERS = (b"network.0.weight", b"fc_mu.weight")
 
 
 def find_agents(folder: Path) -> list[PurePosixPath]:
     """List the agents' files by their paths within `folder`, with numbers in the order of their value.
 
-    A file that looks like a damaged agent is listed too, so that reading it can say what is wrong with it.
+    A file that looks like a damaged or unsupported agent is listed too, so that reading it can say what is wrong.
     """
     if not folder.is_dir():
         cure = "Name a file under the key `file`." if folder.exists() else "Check the path."
@@ -100,14 +99,12 @@ def _is_agent(path: Path) -> bool:
                 return True
             case ".zip":
                 with zipfile.ZipFile(path) as archive:
-                    names = set(archive.namelist())
-                return names == {"data"} or SB3_ENTRIES.issubset(names)  # `data` is written first
+                    return "data" in archive.namelist()
             case ".safetensors":
                 start = _start_of(path)
                 return b"llmens.agent" in start or start[8:9] != b"{"
             case ".pt" | ".pth":
-                start = _start_of(path)
-                return any(re.search(rb"(?<![\w.])" + re.escape(name), start) for name in _CLEANRL_LAYERS)
+                return b".weight" in _start_of(path)
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         return True
     except OSError as error:

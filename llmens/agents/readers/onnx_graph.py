@@ -1,13 +1,13 @@
-"""What the structure of an ONNX graph shows about its inputs and outputs."""
+"""What an ONNX graph shows about its inputs and outputs, and the small changes that known tools' graphs need."""
 
-from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from llmens.agents.onnx_agent import messages_within
+from llmens.agents.onnx_model import messages_within
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 _KEEPING_VALUES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
@@ -23,42 +23,61 @@ class Declared(NamedTuple):
 class GraphStructure:
     def __init__(self, model: onnx.ModelProto) -> None:
         """Raise `ValueError` for an input that is no tensor of numbers."""
-        graph = model.graph
+        self._model, graph = model, model.graph
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
         self._constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
-        self._nodes = list(graph.node)
-        self._producers = {name: node for node in self._nodes for name in node.output}
+        self._producers = {name: node for node in graph.node for name in node.output}
         self._random = _RANDOM | {one.name for one in model.functions if _RANDOM & _operators(one)}
-        self.inputs = [_declared(value) for value in graph.input if value.name not in self._constants]
         self.outputs = [value.name for value in graph.output if value.type.HasField("tensor_type")]
-        self._sources = cache(self._find_sources)
+        self.is_ours = model.producer_name == "llmens"
+        self.is_rllib = self.outputs[:2] == ["output", "state_outs"]
+        if self.is_rllib and "state_ins" not in self.sources("output"):  # a dummy state, which it hands straight back
+            self._keep_only("output")
+        self.inputs = [_declared(value) for value in graph.input if value.name not in self._constants]
+
+    def content(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self._model.SerializeToString(), np.uint8)
+
+    def change_output(self, output: str, operator: str, constant: NDArray[Any], **attributes: int) -> None:
+        """Let an output pass through one more operator, whose second input is this constant."""
+        graph, before, second = self._model.graph, f"{output}/before", f"{output}/constant"
+        for names in (names for node in graph.node for names in (node.input, node.output)):
+            names[:] = [before if name == output else name for name in names]
+        graph.node.append(helper.make_node("Constant", [], [second], value=numpy_helper.from_array(constant)))
+        graph.node.append(helper.make_node(operator, [before, second], [output], **attributes))  # type: ignore[arg-type]
+        next(value for value in graph.output if value.name == output).type.tensor_type.ClearField("shape")
+        del graph.value_info[:]
+
+    def sources(self, output: str) -> set[str]:
+        """Name every value from which an output is computed, also through subgraphs."""
+        found, waiting = set(), [output]
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found.add(name)
+                if node := self._producers.get(name):
+                    inner = [one for one in messages_within(node) if isinstance(one, onnx.NodeProto)]
+                    waiting += [source for one in (node, *inner) for source in one.input]
+        return found
 
     def is_random(self, output: str) -> bool:
-        nodes = [self._producers[name] for name in self._sources(output) if name in self._producers]
+        nodes = [self._producers[name] for name in self.sources(output) if name in self._producers]
         return any(self._random & _operators(node) for node in nodes)
-
-    def depends_on(self, output: str, name: str) -> bool:
-        return name in self._sources(output)
-
-    def weights_of(self, output: str) -> set[str]:
-        """Name the weights from which an output is computed."""
-        return self._sources(output) & self._constants.keys()
 
     def last_operator(self, output: str) -> str:
         """Name the last operator that changes an output's values."""
         return node.op_type if (node := self._last_node(output)) else ""
 
-    def last_weights(self, output: str) -> set[str]:
-        """Name the weights of the layer that gives an output, or that comes before its final Tanh."""
+    def last_inputs(self, output: str) -> list[str]:
+        """Name the inputs of the layer that gives an output, or that comes before its final Tanh."""
         node = self._last_node(output)
         if node and node.op_type == "Tanh":
             node = self._last_node(node.input[0])
-        return set(node.input) & self._constants.keys() if node else set()
+        return list(node.input) if node else []
 
     def divides_by_255(self, name: str) -> bool:
         """Say whether the first thing that is done to an input's values is to divide them by 255."""
         names = {name}
-        for node in self._nodes:  # the format lists them in the order in which they run
+        for node in self._model.graph.node:  # the format lists them in the order in which they run
             if node.input and node.input[0] in names and node.op_type in _KEEPING_VALUES:
                 names.update(node.output)
             elif node.op_type in ("Div", "Mul") and node.input[0] in names:
@@ -73,16 +92,14 @@ class GraphStructure:
             name = node.input[0]
         return node
 
-    def _find_sources(self, output: str) -> set[str]:
-        """Name every value from which an output is computed, also through subgraphs."""
-        found, waiting = set(), [output]
-        while waiting:
-            if (name := waiting.pop()) not in found:
-                found.add(name)
-                if node := self._producers.get(name):
-                    inner = [one for one in messages_within(node) if isinstance(one, onnx.NodeProto)]
-                    waiting += [source for one in (node, *inner) for source in one.input]
-        return found
+    def _keep_only(self, output: str) -> None:
+        graph, needed = self._model.graph, self.sources(output)
+        for node in [node for node in graph.node if needed.isdisjoint(node.output)]:
+            graph.node.remove(node)
+        for values in (graph.input, graph.output):
+            for value in [value for value in values if value.name not in needed]:
+                values.remove(value)
+        self.outputs = [output]
 
 
 def _operators(part: onnx.NodeProto | onnx.FunctionProto) -> set[str]:

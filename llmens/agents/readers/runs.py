@@ -1,15 +1,14 @@
 """Which files are checkpoints of one training run, and how far that run had come when each was saved."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from llmens.agents.readers.foreign_files import read_entry
-from llmens.agents.readers.sb3 import MAX_DATA_BYTES
+from llmens.agents.readers.sb3_data import read_data
 from llmens.agents.readers.sources import is_sb3_zip, stem_of
 from llmens.core.errors import UserError
 
@@ -43,7 +42,7 @@ def positions_of(files: Mapping[str, Path]) -> dict[str, Position]:
     starts: dict[str, str] = {}
     by_start, by_pattern = defaultdict[str, list[str]](list), defaultdict[tuple[Path, str], list[str]](list)
     for name, path in files.items():
-        starts[name], recorded = _recorded(path)
+        starts[name], recorded = _recorded(path.absolute(), path.stat().st_ctime_ns if path.exists() else 0)
         stem = stem_of(path)
         numbered = next(filter(None, (re.search(pattern, stem, re.IGNORECASE) for pattern in _STEP_PATTERNS)), None)
         steps[name] = recorded or (int(numbered[1]) if numbered else 0)
@@ -62,10 +61,11 @@ def positions_of(files: Mapping[str, Path]) -> dict[str, Position]:
     return {name: Position(runs[name], steps[name], starts[name]) for name in files}
 
 
-def _recorded(path: Path) -> tuple[str, int]:
-    """Return the start of training and its steps so far, as a Stable-Baselines3 zip records them."""
+@cache
+def _recorded(path: Path, changed: int) -> tuple[str, int]:
+    """Return the start of training and its steps so far, as a zip records them. `changed` only keys the cache."""
     with suppress(UserError, ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):
         if is_sb3_zip(path):
-            data = json.loads(read_entry(path, "data", MAX_DATA_BYTES))
+            data = read_data(path)
             return str(data.get("start_time") or ""), int(data.get("num_timesteps") or 0)
     return "", 0

@@ -1,26 +1,25 @@
 """Stable-Baselines3 zips, converted to our layers. No pickle in them is ever run."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
 
-from llmens.agents.agent import AgentSpec, FileMember, Kind
-from llmens.agents.checkpoint import Checkpoint
+from llmens.agents.agent import FileMember
+from llmens.agents.checkpoint import Checkpoint, imported_spec
 from llmens.agents.layers import ACTIVATIONS, Clip
 from llmens.agents.readers import foreign_files
 from llmens.agents.readers.conversion import Conversion
 from llmens.agents.readers.foreign_files import cut_off, how_to_set, read_entry, read_tensors, unsupported, zip_entries
-from llmens.agents.readers.sb3_data import Data, action_space, space_parts, space_type, training_record
-from llmens.agents.readers.sb3_extractors import Extractor
-from llmens.agents.readers.sources import SB3_ENTRIES, AgentFiles
+from llmens.agents.readers.own_statistics import agent_statistics
+from llmens.agents.readers.sb3_data import Data, action_space, read_data, space_parts, space_type, training_record
+from llmens.agents.readers.sb3_extractors import add_extractor
+from llmens.agents.readers.sb3_inputs import agent_inputs
+from llmens.agents.readers.sources import AgentFiles
 from llmens.agents.readers.target_env import WRAPPER_CURE, TargetEnv, check_actions
-from llmens.agents.readers.vec_normalize import agent_statistics
 from llmens.agents.readers.zoo_config import AtariWrapper, ZooConfig, check_config, emulator_settings, read_zoo_config
+from llmens.agents.vec_normalize import read_statistics
 from llmens.core.errors import UserError
-
-MAX_DATA_BYTES = 200_000_000  # `data` holds the last observation of every training environment
 
 _ALGORITHM_BY_POLICY = {
     "stable_baselines3.dqn.policies": "dqn",
@@ -42,10 +41,14 @@ _EXTRACTORS = [
 
 def read_sb3(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint | None:
     path = files.agent
-    if not SB3_ENTRIES.issubset(zip_entries(path)):
+    if "data" not in (entries := zip_entries(path)):
         return None
+    if entries == ["data"]:
+        raise cut_off(path, "it has no weights")
+    if "policy.pth" not in entries:
+        raise unsupported(path, "it has no policy.pth: SBX and the first Stable Baselines keep their weights otherwise")
     try:
-        data = json.loads(read_entry(path, "data", MAX_DATA_BYTES))
+        data = read_data(path)
         _check_supported(path, data)
         state = read_tensors(path, read_entry(path, "policy.pth", foreign_files.MAX_UNPACKED_BYTES))
         return _convert(Conversion(path, state), data, files, member, env)
@@ -88,8 +91,10 @@ def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMem
             f"{env.info.name} has no masks. Give it an `action_masks()` method, or the ActionMasker of training. "
             f"If the agent was trained without masks, set {how_to_set('check_config', False)}."
         )
-    extractor = Extractor(data, member, config, agent_statistics(member, files, data, config))
-    view = extractor.add(network, _extractor_name(network, algorithm), env)
+    statistics = agent_statistics(member, files, data, config)
+    saved = read_statistics(statistics) if statistics else {}
+    inputs = agent_inputs(path, data["observation_space"], saved, member, config, env)
+    preprocessor = add_extractor(network, _extractor_name(network, algorithm), data, inputs, saved, env.info)
 
     activation = _activation(path, data, default="Tanh" if algorithm in _ACTOR_CRITICS else "ReLU")
     if algorithm in _VALUE_NETWORKS:
@@ -100,23 +105,15 @@ def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMem
         _add_ars(network, activation)
     else:
         _add_off_policy_actor(network, activation, data, algorithm)
-    kind: Kind = "logits" if algorithm in _ACTOR_CRITICS else "values"
     if isinstance(env.action_space, spaces.Box):
-        kind = "actions"
         network.to_bounds(env.action_space, squash=_squashes(path, data, algorithm))
-    traits = AgentSpec(
-        kind=kind,
-        view=view,
-        algorithm=algorithm,
-        input_shape=view.shape(env.info),
-        actions=env.info.actions,
-        vector_actions=env.info.vector_actions,
-        **_atari_traits(path, member, config) if view.kind == "grey" else {},
-    )
-    return Checkpoint(traits, network.layers, network.weights, training_record(data))
+    spec = imported_spec(env.info, "logits" if algorithm in _ACTOR_CRITICS else "values", preprocessor, algorithm)
+    if preprocessor.kind == "grey":
+        spec = spec.model_copy(update=_atari_fields(path, member, config))
+    return Checkpoint(spec, network.layers, network.weights, training_record(data), statistics=statistics)
 
 
-def _atari_traits(path: Path, member: FileMember, config: ZooConfig) -> dict[str, Any]:
+def _atari_fields(path: Path, member: FileMember, config: ZooConfig) -> dict[str, Any]:
     """Return the Atari fields of `AgentSpec`.
 
     Without the Zoo's files, assume AtariWrapper's defaults on a game that skips no frames and has no sticky actions.

@@ -1,8 +1,10 @@
 """The `data` entry of a Stable-Baselines3 zip: its spaces, last observations and training returns."""
 
 import base64
+import json
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,18 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from llmens.agents.checkpoint import TrainingRecord
-from llmens.agents.readers.inert import Inert, as_array, as_dict, unpickle
+from llmens.agents.inert import Inert, as_array, as_dict, unpickle
+from llmens.agents.readers.foreign_files import read_entry
+
+_MAX_DATA_BYTES = 200_000_000  # `data` holds the last observation of every training environment
 
 Data = dict[str, Any]
 Space = dict[str, Any]
 """The readable attributes that Stable-Baselines3 writes beside each pickled space."""
+
+
+def read_data(path: Path) -> Data:
+    return dict(json.loads(read_entry(path, "data", _MAX_DATA_BYTES)))
 
 
 def space_type(space: Space) -> str:

@@ -1,7 +1,6 @@
 """What a Stable-Baselines3 agent saw in training, worked out from its recorded space and the environment's."""
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,9 +10,11 @@ from numpy.typing import NDArray
 
 from llmens.agents.agent import FileMember
 from llmens.agents.readers.foreign_files import how_to_set, unsupported
-from llmens.agents.readers.sb3_data import Space, is_image, numbers, space_bounds, space_shape, space_type
+from llmens.agents.readers.layouts import Layout, Order, Part, listed, stack_cure
+from llmens.agents.readers.sb3_data import Space, is_image, numbers, space_bounds, space_parts, space_shape, space_type
 from llmens.agents.readers.target_env import OBSERVATION_CURE, WRAPPER_CURE, TargetEnv
 from llmens.agents.readers.zoo_config import ZooConfig
+from llmens.agents.vec_normalize import Statistics
 from llmens.core.errors import UserError
 from llmens.envs.config import comparable_bounds
 from llmens.envs.images import has_channels_first
@@ -23,39 +24,62 @@ _ONCE_UNBOUNDED = ("LunarLander", "LunarLanderContinuous", "BipedalWalker", "Bip
 _LANDER_V2_HIGHS = [[reach, reach, 5, 5, math.pi, 5, 1, 1] for reach in (1.5, 90)]
 
 
-class Inputs(NamedTuple):
-    view: Preprocessor
-    order: NDArray[np.int64]
-    """For each value of the network's input, this holds its position in the preprocessor's flattened output."""
+class Input(NamedTuple):
+    preprocessor: Preprocessor
+    part: Part
+    order: Order
+    """The values of the network's input."""
 
 
-class _Layout(NamedTuple):
-    """One way in which the usual wrappers lay out an environment's latest observations, and the bounds that it has."""
+def agent_inputs(
+    path: Path, space: Space, saved: dict[str, Statistics], member: FileMember, config: ZooConfig, env: TargetEnv
+) -> dict[str, Input]:
+    """Give the input for each key of a Dict, or under "" for another space.
 
-    pad: Literal["zeros", "repeat"]
-    order: NDArray[np.int64]
-    low: NDArray[Any]
-    high: NDArray[Any]
-
-
-def agent_inputs(path: Path, space: Space, member: FileMember, config: ZooConfig, env: TargetEnv) -> Inputs:
-    """Refuse an agent whose recorded space is not the environment's, even stacked or flattened, or is ambiguous."""
-    shape = space_shape(space)
-    if space_type(space) in ("Discrete", "MultiDiscrete"):
-        inputs = _one_hot_inputs(path, space, member, env)
-    elif env.info.kind == "atari" and is_image(space) and shape[1] == shape[2]:
-        inputs = _atari_inputs(path, shape, member, config, env)
-    else:
-        inputs = _box_inputs(path, space, member, config, env)
-    if member.frame_stack not in (None, inputs.view.stack):
+    Refuse an agent whose recorded space is not the environment's, even stacked or flattened, or is ambiguous. The
+    environment may have a Dict's parts in another order, and may have more.
+    """
+    recorded, inputs = space_parts(space), {}
+    keys = env.space.spaces if isinstance(env.space, spaces.Dict) else {}
+    if "" not in recorded and not set(recorded) <= set(keys):
         raise UserError(
-            f"{path} has the setting frame_stack: {member.frame_stack}, but its input holds {inputs.view.stack} of "
-            f"{env.info.name}'s observations. Remove the setting, or use the environment that it was trained on."
+            f"{path} takes {listed(recorded)}, but {env.info.name} gives {listed(keys)}. Use the environment "
+            f"that it was trained on. If wrappers changed its observations: {OBSERVATION_CURE}."
         )
+    for key, one in recorded.items():
+        own = _declared(keys[key], one, saved.get(key)) if key else env.space
+        name, shape = f'"{key}" of {env.info.name}' if key else env.info.name, space_shape(one)
+        if env.info.kind == "atari" and is_image(one) and shape[1] == shape[2]:
+            inputs[key] = _atari_input(path, shape, member, config)
+        else:
+            is_one_hot = space_type(one) in ("Discrete", "MultiDiscrete")
+            size = int(numbers(one.get("nvec", one.get("n"))).sum()) if is_one_hot else math.prod(shape)
+            stack, rest = divmod(size, spaces.flatdim(own))
+            if rest or not stack or (is_one_hot and env.info.kind != "vector"):
+                raise _other_shape(path, [size] if is_one_hot else shape, name, own)
+            whole = Part.whole(env.space, stack)
+            part = whole.split()[key]._replace(space=own) if key else whole
+            if is_one_hot:
+                inputs[key] = _one_hot_input(path, one, part, name, member)
+            else:
+                inputs[key] = _box_input(path, one, part, name, member, config, env)
+        if member.frame_stack not in (None, stack := inputs[key].preprocessor.stack):
+            raise UserError(
+                f"{path} has the setting frame_stack: {member.frame_stack}, but its input holds {stack} of "
+                f"{name}'s observations. Remove the setting, or use the environment that it was trained on."
+            )
     return inputs
 
 
-def _atari_inputs(path: Path, shape: list[int], member: FileMember, config: ZooConfig, env: TargetEnv) -> Inputs:
+def _declared(own: spaces.Space[Any], recorded: Space, statistics: Statistics | None) -> spaces.Space[Any]:
+    """Give a part's space as VecNormalize passes it on, which is with other bounds if it normalises an image."""
+    is_bytes = isinstance(own, spaces.Box) and own.dtype == np.uint8 and len(own.shape) == 3
+    if statistics and is_bytes and np.allclose(space_bounds(recorded)[0], -statistics.clip):
+        return spaces.Box(-statistics.clip, statistics.clip, own.shape)
+    return own
+
+
+def _atari_input(path: Path, shape: list[int], member: FileMember, config: ZooConfig) -> Input:
     channels, size, _ = shape
     stack = member.frame_stack or config.frame_stack
     if channels % 3 == 0 and config.atari is None and stack != channels:
@@ -64,20 +88,21 @@ def _atari_inputs(path: Path, shape: list[int], member: FileMember, config: ZooC
             f"If they are grey, set {how_to_set('frame_stack', channels)}. If they are in colour: {WRAPPER_CURE}."
         )
     max_pool = config.atari is None or config.atari.frame_skip > 1
-    view = Preprocessor(kind="grey", stack=channels, pad=member.padding or "zeros", size=size, max_pool=max_pool)
-    return Inputs(view, np.arange(math.prod(shape)).reshape(shape))
+    preprocessor = Preprocessor(
+        kind="grey", stack=channels, pad=member.padding or "zeros", size=size, max_pool=max_pool
+    )
+    part = Part.whole(spaces.Box(0, 255, (1, size, size), np.uint8), channels)
+    return Input(preprocessor, part, part.frames.reshape(shape))
 
 
-def _one_hot_inputs(path: Path, space: Space, member: FileMember, env: TargetEnv) -> Inputs:
+def _one_hot_input(path: Path, space: Space, part: Part, name: str, member: FileMember) -> Input:
     if numbers(space.get("start", 0)).any():
         raise unsupported(path, "its observations have a `start` other than 0, which Stable-Baselines3 ignores")
-    counts, own = numbers(space.get("nvec", space.get("n"))).astype(int).tolist(), _counts(env.space)
-    stack, rest = divmod(sum(counts), math.prod(env.info.shape))
-    if rest or env.info.kind != "vector":
-        raise _other_shape(path, [sum(counts)], env)
-    if counts != own * stack and member.check_bounds:
-        raise _other_bounds(path, f"{space_type(space)}({counts})", env)
-    return Inputs(Preprocessor(kind="vector", stack=stack, pad=member.padding or "repeat"), np.arange(sum(counts)))
+    counts, stack = numbers(space.get("nvec", space.get("n"))).astype(int).tolist(), len(part.frames)
+    if counts != _counts(part.space) * stack and member.check_bounds:
+        raise _other_bounds(path, f"{space_type(space)}({counts})", name, part.space)
+    pad = member.padding or "repeat" if stack > 1 else "repeat"
+    return Input(Preprocessor(kind="vector", stack=stack, pad=pad), part, part.frames.ravel())
 
 
 def _counts(space: spaces.Space[Any]) -> list[int]:
@@ -90,66 +115,41 @@ def _counts(space: spaces.Space[Any]) -> list[int]:
     return [int(space.n)] if isinstance(space, spaces.Discrete) else []
 
 
-def _box_inputs(path: Path, space: Space, member: FileMember, config: ZooConfig, env: TargetEnv) -> Inputs:
-    shape = space_shape(space)
-    stack, rest = divmod(math.prod(shape), math.prod(env.info.shape))
-    if rest or not stack:
-        raise _other_shape(path, shape, env)
-    layouts = [
-        _channels_first(layout) if is_image(space) and layout.order.ndim == 3 else layout
-        for layout in _layouts(env, stack)
-    ]
+def _box_input(
+    path: Path, space: Space, part: Part, name: str, member: FileMember, config: ZooConfig, env: TargetEnv
+) -> Input:
+    shape, stack = space_shape(space), len(part.frames)
+    layouts = [_channels_first(one) if is_image(space) and one.order.ndim == 3 else one for one in part.layouts()]
     shaped = [layout for layout in layouts if list(layout.order.shape) == shape]
     if not shaped and stack == 1:  # adding or dropping an axis of length 1 moves no value
         shaped = [one for one in layouts if one.order.squeeze().shape == tuple(size for size in shape if size > 1)]
     if not shaped:
-        raise _other_shape(path, shape, env)
+        raise _other_shape(path, shape, name, part.space)
     bounded = [layout for layout in shaped if _has_bounds(space, layout, env)]
     is_stated = stack == 1 or member.frame_stack or member.padding or config.frame_stack == stack
     # A multiple of the observation's size is no proof of a stack: Acrobot has three times MountainCar's.
     if not is_stated and (len({one.pad for one in bounded or shaped}) > 1 or (len(shape) == 1 and not bounded)):
-        raise UserError(
-            f"{_other_shape(path, shape, env)} If it was trained on this one behind VecFrameStack, set "
-            f"{how_to_set('frame_stack', stack)}; if behind FrameStackObservation, set `padding: repeat` as well."
-        )
+        raise UserError(f"{_other_shape(path, shape, name, part.space)} {stack_cure(stack)}")
     if member.check_bounds and not bounded:
         low, high = (_brief(bound) for bound in space_bounds(space))
-        raise _other_bounds(path, f"{space_type(space)}({low}, {high}, {tuple(shape)}, {space['dtype']})", env)
+        raise _other_bounds(
+            path, f"{space_type(space)}({low}, {high}, {tuple(shape)}, {space['dtype']})", name, part.space
+        )
     fitting = bounded or shaped
     layout = next((one for one in fitting if one.pad == (member.padding or "zeros")), fitting[0])
     kind: Literal["vector", "image"] = "vector" if env.info.kind == "vector" else "image"
     pad = member.padding or layout.pad if stack > 1 else "zeros" if kind == "image" else "repeat"
-    return Inputs(Preprocessor(kind=kind, stack=stack, pad=pad), layout.order.reshape(shape))
+    return Input(Preprocessor(kind=kind, stack=stack, pad=pad), part, layout.order.reshape(shape))
 
 
-def _layouts(env: TargetEnv, stack: int) -> Iterator[_Layout]:
-    """Yield what FlattenObservation, VecFrameStack and FrameStackObservation can make of `stack` observations."""
-    box = spaces.flatten_space(env.space)
-    assert isinstance(box, spaces.Box)
-    shape = env.space.shape if isinstance(env.space, spaces.Box | spaces.MultiBinary) and env.space.shape else box.shape
-    frames = np.arange(stack * box.low.size).reshape(stack, *shape)
-    if env.info.kind != "vector" and not env.info.channels_first:  # our view of an image is channels first
-        frames = frames.reshape(stack, shape[2], *shape[:2]).transpose(0, 2, 3, 1)
-    for one_shape in dict.fromkeys([shape, box.shape]):
-        order, low, high = frames.reshape(stack, *one_shape), box.low.reshape(one_shape), box.high.reshape(one_shape)
-        if stack == 1:
-            yield _Layout("zeros", order[0], low, high)
-            continue
-        for axis in (0, -1) if low.ndim == 3 and has_channels_first(one_shape) else (-1, 0):
-            yield _Layout("zeros", np.concatenate(order, axis), low.repeat(stack, axis), high.repeat(stack, axis))
-        stacked = order, np.stack([low] * stack), np.stack([high] * stack)
-        yield _Layout("repeat", *stacked)
-        yield _Layout("repeat", order.ravel(), stacked[1].ravel(), stacked[2].ravel())
-
-
-def _channels_first(layout: _Layout) -> _Layout:
+def _channels_first(layout: Layout) -> Layout:
     """Transpose an image as Stable-Baselines3 does, which is unless its first axis is the shortest."""
     if has_channels_first(layout.order.shape):
         return layout
-    return _Layout(layout.pad, *(array.transpose(2, 0, 1) for array in layout[1:]))
+    return Layout(layout.pad, *(array.transpose(2, 0, 1) for array in layout[1:]))
 
 
-def _has_bounds(space: Space, layout: _Layout, env: TargetEnv) -> bool:
+def _has_bounds(space: Space, layout: Layout, env: TargetEnv) -> bool:
     low, high = space_bounds(space)
     if np.dtype(space["dtype"]).kind != "f" and layout.low.dtype.kind == "f":  # a wrapper rounded the values
         return False
@@ -177,20 +177,20 @@ def _brief(bounds: NDArray[np.float64]) -> str:
     return f"{bounds[0]:g}" if len(set(bounds)) == 1 else np.array2string(bounds, threshold=10, max_line_width=200)
 
 
-def _other_shape(path: Path, shape: list[int], env: TargetEnv) -> UserError:
-    given = list(env.space.shape or env.info.shape)
+def _other_shape(path: Path, shape: list[int], name: str, own: spaces.Space[Any]) -> UserError:
+    given = list(own.shape or [spaces.flatdim(own)])
     message = (
-        f"{path} takes observations of shape {shape}, but {env.info.name} gives shape {given}. Use the environment "
+        f"{path} takes observations of shape {shape}, but {name} gives shape {given}. Use the environment "
         f"that it was trained on, with the same env_kwargs. If wrappers changed its observations: {OBSERVATION_CURE}."
     )
-    if shape == [env.info.shape[0] + 1]:
+    if shape == [spaces.flatdim(own) + 1]:
         message += f" One value more may be the time: set {how_to_set('observation_wrappers', 'TimeFeatureWrapper')}."
     return UserError(message)
 
 
-def _other_bounds(path: Path, recorded: str, env: TargetEnv) -> UserError:
+def _other_bounds(path: Path, recorded: str, name: str, own: spaces.Space[Any]) -> UserError:
     return UserError(
-        f"{path} was trained on {recorded}, but {env.info.name} gives {' '.join(str(env.space).split()):.300}. The "
+        f"{path} was trained on {recorded}, but {name} gives {' '.join(str(own).split()):.300}. The "
         f"bounds or the type differ, as they do behind a wrapper that rescales or normalises. {OBSERVATION_CURE}. "
         f"If the observations themselves are the same, set {how_to_set('check_bounds', False)}."
     )

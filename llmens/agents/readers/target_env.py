@@ -36,7 +36,7 @@ class TargetEnv:
     kwargs: list[dict[str, Any]]
     """Its arguments under each condition."""
     wrappers: list[str]
-    """The class names of its wrappers."""
+    """The class names of its wrappers, and of their base classes."""
     time_limit: int | None
     """The limit in the environment's `spec`, which is the only one that sb3-contrib's TimeFeatureWrapper sees."""
     config: EnvConfig
@@ -54,7 +54,7 @@ class TargetEnv:
         registered = gymnasium.registry.get(inner.spec.id) if inner.spec and config.conditions else None
         defaults = getattr(registered or inner.spec, "kwargs", {})  # the instance's own hold the first condition
         kwargs = [defaults | variant.kwargs for variant in config.variants]
-        wrappers = [type(layer).__name__ for layer in outer]
+        wrappers = [kind.__name__ for layer in outer for kind in type(layer).__mro__]
         gym_env = env.gym_env
         time_limit = gym_env.spec.max_episode_steps if gym_env.spec else None
         ids = [config.id, *alike]
@@ -94,4 +94,6 @@ def _has_same_actions(recorded: gymnasium.Space[Any], own: gymnasium.Space[Any])
     if recorded.shape != own.shape:
         return False
     theirs, ours = (comparable_bounds([box.low, box.high]) for box in (recorded, own))
-    return bool((np.abs(theirs - ours) <= 1e-6 * (np.abs(ours) + np.minimum(ours[1] - ours[0], 1))).all())
+    # CleanRL stores a centre and a half range in single precision, so both bounds have the error of the larger.
+    larger = np.abs(np.where(own.bounded_below & own.bounded_above, ours, 0)).max(axis=0)
+    return bool(np.allclose(theirs, ours, rtol=1e-6, atol=1e-6 * np.where(larger < 1e30, larger, 0)))

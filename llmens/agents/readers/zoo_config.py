@@ -109,9 +109,9 @@ def _read_settings(path: Path) -> dict[str, Any]:
 
 
 def _wrappers(given: Any) -> list[tuple[str, dict[str, Any]]]:
-    """Give each wrapper's dotted name and its arguments."""
+    """Give each wrapper's dotted name and its arguments. The Zoo's own resizing wrapper is Gymnasium's."""
     return [
-        (str(name), arguments if isinstance(arguments, dict) else {})
+        (str(name).replace("YAMLCompatResize", "Resize"), arguments if isinstance(arguments, dict) else {})
         for wrapper in filter(None, given if isinstance(given, list) else [given])
         for name, arguments in (wrapper.items() if isinstance(wrapper, dict) else [(wrapper, None)])
     ]
