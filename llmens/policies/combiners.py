@@ -39,10 +39,13 @@ def majority_vote(preferences: Array) -> Array:
 
 
 def rank_vote(preferences: Array) -> Array:
-    """Take the action with the highest sum of ranks. Tied actions share their mean rank."""
-    own, other = preferences[..., :, None], preferences[..., None, :]
-    ranks = (own > other).sum(axis=-1) + (own == other).sum(axis=-1) / 2
-    return greedy(ranks.sum(axis=0))
+    """Take the action with the highest sum of ranks. Tied actions share their mean rank.
+
+    A stable sort leaves tied actions in one order whether it rises or falls. So the difference between an action's two
+    places is equal for tied actions, and is twice their mean rank less a constant.
+    """
+    rising, falling = (one.argsort(kind="stable").argsort() for one in (preferences, -preferences))
+    return greedy((rising - falling).sum(axis=0))
 
 
 def aggregation(log_probabilities: Array) -> Array:
@@ -67,7 +70,7 @@ def sampled_vote(log_probabilities: Array, uniforms: Array) -> Array:
     # Draws are dealt out by what members prefer, not by their place in the pool, so that order cannot matter.
     order = np.lexsort(log_probabilities.transpose(2, 0, 1), axis=0)
     probabilities = np.exp(np.take_along_axis(log_probabilities, order[..., None], axis=0))
-    votes = np.eye(probabilities.shape[-1])[draw(probabilities, uniforms)]
+    votes = draw(probabilities, uniforms)[..., None] == np.arange(probabilities.shape[-1])
     return greedy(votes.sum(axis=0))
 
 

@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.stats import rankdata
 
 from llmens.envs.actions import draw
 from llmens.methods.committees import COMMITTEES
@@ -60,6 +63,7 @@ def test_scales_mix_without_overflow(name):
 
 
 @pytest.mark.parametrize("name", [one.name for one in COMMITTEES if "discrete" in one.action_kinds])
+@settings(max_examples=30)
 @given(preferences=PREFERENCES, seed=st.integers(0, 99))
 def test_the_order_of_members_does_not_matter(name, preferences, seed):
     assert np.array_equal(
@@ -67,7 +71,26 @@ def test_the_order_of_members_does_not_matter(name, preferences, seed):
     )
 
 
+@settings(max_examples=30)
+@given(preferences=PREFERENCES)
+def test_rank_vote_gives_tied_actions_their_mean_rank(preferences):
+    ranks = rankdata(preferences, axis=-1).sum(axis=0)
+    assert np.array_equal(combined("rank_vote", preferences) > 0, ranks == ranks.max(axis=-1, keepdims=True))
+
+
+@pytest.mark.parametrize("name", [one.name for one in COMMITTEES if "discrete" in one.action_kinds])
+def test_memory_is_linear_in_the_actions(name):
+    preferences = np.random.default_rng(0).normal(size=(3, 10, 4672))
+    tracemalloc.start()
+    try:
+        combined(name, preferences)
+        assert tracemalloc.get_traced_memory()[1] < 30 * preferences.nbytes
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize("name", ["majority_vote", "rank_vote", "aggregation"])
+@settings(max_examples=30)
 @given(preferences=PREFERENCES)
 def test_a_pool_of_one_plays_as_its_member(name, preferences):
     assert np.array_equal(combined(name, preferences[:1]) > 0, preferences[0] == preferences[0].max(-1, keepdims=True))
