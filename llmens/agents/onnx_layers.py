@@ -12,16 +12,10 @@ from llmens.core.files import Arrays
 
 Value = str
 """The name of a tensor in a graph."""
+Real = type[np.float32] | type[np.float64]
 
 _OPSET = 18
-_PLAIN_ACTIVATIONS = {
-    "ReLU": "Relu",
-    "Tanh": "Tanh",
-    "LeakyReLU": "LeakyRelu",
-    "ELU": "Elu",
-    "SELU": "Selu",
-    "Sigmoid": "Sigmoid",
-}
+_ONNX_NAMES = {"LeakyReLU": "LeakyRelu", "ELU": "Elu", "SELU": "Selu", "Sigmoid": "Sigmoid"}
 
 
 class Graph:
@@ -40,20 +34,35 @@ class Graph:
         return name
 
     def op(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Value:
-        """Add a node, and return its first output. An input that is no `Value` is a constant."""
+        """Add a node, and return its last output. An input that is no `Value` is a constant."""
         names = [one if isinstance(one, str) else self.constant(one) for one in inputs]
         results = [f"{self._prefix}{kind}{len(self.nodes)}_{place}" for place in range(outputs)]
         self.nodes.append(helper.make_node(kind, names, results, **attributes))
-        return results[0]
+        return results[-1]
 
     def constant(self, given: Any) -> Value:
         """A Python float becomes single precision. An array keeps its type."""
         array = np.asarray(given, np.float32 if type(given) is float else None)
+        if array.dtype == np.float64 and array.ndim > 1 and (array.astype(np.float32) == array).all():
+            return self.cast(self.constant(array.astype(np.float32)), np.float64)  # which halves the file
         self.constants.append(numpy_helper.from_array(array, f"{self._prefix}constant{len(self.constants)}"))
         return str(self.constants[-1].name)
 
     def cast(self, value: Value, dtype: Any) -> Value:
         return self.op("Cast", value, to=_element_type(dtype))
+
+    def rounded(self, value: Value) -> Value:
+        """Round to single precision, and return doubles."""
+        return self.cast(self.cast(value, np.float32), np.float64)
+
+    def order(self, value: Value, count: int, *, axis: int = -1, falling: bool = False) -> Value:
+        """Return the indices that sort an axis of `count` values. Tied values keep their order."""
+        return self.op("TopK", value, [count], axis=axis, largest=int(falling), outputs=2)
+
+    def uniform(self, like: Value) -> Value:
+        """Draw a number between 0 and 1, and never either, for each value. Each new session repeats the draws."""
+        seed = float(np.random.default_rng(len(self.nodes)).integers(1, 2**24))
+        return self.op("RandomUniformLike", like, low=1e-7, high=1 - 1e-7, seed=seed)
 
     def slice(self, value: Value, start: int, stop: int, axis: int = -1) -> Value:
         return self.op("Slice", value, [start], [stop], [axis])
@@ -83,39 +92,41 @@ def _element_type(dtype: Any) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-def write_layers(graph: Graph, layers: Sequence[ours.Layer], weights: Arrays, value: Value) -> list[Value]:
-    """Add a network in single precision. Return the input of each of its layers, and last its output."""
+def write_layers(graph: Graph, layers: Sequence[ours.Layer], weights: Arrays, value: Value, real: Real) -> list[Value]:
+    """Add a network that computes in the type `real`. Return the input of each of its layers, and last its output."""
     values = [value]
     for place, layer in enumerate(layers):
-        values.append(_write_layer(graph, layer, _below(weights, place), values[-1]))
+        values.append(_write_layer(graph, layer, _below(weights, place, real), values[-1], real))
     return values
 
 
-def _below(weights: Arrays, place: int) -> Arrays:
+def _below(weights: Arrays, place: int, real: Real) -> Arrays:
     own = {name.partition(".")[2]: one for name, one in weights.items() if name.startswith(f"{place}.")}
-    return {name: one.astype(np.float32) if one.dtype.kind == "f" else one for name, one in own.items()}
+    return {name: one.astype(real) if one.dtype.kind == "f" else one for name, one in own.items()}
 
 
-def _write_layer(graph: Graph, layer: ours.Layer, own: Arrays, value: Value) -> Value:
+def _write_layer(graph: Graph, layer: ours.Layer, own: Arrays, value: Value, real: Real) -> Value:
     op = graph.op
     match layer:
         case ours.Linear():
             return op("Gemm", value, own["weight"], own["bias"], transB=1)
         case ours.Conv():
             return op("Conv", value, own["weight"], own["bias"], strides=[layer.stride] * 2)
-        case ours.Activation():
-            return _write_activation(graph, layer.name, value)
+        case ours.Activation(name="ReLU" | "Tanh"):
+            return op(layer.name.title(), value)
+        case ours.Activation():  # ONNX Runtime has few of these in double precision
+            return graph.cast(_write_activation(graph, layer.name, graph.cast(value, np.float32)), real)
         case ours.Flatten():
             return op("Flatten", value)
         case ours.Divide():
-            return op("Div", value, float(layer.by))
+            return op("Div", value, real(layer.by))
         case ours.Standardise():
-            return op("Clip", op("Div", op("Sub", value, own["mean"]), own["std"]), -layer.clip, layer.clip)
+            return graph.clip(op("Div", op("Sub", value, own["mean"]), own["std"]), real(-layer.clip), real(layer.clip))
         case ours.LayerNorm(image=False):
             return op("LayerNormalization", value, own["weight"], own["bias"])
         case ours.LayerNorm():
             centred = op("Sub", value, op("ReduceMean", value, [1, 2, 3]))
-            spread = op("Sqrt", op("Add", op("ReduceMean", op("Mul", centred, centred), [1, 2, 3]), 1e-5))
+            spread = op("Sqrt", op("Add", op("ReduceMean", op("Mul", centred, centred), [1, 2, 3]), real(1e-5)))
             scaled = op("Mul", op("Div", centred, spread), own["weight"][:, None, None])
             return op("Add", scaled, own["bias"][:, None, None])
         case ours.Lookup():
@@ -124,15 +135,15 @@ def _write_layer(graph: Graph, layer: ours.Layer, own: Arrays, value: Value) -> 
         case ours.Gather():
             return op("Gather", op("Flatten", value), own["order"], axis=1)
         case ours.Clip():
-            return op("Clip", value, -layer.limit, layer.limit)
+            return graph.clip(value, real(-layer.limit), real(layer.limit))
         case ours.ToBounds():
             low, high = own["low"], own["high"]
             if layer.squash:
                 value = op("Add", op("Mul", op("Tanh", value), (high - low) / 2), (high + low) / 2)
             return graph.clip(value, low, high)
         case ours.Branches():
-            branches = enumerate(layer.branches)
-            return graph.join([write_layers(graph, one, _below(own, place), value)[-1] for place, one in branches])
+            branches = [(one, _below(own, place, real)) for place, one in enumerate(layer.branches)]
+            return graph.join([write_layers(graph, one, weights, value, real)[-1] for one, weights in branches])
 
 
 def _write_activation(graph: Graph, name: str, value: Value) -> Value:
@@ -144,4 +155,4 @@ def _write_activation(graph: Graph, name: str, value: Value) -> Value:
             return op("Mul", value, op("Sigmoid", value))
         case "Mish":
             return op("Mul", value, op("Tanh", op("Softplus", value)))
-    return op(_PLAIN_ACTIVATIONS[name], value)
+    return op(_ONNX_NAMES[name], value)

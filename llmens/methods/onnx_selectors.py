@@ -27,7 +27,7 @@ def write_table(selector: TableSelector, writer: PolicyWriter) -> Value:
         formulas = FormulaWriter(graph, writer.state, labeller.variables)
         conditions = [formulas.condition(rule.when) for rule in labeller.rules]
     elif isinstance(labeller, ClusterLabeller) and labeller.features is None:
-        point = op("Div", op("Sub", graph.cast(writer.state, np.float64), labeller.mean), labeller.deviation)
+        point = op("Div", op("Sub", writer.state, labeller.mean), labeller.deviation)
         point = op("Unsqueeze", graph.clip(point, np.float64(-CLIP), np.float64(CLIP)), [1])
         nearest = op("ArgMin", op("ReduceSumSquare", op("Sub", point, labeller.centres), [2], keepdims=0), axis=1)
         conditions = [op("Equal", nearest, situation) for situation in range(len(labeller.centres))]
@@ -50,48 +50,49 @@ def write_critic(selector: CriticSelector, writer: PolicyWriter) -> Value:
     if selector.variables:
         formulas = FormulaWriter(graph, writer.state, selector.variables.variables)
         features.append(formulas.network_inputs(selector.variables))
+    features = [graph.rounded(one) for one in features]
     proposals = graph.stack([one.preferences for one in members])
     if isinstance(space, BoxActions):
-        centre, unit = np.float32(space.centre), np.float32(space.unit)
-        low, high = ((np.float32(end) - centre) / unit for end in (space.low, space.high))
-        proposals = graph.clip(op("Div", op("Sub", proposals, centre), unit), low, high)
+        low, high = ((end - space.centre) / space.unit for end in (space.low, space.high))
+        proposals = graph.rounded(graph.clip(op("Div", op("Sub", proposals, space.centre), space.unit), low, high))
     else:
-        proposals = writer.by_part(writer.is_highest, proposals)
+        proposals = writer.greedy(proposals)
     if selector.reads_proposals or not features:
-        marked = op("Where", op("Unsqueeze", writer.masks, [1]), proposals, -1.0) if writer.masks else proposals
+        marked = op("Where", op("Unsqueeze", writer.masks, [1]), proposals, -np.ones(1)) if writer.masks else proposals
         features.append(op("Flatten", marked))
+    inputs = graph.join(features)
     if isinstance(critic, DiscreteCritic):
-        return _discrete_choice(critic, writer, graph.join(features), proposals)
-    assert isinstance(critic, ContinuousCritic)
-    correction = op(
-        "Mul", op("Tanh", _network(graph, critic.networks["correction"], graph.join(features))), critic.bound
-    )
+        return _discrete_choice(critic, writer, inputs, proposals)
+    assert isinstance(critic, ContinuousCritic) and isinstance(space, BoxActions)
+    correction = op("Mul", op("Tanh", _network(graph, critic.networks["correction"], inputs)), np.float64(critic.bound))
     candidates = [op("Gather", proposals, place, axis=1) for place in range(len(members))]
     candidates.append(graph.clip(op("Add", candidates[0], correction), low, high))
-    return op("Add", op("Mul", _continuous_choice(critic, graph, features, candidates), unit), centre)
+    return op("Add", op("Mul", _continuous_choice(critic, graph, inputs, candidates), space.unit), space.centre)
 
 
 def _discrete_choice(critic: DiscreteCritic, writer: PolicyWriter, features: Value, proposed: Value) -> Value:
-    graph, op = writer.graph, writer.graph.op
-    outputs = op("Mean", *(_network(graph, head, features) for head in critic.heads))
-    by_others = op("Mul", op("ReduceMax", proposed, [1], keepdims=0), OTHERS_PULL)
-    pulls = op("Mul", op("Max", op("Gather", proposed, 0, axis=1), by_others), float(critic.pull))
-    merits = op("Add", op("MatMul", outputs, critic.duelling.numpy()), pulls)
+    graph, op, env = writer.graph, writer.graph.op, writer.pool.env
+    outputs = op("ReduceMean", graph.stack([_network(graph, head, features) for head in critic.heads]), [1], keepdims=0)
+    advantages = graph.slice(outputs, 1, 1 + env.actions)
+    advantages = writer.by_part(lambda part, _: op("Sub", part, op("ReduceMean", part, [1])), advantages)
+    by_others = op("Mul", op("ReduceMax", proposed, [1], keepdims=0), np.float64(OTHERS_PULL))
+    pulls = op("Mul", op("Max", op("Gather", proposed, 0, axis=1), by_others), np.float64(critic.pull))
+    merits = op("Add", advantages, pulls)  # the state's value is left out, since it adds the same to every action
     if not isinstance(critic, GateCritic):
-        return op("Where", writer.masks, merits, MASKED) if writer.masks else merits
+        return writer.greedy(writer.masked(merits, MASKED))
     totals = op("ReduceSum", op("Mul", proposed, op("Unsqueeze", merits, [1])), [2], keepdims=0)
     return _take_best(graph, proposed, op("Div", totals, op("ReduceSum", proposed, [2], keepdims=0)))
 
 
-def _continuous_choice(critic: ContinuousCritic, graph: Graph, features: list[Value], candidates: list[Value]) -> Value:
+def _continuous_choice(critic: ContinuousCritic, graph: Graph, features: Value, candidates: list[Value]) -> Value:
     """Each head values all candidates in one pass, as rows of [batch * candidates, inputs]."""
     op, count = graph.op, len(candidates)
     stacked, best = graph.stack(candidates), op("Unsqueeze", candidates[0], [1])
-    repeated = op("Tile", op("Unsqueeze", graph.join(features), [1]), [1, count, 1])
-    rows = op("Flatten", graph.join([repeated, op("Mul", op("Sub", stacked, best), ACTION_SCALE)]), axis=2)
+    repeated = op("Tile", op("Unsqueeze", features, [1]), [1, count, 1])
+    rows = op("Flatten", graph.join([repeated, op("Mul", op("Sub", stacked, best), np.float64(ACTION_SCALE))]), axis=2)
     values = [op("Reshape", _network(graph, head, rows), [-1, count]) for head in critic.heads]
     leads = op("Min", *(op("Sub", own, graph.slice(own, 0, 1)) for own in values))
-    return _take_best(graph, stacked, op("Sub", leads, np.array([0, *[critic.pull] * (count - 2), 0], np.float32)))
+    return _take_best(graph, stacked, op("Sub", leads, np.array([0, *[critic.pull] * (count - 2), 0], np.float64)))
 
 
 def _take_best(graph: Graph, candidates: Value, merits: Value) -> Value:
@@ -103,4 +104,4 @@ def _network(graph: Graph, network: nn.Sequential, inputs: Value) -> Value:
     linear = [module for module in network if isinstance(module, nn.Linear)]
     layers = mlp_layers([linear[0].in_features, *(module.out_features for module in linear)])
     weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
-    return write_layers(graph, layers, weights, inputs)[-1]
+    return write_layers(graph, layers, weights, inputs, np.float64)[-1]

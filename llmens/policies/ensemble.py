@@ -19,11 +19,12 @@ from llmens.envs.arguments import EnvArgument, env_config
 from llmens.envs.config import EnvConfig, EnvInfo, rebuild
 from llmens.envs.user_env import UserEnvState, innermost, one_each
 from llmens.policies.episode import Episode
-from llmens.policies.export_folder import Manifest
-from llmens.policies.saving import manifest_of, save_ensemble
+from llmens.policies.export_folder import LABELLER, Manifest, Writers
+from llmens.policies.saving import manifest_of, write_export
 from llmens.policies.spec import PolicySpec, Resources
 
 if TYPE_CHECKING:
+    from llmens.policies.onnx_check import Recording
     from llmens.policies.onnx_export import Candidate
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,8 @@ class Ensemble:
         """The objects of the calling process that `_env` refers to."""
         self._distilled: Candidate | None = None
         """The network that stands in for it in an ONNX file, if it cannot be written exactly."""
+        self._recordings: Sequence[Recording] = ()
+        """Its test episodes in `_env`, which spare the check of an ONNX file from playing."""
         self._spec = spec
         self._manifest = manifest
         # It is kept for `save`, since the folder that it was loaded from may be gone by then.
@@ -130,7 +133,7 @@ class Ensemble:
     def save(
         self,
         folder: str | PathLike[str],
-        format: Literal["llmens", "onnx"] = "llmens",
+        format: Literal["llmens", "onnx", "onnx-float64"] = "llmens",
         *,
         env: EnvArgument | None = None,
     ) -> None:
@@ -140,20 +143,29 @@ class Ensemble:
         """
         if not isinstance(folder, str | PathLike):
             raise UserError(f"folder should be a path, not {folder!r:.80}.")
-        if not isinstance(format, str) or format not in ("llmens", "onnx"):
-            raise UserError(f'format should be "llmens" or "onnx", not {format!r:.80}.')
+        if not isinstance(format, str) or format not in ("llmens", "onnx", "onnx-float64"):
+            raise UserError(f'format should be "llmens", "onnx" or "onnx-float64", not {format!r:.80}.')
         path = Path(folder).expanduser()
         manifest = self._manifest or manifest_of(self._spec, self._resources.pool, self._env)
         try:
-            if format == "onnx":
-                self._save_onnx(path, manifest, env)
+            if format == "llmens":
+                self._save_folder(path, manifest)
             else:
-                save_ensemble(path, manifest, self._resources, self._weights)
+                self._save_onnx(path, format, manifest, env)
         except OSError as error:
             raise UserError(f"cannot write {path}: {error}. Name a folder that you can write to.") from error
 
+    def _save_folder(self, folder: Path, manifest: Manifest) -> None:
+        agents: Mapping[str, Any] = self._resources.pool.agents
+        others: Writers = {
+            LABELLER: lambda path: self._resources.labeller(self._spec.labeller_name).save(path),  # type: ignore[arg-type, attr-defined]
+            manifest.weights_file: lambda path: path.write_bytes(self._weights),
+        }
+        checkpoints = {one.name: agents[one.name].checkpoint for one in manifest.members if one.function is None}
+        write_export(folder, manifest, checkpoints, others)
+
     @object_scope()
-    def _save_onnx(self, folder: Path, manifest: Manifest, env: EnvArgument | None) -> None:
+    def _save_onnx(self, folder: Path, file_format: str, manifest: Manifest, env: EnvArgument | None) -> None:
         from llmens.policies.onnx_export import Candidate, export_onnx
 
         scope_objects().update(self._env_objects)
@@ -166,7 +178,8 @@ class Ensemble:
             "Distil it into one network: fit it again with `distilled` among evaluate.methods, and save the policy "
             "that llmens.fit gives, or in a workspace run `llmens export STUDY DIR --format onnx`."
         )
-        written = export_onnx(folder, Candidate(manifest, lambda: self._policy), self._distilled, config, cure)
+        wanted = Candidate(manifest, lambda: self._policy, self._recordings if env is None else ())
+        written = export_onnx(folder, file_format, wanted, self._distilled, config, cure)
         logger.log(logging.WARNING if written.is_distilled else logging.INFO, "%s", written.text)
 
     @property

@@ -53,8 +53,11 @@ class Origin(Settings):
     """The study that a policy came from, for its README."""
 
     seed: int
-    score: Score
-    best_single: Score
+    score: Score | None
+    """It is None for a method that was not tested."""
+    best_single: Score | None
+    scores: list[float] = []
+    """The score of each test episode, against which an ONNX file is checked."""
     sources: dict[str, str]
     """The file, the function or the training of each agent that the policy was made from."""
 

@@ -13,7 +13,7 @@ from llmens.envs.wrapping import user_references
 from llmens.policies.export_folder import README_MARK, Manifest, Score
 
 if TYPE_CHECKING:
-    from llmens.policies.onnx_policy import OnnxInputs
+    from llmens.policies.onnx_policy import OnnxInputs, OnnxPolicy
 
 _IMPORTABLE = re.compile(rf"(?!{IN_PROCESS}:)[^\W\d][\w.]*:[^\W\d][\w.]*")
 _END = ["    score, steps, done = score + reward, steps + 1, terminated or truncated", "print(score)"]
@@ -22,14 +22,14 @@ _END = ["    score, steps, done = score + reward, steps + 1, terminated or trunc
 class OnnxUse(NamedTuple):
     """What the README of an ONNX file says beyond its manifest."""
 
-    inputs: "OnnxInputs"
+    file: "OnnxPolicy"
     env: EnvConfig
     masks: str
     """The expression that gives the allowed actions."""
-    own_score: Score | None
-    """The file's score on the test seeds, if the tested policy made random choices, which the file does not."""
-    replaces: str
-    """For a distilled policy, the sentence that says why it stands in for the one that was asked for."""
+    score: Score | None
+    """The file's own, on the seeds of the test."""
+    remarks: str
+    """How the file differs from the policy that was asked for."""
 
 
 def score_in_words(score: Score) -> str:
@@ -67,35 +67,44 @@ def llmens_readme(manifest: Manifest, views: Mapping[str, Preprocessor]) -> str:
     ]
     preprocessing = [
         "Give `predict` the environment's observations as they are, once a step, and call `policy.reset()` before "
-        "each further episode. Each member does its own preprocessing, normalisation included.",
+        "each further episode. Each member does its own preprocessing, normalisation included. Leave "
+        "`deterministic` off: it stops any exploration, sampling and random tie-breaks, and so may change the score.",
         "\n".join(f"- {_literal(name)} sees {_view_in_words(view)}." for name, view in views.items()),
     ]
+    lines.insert(0, f"import {', '.join(sorted(modules))}")
     return _page(
-        manifest, [], preprocessing, "These lines need llmens.", [f"import {', '.join(sorted(modules))}", *lines]
+        manifest,
+        manifest.origin.score if manifest.origin else None,
+        [],
+        preprocessing,
+        "These lines need llmens.",
+        lines,
     )
 
 
 def onnx_readme(manifest: Manifest, use: OnnxUse) -> str:
-    remarks = [use.replaces]
-    if use.own_score:
-        remarks.append(
-            "That test drew ties, samples or exploration at random. This file always takes the likeliest action, and "
-            f"gives a tie to the lowest. So played, it scores {score_in_words(use.own_score)}."
+    chance = "The file draws nothing at random. It takes the likeliest action, and gives a tie to the lowest."
+    if use.file.draws:
+        chance = (
+            "The file explores, samples and breaks ties at random as the policy does, since it scores less without. "
+            "Each new session repeats the same draws, so keep one session for all episodes."
         )
     needs = "The file needs only onnxruntime, and these lines also Gymnasium."
-    return _page(manifest, remarks, _onnx_interface(use.inputs), needs, _onnx_lines(manifest, use))
+    interface = _onnx_interface(use.file.inputs)
+    return _page(manifest, use.score, [use.remarks, chance], interface, needs, _onnx_lines(manifest, use))
 
 
-def _page(manifest: Manifest, remarks: list[str], preprocessing: list[str], needs: str, lines: list[str]) -> str:
+def _page(
+    manifest: Manifest, score: Score | None, remarks: list[str], preprocessing: list[str], needs: str, lines: list[str]
+) -> str:
     origin, conditions = manifest.origin, manifest.env.conditions if manifest.env else []
-    result = "It has no test score. `llmens.evaluate` measures one."
-    if origin:
-        result = f"It scores {score_in_words(origin.score)}."
+    result = (
+        f"It scores {score_in_words(score)}." if score else "It was not tested. `llmens.evaluate` measures a score."
+    )
+    if origin and origin.best_single:
         result += f" The best single agent scores {score_in_words(origin.best_single)}."
-        if conditions:
-            result += (
-                f" Episodes took turns among the conditions {', '.join(_literal(one.name) for one in conditions)}."
-            )
+    if score and conditions:
+        result += f" Episodes took turns among the conditions {', '.join(_literal(one.name) for one in conditions)}."
     sources = origin.sources if origin else {one.name: one.function or "" for one in manifest.members}
     members = "\n".join(f"- {_literal(name)}{f': {_literal(one)}' if one else ''}" for name, one in sources.items())
     code = "\n".join([*lines, *_END])
@@ -144,7 +153,7 @@ def _loop(manifest: Manifest) -> str:
 
 
 def _onnx_lines(manifest: Manifest, use: OnnxUse) -> list[str]:
-    inputs, history, modules = use.inputs, use.inputs.history, {"gymnasium", "numpy", "onnxruntime"}
+    inputs, history, modules = use.file.inputs, use.file.inputs.history, {"gymnasium", "numpy", "onnxruntime"}
     before, during = list[str](), list[str]()
     given = "observation"
     if history.stack > 1:
@@ -175,8 +184,8 @@ def _onnx_lines(manifest: Manifest, use: OnnxUse) -> list[str]:
 
 def _gymnasium_lines(use: OnnxUse, modules: set[str]) -> list[str]:
     """Return the lines that make the environment without llmens."""
-    config, env = use.env.variants[0], use.inputs.env
-    skips = use.inputs.history.max_pool and env.kind == "atari"
+    config, inputs, env = use.env.variants[0], use.file.inputs, use.file.inputs.env
+    skips = inputs.history.max_pool and env.kind == "atari"
     if _IMPORTABLE.fullmatch(config.id) or config.id.startswith(f"{IN_PROCESS}:"):
         note = "  # its frames must be max-pooled, as described below" * skips
         lines = [f"env = {_code(config.id, modules)}({', '.join(_keywords(config.kwargs))}){note}"]
@@ -188,7 +197,7 @@ def _gymnasium_lines(use: OnnxUse, modules: set[str]) -> list[str]:
     for call in map(parse_wrapper, config.wrappers):
         arguments = ["env", *map(repr, call.args), *_keywords(call.kwargs)]
         lines.append(f"env = {_code(call.reference, modules)}({', '.join(arguments)})")
-    return lines + ["env = gymnasium.wrappers.FlattenObservation(env)"] * use.inputs.is_flattened
+    return lines + ["env = gymnasium.wrappers.FlattenObservation(env)"] * inputs.is_flattened
 
 
 def _code(reference: str, modules: set[str]) -> str:

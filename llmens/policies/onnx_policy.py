@@ -1,4 +1,7 @@
-"""A policy as one ONNX graph, whose action is that of `Policy.act` with `deterministic`."""
+"""A policy as one ONNX graph, which follows `Policy.act` in its steps and in its precision.
+
+Networks on images compute in single precision, and all else in double.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,7 +13,7 @@ from numpy.typing import NDArray
 
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.onnx_embedding import embed_agent, opset_of
-from llmens.agents.onnx_layers import Graph, Value, write_layers
+from llmens.agents.onnx_layers import Graph, Real, Value, write_layers
 from llmens.agents.pool import MASKED
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
@@ -31,15 +34,12 @@ class OnnxInputs(NamedTuple):
     history: Preprocessor
     """Its `stack`, `pad`, `fill` and `max_pool` say which observations make the input `observation`."""
     takes_new_life: bool
+    dtype: str
 
     @property
     def is_flattened(self) -> bool:
         """Whether observations are given as `gymnasium.spaces.flatten` makes them."""
         return self.env.space["type"] != "box"
-
-    @property
-    def dtype(self) -> str:
-        return "float32" if self.env.kind == "vector" else "uint8"
 
     @property
     def one_shape(self) -> list[int]:
@@ -62,38 +62,42 @@ class OnnxInputs(NamedTuple):
 class OnnxPolicy(NamedTuple):
     model: bytes
     inputs: OnnxInputs
+    draws: bool
+    """Whether it explores, samples and breaks ties at random. If not, it acts as `deterministic` does."""
 
 
 class MemberValues(NamedTuple):
     features: list[Value]
     """As `NetworkAgent.forward` gives them."""
     preferences: Value
-    """[batch, actions], in single precision."""
+    """[batch, actions]."""
 
 
-def write_policy(policy: Policy) -> OnnxPolicy:
-    """Write the graph, or raise `NotExactError`. A selector takes part through its method `write_onnx`."""
+def write_policy(policy: Policy, dtype: str = "float32", *, draws: bool = False) -> OnnxPolicy:
+    """Write the graph, or raise `NotExactError`. It takes images as uint8, and other observations as `dtype`."""
     write_selector = getattr(policy.selector, "write_onnx", None)
     if policy.selector is not None and write_selector is None:
         raise NotExactError("who acts depends on more than the observation")
-    writer = PolicyWriter(policy)
+    writer = PolicyWriter(policy, dtype, draws=draws)
     outputs = write_selector(writer) if write_selector else writer.actor(policy.actors[0])
-    return OnnxPolicy(writer.model(outputs), writer.inputs)
+    return OnnxPolicy(writer.model(outputs), writer.inputs, draws)
 
 
 class PolicyWriter:
     """It adds a policy's members and combiners to one graph. Each member and each preprocessing is written once."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, dtype: str, *, draws: bool) -> None:
         self.pool, self.actors = policy.pool, policy.actors
+        self._draws, self._epsilon = draws, policy.epsilon * draws
         self._names = consulted(policy.actors, self.pool.agents)
         self._checkpoints = {name: self._checkpoint_of(name) for name in self._names}
         self._views = {name: self._view_of(name) for name in self._names}
         self.graph = Graph(max((opset_of(one) for one in self._checkpoints.values() if one.onnx), default=0))
         self._members: dict[str, MemberValues] = {}
         self._preprocessed: dict[Preprocessor, Value] = {}
-        env = self.pool.env
-        self.inputs = OnnxInputs(env, _shared_history(list(self._views.values())), self.pool.watches_lives(self._names))
+        env, history = self.pool.env, _shared_history(list(self._views.values()))
+        dtype = dtype if env.kind == "vector" else "uint8"
+        self.inputs = OnnxInputs(env, history, self.pool.watches_lives(self._names), dtype)
         self._observation = self.graph.input("observation", self.inputs.dtype, self.inputs.shape)
         self.masks = self.graph.input("action_masks", bool, [env.actions]) if env.masked else None
         self._new_life = self.graph.input("new_life", bool, []) if self.inputs.takes_new_life else None
@@ -124,75 +128,105 @@ class PolicyWriter:
 
     def member(self, name: str) -> MemberValues:
         if name not in self._members:
-            checkpoint, op, observation = self._checkpoints[name], self.graph.op, self._preprocess(self._views[name])
-            layers = checkpoint.layers
-            *inputs, preferences = write_layers(self.graph, layers, checkpoint.weights, observation)
-            if checkpoint.onnx:
-                try:
-                    preferences = embed_agent(
-                        self.graph, checkpoint, self.pool.env.action_space, observation, self.masks
-                    )
-                except RuntimeError:
-                    raise NotExactError(f"the graph of {name} cannot be raised to opset {self.graph.opset}") from None
-            weighted = [place for place, layer in enumerate(layers) if layer.op in ("linear", "conv")]
-            if self._new_life and self.pool.watches_lives([name]):
-                is_fire = np.arange(self.pool.env.actions) == self.pool.env.fire_action
-                fires = op("And", op("Unsqueeze", self._new_life, [1]), is_fire)
-                preferences = op("Where", fires, op("Add", op("ReduceMax", preferences, [1]), 100.0), preferences)
-            if self.masks:
-                preferences = op("Where", self.masks, preferences, MASKED)
-            features = [inputs[place] for place in weighted[1:] if layers[place].op == "linear"]
-            self._members[name] = MemberValues(features, preferences)
+            self._members[name] = self._write_member(name)
         return self._members[name]
 
+    def _write_member(self, name: str) -> MemberValues:
+        graph, op, env, checkpoint = self.graph, self.graph.op, self.pool.env, self._checkpoints[name]
+        layers, observation = checkpoint.layers, self._preprocess(self._views[name])
+        real: Real = np.float64 if self._views[name].kind == "vector" else np.float32
+        *inputs, preferences = write_layers(graph, layers, checkpoint.weights, observation, real)
+        if checkpoint.onnx:
+            observation = graph.cast(observation, np.float32)
+            try:
+                preferences = embed_agent(graph, checkpoint, env.action_space, observation, self.masks)
+            except RuntimeError:
+                raise NotExactError(f"the graph of {name} cannot be raised to opset {graph.opset}") from None
+        preferences = graph.cast(preferences, np.float64)
+        if self._new_life and self.pool.watches_lives([name]):
+            fires = op("And", op("Unsqueeze", self._new_life, [1]), np.arange(env.actions) == env.fire_action)
+            preferences = op("Where", fires, op("Add", op("ReduceMax", preferences, [1]), np.float64(100)), preferences)
+        weighted = [place for place, layer in enumerate(layers) if layer.op in ("linear", "conv")]
+        features = [inputs[place] for place in weighted[1:] if layers[place].op == "linear"]
+        return MemberValues(features, self.masked(preferences, MASKED))
+
+    def masked(self, scores: Value, forbidden: float) -> Value:
+        return self.graph.op("Where", self.masks, scores, np.float64(forbidden)) if self.masks else scores
+
     def actor(self, actor: Actor) -> Value:
-        """Return [batch, actions]: scores, of which the first highest is taken, or the continuous action itself."""
-        if actor.kind == "member":
-            return self.member(actor.name).preferences
-        if actor.kind != "committee":
+        """Return [batch, actions]: a continuous action, or the actions' odds. Without draws only their order counts."""
+        if actor.kind not in ("member", "committee"):
             raise NotExactError("it acts at random")
         if actor.function:
             raise NotExactError(f"the combiner {actor.name} is code")
-        names = actor.members or self._names
-        preferences = self.graph.stack([self.member(name).preferences for name in names])
-        if isinstance(self.pool.env.action_space, BoxActions):
-            return self._blend(actor, preferences, len(names))
+        op, space = self.graph.op, self.pool.env.action_space
         temperatures = dict(zip(self.pool.agents, self.pool.temperatures(actor.temperature or 1.0), strict=True))
-        own = np.array([[temperatures[name]] for name in names])
-        return self.by_part(lambda part: self._combine(actor.name, part, own), preferences)
+        if actor.kind == "committee":
+            names = actor.members or self._names
+            stacked = self.graph.stack([self.member(name).preferences for name in names])
+            if isinstance(space, BoxActions):
+                return self._blend(actor, stacked, len(names))
+            own = np.array([[temperatures[name]] for name in names])
+            return self.by_part(lambda part, size: self._combine(actor, part, size, own), stacked)
+        preferences = self.member(actor.name).preferences
+        if not self._draws or (isinstance(space, BoxActions) and not actor.temperature):
+            return preferences
+        if not actor.temperature:
+            return self.greedy(preferences)
+        if isinstance(space, BoxActions):  # the Box-Muller transform
+            radius = op("Sqrt", op("Mul", op("Log", self.graph.uniform(preferences)), np.float64(-2)))
+            normal = op("Mul", radius, op("Sin", op("Mul", self.graph.uniform(preferences), np.float64(math.tau))))
+            return op("Add", preferences, op("Mul", normal, actor.temperature * space.half_range))
+        return self.by_part(lambda part, _: op("Softmax", op("Div", part, temperatures[actor.name])), preferences)
 
-    def by_part(self, function: Callable[[Value], Value], scores: Value) -> Value:
+    def by_part(self, function: Callable[[Value, int], Value], scores: Value) -> Value:
+        """Apply a function to the scores of each part of the action and to their number, and join the results."""
         space = self.pool.env.action_space
         assert isinstance(space, MultiDiscreteActions)
-        if len(space.parts) == 1:
-            return function(scores)
-        return self.graph.join([function(self.graph.slice(scores, one.start, one.stop)) for one in space.parts])
+        parts = [self.graph.slice(scores, one.start, one.stop) for one in space.parts] if space.parts[1:] else [scores]
+        return self.graph.join(list(map(function, parts, space.counts)))
 
-    def is_highest(self, scores: Value) -> Value:
-        """Return 1 where a score is the highest of the last axis, and otherwise 0, in single precision."""
-        return self.graph.cast(self.graph.op("Equal", scores, self.graph.op("ReduceMax", scores, [-1])), np.float32)
+    def greedy(self, scores: Value) -> Value:
+        """Return 1 where a score is the highest of its part, and otherwise 0."""
+        return self.by_part(lambda part, _: self._is_highest(part), scores)
 
-    def _combine(self, name: str, preferences: Value, temperatures: NDArray[np.float64]) -> Value:
-        """[batch, members, actions] -> [batch, actions], whose highest is the likeliest action of the combiner."""
-        graph, op = self.graph, self.graph.op
-        if name == "rank_vote":  # a sum of ranks rises with the number of comparisons won, less those lost
-            leads = op("Sub", op("Unsqueeze", preferences, [3]), op("Unsqueeze", preferences, [2]))
-            return op("ReduceSum", op("Sign", leads), [1, 3], keepdims=0)
-        if name in ("majority_vote", "sampled_vote"):
-            votes = graph.cast(self.is_highest(preferences), np.float64)
-            terms = op("Div", votes, op("ReduceSum", votes, [-1]))
-        else:  # in single precision, members that are sure of different actions would tie
-            terms = op("Div", graph.cast(preferences, np.float64), temperatures)
-            terms = terms if name == "boltzmann_multiply" else op("Softmax", terms)
-        return self.is_highest(op("ReduceSum", terms, [1], keepdims=0))
+    def _is_highest(self, scores: Value) -> Value:
+        return self.graph.cast(self.graph.op("Equal", scores, self.graph.op("ReduceMax", scores, [-1])), np.float64)
+
+    def _drawn(self, odds: Value) -> Value:
+        """Return scores whose highest falls on each action in proportion to its odds, by the Gumbel-max trick."""
+        return self.graph.op("Div", odds, self.graph.op("Neg", self.graph.op("Log", self.graph.uniform(odds))))
+
+    def _combine(self, actor: Actor, preferences: Value, size: int, temperatures: NDArray[np.float64]) -> Value:
+        """[batch, members, size] -> [batch, size], as `combiners.combine` does."""
+        graph, op, name = self.graph, self.graph.op, actor.name
+
+        def total(terms: Value) -> Value:
+            return op("ReduceSum", terms, [1], keepdims=0)
+
+        if name == "rank_vote":
+            places = [graph.order(graph.order(preferences, size, falling=way), size) for way in (False, True)]
+            return self._is_highest(total(graph.cast(op("Sub", *places), np.float64)))
+        if name == "majority_vote" or (name == "sampled_vote" and not self._draws):
+            votes = self._is_highest(preferences)
+            return self._is_highest(total(op("Div", votes, op("ReduceSum", votes, [-1]))))
+        logits = op("Div", preferences, temperatures)
+        if name == "boltzmann_multiply":
+            return op("Softmax", total(logits))
+        if name == "sampled_vote":
+            return self._is_highest(total(self._is_highest(self._drawn(op("Softmax", logits)))))
+        added = total(op("Softmax", logits))
+        if name == "boltzmann_average":
+            return op("Softmax", op("Div", added, np.float64(len(temperatures) * (actor.temperature or 1))))
+        return self._is_highest(added) if name == "aggregation" else added
 
     def _blend(self, actor: Actor, actions: Value, count: int) -> Value:
-        op = self.graph.op
+        graph, op = self.graph, self.graph.op
         if actor.name == "median_action":
-            ordered = op("TopK", actions, [count], axis=1, outputs=2)
-            actions = self.graph.slice(ordered, (count - 1) // 2, count // 2 + 1, axis=1)
+            middle = graph.slice(graph.order(actions, count, axis=1), (count - 1) // 2, count // 2 + 1, axis=1)
+            actions = op("GatherElements", actions, middle, axis=1)
         elif actor.weights:
-            return op("ReduceSum", op("Mul", actions, np.array(actor.weights, np.float32)[:, None]), [1], keepdims=0)
+            return op("ReduceSum", op("Mul", actions, np.array(actor.weights, np.float64)[:, None]), [1], keepdims=0)
         return op("ReduceMean", actions, [1], keepdims=0)
 
     def _preprocess(self, view: Preprocessor) -> Value:
@@ -202,8 +236,8 @@ class PolicyWriter:
                 value = graph.slice(value, stack - view.stack, stack, axis=1)
             if view.kind != "vector":
                 value = self._images(view, graph.op("Reshape", value, [0, view.stack, *self.inputs.one_shape]))
-            elif len(self.inputs.shape) != 1:
-                value = graph.op("Reshape", value, [0, view.stack * math.prod(self.inputs.one_shape)])
+            else:
+                value = graph.cast(graph.op("Flatten", value), np.float64)
             self._preprocessed[view] = value
         return self._preprocessed[view]
 
@@ -238,15 +272,24 @@ class PolicyWriter:
         """Finish the graph with the action as the environment's `step` takes it."""
         graph, op, space = self.graph, self.graph.op, self.pool.env.action_space
         first = self.inputs.example_action
+        outputs = self._explore(outputs) if self._epsilon else outputs
         if isinstance(space, BoxActions):
-            outputs = outputs if first.dtype.kind == "f" else op("Round", outputs)
-            action = graph.clip(outputs, space.low.astype(np.float32), space.high.astype(np.float32))
-            action = graph.cast(op("Reshape", action, [0, *first.shape]), first.dtype)
-            return graph.model(action, "action", first.dtype, first.shape)
-        action = self.by_part(lambda part: op("ArgMax", part, axis=1, keepdims=int(first.ndim > 0)), outputs)
-        action = op("Reshape", action, [0, *first.shape]) if first.ndim > 1 else action
-        action = op("Add", action, first) if first.any() else action
-        return graph.model(action, "action", np.int64, first.shape)
+            outputs = graph.rounded(outputs) if first.dtype.kind == "f" else op("Round", outputs)
+            action = graph.cast(graph.clip(outputs, space.low, space.high), first.dtype)
+        else:
+            outputs = self.masked(self._drawn(outputs) if self._draws else outputs, -np.inf)
+            action = op("Add", self.by_part(lambda part, _: op("ArgMax", part, axis=1), outputs), first.ravel())
+        return graph.model(op("Reshape", action, [0, *first.shape]), "action", first.dtype, first.shape)
+
+    def _explore(self, outputs: Value) -> Value:
+        """With probability epsilon, put a uniform action in place of the actor's."""
+        graph, op, space = self.graph, self.graph.op, self.pool.env.action_space
+        uniform: Any = np.ones(space.size)
+        if isinstance(space, BoxActions):
+            reach = space.half_range + 0.5 * (self.inputs.example_action.dtype.kind != "f")
+            uniform = op("Add", op("Mul", graph.uniform(outputs), 2 * reach), space.centre - reach)
+        explores = op("Less", graph.uniform(graph.slice(outputs, 0, 1)), np.float64(self._epsilon))
+        return op("Where", explores, uniform, outputs)
 
 
 def _shared_history(views: list[Preprocessor]) -> Preprocessor:

@@ -1,34 +1,28 @@
-"""Writing an export for `llmens.load`, of a study's method or of an ensemble that is in memory."""
+"""Writing an export for `llmens.load`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from llmens.agents.agent import Agent
+from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
 from llmens.core.errors import UserError
 from llmens.core.settings import parse
 from llmens.envs.config import EnvConfig
-from llmens.envs.preprocessing import Preprocessor
-from llmens.policies.export_folder import (
-    LABELLER,
-    MANIFEST,
-    ExportedMember,
-    Manifest,
-    Writers,
-    member_file,
-    write_folder,
-)
+from llmens.policies.export_folder import MANIFEST, ExportedMember, Manifest, Writers, member_file, write_folder
 from llmens.policies.export_readme import llmens_readme
 from llmens.policies.policy import consulted
-from llmens.policies.spec import PolicySpec, Resources
+from llmens.policies.spec import PolicySpec
 
 
 def write_export(
-    folder: Path, manifest: Manifest, writers: Writers, views: Mapping[str, Preprocessor], **details: object
+    folder: Path, manifest: Manifest, checkpoints: Mapping[str, Checkpoint], others: Writers, **details: object
 ) -> None:
-    """Write the manifest, each of its files by its writer, and the README, which lists the members' `views`."""
+    """Write the manifest, the members' checkpoints, those of the `others` that the manifest names, and the README."""
+    writers = {**others, **{member_file(name): checkpoint.save for name, checkpoint in checkpoints.items()}}
     files = {name: writers[name] for name in manifest.files} | {MANIFEST: lambda path: manifest.save(path.parent)}
+    views = {name: checkpoint.traits.view for name, checkpoint in checkpoints.items()}
     write_folder(folder, MANIFEST, files, llmens_readme(manifest, views), **details)
 
 
@@ -47,18 +41,6 @@ def manifest_of(spec: PolicySpec, pool: Pool, env: EnvConfig | None) -> Manifest
         env_info=pool.env,
         max_steps=None,
     )
-
-
-def save_ensemble(folder: Path, manifest: Manifest, resources: Resources, weights: bytes) -> None:
-    """`weights` is what the ensemble's method has learnt."""
-    writers: dict[str, Callable[[Path], object]] = {manifest.weights_file: lambda path: path.write_bytes(weights)}
-    views = {}
-    for name in (member.name for member in manifest.members if member.function is None):
-        checkpoint = resources.pool.agents[name].checkpoint  # type: ignore[attr-defined]
-        writers[member_file(name)], views[name] = checkpoint.save, checkpoint.traits.view
-    if LABELLER in manifest.files:
-        writers[LABELLER] = resources.labeller(manifest.recipe.labeller_name).save  # type: ignore[arg-type, attr-defined]
-    write_export(folder, manifest, writers, views)
 
 
 def _member(name: str, agent: Agent) -> ExportedMember:

@@ -1,18 +1,19 @@
-"""`export`: one evaluated method, with only what it needs to play."""
+"""`export`: one method of a study's first repeat, with only what it needs to play."""
 
 import shutil
 import statistics
+import sys
 import timeit
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NoReturn
 
 import numpy as np
 
 from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.onnx_agent import open_session
-from llmens.agents.pool import Pool
 from llmens.config.plans import EvaluatePlan
 from llmens.core.errors import UserError
 from llmens.core.files import DamagedFileError, is_untouched, read_contents, read_json
@@ -23,85 +24,101 @@ from llmens.methods.distilled import NAME as DISTILLED
 from llmens.methods.distilled import SKIPPED
 from llmens.methods.jobs import weights_path
 from llmens.methods.trained_longer import LearntNetworkSpec
-from llmens.methods.weight_average import WeightAverageSpec, save_average
-from llmens.policies.export_folder import LABELLER, ExportedMember, Manifest, Origin, Score, member_file
+from llmens.methods.weight_average import WeightAverageSpec, average
+from llmens.policies.export_folder import LABELLER, ExportedMember, Manifest, Origin, Score
 from llmens.policies.onnx_export import Candidate, export_onnx
-from llmens.policies.onnx_policy import write_policy
+from llmens.policies.onnx_policy import NotExactError, write_policy
 from llmens.policies.policy import Policy, consulted
 from llmens.policies.saving import write_export
-from llmens.policies.spec import Resources
 from llmens.study.copies import as_given
 from llmens.study.evaluate import evaluated_spec
+from llmens.study.exported import stored_resources
 from llmens.study.provenance import as_evaluated, identity
-from llmens.study.run_context import RunContext
 from llmens.study.situations import stored_situations
 from llmens.study.workspace import Workspace, agent_path, choices_path, labeller_path
 from llmens.training.settings import TrainedMember
 
 
-def export_method(study: str, workspace: Workspace, method: str, folder: Path) -> None:
-    """Export a method of the first repeat. An earlier export is replaced, and the user's files beside it stay."""
+def default_method(workspace: Workspace, study: str) -> str:
+    """Return the method that a study exports: `selected`, unless it scored below the best member in the test."""
+    pairs = zip(_test_scores(workspace, study, "selected"), _test_scores(workspace, study, "best_single"), strict=False)
+    return "best_single" if sum(own - best for own, best in pairs) < 0 else "selected"
+
+
+def export_method(study: str, workspace: Workspace, method: str | None, folder: Path) -> None:
+    """Export a method, or the default one. An earlier export is replaced, and the user's files beside it stay."""
+    method = method or default_method(workspace, study)
     evaluated, manifest = evaluated_spec(workspace, study, method), _manifest(workspace, study, method)
     spec, train, learnt = manifest.recipe, workspace.finished(study, "train"), workspace.finished(study, "evaluate")
-    files = {one.name: agent_path(train, 0, one.name) for one in manifest.members if one.function is None}
-    if isinstance(evaluated, LearntNetworkSpec):
-        files = dict.fromkeys(files, weights_path(learnt, evaluated.weights))
-    elif isinstance(evaluated, WeightAverageSpec):
-        files = dict.fromkeys(files, agent_path(train, 0, evaluated.members[0]))
-    sources = {member_file(name): file for name, file in files.items()}
-    if spec.labeller_name:
+
+    def checkpoint(name: str) -> Checkpoint:
+        if isinstance(evaluated, WeightAverageSpec):
+            return average([Checkpoint.load(_whole(agent_path(train, 0, one))) for one in evaluated.members])
+        if isinstance(evaluated, LearntNetworkSpec):
+            return Checkpoint.load(_whole(weights_path(learnt, evaluated.weights)))
+        return Checkpoint.load(_whole(agent_path(train, 0, name)))
+
+    sources = {manifest.weights_file: weights_path(learnt, spec.weights_name)} if spec.weights_name else {}
+    if spec.labeller_name and not spec.calls_llm:
         sources[LABELLER] = labeller_path(workspace.finished(study, "label"), spec.labeller_name)
-    if spec.weights_name:
-        sources[manifest.weights_file] = weights_path(learnt, spec.weights_name)
-    writers = {name: partial(_copy_whole, source) for name, source in sources.items()}
-    if isinstance(evaluated, WeightAverageSpec):
-        averaged = [agent_path(train, 0, one) for one in evaluated.members]
-        writers = dict.fromkeys(writers, partial(save_average, averaged))
-    views = {name: Checkpoint.load(file).traits.view for name, file in files.items()}
-    write_export(folder, manifest, writers, views, earlier={study: identity(workspace, study, "evaluate")})
+    copies = {name: partial(shutil.copyfile, _whole(source)) for name, source in sources.items()}
+    checkpoints = {one.name: checkpoint(one.name) for one in manifest.members if one.function is None}
+    write_export(folder, manifest, checkpoints, copies, earlier={study: identity(workspace, study, "evaluate")})
 
 
-def export_method_as_onnx(study: str, workspace: Workspace, method: str, folder: Path) -> str:
-    """Write a method of the first repeat as `policy.onnx`, or else its distilled network. Return what was done."""
-    plan, evaluated = as_evaluated(workspace, study), evaluated_spec(workspace, study, method)
-    choices = _choices(workspace, study)
-    is_selected = evaluated.key == choices.recipes["selected"].key
+def export_method_as_onnx(
+    study: str,
+    workspace: Workspace,
+    method: str | None,
+    folder: Path,
+    file_format: str = "onnx",
+    most_steps: int = sys.maxsize,
+) -> str:
+    """Write a method as `policy.onnx`, or else its distilled network. Return what was done."""
+    method = method or default_method(workspace, study)
+    choices, distilled = _choices(workspace, study), distilled_candidate(workspace, study, method)
     cure = f"Export `selected`, which has a network distilled from it, or use `--format llmens` for {method}."
-    if is_selected or DISTILLED not in choices.recipes:
+    if DISTILLED not in choices.recipes:
         cure = (
             f"The selected policy can be distilled into one network: add `{DISTILLED}` to evaluate.methods in "
             f'params.yaml, as in ["*", {DISTILLED}], run `llmens evaluate {study}`, and export `selected`.'
         )
     if skipped := [notice for notice in choices.notices if notice.startswith(SKIPPED)]:
         cure = f"{skipped[0]} Use `--format llmens`."
-    with ExitStack() as open_models:
-
-        def build() -> Policy:
-            resources = RunContext(workspace, plan, 0, plan.evaluate.max_steps, None).resources("cpu", open_models)
-            return (evaluated.for_export() if evaluated.switches else evaluated.simplest()).build(resources)
-
-        wanted = Candidate(_manifest(workspace, study, method), build)
-        distilled = distilled_candidate(workspace, study) if is_selected else None
-        return export_onnx(folder, wanted, distilled, plan.env, cure).text
+    wanted = Candidate(_manifest(workspace, study, method), partial(_as_exported, workspace, study, method))
+    env = as_evaluated(workspace, study).env
+    return export_onnx(folder, file_format, wanted, distilled, env, cure, most_steps).text
 
 
-def distilled_candidate(workspace: Workspace, study: str) -> Candidate | None:
-    """Load the distilled network of the first repeat, if there is one. It needs none of the members."""
-    if (spec := _choices(workspace, study).recipes.get(DISTILLED)) is None:
+def distilled_candidate(workspace: Workspace, study: str, method: str = "selected") -> Candidate | None:
+    """Load the network that was distilled from this method's policy, if there is one."""
+    recipes = _choices(workspace, study).recipes
+    if DISTILLED not in recipes or evaluated_spec(workspace, study, method).key != recipes["selected"].key:
         return None
-    manifest, learnt = _manifest(workspace, study, DISTILLED), workspace.finished(study, "evaluate")
-    policy = spec.build(Resources(Pool({}, manifest.env_info), weights=partial(weights_path, learnt)))
-    return Candidate(manifest, lambda: policy)
+    policy = _as_exported(workspace, study, DISTILLED)
+    return Candidate(_manifest(workspace, study, DISTILLED), lambda: policy)
 
 
 def distilled_microseconds(workspace: Workspace, study: str) -> float | None:
     """Time one action of the distilled network's ONNX file. The time differs from run to run, so no stage stores it."""
     if (distilled := distilled_candidate(workspace, study)) is None:
         return None
-    model, inputs = write_policy(distilled.build())
+    model, inputs, _ = write_policy(distilled.build())
     feeds = {"observation": np.zeros([1, *inputs.shape], inputs.dtype)}
     feeds |= {"action_masks": np.ones((1, inputs.env.actions), bool)} if inputs.env.masked else {}
     return 1e6 * statistics.median(timeit.repeat(partial(open_session(model).run, None, feeds), number=1, repeat=200))
+
+
+def _as_exported(workspace: Workspace, study: str, method: str) -> Policy:
+    """Return the policy that `llmens.load` would give, so that both formats hold the same one."""
+
+    def refuse(name: str) -> NoReturn:
+        raise NotExactError(f"{name} is code")
+
+    with TemporaryDirectory() as scratch:
+        export_method(study, workspace, method, folder := Path(scratch))
+        manifest = Manifest.load(folder)
+        return manifest.recipe.build(stored_resources(folder, manifest, refuse, None, "cpu"))
 
 
 def _choices(workspace: Workspace, study: str) -> Choices:
@@ -135,11 +152,16 @@ def _manifest(workspace: Workspace, study: str, method: str) -> Manifest:
     )
 
 
-def _origin(workspace: Workspace, plan: EvaluatePlan, method: str) -> Origin:
+def _test_scores(workspace: Workspace, study: str, method: str) -> list[float]:
     columns = ["phase", "repeat", "method", "episode", "score"]
-    episodes = read_table(workspace.finished(plan.study, "evaluate"), "episodes", columns).to_pandas()
+    episodes = read_table(workspace.finished(study, "evaluate"), "episodes", columns).to_pandas()
     tested = episodes.query("phase == 'test' and repeat == 0").sort_values("episode")
-    own, best = (Score.of(list(tested["score"][tested["method"] == one]), plan.seed) for one in (method, "best_single"))
+    return list(tested["score"][tested["method"] == method])
+
+
+def _origin(workspace: Workspace, plan: EvaluatePlan, method: str) -> Origin:
+    scores, best_scores = (_test_scores(workspace, plan.study, one) for one in (method, "best_single"))
+    own, best = (Score.of(one, plan.seed) if one else None for one in (scores, best_scores))
     made_of = evaluated_spec(workspace, plan.study, "selected" if method == DISTILLED else method)
     needed, given = made_of.simplest().needs([one.name for one in plan.members]), as_given(workspace)
 
@@ -149,12 +171,12 @@ def _origin(workspace: Workspace, plan: EvaluatePlan, method: str) -> Origin:
         return given(member.file) if isinstance(member, FileMember) else member.function
 
     sources = {one.name: source(one) for one in plan.members if one.name in needed}
-    return Origin(seed=plan.seed, score=own, best_single=best, sources=sources)
+    return Origin(seed=plan.seed, score=own, best_single=best, scores=scores, sources=sources)
 
 
-def _copy_whole(path: Path, copy: Path) -> None:
-    """Find a damaged file now, and not where the export is deployed."""
+def _whole(path: Path) -> Path:
+    """Return the path of a stage's file. Damage is found now, and not where the export is deployed."""
     output = next(folder for folder in path.parents if (folder / "made_from.json").exists())
     if (listed := read_contents(output)) and not is_untouched(output, path.relative_to(output).as_posix(), listed):
         raise DamagedFileError(path, "it is not the file that was written")
-    shutil.copyfile(path, copy)
+    return path

@@ -1,7 +1,7 @@
 """Loading an exported ensemble, and refusing a folder whose parts do not fit each other."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,8 @@ def load_ensemble(folder: Path, functions: Mapping[str, Any], llm: Mapping[str, 
         _check_files(folder, manifest)
         _check_manifest(manifest)
         env = manifest.env if manifest.env and not any(":" in one for one in manifest.env.references) else None
-        return Ensemble(manifest.recipe, _resources(folder, manifest, functions, llm, device), manifest, env)
+        resources = stored_resources(folder, manifest, partial(_given_code, manifest, functions), llm, device)
+        return Ensemble(manifest.recipe, resources, manifest, env)
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, AssertionError) as error:
         # Besides the checks below, whatever takes in the files raises these when their contents do not fit.
         cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
@@ -75,23 +76,24 @@ def _check_manifest(manifest: Manifest) -> None:
         raise ValueError(f"the observation space does not have the shape {env.shape}")
 
 
-def _resources(
-    folder: Path, manifest: Manifest, functions: Mapping[str, Any], llm: Mapping[str, Any] | None, device: str
+def _given_code(manifest: Manifest, functions: Mapping[str, Any], key: str) -> Any:
+    """Return what the caller passed for a member's name, or for the `module:name` of other code."""
+    code = {one.name: (one.name, one.function) for one in manifest.members}
+    code |= {actor.function: (actor.name, actor.function) for actor in manifest.recipe.actors if actor.function}
+    name, reference = code.get(key, (key, key))
+    if name not in functions:
+        raise UserError(
+            f'"{name}" is the code {reference}, and a stored ensemble never imports code. '
+            f'Import it yourself, and pass functions={{"{name}": ...}}.'
+        )
+    return functions[name]
+
+
+def stored_resources(
+    folder: Path, manifest: Manifest, find_code: Callable[[str], Any], llm: Mapping[str, Any] | None, device: str
 ) -> Resources:
     """A stored ensemble never imports code, nor decides where a key is sent. The caller supplies both."""
     env = manifest.env_info
-    code = {one.name: (one.name, one.function) for one in manifest.members}
-    code |= {actor.function: (actor.name, actor.function) for actor in manifest.recipe.actors if actor.function}
-
-    def find_code(key: str) -> Any:
-        """Return what the caller passed for a member's name, or for the `module:name` of a combiner or labeller."""
-        name, reference = code.get(key, (key, key))
-        if name not in functions:
-            raise UserError(
-                f'"{name}" is the code {reference}, and a stored ensemble never imports code. '
-                f'Import it yourself, and pass functions={{"{name}": ...}}.'
-            )
-        return functions[name]
 
     @cache
     def labeller(name: str) -> Labeller:

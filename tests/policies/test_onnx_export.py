@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from scipy.stats import rankdata
 from stable_baselines3 import DQN, PPO, SAC
 
 import llmens
@@ -26,19 +27,19 @@ from llmens.methods.committees import COMMITTEES
 from llmens.methods.critic import mlp
 from llmens.methods.critic_policy import FusedSpec, GateSpec
 from llmens.methods.critic_settings import CriticSettings
-from llmens.policies import onnx_export
+from llmens.policies import onnx_check
 from llmens.policies.ensemble import Ensemble
 from llmens.policies.export_folder import Manifest, Origin, Score
 from llmens.policies.export_readme import llmens_readme
-from llmens.policies.onnx_policy import PolicyWriter
+from llmens.policies.onnx_policy import PolicyWriter, write_policy
 from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec
 from llmens.situations.formula import Variable, parse_formula
 from llmens.situations.onnx_formula import FormulaWriter
 from llmens.situations.variables import NetworkInputs
 from tests.agents.foreign import Samples, registered, saved
 from tests.live import models
-from tests.pipeline import rooms
-from tests.pipeline.test_fit import SMALL
+from tests.policies.test_combiners import SHARES
 
 CARTPOLE, PENDULUM, TAXI = "CartPole-v1", "Pendulum-v1", next(one for one in gymnasium.registry if "Taxi" in one)
 MULTI = registered(lambda: Samples(spaces.Box(-1, 1, (2, 3)), actions=spaces.MultiDiscrete([2, 3], start=[1, -1])))
@@ -46,10 +47,11 @@ BLOCKED = "import sys; sys.modules.update(llmens=None, torch=None, cv2=None, onn
 
 
 @pytest.fixture(autouse=True)
-def short_strict_check(monkeypatch):
-    """`save` compares the file's actions with ours, and here refuses the file if any differs."""
-    monkeypatch.setattr(onnx_export, "_CHECKED_STEPS", {"vector": 240, "image": 60, "atari": 60})
-    monkeypatch.setattr(onnx_export, "_MOST_DIFFERING", 0)
+def shortest_check(monkeypatch):
+    """These tests compare actions themselves, so `save` takes its first file after one step."""
+    monkeypatch.setattr(onnx_check, "_TRIAL_EPISODES", 1)
+    monkeypatch.setattr(onnx_check, "_TRIAL_STEPS", {"vector": 1, "image": 1, "atari": 1})
+    monkeypatch.setattr(onnx_check, "_keeps_score", lambda *_: True)
 
 
 def network(env_id, seed, view=None, **traits):
@@ -90,10 +92,10 @@ def our_actions(ensemble, env_id, steps):
     return actions
 
 
-def assert_plays_as_we_do(ensemble, env_id, folder, monkeypatch, steps=40):
+def assert_plays_as_we_do(ensemble, env_id, folder, monkeypatch, steps=40, atol=0):
     ensemble.save(folder, format="onnx")
     taken = run_lines(folder, monkeypatch, steps)["taken"]
-    np.testing.assert_allclose(taken, our_actions(ensemble, env_id, steps), atol=1e-3)
+    np.testing.assert_allclose(taken, our_actions(ensemble, env_id, steps), rtol=0, atol=atol)
 
 
 @pytest.mark.parametrize(("algorithm", "env_id"), [(DQN, CARTPOLE), (PPO, PENDULUM), (SAC, PENDULUM), (PPO, MULTI)])
@@ -148,7 +150,7 @@ def test_a_member_from_an_onnx_file_is_embedded(tmp_path, monkeypatch, algorithm
     file = models.as_in_the_guide(models.model_of(algorithm, models.vec_env(env_id)), tmp_path)
     agent = llmens.load_agent(file, env_id)
     ensemble = llmens.build_ensemble([agent, network(env_id, 0), agent], env_id)
-    assert_plays_as_we_do(ensemble, env_id, tmp_path / "out", monkeypatch)
+    assert_plays_as_we_do(ensemble, env_id, tmp_path / "out", monkeypatch, atol=1e-3)
 
 
 def test_a_table_is_exact_only_if_it_decides_at_every_step(tmp_path, monkeypatch):
@@ -184,7 +186,7 @@ def test_frames_are_resized_as_opencv_does(resize_first):
     frames = np.random.default_rng(0).integers(256, size=(1, 210, 160, 3), dtype=np.uint8)
     env_id = registered(lambda: Samples(spaces.Box(0, 255, frames.shape[1:], np.uint8)))
     view = Preprocessor(kind="grey", resize_first=resize_first)
-    writer = PolicyWriter(llmens.build_ensemble([network(env_id, 0, view)], env_id)._policy)
+    writer = PolicyWriter(llmens.build_ensemble([network(env_id, 0, view)], env_id)._policy, "uint8", draws=False)
     model = writer.graph.model(writer._preprocess(view), "grey", np.float32, [1, 84, 84])
     [[grey]] = open_session(model).run(None, {"observation": frames})
     errors = np.abs(grey - view.advance(None, type("State", (), {"frame": frames[0]})))
@@ -205,7 +207,7 @@ def test_every_layer_computes_what_torch_does():
         {name: given.get(name, 0.2 + torch.rand(one.shape)) for name, one in module.state_dict().items()}
     )
     graph, weights = Graph(), {name: one.numpy() for name, one in module.state_dict().items()}
-    output = write_layers(graph, own, weights, graph.input("x", np.float32, [18]))[-1]
+    output = write_layers(graph, own, weights, graph.input("x", np.float32, [18]), np.float32)[-1]
     [found] = open_session(graph.model(output, "y", np.float32, module(inputs).shape[1:])).run(
         None, {"x": inputs.numpy()}
     )
@@ -227,12 +229,72 @@ def test_a_condition_holds_where_the_interpreters_does(text):
     assert found[:, 0].tolist() == [bool(parse_formula(text, {}, 2)(state)) for state in states.tolist()]
 
 
-def test_a_file_whose_actions_differ_is_not_written(tmp_path, monkeypatch):
-    ensemble = llmens.build_ensemble([network(PENDULUM, 0)], PENDULUM, "agent0")
-    ensemble._policy.pool.agents["agent0"].checkpoint.weights["2.bias"] += 1  # which only the file is made from
-    with pytest.raises(llmens.UserError, match="checked actions differ"):
-        ensemble.save(tmp_path / "out", "onnx")
-    assert not (tmp_path / "out").exists()
+def test_every_layer_on_vectors_computes_in_double_precision():
+    own = [
+        layers.Standardise(size=4, clip=1.5),
+        layers.LayerNorm(channels=4),
+        layers.Divide(by=2),
+        layers.Clip(limit=1),
+    ]
+    branches = [[layers.Linear(inputs=4, outputs=4), layers.Activation(name=name)] for name in layers.ACTIVATIONS]
+    own.append(layers.Branches(branches=[*branches, [layers.Lookup(cuts=2, rows=1, outputs=3)]]))
+    module, inputs = layers.build_network(own).requires_grad_(False).double(), 1e9 + torch.randn(20, 4).double()
+    module[0].mean += 1e9
+    graph, weights = Graph(), {name: one.numpy() for name, one in module.state_dict().items()}
+    output = write_layers(graph, own, weights, graph.input("x", np.float64, [4]), np.float64)[-1]
+    [found] = open_session(graph.model(output, "y", np.float64, [39])).run(None, {"x": inputs.numpy()})
+    np.testing.assert_allclose(found, module(inputs), atol=1e-5)
+
+
+def scripted(preferences, actions):
+    """Return the resources of members that always have these preferences."""
+    env_id = registered(lambda: Samples(spaces.Box(-1, 1, (1,)), actions=actions))
+    spec = AgentSpec(
+        kind="values" if actions.dtype.kind == "i" else "actions", view=Preprocessor(kind="vector"), algorithm=""
+    )
+    own = [layers.Linear(inputs=1, outputs=len(preferences[0]))]
+    weights = [{"0.weight": np.zeros((len(one), 1)), "0.bias": np.array(one, float)} for one in preferences]
+    return llmens.build_ensemble([NetworkAgent(Checkpoint(spec, own, one)) for one in weights], env_id)._resources
+
+
+def actions_of(resources, actor, epsilon=0.0, count=4000, draws=True):
+    file = write_policy(FixedSpec(actors=[actor], epsilon=epsilon).build(resources), draws=draws)
+    return open_session(file.model).run(None, {"observation": np.zeros((count, 1), np.float32)})[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "temperature", "epsilon", "expected"),
+    [
+        ("agent0", None, 0.3, [0.8, 0.1, 0.1]),
+        ("agent0", 1.0, 0, [0.5, 0.4, 0.1]),
+        ("rank_vote", None, 0, [0.5, 0.5, 0]),
+        ("aggregation", None, 0, [0, 1, 0]),
+        ("boltzmann_add", 1.0, 0, [0.35, 0.5, 0.15]),
+        ("boltzmann_multiply", 1.0, 0, np.array([0.0125, 0.096, 0.003]) / 0.1115),
+        ("boltzmann_average", 1.0, 0, np.exp([0.35, 0.5, 0.15]) / np.exp([0.35, 0.5, 0.15]).sum()),
+        ("sampled_vote", 1.0, 0, [0.3343, 0.5473, 0.1183]),  # summed over the 27 ballots
+    ],
+)
+def test_a_file_that_draws_takes_each_action_as_often_as_the_policy(name, temperature, epsilon, expected):
+    resources = scripted(np.log(SHARES[:, 0]), spaces.Discrete(3))
+    actor = Actor(kind="member" if name == "agent0" else "committee", name=name, temperature=temperature)
+    shares = np.bincount(actions_of(resources, actor, epsilon, 20_000), minlength=3) / 20_000
+    assert shares == pytest.approx(expected, abs=0.012)
+
+
+def test_a_file_that_draws_adds_noise_to_continuous_actions_and_explores_their_range():
+    resources, actor = scripted([[1.0]], spaces.Box(-10, 30, (1,))), Actor(kind="member", name="agent0")
+    noisy = actions_of(resources, actor.model_copy(update={"temperature": 0.1}))
+    assert (noisy.mean(), noisy.std()) == pytest.approx((1, 2), abs=0.1)
+    explored = (actions := actions_of(resources, actor, 0.5))[actions != 1]
+    assert [len(explored) / 100, *np.quantile(explored, [0, 0.5, 1])] == pytest.approx([20, -10, 10, 30], abs=1.5)
+
+
+def test_ranks_are_shared_in_ties_among_the_actions_of_chess():
+    preferences = np.random.default_rng(0).integers(50, size=(3, 4672))
+    actor = Actor(kind="committee", name="rank_vote")
+    [found] = set(actions_of(scripted(preferences, spaces.Discrete(4672)), actor, count=64, draws=False))
+    assert found == rankdata(preferences, axis=1).sum(axis=0).argmax()
 
 
 def test_the_lines_run_without_llmens_and_those_of_the_other_format_without_opencv(tmp_path):
@@ -286,22 +348,3 @@ def test_the_lines_end_an_episode_where_the_test_did(tmp_path, monkeypatch):
     for form in ("llmens", "onnx"):
         llmens.load(tmp_path / "saved").save(tmp_path / form, form)
         assert run_lines(tmp_path / form, monkeypatch)["steps"] == 7
-
-
-def test_an_ensemble_of_functions_is_written_as_its_student(tmp_path, monkeypatch, caplog):
-    from llmens_flows.cli import cli
-
-    settings = SMALL | {"evaluate": SMALL["evaluate"] | {"methods": ["llm_ens:cluster", "distilled"]}}
-    settings["search"] = SMALL["search"] | {"distilled": {"passes": 2}}
-    result = llmens.fit([rooms.left, rooms.right], rooms.Rooms, out=tmp_path / "study", **settings)
-    result.policy.save(tmp_path / "python", "onnx")
-    assert "distilled from it" in caplog.text and "The file scores 60.0 (95% interval 60.0 to 60.0)" in caplog.text
-    assert "keeps 100% of the gain." in result.report.read_text()
-    [study] = result.results["study"].unique()
-    for name, words in {"command": ["--format", "onnx"], "student": ["--method", "distilled"]}.items():
-        cli(["export", study, str(tmp_path / name), "-w", str(tmp_path / "study"), *words], standalone_mode=False)
-    assert (tmp_path / "command/policy.onnx").read_bytes() == (tmp_path / "python/policy.onnx").read_bytes()
-    for folder in (tmp_path / "command", tmp_path / "student", tmp_path / "study/ensemble"):
-        readme = (folder / "README.md").read_text()
-        assert "It scores 60.0" in readme and "`left`: `tests.pipeline.rooms:left`" in readme
-        assert run_lines(folder, monkeypatch)["score"] == 60
