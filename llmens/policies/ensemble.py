@@ -239,7 +239,7 @@ def _check_observation(given: Any, space: spaces.Space[Any], info: EnvInfo, *, t
         parts: dict[Any, Any] = dict(space.spaces if isinstance(space, spaces.Dict) else enumerate(space.spaces))
         is_listed = isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim > 0)
         given_parts = given if isinstance(given, Mapping) else dict(enumerate(given)) if is_listed else {}
-        if set(given_parts) != set(parts):
+        if set(given_parts) - set(info.space.get("unread") or ()) != set(parts):  # type: ignore[arg-type]
             raise UserError(f"expected an observation with the parts {list(parts)}, not {given!r:.80}.")
         batches = {_check_observation(given_parts[key], parts[key], info, takes_nan=takes_nan) for key in parts}
         if len(batches) > 1:

@@ -34,7 +34,9 @@ class OnnxUse(NamedTuple):
 
 def score_in_words(score: Score) -> str:
     decimals = max(0, 3 - len(f"{abs(score.mean):.0f}"))
-    interval = "" if score.low is None else f" (95% interval {score.low:.{decimals}f} to {score.high:.{decimals}f})"
+    interval = (
+        "" if score.low == score.high else f" (95% interval {score.low:.{decimals}f} to {score.high:.{decimals}f})"
+    )
     return f"{score.mean:.{decimals}f}{interval} over {score.episodes} test episodes"
 
 
@@ -156,11 +158,17 @@ def _onnx_lines(manifest: Manifest, use: OnnxUse) -> list[str]:
     inputs, history, modules = use.file.inputs, use.file.inputs.history, {"gymnasium", "numpy", "onnxruntime"}
     before, during = list[str](), list[str]()
     given = "observation"
+    if inputs.is_flattened:
+        given, space = "gymnasium.spaces.flatten(space, observation)", "env.observation_space"
+        if unread := inputs.env.space.get("unread"):
+            space = f"gymnasium.spaces.Dict([part for part in {space}.items() if part[0] not in {unread!r}])"
+        before.append(f"space = {space}")
     if history.stack > 1:
-        given, filler = "stack", "observation.copy()" if history.pad == "repeat" else "numpy.zeros_like(observation)"
-        filler = f"numpy.reshape({list(history.fill)}, observation.shape)" if history.fill else filler
+        filler = f"{given}.copy()" if history.pad == "repeat" else f"numpy.zeros_like({given})"
+        filler = f"numpy.reshape({list(history.fill)}, {given}.shape)" if history.fill else filler
         before.append(f"stack = [{filler}] * {history.stack}")
-        during.append("stack = [*stack[1:], observation.copy()]")
+        during.append(f"stack = [*stack[1:], {given}.copy()]")
+        given = "stack"
     feeds = [f'"observation": numpy.{inputs.dtype}([{given}])']
     if inputs.env.masked:
         feeds.append(f'"action_masks": numpy.bool_([numpy.hstack({use.masks})])')
@@ -197,7 +205,7 @@ def _gymnasium_lines(use: OnnxUse, modules: set[str]) -> list[str]:
     for call in map(parse_wrapper, config.wrappers):
         arguments = ["env", *map(repr, call.args), *_keywords(call.kwargs)]
         lines.append(f"env = {_code(call.reference, modules)}({', '.join(arguments)})")
-    return lines + ["env = gymnasium.wrappers.FlattenObservation(env)"] * inputs.is_flattened
+    return lines
 
 
 def _code(reference: str, modules: set[str]) -> str:

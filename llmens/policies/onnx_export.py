@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
-from llmens.envs.env import mask_method
+from llmens.envs.env import mask_in, mask_method
 from llmens.envs.make import create_env, env_info
 from llmens.policies.export_folder import ONNX_FILE, Manifest, Score, earlier_export, write_folder
 from llmens.policies.export_readme import OnnxUse, onnx_readme, score_in_words
@@ -115,5 +115,7 @@ def _refusal(checked: Checked, *, is_distilled: bool) -> str:
 def _mask_expression(config: EnvConfig) -> str:
     with closing(create_env(config.variants[0])) as env:
         env.reset(0)
-        key = "action_mask" if "action_mask" in (env.last_info or {}) else "action_masks"
-        return 'env.get_wrapper_attr("action_masks")()' if mask_method(env.gym_env) else f'info["{key}"]'
+        name, holder = ("observation", env.observation) if mask_in(env.last_info) is None else ("info", env.last_info)
+        if mask_method(env.gym_env):
+            return 'env.get_wrapper_attr("action_masks")()'
+        return f'{name}["{"action_mask" if "action_mask" in holder else "action_masks"}"]'

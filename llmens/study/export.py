@@ -1,19 +1,14 @@
 """`export`: one method of a study's first repeat, with only what it needs to play."""
 
 import shutil
-import statistics
 import sys
-import timeit
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
 
-import numpy as np
-
 from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.checkpoint import Checkpoint
-from llmens.agents.onnx_agent import open_session
 from llmens.config.plans import EvaluatePlan
 from llmens.core.errors import UserError
 from llmens.core.files import DamagedFileError, is_untouched, read_contents, read_json
@@ -27,7 +22,7 @@ from llmens.methods.trained_longer import LearntNetworkSpec
 from llmens.methods.weight_average import WeightAverageSpec, average
 from llmens.policies.export_folder import LABELLER, ExportedMember, Manifest, Origin, Score
 from llmens.policies.onnx_export import Candidate, export_onnx
-from llmens.policies.onnx_policy import NotExactError, write_policy
+from llmens.policies.onnx_policy import NotExactError
 from llmens.policies.policy import Policy, consulted
 from llmens.policies.saving import write_export
 from llmens.study.copies import as_given
@@ -97,16 +92,6 @@ def distilled_candidate(workspace: Workspace, study: str, method: str = "selecte
         return None
     policy = _as_exported(workspace, study, DISTILLED)
     return Candidate(_manifest(workspace, study, DISTILLED), lambda: policy)
-
-
-def distilled_microseconds(workspace: Workspace, study: str) -> float | None:
-    """Time one action of the distilled network's ONNX file. The time differs from run to run, so no stage stores it."""
-    if (distilled := distilled_candidate(workspace, study)) is None:
-        return None
-    model, inputs, _ = write_policy(distilled.build())
-    feeds = {"observation": np.zeros([1, *inputs.shape], inputs.dtype)}
-    feeds |= {"action_masks": np.ones((1, inputs.env.actions), bool)} if inputs.env.masked else {}
-    return 1e6 * statistics.median(timeit.repeat(partial(open_session(model).run, None, feeds), number=1, repeat=200))
 
 
 def _as_exported(workspace: Workspace, study: str, method: str) -> Policy:

@@ -133,7 +133,7 @@ def test_the_check_never_passes_its_steps(tmp_path, most_steps):
     else:
         written = export(tmp_path, wanted, most_steps=most_steps)
         assert written.steps == len(Signs.played) <= most_steps
-        assert f"20.0) over {most_steps // 40} test episodes" in written.text
+        assert f"20.0 over {most_steps // 40} test episodes" in written.text
 
 
 @pytest.mark.parametrize(

@@ -168,6 +168,26 @@ def test_a_stack_of_frames_is_one_input_from_which_each_member_takes_its_own(tmp
     assert open_session((tmp_path / "policy.onnx").read_bytes()).get_inputs()[0].shape == ["batch", 3, 3]
 
 
+class Missions(Samples):
+    def __init__(self):
+        parts = {"mission": spaces.Text(3), "action_mask": spaces.MultiBinary(3), "place": spaces.Box(-1, 1, (2,))}
+        super().__init__(spaces.Dict(list(parts.items())), actions=spaces.Discrete(3))
+
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0] | {"action_mask": np.int8([1, 0, 0])}, {}
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        observation["action_mask"][(action + 1) % 3] = 1
+        return observation, *rest
+
+
+def test_the_lines_leave_out_text_and_find_a_mask_in_the_observation(tmp_path, monkeypatch):
+    env_id = registered(Missions)
+    ensemble = llmens.build_ensemble([network(env_id, 0, Preprocessor(kind="vector", stack=2))], env_id, "agent0")
+    assert_plays_as_we_do(ensemble, env_id, tmp_path, monkeypatch)
+
+
 @pytest.mark.parametrize("shape", [(9, 8, 3), (2, 9, 8)])
 def test_images_are_taken_as_the_environment_gives_them(tmp_path, monkeypatch, shape):
     env_id = registered(lambda: Samples(spaces.Box(0, 255, shape, np.uint8), start=5))
