@@ -98,13 +98,16 @@ def _sentence(data: StudyData, results: StudyResults, selected: Entry, ranking: 
         outcome = f"neither {subject} nor {rival}{',' * bool(best)} beats random play ({random})"
     elif selected.verdict == "better":
         outcome = f"{subject} beats {rival}"
+    elif gain.low == gain.high:
+        outcome = f"{subject} scores just as {rival}{',' * bool(best)} does"
     elif gain.low > 0:
         outcome = f"{subject} leads {rival}, but is not clearly better than random play ({random})"
     else:
         outcome = f"{subject} is not clearly better than {rival}"
     figures = gain_in_words(gain, decimals, "95% interval")
-    if data.same_episode:
-        figures = f"{number(gain.mean, decimals, signed=True)}, on one episode"
+    if data.same_episode or gain.low == gain.high:
+        episodes = "one episode" if data.same_episode else f"each of {selected.n:,} episodes"
+        figures = f"{number(gain.mean, decimals, signed=True)}, on {episodes}"
     return f"{before} -> {after} ({figures}): {outcome}."
 
 
@@ -215,12 +218,11 @@ def _test_table(ranking: list[Entry]) -> list[list[str]]:
     best = [entry for entry in ranking if not entry.is_control][:_LISTED]
     fewest = _score_decimals(pd.Series([entry.score.mean for entry in best]))
     decimals = gain_decimals([entry.gain for entry in best if entry.is_selected], fewest)
-    episodes = max(entry.n for entry in ranking)
     rows = [["method", "score", "gain", "verdict", ""]]
     for entry in best:
         gain = "" if entry.is_baseline else number(entry.gain.mean, decimals, signed=True)
         what = shortened(entry.title, 40) + ", selected" * entry.is_selected
-        what += f", on {entry.n} of the {episodes} seeds" * (entry.n < episodes)
+        what += f", on {entry.n} of the {max(one.n for one in ranking)} seeds" * entry.played_fewer
         rows.append([entry.method, number(entry.score.mean, decimals), gain, entry.verdict, what])
     return rows
 

@@ -24,7 +24,7 @@ def _tabular(data: StudyData, entries: Sequence[Entry]) -> str:
     rows = {False: list[str](), True: list[str]()}
     for entry, cells in zip(entries, figures, strict=True):
         title = rf"\textbf{{{latex(entry.title)}}}" if entry.is_selected else latex(entry.title)
-        title += rf" ($n={entry.n}$)" * (entry.n < episodes)
+        title += rf" ($n={entry.n}$)" * entry.played_fewer
         score, gain, interval = (_NUMBER.sub(lambda one: f"${one[0].replace(',', '{,}')}$", cell) for cell in cells)
         gain += r"\rlap{$^*$}" * (entry.verdict in ("better", "worse"))
         rows[entry.is_control].append(rf"\raggedright {title} & {score} & {gain} & {interval} \\")

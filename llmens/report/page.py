@@ -78,7 +78,7 @@ def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Con
 
     rows, subsets, scores = results.rows, results.subset_rows, results.scores.table
     shown = table.without_weak_agents(rows)
-    by_method = {row.method: row for row in shown.itertuples()}
+    means = rows.set_index("method")["mean"]
     curves = data.thinned_curves()
     methods = [entry for entry in conclusion.ranking if not entry.is_control]
     return {
@@ -88,11 +88,11 @@ def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Con
         "controls": [entry for entry in conclusion.ranking if entry.is_control],
         "hidden_agents": len(rows) - len(shown),
         "repeats": len(data.choices),
-        "coverage": _coverage(data),
-        "results": by_method,
+        "selected": next(entry for entry in methods if entry.is_selected),
+        "episodes": len(scores),
         "comparisons": max(results.comparisons, 1),
         "decimals": results.decimals,
-        "human": {method: human_normalised(data, by_method[method].mean) for method in ("best_single", "selected")},
+        "human": {method: human_normalised(data, means[method]) for method in ("best_single", "selected")},
         "gains": picture(score_figures.gains_figure(methods, width=6.2), "gains"),
         "narrow_gains": picture(score_figures.gains_figure(methods, width=3.6), "narrow_gains"),
         "histograms": picture(score_figures.histograms_figure(scores, shown), "histograms"),
@@ -119,21 +119,6 @@ def _costs(costs: pd.DataFrame) -> pd.DataFrame:
     phases = sorted(steps.columns[steps.any()], key=lambda phase: [*_PHASES, phase].index(phase))
     table = steps[phases].assign(**{"all": steps.sum(axis=1), "LLM calls": costs.groupby("method")["llm_calls"].sum()})
     return table.sort_values("all", ascending=False, kind="stable")
-
-
-def _coverage(data: StudyData) -> str:
-    """Say what a study's intervals cover."""
-    repeats, words = len(data.choices), "They say nothing of how another training run would turn out"
-    if repeats == 1:
-        return f"the test episodes of one pool. {words}{'; the parameter repeats would' if data.trained else ''}."
-    if not data.trained:
-        return f"the test episodes of one pool, and the choices that its {repeats} repeats made differently. {words}."
-    if data.untrained:
-        return (
-            f"test episodes, and the training of {text.counted(len(data.trained), 'member')} in {repeats} repeats. "
-            "The files and functions are the same in each, so their training is not covered."
-        )
-    return f"test episodes and training seeds, from {repeats} repeats, each with its own pool."
 
 
 def _with_code(message: str) -> Markup:

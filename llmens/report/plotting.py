@@ -69,6 +69,14 @@ def name_rows(axes: Axes, names: Iterable[str], width: int = 36) -> None:
     axes.spines["left"].set_visible(False)
 
 
+def name_cells(axes: Axes, rows: Iterable[str], columns: Sequence[str]) -> None:
+    """Label the rows and columns of a heat map."""
+    name_rows(axes, rows)
+    axes.set_xticks(range(len(columns)), columns, rotation=35, ha="right", rotation_mode="anchor")
+    axes.tick_params(length=0)
+    axes.spines["bottom"].set_visible(False)
+
+
 def draw_intervals(axes: Axes, intervals: Sequence[Interval], colours: Sequence[str], reference: float) -> None:
     """Draw one interval in each row. A mean without bounds is a hollow dot."""
     means, lows, highs = zip(*intervals, strict=True)

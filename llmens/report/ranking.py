@@ -7,7 +7,6 @@ import pandas as pd
 
 from llmens.core.statistics import Interval
 from llmens.methods.names import AGENT_PREFIX, BEST, SHUFFLED, parse_name
-from llmens.methods.registry import method_of
 from llmens.report.method_names import title_of
 from llmens.report.results import StudyResults
 from llmens.report.study_data import StudyData
@@ -30,6 +29,7 @@ class Entry:
     is_selected: bool
     is_control: bool
     n: int
+    played_fewer: bool
     score: Interval
     std: float
     gain: Interval
@@ -40,10 +40,6 @@ class Entry:
     @property
     def is_baseline(self) -> bool:
         return self.verdict == BASELINE
-
-    @property
-    def definition(self) -> str:
-        return method_of(self.method).description
 
 
 def rank_methods(data: StudyData, results: StudyResults) -> list[Entry]:
@@ -91,7 +87,8 @@ def _entry(methods: list[str], rows: pd.DataFrame, data: StudyData) -> Entry:
     """Name a group after the baseline, the method that was selected, or else its first in the registry."""
     is_selected, winners = "selected" in methods, [method for method, _ in data.winners]
     preferred = [BEST, *(winners if is_selected else []), *sorted(methods, key=_SYNONYMS.__contains__)]
-    method = next((one for one in preferred if one in methods and one != "selected"), "selected")
+    untested = winners[0] if len(winners) == 1 and winners[0] not in rows.index else "selected"
+    method = next((one for one in preferred if one in methods and one != "selected"), untested)
     # The primary comparison has its own interval.
     row = rows.loc["selected" if is_selected else max([method, *methods], key=rows["n"].get)]
     return Entry(
@@ -101,6 +98,7 @@ def _entry(methods: list[str], rows: pd.DataFrame, data: StudyData) -> Entry:
         is_selected=is_selected,
         is_control=row["role"] == "control" and parse_name(method).family != "distilled",
         n=int(row["n"]),
+        played_fewer=bool(row["n"] < rows["n"].max()),
         score=Interval(*row[["mean", "ci_low", "ci_high"]]),
         std=row["std"],
         gain=Interval(*row[["gain", "gain_low", "gain_high"]]),

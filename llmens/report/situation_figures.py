@@ -7,7 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from llmens.report.plotting import ACCENT, FAINT, INK, PALETTE, WIDTH, name_rows, new_figure
+from llmens.report.plotting import ACCENT, FAINT, INK, PALETTE, WIDTH, name_cells, name_rows, new_figure
 from llmens.report.text import MISSING, natural_key, shortened
 
 _AGENTS_ACROSS = 12
@@ -31,9 +31,7 @@ def rewards_figure(grid: pd.DataFrame) -> Figure:
     situations, agents = grid.shape
     labels = [shortened(agent, 26) for agent in grid.columns]
     width = min(WIDTH, 3.2 + 1.3 * agents)
-    longest = max(map(len, labels))
-    slanted = longest * 0.078 > (width - 3) / agents
-    figure = new_figure(0.6 + 0.34 * situations + slanted * 0.048 * longest, width)
+    figure = new_figure(0.6 + 0.34 * situations + 0.048 * max(map(len, labels)), width)
     axes = figure.subplots()
     lowest, highest = grid.min(axis=1), grid.max(axis=1)
     shades = grid.sub(lowest, axis=0).div((highest - lowest).replace(0, 1), axis=0)
@@ -47,11 +45,7 @@ def rewards_figure(grid: pd.DataFrame) -> Figure:
         axes.text(column, row, text, ha="center", va="center", size=size, weight=weight, in_layout=False)
         if best:
             axes.add_patch(Rectangle((column - 0.48, row - 0.46), 0.96, 0.92, fill=False, edgecolor=ACCENT, lw=1.2))
-    name_rows(axes, grid.index)
-    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    axes.set_xticks(range(agents), labels, minor=False, **slant)
-    axes.tick_params(length=0)
-    axes.spines["bottom"].set_visible(False)
+    name_cells(axes, grid.index, labels)
     return figure
 
 

@@ -73,17 +73,13 @@ class SituationRow(NamedTuple):
     failures: int = 0
 
 
-class SituationTable(NamedTuple):
-    rows: list[SituationRow]
-    measure: str = ""
-    """What "best" means, as a sentence. It is empty if there is nothing to compare the agents by."""
-
-
-def situation_table(labeller: str, situations: pd.DataFrame, sampled: SampledPlay | None) -> SituationTable:
-    """Describe a labeller's situations, given as its rows of the view `situations` in their order."""
+def situation_table(
+    labeller: str, situations: pd.DataFrame, sampled: SampledPlay | None
+) -> tuple[list[SituationRow], str]:
+    """Describe a labeller's rows of the view `situations`, and say what "best" means, if the agents can be compared."""
     rows = list(map(SituationRow, situations["name"], situations["description"].fillna("")))
     if sampled is None or labeller not in sampled.labelled:
-        return SituationTable(rows)
+        return rows, ""
     labelled, failed = sampled.labelled[labeller], sampled.endings.episodes["failed"].to_numpy()
     estimates, measure = _estimates(labeller, sampled)
     for place, row in enumerate(rows):
@@ -98,7 +94,7 @@ def situation_table(labeller: str, situations: pd.DataFrame, sampled: SampledPla
             lead=lead,
             failures=int((labelled.last[failed] == place).sum()),
         )
-    return SituationTable(rows, measure)
+    return rows, measure
 
 
 def clear_leader(estimates: pd.DataFrame, situations: int) -> tuple[str, str]:
@@ -114,24 +110,14 @@ def clear_leader(estimates: pd.DataFrame, situations: int) -> tuple[str, str]:
     leader, others = known.iloc[0], known.iloc[1:]
     leads, errors = leader["mean"] - others["mean"], leader["error"] + others["error"]
     claims = situations * (1 if leader.get("chosen") else len(known))
-    decimals = max(decimals_for([leads.max()]) - 1, 0)
-
-    def clear_leads(comparisons: int) -> list[str]:
-        """Put the leads that exceed their margins in words, the smallest first."""
-        margins = stdtrit(np.minimum(leader["count"], others["count"]) - 1, corrected_level(comparisons)) * errors
-        return [
-            f"{number(lead, decimals, signed=True)} ± {number(margin, decimals)} over {agent}"
-            for lead, margin, agent in sorted(zip(leads, margins, others["agent"], strict=True))
-            if lead > margin + _ROUNDING * abs(leader["mean"])
-        ]
-
-    if len(clear := clear_leads(claims)) == len(others):
-        unseen = len(estimates) - len(known)
-        note = f"; too few visits by {counted(unseen, 'other')}" if unseen else ""
-        return leader["agent"], clear[0] + ", the next best" * (len(others) > 1) + note
-    if clear := clear_leads(claims * len(others)):
-        return "", f"No clear best; {leader['agent']} is {clear[-1]}"
-    return "", "No clear difference"
+    margins = stdtrit(np.minimum(leader["count"], others["count"]) - 1, corrected_level(claims)) * errors
+    if not (leads > margins + _ROUNDING * abs(leader["mean"])).all():
+        return "", "No clear best"
+    lead, margin, agent = min(zip(leads, margins, others["agent"], strict=True))
+    decimals, unseen = max(decimals_for([leads.max()]) - 1, 0), len(estimates) - len(known)
+    words = f"{number(lead, decimals, signed=True)} ± {number(margin, decimals)} over {agent}"
+    words += ", the next best" * (len(others) > 1)
+    return leader["agent"], words + f"; too few visits by {counted(unseen, 'other')}" * bool(unseen)
 
 
 def _estimates(labeller: str, sampled: SampledPlay) -> tuple[pd.DataFrame, str]:

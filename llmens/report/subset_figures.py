@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from llmens.methods.subsets import JOINER
-from llmens.report.plotting import ACCENT, INK, PALETTE, WIDTH, name_rows, new_figure
+from llmens.report.plotting import ACCENT, INK, PALETTE, WIDTH, name_cells, new_figure
 from llmens.report.results import are_pairs, ensembles_of, with_shares
 from llmens.report.text import decimals_for, natural_key, number, shortened
 
@@ -80,10 +80,7 @@ def _draw_pairs(axes: Axes, cells: pd.DataFrame, members: list[str]) -> None:
     # The ends of the colour map are too dark to read text on.
     axes.pcolormesh(corners, corners, shades, cmap="RdBu_r", vmin=-1.6, vmax=1.6, edgecolors="white", linewidth=1.5)
     names = [shortened(name, 26) for name in short_names(members)]
-    name_rows(axes, names[1:])
-    axes.set_xticks(range(len(names) - 1), names[:-1], rotation=35, ha="right", rotation_mode="anchor")
-    axes.tick_params(length=0)
-    axes.spines["bottom"].set_visible(False)
+    name_cells(axes, names[1:], names[:-1])
 
 
 def _sizes_figure(results: pd.DataFrame) -> Figure:

@@ -68,6 +68,11 @@ def study(selected, best=163, random=0, method="rank_vote", spec=None, others=No
             "logs/a.zip.",
         ),
         (
+            study(163),
+            "163 -> 163 (+0, on each of 20 episodes): a ranked vote of your 4 agents scores just as the best one, "
+            "logs/a.zip, does.",
+        ),
+        (
             study(180, random=200),
             "163 -> 180 (+17, 95% interval 11 to 23): neither a ranked vote of your 4 agents nor the best one, "
             "logs/a.zip, beats random play (200).",
@@ -110,6 +115,12 @@ def test_the_selected_method_has_one_row_although_it_played_fewer_episodes_under
     first, second, *_ = conclusion_of(study(267, others={"rank_vote": 267 + SPREAD[:10]})).ranking
     assert (first.method, first.is_selected, first.n, first.score.mean) == ("rank_vote", True, 20, 267)
     assert second.method == "best_single"
+
+
+def test_a_selected_method_that_was_tested_only_as_selected_goes_by_its_own_name():
+    data = study(267)
+    answer = conclusion_of(replace(data, episodes=data.episodes.query("method != 'rank_vote'"))).answer
+    assert answer.best[1] == ["rank_vote", "267", "+104", "better", "Ranked vote, selected"]
 
 
 def test_the_best_agent_has_one_row_although_it_played_fewer_episodes_under_another_name():

@@ -69,8 +69,13 @@ def test_the_best_agent_does_not_beat_itself_by_playing_only_the_easy_seeds(tmp_
     assert "| llm_ens:student | <ins>400.0 (0.0) n=10</ins> |" in page
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("published", sorted(CHECKOUT.glob("docs/results/*.csv")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "published",
+    [
+        pytest.param(path, id=path.stem, marks=[] if path.stem == "fused" else pytest.mark.slow)
+        for path in sorted(CHECKOUT.glob("docs/results/*.csv"))
+    ],
+)
 def test_a_published_page_follows_from_its_episodes(published, tmp_path):
     assert drawn(Path(shutil.copy(published, tmp_path))).split() == published.with_suffix(".md").read_text().split()
 

@@ -82,10 +82,10 @@ def test_a_cluster_is_described_by_its_ranges_and_tied_rewards_name_no_best(tmp_
     labelled = LabelledPlay(labels, np.ones(20), np.array([0.7, 0.3]))
     empty = pd.DataFrame(columns=["labeller", "situation"])
     sampled = SampledPlay(endings, values, [], [], {"cluster": labelled}, empty, empty)
-    table = situation_table("cluster", SITUATIONS, sampled)
+    rows, _ = situation_table("cluster", SITUATIONS, sampled)
     assert sampled.tie.startswith("Every step pays 1, whoever acts")
-    assert table.rows[1].description.startswith("Mostly where height is at most 0.")
-    assert [(row.best, row.failures) for row in table.rows] == [("", 0), ("", 20)]
+    assert rows[1].description.startswith("Mostly where height is at most 0.")
+    assert [(row.best, row.failures) for row in rows] == [("", 0), ("", 20)]
 
 
 def estimates(rng, means, count=10):
