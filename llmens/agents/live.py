@@ -18,10 +18,9 @@ import numpy as np
 from gymnasium import spaces
 
 from llmens.agents.agent import Agent, FileMember, Preferences
-from llmens.agents.functions import FunctionAgent, check_no_memory
-from llmens.agents.live_inputs import LiveModel, is_a
+from llmens.agents.functions import FunctionAgent, check_no_memory, random_walk
+from llmens.agents.live_inputs import LiveModel, has_library_methods, is_a, library_policy
 from llmens.core.errors import UserError
-from llmens.core.seeding import training_seed
 from llmens.envs.actions import MultiDiscreteActions
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig, comparable_bounds
@@ -34,7 +33,6 @@ if TYPE_CHECKING:  # planning must not wait for torch
 
 logger = logging.getLogger(__name__)
 
-_PROBED_STEPS = 24
 _STATISTICS_FIELDS = ("norm_obs", "norm_obs_keys", "obs_rms", "epsilon", "clip_obs")
 _LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.")
 
@@ -102,15 +100,13 @@ def _check_bounds(agent: "LiveAgent", config: EnvConfig) -> None:
 
 def probe(agents: Sequence[Agent], config: EnvConfig) -> Preferences:
     """Return the agents' preferences along the same few random steps, as [agents, steps, actions]."""
-    rng, done, preferences = np.random.default_rng(0), True, []
-    with playing("a trial of the model"), closing(checked_env(config).create_env()) as env:
-        for _ in range(_PROBED_STEPS):
-            if done:
-                env.reset(training_seed(rng))
+    preferences = []
+    with playing("a trial of the model"):
+        for state in random_walk(config):
+            if state.is_first:
                 observed: list[Any] = [None] * len(agents)
-            observed = [agent.traits.view.advance(last, env) for agent, last in zip(agents, observed, strict=True)]
+            observed = [agent.traits.view.advance(last, state) for agent, last in zip(agents, observed, strict=True)]
             preferences.append([agent.preferences([one])[0] for agent, one in zip(agents, observed, strict=True)])
-            done = env.step(env.random_action(rng)).done
     return np.array(preferences).swapaxes(0, 1)
 
 
@@ -120,6 +116,7 @@ def convert_model(given: Any, env: EnvConfig, name: str) -> "Checkpoint | None":
     from llmens.agents.networks import build_agent
 
     live, info = LiveModel.of(given, name), env_info(env)
+    live.check_statistics(name)
     if not _is_unchanged(live):
         return None
     try:
@@ -146,8 +143,6 @@ def convert_model(given: Any, env: EnvConfig, name: str) -> "Checkpoint | None":
 
 def _is_unchanged(live: LiveModel) -> bool:
     """Say whether only library code gives the model's actions. A trial might miss what the user's own code changes."""
-    from llmens.agents.live_agent import has_library_methods, library_policy
-
     if not is_a(live.model, "BaseAlgorithm") or (policy := library_policy(live.model)) is None:
         return False
     if is_a(live.statistics, "VecNormalize") and not has_library_methods(
@@ -165,7 +160,7 @@ def _read(live: LiveModel, env: EnvConfig) -> "Checkpoint":
     from llmens.agents.readers.formats import read_member
 
     with TemporaryDirectory() as scratch:
-        folder, settings = Path(scratch), dict[str, Any]()
+        folder, settings = Path(scratch), dict[str, Any](statistics="none")
         live.model.save(folder / "model.zip")
         if isinstance(live.statistics, Path):
             settings["statistics"] = str(live.statistics)
@@ -173,8 +168,6 @@ def _read(live: LiveModel, env: EnvConfig) -> "Checkpoint":
             fields = {key: value for key, value in vars(live.statistics).items() if key in _STATISTICS_FIELDS}
             (folder / "statistics.pkl").write_bytes(pickle.dumps(SimpleNamespace(**fields)))
             settings["statistics"] = "statistics.pkl"
-        elif live.statistics_are_stated:
-            settings["statistics"] = "none"
         if live.frame_stack > 1:
             settings |= {"frame_stack": live.frame_stack, "padding": "zeros"}
         return read_member(FileMember(file="model.zip", **settings), folder, env)

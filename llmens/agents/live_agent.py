@@ -14,7 +14,7 @@ from gymnasium import spaces
 from llmens.agents.agent import Kind
 from llmens.agents.checkpoint import imported_spec
 from llmens.agents.functions import as_preferences
-from llmens.agents.live_inputs import LiveInputs, LiveModel, is_a, unbatched
+from llmens.agents.live_inputs import LiveInputs, LiveModel, has_library_methods, is_a, library_policy, unbatched
 from llmens.agents.stateful import Output, StatefulAgent, Step
 from llmens.core.errors import UserError
 from llmens.core.user_code import USER_FAILURES, describe_exception
@@ -35,7 +35,7 @@ class LiveAgent(StatefulAgent):
         self._env = env
         self._actions = env.action_space
         _check_actions(live.model, env, name)
-        _check_statistics(live, name)
+        live.check_statistics(name)
         self._inputs = LiveInputs(live, env, name)
         self._policy = library_policy(live.model)
         scores = _kind_of_scores(self._policy, self._actions)
@@ -140,18 +140,6 @@ class LiveAgent(StatefulAgent):
         )
 
 
-def has_library_methods(obj: object, *methods: str) -> bool:
-    """Say whether these methods are Stable-Baselines3's own, and not a subclass's or the instance's."""
-    modules = [getattr(getattr(obj, method, None), "__globals__", {}).get("__name__", "") for method in methods]
-    return all(module.startswith(("stable_baselines3.", "sb3_contrib.")) for module in modules)
-
-
-def library_policy(model: Any) -> Any:
-    """Return the policy that gives the model's actions, or None if the user's own code takes part in choosing them."""
-    policy = model.policy if is_a(model, "BaseAlgorithm") and has_library_methods(model, "predict") else model
-    return policy if is_a(policy, "BasePolicy") and has_library_methods(policy, "predict", "_predict") else None
-
-
 def _kind_of_scores(policy: Any, actions: ActionSpace) -> Kind | None:
     if policy is None or actions.kind == "box" or np.any(getattr(policy.action_space, "start", 0)):
         return None
@@ -188,24 +176,4 @@ def _check_actions(model: Any, env: EnvInfo, name: str) -> None:
         raise UserError(
             f'the agent "{name}" has the actions {own!s:.200}, which are not those of {env.name}. Use the environment '
             "that it was trained on, with the same wrappers."
-        )
-
-
-def _check_statistics(live: LiveModel, name: str) -> None:
-    """Refuse a model without statistics, if its last observations show that it learnt behind VecNormalize."""
-    if live.statistics_are_stated or live.statistics is not None or not is_a(live.model, "BaseAlgorithm"):
-        return
-    last, raw = (getattr(live.model, key, None) for key in ("_last_obs", "_last_original_obs"))
-    space = live.model.observation_space
-    if not is_a(live.model, "OffPolicyAlgorithm"):  # on-policy ones keep a raw observation only behind VecNormalize
-        was_normalised = raw is not None
-    elif isinstance(space, spaces.Box) and last is not None and raw is not None and last.shape == raw.shape:
-        outside = [((one < space.low - 1e-2) | (one > space.high + 1e-2)).any() for one in (last, raw)]
-        was_normalised = outside == [True, False]
-    else:
-        was_normalised = False
-    if was_normalised:
-        raise UserError(
-            f'the agent "{name}" was trained behind VecNormalize, and plays badly without its statistics. Give it as '
-            '(model, vec_normalize) or (model, "vecnormalize.pkl"), or as (model, None) if that scaled only rewards.'
         )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from llmens.agents.vec_normalize import Statistics, read_statistics
+from llmens.agents.vec_normalize import Statistics, read_statistics, shows_normalising
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvInfo, rebuild
 from llmens.envs.images import has_channels_first
@@ -29,16 +29,16 @@ def is_a(obj: object, class_name: str) -> bool:
     return any(kind.__name__ == class_name for kind in type(obj).__mro__)
 
 
-@dataclass(frozen=True)
-class _Transposition:
-    """What VecTransposeImage does to an image, or to these keys of a Dict."""
+def has_library_methods(obj: object, *methods: str) -> bool:
+    """Say whether these methods are Stable-Baselines3's own, and not a subclass's or the instance's."""
+    modules = [getattr(getattr(obj, method, None), "__globals__", {}).get("__name__", "") for method in methods]
+    return all(module.startswith(("stable_baselines3.", "sb3_contrib.")) for module in modules)
 
-    keys: list[str]
 
-    def __call__(self, new: Any, last: Any) -> Any:
-        if isinstance(new, dict):
-            return {key: self(part, None) if key in self.keys else part for key, part in new.items()}
-        return new.transpose(0, 3, 1, 2)
+def library_policy(model: Any) -> Any:
+    """Return the policy that gives the model's actions, or None if the user's own code takes part in choosing them."""
+    policy = model.policy if is_a(model, "BaseAlgorithm") and has_library_methods(model, "predict") else model
+    return policy if is_a(policy, "BasePolicy") and has_library_methods(policy, "predict", "_predict") else None
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class LiveModel:
                 transforms.append(partial(_stacked, wrapper.stacked_obs))
                 frame_stack *= wrapper.stacked_obs.n_stack
             elif is_a(wrapper, "VecTransposeImage") and not wrapper.skip:
-                transforms.append(_Transposition(vars(wrapper).get("image_space_keys", [])))
+                transforms.append(partial(_transposed, vars(wrapper).get("image_space_keys", [])))
         is_pair, space = isinstance(given, tuple), wrappers[0].observation_space if wrappers else None
         return cls(given[0] if is_pair else given, space, transforms, frame_stack, statistics, place, is_pair)
 
@@ -81,6 +81,28 @@ class LiveModel:
     def predict(self) -> Any:
         """With this, it counts as a live model itself."""
         return self.model.predict
+
+    def check_statistics(self, name: str) -> None:
+        """Refuse a model without statistics, if its last observations show that it learnt behind VecNormalize."""
+        if self.statistics_are_stated or self.statistics is not None or not is_a(self.model, "BaseAlgorithm"):
+            return
+        last, raw, space = self.model._last_obs, self.model._last_original_obs, self.model.observation_space
+        was_normalised = raw is not None  # an on-policy model keeps a raw observation only behind VecNormalize
+        if last is not None and was_normalised and is_a(self.model, "OffPolicyAlgorithm"):
+            parts = (
+                [(last[key], raw[key], space[key]) for key in raw] if isinstance(raw, dict) else [(last, raw, space)]
+            )
+            was_normalised = any(
+                shows_normalising(seen, original, box.low.ravel(), box.high.ravel())
+                for seen, original, box in parts
+                if isinstance(box, spaces.Box)
+            )
+        if was_normalised:
+            raise UserError(
+                f'the agent "{name}" was trained behind VecNormalize, and plays badly without its statistics. Give it '
+                'as (model, vec_normalize) or (model, "vecnormalize.pkl"), or as (model, None) if that scaled only '
+                "rewards."
+            )
 
 
 def _wrappers_and_statistics(given: Any, name: str) -> tuple[list[Any], Any]:
@@ -200,6 +222,13 @@ def _fits(batch: Any, space: Any) -> bool:
         return all(_fits(*pair) for pair in zip(batch, space, strict=True))
     shape = batch.shape[1:]
     return shape == space.shape or (len(shape) == 3 and (shape[2], *shape[:2]) == space.shape)  # `predict` transposes
+
+
+def _transposed(keys: list[str], new: Any, last: Any) -> Any:
+    """Do what VecTransposeImage does to an image, or to these keys of a Dict."""
+    if isinstance(new, dict):
+        return {key: part.transpose(0, 3, 1, 2) if key in keys else part for key, part in new.items()}
+    return new.transpose(0, 3, 1, 2)
 
 
 def _stacked(stack: Any, new: Any, last: Any) -> Any:

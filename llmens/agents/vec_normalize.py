@@ -49,6 +49,17 @@ def read_statistics(path: Path) -> dict[str, Statistics]:
         ) from None
 
 
+def shows_normalising(last: Any, raw: Any, low: NDArray[Any], high: NDArray[Any]) -> bool:
+    """Tell from an off-policy model's `_last_obs` and `_last_original_obs` that it learnt behind VecNormalize.
+
+    It always keeps both, but only normalising takes the first out of these bounds or gives it another size.
+    """
+    if last is None or raw is None or last[0].size != low.size:
+        return False
+    rows = [one.reshape(len(one), -1) for one in (last, raw)]
+    return last.size != raw.size or [((one < low - 1e-2) | (one > high + 1e-2)).any() for one in rows] == [True, False]
+
+
 def _statistics(fields: dict[str, Any], running: Inert, last: Any) -> Statistics:
     mean, variance = as_array(running.state["mean"]), as_array(running.state["var"]) + as_array(fields["epsilon"])
     if mean.shape != variance.shape or not mean.size or not (variance > 0).all():

@@ -145,6 +145,14 @@ def test_a_loaded_model_needs_its_statistics_and_takes_them_in_each_form(setting
     assert not np.array_equal(our_actions(alone((loaded, None), NOISE), NOISE), own_actions(model))
 
 
+def test_an_off_policy_model_shows_by_one_part_of_a_dict_that_it_needs_statistics():
+    model = model_of(DQN, vec_env(DICT), "MultiInputPolicy")
+    model._last_original_obs = model.get_env().reset()
+    model._last_obs = model._last_original_obs | {"place": np.full((1, 3), 5.0)}
+    with pytest.raises(llmens.UserError, match="behind VecNormalize"):
+        llmens.as_agent(model, DICT)
+
+
 @pytest.mark.parametrize("settings", [{}, CUSTOM])
 def test_the_users_objects_are_left_as_they_were(settings):
     env = vec_env(NOISE, "normalise")

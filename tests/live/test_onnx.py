@@ -217,6 +217,13 @@ def test_rllibs_graph_gives_logits_or_a_mean_from_minus_one_to_one(tmp_path, env
     assert np.array_equal(played(tmp_path / "out/policy.onnx", env), played(path, env))
 
 
+def test_rllibs_recurrent_graph_is_refused(tmp_path):
+    inputs = {"obs": torch.zeros(1, 4), "state_ins": torch.zeros(1, 2), "seq_lens": torch.zeros(1, 2)}
+    path = export(tmp_path, lambda seen, h, c: (seen[:, :2] + h * c, h + 1), inputs, ["output", "state_outs"])
+    with pytest.raises(llmens.UserError, match="recurrent model for whole batches"):
+        llmens.load_agent(path, CARTPOLE)
+
+
 def test_the_sensors_of_ml_agents_share_one_box_in_the_order_of_their_numbers(tmp_path):
     inputs = {"obs_1": torch.zeros(1, 3), "obs_0": torch.zeros(1, 1)}
     path = export(tmp_path, lambda second, first: torch.cat([first, second[:, 1:2]], 1), inputs, ["logits"])

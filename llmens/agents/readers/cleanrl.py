@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from llmens.agents.agent import AgentSpec, FileMember
-from llmens.agents.checkpoint import Checkpoint
+from llmens.agents.checkpoint import Checkpoint, imported_spec
 from llmens.agents.layers import Divide
 from llmens.agents.readers.conversion import Conversion
 from llmens.agents.readers.foreign_files import read_tensors, starts_with, unsupported, zip_entries
@@ -59,14 +59,8 @@ def _add_actor(network: Conversion, member: FileMember, env: TargetEnv) -> Agent
     check_actions(network.path, spaces.Box(bias - scale, bias + scale), member, env)
     assert isinstance(env.action_space, spaces.Box)
     network.to_bounds(env.action_space, squash=True)
-    return AgentSpec(
-        kind="actions",
-        view=Preprocessor(kind="vector"),
-        algorithm="td3_or_ddpg",
-        input_shape=[inputs],
-        actions=actions,
-        vector_actions=env.info.vector_actions,
-    )
+    spec = imported_spec(env.info, "actions", Preprocessor(kind="vector"), "td3_or_ddpg")
+    return spec.model_copy(update={"input_shape": [inputs]})
 
 
 def _add_dqn(network: Conversion, member: FileMember, env: TargetEnv) -> AgentSpec:
@@ -76,9 +70,9 @@ def _add_dqn(network: Conversion, member: FileMember, env: TargetEnv) -> AgentSp
         network.nature_convolutions("network")
         network.linear("network.7", "ReLU")
         actions, shape = network.linear("network.9"), [first.shape[1], 84, 84]
-        view = Preprocessor(kind="grey", stack=shape[0], pad="repeat", max_pool=True, resize_first=True)
+        preprocessor = Preprocessor(kind="grey", stack=shape[0], pad="repeat", max_pool=True, resize_first=True)
         if env.info.shape == [84, 84, shape[0]]:  # the environment has the wrappers
-            view = Preprocessor(kind="image")
+            preprocessor = Preprocessor(kind="image")
         # The file does not record these. They are the settings of dqn_atari.py.
         atari: dict[str, Any] = {"sticky": 0.0, "frame_skip": 4, "fire_on_new_life": True}
     else:
@@ -86,6 +80,6 @@ def _add_dqn(network: Conversion, member: FileMember, env: TargetEnv) -> AgentSp
         for name in hidden:
             network.linear(name, "ReLU")
         actions, shape = network.linear(last), [first.shape[1]]
-        view, atari = Preprocessor(kind="vector"), {}
+        preprocessor, atari = Preprocessor(kind="vector"), {}
     check_actions(network.path, spaces.Discrete(actions, start=env.info.first_action), member, env)
-    return AgentSpec(kind="values", view=view, algorithm="dqn", input_shape=shape, actions=actions, **atari)
+    return AgentSpec(kind="values", view=preprocessor, algorithm="dqn", input_shape=shape, actions=actions, **atari)

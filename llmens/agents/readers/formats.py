@@ -121,5 +121,5 @@ def check_checkpoint(path: Path, checkpoint: Checkpoint, env: EnvInfo) -> None:
         raise UserError(f"{path} gives {shape[-1]} numbers, but {env.name} has {env.actions} actions.")
 
 
-def blank_input(traits: AgentSpec, env: EnvInfo) -> NDArray[np.uint8]:
-    return np.zeros(traits.input_shape or traits.view.shape(env), np.uint8)
+def blank_input(spec: AgentSpec, env: EnvInfo) -> NDArray[np.uint8]:
+    return np.zeros(spec.input_shape or spec.view.shape(env), np.uint8)

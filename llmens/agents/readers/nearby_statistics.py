@@ -60,11 +60,11 @@ def _levels(agent: Path, own_folder: str = "") -> Iterator[tuple[Path, tuple[str
 
 
 def _names(top: Path, own: tuple[str, ...]) -> list[str]:
-    """List what may be statistics in a folder, and in its subfolders such as stats/ that have no label of another's."""
+    """List the pickles in a folder, and in those of its subfolders whose label is within `own`, such as stats/."""
     names = _listing(top)
     folders = [name for name in names if _is_within(label(name), own)]
     names += [f"{folder}/{name}" for folder in folders for name in _listing(top / folder)]
-    return [name for name in names if not name.endswith(".zip")]
+    return [name for name in names if name.endswith((".pkl", ".pickle"))]
 
 
 def _listing(folder: Path) -> list[str]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from llmens.agents.agent import FileMember
 from llmens.agents.checkpoint import OnnxInput
-from llmens.agents.readers.foreign_files import how_to_set
+from llmens.agents.readers.foreign_files import how_to_set, unsupported
 from llmens.agents.readers.layouts import Order, Part, place_statistics, stack_cure
 from llmens.agents.readers.nearby_statistics import named_statistics, statistics_beside
 from llmens.agents.readers.onnx_graph import Declared, GraphStructure
@@ -52,6 +52,8 @@ def onnx_inputs(files: AgentFiles, graph: GraphStructure, member: FileMember, en
     observed = [one for one in graph.inputs if one.name not in states and one.name not in masks]
     if not observed:
         raise UserError(f"{path} has no input for the observation. Export the policy's network with one.")
+    if graph.is_rllib and "seq_lens" in [one.name for one in observed]:
+        raise unsupported(path, "RLlib exports a recurrent model for whole batches of training, and not for one step")
     preprocessor, whole = _whole(observed[0], member, env)
     parts = _assign(path, observed, whole, preprocessor, member, env)
     inputs: list[OnnxInput] = []

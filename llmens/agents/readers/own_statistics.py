@@ -1,6 +1,7 @@
 """Whether a Stable-Baselines3 agent needs VecNormalize statistics, and which file is its own."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from llmens.agents.readers.runs import positions_of
 from llmens.agents.readers.sb3_data import Data, Space, space_bounds, space_parts, space_shape, stored_array
 from llmens.agents.readers.sources import AgentFiles, PreprocessingError, is_zip, stem_of, zip_files
 from llmens.agents.readers.zoo_config import ZooConfig
-from llmens.agents.vec_normalize import Statistics, read_statistics
+from llmens.agents.vec_normalize import Statistics, read_statistics, shows_normalising
 from llmens.core.errors import UserError
 
 _CLEARLY_NEARER = 3  # one distance must be this many times another to count as evidence
@@ -84,7 +85,8 @@ def _is_another_runs(agent: Path, statistics: Path) -> bool:
 
 
 def _zips(folder: Path, below: str = "") -> list[Path]:
-    return sorted(path for path in folder.glob(f"{below}*") if path.suffix != ".pkl" and is_zip(path))
+    paths = [path for path in folder.glob(f"{below}*") if path.suffix == ".zip" or not path.suffix[1:].isalpha()]
+    return sorted(filter(is_zip, paths))
 
 
 def _was_normalised(data: Data, parts: dict[str, Space], config: ZooConfig) -> bool | None:
@@ -96,21 +98,9 @@ def _was_normalised(data: Data, parts: dict[str, Space], config: ZooConfig) -> b
         return data.get("_last_original_obs") is not None
     if config.is_complete and not config.wrappers:
         return False
-    # DQN, SAC and TD3 always keep a raw observation, but only normalising takes `_last_obs` out of the space's bounds.
-    return any(_left_its_bounds(data, key, space) for key, space in parts.items()) or None
-
-
-def _left_its_bounds(data: Data, key: str, space: Space) -> bool:
-    last, raw = stored_array(data, "_last_obs", key), stored_array(data, "_last_original_obs", key)
-    low, high = space_bounds(space)
-    if last is None or raw is None or "low" not in space or last[0].size != low.size:
-        return False
-
-    def is_outside(observations: NDArray[np.float64]) -> bool:
-        rows = observations.reshape(len(observations), -1)
-        return bool(((rows < low - 1e-2) | (rows > high + 1e-2)).any())
-
-    return last.shape != raw.shape or (is_outside(last) and not is_outside(raw))
+    last, raw = (partial(stored_array, data, name) for name in ("_last_obs", "_last_original_obs"))
+    boxes = {key: space_bounds(space) for key, space in parts.items() if "low" in space}
+    return any(shows_normalising(last(key), raw(key), *bounds) for key, bounds in boxes.items()) or None
 
 
 def _saved_together(path: Path, data: Data) -> bool:
