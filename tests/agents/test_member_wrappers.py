@@ -293,6 +293,7 @@ def test_wrappers_that_one_member_cannot_have_are_refused(tmp_path, wrapper, cau
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_fit_takes_a_loaded_agent_whose_wrapper_is_a_local_class(tmp_path):
     class Local(Scale):
         pass
@@ -300,6 +301,7 @@ def test_fit_takes_a_loaded_agent_whose_wrapper_is_a_local_class(tmp_path):
     path, expected = trained(tmp_path, Local)
     agent = llmens.load_agent(path, PENDULUM, observation_wrappers=Local)
     few = {"evaluate": {"methods": ["best_single", "selected"], "episodes": 4, "max_steps": 10}}
+    few |= {"labellers": [], "sample": {"episodes": 1}, "runtime": {"workers": 1}, "progress": False}
     policy = llmens.fit([agent], PENDULUM, **few).policy
     first = gymnasium.make(PENDULUM).reset(seed=3)[0]
     assert_allclose(policy.predict(first, deterministic=True)[0], expected[0], atol=1e-5)

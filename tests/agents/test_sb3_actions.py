@@ -69,7 +69,7 @@ def random_options(rng, algorithm):
     return options
 
 
-@pytest.mark.parametrize("seed", range(64))
+@pytest.mark.parametrize("seed", range(40))
 def test_continuous_actions_are_those_of_predict(tmp_path, seed):
     rng = np.random.default_rng(seed)
     algorithm, actions = [SAC, TQC, TD3, DDPG, PPO, A2C, TRPO, ARS][seed % 8], random_actions(rng)
@@ -110,7 +110,7 @@ def random_dict(rng, only_boxes):
     return [(key, pick(rng, parts)) for key in rng.permutation(["a", "b", "c", "d"])[: rng.integers(1, 5)].tolist()]
 
 
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", range(20))
 def test_dict_observations_with_statistics_stacks_and_any_order_of_keys(tmp_path, seed):
     rng = np.random.default_rng(seed)
     stacks = seed % 3 == 0

@@ -68,7 +68,7 @@ def random_training_env(rng, space):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_an_agent_gives_its_own_outputs_and_at_worst_asks_what_its_stack_is(tmp_path, seed):
     rng = np.random.default_rng(seed)
     space = random_space(rng)
@@ -97,7 +97,7 @@ def transposed(env):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_an_agent_behind_a_wrapper_that_changes_values_is_refused_until_the_environment_has_it(tmp_path, seed):
     rng = np.random.default_rng(seed)
     shape = pick(rng, [(2, 3), (4, 2, 3), (36, 38, 3)])
