@@ -1,6 +1,8 @@
 """The exports of a study: its default method, its distilled network, and a method without a test."""
 
+import importlib
 import shutil
+from pathlib import Path
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -17,11 +19,16 @@ from tests.policies.test_onnx_export import run_lines
 
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
+    """A study reads the whole package of its functions, so `rooms` is copied out of the tests' package."""
     settings = SMALL | {"evaluate": SMALL["evaluate"] | {"methods": ["llm_ens:cluster", "distilled"]}}
     settings["search"] = SMALL["search"] | {"distilled": {"steps": 2000, "passes": 10}}
-    folder, conditions = tmp_path_factory.mktemp("fitted") / "study", [{}, {"render_mode": "rgb_array"}]
-    result = llmens.fit([rooms.left, rooms.right], rooms.Rooms, out=folder, conditions=conditions, **settings)
-    return result, Workspace(folder), result.results["study"].iloc[0]
+    folder, conditions = tmp_path_factory.mktemp("fitted"), [{}, {"render_mode": "rgb_array"}]
+    (folder / "own_rooms.py").write_text(Path(rooms.__file__).read_text().partition("gymnasium.register")[0])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        own = importlib.import_module("own_rooms")
+        result = llmens.fit([own.left, own.right], own.Rooms, out=folder / "study", conditions=conditions, **settings)
+        yield result, Workspace(folder / "study"), result.results["study"].iloc[0]
 
 
 def with_scores(workspace, study, folder, method, score):
@@ -44,7 +51,7 @@ def test_an_ensemble_of_functions_is_written_as_its_distilled_network(fitted, tm
     assert (tmp_path / "command/policy.onnx").read_bytes() == (tmp_path / "python/policy.onnx").read_bytes()
     for folder in (tmp_path / "command", tmp_path / "student", workspace.export):
         readme = (folder / "README.md").read_text()
-        assert "It scores 60.0" in readme and "`left`: `tests.pipeline.rooms:left`" in readme
+        assert "It scores 60.0" in readme and "`left`: `own_rooms:left`" in readme
         assert "took turns among the conditions" in readme
         assert run_lines(folder, monkeypatch)["score"] == 60
 
