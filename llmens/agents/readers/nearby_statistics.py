@@ -43,7 +43,8 @@ def statistics_beside(agent: Path) -> list[Path]:
         for file in agent.parent.glob("*/*.pkl")
         if {*file.parent.glob("*.zip"), *filter(Path.exists, [Path(f"{file.parent}.zip")])} <= {agent}
     ]
-    return list(filter(_is_vec_normalize, [*sorted(agent.parent.glob("*")), *sorted(below)]))
+    beside = [agent.parent / name for name in _listing(agent.parent) if not name.endswith((".zip", ".onnx"))]
+    return list(filter(_is_vec_normalize, beside + sorted(below)))
 
 
 def statistics_around(agent: Path) -> Iterator[Path]:
