@@ -98,7 +98,7 @@ def ensemble(
     with showing_progress():
         from llmens.config.params import overridden
         from llmens.envs.arguments import typed_config
-        from llmens.study.agent_import import ensemble_params, kept_labellers, pool_entries, prepare_workspace
+        from llmens.study.agent_import import ensemble_params, pool_entries, prepare_workspace
         from llmens.study.export import export_method
         from llmens_flows.scaffold import create_workspace
 
@@ -108,7 +108,7 @@ def ensemble(
         ]
         config = typed_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
         study, content = ensemble_params(pool_entries(files, overridden({}, agent_setting, "--agent-setting")), config)
-        content = overridden(content | kept_labellers(out, study), overrides)
+        content = overridden(content, overrides)
         workspace = prepare_workspace(out, study, content, create_workspace)
         _run(workspace.root)
         export_method(study, workspace, "selected", workspace.export)
@@ -270,7 +270,7 @@ def frames(study: str, folder: Path, workspace: Path, overrides: Sequence[str]) 
     """Export frames with a CSV to label."""
     from llmens.study.sheet import export_frames
 
-    project = _open(workspace, overrides)
+    folder, project = folder.absolute(), _open(workspace, overrides)
     plan, situations = project.check_outputs(study, ["sample"]).label, project.params.study(study).settings.situations
     print(f"Fill in {export_frames(plan, project.workspace, situations, folder)}, then make its path student.teacher.")
 
@@ -286,7 +286,7 @@ def watch(study: str, method: str, episode: int, out: Path | None, workspace: Pa
     """Record a video of the ensemble beside the best agent."""
     from llmens.study.watch import record_video
 
-    project = _open(workspace, overrides)
+    out, project = out and out.absolute(), _open(workspace, overrides)
     path = out or project.workspace.video(study)
     record_video(project.check_outputs(study).evaluate, project.workspace, method, episode, path)
     print(f"Wrote {path}")
@@ -310,7 +310,7 @@ def export(study: str, folder: Path, method: str, file_format: str, workspace: P
     """Write the selected policy, with a README that shows how to run it."""
     from llmens.study.export import export_method, export_method_as_onnx
 
-    project = _open(workspace, overrides)
+    folder, project = folder.absolute(), _open(workspace, overrides)
     project.check_outputs(study)
     if file_format == "onnx":
         print(export_method_as_onnx(study, project.workspace, method, folder))
@@ -320,9 +320,10 @@ def export(study: str, folder: Path, method: str, file_format: str, workspace: P
 
 
 def _open(workspace: Path, overrides: Sequence[str] = (), planned: bool = False) -> "Project":
-    from llmens.study.project import Project
+    """Open the project for the rest of the command. That may change the working folder, so resolve paths first."""
+    from llmens.study.project import opened
 
-    return Project(workspace, overrides, planned)
+    return click.get_current_context().with_resource(opened(workspace, overrides, planned))
 
 
 @contextmanager
@@ -350,6 +351,7 @@ def _show_answer(workspace: "Workspace", exported: str | None = None) -> None:
     """Print the notices that the run has not yet shown, then the answers. Paths start at the working folder."""
     from llmens.report.answer import closing_text, load_answers
 
+    click.get_current_context().close()  # goes back to the folder in which the command was given
     if not (answers := load_answers(workspace.report)):
         raise UserError(f"{workspace.root} has no report of this version yet. Run `llmens run` or `llmens report`.")
     for notice in (notice for one in answers for notice in one.notices):

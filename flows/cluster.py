@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 from llmens.config.params import RuntimeSettings
 from llmens.core.errors import UserError
 from llmens.core.files import write_text
+from llmens.study.copies import working_folder
 from llmens.study.workspace import Workspace
 
 _CONNECT_SECONDS = 10
@@ -44,8 +45,8 @@ def ray_runner(workspace: Workspace, runtime: RuntimeSettings) -> Iterator[Any]:
     import ray
     from prefect_ray import RayTaskRunner
 
-    modules = [str(workspace.inputs), str(workspace.root), os.environ.get("PYTHONPATH")]
-    variables = {"PYTHONPATH": os.pathsep.join(filter(None, modules)), "SDL_VIDEODRIVER": "dummy"}
+    modules = [workspace.inputs, workspace.root, working_folder(workspace), os.environ.get("PYTHONPATH")]
+    variables = {"PYTHONPATH": os.pathsep.join(str(one) for one in modules if one), "SDL_VIDEODRIVER": "dummy"}
     try:
         ray.init(runtime.address, runtime_env={"env_vars": variables}, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError, ValueError) as error:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import llmens
 import llmens_tasks
-from llmens.core.files import digest
-from llmens.core.source_code import source_digest
+from llmens.core.files import digest, file_digest
 from llmens.study.stages import STAGES
 from llmens.study.workspace import Workspace
 
@@ -19,7 +18,7 @@ def code_digests(workspace: Workspace) -> dict[str, str]:
     """Return a digest for each stage, or none outside the checkout, where the package's version stands for its code."""
     if _PACKAGES["llmens"].parent != workspace.lasting_root:
         return {}
-    return {stage: digest(sorted(map(source_digest, stage_files(stage)))) for stage in (*STAGES, "report")}
+    return {stage: digest(sorted(map(file_digest, stage_files(stage)))) for stage in (*STAGES, "report")}
 
 
 def stage_files(stage: str) -> set[Path]:

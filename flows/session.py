@@ -11,7 +11,7 @@ from pathlib import Path
 from prefect import get_run_logger
 from prefect.task_runners import ProcessPoolTaskRunner
 
-from llmens.study.project import Project
+from llmens.study.project import Project, opened
 from llmens.study.provenance import begin_stage
 from llmens.study.run_progress import showing_progress
 from llmens.study.stages import Stage
@@ -65,8 +65,7 @@ def open_session(
         yield shared
         return
     log_to_prefect()
-    project = Project(workspace, overrides, planned)
-    with project.workspace.locked(), showing_progress() as progress:
+    with opened(workspace, overrides, planned) as project, project.workspace.locked(), showing_progress() as progress:
         check(project)
         progress.expect(project, only)
         with _start_workers(project) if parallel else nullcontext(Workers(project.params.runtime)) as workers:

@@ -21,7 +21,7 @@ from llmens.policies.export_folder import earlier_export
 from llmens.situations.labellers.user import is_reference
 from llmens.study.copies import update_copies
 from llmens.study.project import dump_params
-from llmens.study.user_files import argument_files, files_read, is_users, module_files, watch_opened_files
+from llmens.study.user_files import argument_files, is_users, module_files
 from llmens.study.workspace import Workspace
 
 _INPUTS = Path("data", "inputs")
@@ -43,17 +43,6 @@ def ensemble_params(entries: list[dict[str, Any]], env: EnvConfig) -> tuple[str,
     }
 
 
-def kept_labellers(folder: Path, study: str) -> dict[str, Any]:
-    """Return the key `labellers` of a finished workspace, so that the command which made it can be run again.
-
-    Release 0.1 wrote a list without `tree`, and a finished workspace with other settings is refused.
-    """
-    workspace = Workspace(folder)
-    is_finished = workspace.params.is_file() and (workspace.studies / study / "evaluate").exists()
-    stored = read_yaml(workspace.params) if is_finished else {}
-    return {"labellers": stored["labellers"]} if isinstance(stored, dict) and "labellers" in stored else {}
-
-
 def prepare_workspace(
     folder: Path,
     study: str,
@@ -71,7 +60,9 @@ def prepare_workspace(
     workspace = Workspace(folder.resolve())
     entries = [entry for entry in content["pools"]["agents"] if "file" in entry or "folder" in entry]
     typed_paths = [entry.get("file") or entry["folder"] for entry in entries]
-    originals = _import_agents(resolve(content).study(study), content["pools"]["agents"], workspace)
+    as_given = resolve(content).study(study)
+    env_info(as_given.env)
+    used_here, originals = _used_here(as_given), _import_agents(as_given, content["pools"]["agents"], workspace)
     earlier_export(workspace.export)  # refuses now what the export would refuse after the run
     if not workspace.params.is_file():
         create(folder, _signed(dump_params(content), author))
@@ -91,7 +82,7 @@ def prepare_workspace(
         in_place = [path for one in members if one.file not in originals for path in member_files(one, workspace.root)]
         given = {one.get("file") or one["folder"]: path for one, path in zip(entries, typed_paths, strict=True)}
         given |= {name: "" for name, path in given.items() if scratch and Path(path).is_relative_to(scratch)}
-        update_copies(workspace, originals, in_place, given)
+        update_copies(workspace, originals, in_place, given, used_here)
         _check_copies(in_workspace, workspace, originals)
     return workspace
 
@@ -129,29 +120,24 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
 
     Return the originals to copy, each by its path within the workspace. What lies there already is not copied.
     """
-    watch_opened_files()
-    env_info(study.env)
     originals: dict[Path, Path] = {}
-    references = code_references(study)
     members = {member.name: member for member in study.members}
     for entry in entries:
         if "folder" in entry or entry.get("optional"):
             _point_at_originals(entry, workspace)
         elif isinstance(member := members.get(entry.get("name", "")), FileMember):
             originals |= _plan_copies(member, read_member(member, Path(), study.env).statistics, entry, workspace)
-    for reference in references:
-        import_function(reference)
-    here = Path.cwd()
-    if workspace.root != here:
-        modules = [path for one in (*study.env.references, *references) for path in module_files(one) if is_users(path)]
-        originals |= {_INPUTS / path.relative_to(here): path for path in modules if path.is_relative_to(here)}
-        # A module finds a file beside itself by its full path, and one in the working folder by a relative one.
-        for path in [*files_read(), *(path for one in study.env.variants for path in argument_files(Path(), one))]:
-            if path.is_relative_to(here) and not path.is_relative_to(workspace.root):
-                originals[_INPUTS / path.relative_to(here)] = path
-            elif not path.is_absolute() and ".." not in path.parts:
-                originals[path] = path
     return {copy.as_posix(): original for copy, original in originals.items()}
+
+
+def _used_here(study: Study) -> list[str]:
+    """Import the user's code. Name its modules, and the environment's data files, that lie in the working folder."""
+    files = [path for one in study.env.variants for path in argument_files(Path.cwd(), one)]
+    for reference in code_references(study):
+        import_function(reference)
+    files += [path for one in (*study.env.references, *code_references(study)) for path in module_files(one)]
+    here = [path.relative_to(Path.cwd()) for path in files if is_users(path) and path.is_relative_to(Path.cwd())]
+    return sorted({path.parts[0] for path in here})
 
 
 def _point_at_originals(entry: dict[str, Any], workspace: Workspace) -> None:

@@ -1,4 +1,8 @@
-"""The copies of users' files that `llmens ensemble` keeps in a workspace, with a record of each one's original."""
+"""What a workspace made by `llmens ensemble` or `llmens.fit` knows of the files outside it.
+
+Only the agents' files are copied. The user's modules and all that they read may hold secrets, so they stay where they
+are, and later commands run in the working folder of the first.
+"""
 
 import logging
 import os
@@ -6,6 +10,7 @@ import shutil
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from llmens.core.errors import UserError
 from llmens.core.files import atomic, file_digest, read_json, write_json
@@ -18,13 +23,18 @@ _Record = dict[str, dict[str, str]]
 
 
 def update_copies(
-    workspace: Workspace, originals: Mapping[str, Path], in_use: Collection[Path], given: Mapping[str, str]
+    workspace: Workspace,
+    originals: Mapping[str, Path],
+    in_use: Collection[Path],
+    given: Mapping[str, str],
+    used_here: Collection[str],
 ) -> None:
     """Make the workspace hold a copy of each original, and no other that an earlier call made and is not `in_use`.
 
     A copy that the user has edited is neither replaced nor deleted: the call is refused before it changes anything.
     One that is no longer wanted, and whose original has gone or changed, is moved aside.
     `given` has the path that the user typed for each file or folder of `params.yaml`, or an empty text.
+    `used_here` names the modules and data files in the working folder that the study is known to read.
     """
     record, wanted = _read(workspace), {name: file_digest(original) for name, original in originals.items()}
     record = {name: copied for name, copied in record.items() if workspace.root / name not in in_use}
@@ -47,7 +57,19 @@ def update_copies(
             with atomic(workspace.root / name) as scratch:
                 shutil.copyfile(original, scratch)
     files = {name: {"digest": wanted[name], "original": _relative(originals[name], workspace)} for name in wanted}
-    write_json(workspace.copies, "copies", {"files": files, "given": given})
+    folder = {"paths": [_relative(Path(), workspace), Path.cwd().as_posix()], "holds": sorted(used_here)}
+    write_json(workspace.copies, "copies", {"files": files, "given": given, "working_folder": folder})
+
+
+def working_folder(workspace: Workspace) -> Path | None:
+    """Return the folder in which the workspace was made, whether it has moved with the workspace or stayed behind."""
+    if not (recorded := _stored(workspace).get("working_folder")):
+        return None
+    folders = [(workspace.lasting_root / path).resolve() for path in recorded["paths"]]
+    found = {folder: sum((folder / name).exists() for name in recorded["holds"] or ["."]) for folder in folders}
+    if not found[best := max(found, key=found.__getitem__)]:
+        return None
+    return workspace.root if best == workspace.lasting_root else best
 
 
 def changed_originals(workspace: Workspace) -> list[tuple[Path, Path]]:
@@ -63,8 +85,7 @@ def changed_originals(workspace: Workspace) -> list[tuple[Path, Path]]:
 def as_given(workspace: Workspace) -> Callable[[str], str]:
     """Return a function that turns a member's path in `params.yaml` into the path that the user knows it by."""
     given = {name: copied["original"] for name, copied in _read(workspace).items()}
-    with suppress(FileNotFoundError, UserError):
-        given |= read_json(workspace.copies, "copies").get("given", {})
+    given |= _stored(workspace).get("given", {})
 
     def typed(file: str) -> str:
         for folder in () if file in given else Path(file).parents:
@@ -76,8 +97,12 @@ def as_given(workspace: Workspace) -> Callable[[str], str]:
 
 
 def _read(workspace: Workspace) -> _Record:
+    return dict(_stored(workspace).get("files", {}))
+
+
+def _stored(workspace: Workspace) -> dict[str, Any]:
     with suppress(FileNotFoundError, UserError):  # without a record, every copy counts as the user's own
-        return dict(read_json(workspace.copies, "copies")["files"])
+        return read_json(workspace.copies, "copies")
     return {}
 
 

@@ -46,7 +46,6 @@ from llmens.study.sample import sample_pool
 from llmens.study.situations import define_situations
 from llmens.study.stages import STAGES
 from llmens.study.train import build_pool
-from llmens.study.user_files import watching_afresh
 from llmens.study.views import workspace_views
 from llmens.study.workspace import Workspace
 
@@ -199,7 +198,7 @@ def _host_left_as_found() -> Iterator[None]:
     start_method, monitor_interval = multiprocessing.get_start_method(allow_none=True), tqdm.monitor_interval
     tqdm.monitor_interval = 0
     try:
-        with telemetry.switched_off(), warnings.catch_warnings(), borrowed_globals(seed=0), watching_afresh():
+        with telemetry.switched_off(), warnings.catch_warnings(), borrowed_globals(seed=0):
             yield
     finally:
         forget_loaded_pool()

@@ -9,19 +9,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Generic, Protocol, cast
 
-import llmens
 from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest, is_untouched, list_contents, read_contents, read_json, write_json
 from llmens.core.memory import reuse_freed_memory
 from llmens.core.progress import OnProgress
-from llmens.core.source_code import source_digest
 from llmens.envs.failures import playing
 from llmens.methods.jobs import JobContext, PoolJob, Result, RolloutJob
 from llmens.situations.labellers.registry import needs_llm
 from llmens.study.provenance import identity
 from llmens.study.run_context import RunContext
-from llmens.study.user_files import files_read, was_written, watch_opened_files
 
 _PLAYING_PACKAGES = ("core", "envs", "agents", "training", "llm", "situations", "policies", "logs", "methods")
 _PLAYING_LIBRARIES = ("ale-py", "gymnasium", "numpy", "torch")
@@ -105,7 +102,6 @@ class StoredJob(Generic[Result]):
 
     def run(self, device: str, on_progress: OnProgress) -> None:
         run, output, scratch = self.run_context, self.folder / "output", self.folder / "scratch"
-        watch_opened_files()
         if not any(scratch.glob("*")):  # a job that saved no state starts again
             shutil.rmtree(output, ignore_errors=True)
         scratch.mkdir(parents=True, exist_ok=True)
@@ -124,37 +120,20 @@ class StoredJob(Generic[Result]):
                 on_progress,
             )
             result = self.job.run(context)
-        write_json(output / _RESULT, "result", {"result": result.model_dump(mode="json"), "read": self._data_files()})
+        write_json(output / _RESULT, "result", {"result": result.model_dump(mode="json")})
         shutil.rmtree(scratch)
         for partial in list(output.rglob(".*.partial")):  # left by a kill
             partial.unlink()
         list_contents(output)
 
     def is_finished(self) -> bool:
-        """Whether its stored files are whole, and the files that the user's code may have read are unchanged."""
-        output = self.folder / "output"
-        if not (listed := read_contents(output)) or not all(is_untouched(output, name, listed) for name in listed):
-            return False
-        read = read_json(output / _RESULT, "result")["read"]
-        return all(Path(name).is_file() and _stamp(Path(name)) == stamp for name, stamp in read.items())
+        """Whether its stored files are whole."""
+        listed = read_contents(output := self.folder / "output") or {}
+        return bool(listed) and all(is_untouched(output, name, listed) for name in listed)
 
     def result(self) -> Result:
         stored = read_json(self.folder / "output" / _RESULT, "result")["result"]
         return cast(Result, self.job.result_type.model_validate(stored))
-
-    def _data_files(self) -> dict[str, list[int]]:
-        """Python reports the files that it opens. A compiled simulator does not, so all of `data/inputs/` counts."""
-        workspace, files = self.run_context.workspace, files_read()
-        if any(".py" in name for name in self.run_context.plan.inputs):
-            unhashed = [path for path in workspace.inputs.rglob("*") if path.suffix not in (".py", ".pyc")]
-            files += [
-                path for path in unhashed if path.is_file() and path != workspace.copies and not was_written(path)
-            ]
-        return {str(path): _stamp(path) for path in files}
-
-
-def _stamp(path: Path) -> list[int]:
-    return [path.stat().st_size, path.stat().st_mtime_ns]
 
 
 @dataclass
@@ -196,7 +175,7 @@ def _key(job: PoolJob[Any], run: RunContext) -> str:
 
 @cache
 def _code_digest() -> str:
-    """Digest the code that jobs run, without its comments and docstrings, and the versions of its main libraries."""
-    package = Path(llmens.__file__).parent
-    sources = sorted(source_digest(path) for name in _PLAYING_PACKAGES for path in (package / name).rglob("*.py"))
+    """Digest the code that jobs run, and the versions of its main libraries."""
+    package = Path(__file__).parents[1]
+    sources = sorted(file_digest(path) for name in _PLAYING_PACKAGES for path in (package / name).rglob("*.py"))
     return digest([sources, [version(library) for library in _PLAYING_LIBRARIES]])

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import threading
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -20,12 +21,11 @@ from llmens.agents.pool import code_agent
 from llmens.config.params import RuntimeSettings, Study
 from llmens.core.errors import UserError
 from llmens.core.files import digest
-from llmens.core.user_code import USER_FAILURES, import_function
+from llmens.core.user_code import IN_PROCESS, USER_FAILURES, import_function
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
 from llmens.study.code_snapshot import CodeSnapshot
 from llmens.study.jobs import WORKER_KILLED, Job, run_job
-from llmens.study.user_files import watch_opened_files
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +39,14 @@ class LocalWorkers:
 
     def __init__(self, runtime: RuntimeSettings, study: Study) -> None:
         self._runtime, self._study = runtime, study
-        # This comes before the snapshot: a model may keep its last output, which must not change the digest.
         self._behaviour = _behaviour(study)
         self._code = CodeSnapshot.take()
-        self.code_digest = digest([checked_env(study.env).fingerprint, self._code.digest])
-        """A digest of the user's code that the jobs run."""
+        checked, settings = checked_env(study.env), study.settings
+        others = [*settings.labellers, *settings.evaluate.combiners.values()]
+        is_shown = checked.reproducible and not any(one.startswith(f"{IN_PROCESS}:") for one in others)
+        answers = [np.asarray(one).tolist() for one in self._behaviour[1]]
+        self.code_digest = digest([checked.fingerprint, answers]) if is_shown else uuid.uuid4().hex
+        """A digest of how the user's code plays. It is new every time if play cannot show a change to that code."""
         self._started: list[Any] = []
 
     def run_jobs(self, jobs: Sequence[Job]) -> None:
@@ -119,7 +122,6 @@ def _start_worker(code: CodeSnapshot, env: EnvConfig, parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
-    watch_opened_files()
     try:
         code.restore(env)
     except USER_FAILURES as error:

@@ -12,21 +12,23 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.make import env_info, interface_difference
 from llmens.methods.screening import SURVIVORS, ScreenSettings
 from llmens.study.label_planning import plan_labelling
-from llmens.study.user_files import argument_files, code_files, file_hashes, watch_opened_files
+from llmens.study.user_files import argument_files, file_hashes, module_files
 from llmens.training.feasibility import check_trainable
 from llmens.training.settings import TrainedMember
 
 
-def plan_study(root: Path, study: Study) -> plans.StudyPlan:
+def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> plans.StudyPlan:
+    """Paths in the environment's arguments start at `working_folder` if there is one, and all others at `root`."""
     settings = study.settings
-    watch_opened_files()
     with study.error_context("env"):
         env = env_info(study.env)
     with study.error_context("pool"):
-        env_code = [path for reference in study.env.references for path in code_files(reference)]
+        env_code = [path for reference in study.env.references for path in module_files(reference)]
         _check_training_envs(study, env)
         own_envs = [one.training_env(study.env) for one in _specialists(study)]
-        named = [path for one in (*study.env.variants, *own_envs) for path in argument_files(root, one)]
+        named = [
+            path for one in (*study.env.variants, *own_envs) for path in argument_files(working_folder or root, one)
+        ]
         env_source = file_hashes(root, env_code + named)
         pool_inputs = _check_members(root, study, env) | env_source
     with study.error_context("evaluate.combiners"):
@@ -115,4 +117,4 @@ def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:
 def _function_files(reference: str) -> list[Path]:
     """Import a user's `module:function`, and return the files that it depends on."""
     import_function(reference)
-    return code_files(reference)
+    return module_files(reference)

@@ -4,7 +4,8 @@ import io
 import json
 import logging
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import chdir, contextmanager
 from copy import deepcopy
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest
 from llmens.core.typed_files import read_yaml
 from llmens.study import frozen_plan, provenance
-from llmens.study.copies import changed_originals
+from llmens.study.copies import changed_originals, working_folder
 from llmens.study.label_planning import check_model_configured
 from llmens.study.migrations import migrate_dvc_yaml
 from llmens.study.planning import check_memory, plan_study
@@ -30,14 +31,16 @@ logger = logging.getLogger(__name__)
 class Project:
     """The workspace at or above `folder`, with `overrides` of the form `key=value` applied to its parameters.
 
-    With `planned`, the parameters and plans are those that `llmens plan` froze.
+    With `planned`, the parameters and plans are those that `llmens plan` froze. Use it within `opened`, unless the
+    process is in the workspace's working folder already.
     """
 
     def __init__(self, folder: Path, overrides: Sequence[str] = (), planned: bool = False) -> None:
         self.workspace, self.planned = Workspace.find(folder), planned
         if planned and overrides:
             raise UserError("--planned uses the frozen parameters, so it cannot go with --set.")
-        _expose_modules(self.workspace)
+        self._working_folder = working_folder(self.workspace)
+        _expose_modules(self.workspace, self._working_folder)
         self._as_typed = frozen_plan.read_params(self.workspace) if planned else read_yaml(self.workspace.params)
         self.content = overridden(deepcopy(self._as_typed), overrides)
         self.params = resolve(self.content, self.workspace.root)
@@ -54,7 +57,7 @@ class Project:
     def plan_afresh(self, name: str) -> StudyPlan:
         """Plan a study from the user's files as they are now. A frozen plan is refused if they have changed."""
         study = self.params.study(name)
-        plan = plan_study(self.workspace.root, study)
+        plan = plan_study(self.workspace.root, study, self._working_folder)
         if self.planned:
             plan = frozen_plan.read_plan(self.workspace, plan, study.settings.llm)
         typed = {stage: {"typed": self._typed(name, spec.keys)} for stage, spec in STAGES.items()}
@@ -128,6 +131,14 @@ class Project:
         )
 
 
+@contextmanager
+def opened(folder: Path, overrides: Sequence[str] = (), planned: bool = False) -> Iterator[Project]:
+    """Yield the project, within the working folder that its environment and functions were given in."""
+    workspace = Workspace.find(folder)
+    with chdir(working_folder(workspace) or Path.cwd()):
+        yield Project(workspace.root, overrides, planned)
+
+
 def dump_params(content: object) -> str:
     """Return the text of a `params.yaml`. It has no YAML aliases, on which `dvc exp run -S` is silently lost."""
     yaml, text = YAML(), io.StringIO()
@@ -138,10 +149,11 @@ def dump_params(content: object) -> str:
     return text.getvalue()
 
 
-def _expose_modules(workspace: Workspace) -> None:
-    """Let the user's modules be imported. One in `data/inputs/` is found before one at the top of the workspace."""
-    for copy in workspace.inputs.rglob("*.py"):
-        other = workspace.root / copy.relative_to(workspace.inputs)
-        if other.is_file() and file_digest(other) != file_digest(copy):
-            raise UserError(f"{copy} hides {other}, which differs from it. Move one of them away.")
-    sys.path += [folder for folder in map(str, (workspace.inputs, workspace.root)) if folder not in sys.path]
+def _expose_modules(workspace: Workspace, working_folder: Path | None) -> None:
+    """Let the user's modules be imported from `data/inputs/`, the top of the workspace, or the working folder."""
+    folders = [workspace.inputs, workspace.root, working_folder or workspace.root]
+    for first in workspace.inputs.rglob("*.py"):
+        for other in (folder / first.relative_to(workspace.inputs) for folder in folders):
+            if other.is_file() and file_digest(other) != file_digest(first):
+                raise UserError(f"{first} hides {other}, which differs from it. Move one of them away.")
+    sys.path += [folder for folder in dict.fromkeys(map(str, folders)) if folder not in sys.path]

@@ -84,10 +84,9 @@ def check_inputs(workspace: Workspace, study: "StudyPlan", stages: Iterable[Stag
             name for name in _edited(workspace, stored["inputs"]) if plan.inputs.get(name) != stored["inputs"][name]
         ]
         if all(stored.get(key) == now.get(key) for key in ("env", "members", "situations", "rules", "student")):
-            changed += _unmatched(stored["inputs"], plan.inputs)
-            if "typed" in record:  # release 0.1 hashed fewer kinds of file
-                new = _unmatched(plan.inputs, stored["inputs"])  # a new module changes nothing until one imports it
-                changed += [name for name in new if not name.partition("@")[0].endswith(".py")]
+            # Files may have moved, so they are matched by their names alone.
+            names, contents = set(map(_file_name, stored["inputs"])), stored["inputs"].values()
+            changed += [name for name, one in plan.inputs.items() if one not in contents and _file_name(name) in names]
         if changed:
             name = changed[0].partition("@")[0]
             raise _stale(plan.study, stage, f"{name} has changed since `{stage}` of {plan.study} was run")
@@ -174,9 +173,8 @@ def check_export_is_current(workspace: Workspace) -> None:
             )
 
 
-def _unmatched(files: Mapping[str, str], others: Mapping[str, str]) -> list[str]:
-    """Name the files whose content none of the others has. Names do not count, since files may have moved."""
-    return [name for name, content in files.items() if content not in others.values()]
+def _file_name(key: str) -> str:
+    return Path(key.partition("@")[0]).name
 
 
 def _stale(study: str, stage: Stage, cause: str) -> UserError:

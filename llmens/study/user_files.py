@@ -7,15 +7,10 @@ import re
 import site
 import sys
 import sysconfig
-import threading
-import traceback
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
-from os import PathLike
+from contextlib import suppress
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import ModuleType
 
 from llmens.core.errors import UserError
 from llmens.core.files import file_digest
@@ -30,80 +25,8 @@ _LIBRARIES = [
 _OURS = ("llmens", "llmens_flows", "llmens_tasks")
 _IMPORTING_FUNCTIONS = ("import_module", "__import__")
 
-_read: dict[Path, set[str]] = defaultdict(set)
-"""The data files that the user's code has read in this process, each with the modules that were being imported."""
-_written: set[Path] = set()
-
-_watching = threading.Event()
-
-
-def watch_opened_files() -> None:
-    """From now on, note the files that the user's code opens. Call it before that code is imported."""
-    _add_audit_hook()
-    _watching.set()
-
-
-@contextmanager
-def watching_afresh() -> Iterator[None]:
-    """Note opened files for the length of a block only. Python cannot remove an audit hook, so it is left idle."""
-    was_watching = _watching.is_set()
-    for path in [path for path, modules in _read.items() if modules <= {"__main__"}]:  # no module is imported twice
-        del _read[path]
-    _written.clear()
-    watch_opened_files()
-    try:
-        yield
-    finally:
-        if not was_watching:
-            _watching.clear()
-
-
-@cache
-def _add_audit_hook() -> None:
-    sys.addaudithook(
-        lambda event, arguments: _note_opened(*arguments) if event == "open" and _watching.is_set() else None
-    )
-
-
-def files_read(while_importing: str | None = None) -> list[Path]:
-    """Return the files that the user's code has read and not written, or those that one module read as it loaded."""
-    read = [path for path, modules in list(_read.items()) if while_importing is None or while_importing in modules]
-    return sorted(path for path in read if not was_written(path) and path.is_file())
-
-
-def was_written(path: Path) -> bool:
-    return path.resolve() in _written
-
-
-def _note_opened(name: object, _mode: object, flags: int) -> None:
-    if not isinstance(name, str | PathLike) or str(name).endswith((".py", ".pyc")) or "__pycache__" in str(name):
-        return
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))]
-    callers = (frame for frame in frames if _is_ours(frame) or _is_users_source(frame.f_code.co_filename))
-    if not any(map(_is_ours, frames)) or _is_ours(next(callers)) or not is_users(Path(name)):
-        return  # only the user's code that llmens calls takes part in a study
-    if flags & (os.O_WRONLY | os.O_RDWR):
-        _written.add(Path(name).resolve())
-    elif not str(name).startswith(("/proc/", "/sys/", "/dev/")):
-        _read[Path(name)] |= {
-            frame.f_globals.get("__name__", "") for frame in frames if frame.f_code.co_name == "<module>"
-        }
-
-
-def _is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in _OURS
-
-
-@cache
-def _is_users_source(filename: str) -> bool:
-    """Code that was typed in, or that a worker was sent, has a name such as `<stdin>` in place of a file."""
-    is_typed_in = filename.startswith(("<stdin", "<python-input", "<ipython", "<dynamic-code"))
-    return is_typed_in or (filename.endswith(".py") and is_users(Path(filename)))
-
-
-def code_files(reference: str) -> list[Path]:
-    """Return the source of `module:name`, which has been imported by now, and the files that it read on import."""
-    return module_files(reference) + files_read(reference.rpartition(":")[0])
+_logs: set[Path] = set()
+"""The files that an environment was seen to write. It is checked once in a process, so they must be remembered."""
 
 
 def module_files(reference: str) -> list[Path]:
@@ -124,13 +47,21 @@ def module_files(reference: str) -> list[Path]:
 
 def argument_files(root: Path, env: EnvConfig) -> list[Path]:
     """Return the files, such as a map or a table of prices, that an environment's arguments name and it only reads."""
-    if named := _named_files(root, [env.kwargs, *(parse_wrapper(wrapper)[1:] for wrapper in env.wrappers)]):
+    arguments = [env.kwargs, *(parse_wrapper(wrapper)[1:] for wrapper in env.wrappers)]
+    named = _named_files(root, arguments)
+    before = {path: _stamp(path) for path in _named_files(Path.cwd(), arguments)}
+    if named:
         checked_env(env)  # its random play shows which of them are logs
-    for path in named:
-        here = path.relative_to(root) if path.is_relative_to(root) else path
-        if here.is_file() and not was_written(here) and file_digest(here) != file_digest(path):
-            raise UserError(f"the environment would open {here.absolute()}, not {path}. Run the command in {root}.")
-    return [path for path in named if not any(map(was_written, (path, Path(os.path.relpath(path, root)))))]
+    _logs.update(path for path, stamp in before.items() if _stamp(path) != stamp)
+    opened = {path: Path.cwd() / path.relative_to(root) if path.is_relative_to(root) else path for path in named}
+    for path, here in opened.items():
+        if here != path and here in before.keys() - _logs and file_digest(here) != file_digest(path):
+            raise UserError(f"the environment would open {here}, not {path}. Run the command in {root}.")
+    return [path for path, here in opened.items() if here not in _logs]
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
 
 
 def _named_files(root: Path, argument: object) -> list[Path]:

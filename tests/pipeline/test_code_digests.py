@@ -1,4 +1,4 @@
-"""In the checkout a stage depends on the code that it imports, less its comments."""
+"""In the checkout a stage depends on the code that it imports."""
 
 import importlib.util
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 import grimp
 import pytest
 
-from llmens.core.source_code import without_comments
 from llmens.study.stages import STAGES
 from llmens.study.workspace import Workspace
 from llmens_flows.code_digests import code_digests, stage_files
@@ -33,11 +32,6 @@ def test_a_stage_depends_on_its_data_files_and_not_on_the_report():
     assert CHECKOUT / "llmens/logs/reward_distribution.sql" in stage_files("aggregate")
     assert CHECKOUT / "llmens/training/dqn.py" in stage_files("train")
     assert not [file for stage in STAGES for file in stage_files(stage) if file.parent.name == "report"]
-
-
-def test_comments_and_docstrings_are_no_part_of_the_code():
-    source = '"""Old."""\n# why\ndef f():\n    """Two\n    lines."""\n\n    return "# kept"  # gone\n'
-    assert without_comments(source) == ["def f():", '    return "# kept"']
 
 
 def test_only_the_checkout_depends_on_its_code(tmp_path):

@@ -4,7 +4,6 @@ import gc
 import shutil
 import sys
 import tempfile
-from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -15,8 +14,6 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import llmens
-from llmens.core.user_code import object_scope, reference_to
-from llmens.study.code_snapshot import CodeSnapshot
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import query, run
 
@@ -89,37 +86,6 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, agents, setti
     with pytest.raises(llmens.UserError, match=message):
         llmens.fit(agents, rooms.Rooms, out=tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
-
-
-def snapshot(code):
-    """Run a notebook's cell afresh, and take the snapshot of the `agent` that it defines."""
-    exec(code, cell := {"__name__": "__main__"})
-    with object_scope():
-        reference_to(cell["agent"])
-        return CodeSnapshot.take()
-
-
-@pytest.mark.parametrize(
-    "cell",
-    [
-        "agent = lambda _: {}",
-        "LIMIT = {}\ndef helper(): return LIMIT\nagent = lambda _: helper()",
-        "class Agent:\n def __call__(self, _): return {}\nagent = Agent()",
-        "import torch\nweights = torch.full([3], {})\nagent = lambda _: weights",
-        "from tests.pipeline import rooms\nrooms.PAY = {}\nagent = lambda _: rooms.PAY",
-        "import gymnasium\ngymnasium.registry['Rooms-v0'].kwargs = dict(size={})\nagent = lambda _: 0",
-    ],
-)
-def test_the_digest_of_code_changes_exactly_when_the_code_does(cell, monkeypatch):
-    monkeypatch.setattr(rooms, "PAY", 0, raising=False)
-    monkeypatch.setattr(gymnasium, "registry", {"Rooms-v0": replace(gymnasium.registry["Rooms-v0"])})
-    first, same, other = (snapshot(cell.format(value)).digest for value in (1, 1, 2))
-    assert first == same != other
-
-
-def test_code_that_cannot_be_pickled_is_never_taken_for_unchanged():
-    first, second = (snapshot("import threading\nlock = threading.Lock()\nagent = lambda _: lock") for _ in range(2))
-    assert first.pickled is None and first.digest != second.digest
 
 
 @pytest.mark.slow

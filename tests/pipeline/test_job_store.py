@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from llmens.config.params import overridden, resolve
-from llmens.core.files import write_text
 from llmens.logs.parquet import read_table
 from llmens.study.evaluate import evaluate_pool
 from llmens.study.planning import plan_study
@@ -69,21 +68,8 @@ def test_a_setting_that_changes_play_runs_every_job_again(evaluate, change):
     assert len(again) == len(list(evaluate.workspace.jobs.glob("*/*/*")))
 
 
-def test_a_damaged_job_or_a_file_that_the_users_code_may_open_runs_again(evaluate):
-    (evaluate.workspace.inputs / "level.txt").write_text("easy")
-    every_job, steps = evaluate("evaluate.methods=[majority_vote]")
+def test_a_damaged_job_runs_again(evaluate):
+    _, steps = evaluate("evaluate.methods=[majority_vote]")
     next(evaluate.workspace.jobs.glob("**/steps/*.parquet")).write_text("damaged")
     again, same = evaluate("evaluate.methods=[majority_vote]")
     assert (len(again), same) == (1, steps)
-    (evaluate.workspace.inputs / "level.txt").write_text("harder")
-    assert evaluate("evaluate.methods=[majority_vote]")[0] == every_job
-
-
-def test_a_job_runs_again_when_a_file_that_a_member_opened_has_changed(evaluate, tmp_path, monkeypatch):
-    (weights := tmp_path / "weights.txt").write_text("0")
-    monkeypatch.setattr(rooms, "left", lambda _: int(weights.read_text()))
-    _, before = evaluate("evaluate.methods=[agent:left]")
-    write_text(weights, "1")
-    _, after = evaluate("evaluate.methods=[agent:left]")
-    for steps, action in ((before, 0), (after, 1)):
-        assert {step["action"] for step in steps if step["method"] == "agent:left"} == {action}

@@ -65,7 +65,6 @@ def test_a_folder_of_normalised_checkpoints_gives_a_policy(tmp_path, prefect):
 
     train(tmp_path, shifted)
     by_command_and_by_fit(tmp_path, prefect, shifted, f"signs:Shifted(by={signs.OFFSET})")
-    assert (tmp_path / "best/data/inputs/signs.py").read_text() == (tmp_path / "signs.py").read_text()
 
 
 @pytest.mark.slow

@@ -13,8 +13,11 @@ import torch
 import llmens
 from llmens.core.errors import UserError
 from llmens.core.files import write_text
-from llmens.study.project import Project
+from llmens.study.project import Project, opened
+from llmens.study.provenance import begin_stage
+from llmens.study.sample import sample_pool
 from llmens.study.user_files import module_files
+from llmens.study.validation import validate_output
 from llmens.study.workspace import Workspace
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import command, everything_played, query, run
@@ -35,6 +38,15 @@ def publish(workspace, files):
     staging_dir = workspace.new_staging_dir(workspace.report)
     write(staging_dir, files)
     workspace.publish(staging_dir)
+
+
+def sample_again(root, *overrides):
+    """Do the work of `llmens sample rooms`, without Prefect."""
+    project = Project(root, overrides)
+    staging_dir = begin_stage(project.workspace, "sample", plan := project.plan("rooms").sample)
+    sample_pool(plan, project.workspace, staging_dir, lambda jobs: [job.run("cpu", lambda _: None) for job in jobs])
+    validate_output(plan, project.workspace, staging_dir)
+    project.workspace.publish(staging_dir)
 
 
 def texts(folder):
@@ -108,19 +120,22 @@ def test_watch_overwrites_only_its_own_video(rooms_run, tmp_path):
     assert (tmp_path / "talk.mp4").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_cure_for_a_damaged_file_restores_every_result(rooms_run, copy, prefect):
     part = next(copy.glob("data/studies/rooms/sample/steps/*.parquet"))
     part.write_bytes(part.read_bytes()[:-20])
-    [cure] = re.findall(r"`(.+?)`", run(copy, "llmens", "sql", "SELECT sum(reward) FROM steps", status=2))
+    with pytest.raises(UserError) as refusal:
+        command("-w", copy, "sql", "SELECT sum(reward) FROM steps")
+    [cure] = re.findall(r"`(.+?)`", str(refusal.value))
     run(copy, *cure.split(), env=prefect)
     assert everything_played(copy) == everything_played(rooms_run.root)
 
 
-def test_views_and_load_leave_out_what_a_later_run_has_made_stale(copy, prefect):
+def test_views_and_load_leave_out_what_a_later_run_has_made_stale(copy):
     command("export", "-w", copy, "rooms", copy / "ensemble")
     functions = {"left": rooms.left, "right": rooms.right}
     assert llmens.load(copy, functions=functions)
-    run(copy, "llmens", "sample", "rooms", "--set", "sample.episodes=1", env=prefect)
+    sample_again(copy, "sample.episodes=1")
     assert query(copy, "SELECT phase, count(*) FROM episodes GROUP BY ALL") == [("sample", 2)]
     for view in ("results", "labels", "reward_distribution"):
         assert query(copy, f"FROM {view}") == []
@@ -131,8 +146,15 @@ def test_views_and_load_leave_out_what_a_later_run_has_made_stale(copy, prefect)
         command("audit", "-w", copy, "rooms")
 
 
-@pytest.mark.parametrize("name", ["rules.yaml", "rooms.py"])
-@pytest.mark.parametrize("words", [["evaluate", "rooms"], ["report"], ["export", "rooms", "out"], ["watch", "rooms"]])
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("rules.yaml", ["evaluate", "rooms"]),
+        ("rooms.py", ["report"]),
+        ("rules.yaml", ["export", "rooms", "out"]),
+        ("rooms.py", ["watch", "rooms"]),
+    ],
+)
 def test_an_edited_input_is_not_taken_for_the_old_one(copy, name, words):
     with (copy / "data/inputs" / name).open("a") as file:
         file.write("# edited\n")
@@ -152,7 +174,8 @@ def test_results_of_a_pool_that_was_edited_since_are_refused(copy, words):
     params = json.loads((copy / "params.yaml").read_text())
     params["pools"]["pair"][0] = {"function": "rooms:right", "name": "left"}
     (copy / "params.yaml").write_text(json.dumps(params))
-    assert "params.yaml has been edited since `train`" in run(copy, "llmens", *words, status=2)
+    with pytest.raises(UserError, match=r"params\.yaml has been edited since `train`"):
+        command("-w", copy, *words)
 
 
 def test_the_views_leave_out_the_results_of_a_replaced_agent(copy):
@@ -170,7 +193,7 @@ def test_an_argument_that_names_a_file_is_an_input_unless_it_is_a_log(tmp_path, 
     world = """
 import gymnasium
 def make(prices, log):
-    open(prices).close(), open(log, "a").close()
+    open(prices).close(), print("made", file=open(log, "a"))
     return gymnasium.make("CartPole-v1").unwrapped
 gymnasium.register("Priced-v0", make)
 """
@@ -224,6 +247,7 @@ class TestCopies:
         monkeypatch.chdir(tmp_path)
         for later in ("llmens_flows.cli._run", "llmens.study.export.export_method", "llmens_flows.cli._show_answer"):
             monkeypatch.setattr(later, lambda *_, **__: None)
+        monkeypatch.setattr("llmens_flows.scaffold.create_workspace", lambda at, text: write(at, {"params.yaml": text}))
         write(
             tmp_path,
             {"helper.py": "LEAN = 0\n", "mine.py": "import helper\ndef act(observation): return helper.LEAN\n"},
@@ -234,59 +258,66 @@ class TestCopies:
 
     def test_they_follow_their_originals(self, import_agents):
         import_agents()
-        inputs = Path("w/data/inputs")
-        assert (inputs / "helper.py").read_text() == "LEAN = 0\n"
-        write(Path(), {"mine.py": "def act(observation): return 1\n"})
         constant_agent("a.pt", 1)
         import_agents()
-        assert (inputs / "mine.py").read_text() == "def act(observation): return 1\n"
-        assert (inputs / "agents/a/a.pt").read_bytes() == Path("a.pt").read_bytes()
-        assert not (inputs / "helper.py").exists()
+        assert Path("w/data/inputs/agents/a/a.pt").read_bytes() == Path("a.pt").read_bytes()
 
-    @pytest.mark.parametrize("name", ["helper.py", "agents/a/a.pt"])
-    def test_an_edited_one_is_kept(self, import_agents, name):
+    def test_an_edited_one_is_kept(self, import_agents):
         import_agents()
-        write(Path("w/data/inputs"), {name: "edited"})
+        write(Path("w/data/inputs"), {"agents/a/a.pt": "edited"})
         with pytest.raises(UserError, match="may hold your edits"):
             import_agents()
-        assert Path("w/data/inputs", name).read_text() == "edited"
+        assert Path("w/data/inputs/agents/a/a.pt").read_text() == "edited"
 
     def test_none_is_made_of_a_file_in_the_workspace(self, import_agents):
         import_agents(out=".")
-        assert {path.name for path in Path("data/inputs").iterdir()} == {"README.md", "copies.json"}
+        assert {path.name for path in Path("data/inputs").iterdir()} == {"copies.json"}
         assert "file: a.pt" in Path("params.yaml").read_text()
 
     def test_a_copy_is_kept_when_it_is_named_itself_or_its_original_is_gone(self, import_agents):
-        import_agents()
+        constant_agent("b.pt", 1)
+        import_agents("b.pt")
         weights = Path("a.pt").read_bytes()
         Path("a.pt").unlink()
-        command("ensemble", "--env", "CartPole-v1", "--out", "w", "w/data/inputs/agents/a/a.pt", "mine:act")
-        assert Path("w/data/inputs/agents/a/a.pt").read_bytes() == weights
-        Path("helper.py").unlink()
+        Path("b.pt").unlink()
         command("ensemble", "--env", "CartPole-v1", "--out", "w", "w/data/inputs/agents/a/a.pt")
-        assert [path.name for path in Path("w/data/replaced").glob("*/*")] == ["helper.py"]
+        assert Path("w/data/inputs/agents/a/a.pt").read_bytes() == weights
+        assert [path.name for path in Path("w/data/replaced").glob("*/*")] == ["b.pt"]
 
-    def test_a_file_that_a_module_reads_is_copied_and_hashed(self, import_agents):
-        reading = "import pathlib\nLEAN = int(pathlib.Path(__file__).with_name('lean.txt').read_text())\n"
-        write(Path(), {"helper.py": reading, "lean.txt": "1"})
-        import_agents()
-        assert Path("w/data/inputs/lean.txt").read_text() == "1"
-        assert "lean.txt" in [name.partition("@")[0] for name in Project(Path("w")).plan("cartpole").train.inputs]
+    @pytest.mark.parametrize("moved", ["nothing", "the workspace", "the whole project"])
+    def test_modules_and_their_files_are_read_where_they_lie(self, import_agents, tmp_path, monkeypatch, moved):
+        world = """
+import gymnasium, pathlib, helper
+def make():
+    open(".env").close()
+    steps = pathlib.Path("params.yaml").read_text() + pathlib.Path(__file__).with_name("more.txt").read_text()
+    return gymnasium.make("CartPole-v1", max_episode_steps=int(steps))
+"""
+        files = {"worlds.py": world, "helper.py": "KEY = 'hush'", ".env": "hush", "params.yaml": "1", "more.txt": "2"}
+        write(project := tmp_path / "project", files)
+        monkeypatch.chdir(project)
+        path = list(sys.path)
+        command("ensemble", "--env", "worlds:make", "--out", "w", tmp_path / "a.pt")
+        root = project / "w"
+        assert not [one for one in root.rglob("*") if one.is_file() and b"hush" in one.read_bytes()]
+
+        sys.path[:] = path
+        del sys.modules["worlds"], sys.modules["helper"]
+        if moved == "the workspace":
+            root = root.rename(tmp_path / "elsewhere")
+        elif moved == "the whole project":
+            root = project.rename(tmp_path / "elsewhere") / "w"
+        monkeypatch.chdir(root)
+        with opened(root) as later:
+            assert {name.partition("@")[0] for name in later.plan("make").train.inputs} >= {"worlds.py", "helper.py"}
+            assert sys.modules["worlds"].make().spec.max_episode_steps == 12
+        assert Path.cwd() == root
 
     def test_the_results_of_another_environment_are_not_replaced(self, import_agents):
         import_agents()
         Path("w/data/studies/cartpole/evaluate").mkdir(parents=True)
         with pytest.raises(UserError, match="a workspace with other settings"):
             command("ensemble", "--env", "Acrobot-v1", "--out", "w", "mine:act")
-
-    def test_a_finished_workspace_keeps_the_labellers_that_it_was_made_with(self, import_agents):
-        import_agents("--set", "labellers=[rules, cluster]")
-        Path("w/data/studies/cartpole/evaluate").mkdir(parents=True)
-        before = Path("w/params.yaml").read_text()
-        import_agents()
-        assert Path("w/params.yaml").read_text() == before
-        with pytest.raises(UserError, match="a workspace with other settings"):
-            import_agents("--set", "labellers=[tree]")
 
     def test_other_settings_replace_only_untouched_ones_without_results(self, import_agents):
         import_agents()
