@@ -18,6 +18,7 @@ from llmens.core.seeding import MAX_REPEATS
 from llmens.core.settings import Count, OneOrMore, SettingError, Settings, Share, Whole, parse
 from llmens.core.typed_files import parse_yaml
 from llmens.envs.config import EnvConfig, NamedConditions
+from llmens.envs.secrets import refuse_secrets
 from llmens.llm.settings import LlmSettings
 from llmens.logs.rewards import AggregateSettings
 from llmens.methods.names import parse_name
@@ -146,6 +147,7 @@ class Params:
 
 def resolve(content: Any, root: Path = Path()) -> Params:
     """Check the parameters, and find the agents in the pools' folders, whose paths start at `root`."""
+    refuse_secrets(content)
     file = parse(_File, content, SOURCE)
     pools = {name: expand_pool(entries, SOURCE, f"pools.{name}", root) for name, entries in file.pools.items()}
     shared = {key: value for key, value in content.items() if key in Sections.model_fields}

@@ -2,12 +2,14 @@
 
 import importlib
 import inspect
+import os
 import re
 import sys
 import sysconfig
 import textwrap
 import traceback
-from collections.abc import Callable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
@@ -41,6 +43,12 @@ def scope_objects() -> dict[str, Any]:
 def set_scope_objects(objects: dict[str, Any]) -> None:
     """Give a worker, for as long as it lives, the objects of the process that started it."""
     _objects.set(objects)
+
+
+def variables() -> MutableMapping[str, Any]:
+    """Return the environment variables. What is added within a scope stays in it, and so never reaches the host's."""
+    objects = _objects.get()
+    return os.environ if objects is None else ChainMap(objects, os.environ)
 
 
 def reference_to(given: Any, name: str = "") -> str:
@@ -110,10 +118,35 @@ USER_FAILURES = (Exception, SystemExit)
 """What is caught around a user's code. Some simulators call `sys.exit` when they fail."""
 _OUR_FOLDER = Path(__file__).parents[1]
 _LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+_secrets: set[str] = set()
+
+
+def hide_in_errors(*secrets: str) -> None:
+    _secrets.update(secret for secret in secrets if len(secret) > 3)
+
+
+def _remove_secrets(error: BaseException | None) -> None:
+    """Edit the error itself, and those that led to it, since Prefect stores their tracebacks."""
+
+    def cleaned(value: Any) -> Any:
+        text = str(value)
+        for secret in sorted(_secrets, key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return value if text == str(value) else text
+
+    seen = set()
+    while _secrets and error is not None and id(error) not in seen:
+        seen.add(id(error))
+        error.args = tuple(map(cleaned, error.args))
+        for name in (*vars(error), "strerror", "filename"):  # some errors build their message from attributes
+            if (value := getattr(error, name, None)) is not (clean := cleaned(value)):
+                setattr(error, name, [clean] if name == "__notes__" else clean)
+        error = error.__cause__ or error.__context__
 
 
 def describe_exception(error: BaseException) -> str:
     """Give the type and the start of the message, and below them the last line of the user's own code that ran."""
+    _remove_secrets(error)
     frames = traceback.extract_tb(error.__traceback__)
     frames_not_ours = [frame for frame in frames if not Path(frame.filename).is_relative_to(_OUR_FOLDER)]
     users = [frame for frame in frames_not_ours if not _in_library(frame.filename)]

@@ -13,6 +13,7 @@ from llmens.core.user_code import reference_to
 from llmens.envs.config import EnvConfig, NamedConditions
 from llmens.envs.copying import EnvCopier
 from llmens.envs.make import make_by_id, not_an_env
+from llmens.envs.secrets import concealed, revealed
 from llmens.envs.user_env import GymnasiumEnv
 
 EnvArgument = str | gymnasium.Env[Any, Any] | Callable[..., gymnasium.Env[Any, Any]]
@@ -26,8 +27,9 @@ class _Given(Settings):
 
 def typed_config(env_id: str, kwargs: Mapping[str, Any], wrappers: Sequence[str], conditions: Conditions) -> EnvConfig:
     """Check arguments that hold no Python objects."""
-    config = parse(EnvConfig, {"id": env_id, "kwargs": kwargs, "wrappers": list(wrappers)}, "env")
-    return config.with_conditions(parse(_Given, {"conditions": conditions}, "").conditions)
+    given = concealed({"env_kwargs": kwargs, "wrappers": wrappers, "conditions": conditions})
+    config = parse(EnvConfig, {"id": env_id, "kwargs": given["env_kwargs"], "wrappers": given["wrappers"]}, "env")
+    return config.with_conditions(parse(_Given, {"conditions": given["conditions"]}, "").conditions)
 
 
 def env_config(
@@ -55,6 +57,7 @@ def env_config(
         conditions = [_labelled(one, objects) for one in conditions]
     if objects or not _is_json(kwargs):
         factory = partial(make_by_id, env) if isinstance(env, str) else env
+        kwargs = revealed(concealed({"env_kwargs": kwargs})["env_kwargs"])  # so that errors leave its secrets out
         env, kwargs = partial(_make_with_objects, partial(factory, **kwargs), objects), {}
     named = [one if isinstance(one, str) else reference_to(one, "wrapper") for one in wrappers]
     return typed_config(env if isinstance(env, str) else reference_to(env, name), kwargs, named, conditions)

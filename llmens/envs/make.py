@@ -27,6 +27,7 @@ from llmens.envs.config import EnvConfig, EnvInfo, describe, observation_fields
 from llmens.envs.env import Env, gives_masks
 from llmens.envs.generators import Generators, Seeding, borrowed_globals
 from llmens.envs.images import is_flattened_picture, is_image
+from llmens.envs.secrets import revealed
 from llmens.envs.wrappers import parse_wrapper, wrapper_chain
 
 DEFAULT_MAX_STEPS = 27_000
@@ -193,11 +194,12 @@ def _base(env_id: str) -> EnvSpec | _Factory:
 
 
 def _make_env(config: EnvConfig, source: _Source, **extra: Any) -> gymnasium.Env[Any, Any]:
-    env = _make_base(config, source.base, config.kwargs | extra)
+    env = _make_base(config, source.base, revealed(config.kwargs) | extra)
     for wrapper, text in zip(source.wrappers, config.wrappers, strict=True):
         call = parse_wrapper(text)
+        args, kwargs = revealed([call.args, call.kwargs])
         try:
-            env = wrapper(env, *call.args, **call.kwargs)
+            env = wrapper(env, *args, **kwargs)
         except USER_FAILURES as error:
             raise UserError(
                 f'cannot wrap "{config.id}" in {text}: {describe_exception(error)}\n'

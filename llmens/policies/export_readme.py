@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from llmens.core.user_code import IN_PROCESS
 from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import Preprocessor
+from llmens.envs.secrets import as_python
 from llmens.envs.wrappers import parse_wrapper
 from llmens.envs.wrapping import user_references
 from llmens.policies.export_folder import README_MARK, Manifest, Score
@@ -178,7 +179,7 @@ def _onnx_lines(manifest: Manifest, use: OnnxUse) -> list[str]:
         feeds.append('"new_life": numpy.bool_([new_life])')
     lines = [
         'policy = onnxruntime.InferenceSession("policy.onnx")',
-        *_gymnasium_lines(use, modules),
+        *map(as_python, _gymnasium_lines(use, modules)),
         "observation, info = env.reset(seed=0)",
         "score, steps, done = 0.0, 0, False",
         *before,
@@ -187,6 +188,7 @@ def _onnx_lines(manifest: Manifest, use: OnnxUse) -> list[str]:
         f'    [actions] = policy.run(["action"], {{{", ".join(feeds)}}})',
         "    observation, reward, terminated, truncated, info = env.step(actions[0])",
     ]
+    modules |= {"os" for line in lines if "os.environ" in line}
     return [f"import {', '.join(sorted(modules))}", *lines]
 
 

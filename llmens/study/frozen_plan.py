@@ -52,8 +52,11 @@ def read_plan(workspace: Workspace, current: StudyPlan, llm: LlmSettings) -> Stu
         path = _path(workspace.plan, now.study, stage)
         stored = {key: value for key, value in read_json(path, "plan").items() if key not in ("llmens", "code")}
         plans[stage] = plan = parse(type(now), stored, str(path))
-        if plan.inputs != now.inputs:
-            raise UserError(f"a file that {now.study} reads has changed. Run `dvc repro` again.")
+        if changed := plan.inputs.items() ^ now.inputs.items():
+            raise UserError(
+                f"{min(changed)[0].partition('@')[0]}, which {now.study} reads, has changed. Run `dvc repro` again. "
+                "If the environment itself writes that file, give its path in a factory and not as an argument."
+            )
         if stored.get("llm"):
             plans[stage] = plan.model_copy(update={"llm": plan.llm.as_stored().model_copy(update=unwatched)})
     return StudyPlan(**plans)

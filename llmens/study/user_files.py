@@ -16,6 +16,7 @@ from llmens.core.errors import UserError
 from llmens.core.files import file_digest
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
+from llmens.envs.secrets import revealed
 from llmens.envs.wrappers import parse_wrapper
 
 _LIBRARIES = [
@@ -47,7 +48,7 @@ def module_files(reference: str) -> list[Path]:
 
 def argument_files(root: Path, env: EnvConfig) -> list[Path]:
     """Return the files, such as a map or a table of prices, that an environment's arguments name and it only reads."""
-    arguments = [env.kwargs, *(parse_wrapper(wrapper)[1:] for wrapper in env.wrappers)]
+    arguments = revealed([env.kwargs, *(parse_wrapper(wrapper)[1:] for wrapper in env.wrappers)])
     named = _named_files(root, arguments)
     before = {path: _stamp(path) for path in _named_files(Path.cwd(), arguments)}
     if named:

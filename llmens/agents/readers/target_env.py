@@ -14,6 +14,7 @@ from llmens.agents.readers.sources import OtherEnvironmentError
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig, EnvInfo, comparable_bounds
 from llmens.envs.make import create_env, is_atari
+from llmens.envs.secrets import revealed
 from llmens.envs.wrappers import wrapper_chain
 
 WRAPPER_CURE = "Give the environment the wrappers of training, as `wrappers` (--wrapper module:Class) or in a factory"
@@ -53,7 +54,7 @@ class TargetEnv:
             alike = [name for name, one in gymnasium.registry.items() if one.entry_point == entry_point]
         registered = gymnasium.registry.get(inner.spec.id) if inner.spec and config.conditions else None
         defaults = getattr(registered or inner.spec, "kwargs", {})  # the instance's own hold the first condition
-        kwargs = [defaults | variant.kwargs for variant in config.variants]
+        kwargs = [defaults | revealed(variant.kwargs) for variant in config.variants]
         wrappers = [kind.__name__ for layer in outer for kind in type(layer).__mro__]
         gym_env = env.gym_env
         time_limit = gym_env.spec.max_episode_steps if gym_env.spec else None
