@@ -51,14 +51,9 @@ def hub_telemetry_off() -> Iterator[None]:
 def onnxruntime_telemetry_off() -> Iterator[None]:
     """Start ONNX Runtime without telemetry. It reads its variable once, so the host's environment is then restored."""
     name = "ORT_DISABLE_TELEMETRY"
-    is_ours = name not in os.environ
-    os.environ.setdefault(name, _VARIABLES[name])
-    try:
+    with switched_off():
         import onnxruntime
 
         if os.environ[name] == _VARIABLES[name]:  # in case it was started before, or its build ignores the variable
             onnxruntime.disable_telemetry_events()
         yield
-    finally:
-        if is_ours:
-            os.environ.pop(name, None)
