@@ -80,6 +80,7 @@ def run(workspace: Path, overrides: Sequence[str] = ()) -> None:
 @click.option("--condition", multiple=True, metavar="KEY=VALUE,...", help="Episodes take turns among these.")
 @click.option("--wrapper", multiple=True, metavar="MODULE:CLASS", help="Innermost first. May end in (ARGUMENTS).")
 @click.option("--agent-setting", multiple=True, metavar="KEY=VALUE", help="For every file, such as statistics=none.")
+@click.option("--budget", metavar="STEPS", help="The most environment steps. Default: from the length of episodes.")
 @_set
 def ensemble(
     files: Sequence[str],
@@ -89,6 +90,7 @@ def ensemble(
     condition: Sequence[str],
     wrapper: Sequence[str],
     agent_setting: Sequence[str],
+    budget: str | None,
     overrides: Sequence[str],
 ) -> None:
     """Turn existing agents into an ensemble.
@@ -108,10 +110,10 @@ def ensemble(
         ]
         config = typed_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
         study, content = ensemble_params(pool_entries(files, overridden({}, agent_setting, "--agent-setting")), config)
-        content = overridden(content, overrides)
+        content = overridden(content, [*([f"budget={budget}"] if budget else []), *overrides])
         workspace = prepare_workspace(out, study, content, create_workspace)
         _run(workspace.root)
-        export_method(study, workspace, "selected", workspace.export)
+        export_method(study, workspace, None, workspace.export)
     _show_answer(workspace, exported=str(out))
 
 
@@ -120,6 +122,7 @@ def ensemble(
 def plan(workspace: Path) -> None:
     """Check the parameters and the LLM, and freeze them for DVC."""
     from llmens.study.frozen_plan import freeze
+    from llmens.study.replay import renew_if_stale
     from llmens_flows.cluster import check_cluster
     from llmens_flows.code_digests import code_digests
 
@@ -128,7 +131,8 @@ def plan(workspace: Path) -> None:
         project.check_run()
         check_cluster(project.params.runtime)
         project.check_models(project.params.studies)
-        freeze(project.workspace, project.content, project.plans(), code_digests(project.workspace))
+        stale = [plan.sample.study for plan in project.plans() if renew_if_stale(plan, project.workspace)]
+        freeze(project.workspace, project.content, project.plans(), code_digests(project.workspace), stale)
 
 
 def _add_stage_command(stage: Stage) -> None:
@@ -295,25 +299,27 @@ def watch(study: str, method: str, episode: int, out: Path | None, workspace: Pa
 @cli.command()
 @_study
 @_folder
-@_method
+@click.option("--method", help="Default: selected, unless it scored below the best member in the test.")
 @click.option(
     "--format",
     "file_format",
-    type=click.Choice(["llmens", "onnx"]),
+    type=click.Choice(["llmens", "onnx", "onnx-float64"]),
     default="llmens",
     show_default=True,
     help="A folder for llmens.load, or policy.onnx, which needs only onnxruntime.",
 )
 @_workspace
 @_set
-def export(study: str, folder: Path, method: str, file_format: str, workspace: Path, overrides: Sequence[str]) -> None:
+def export(
+    study: str, folder: Path, method: str | None, file_format: str, workspace: Path, overrides: Sequence[str]
+) -> None:
     """Write the selected policy, with a README that shows how to run it."""
     from llmens.study.export import export_method, export_method_as_onnx
 
     folder, project = folder.absolute(), _open(workspace, overrides)
     project.check_outputs(study)
-    if file_format == "onnx":
-        print(export_method_as_onnx(study, project.workspace, method, folder))
+    if file_format != "llmens":
+        print(export_method_as_onnx(study, project.workspace, method, folder, file_format))
     else:
         export_method(study, project.workspace, method, folder)
         print(f"Wrote the ensemble to {folder}. Open it with llmens.load.")

@@ -84,7 +84,7 @@ def run(workspace: Path = Path(), overrides: Sequence[str] = ()) -> Path:
 
 def _report(project: Project) -> Path:
     with showing_progress() as progress:
-        progress.begin_report()
+        progress.begin("report")
         from llmens_tasks.report import publish_report
 
         return publish_report([plan.report for plan in project.plans()], project.workspace)

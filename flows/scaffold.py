@@ -12,8 +12,7 @@ from ruamel.yaml import YAML
 from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.files import write_text
-from llmens.core.typed_files import parse_yaml
-from llmens.study.project import dump_params
+from llmens.core.typed_files import dump_yaml, parse_yaml
 from llmens.study.stages import STAGES
 from llmens.study.workspace import Workspace
 
@@ -29,7 +28,7 @@ def preset(name: str, overrides: Sequence[str] = ()) -> str:
         raise UserError(f'no preset "{name}". {did_you_mean(name, names)}')
     text = folder.joinpath(f"{name}.yaml").read_text(encoding="utf-8")
     if overrides:
-        text = dump_params(overridden(YAML().load(text), overrides))
+        text = dump_yaml(overridden(YAML().load(text), overrides))
         resolve(parse_yaml(text, "params.yaml"))
     return text
 

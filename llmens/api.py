@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,10 +28,12 @@ from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env, default_max_steps, env_info
 from llmens.envs.user_env import GymnasiumEnv
+from llmens.logs.budget import Budget
+from llmens.logs.collector import Collector
+from llmens.logs.jobs import run_here
 from llmens.methods.baselines import Random
 from llmens.methods.committees import COMMITTEES
 from llmens.methods.evaluation import Evaluator
-from llmens.methods.jobs import JobContext
 from llmens.methods.method import Profile
 from llmens.methods.settings import EvaluateSettings, Evaluation
 from llmens.methods.subsets import Subset
@@ -231,7 +234,7 @@ def evaluate(
     _require(isinstance(ensemble, Ensemble), "ensemble", "what `load` or `build_ensemble` gives", ensemble)
     config = env_config(env, env_kwargs, wrappers, conditions)
     max_steps = default_max_steps(config) if max_steps is None else max_steps
-    counts = {"episodes": episodes, "max_steps": max_steps, "methods": "selected", "epsilon": ensemble._spec.epsilon}
+    counts = {"episodes": episodes, "max_steps": max_steps, "epsilon": ensemble._spec.epsilon}
     playing = parse(EvaluateSettings, counts, "evaluate")
     envs, pool = EnvPool(config), ensemble._resources.pool
     if (envs.info.actions, envs.info.vector_actions) != (pool.env.actions, pool.env.vector_actions) or (
@@ -240,25 +243,27 @@ def evaluate(
         raise UserError(
             f"this ensemble was made for {pool.env.name}, whose observations or actions are not {envs.config.id}'s."
         )
-    playing = playing.model_copy(update={"validate_episodes": math.ceil(playing.episodes / 2)})
+    playing = playing.model_copy(update={"validate_episodes": math.ceil(episodes / 2)})
     seed = parse(Sections, {"seed": seed}, "evaluate").seed
     settings = Evaluation(env=envs.config, members=[], seed=seed, evaluate=playing)
     networks = {name: agent.checkpoint for name, agent in pool.agents.items() if isinstance(agent, NetworkAgent)}
     check_no_memory([agent for agent in pool.agents.values() if isinstance(agent, FunctionAgent)], envs.config)
     check_scores(networks, len(pool.agents), envs.config, seed)
 
-    job_context = JobContext(ensemble._resources, envs, seed, playing.max_steps)
-    evaluator = Evaluator(settings, job_context.run_here, Profile())
-    if (played := evaluator.counts.test("selected")) > playing.episodes:
-        logger.warning("episodes=%d is too few for a verdict, so %d are played.", playing.episodes, played)
-    context = evaluator.context(Subset("", list(pool.agents)))
-    specs = {**Random().fit(context).specs, "best_single": context.best, "selected": ensemble._spec}
+    collector = Collector(ensemble._resources, envs, seed, playing.max_steps)
+    budget = Budget(partial(run_here, collector), 0, is_given=False, steps=0)
+    evaluator = Evaluator(settings, budget, Profile())
+    if evaluator.counts.fewest > episodes:
+        logger.warning("episodes=%d is too few for a verdict, so %d are played.", episodes, evaluator.counts.fewest)
+    context = evaluator.context(Subset("", list(pool.agents)), budget)
+    tested, _ = evaluator.test({**Random().fit(context).specs, "best_single": context.best, "selected": ensemble._spec})
     rows = [
         {"method": method, "repeat": 0, "seed": episode_seed(seed, 0, "test", index), "score": score}
-        for method, stats in evaluator.test(specs).items()
+        for method, stats in tested.items()
         for index, score in enumerate(stats.scores)
     ]
-    results = results_table("", envs.config.id, pd.DataFrame(rows), seed)
+    is_one_episode = all(len(set(tested[name].digests)) == 1 for name in ("best_single", "selected"))
+    results = results_table("", envs.config.id, pd.DataFrame(rows), seed, is_one_episode)
     return results.drop(columns="study").replace({"method": {"selected": "ensemble"}}).set_index("method")
 
 

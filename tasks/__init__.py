@@ -1,4 +1,4 @@
-"""Prefect tasks, with one module a stage. Each stage builds its output aside, validates it and publishes it."""
+"""Prefect tasks: the steps of stages, the jobs that stages submit, and the report."""
 
 from llmens.core.telemetry import switch_off
 

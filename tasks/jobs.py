@@ -16,7 +16,6 @@ from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.study.jobs import WORKER_KILLED, Job, RunJobs, RunMethod, run_job
-from llmens.study.run_progress import StageProgress
 from llmens_tasks.progress import log_to_prefect, progress_of
 
 
@@ -61,8 +60,6 @@ class Workers:
 
     runtime: RuntimeSettings
     runner: TaskRunner[Any] | None = None
-    progress: StageProgress | None = None
-    """The progress of the stage that has these workers."""
 
     def for_env(self, env: EnvConfig) -> RunJobs:
         """Return the function with which a stage runs its jobs on this environment."""
@@ -74,7 +71,7 @@ class Workers:
                 if job.calls_llm or not self.runner:
                     _TASKS[job.task](job.name, job.run, self.runtime.own_device, job.calls_llm)
 
-        return self.progress.watching(run_jobs) if self.progress else run_jobs
+        return run_jobs
 
     def _submit(self, runner: TaskRunner[Any], env: EnvConfig, jobs: Sequence[Job]) -> None:
         try:

@@ -51,7 +51,7 @@ class _ProgressReporter:
             status = [f"{progress.done:,} of {progress.total:,} {progress.unit}", rate, progress.note]
             get_run_logger().info("%s: %s", self._name, ", ".join(filter(None, status)))
             self._reported_at, self._reported = time.monotonic(), progress.done
-            percent = 100 * progress.done / progress.total
+            percent = 100 * progress.done / max(progress.total, progress.done)
             if self._artifact is None:
                 self._artifact = create_progress_artifact(percent, description=self._name)
             else:

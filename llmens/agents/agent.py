@@ -19,6 +19,8 @@ FeaturesAndPreferences = tuple[list[NDArray[Any]], Preferences]
 """Features, as arrays of [batch, values], and the preferences that follow from them."""
 Kind = Literal["values", "logits", "actions"]
 """What an agent gives: a value or a logit for each discrete choice, or a continuous action itself."""
+MASKED = -1e30
+"""The preference for an action that is not allowed. It is finite, so that combiners can add and subtract it."""
 
 
 class AgentSpec(Settings):

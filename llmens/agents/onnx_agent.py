@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from llmens.agents.agent import MASKED
 from llmens.agents.checkpoint import Checkpoint, OnnxInput
 from llmens.agents.functions import as_preferences
 from llmens.agents.onnx_model import parse_model
-from llmens.agents.pool import MASKED
 from llmens.agents.stateful import Output, StatefulAgent, Step
 from llmens.core.telemetry import onnxruntime_telemetry_off
 from llmens.envs.actions import BoxActions

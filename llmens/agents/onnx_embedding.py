@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 from onnx import compose, helper, inliner, version_converter
 
+from llmens.agents.agent import MASKED
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.functions import UNCHOSEN
 from llmens.agents.onnx_agent import MIN_PROBABILITY
 from llmens.agents.onnx_layers import Graph, Value
 from llmens.agents.onnx_model import parse_model
-from llmens.agents.pool import MASKED
 from llmens.envs.actions import ActionSpace, BoxActions, MultiDiscreteActions
 
 

@@ -77,7 +77,7 @@ class Graph:
     def clip(self, value: Value, low: Any, high: Any) -> Value:
         return self.op("Min", self.op("Max", value, low), high)
 
-    def model(self, output: Value, name: str, dtype: Any, shape: Sequence[int]) -> bytes:
+    def model(self, output: Value, name: str, dtype: Any, shape: Sequence[int], **metadata: str) -> bytes:
         """Return the file of a graph that has this one output."""
         nodes = [*self.nodes, helper.make_node("Identity", [output], [name])]
         result = helper.make_tensor_value_info(name, _element_type(dtype), ["batch", *shape])
@@ -85,6 +85,7 @@ class Graph:
         opsets = [helper.make_opsetid("", self.opset)]
         oldest = helper.find_min_ir_version_for(opsets)  # so that old releases of ONNX Runtime load the file
         model = helper.make_model(graph, opset_imports=opsets, ir_version=oldest, producer_name="llmens")
+        helper.set_model_props(model, metadata)
         return bytes(model.SerializeToString())
 
 

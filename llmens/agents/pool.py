@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.agents.agent import (
+    MASKED,
     Agent,
     AgentSpec,
     FeaturesAndPreferences,
@@ -32,8 +33,6 @@ if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
 Features = NDArray[np.float32]
 
 _LARGEST_STATE = 1e15  # its square still fits single precision
-MASKED = -1e30
-"""The preference for an action that is not allowed. It is finite, so that combiners can add and subtract it."""
 
 
 class RunningEpisode(Protocol):

@@ -16,12 +16,12 @@ from llmens.config.members import Member, expand_pool
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.seeding import MAX_REPEATS
 from llmens.core.settings import Count, OneOrMore, SettingError, Settings, Share, Whole, parse
-from llmens.core.typed_files import parse_yaml
+from llmens.core.typed_files import ENV_KEYS, parse_yaml
 from llmens.envs.config import EnvConfig, NamedConditions
 from llmens.envs.secrets import refuse_secrets
 from llmens.llm.settings import LlmSettings
+from llmens.logs.names import parse_name
 from llmens.logs.rewards import AggregateSettings
-from llmens.methods.names import parse_name
 from llmens.methods.registry import check_method_names
 from llmens.methods.settings import Episodes, EvaluateSettings, Evaluation, SearchSettings
 from llmens.methods.subsets import Subsets, subsets_problem
@@ -34,7 +34,7 @@ SOURCE = "params.yaml"
 
 
 class SampleSettings(Settings):
-    episodes: Episodes = 10
+    episodes: Episodes | None = None
     max_steps: Count | None = None
     epsilon: Share | None = None
 
@@ -74,6 +74,7 @@ class Sections(Settings):
     """What stands at the top of `params.yaml` for every study, and what a study may override."""
 
     seed: Whole = 0
+    budget: Count | None = None
     labellers: list[LabellerName] = ["llm", "rules", "tree", "cluster"]
     interval: Count = 30
     llm: LlmSettings = LlmSettings()
@@ -181,7 +182,10 @@ def overridden(content: Any, overrides: Sequence[str], flag: str = "--set") -> A
             if type(section[slot]) in (dict, list):  # a YAML alias may share it with another study
                 section[slot] = section[slot].copy()
             section = section[slot]
-        section[_slot(section, last, f"{flag} {override}")] = parse_yaml(text, f"{flag} {dotted}")
+        is_for_env = flag in ("--env-kwarg", "--condition") or not ENV_KEYS.isdisjoint([*parents, last])
+        section[_slot(section, last, f"{flag} {override}")] = parse_yaml(
+            text, f"{flag} {dotted}", is_for_env=is_for_env
+        )
         _warn_if_shadowed(content, [*parents, last])
     return content
 
@@ -224,7 +228,9 @@ def _check_references(study: Study) -> None:
     except ValueError as error:
         raise UserError(f"{SOURCE}: studies.{study.name}.evaluate.{error}") from None
     names = [member.name for member in study.members]
-    agents = [name.argument for name in map(parse_name, evaluate.methods) if name.is_agent and not has_magic(str(name))]
+    agents = [
+        name.argument for name in map(parse_name, evaluate.patterns) if name.is_agent and not has_magic(str(name))
+    ]
     for name in (*evaluate.member_temperatures, *agents):
         if name not in names:
             problem = f'its pool has no member "{name}". {did_you_mean(name, names)}'

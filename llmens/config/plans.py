@@ -5,11 +5,10 @@ from typing import TypeVar
 from pydantic import Field
 
 from llmens.config.members import Member
-from llmens.core.settings import Settings
+from llmens.core.settings import Count, Settings, Share
 from llmens.envs.config import EnvConfig
 from llmens.llm.settings import LlmSettings
 from llmens.logs.rewards import AggregateSettings
-from llmens.methods.screening import ScreenSettings
 from llmens.methods.settings import EvaluateSettings, SearchSettings
 from llmens.methods.subsets import Subsets
 from llmens.situations.formula import Variable
@@ -28,6 +27,24 @@ class Plan(Settings):
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
 
+SURVIVORS = 8
+"""The checkpoints that screening keeps."""
+
+
+class ScreenSettings(Settings):
+    episodes: Count
+    """The most for all rounds together."""
+    max_steps: Count
+    epsilon: Share
+
+
+class Needs(Settings):
+    """The least that the stages after `sample` need of a given budget."""
+
+    episodes: int = 0
+    steps: int = 0
+
+
 class TrainPlan(Plan):
     env: EnvConfig
     env_source: list[str]
@@ -35,6 +52,8 @@ class TrainPlan(Plan):
     seed: int
     repeats: int
     members: list[Member]
+    budget: int | None = Field(default=None, exclude_if=lambda budget: budget is None)
+    needs: Needs = Field(default=Needs(), exclude_if=lambda needs: needs == Needs())
     screen: ScreenSettings | None = Field(default=None, exclude_if=lambda screen: screen is None)
     """Only the plan of `train` has it, and only for a pool with many checkpoints."""
 
@@ -54,7 +73,7 @@ class SituationsPlan(Plan):
 
 class SamplePlan(TrainPlan):
     interval: int
-    episodes: int
+    episodes: int | None
     max_steps: int
     epsilon: float
 
@@ -64,8 +83,6 @@ class DiscoveryPlan(Settings):
 
     pool: SamplePlan
     tree: TreeSettings
-    most_steps: int | None
-    """The most steps that random switching takes by default: a share of `search.total_steps`, if that is set."""
     revision: RevisionSettings | None
     """It is None unless a model is to write the rules."""
 

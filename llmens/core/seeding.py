@@ -1,4 +1,4 @@
-"""Episode seeds. Training and each phase of play own a separate range, so they can never overlap."""
+"""Episode seeds. Training, searching, validation and the test each own a separate range, so they can never overlap."""
 
 from typing import Literal, get_args
 
@@ -15,6 +15,8 @@ def episode_seed(root: int, repeat: int, phase: Phase, episode: int) -> int:
     """Return an episode's seed. Within one phase and repeat the seeds are consecutive, from an offset set by `root`."""
     if phase == "screen":  # it owns the upper end of the range of `search`, which no repeat reaches
         return episode_seed(root, MAX_REPEATS + repeat, "search", episode)
+    if phase == "sample":  # the members' sampled episodes are also their first in validation
+        return episode_seed(root, repeat, "validate", episode)
     start = int(np.random.SeedSequence(root).generate_state(1)[0]) % (_RANGE // 2)
     return (get_args(Phase).index(phase) + 1) * _RANGE + start + repeat * MAX_EPISODES + episode
 

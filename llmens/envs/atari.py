@@ -15,6 +15,7 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.env import Env, StepResult
 from llmens.envs.generators import Seeding
 from llmens.envs.state import Frame, State
+from llmens.envs.step_count import count_step
 from llmens.envs.wrappers import wrapper_chain
 
 _DEFAULT_FRAME_SKIP = 4
@@ -108,6 +109,7 @@ class AtariEnv(_AleEnv):
         self._steps = 0
 
     def step(self, action: int) -> StepResult:
+        count_step()
         self.history.append(action)
         ale, buttons = self._atari.ale, self._buttons[action]
         reward = sum(ale.act(buttons) for _ in range(cast(int, self.info.frame_skip) - 1))

@@ -4,17 +4,19 @@ The check sees one process, and only the first steps of episodes. It takes at mo
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count, zip_longest
 from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from llmens.core.errors import UserError
+from llmens.core.settings import Settings
 from llmens.envs.conditions import with_conditions
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import Env, StepResult
@@ -36,6 +38,16 @@ _SEED_CURE = (
 )
 
 
+class Findings(Settings):
+    """What the check found of one condition, as data that another process can take in place of a check of its own."""
+
+    global_names: list[str]
+    attributes: bool
+    everywhere: bool
+    reproducible: bool
+    side_by_side: bool
+
+
 class CheckedEnv(NamedTuple):
     maker: EnvMaker
     seeding: Seeding
@@ -48,16 +60,34 @@ class CheckedEnv(NamedTuple):
     conditions: "tuple[CheckedEnv, ...]" = ()
     """The check of each condition. `maker` is then that of the first, with the longest time limit of any."""
 
+    @property
+    def findings(self) -> list[Findings]:
+        return [
+            Findings(
+                global_names=sorted(one.seeding.global_names),
+                attributes=one.seeding.attributes,
+                everywhere=one.seeding.everywhere,
+                reproducible=one.reproducible,
+                side_by_side=one.side_by_side,
+            )
+            for one in self.conditions or [self]
+        ]
+
     def create_env(self) -> Env:
         if self.conditions:
             return with_conditions([one.create_env for one in self.conditions], side_by_side=self.side_by_side)
         return _another_instance(self.maker, self.seeding)
 
 
-def checked_env(config: EnvConfig) -> CheckedEnv:
+def checked_env(config: EnvConfig, findings: Sequence[Findings] | None = None) -> CheckedEnv:
     """Check the environment, once in each process. Refuse one on which methods cannot be compared."""
     with INSPECTING:
-        return _check_all(tuple(env_makers(config)))
+        makers = tuple(env_makers(config))
+        if findings is None or len(findings) != len(makers):
+            return _check_all(makers)
+    seedings = [Seeding(frozenset(one.global_names), one.attributes, one.everywhere) for one in findings]
+    checks = zip(makers, seedings, findings, strict=True)
+    return _joined([CheckedEnv(maker, seeding, one.reproducible, one.side_by_side) for maker, seeding, one in checks])
 
 
 def needs_seed_every_episode(checked: CheckedEnv) -> bool:
@@ -85,17 +115,20 @@ _Trace = list[_Step | None]
 def _check_all(makers: tuple[EnvMaker, ...]) -> CheckedEnv:
     """Check each condition beside the next, since an argument that is kept on the class would change the other."""
     steps = max(1, _TRIAL_STEPS // len(makers))
-    checks = tuple(_check(maker, makers[(place + 1) % len(makers)], steps) for place, maker in enumerate(makers))
+    return _joined([_check(maker, makers[(place + 1) % len(makers)], steps) for place, maker in enumerate(makers)])
+
+
+def _joined(checks: Sequence[CheckedEnv]) -> CheckedEnv:
     if len(checks) == 1:
         return checks[0]
-    limits = [maker.time_limit or 0 for maker in makers]
+    limits = [one.maker.time_limit or 0 for one in checks]
     return CheckedEnv(
-        maker=replace(makers[0], time_limit=max(limits) if all(limits) else None),
+        maker=replace(checks[0].maker, time_limit=max(limits) if all(limits) else None),
         seeding=checks[0].seeding,
         reproducible=all(one.reproducible for one in checks),
         side_by_side=all(one.side_by_side for one in checks),
         fingerprint="".join(one.fingerprint for one in checks),
-        conditions=checks,
+        conditions=tuple(checks),
     )
 
 
@@ -228,13 +261,21 @@ def _digest(observation: Any) -> bytes:
 class EnvPool:
     """Instances of one environment, kept for reuse: making an Atari game takes as long as 400 steps."""
 
-    def __init__(self, config: EnvConfig, num_envs: int | None = None) -> None:
+    def __init__(
+        self, config: EnvConfig, num_envs: int | None = None, findings: Sequence[Findings] | None = None
+    ) -> None:
         self.config = config
-        self.checked = checked_env(config)
+        self.checked = checked_env(config, findings)
         self.info = self.checked.maker.info
         self._idle: list[Env] = []
         self.num_envs = (num_envs or (100 if self.info.kind == "vector" else 32)) if self.checked.side_by_side else 1
         """How many episodes are played side by side."""
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:
+        self.put_back(env := self.take())
+        self.release()
+        return env.gym_env.observation_space
 
     def take(self) -> Env:
         return self._idle.pop() if self._idle else self.checked.create_env()

@@ -19,6 +19,7 @@ from llmens.envs.failures import PlayError
 from llmens.envs.generators import Generators, Seeding
 from llmens.envs.images import image_as_frame, picture_as_frame
 from llmens.envs.state import Frame, State
+from llmens.envs.step_count import count_step
 
 _RESET = -1
 _NEW_INTERFACE = (
@@ -90,6 +91,7 @@ class Env:
             self.history = [seed]
 
     def step(self, action: Action) -> StepResult:
+        count_step()
         self.history.append(action)
         returned = self._call("step", self.gym_env.step, self._actions.to_env(action))
         try:

@@ -110,6 +110,12 @@ def default_max_steps(config: EnvConfig) -> int:
     return max(DEFAULT_MAX_STEPS, *(maker.time_limit or 0 for maker in env_makers(config)))
 
 
+def time_limit_of(config: EnvConfig, max_steps: int) -> int | None:
+    """Return the longest that an episode can last, where the environment or the user's `max_steps` sets a limit."""
+    limit = min(max(maker.time_limit or max_steps for maker in env_makers(config)), max_steps)
+    return None if limit == DEFAULT_MAX_STEPS else limit
+
+
 def env_makers(config: EnvConfig) -> list[EnvMaker]:
     """Return the environment's maker, or one for each condition. Refuse those that one policy cannot play alike."""
     if not config.conditions:

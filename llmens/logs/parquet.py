@@ -23,7 +23,18 @@ _COLUMNS = {
         "truncated": pa.bool_(),
         "cut": pa.bool_(),  # stopped by llmens, and not by the environment
         "success": pa.bool_(),  # `is_success` in the last `info`, where it has that key
+        "observed": pa.bool_(),  # whether its observations were kept
     },
+    "observations": {  # before each step of an episode, in order. `llmens.logs.store` reads and writes the bytes
+        "episode": _INT,
+        "observation": pa.binary(),
+        "dtype": _TEXT,
+        "mask": pa.binary(),
+        "previous": pa.binary(),  # this and the next two are Atari's: the frame before, the RAM, and the lives
+        "state": pa.binary(),
+        "lives": _INT,
+    },
+    "spending": {"study": _TEXT, "repeat": _INT, "phase": _TEXT, "method": _TEXT, "steps": _INT},
     "moments": {**_EPISODE, "step": _INT, "frame": _TEXT, "png": pa.binary(), "state": _VECTOR},
     "labels": {
         **_EPISODE,

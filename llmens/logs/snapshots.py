@@ -1,4 +1,4 @@
-"""Reading the snapshots that the `sample` stage stored in the table `moments`."""
+"""Reading what labellers work from: the snapshots in the table `moments`, and the stored situations."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from llmens.envs.state import StoredSnapshot
-from llmens.logs.parquet import read_part, table_parts
+from llmens.logs.parquet import read_part, read_table, table_parts
+from llmens.situations.labeller import Situation
 from llmens.situations.labellers.base import FrameSample
 
 MAX_DRAWN = 5_000
@@ -40,3 +41,10 @@ def _every(table: pa.Table, interval: int) -> pa.Table:
 def _frame_sample(table: pa.Table) -> FrameSample:
     rows = table.to_pylist()
     return FrameSample(rows, [StoredSnapshot(row.pop("png"), np.array(row.pop("state"), np.float64)) for row in rows])
+
+
+def stored_situations(folder: Path, labeller: str) -> tuple[list[Situation], str]:
+    """Read one labeller's situations from a stage's output, with the words that say where they came from."""
+    rows = [row for row in read_table(folder, "situations").to_pylist() if row["labeller"] == labeller]
+    situations = [Situation(name=row["name"], description=row["description"]) for row in rows]
+    return situations, rows[0]["source"] if rows else ""

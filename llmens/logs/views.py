@@ -20,7 +20,7 @@ _SQL_TYPES = {
     "bool": "BOOLEAN",
     "list<item: double>": "DOUBLE[]",
 }
-_TABLES = [table for table in SCHEMAS if table != "moments"]
+_TABLES = [table for table in SCHEMAS if table not in ("moments", "observations")]
 
 
 def connect() -> Connection:

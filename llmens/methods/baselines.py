@@ -1,10 +1,12 @@
 """The baselines that every ensemble is held against: random play, each member alone, and the best member."""
 
 from llmens.agents.agent import FileMember
+from llmens.logs.names import AGENT_PREFIX, LEARNING_CONTROLS
 from llmens.methods.method import FitContext, FitResult, Method
-from llmens.methods.names import AGENT_PREFIX, LEARNING_CONTROLS
 from llmens.methods.settings import Evaluation
 from llmens.policies.policy import Actor
+
+_SAMPLED_MEMBERS = 7
 
 
 class Random(Method):
@@ -30,7 +32,6 @@ class Agents(Method):
 class BestSingle(Method):
     name, role = "best_single", "baseline"
     description = "The agent that scored best in validation, before the test."
-    shared_costs = ("ranking",)
 
     def fit(self, context: FitContext) -> FitResult:
         return FitResult({self.name: context.best})
@@ -38,8 +39,7 @@ class BestSingle(Method):
 
 class BestSingleTuned(Method):
     name, role = "best_single_tuned", "baseline"
-    description = "The best member with the best of several amounts of added randomness."
-    shared_costs = ("ranking",)
+    description = "The member that does best with added randomness, or with actions drawn from its own policy."
 
     def fit(self, context: FitContext) -> FitResult:
         """Try each kind of randomness that an ensemble might bring, never less than `evaluate.epsilon`."""
@@ -48,9 +48,13 @@ class BestSingleTuned(Method):
         for epsilon in settings.tuned_epsilons:
             if epsilon > settings.epsilon:
                 variants[f"{self.name}@epsilon={epsilon}"] = best.model_copy(update={"epsilon": epsilon})
+        others = [one for one in context.ranking[1:] if one.name in context.profile.stochastic][:_SAMPLED_MEMBERS]
         for temperature in settings.temperature:
             sampling = best.actors[0].model_copy(update={"temperature": temperature})
             variants[f"{self.name}@temperature={temperature}"] = context.alone(sampling)
+        for other in others:  # a policy that was trained to be sampled may be good only so
+            sampling = other.model_copy(update={"temperature": 1.0})
+            variants[f"{self.name}@sampled={other.name}"] = context.alone(sampling)
         return FitResult({self.name: variants[context.validation.ranking(variants)[0]]})
 
 
@@ -68,10 +72,12 @@ class LastCheckpoint(Method):
 
 class Selected(Method):
     name, role = "selected", "ensemble"
-    description = "The policy that validation episodes recommend: an ensemble with a clear lead, or the best member."
+    description = (
+        "The policy that validation episodes recommend: the winner of their race, which may be the best member."
+    )
 
     def fit(self, context: FitContext) -> FitResult:
-        """Return nothing: `fit_and_select` gives this name to one of the other methods' policies."""
+        """Return nothing: the selection gives this name to one of the other methods' policies."""
         return FitResult()
 
     def controls(self, name: str) -> list[str]:

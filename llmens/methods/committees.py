@@ -11,7 +11,6 @@ from llmens.policies.spec import PolicySpec
 
 SIZES = (2, 3, 5)
 """The numbers of best members that are tried beside the whole pool."""
-_LEADING_COMBINERS = 2
 
 
 @dataclass
@@ -35,32 +34,29 @@ class Committee(Method):
             f"{self.name}@{temperature}": context.alone(actor.model_copy(update={"temperature": temperature}))
             for temperature in (settings.evaluate.temperature if self.has_temperature else [None])
         }
-        ranked = context.validation.means(variants) if len(variants) > 1 else variants
-        return FitResult({self.name: variants[next(iter(ranked))]})
+        ranked = context.validation.ranking(variants, 1) if len(variants) > 1 else list(variants)
+        return FitResult({self.name: variants[ranked[0]]})
 
 
 class TopCommittee(Method):
     name, role = "top_committee", "ensemble"
     description = "Only the best 2, 3 or 5 members vote, in the way that did best in validation."
-    shared_costs = ("ranking",)
 
     def fit(self, context: FitContext) -> FitResult:
-        """Validation episodes choose the size and the combiner."""
+        """Validation episodes choose the combiner, and then the size."""
         ranking = [member.name for member in context.ranking]
         if not (sizes := [size for size in SIZES if size < len(ranking)]):
             return FitResult()
-        variants = {}
-        for actor in self._leading(context):
-            for size in sizes:
-                members = [name for name in context.subset.members if name in ranking[:size]]
-                smaller = actor.model_copy(update={"members": members})
-                variants[f"{self.name}@{actor.name}-{size}"] = context.alone(smaller)
+        actor, variants = self._leading(context), {}
+        for size in sizes:
+            members = [name for name in context.subset.members if name in ranking[:size]]
+            variants[f"{self.name}@{actor.name}-{size}"] = context.alone(actor.model_copy(update={"members": members}))
         return FitResult({self.name: variants[context.validation.ranking(variants)[0]]})
 
     def names(self, settings: Evaluation) -> list[str]:
         return [] if 0 < len(settings.members) <= min(SIZES) else [self.name]
 
-    def _leading(self, context: FitContext) -> list[Actor]:
+    def _leading(self, context: FitContext) -> Actor:
         """Return the best of the study's built-in committees, or the simplest where it has none.
 
         A user's combiner is left out, since it may count on the number of members.
@@ -69,10 +65,9 @@ class TopCommittee(Method):
             one.name: context.ensembles[one.name] for one in COMMITTEES if one.name in context.ensembles
         }
         if not whole:
-            simplest = next(one for one in COMMITTEES if one.suits(context.env.maker.info))
-            return [Actor(kind="committee", name=simplest.name)]
-        actors = {whole[name].actors[0].name: whole[name].actors[0] for name in context.validation.means(whole)}
-        return list(actors.values())[:_LEADING_COMBINERS]
+            simplest = next(one for one in COMMITTEES if one.suits(context.env))
+            return Actor(kind="committee", name=simplest.name)
+        return whole[context.validation.ranking(whole, 1)[0]].actors[0]
 
 
 def user_committee(name: str, function: str | None = None) -> Committee:

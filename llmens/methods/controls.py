@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from llmens.core.settings import Count
+from llmens.logs.names import SHUFFLED, shuffled_control
 from llmens.methods.llm_ens import LlmEns
 from llmens.methods.method import FitContext, FitResult, Method
-from llmens.methods.names import SHUFFLED, shuffled_control
 from llmens.methods.search import Search
 from llmens.methods.settings import Evaluation
 from llmens.methods.tables import AssignedSpec, TableSpec, best_on_named_situations

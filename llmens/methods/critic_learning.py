@@ -1,32 +1,30 @@
 """Learning a critic as it plays. It values actions, so a step teaches it about every member that would act alike.
 
-In the warm-up the best member plays, with some exploration, and the features' projection and the rewards' scale are
-fitted to those steps. From then on the critic plays and explores, and learns from the replay after each update
-interval. The replay holds projected features, so learning never runs the members again.
+It starts with the stored episodes of the run so far. The first of those, or else its own first steps with the best
+member, are its warm-up, to which the features' projection and the rewards' scale are fitted. Then the critic plays and
+explores, and learns from the replay after each update interval. The replay holds projected features, so learning never
+runs the members again.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from time import monotonic
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from scipy.signal import lfilter
 
-from llmens.core.progress import Progress
 from llmens.core.seeding import MAX_EPISODES
-from llmens.logs.recorder import Recorder
+from llmens.envs.step_count import step_count
+from llmens.logs.collector import Collector
 from llmens.methods.critic import CriticTrainer, Segment, set_weights, weights_of
-from llmens.methods.critic_policy import CriticSpec
-from llmens.methods.critic_settings import CriticSettings
+from llmens.methods.critic_policy import CriticJob
 from llmens.methods.critic_state import CriticState
-from llmens.methods.jobs import JobContext
 from llmens.methods.projection import PcaProjection
 from llmens.policies.combiners import Array
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
-from llmens.policies.rollout import resume, rollout_steps
 from llmens.policies.selectors import Decision
 
 _SAVE_SECONDS = 45.0  # leaves room within the minute for an update and for the writing itself
@@ -37,6 +35,8 @@ _SHORTEST_INTERVAL = 500
 _LAST_UPDATE_SHARE = 0.05  # of the budget
 _STEPS_A_PASS = 10_000
 _RECENT_EPISODES = 20
+_STORED_STEPS = 200_000
+_STORED_PASSES = 0.5  # as a share of `passes`
 _ATARI_REWARD_POWER = 0.8  # a rare bonus should count, but not drown the rest
 
 
@@ -46,18 +46,14 @@ class CriticLearner:
     For each step that is not in the replay yet, an episode's `extras` hold the lives, the features and the proposals.
     """
 
-    def __init__(
-        self, spec: CriticSpec, settings: CriticSettings, budget: int, context: JobContext, recorder: Recorder
-    ) -> None:
-        self._spec = spec
-        self._settings = settings
-        self._budget = budget
-        self._context = context
-        self._recorder = recorder
-        shortest = min(_SHORTEST_INTERVAL, budget // 10 + 1)
-        self._interval = settings.update_interval or max(budget // _UPDATES, shortest)
-        self.selector = spec.untrained(context.resources)
-        self.state = CriticState.open(context, self.selector.critic, settings, recorder)
+    def __init__(self, job: CriticJob[Any], collector: Collector) -> None:
+        self._job, self._spec, self._settings, self._budget = job, job.spec, job.settings, job.allowance
+        self._collector = collector
+        shortest = min(_SHORTEST_INTERVAL, self._budget // 10 + 1)
+        self._interval = job.settings.update_interval or max(self._budget // _UPDATES, shortest)
+        self.selector = job.spec.untrained(collector.resources)
+        self.state = CriticState.open(collector, self.selector.critic, job.settings, self._budget)
+        self._running: list[Episode] = []
         self._warm_up: list[tuple[Segment, bool]] = []
         """Segments with raw features and rewards, and whether each ends in a lost life."""
         self._widths: list[int] = []
@@ -82,40 +78,50 @@ class CriticLearner:
         fallen = min(1.0, self.state.counters.updated_at / (settings.epsilon_share * self._budget))
         return settings.epsilon_start + fallen * (settings.epsilon_end - settings.epsilon_start)
 
-    def _warm_up_steps(self) -> int:
-        usual = min(_WARM_UP_STEPS, self._budget // 10 + 1, _WARM_UP_VALUES // sum(self._widths))
+    def _warm_up_steps(self, steps: int = 0) -> int:
+        usual = min(_WARM_UP_STEPS, (steps or self._budget) // 10 + 1, _WARM_UP_VALUES // sum(self._widths))
         return self._settings.warm_up_steps or usual
 
     def learn(self) -> None:
         """Play and update the critic in turn, end with passes at a falling learning rate, and save the critic."""
-        settings, state, counters, context = self._settings, self.state, self.state.counters, self._context
-        policy = Policy(context.resources.pool, self._spec.actors, self._spec.epsilon, self)
-        resumed = [resume(policy, context.envs, episode) for episode in state.running]
-        episodes, saved_at = self._new_episodes(), monotonic()
-        with closing(
-            rollout_steps(policy, context.envs, episodes, context.max_steps, None, resumed, settings.num_envs)
-        ) as steps:
-            for batch in steps:
-                counters.steps += len(batch)
-                state.running = [episode for episode in batch if not episode.done]
-                for episode in (episode for episode in batch if episode.done):
-                    counters.recent_scores = [*counters.recent_scores, episode.score][-_RECENT_EPISODES:]
-                    self._finish(episode)
-                if counters.steps >= self._budget:
-                    break
-                if counters.steps - counters.updated_at >= (self._interval if state.model else self._warm_up_steps()):
-                    self._update(settings.passes * (counters.steps - counters.updated_at))
-                    context.on_progress(Progress(counters.steps, self._budget, "steps"))
-                if state.model and monotonic() - saved_at >= _SAVE_SECONDS:
-                    state.save()
-                    saved_at = monotonic()
-            self._update(round(settings.passes * _LAST_UPDATE_SHARE * self._budget), is_last=True)
-        for episode in state.running:
-            episode.truncated = True
-            self._recorder.add(episode)
-        self._recorder.flush()
-        assert state.model
-        self.selector.critic.save(context.weights_path(self._spec.weights), state.model[0])
+        settings, state, counters, collector = self._settings, self.state, self.state.counters, self._collector
+        policy = Policy(collector.resources.pool, self._spec.actors, self._spec.epsilon, self)
+        if not state.model:
+            self._learn_from_stored(policy)
+        step_count().played += counters.steps  # those before a save
+        log = collector.recorder("search", self._job.method, self._spec.actors, self._spec.labeller_name)
+        saved_at = monotonic()
+        for batch in collector.play_steps(policy, self._new_episodes(), log, settings.num_envs):
+            counters.steps += len(batch)
+            self._running = [*(one for one in self._running if one not in batch), *batch]
+            ended = self._store_ended()
+            counters.recent_scores = [*counters.recent_scores, *(one.score for one in ended)][-_RECENT_EPISODES:]
+            if counters.steps - counters.updated_at >= (self._interval if state.model else self._warm_up_steps()):
+                self._update(settings.passes * (counters.steps - counters.updated_at))
+            if state.model and monotonic() - saved_at >= _SAVE_SECONDS:
+                log.flush()
+                state.save()
+                saved_at = monotonic()
+        self._store_running()
+        state.model = state.model or self._end_warm_up()
+        state.save()  # a larger budget goes on from here, before the learning rate has fallen
+        self._update(round(settings.passes * _LAST_UPDATE_SHARE * counters.stored), is_last=True)
+        self.selector.critic.save(collector.weights_path(self._spec.weights), state.model[0])
+
+    def _learn_from_stored(self, policy: Policy) -> None:
+        """Fill the replay with the run's stored episodes, and learn from them. They are not labelled again."""
+        sources, state, selector, steps = self._job.sources, self.state, self.selector, 0
+        most = min(_STORED_STEPS, self._settings.replay_size)
+        self.selector = selector._replace(labeller=None)
+        for batch in self._collector.play_back(policy, most, lambda method: sources is None or method in sources):
+            self._running, steps = batch, steps + len(batch)
+            self._store_ended()
+            if not state.model and steps >= self._warm_up_steps(most):
+                self._store_running()
+                state.model = self._end_warm_up()
+        self.selector = selector
+        if steps >= (self._warm_up_steps() if steps else 1):
+            self._update(round(_STORED_PASSES * self._settings.passes * steps))
 
     def save_snapshot(self, name: str) -> bool:
         """Save the critic as it was when it played best, if it played enough episodes to tell. Return whether it did.
@@ -127,19 +133,25 @@ class CriticLearner:
             return False
         set_weights(critic.networks, state.snapshot)
         critic.pull = counters.snapshot_pull
-        critic.save(self._context.weights_path(name), state.model[0])
+        critic.save(self._collector.weights_path(name), state.model[0])
         return True
 
     def _new_episodes(self) -> Iterator[Episode]:
         counters = self.state.counters
         while True:
             counters.episodes += 1
-            yield self._context.episode("search", counters.episodes - 1, (counters.episodes - 1) % MAX_EPISODES)
+            yield self._collector.episode("search", counters.episodes - 1, (counters.episodes - 1) % MAX_EPISODES)
 
-    def _finish(self, episode: Episode) -> None:
-        self._store(episode)
-        self._recorder.add(episode)
-        self.state.log(episode)
+    def _store_ended(self) -> list[Episode]:
+        ended = [episode for episode in self._running if episode.done]
+        self._running = [episode for episode in self._running if not episode.done]
+        for episode in ended:
+            self._store(episode)
+        return ended
+
+    def _store_running(self) -> None:
+        for episode in self._running:
+            self._store(episode)
 
     def _store(self, episode: Episode) -> None:
         """Move an episode's new steps to the replay. A lost life has a cost, and ends the return."""
@@ -163,7 +175,7 @@ class CriticLearner:
         """By default only Atari's rewards are compressed, since shaped rewards are made to cancel out."""
         power = self._settings.reward_power
         if power is None:
-            power = _ATARI_REWARD_POWER if self._context.envs.info.kind == "atari" else 1
+            power = _ATARI_REWARD_POWER if self._collector.envs.info.kind == "atari" else 1
         counters = self.state.counters
         return np.asarray(np.sign(rewards) * (np.abs(rewards) / counters.reward_unit) ** power / counters.value_unit)
 
@@ -181,13 +193,13 @@ class CriticLearner:
         if settings.value_size and rewards.any():
             returns = [lfilter([1], [1, -settings.gamma], self._scaled(one.rewards)[::-1]) for one in segments]
             counters.value_unit = float(np.sqrt(np.mean(np.concatenate(returns) ** 2))) / settings.value_size
-        counters.life_cost = settings.life_cost * abs(self._scaled(rewards).sum()) / max(sum(lost), counters.episodes)
+        counters.life_cost = settings.life_cost * abs(self._scaled(rewards).sum()) / max(sum(lost), len(segments))
         sample = np.concatenate([segment.features for segment in segments])
         projection = PcaProjection.fit(sample, self._widths, settings.components, state.rng)
         for segment, lost_life in self._warm_up:
             projected = projection(segment.features).astype(np.float16)
             state.add(self._rewarded(segment._replace(features=projected), lost_life))
-        for episode in state.running:
+        for episode in self._running:
             episode.extras = [
                 (lives, projection(features[None])[0].astype(np.float16), proposals)
                 for lives, features, proposals in episode.extras
@@ -198,8 +210,7 @@ class CriticLearner:
     def _update(self, steps: int, *, is_last: bool = False) -> None:
         """Learn from about so many steps of random segments. In the last update the learning rate falls to 0."""
         settings, state, counters, critic = self._settings, self.state, self.state.counters, self.selector.critic
-        for episode in state.running:
-            self._store(episode)
+        self._store_running()
         has_score = state.model and len(counters.recent_scores) == _RECENT_EPISODES
         if has_score and (not state.snapshot or np.mean(counters.recent_scores) >= counters.snapshot_score):
             counters.snapshot_score, counters.snapshot_pull = float(np.mean(counters.recent_scores)), critic.pull

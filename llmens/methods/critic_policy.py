@@ -8,7 +8,7 @@ and a member that wins such a stretch may still lose the episode.
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -19,7 +19,10 @@ from llmens.core.files import digest
 from llmens.core.settings import Count, Name, Positive
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
-from llmens.methods.method import FitContext
+from llmens.logs.jobs import Played, PoolJob, Result
+from llmens.logs.names import AGENT_PREFIX, parse_name
+from llmens.methods.critic_settings import CriticSettings
+from llmens.methods.method import FitContext, Method
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor
 from llmens.policies.selectors import Decision, State, due_rows, label_rows
@@ -29,7 +32,8 @@ from llmens.situations.variables import Floats, NetworkInputs
 
 if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
     from llmens.methods.critic import Critic, CriticChoice, Proposals
-    from llmens.policies.onnx_policy import PolicyWriter
+
+_FEW_MORE_STEPS = 1.05
 
 
 class CriticSelector(NamedTuple):
@@ -69,11 +73,6 @@ class CriticSelector(NamedTuple):
             return outputs.features, proposals
         return [*outputs.features, proposals.reshape(len(batch), -1).astype(np.float32)], proposals
 
-    def write_onnx(self, writer: "PolicyWriter") -> str:
-        from llmens.methods.onnx_selectors import write_critic
-
-        return write_critic(self, writer)
-
     def decisions(
         self, batch: Sequence[Episode], states: Sequence[State], choice: "CriticChoice", extras: Sequence[Any] = ()
     ) -> dict[int, Decision[State]]:
@@ -105,6 +104,34 @@ class CriticSpec(PolicySpec):
         return [actor.name for actor in self.actors if actor.kind == "member"]
 
 
+class CriticJob(PoolJob[Result], Generic[Result]):
+    """Learning a critic from the stored experience, and then from `allowance` steps of its own play."""
+
+    spec: CriticSpec
+    allowance: int
+    settings: CriticSettings
+    sources: list[str] | None
+    """The methods whose stored episodes it learns from. None is all."""
+
+    learns_weights = True
+
+    @classmethod
+    def of(cls, method: Method, spec: CriticSpec, settings: CriticSettings, context: FitContext) -> Self:
+        """A subset, or a control on one member, learns only from what its own members played alone."""
+        is_whole = not context.subset.name and len(spec.members) > 1
+        return cls(
+            method=parse_name(method.name).in_subset(context.subset.name),
+            spec=spec,
+            allowance=context.learning_steps,
+            settings=settings,
+            sources=None if is_whole else [AGENT_PREFIX + name for name in spec.members],
+        )
+
+    def is_answered_by(self, earlier: Self, played: Played[Result]) -> bool:
+        """With more steps it goes on from its saved state."""
+        return self.allowance <= _FEW_MORE_STEPS * earlier.allowance
+
+
 def _check_fits(selector: CriticSelector) -> None:
     """Raise `ValueError` unless the critic takes these members' features and gives the environment's actions."""
     import torch
@@ -128,7 +155,7 @@ def _check_fits(selector: CriticSelector) -> None:
 def critic_obstacle(context: FitContext, members: Sequence[Actor]) -> str | None:
     """Say why no critic can be learnt on these members, if that is so."""
     functions = {member.name for member in context.settings.members if isinstance(member, FunctionMember)}
-    if functions >= {actor.name for actor in members} and context.env.maker.info.kind != "vector":
+    if functions >= {actor.name for actor in members} and context.env.kind != "vector":
         return "on images it needs a member that is a network"
     return None
 

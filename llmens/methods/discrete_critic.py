@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from llmens.agents.pool import MASKED
+from llmens.agents.agent import MASKED
 from llmens.envs.actions import MultiDiscreteActions
 from llmens.methods.critic import Critic, CriticChoice, Proposals, Steps
 from llmens.methods.critic_settings import CriticSettings

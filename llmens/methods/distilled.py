@@ -1,15 +1,18 @@
 """The method `distilled`: one network, taught by DAgger (Ross and others, 2011) to play as the selected policy."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import Field
 
 from llmens.core.settings import Settings
-from llmens.methods.jobs import JobContext, PoolJob
+from llmens.logs.budget import DISTILLING
+from llmens.logs.collector import Collector
+from llmens.logs.jobs import Played, PoolJob
 from llmens.methods.method import FitContext, FitResult, Method
-from llmens.methods.settings import DistilledSettings, SearchSettings
+from llmens.methods.settings import DistilledSettings
 from llmens.methods.trained_longer import LearntNetworkSpec
 from llmens.policies.policy import Actor
-from llmens.policies.spec import AnySpec
 
 NAME = "distilled"
 SKIPPED = f"`{NAME}` is skipped: "
@@ -38,10 +41,10 @@ class Distillation(Settings):
     steps: int
     """The steps that the teacher labelled."""
     round_means: list[float]
-    """The student's mean validation score after each round."""
-    kept_round: int
-    """The round whose student was kept, counted from 1."""
-    validation_episodes: int
+    """The student's mean score in each round in which it played. It learnt once more after the last."""
+    kept_round: int = Field(0, exclude=True)
+    validation_episodes: int = Field(0, exclude=True)
+    """Only release 0.2 stored these two."""
     parameters: int
     bytes: int
     """The size of its checkpoint."""
@@ -54,44 +57,26 @@ class LearntStudent(Settings):
 
 
 class DistilJob(PoolJob[LearntStudent]):
+    """Its `spec` is the teacher."""
+
+    allowance: int
     teacher_name: str
-    teacher: AnySpec
-    spec: DistilledSpec
+    student: DistilledSpec
     settings: DistilledSettings
-    steps: int
     best_member: str
-    block: int
-    """The size of a block of validation episodes."""
-    teacher_scores: list[float]
-    """Its scores on the first validation seeds."""
-    episode_steps: float
-    gain: float
-    """The teacher's lead in validation over the best member."""
 
     result_type = LearntStudent
 
-    def run(self, context: JobContext) -> LearntStudent:
+    def run(self, collector: Collector) -> LearntStudent:
         from llmens.methods.distilled_rounds import distil
 
-        return distil(self, context)
+        return distil(self, collector)
 
-    @property
-    def title(self) -> str:
-        return f"learn {NAME}"
+    def members(self, pool: Sequence[str]) -> list[str]:
+        return [self.best_member, *super().members(pool)]
 
-    @property
-    def labeller_name(self) -> str | None:
-        return self.teacher.labeller_name
-
-    @property
-    def weights_name(self) -> str | None:
-        return self.teacher.weights_name
-
-
-def distilled_steps(settings: SearchSettings, *, is_vector: bool) -> int:
-    """Return the steps that the teacher labels. By default they are no more than a learnt method may take."""
-    usual = _VECTOR_STEPS if is_vector else _IMAGE_STEPS
-    return settings.distilled.steps or min(usual, settings.learning_steps, settings.total_steps or usual)
+    def is_answered_by(self, earlier: Self, played: Played[LearntStudent]) -> bool:
+        return self.allowance <= 2 * earlier.allowance
 
 
 class Distilled(Method):
@@ -102,32 +87,31 @@ class Distilled(Method):
 
     def fit(self, context: FitContext) -> FitResult:
         """A selected member is distilled only if `evaluate.methods` spells this method's name out."""
-        settings, validation = context.settings, context.validation
-        assert context.selected and context.budget.selected
-        teacher = context.selected.simplest()
-        if teacher.is_one_member and NAME not in settings.evaluate.methods:
+        settings, budget = context.settings, context.budget
+        assert context.selected
+        name, teacher = context.selected[0], context.selected[1].simplest()
+        if teacher.is_one_member and NAME not in settings.evaluate.patterns:
             return FitResult()
         if teacher.labeller_name and not teacher.for_export().labeller_name:  # the gate's labels only explain it
             teacher = teacher.for_export()
-        steps = distilled_steps(settings.search, is_vector=context.env.maker.info.kind == "vector")
+        usual = _VECTOR_STEPS if context.env.kind == "vector" else _IMAGE_STEPS
+        usual = min(usual, settings.search.learning_steps or usual)
+        named = settings.search.distilled.steps or (usual if settings.evaluate.methods else None)
+        steps = budget.allow(min(DISTILLING * budget.size, named or usual), named)
         if teacher.calls_llm:
             steps = min(steps, MOST_LLM_CALLS * getattr(teacher, "interval", 1))
-        scores, best = (validation.raced(one).scores[: validation.block] for one in (context.selected, context.best))
-        shared = min(len(scores), len(best))
         spec = DistilledSpec(
             actors=[Actor(kind="member", name=NAME)], epsilon=teacher.epsilon, weights=f"r{context.repeat}-{NAME}"
         )
         job = DistilJob(
-            teacher_name=context.budget.selected,
-            teacher=teacher,
-            spec=spec,
+            method=NAME,
+            spec=teacher,
+            allowance=steps,
+            episode_steps=context.validation.episodes.length(context.selected[1]),
+            teacher_name=name,
+            student=spec,
             settings=settings.search.distilled,
-            steps=steps,
             best_member=context.ranking[0].name,
-            block=validation.block,
-            teacher_scores=scores,
-            episode_steps=validation.episode_steps([context.selected])[0],
-            gain=(sum(scores[:shared]) - sum(best[:shared])) / max(shared, 1),
         )
 
         def student_or_notice(results: Sequence[LearntStudent]) -> FitResult:

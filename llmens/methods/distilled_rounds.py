@@ -1,9 +1,8 @@
-"""The rounds of DAgger: the student plays, the teacher labels every step, and validation keeps the best round."""
+"""The rounds of DAgger: the teacher labels stored steps first, and then every step that the student plays."""
 
-import math
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,27 +10,23 @@ from numpy.typing import NDArray
 
 from llmens.agents.pool import Pool, action_masks
 from llmens.core.errors import UserError
-from llmens.core.progress import Progress
 from llmens.envs.actions import MultiDiscreteActions
+from llmens.envs.step_count import step_count
+from llmens.logs.collector import Collector
 from llmens.methods.critic_policy import CriticSelector
 from llmens.methods.distilled import NAME, DistilJob, Distillation, LearntStudent
 from llmens.methods.distilled_student import Student
-from llmens.methods.jobs import JobContext, RolloutJob
 from llmens.policies.combiners import Array, greedy, log_boltzmann
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
-from llmens.policies.rollout import rollout_steps
 from llmens.policies.selectors import Decision
-from llmens.situations.advantages import Estimate
 
 _STUDENT_KEY = -1  # among an episode's observations, where members' keys count from 0
 _LARGEST_FEATURE = 1e15
 _MOST_BYTES = 1e9  # of the features that are held in memory
-_OVERRUN = 1.25  # a round's episodes are cut off at this multiple of its steps
+_STORED_STEPS = 30_000
 _SOFTNESS = 0.2  # the temperature of a critic's values, as a share of the usual lead of its best action
-_FEWEST_EPISODES = 3
-_FEWEST_TO_STOP = 10
-_ALLOWED_LOSS = 0.05  # of the teacher's gain
+_EPISODES_A_ROUND = 4  # by default there are no more rounds than can have so many
 
 
 class _CannotLearnError(Exception):
@@ -55,16 +50,16 @@ class _ValuingSelector:
 
 
 class _Dagger(Policy):
-    """The teacher labels every step. It also acts until `student_acts` is set, and the student from then on."""
+    """The teacher labels every step. It also acts until the student has first learnt, and the student from then on."""
 
-    def __init__(self, job: DistilJob, context: JobContext) -> None:
-        teacher = self._teacher = job.teacher.model_copy(update={"epsilon": 0.0}).build(context.resources)
-        super().__init__(teacher.pool, teacher.actors, job.teacher.epsilon, one_at_a_time=teacher.one_at_a_time)
+    def __init__(self, job: DistilJob, collector: Collector) -> None:
+        teacher = self._teacher = job.spec.model_copy(update={"epsilon": 0.0}).build(collector.resources)
+        super().__init__(teacher.pool, teacher.actors, job.spec.epsilon, one_at_a_time=teacher.one_at_a_time)
         if isinstance(teacher.selector, CriticSelector):
             teacher.selector = _ValuingSelector(teacher.selector)
-        pool: Pool = context.resources.pool
-        members = [job.best_member, *job.teacher.needs(list(pool.agents))]
-        self.student = Student(pool, members, job.settings, context.rng())
+        pool: Pool = collector.resources.pool
+        members = job.members(list(pool.agents))
+        self.student = Student(pool, members, job.settings, collector.rng())
         self.student_acts = False
         self._batches: list[tuple[NDArray[Any], Array, NDArray[np.bool_]]] = []
         """The features, the teacher's labels and the masks of each batch of steps."""
@@ -113,6 +108,7 @@ class _Dagger(Policy):
             self.student.learn(features, targets, masks)
         except UserError as error:
             raise _CannotLearnError("its training diverged. Lower search.distilled.learning_rate.") from error
+        self.student_acts = True
 
 
 def soft_targets(values: Array) -> Array:
@@ -124,93 +120,58 @@ def soft_targets(values: Array) -> Array:
     return np.exp(log_boltzmann(values, max(_SOFTNESS * float(usual_lead), 1e-12)))
 
 
-def distil(job: DistilJob, context: JobContext) -> LearntStudent:
-    """Teach the student, and save that of the best round. It takes so little time that a killed job starts again."""
+def distil(job: DistilJob, collector: Collector) -> LearntStudent:
+    """Teach the student, and save it. It takes so little time that a killed job starts again."""
+    dagger = _Dagger(job, collector)
     try:
-        return LearntStudent(distilled=_Rounds(job, context).run())
+        stored = _label_stored(dagger, job, collector)
+        means = _play_rounds(dagger, job, collector)
     except _CannotLearnError as error:
         return LearntStudent(failure=str(error))
-
-
-class _Rounds:
-    def __init__(self, job: DistilJob, context: JobContext) -> None:
-        self._job, self._context = job, context
-        self._dagger = _Dagger(job, context)
-        self._count = job.settings.rounds or (6 if context.envs.info.kind == "vector" else 3)
-        self._round_steps = math.ceil(job.steps / self._count)
-        actors = [*job.teacher.actors, *job.spec.actors]
-        self._recorder = context.recorder("search", NAME, actors, job.teacher.labeller_name)
-        self._steps = self._episodes = 0
-
-    def run(self) -> Distillation:
-        job, path = self._job, self._context.weights_path(self._job.spec.weights)
-        episodes = int(min(job.block, max(job.steps / 6 / job.episode_steps, _FEWEST_EPISODES)))
-        scores: list[Array] = []
-        kept = 0
-        for place in range(self._count):
-            self._play_round()
-            self._dagger.learn()
-            self._dagger.student_acts = True
-            checkpoint = self._dagger.student.checkpoint()
-            checkpoint.save(path)
-            scores.append(self._validate(place + 1, episodes))
-            # Later rounds have more data, so an earlier one stays only with a lead that is more than noise.
-            if not place or _lowest_lead(scores[kept], scores[place]) <= 0:
-                kept, best = place, checkpoint
-            if (kept == place and self._matches_teacher(scores[place])) or self._dagger.bytes >= _MOST_BYTES:
-                break
-        best.save(path)
-        return Distillation(
-            teacher=job.teacher_name,
-            steps=self._steps,
-            round_means=[float(one.mean()) for one in scores],
-            kept_round=kept + 1,
-            validation_episodes=episodes,
-            parameters=sum(one.size for name, one in best.weights.items() if name.endswith(("weight", "bias"))),
-            bytes=path.stat().st_size,
+    if not dagger.student_acts:
+        return LearntStudent(failure="the budget leaves it too few steps.")
+    checkpoint, path = dagger.student.checkpoint(), collector.weights_path(job.student.weights)
+    checkpoint.save(path)
+    parameters = sum(one.size for name, one in checkpoint.weights.items() if name.endswith(("weight", "bias")))
+    steps, size = stored + step_count().played, path.stat().st_size
+    return LearntStudent(
+        distilled=Distillation(
+            teacher=job.teacher_name, steps=steps, round_means=means, parameters=parameters, bytes=size
         )
+    )
 
-    def _play_round(self) -> None:
-        context, start, length = self._context, self._steps, self._job.episode_steps
-        width = int(np.clip(self._round_steps / length, 1, context.envs.num_envs))
-        running: list[Episode] = []
 
-        def episodes() -> Iterator[Episode]:
-            """Begin no episode that would end far beyond the round's steps."""
-            first = self._episodes
-            while self._episodes < first + width or self._steps - start + width * length / 2 < self._round_steps:
-                self._episodes += 1
-                yield context.episode("search", self._episodes - 1)
+def _label_stored(dagger: _Dagger, job: DistilJob, collector: Collector) -> int:
+    """Teach on the teacher's own stored episodes, and on as many steps of others. Return the number of steps."""
+    name, steps = job.spec.labeller_name, 0
+    if name and collector.resources.labeller(name).looks_at == "frame":  # rendered frames are not stored
+        return 0
+    for is_own in (True, False):
+        most = (job.settings.steps or _STORED_STEPS) // 2
+        batches = collector.play_back(dagger, most, lambda one, own=is_own: one.startswith(job.teacher_name) == own)  # type: ignore[misc]
+        steps += sum(len(batch) for batch in itertools.takewhile(lambda _: dagger.bytes < _MOST_BYTES / 2, batches))
+    if steps:
+        dagger.learn()
+    return steps
 
-        steps = rollout_steps(self._dagger, context.envs, episodes(), context.max_steps, most_envs=width)
-        with closing(steps):
+
+def _play_rounds(dagger: _Dagger, job: DistilJob, collector: Collector) -> list[float]:
+    """Spend the allowance in equal rounds, and learn after each. Return the student's mean score where it played."""
+    episodes = job.allowance / job.episode_steps
+    usual = int(np.clip(episodes / _EPISODES_A_ROUND, 1, 6 if collector.envs.info.kind == "vector" else 3))
+    rounds, count, means = job.settings.rounds or usual, step_count(), []
+    log = collector.recorder("search", NAME, [*job.spec.actors, *job.student.actors], job.spec.labeller_name)
+    new = (collector.episode("search", index) for index in itertools.count())
+    for number in range(1, rounds + 1):
+        before, scores, width = count.played, [], int(max(episodes / rounds / 2, 1))
+        with closing(collector.play_steps(dagger, new, log, width)) as steps:
             for batch in steps:
-                self._steps += len(batch)
-                running = [episode for episode in batch if not episode.done]
-                for episode in (episode for episode in batch if episode.done):
-                    self._recorder.add(episode)
-                    context.on_progress(Progress(min(self._steps, self._job.steps), self._job.steps, "steps"))
-                if self._steps - start >= _OVERRUN * self._round_steps or self._dagger.bytes >= _MOST_BYTES:
+                scores += [episode.score for episode in batch if episode.done]
+                if count.played >= job.allowance * number / rounds or dagger.bytes >= _MOST_BYTES:
                     break
-        for episode in running:
-            episode.truncated = True
-            self._recorder.add(episode)
-        self._recorder.flush()
-
-    def _validate(self, round_number: int, episodes: int) -> Array:
-        context = self._context
-        resources = replace(context.resources, weights=context.weights_path)
-        job = RolloutJob(spec=self._job.spec, phase="validate", episodes={f"{NAME}@{round_number}": episodes})
-        return np.array(job.run(replace(context, resources=resources, on_progress=lambda _: None)).scores)
-
-    def _matches_teacher(self, scores: Array) -> bool:
-        teacher = np.array(self._job.teacher_scores[: len(scores)])
-        if len(teacher) < min(_FEWEST_TO_STOP, self._job.block):
-            return False
-        return _lowest_lead(scores[: len(teacher)], teacher, 2) >= -_ALLOWED_LOSS * max(self._job.gain, 0)
-
-
-def _lowest_lead(ours: Array, theirs: Array, errors: float = 1) -> float:
-    """Return the mean lead on paired scores, less so many standard errors."""
-    lead = Estimate.of(ours - theirs)
-    return lead.mean - errors * lead.standard_error
+        means += [float(np.mean(scores))] if dagger.student_acts and scores else []
+        if count.played > before:
+            dagger.learn()
+        if dagger.bytes >= _MOST_BYTES:
+            break
+    return means

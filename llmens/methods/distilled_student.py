@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from llmens.agents.agent import Agent, AgentSpec
+from llmens.agents.agent import MASKED, Agent, AgentSpec
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.layers import Activation, Conv, Divide, Flatten, Layer, Linear, ToBounds
 from llmens.agents.networks import NetworkAgent
-from llmens.agents.pool import MASKED, Pool
+from llmens.agents.pool import Pool
 from llmens.core.files import Arrays
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from llmens.core.settings import Settings
-from llmens.methods.critic_policy import FusedSpec, critic_obstacle, weights_name
+from llmens.logs.budget import CHOOSING
+from llmens.logs.collector import Collector
+from llmens.logs.names import LEARNING_CONTROLS
+from llmens.methods.critic_policy import CriticJob, FusedSpec, critic_obstacle, weights_name
 from llmens.methods.critic_settings import CriticSettings, fused_settings
-from llmens.methods.jobs import JobContext, PoolJob
 from llmens.methods.method import FitContext, FitResult, Method, Role
-from llmens.methods.names import LEARNING_CONTROLS, parse_name
 from llmens.policies.policy import Actor
 
-_RACE_SHARE = 0.15  # of the steps of learning
+_RACE_SHARE = 0.4  # of the steps of the final race, which reuses these episodes
 
 
 class LearntCritic(Settings):
@@ -20,20 +21,16 @@ class LearntCritic(Settings):
     """Why there is no critic."""
 
 
-class FusedJob(PoolJob[LearntCritic]):
-    method: str
+class FusedJob(CriticJob[LearntCritic]):
     spec: FusedSpec
-    settings: CriticSettings
-    budget_steps: int
 
     result_type = LearntCritic
 
-    def run(self, context: JobContext) -> LearntCritic:
+    def run(self, collector: Collector) -> LearntCritic:
         from llmens.methods.critic import DivergedError
         from llmens.methods.critic_learning import CriticLearner
 
-        recorder = context.recorder("search", self.method, self.spec.actors, None)
-        learner = CriticLearner(self.spec, self.settings, self.budget_steps, context, recorder)
+        learner = CriticLearner(self, collector)
         try:
             learner.learn()
         except DivergedError as error:
@@ -44,26 +41,22 @@ class FusedJob(PoolJob[LearntCritic]):
     def snapshot(self) -> FusedSpec:
         return self.spec.model_copy(update={"weights": f"{self.spec.weights}-snapshot"})
 
-    @property
-    def title(self) -> str:
-        return f"learn {self.method}"
-
 
 class Fused(Method):
     name = "fused"
     role: Role = "ensemble"
     description = "A network that learns, in further episodes, which action is best given what all members compute."
     learns = True
-    shared_costs = ("ranking",)
     reads_variables = True
 
     def fit(self, context: FitContext) -> FitResult:
-        settings = fused_settings(context.settings.search.fused, context.env.maker.info)
+        settings = fused_settings(context.settings.search.fused, context.env)
         if not (members := self._members(context, settings)):
             return FitResult()
         if obstacle := critic_obstacle(context, members):
             return FitResult(notices=[f"`{self.name}` is skipped: {obstacle}."])
-        if not (steps := context.budget.allow_learning(self.name)):
+        if not context.learning_steps:
+            context.budget.skipped.append(self.name)
             return FitResult()
         spec = FusedSpec(
             actors=[*members, Actor(kind="critic", name=self.name)],
@@ -72,8 +65,7 @@ class Fused(Method):
             correction=settings.correction,
             variables=context.profile.fused_inputs if self.reads_variables else None,
         )
-        method = parse_name(self.name).in_subset(context.subset.name)
-        job = FusedJob(method=method, spec=spec, settings=settings, budget_steps=steps)
+        job = FusedJob.of(self, spec, settings, context)
 
         def final_or_snapshot(results: Sequence[LearntCritic]) -> FitResult:
             """Race the final critic against its snapshot, in case learning collapsed near the end."""
@@ -82,7 +74,7 @@ class Fused(Method):
             if not results[0].has_snapshot:
                 return FitResult({self.name: spec})
             both = {f"{self.name}@final": spec, f"{self.name}@snapshot": job.snapshot}
-            winner, _ = context.validation.race(both, 1, _RACE_SHARE * steps)
+            winner, _ = context.validation.race(both, context.budget.share(_RACE_SHARE * CHOOSING), 1)
             return FitResult({self.name: both[winner]})
 
         return FitResult(jobs=[job], revise=final_or_snapshot)

@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.core.settings import Settings
-from llmens.methods.critic_policy import GateSpec, critic_obstacle, weights_name
-from llmens.methods.critic_settings import CriticSettings
-from llmens.methods.jobs import JobContext, PoolJob
+from llmens.logs.collector import Collector
+from llmens.logs.names import LEARNING_CONTROLS
+from llmens.methods.critic_policy import CriticJob, GateSpec, critic_obstacle, weights_name
 from llmens.methods.method import FitContext, FitResult, Method
-from llmens.methods.names import LEARNING_CONTROLS, parse_name
 from llmens.policies.combiners import Array
 
 _EXPLAINING_LABELLERS = ("student", "rules", "cluster")
@@ -61,23 +60,18 @@ class LearntGate(Settings):
     gate: GateAccount
 
 
-class GateJob(PoolJob[LearntGate]):
-    method: str
+class GateJob(CriticJob[LearntGate]):
     spec: GateSpec
-    settings: CriticSettings
-    budget_steps: int
 
     result_type = LearntGate
 
-    def run(self, context: JobContext) -> LearntGate:
+    def run(self, collector: Collector) -> LearntGate:
         import torch
 
         from llmens.methods.critic_learning import CriticLearner, latest
         from llmens.methods.discrete_critic import GateCritic
 
-        spec = self.spec
-        recorder = context.recorder("search", self.method, spec.actors, spec.labeller)
-        learner = CriticLearner(spec, self.settings, self.budget_steps, context, recorder)
+        spec, learner = self.spec, CriticLearner(self, collector)
         learner.learn()
 
         critic, labeller, counters = learner.selector.critic, learner.selector.labeller, learner.state.counters
@@ -94,14 +88,6 @@ class GateJob(PoolJob[LearntGate]):
         )
         return LearntGate(gate=account)
 
-    @property
-    def title(self) -> str:
-        return f"learn {self.method}"
-
-    @property
-    def labeller_name(self) -> str | None:
-        return self.spec.labeller
-
 
 class Gate(Method):
     name, role = "gate", "ensemble"
@@ -109,16 +95,16 @@ class Gate(Method):
     opt_in = ("gate",)
     action_kinds = ("discrete",)
     learns = True
-    shared_costs = ("ranking",)
 
     def fit(self, context: FitContext) -> FitResult:
-        settings, env = context.settings, context.env.maker.info
+        settings, env = context.settings, context.env
         actors = context.ranking[: settings.search.gate.members]
         if len(actors) < 2 or env.actions < 2:  # there is nothing to choose
             return FitResult()
         if obstacle := critic_obstacle(context, actors):
             return FitResult(notices=[f"`gate` is skipped: {obstacle}."])
-        if not (steps := context.budget.allow_learning(self.name)):
+        if not context.learning_steps:
+            context.budget.skipped.append(self.name)
             return FitResult()
         spec = GateSpec(
             actors=actors,
@@ -127,13 +113,7 @@ class Gate(Method):
             labeller=next((name for name in _EXPLAINING_LABELLERS if name in context.profile.audits), None),
             weights=weights_name(context, self.name),
         )
-        job = GateJob(
-            method=parse_name(self.name).in_subset(context.subset.name),
-            spec=spec,
-            settings=settings.search.gate,
-            budget_steps=steps,
-        )
-        return FitResult({self.name: spec}, [job])
+        return FitResult({self.name: spec}, [GateJob.of(self, spec, settings.search.gate, context)])
 
     def controls(self, name: str) -> list[str]:
         return list(LEARNING_CONTROLS)

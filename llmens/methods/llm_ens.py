@@ -96,7 +96,6 @@ class LlmEns(SwitchingMethod):
     description = "In each situation, the member with the highest mean reward there when it played alone."
     opt_in: Sequence[str] = ("llm_ens:tree", "llm_ens:first_rules", "llm_ens:shuffled")
     costly: Sequence[str] = ("llm_ens",)
-    shared_costs = ("sample",)
 
     def fit(self, context: FitContext) -> FitResult:
         """The actors come best first, so a tie in R goes to the better member."""

@@ -41,25 +41,22 @@ class LookaheadSelector:
             raise CannotPlayError(_TOO_LONG)
         due = due_rows(batch, self._spec.interval)
         trials = self.trial_values([(batch[row], int(states[row].integers(2**31))) for row in due])
-        return {
-            row: Decision(int(np.argmax(values)), states[row], simulated_steps=steps)
-            for row, (values, steps) in zip(due, trials, strict=True)
-        }
+        return {row: Decision(int(np.argmax(values)), states[row]) for row, values in zip(due, trials, strict=True)}
 
-    def trial_values(self, starts: Sequence[tuple[Episode, int]]) -> Iterator[tuple[Array, int]]:
-        """For each episode and seed, yield each member's trial score less the cost of lost lives, and their steps."""
+    def trial_values(self, starts: Sequence[tuple[Episode, int]]) -> Iterator[Array]:
+        """For each episode and seed, yield each member's trial score less the cost of lost lives."""
         actors, horizon = range(len(self._spec.actors)), max(_MIN_HORIZON, self._spec.interval * 3 // 2)
         for first in range(0, len(starts), _EPISODES_AT_ONCE):
             some = starts[first : first + _EPISODES_AT_ONCE]
             running = trials = [self._branch(episode, actor, seed) for episode, seed in some for actor in actors]
             while running:
                 running, _ = advance(self._policy, running, horizon)
-            outcomes = np.array([(trial.score, trial.lives_left, trial.step) for trial, _ in trials])
-            scores, lives, steps = outcomes.T.reshape(3, len(some), -1)
+            outcomes = np.array([(trial.score, trial.lives_left) for trial, _ in trials])
+            scores, lives = outcomes.T.reshape(2, len(some), -1)
             for _, env in reversed(trials):
                 self._envs.put_back(env)
             lost = np.maximum(0, np.array([[episode.env_state.lives] for episode, _ in some]) - lives)
-            yield from zip(scores - self._spec.life_cost * lost, map(int, steps.sum(axis=1)), strict=True)
+            yield from scores - self._spec.life_cost * lost
 
     def _branch(self, episode: Episode, actor: int, seed: int) -> tuple[Episode, Env]:
         trial = episode.branch(seed)
@@ -86,28 +83,28 @@ class LookaheadSpec(PolicySpec):
 class Lookahead(Method):
     name, role = "lookahead", "control"
     description = "Every K steps, the member that does best in a short trial from the present state."
-    costly = ("lookahead",)
+    opt_in = costly = ("lookahead",)
 
     def fit(self, context: FitContext) -> FitResult:
         if obstacle := _obstacle(context):
             return FitResult(notices=[f"`lookahead` is skipped: {obstacle}."])
-        best, settings = context.best_stats, context.settings
+        best, settings = context.validation.episodes.of(context.best), context.settings
         spec = LookaheadSpec(
             actors=context.ranking[:_TRIED_MEMBERS],
             epsilon=settings.evaluate.epsilon,
             interval=settings.interval,
-            life_cost=abs(float(np.mean(best.scores))) / max(best.lives, 1),
+            life_cost=abs(float(np.mean(best.scores or [0]))) / max(best.lives, 1),
         )
         return FitResult({self.name: spec})
 
 
 def _obstacle(context: FitContext) -> str | None:
-    env, name = context.env, context.settings.env.id
-    if not env.maker.env_type.restores_by_replay:
+    profile = context.profile
+    if not profile.restores_by_replay:
         return None
-    if not env.reproducible:
-        return f"{name} does not repeat an episode from its seed, so its state cannot be restored"
-    if not env.side_by_side:
-        return f"instances of {name} cannot play side by side, so a trial would disturb the episode"
-    limits = context.settings.evaluate.max_steps, env.maker.time_limit or np.inf, context.profile.longest_episode
-    return _TOO_LONG if min(limits) > MAX_REPLAYED_STEPS else None
+    if not profile.can_branch:
+        return (
+            f"{context.env.name} does not repeat an episode from its seed, or its instances cannot play side by side, "
+            "so a trial cannot start from the present state"
+        )
+    return _TOO_LONG if min(profile.time_limit or np.inf, profile.longest_episode) > MAX_REPLAYED_STEPS else None

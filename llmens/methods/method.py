@@ -6,10 +6,9 @@ from typing import Any, Literal, Protocol, get_args
 
 from llmens.core.settings import Settings
 from llmens.envs.actions import ActionKind
-from llmens.envs.checking import CheckedEnv
 from llmens.envs.config import EnvInfo
-from llmens.methods.budget import Budget
-from llmens.methods.jobs import PoolJob, RolloutStats, RunPoolJobs
+from llmens.logs.budget import Budget
+from llmens.logs.jobs import PoolJob, RolloutStats
 from llmens.methods.settings import Evaluation
 from llmens.methods.subsets import Subset
 from llmens.methods.validation import Validation
@@ -33,6 +32,18 @@ class Suggestion(Settings):
 class Profile:
     """What `train`, `sample`, `label` and `aggregate` found out about one repeat's pool."""
 
+    episode_steps: float = 1
+    """The mean length of the members' sampled episodes."""
+    time_limit: int | None = None
+    """The longest that an episode can last, if the environment or the user has set a limit."""
+    sampled: Sequence[tuple[PolicySpec, RolloutStats]] = ()
+    """The members' sampled episodes, where they were played as validation episodes are."""
+    can_branch: bool = True
+    """Whether a seed decides an episode, and instances of the environment can play side by side."""
+    restores_by_replay: bool = False
+    """Whether a state is restored by playing its episode again."""
+    stochastic: Sequence[str] = ()
+    """The members that give probabilities of discrete actions."""
     audits: Mapping[str, Audit] = field(default_factory=dict)
     """The audit of each labeller that was fitted, by its name."""
     rewards: Sequence[Mapping[str, Any]] = ()
@@ -47,8 +58,6 @@ class Profile:
     """Where to start a search, for each labeller that was fitted to the members' advantages."""
     fused_inputs: NetworkInputs | None = None
     """The variables that the study's rules offer to `fused`."""
-    discovery_steps: int = 0
-    """The steps that were played to find situations. They count towards `search.total_steps`."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,7 @@ class FitContext:
     """All that a method may use to fit itself to a pool, or to a subset of one."""
 
     settings: Evaluation
-    env: CheckedEnv
+    env: EnvInfo
     repeat: int
     subset: Subset
     profile: Profile
@@ -64,15 +73,19 @@ class FitContext:
     """The members, the best on validation episodes first."""
     validation: Validation
     """Scores and ranks any specs on validation episodes."""
-    run_jobs: RunPoolJobs
-    budget: Budget = field(default_factory=Budget)
-    """A method that searches or learns asks it for its steps."""
+    learning_steps: int = 0
+    """The steps that each method which learns may play. It is 0 where the budget leaves too few."""
     wanted: Sequence[str] = ()
     """The names of this method that the settings ask for."""
     ensembles: Mapping[str, PolicySpec] = field(default_factory=dict)
     """The policies of the ensemble methods that stand before this one in the registry."""
-    selected: PolicySpec | None = None
-    """The selected policy. Only controls get it, since they are fitted after the selection."""
+    selected: tuple[str, PolicySpec] | None = None
+    """The selected method and its policy. Only controls get it, since they are fitted after the selection."""
+
+    @property
+    def budget(self) -> Budget:
+        """It runs and pays for jobs."""
+        return self.validation.budget
 
     def alone(self, actor: Actor) -> FixedSpec:
         return FixedSpec(actors=[actor], epsilon=self.settings.evaluate.epsilon)
@@ -82,8 +95,9 @@ class FitContext:
         return self.alone(self.ranking[0])
 
     @property
-    def best_stats(self) -> RolloutStats:
-        return self.validation.stats(self.best)
+    def episode_steps(self) -> float:
+        """The mean length of the best member's episodes."""
+        return self.validation.episodes.length(self.best)
 
     def may_select(self, spec: PolicySpec) -> bool:
         """Whether the policy may be selected. One that calls an LLM as it plays needs the user's consent."""
@@ -101,7 +115,7 @@ class FitResult:
     revise: Callable[[Sequence[Any]], "FitResult"] | None = None
     """If given, it gets the results of `jobs` instead, and returns the result that replaces this one."""
     details: Mapping[str, Any] = field(default_factory=dict)
-    """Fields of `Choices`, for a result of `revise`."""
+    """What the report says of how the method learnt, under the names that `Choices` stores it by."""
 
 
 class Method(Protocol):
@@ -116,10 +130,9 @@ class Method(Protocol):
     costly: Sequence[str] = ()
     """Its names that play few test episodes by default."""
     learns: bool = False
-    """Whether it takes its steps from `budget.allow_learning`. As a control, it plays if the selected method learns
-    and names it in `controls`."""
-    shared_costs: Sequence[Literal["sample", "ranking"]] = ()
-    """The work of others that it relies on, and which counts towards its cost."""
+    """Whether it learns from `FitContext.learning_steps` further steps."""
+    overhead: float = 0
+    """The steps that it plays besides those, as a share of them."""
     action_kinds: Sequence[ActionKind] = get_args(ActionKind)
 
     def suits(self, env: EnvInfo) -> bool:

@@ -1,24 +1,40 @@
-"""The selectors that are pure functions of the observation, as nodes of an ONNX graph: critics and tables."""
+"""A whole policy as an ONNX graph, with a selector that is a pure function of the observation: a critic or a table."""
 
 import numpy as np
 from torch import nn
 
+from llmens.agents.agent import MASKED
 from llmens.agents.onnx_layers import Graph, Value, write_layers
-from llmens.agents.pool import MASKED
 from llmens.envs.actions import BoxActions
 from llmens.methods.continuous_critic import ACTION_SCALE, ContinuousCritic
 from llmens.methods.critic import mlp_layers
 from llmens.methods.critic_policy import CriticSelector
 from llmens.methods.discrete_critic import OTHERS_PULL, DiscreteCritic, GateCritic
 from llmens.methods.tables import TableSelector
-from llmens.policies.onnx_policy import NotExactError, PolicyWriter
+from llmens.policies.onnx_policy import NotExactError, OnnxPolicy, PolicyWriter
+from llmens.policies.policy import Policy
 from llmens.situations.features import CLIP
 from llmens.situations.labellers.cluster import ClusterLabeller
 from llmens.situations.labellers.rules import RulesLabeller
 from llmens.situations.onnx_formula import FormulaWriter
 
 
-def write_table(selector: TableSelector, writer: PolicyWriter) -> Value:
+def write_policy(policy: Policy, dtype: str = "float32", *, draws: bool = False) -> OnnxPolicy:
+    """Write the graph, or raise `NotExactError`. It takes images as uint8, and other observations as `dtype`."""
+    writer = PolicyWriter(policy, dtype, draws=draws)
+    match policy.selector:
+        case None:
+            outputs = writer.actor(policy.actors[0])
+        case TableSelector() as table:
+            outputs = _write_table(table, writer)
+        case CriticSelector() as critic:
+            outputs = _write_critic(critic, writer)
+        case _:
+            raise NotExactError("who acts depends on more than the observation")
+    return OnnxPolicy(writer.model(outputs), writer.inputs, draws)
+
+
+def _write_table(selector: TableSelector, writer: PolicyWriter) -> Value:
     """Every actor is computed, and the label picks one. Where no rule holds, the first acts."""
     labeller, table, graph, op = selector.labeller, selector.table, writer.graph, writer.graph.op
     if table.interval > 1:
@@ -40,7 +56,7 @@ def write_table(selector: TableSelector, writer: PolicyWriter) -> Value:
     return outputs
 
 
-def write_critic(selector: CriticSelector, writer: PolicyWriter) -> Value:
+def _write_critic(selector: CriticSelector, writer: PolicyWriter) -> Value:
     """Follow `CriticSelector.inputs`, and then the critic's `choose`."""
     graph, op, critic, space = writer.graph, writer.graph.op, selector.critic, selector.pool.env.action_space
     members = [writer.member(name) for name in selector.members]

@@ -3,6 +3,8 @@
 from fnmatch import fnmatchcase
 
 from llmens.core.errors import did_you_mean
+from llmens.envs.make import env_info
+from llmens.logs.names import AGENT_PREFIX, parse_name, settings_name
 from llmens.methods.baselines import Agents, BestSingle, BestSingleTuned, LastCheckpoint, Random, Selected
 from llmens.methods.committees import COMMITTEES, TopCommittee, user_committee
 from llmens.methods.controls import RandomSwitch, ShuffledLabels
@@ -12,7 +14,6 @@ from llmens.methods.gate import Gate
 from llmens.methods.llm_ens import LlmEns, LlmEnsOnline
 from llmens.methods.lookahead import Lookahead
 from llmens.methods.method import Method
-from llmens.methods.names import AGENT_PREFIX, parse_name, settings_name
 from llmens.methods.search import Search
 from llmens.methods.settings import EvaluateSettings, Evaluation
 from llmens.methods.trained_longer import TrainedLonger
@@ -44,8 +45,6 @@ METHODS: list[Method] = [
 ]
 """Methods are fitted in this order, and tables list those of each role in it."""
 
-ALWAYS_PLAYED = ("random", "best_single", "last_checkpoint", "selected")
-
 
 def method_of(name: str) -> Method:
     """Return the method behind a name in the logs. A name that is not registered there is a user's combiner."""
@@ -59,10 +58,37 @@ def study_methods(settings: EvaluateSettings) -> list[Method]:
     return [*METHODS[:place], *(user_committee(*entry) for entry in settings.combiners.items()), *METHODS[place:]]
 
 
-def wants(settings: EvaluateSettings, name: str) -> bool:
+def suited_methods(settings: Evaluation) -> list[Method]:
+    return [method for method in study_methods(settings.evaluate) if method.suits(env_info(settings.env))]
+
+
+def is_named(settings: EvaluateSettings, name: str) -> bool:
+    """Say whether `evaluate.methods` asks for a method. A pattern does not reach those that must be spelt out."""
     if name in method_of(name).opt_in:
-        return name in settings.methods
-    return name in ALWAYS_PLAYED or any(fnmatchcase(settings_name(name), pattern) for pattern in settings.methods)
+        return name in settings.patterns
+    return any(fnmatchcase(settings_name(name), pattern) for pattern in settings.patterns)
+
+
+def wants(settings: EvaluateSettings, name: str) -> bool:
+    """Say whether a method is fitted. Where the user names none, all are that can be selected, and `distilled`."""
+    method = method_of(name)
+    is_default = name not in method.opt_in and (method.role != "control" or name == Distilled.name)
+    return is_named(settings, name) if settings.methods else is_default
+
+
+def wanted_names(settings: Evaluation, method: Method, selected: str | None) -> list[str]:
+    """List the names under which a method is fitted. `selected` is the selected method, once there is one."""
+    has_controls = selected and settings.evaluate.learning_controls and method_of(selected).learns
+    required = method_of(selected).controls(selected) if selected and has_controls else []
+    return [name for name in method.names(settings) if wants(settings.evaluate, name) or name in required]
+
+
+def learners(settings: Evaluation) -> list[Method]:
+    """List the methods that may take steps to learn from, the controls among them."""
+    methods = [method for method in suited_methods(settings) if method.learns]
+    selectable = (one.name for one in methods if one.role == "ensemble" and wants(settings.evaluate, one.name))
+    selected = next(selectable, None)
+    return [method for method in methods if wanted_names(settings, method, selected)]
 
 
 def check_method_names(settings: Evaluation) -> None:
@@ -72,8 +98,8 @@ def check_method_names(settings: Evaluation) -> None:
         raise ValueError(f'combiners: "{name}" is the name of a method. Give your combiner another.')
     any_labeller = settings.model_copy(update={"labellers": [*LABELLERS, *settings.labellers]})
     known = [settings_name(name) for method in study_methods(evaluate) for name in method.names(any_labeller)]
-    known += ALWAYS_PLAYED
-    for key, patterns in (("methods", evaluate.methods), ("episodes_for", evaluate.episodes_for)):
+    known.append("last_checkpoint")
+    for key, patterns in (("methods", evaluate.patterns), ("episodes_for", evaluate.episodes_for)):
         for pattern in patterns:
             if not parse_name(pattern).is_agent and not any(fnmatchcase(one, pattern) for one in [*known, "agent:*"]):
                 raise ValueError(f'{key}: no method "{pattern}". {did_you_mean(pattern, [*known, f"{AGENT_PREFIX}*"])}')

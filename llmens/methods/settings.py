@@ -9,12 +9,10 @@ from llmens.agents.agent import FileMember, FunctionMember
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.settings import Count, OneOrMore, Positive, SettingError, Settings, Share
 from llmens.envs.config import EnvConfig
+from llmens.logs.names import settings_name
 from llmens.methods.critic_settings import CriticSettings
-from llmens.methods.names import settings_name
 from llmens.methods.subsets import Subsets
 from llmens.training.settings import TrainedMember
-
-DEFAULT_BUDGET_STEPS = 300_000
 
 Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]
 
@@ -31,8 +29,7 @@ class DistilledSettings(Settings):
 
 
 class SearchSettings(Settings):
-    total_steps: Count | None = Field(None, exclude_if=lambda given: given is None)
-    budget_steps: Count = DEFAULT_BUDGET_STEPS
+    budget_steps: Count | None = None
     steps_each: Count | None = Field(None, exclude_if=lambda given: given is None)
     """The steps of every search for a table, so that labellers are compared at equal budgets."""
     gate_steps: Count | None = None
@@ -45,34 +42,39 @@ class SearchSettings(Settings):
     @model_validator(mode="after")
     def _leave_steps_after_the_warm_up(self) -> Self:
         for key, critic in (("gate", self.gate), ("fused", self.fused)):
-            if (critic.warm_up_steps or 0) >= self.learning_steps:
+            if self.learning_steps and (critic.warm_up_steps or 0) >= self.learning_steps:
                 problem = f"must be below the {self.learning_steps} steps of learning. Lower it, or raise gate_steps."
                 raise SettingError(f"{key}.warm_up_steps", problem)
         return self
 
     @property
-    def learning_steps(self) -> int:
-        """The most steps that a method learns from. `Budget` decides how many it gets."""
+    def learning_steps(self) -> int | None:
+        """The most steps that a method learns from, where the user has said so."""
         return self.gate_steps or self.budget_steps
 
 
 class EvaluateSettings(Settings):
-    episodes: Episodes = 100
+    episodes: Episodes | None = None
     episodes_for: dict[str, Episodes] = {}
-    validate_episodes: Annotated[Episodes, Field(ge=2)] = 40
+    validate_episodes: Annotated[Episodes, Field(ge=2)] | None = None
     max_steps: Count = 27_000
     epsilon: Share = 0.0
-    methods: OneOrMore[str] = ["*"]
+    methods: OneOrMore[str] | None = None
     temperature: OneOrMore[Positive] = [0.5]
     member_temperatures: dict[str, Positive] = {}
     tuned_epsilons: list[Share] = [0.0, 0.05, 0.2]
     allow_llm_at_play: bool = False
-    learning_controls: bool = Field(True, exclude_if=lambda given: given)
+    learning_controls: bool = False
     """Whether the controls of a learnt method play when it is selected, without being named in `methods`."""
     combiners: dict[Annotated[str, Field(pattern=r"^\w{1,60}$")], str] = Field({}, exclude_if=lambda given: not given)
     """The user's own, each as `module:function`."""
 
-    def episodes_setting(self, method: str) -> tuple[str, int]:
+    @property
+    def patterns(self) -> list[str]:
+        """What the user wrote under `methods`."""
+        return self.methods or []
+
+    def episodes_setting(self, method: str) -> tuple[str, int | None]:
         """Return the key that sets a method's test episodes, and its value."""
         for pattern, episodes in self.episodes_for.items():
             if fnmatchcase(settings_name(method), pattern):

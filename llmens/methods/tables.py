@@ -1,22 +1,19 @@
 """Switching by table: every K steps the state is labelled, and the situation's actor takes over."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from llmens.core.settings import Count
+from llmens.logs.names import shuffled_control, switching_method
 from llmens.methods.method import FitContext, Method
-from llmens.methods.names import shuffled_control, switching_method
 from llmens.methods.settings import Evaluation
 from llmens.policies.episode import Episode
 from llmens.policies.selectors import Decision, label_rows
 from llmens.policies.spec import FixedSpec, PolicySpec, Resources
 from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.registry import has_named_situations
-
-if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
-    from llmens.policies.onnx_policy import PolicyWriter
 
 _SITUATIONS_IN_WORDS = 8
 
@@ -43,11 +40,6 @@ class TableSelector(NamedTuple):
             table, situation = states[row], taken.label.situation
             decisions[row] = Decision(0 if situation is None else table.actors[situation], table, taken)
         return decisions
-
-    def write_onnx(self, writer: "PolicyWriter") -> str:
-        from llmens.methods.onnx_selectors import write_table
-
-        return write_table(self, writer)
 
 
 class AssignedSpec(PolicySpec):
@@ -126,5 +118,5 @@ def best_on_named_situations(context: FitContext) -> str | None:
         if has_named_situations(str(spec.labeller_name))
     }
     candidates = {name: spec for name, spec in named.items() if isinstance(spec, TableSpec)} or named
-    means = context.validation.means({name: spec for name, spec in candidates.items() if context.may_select(spec)})
+    means = context.validation.means(candidates)
     return max(candidates, key=lambda name: (means.get(name, -np.inf), candidates[name].switches), default=None)

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from llmens.agents.pool import Pool
-from llmens.core.progress import Progress
 from llmens.core.settings import Name, Settings
-from llmens.methods.jobs import JobContext, PoolJob
+from llmens.envs.step_count import OutOfStepsError, step_count
+from llmens.logs.budget import Budget
+from llmens.logs.collector import Collector
+from llmens.logs.jobs import PoolJob, run_here
 from llmens.methods.method import FitContext, FitResult, Method
-from llmens.methods.validation import USUAL_BLOCKS, Validation
+from llmens.methods.validation import USUAL_BLOCKS, PairedEpisodes, Validation
 from llmens.policies.policy import Policy
 from llmens.policies.spec import FixedSpec, PolicySpec, Resources
 from llmens.training.dqn import DqnSettings
@@ -23,7 +27,6 @@ NAME = "trained_longer"
 _SNAPSHOTS = 4
 _WARM_UP_SHARE = 0.1
 _RACE_SHARE = 0.25  # of the training's steps
-_RACE_BLOCKS = 1.5  # the race may always take the steps of so many blocks
 
 
 class LearntNetworkSpec(PolicySpec):
@@ -80,43 +83,48 @@ class LongerSteps(Settings):
 class TrainLongerJob(PoolJob[LongerSteps]):
     """Continue training a copy of a member. Its snapshots and the member itself then race, and the winner is kept."""
 
-    member: TrainedMember
     spec: TrainedLongerSpec
+    member: TrainedMember
     seed: int
     steps: int
-    block: int
-    """The size of a block of validation episodes."""
-    episode_steps: float
+    block: int | None
+    """The size of a block of validation episodes, where the user has named it."""
 
     task = "train_agent"
     result_type = LongerSteps
+    learns_weights = True
 
-    def run(self, context: JobContext) -> LongerSteps:
+    def run(self, collector: Collector) -> LongerSteps:
         from llmens.agents.checkpoint import Checkpoint
         from llmens.agents.networks import NetworkAgent
         from llmens.training.loop import train
 
-        agent, envs = context.resources.pool.agents[self.member.name], context.envs
-        assert isinstance(agent, NetworkAgent) and context.scratch
+        agent, envs = collector.resources.pool.agents[self.member.name], collector.envs
+        assert isinstance(agent, NetworkAgent) and collector.scratch
         stops = [math.ceil(self.steps * place / _SNAPSHOTS) for place in range(_SNAPSHOTS + 1)]
-        files = {stop: context.scratch / f"step-{stop}.safetensors" for stop in stops}
-        if not files[self.steps].exists():
-            train(
-                envs.config,
-                longer_settings(self.member.settings.suited_to(envs.info), self.steps),
-                self.seed,
-                context.scratch,
-                start=agent.checkpoint,
-                snapshots=files,
-                device=context.resources.device,
-                progress=lambda progress: context.on_progress(Progress(progress.step, progress.total, "steps")),
-            )
-        specs = {f"{NAME}@{stop}": self.spec.model_copy(update={"weights": str(stop)}) for stop in files}
-        racing = replace(context, resources=replace(context.resources, weights=lambda stop: files[int(stop)]))
-        steps = max(_RACE_SHARE * self.steps, _RACE_BLOCKS * self.block * self.episode_steps)
-        winner, *_ = Validation(racing.run_here, self.block, "", {}).race(specs, USUAL_BLOCKS, steps)
-        Checkpoint.load(files[int(specs[winner].weights)]).save(context.weights_path(self.spec.weights))
-        return LongerSteps(longer_steps=self.steps)
+        files = {stop: collector.scratch / f"step-{stop}.safetensors" for stop in stops}
+        with suppress(OutOfStepsError):  # its preparations may take more than its overhead
+            if not files[self.steps].exists():
+                train(
+                    envs.config,
+                    longer_settings(self.member.settings.suited_to(envs.info), self.steps),
+                    self.seed,
+                    collector.scratch,
+                    start=agent.checkpoint,
+                    snapshots=files,
+                    device=collector.resources.device,
+                )
+        agent.checkpoint.save(files[0])
+        stops = [stop for stop in files if files[stop].exists()]
+        specs = {f"{NAME}@{stop}": self.spec.model_copy(update={"weights": str(stop)}) for stop in reversed(stops)}
+        racing = replace(collector, resources=replace(collector.resources, weights=lambda stop: files[int(stop)]))
+        steps = min(max(_RACE_SHARE * self.steps, len(specs) * self.episode_steps), step_count().left)
+        budget = Budget(partial(run_here, racing), steps, self.allowance is not None, steps)
+        episodes = PairedEpisodes("validate")
+        episodes.usual_length = self.episode_steps
+        winner, *_ = Validation(episodes, budget, self.block).race(specs, steps, USUAL_BLOCKS)
+        Checkpoint.load(files[int(specs[winner].weights)]).save(collector.weights_path(self.spec.weights))
+        return LongerSteps(longer_steps=stops[-1])
 
     @property
     def title(self) -> str:
@@ -127,21 +135,25 @@ class TrainedLonger(Method):
     name, role = NAME, "control"
     description = "The best member, trained on for as many steps as a learnt method gets."
     opt_in = (NAME,)
-    learns = True
-    shared_costs = ("ranking",)
+    learns, overhead = True, _RACE_SHARE
 
     def fit(self, context: FitContext) -> FitResult:
         best = next(member for member in context.settings.members if member.name == context.ranking[0].name)
         if not isinstance(best, TrainedMember):
             return FitResult(notices=[f"`{self.name}` is skipped: the best member, {best.name}, was not trained here."])
+        if not (steps := context.learning_steps):
+            context.budget.skipped.append(self.name)
+            return FitResult()
         weights = f"r{context.repeat}-{self.name}"
         spec = TrainedLongerSpec(actors=context.ranking[:1], epsilon=context.best.epsilon, weights=weights)
         job = TrainLongerJob(
-            member=best,
+            method=self.name,
             spec=spec,
+            allowance=int((1 + self.overhead) * steps) if context.budget.is_given else None,
+            episode_steps=context.episode_steps,
+            member=best,
             seed=member_seed(context.settings.seed, context.repeat, best) + 1,
-            steps=context.budget.allow_learning(self.name),
+            steps=steps,
             block=context.validation.block,
-            episode_steps=context.best_stats.episode_steps,
         )
         return FitResult({self.name: spec}, [job])

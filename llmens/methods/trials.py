@@ -4,24 +4,22 @@ A trial is one turn of one member. Since the member is drawn without regard to t
 the member and not the state in which it took over.
 """
 
-import math
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
-from llmens.core.progress import Progress
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.settings import Settings
+from llmens.logs.collector import Collector
+from llmens.logs.jobs import Played, PoolJob
 from llmens.methods.controls import RandomSwitchSpec
-from llmens.methods.jobs import JobContext, PoolJob, RolloutStats
-from llmens.methods.tables import Table, TableSelector
+from llmens.methods.tables import AssignedSpec, Table, TableSelector
 from llmens.policies.episode import Episode
-from llmens.policies.policy import Actor, Policy
-from llmens.policies.rollout import rollout
+from llmens.policies.spec import Resources
 from llmens.situations.advantages import Trials
 from llmens.situations.features import standard_scale, standardise
 from llmens.situations.labellers.rules import RulesLabeller, StoredRules
@@ -31,8 +29,8 @@ TRIALS_METHOD = "search:tree@trials"
 
 # A table search and a critic start at the first seed of `search`, and so meet other episodes than these.
 _FIRST_TRIAL = MAX_EPISODES // 2
-_FIRST_SCORED = MAX_EPISODES * 4 // 5
-_FEWEST_EPISODES = 6
+FIRST_SCORED = MAX_EPISODES * 4 // 5
+FEWEST_EPISODES = 6
 _MOST_EPISODES = 5_000
 _MOST_TRIALS = 10_000
 _HELD_OUT_SHARE = 1 / 3
@@ -100,23 +98,19 @@ class PlayedTrials(Settings):
     advantages: list[float]
     episodes: list[int]
     held_out: list[bool]
-    steps: int
-    """The steps of all the episodes."""
 
 
 class TrialsJob(PoolJob[PlayedTrials]):
-    """Switch between members at random for about `budget_steps` steps, and estimate the advantage of each turn."""
+    """Switch between members at random for `allowance` steps, and estimate the advantage of each turn."""
 
     spec: RandomSwitchSpec
-    budget_steps: int
-    episode_steps: float
-    """A first guess of an episode's length."""
+    allowance: int
 
     task = "rollout"
     result_type = PlayedTrials
 
-    def run(self, context: JobContext) -> PlayedTrials:
-        (episodes, played), rng, interval = self._play(context), context.rng(), self.spec.interval
+    def run(self, collector: Collector) -> PlayedTrials:
+        (episodes, played), rng, interval = self._play(collector), collector.rng(), self.spec.interval
         fitted = rng.permutation(len(played))[round(_HELD_OUT_SHARE * len(played)) :]
         values = critic_values(played, fitted.tolist(), rng)
         turns = [len(one.rewards[::interval]) for one in played]
@@ -131,40 +125,27 @@ class TrialsJob(PoolJob[PlayedTrials]):
             advantages=without_trend(np.concatenate(advantages)[kept], states, is_fitted).tolist(),
             episodes=places.tolist(),
             held_out=(~is_fitted).tolist(),
-            steps=sum(episode.step for episode in episodes),
         )
 
     def trials(self, played: PlayedTrials) -> Trials:
-        columns = {name: np.array(column) for name, column in played if name != "steps"}
+        columns = {name: np.array(column) for name, column in played}
         return Trials([actor.name for actor in self.spec.actors], self.spec.interval, **columns)
 
-    def _play(self, context: JobContext) -> tuple[list[Episode], list[Trajectory]]:
-        """Play a fifth of the budget, which shows how long episodes are under switching, and then the rest."""
-        policy, budget = self.spec.build(context.resources), self.budget_steps
-        recorder = context.recorder("search", TRIALS_METHOD, self.spec.actors, None)
-        states: dict[int, list[Floats]] = defaultdict(list)
-        episodes, steps = list[Episode](), 0
-        longest = min(context.max_steps, max(budget // _FEWEST_EPISODES, self.spec.interval))
+    def _play(self, collector: Collector) -> tuple[list[Episode], list[Trajectory]]:
+        """Long episodes are cut, so that there are several. An episode's states are those that the logs keep."""
+        log = collector.recorder("search", self.method, self.spec.actors)
+        longest = min(collector.max_steps, self.allowance // FEWEST_EPISODES)
+        new = (collector.episode("search", index, _FIRST_TRIAL + index) for index in range(_MOST_EPISODES))
+        policy, length = self.spec.build(collector.resources), min(self.episode_steps, longest)
+        played = replace(collector, max_steps=longest).play(policy, new, log, length)
+        episodes = [one for one in played if len(one.seen) == one.step]
+        states = [[np.frombuffer(content, dtype) for content, dtype, *_ in one.seen] for one in episodes]
+        return episodes, [
+            Trajectory(_finite(own), np.array(one.rewards)) for one, own in zip(episodes, states, strict=True)
+        ]
 
-        def keep_state(episode: Episode) -> None:
-            states[episode.index].append(np.array(episode.env_state.state))
-
-        def play(count: int) -> None:
-            nonlocal steps
-            indices = range(len(episodes), min(len(episodes) + count, _MOST_EPISODES))
-            new = (context.episode("search", index, _FIRST_TRIAL + index) for index in indices)
-            for episode in rollout(policy, context.envs, new, longest, keep_state):
-                episodes.append(episode)
-                steps += episode.step
-                context.on_progress(Progress(min(steps, budget), budget, "steps"))
-
-        play(max(_FEWEST_EPISODES, math.ceil(budget / 5 / self.episode_steps)))
-        play(math.floor((budget - steps) / steps * len(episodes)))
-        episodes.sort(key=lambda episode: episode.index)
-        for episode in episodes:
-            recorder.add(episode)
-        recorder.flush()
-        return episodes, [Trajectory(_finite(states.pop(one.index)), np.array(one.rewards)) for one in episodes]
+    def is_answered_by(self, earlier: Self, played: Played[PlayedTrials]) -> bool:
+        return self.allowance <= 2 * earlier.allowance
 
     @property
     def title(self) -> str:
@@ -175,40 +156,13 @@ def _finite(states: Sequence[Floats]) -> Floats:
     return np.nan_to_num(np.array(states, np.float64)).clip(-_LARGEST, _LARGEST)
 
 
-class RulesJob(PoolJob[RolloutStats]):
-    """Play a table on rules that are no labeller of the study yet. Without rules, the first actor plays alone.
+class ProposedRulesSpec(AssignedSpec):
+    """A table on rules that are no labeller of the study yet."""
 
-    A `RolloutJob` cannot do this: its spec names a stored labeller, and it logs that labeller's labels.
-    """
+    rule: Literal["proposed_rules"] = "proposed_rules"
+    rules: StoredRules
 
-    method: str
-    actors: list[Actor]
-    epsilon: float
-    interval: int
-    rules: StoredRules | None = None
-    table: list[int] = []
-    first_episode: int
-    episodes: int
+    deployable = False
 
-    task = "rollout"
-    result_type = RolloutStats
-
-    def run(self, context: JobContext) -> RolloutStats:
-        table = Table(tuple(self.table), self.interval)
-        selector = TableSelector(RulesLabeller(**dict(self.rules)), table) if self.rules else None
-        policy = Policy(context.resources.pool, self.actors, self.epsilon, selector)
-        recorder = context.recorder("search", self.method, self.actors, None)
-        indices = range(self.first_episode, self.first_episode + self.episodes)
-        new = (context.episode("search", index, _FIRST_SCORED + index) for index in indices)
-        scores, steps = {}, 0
-        for episode in rollout(policy, context.envs, new, context.max_steps):
-            episode.labels.clear()  # they are those of no labeller in the table `situations`
-            recorder.add(episode)
-            scores[episode.index], steps = episode.score, steps + episode.step
-            context.on_progress(Progress(len(scores), self.episodes, "episodes"))
-        recorder.flush()
-        return RolloutStats(scores=[scores[index] for index in indices], steps=steps)
-
-    @property
-    def title(self) -> str:
-        return f"try {self.method.removeprefix('search:')}"
+    def selector(self, resources: Resources) -> TableSelector:
+        return TableSelector(RulesLabeller(**dict(self.rules)), Table(tuple(self.table), self.interval))

@@ -1,214 +1,154 @@
-"""Validation episodes: playing them once for each policy, and racing candidates on them by successive halving."""
+"""The episodes that policies play on shared seeds, each only once, and races on them."""
 
-import bisect
 import math
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from llmens.core.statistics import lead_z_score
-from llmens.methods.budget import Budget
-from llmens.methods.jobs import RolloutJob, RolloutStats, RunPoolJobs
-from llmens.methods.names import parse_name
-from llmens.policies.combiners import Array
+from llmens.core.seeding import Phase
+from llmens.logs.budget import RACES, Budget
+from llmens.logs.jobs import RolloutJob, RolloutStats
+from llmens.logs.names import parse_name
+from llmens.methods.halving import successive_halving
 from llmens.policies.spec import PolicySpec
 
 Specs = Mapping[str, PolicySpec]
 
-RACE_BLOCKS = 4
-"""The blocks of seeds that races may see. The fresh seeds of the confirmation come after them."""
+USUAL_BLOCK = 40
+"""The default of `evaluate.validate_episodes`."""
 USUAL_BLOCKS = 2
-"""The most blocks in which a method, or the ranking of the members, picks its best candidate."""
+"""The most blocks of episodes in which a method, or the ranking of the members, picks its best candidate."""
+CHOOSING_BLOCKS = 4
+_USUAL_CANDIDATES = 16  # among which the share of the races is split
+_OVERRUN = 3  # episodes of a new policy may be so many times longer than those so far, or reach the time limit
 
-_FIRST_ROUND = 10
-_FEWEST = 2  # episodes that every candidate plays, whatever the budget
-_HOPELESS = 2.33  # standard errors, which is 1% one-sided
-_DISTINCT_OUTCOMES = 3  # agents that all reach a cap, or all fail, have equal scores without playing alike
-_SOLVED_EPISODES = 20
+
+class PairedEpisodes:
+    """What each policy has played on the consecutive seeds of one phase. Equal specs play once.
+
+    In the test they are logged under each of their names, and otherwise under the first.
+    """
+
+    def __init__(self, phase: Phase, time_limit: int | None = None, first_episode: int = 0, **job_fields: Any) -> None:
+        self._first_episode = first_episode
+        self._phase, self._job_fields, self.time_limit = phase, job_fields, time_limit
+        self._played: dict[str, RolloutStats] = defaultdict(RolloutStats)
+        self._names: dict[str, str] = {}
+        self.known_lengths: dict[str, float] = {}
+        """The mean length of each policy's episodes, here or elsewhere, by its key."""
+        self.usual_length = 0.0
+        """If set, the length that is expected of a policy that has not played."""
+
+    def of(self, spec: PolicySpec) -> RolloutStats:
+        return self._played[self._key(spec)]
+
+    def add(self, spec: PolicySpec, stats: RolloutStats) -> None:
+        played = self._played[self._key(spec)] = self.of(spec).followed_by(stats)
+        if played.lengths:
+            self.known_lengths[spec.key] = float(np.mean(played.lengths))
+
+    def length(self, spec: PolicySpec) -> float:
+        """Estimate the steps of an episode. A policy that has not played counts as the longest that has."""
+        return self.known_lengths.get(spec.key) or self.usual_length or max(self.known_lengths.values(), default=1)
+
+    def cost(self, specs: Iterable[PolicySpec], episodes: int) -> float:
+        distinct = {self._key(spec): spec for spec in specs}.values()
+        return sum(max(episodes - len(self.of(spec).scores), 0) * self.length(spec) for spec in distinct)
+
+    def play(self, specs: Specs, episodes: int | Mapping[str, int], budget: Budget, steps: float) -> None:
+        """Play the episodes that are missing, within so many steps, which the policies share by their needs."""
+        groups: dict[str, dict[str, int]] = defaultdict(dict)
+        for name, spec in specs.items():
+            groups[self._key(spec)][name] = episodes if isinstance(episodes, int) else episodes[name]
+        limit, waiting = budget.spent + steps, list(groups.values())
+        while waiting := [one for one in waiting if self.cost([specs[next(iter(one))]], max(one.values()))]:
+            playing = [specs[next(iter(group))] for group in waiting]
+            costs = np.array([self.cost([spec], max(one.values())) for spec, one in zip(playing, waiting, strict=True)])
+            allowances = (limit - budget.spent) * costs / costs.sum()
+            paid = [one for one in zip(playing, waiting, allowances, strict=True) if one[2] >= self.length(one[0])]
+            results = budget.run([self._job(*one) for one in paid])
+            for (spec, _, _), stats in zip(paid, results, strict=True):
+                self.add(spec, stats)
+            waiting = [group for (_, group, _), stats in zip(paid, results, strict=True) if stats.scores]
+
+    def _job(self, spec: PolicySpec, wanted: Mapping[str, int], allowance: float) -> RolloutJob:
+        first = len(self.of(spec).scores)
+        (name, most), *others = sorted(wanted.items(), key=lambda item: -item[1])
+        is_test = self._phase == "test"
+        return RolloutJob(
+            method=name if is_test else self._names.setdefault(spec.key, next(iter(wanted))),
+            spec=spec if is_test and spec.calls_llm else spec.simplest(),
+            allowance=None if math.isinf(allowance) else int(allowance),
+            episode_steps=self.length(spec),
+            phase=self._phase,
+            episodes=most - first,
+            first_episode=self._first_episode + first,
+            aliases={other: count - first for other, count in others if is_test and count > first},
+            **self._job_fields,
+        )
+
+    def _key(self, spec: PolicySpec) -> str:
+        """A table that never switches is its one actor. In the test live labels are still asked for, as its cost."""
+        return spec.model_dump_json() if self._phase == "test" and spec.calls_llm else spec.key
 
 
 @dataclass
-class ValidationRecord:
-    """The episodes that one policy has played, on consecutive seeds."""
-
-    name: str
-    """The name under which they are logged."""
-    scores: list[float] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    lives: int = 0
-    top_reward: float = 0.0
-
-
-ValidationCache = dict[tuple[str, bool], ValidationRecord]
-"""What has been played, by a spec's key and whether the seeds are the fresh ones."""
-
-
 class Validation:
-    """Scores on validation seeds, paid for from `budget`. Equal specs are played once, under their first name.
+    """Races of one pool or subset. A block is `block` episodes; if the user named it, races play whole blocks."""
 
-    A block is `episodes` long. No episode lasts beyond `horizon` steps.
-    """
-
-    def __init__(
-        self,
-        run_jobs: RunPoolJobs,
-        episodes: int,
-        subset: str,
-        cache: ValidationCache,
-        budget: Budget | None = None,
-        horizon: float = math.inf,
-    ) -> None:
-        self._run_jobs = run_jobs
-        self._subset = subset
-        self._cache = cache
-        self._horizon = horizon
-        self._races: dict[object, dict[str, float]] = {}
-        self._first_stats: dict[str, RolloutStats] = {}
-        self.block = episodes
-        self.ceiling: float | None = None
-        """The highest possible score, once a policy has got it in every episode."""
-        self.budget = budget or Budget()
-
-    def scores(self, specs: Specs, episodes: int, *, fresh: bool = False) -> dict[str, Array]:
-        """Return the scores on the first so many seeds, and play those that are missing."""
-        keys = {name: (spec.key, fresh) for name, spec in specs.items()}
-        jobs: dict[tuple[str, bool], RolloutJob] = {}
-        for name, key in keys.items():
-            played = self._cache.setdefault(key, ValidationRecord(parse_name(name).in_subset(self._subset)))
-            if len(played.scores) < episodes and key not in jobs:
-                jobs[key] = RolloutJob(
-                    spec=specs[name].simplest(),
-                    phase="validate",
-                    episodes={played.name: episodes - len(played.scores)},
-                    first_episode=fresh * RACE_BLOCKS * self.block + len(played.scores),
-                )
-        for key, stats in zip(jobs, self._run_jobs(list(jobs.values())) if jobs else [], strict=True):
-            played = self._cache[key]
-            played.scores += stats.scores
-            played.lengths += stats.lengths
-            played.lives, played.top_reward = stats.lives, max(played.top_reward, stats.top_reward)
-            self.budget.spent += stats.steps
-        return {name: np.array(self._cache[key].scores[:episodes]) for name, key in keys.items()}
-
-    def raced(self, spec: PolicySpec) -> ValidationRecord:
-        """Return the episodes that a policy has played in races so far."""
-        return self._cache.get((spec.key, False)) or ValidationRecord("")
-
-    def stats(self, spec: PolicySpec) -> RolloutStats:
-        """Return the statistics of a policy's first race.
-
-        They go into the fields of jobs, so they must not change with later races, or finished jobs would run again.
-        """
-        return self._first_stats[spec.key]
+    episodes: PairedEpisodes
+    budget: Budget
+    block: int | None = None
+    subset: str = ""
+    _raced: float = field(default=0, init=False)
 
     def ranking(self, specs: Specs, blocks: int = USUAL_BLOCKS) -> list[str]:
-        """Return the names, the best first. Ties keep their order."""
-        return list(self.means(specs, blocks))
+        """Race the candidates, and return their names, the best first. Ties keep their order.
 
-    def means(self, specs: Specs, blocks: int = 1) -> dict[str, float]:
-        """Race the candidates, and return each one's mean over the episodes that it lasted, the best first."""
-        key = (*((name, spec.key) for name, spec in specs.items()), blocks)
-        if key not in self._races:
-            self._races[key] = self.race(specs, blocks, self.budget.for_race())
-        return self._races[key]
-
-    def race(self, specs: Specs, blocks: int, steps: float, rival: PolicySpec | None = None) -> dict[str, float]:
-        """Play rounds on shared seeds, each doubling the episodes, for at most so many blocks and about so many steps.
-
-        A candidate stops when it plays like an earlier one, or is far behind the leader. Once a block has been played,
-        or from the start if the steps are few, the worse half stops as well (Karnin et al., 2013). If the steps cannot
-        pay for another round, halving goes on until they can. Candidates that play like `rival` or are far behind it
-        are left out of the result.
+        The race gets a part of the races' share of the budget for each candidate that has not played yet.
         """
-        alive, stopped, lasted, episodes = dict(specs), list[str](), dict[str, int](), 0
-        twins: dict[str, list[str]] = {name: [] for name in specs}
-        limit = self.budget.spent + steps
-        while alive and (not episodes or (len(alive) > 1 and episodes < blocks * self.block)):
-            planned = min(2 * episodes or _FIRST_ROUND, self.block * (blocks if episodes >= self.block else 1))
-            affordable = self._affordable(alive, episodes, planned, limit)
-            if episodes and affordable == episodes and len(alive) == 2:
-                break
-            episodes = max(affordable, _FEWEST)
-            scores = self.scores(alive, episodes)
-            lasted |= dict.fromkeys(alive, episodes)
-            distinct: list[str] = []
-            for name, spec in alive.items():
-                if twin := next((one for one in distinct if self._play_alike(spec, alive[one])), None):
-                    twins[twin] += [name, *twins[name]]
-                elif not (rival and (self._play_alike(spec, rival) or self._is_hopeless(spec, rival))):
-                    distinct.append(name)
-            order = sorted(distinct, key=lambda name: -scores[name].mean())
-            # A leader's first episodes may have missed its rare falls, so the runner-up always plays a whole block.
-            safe = 1 if episodes >= self.block else 2
-            kept = order[:safe] + [one for one in order[safe:] if not self._is_hopeless(alive[one], alive[order[0]])]
-            if affordable < planned:  # a candidate whose next episodes are already played costs nothing to keep
-                kept[1:] = sorted(kept[1:], key=lambda name: len(self.raced(alive[name]).scores) == episodes)
-            if episodes >= self.block or affordable < planned:
-                kept = kept[: max(2, math.ceil(len(order) / 2))]
-            stopped = [name for name in order if name not in kept] + stopped
-            alive = {name: spec for name, spec in alive.items() if name in kept}
+        new = {spec.key for spec in specs.values() if not self.episodes.of(spec).scores}
+        share, before = RACES * self.budget.size, self.budget.spent
+        ranking = self.race(specs, min(share * len(new) / _USUAL_CANDIDATES, max(share - self._raced, 0)), blocks)
+        self._raced += self.budget.spent - before
+        return ranking
 
-        means = {name: float(np.mean(self.raced(specs[name]).scores[:count])) for name, count in lasted.items()}
-        ranking = [*sorted(alive, key=lambda name: -means[name]), *stopped]
-        for name, count in lasted.items():
-            played = self.raced(specs[name])
-            stats = RolloutStats(scores=played.scores[:count], steps=sum(played.lengths[:count]), lives=played.lives)
-            self._first_stats.setdefault(specs[name].key, stats)
-        if ranking and rival is None:
-            self._note_if_solved(ranking[0], specs[ranking[0]], limit)
-        return {one: means[name] for name in ranking for one in (name, *twins[name])}
+    def race(self, specs: Specs, steps: float, blocks: int, survivors: int = 1) -> list[str]:
+        """Race the candidates for about so many steps, and return their names, the best first."""
+        names: dict[str, list[str]] = defaultdict(list)
+        for name, spec in specs.items():
+            names[spec.key].append(name)
+        steps = self.budget.for_episodes(steps, named=self.block is not None)
+        contest = _Race(self, {first: specs[first] for first, *_ in names.values()}, math.isinf(steps))
+        ranking = successive_halving(
+            contest, list(contest.specs), steps, blocks * (self.block or USUAL_BLOCK), survivors
+        )
+        return [name for first in ranking for name in names[specs[first].key]]
 
-    def z_score(self, spec: PolicySpec, rival: PolicySpec, ours: Array, theirs: Array) -> float:
-        """Test a lead on paired scores, allowing for one more pair as bad as anything either policy has shown.
+    def means(self, specs: Specs) -> dict[str, float]:
+        """Return the mean score of each candidate that has played, the highest first. This plays nothing."""
+        means = {name: float(np.mean(own)) for name, spec in specs.items() if (own := self.episodes.of(spec).scores)}
+        return dict(sorted(means.items(), key=lambda item: -item[1]))
 
-        The added pair guards against a rare bad episode that these scores happen to lack.
-        """
-        lowest = min([ours.min(), *self.raced(spec).scores])
-        highest = max([theirs.max(), *self.raced(rival).scores])
-        return lead_z_score(ours - theirs, min(lowest - theirs.mean(), ours.mean() - highest))
 
-    def episode_steps(self, specs: Iterable[PolicySpec]) -> list[float]:
-        """Estimate the steps of an episode of each policy. One that has not played counts as the longest that has."""
-        lengths = [self.raced(spec).lengths for spec in specs]
-        known = [] if all(lengths) else [np.mean(one.lengths) for one in self._cache.values() if one.lengths]
-        return [sum(own) / len(own) if own else float(max(known, default=0)) for own in lengths]
+@dataclass
+class _Race:
+    validation: Validation
+    specs: Specs
+    is_unlimited: bool
 
-    def _affordable(self, specs: Specs, episodes: int, planned: int, limit: float) -> int:
-        """Return how far the next round may go, if the rounds that halving still needs share the steps equally."""
-        if math.isinf(limit):
-            return planned
-        if not self._cache:
-            self.scores(specs, _FEWEST)  # nothing is known of the episodes' lengths yet
-        distinct = list({spec.key: spec for spec in specs.values()}.values())
-        played, lengths = np.array([len(self.raced(one).scores) for one in distinct]), self.episode_steps(distinct)
-        share = max(0, limit - self.budget.spent) / max(1, math.ceil(math.log2(len(distinct))))
-        counts = range(episodes + 1, planned + 1)
-        return episodes + bisect.bisect(counts, share, key=lambda count: np.maximum(count - played, 0) @ lengths)
+    def played(self, candidate: str) -> RolloutStats:
+        return self.validation.episodes.of(self.specs[candidate])
 
-    def _play_alike(self, spec: PolicySpec, other: PolicySpec) -> bool:
-        ours, theirs = self.raced(spec), self.raced(other)
-        shared = min(len(ours.scores), len(theirs.scores))
-        if ours.scores[:shared] != theirs.scores[:shared] or ours.lengths[:shared] != theirs.lengths[:shared]:
-            return False
-        return ours is theirs or len(set(zip(ours.scores[:shared], ours.lengths, strict=False))) >= _DISTINCT_OUTCOMES
+    def cost(self, candidates: Sequence[str], episodes: int) -> float:
+        return self.validation.episodes.cost([self.specs[name] for name in candidates], episodes)
 
-    def _is_hopeless(self, spec: PolicySpec, leader: PolicySpec) -> bool:
-        ours, theirs = self.raced(spec).scores, self.raced(leader).scores
-        shared = min(len(ours), len(theirs))
-        return shared > _FEWEST and lead_z_score(np.subtract(theirs[:shared], ours[:shared]), 0.0) > _HOPELESS
-
-    def _note_if_solved(self, name: str, spec: PolicySpec, limit: float) -> None:
-        """Tell the budget of a policy that always earns the highest reward yet seen at every step that there can be."""
-        if self.ceiling or spec.calls_llm or len(set(self.raced(spec).scores)) > 1:
-            return
-        lengths = {length for played in self._cache.values() for length in played.lengths}
-        scores = {score for played in self._cache.values() for score in played.scores}
-        # If all episodes are equally long although their scores differ, the environment has a fixed length.
-        horizon = lengths.pop() if len(lengths) == 1 < len(scores) else self._horizon
-        ceiling = horizon * max(played.top_reward for played in self._cache.values())
-        if ceiling > 0 and math.isclose(self.raced(spec).scores[0], ceiling):
-            episodes = self._affordable({name: spec}, 0, max(USUAL_BLOCKS * self.block, _SOLVED_EPISODES), limit)
-            is_enough = _SOLVED_EPISODES <= episodes <= RACE_BLOCKS * self.block
-            if is_enough and not np.ptp(self.scores({name: spec}, episodes)[name]):
-                self.budget.solved_by, self.ceiling = name, self.raced(spec).scores[0]
+    def play(self, candidates: Sequence[str], episodes: int) -> float:
+        paired, budget, before = self.validation.episodes, self.validation.budget, self.validation.budget.spent
+        steps = max(_OVERRUN * self.cost(candidates, episodes), len(candidates) * (paired.time_limit or 0))
+        specs = {parse_name(name).in_subset(self.validation.subset): self.specs[name] for name in candidates}
+        paired.play(specs, episodes, budget, budget.for_episodes(steps, named=self.is_unlimited))
+        return budget.spent - before

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
@@ -33,12 +32,6 @@ def average(checkpoints: Sequence["Checkpoint"]) -> "Checkpoint":
         arrays = [one.weights[name] for one in checkpoints]
         weights[name] = np.mean(arrays, 0, np.float64).astype(array.dtype) if array.dtype.kind == "f" else array
     return replace(first, weights=weights, record=None)
-
-
-def save_average(files: Sequence[Path], path: Path) -> None:
-    from llmens.agents.checkpoint import Checkpoint
-
-    average([Checkpoint.load(file) for file in files]).save(path)
 
 
 class WeightAverageSpec(PolicySpec):
@@ -73,7 +66,6 @@ class WeightAverageSpec(PolicySpec):
 class WeightAverage(Method):
     name, role = NAME, "ensemble"
     description = "One network with the mean weights of the best few checkpoints of one run."
-    shared_costs = ("ranking",)
 
     def fit(self, context: FitContext) -> FitResult:
         """Take the run whose best checkpoint ranks highest. Validation episodes choose how many are averaged."""

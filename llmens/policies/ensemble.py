@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,6 +18,7 @@ from llmens.core.errors import UserError
 from llmens.core.user_code import object_scope, scope_objects
 from llmens.envs.arguments import EnvArgument, env_config
 from llmens.envs.config import EnvConfig, EnvInfo, rebuild
+from llmens.envs.step_count import counting_steps
 from llmens.envs.user_env import UserEnvState, innermost, one_each
 from llmens.policies.episode import Episode
 from llmens.policies.export_folder import LABELLER, Manifest, Writers
@@ -54,6 +56,8 @@ class Ensemble:
         """The network that stands in for it in an ONNX file, if it cannot be written exactly."""
         self._recordings: Sequence[Recording] = ()
         """Its test episodes in `_env`, which spare the check of an ONNX file from playing."""
+        self._export_budget: Callable[[], AbstractContextManager[Any]] = counting_steps
+        """It limits and logs the steps of that check."""
         self._spec = spec
         self._manifest = manifest
         # It is kept for `save`, since the folder that it was loaded from may be gone by then.
@@ -179,7 +183,8 @@ class Ensemble:
             "that llmens.fit gives, or in a workspace run `llmens export STUDY DIR --format onnx`."
         )
         wanted = Candidate(manifest, lambda: self._policy, self._recordings if env is None else ())
-        written = export_onnx(folder, file_format, wanted, self._distilled, config, cure)
+        with self._export_budget():
+            written = export_onnx(folder, file_format, wanted, self._distilled, config, cure)
         logger.log(logging.WARNING if written.is_distilled else logging.INFO, "%s", written.text)
 
     @property

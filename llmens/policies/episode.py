@@ -1,5 +1,6 @@
 """An episode under way: all that a policy remembers of it, and all that is logged of it."""
 
+import zlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -37,7 +38,9 @@ class Episode:
         self.selector_state = selector_state
         """Only the policy's selector can read this. Unless it is given, the selector makes it at the first step."""
         self.extras: list[Any] = []
-        self.simulated_steps = 0
+        self.seen: list[tuple[Any, ...]] = []
+        """The observation before each action, as the logs store it, where it is kept."""
+        self.checksum = self.first_lives = 0
         self.new_life = True
         self._lives: int | None = None
         self._observed_at: int | None = None
@@ -61,6 +64,11 @@ class Episode:
     @property
     def step(self) -> int:
         return len(self.actions)
+
+    @property
+    def digest(self) -> int:
+        """Join the `checksum` of its observations with its rewards."""
+        return zlib.crc32(np.array(self.rewards).data, self.checksum)
 
     @property
     def lives_left(self) -> int:

@@ -58,6 +58,8 @@ class Origin(Settings):
     best_single: Score | None
     scores: list[float] = []
     """The score of each test episode, against which an ONNX file is checked."""
+    first_seed: int = 0
+    """The index of the first test episode's seed."""
     sources: dict[str, str]
     """The file, the function or the training of each agent that the policy was made from."""
 

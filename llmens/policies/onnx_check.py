@@ -1,9 +1,9 @@
 """Scoring an ONNX file on the episodes of the policy that it was made from. No other part of an export plays."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -15,11 +15,12 @@ from llmens.core.seeding import Phase, episode_seed
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.failures import playing
+from llmens.envs.step_count import counting_steps, step_count
 from llmens.policies.episode import Episode
 from llmens.policies.export_folder import Manifest, Origin
 from llmens.policies.onnx_policy import NotExactError, OnnxInputs, OnnxPolicy
 from llmens.policies.policy import Policy, consulted
-from llmens.policies.rollout import rollout_steps
+from llmens.policies.rollout import rollout
 
 FEWEST_EPISODES = 6  # for a score, unless the test had fewer
 _TRIAL_EPISODES = 12  # in which a file is compared with a policy that has no test
@@ -55,8 +56,6 @@ class Checked(NamedTuple):
     """Whether the steps ran out before there were enough episodes to tell."""
     rounds_observations: bool
     """Whether the type of the file's input lost digits of an observation."""
-    steps: int
-    """The steps of the environment that the check played."""
 
 
 class _FilePolicy(Policy):
@@ -116,22 +115,21 @@ def check_files(
     manifest: Manifest,
     env: EnvConfig,
     recordings: Sequence[Recording],
-    most_steps: int,
 ) -> Checked:
-    """Find the first of a policy's files that keeps the test score of `manifest`, in at most `most_steps` steps.
+    """Find the first of a policy's files that keeps the test score of `manifest`, within the present allowance.
 
     `recordings` are the policy's first test episodes, in order. Where a file repeats every action of one, it has that
     episode's score. It plays the others. Without a test, the policy first plays a few short episodes for comparison.
     """
-    origin, max_steps, steps = manifest.origin, manifest.max_steps or most_steps, 0
+    origin, max_steps, count = manifest.origin, manifest.max_steps or sys.maxsize, step_count()
     if origin and origin.score:
         wanted = origin.scores or [origin.score.mean] * origin.score.episodes  # earlier releases stored only the mean
-        seeds, errors = _seeds(origin.seed, "test", len(wanted)), [0] * (len(files) - 1) + [2]
+        seeds, errors = _seeds(origin.seed, "test", len(wanted), origin.first_seed), [0] * (len(files) - 1) + [2]
     else:
         seeds, errors = _seeds(0, "validate", _TRIAL_EPISODES), [2] * len(files)
-        share = most_steps // (_TRIAL_EPISODES * (1 + len(files)))
-        max_steps = max(1, min(max_steps, _TRIAL_STEPS[policy.pool.env.kind], share))
-        recordings, steps = _record(policy, files[0].inputs, env, seeds, max_steps, most_steps)
+        share = count.left / (_TRIAL_EPISODES * (1 + len(files)))
+        max_steps = int(max(1, min(max_steps, _TRIAL_STEPS[policy.pool.env.kind], share)))
+        recordings = _record(policy, files[0].inputs, env, seeds, max_steps)
         wanted = [recording.score for recording in recordings]
     for place, file in enumerate(files):
         player = _FilePolicy(file, policy)
@@ -140,14 +138,15 @@ def check_files(
             envs = EnvPool(env)
             known = known if envs.checked.reproducible else {}  # or else the repeated episodes are a biased sample
             left = {index: seed for index, seed in seeds.items() if index not in known}
-            played, spent = _play(player, envs, left, max_steps, (most_steps - steps) // (len(files) - place))
-            known, steps = known | {episode.index: episode.score for episode in played}, steps + spent
+            with counting_steps(count.left / (len(files) - place)) as own:
+                known |= {episode.index: episode.score for episode in _play(player, envs, left, max_steps)}
+            count.played += own.played
         scores = [known[index] for index in takewhile(known.__contains__, seeds)]
         is_cut_short = len(scores) < min(len(seeds), FEWEST_EPISODES)
         keeps = not is_cut_short and _keeps_score(scores, wanted[: len(scores)], origin, errors[place])
         if keeps:
             break
-    return Checked(file, scores, wanted[: len(scores)], keeps, is_cut_short, player.rounds_observations, steps)
+    return Checked(file, scores, wanted[: len(scores)], keeps, is_cut_short, player.rounds_observations)
 
 
 def _keeps_score(scores: list[float], wanted: list[float], origin: Origin | None, errors: int) -> bool:
@@ -162,8 +161,8 @@ def _keeps_score(scores: list[float], wanted: list[float], origin: Origin | None
     return bool(losses.mean() <= max(allowed, errors * losses.std() / math.sqrt(max(len(losses) - 1, 1))))
 
 
-def _seeds(root: int, phase: Phase, count: int) -> dict[int, int]:
-    return {index: episode_seed(root, 0, phase, index) for index in range(count)}
+def _seeds(root: int, phase: Phase, count: int, first: int = 0) -> dict[int, int]:
+    return {index: episode_seed(root, 0, phase, first + index) for index in range(count)}
 
 
 def _seen(inputs: OnnxInputs, episode: Episode) -> tuple[NDArray[Any], NDArray[np.bool_], bool]:
@@ -176,8 +175,8 @@ def _seen(inputs: OnnxInputs, episode: Episode) -> tuple[NDArray[Any], NDArray[n
 
 
 def _record(
-    policy: Policy, inputs: OnnxInputs, env: EnvConfig, seeds: dict[int, int], max_steps: int, most_steps: int
-) -> tuple[list[Recording], int]:
+    policy: Policy, inputs: OnnxInputs, env: EnvConfig, seeds: dict[int, int], max_steps: int
+) -> list[Recording]:
     seen = defaultdict[int, list[Any]](list)
     preprocessors = policy.pool.preprocessors(consulted(policy.actors, policy.pool.agents))
 
@@ -185,8 +184,8 @@ def _record(
         episode.observe(preprocessors, watch_lives=inputs.takes_new_life)
         seen[episode.index].append(_seen(inputs, episode))
 
-    played, steps = _play(policy, EnvPool(env), seeds, max_steps, most_steps, before_step)
-    return [Recording._make([*zip(*seen[one.index], strict=True), one.actions, one.score]) for one in played], steps
+    played = _play(policy, EnvPool(env), seeds, max_steps, before_step)
+    return [Recording._make([*zip(*seen[one.index], strict=True), one.actions, one.score]) for one in played]
 
 
 def _play(
@@ -194,14 +193,9 @@ def _play(
     envs: EnvPool,
     seeds: dict[int, int],
     max_steps: int,
-    most_steps: int,
     before_step: Callable[[Episode], None] | None = None,
-) -> tuple[list[Episode], int]:
-    """Play the seeds, by their index, in at most `most_steps`. Return the first episodes that ended, and the steps."""
-    episodes, steps = [Episode(index, seed) for index, seed in seeds.items()], 0
-    at_once = max(1, min(most_steps // max_steps, len(episodes)))  # so that the steps suffice for those that start
-    batches = rollout_steps(policy, envs, episodes, max_steps, before_step, most_envs=at_once)
-    with playing("the check of the ONNX file"), closing(batches):
-        while steps + at_once <= most_steps and (batch := next(batches, None)):
-            steps += len(batch)
-    return list(takewhile(lambda episode: episode.done, episodes)), steps
+) -> list[Episode]:
+    """Play the seeds, by their index. Return the first episodes, as many as the allowance pays for."""
+    episodes = (Episode(index, seed) for index, seed in seeds.items())
+    with playing("the check of the ONNX file"):
+        return list(rollout(policy, envs, episodes, max_steps, before_step, min(max_steps, _TRIAL_STEPS["vector"])))

@@ -1,7 +1,6 @@
 """An ONNX export: which file is written, or why none is."""
 
 import statistics
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -11,13 +10,19 @@ from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import mask_in, mask_method
 from llmens.envs.make import create_env, env_info
+from llmens.envs.step_count import OutOfStepsError
+from llmens.methods.onnx_selectors import write_policy
 from llmens.policies.export_folder import ONNX_FILE, Manifest, Score, earlier_export, write_folder
 from llmens.policies.export_readme import OnnxUse, onnx_readme, score_in_words
 from llmens.policies.onnx_check import FEWEST_EPISODES, Checked, Recording, check_files
-from llmens.policies.onnx_policy import NotExactError, write_policy
+from llmens.policies.onnx_policy import NotExactError
 from llmens.policies.policy import Policy
 
 _DTYPES = {"onnx": "float32", "onnx-float64": "float64"}
+_TOO_FEW_STEPS = (
+    f"the steps that the budget has left do not suffice to score the ONNX file in {FEWEST_EPISODES} episodes. Run the "
+    "study again with a larger `budget`, or export the format `llmens`, which is the policy itself."
+)
 
 
 class Candidate(NamedTuple):
@@ -35,8 +40,6 @@ class Written(NamedTuple):
     """What to tell the user."""
     is_distilled: bool
     """Whether the distilled network stands in for the policy that was asked for."""
-    steps: int
-    """The steps of the environment that the check played."""
 
 
 def export_onnx(
@@ -46,7 +49,6 @@ def export_onnx(
     distilled: Candidate | None,
     env: EnvConfig,
     cure: str,
-    most_steps: int = sys.maxsize,
 ) -> Written:
     """Write `wanted` if a graph can hold it, or else `distilled`. Refuse a file that loses the score of `wanted`.
 
@@ -63,7 +65,10 @@ def export_onnx(
         policy = candidate.build()
         plain, drawing = (write_policy(policy, _DTYPES[file_format], draws=draws) for draws in (False, True))
         files = [plain] if drawing.model == plain.model else [plain, drawing]
-        return check_files(files, policy, wanted.manifest, env, candidate.recordings, most_steps)
+        try:
+            return check_files(files, policy, wanted.manifest, env, candidate.recordings)
+        except OutOfStepsError:  # in the check of the environment
+            raise UserError(_TOO_FEW_STEPS) from None
 
     try:
         checked = check(wanted)
@@ -88,16 +93,13 @@ def export_onnx(
     write_folder(folder, ONNX_FILE, {ONNX_FILE: lambda path: path.write_bytes(model)}, readme)
     sentences = [f"Wrote {folder / ONNX_FILE} ({len(model) / 1000:,.0f} KB)."]
     sentences += [f"The file scores {score_in_words(score)}."] if score else []
-    return Written(" ".join(filter(None, sentences + remarks)), bool(replaces), checked.steps)
+    return Written(" ".join(filter(None, sentences + remarks)), bool(replaces))
 
 
 def _refusal(checked: Checked, *, is_distilled: bool) -> str:
     cure = "Export the format `llmens`, which is the policy itself."
     if checked.is_cut_short:
-        return (
-            f"the steps that are left do not suffice to score the ONNX file in {FEWEST_EPISODES} episodes. "
-            f"Raise the budget. Or: {cure}"
-        )
+        return _TOO_FEW_STEPS
     cause = ""
     if is_distilled:
         cause = " No file can hold the policy itself, so this one holds the network that was distilled from it."

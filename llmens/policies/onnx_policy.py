@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from llmens.agents.agent import MASKED
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.onnx_embedding import embed_agent, opset_of
 from llmens.agents.onnx_layers import Graph, Real, Value, write_layers
-from llmens.agents.pool import MASKED
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import LastAxisPreprocessor, Preprocessor
@@ -71,16 +71,6 @@ class MemberValues(NamedTuple):
     """As `NetworkAgent.forward` gives them."""
     preferences: Value
     """[batch, actions]."""
-
-
-def write_policy(policy: Policy, dtype: str = "float32", *, draws: bool = False) -> OnnxPolicy:
-    """Write the graph, or raise `NotExactError`. It takes images as uint8, and other observations as `dtype`."""
-    write_selector = getattr(policy.selector, "write_onnx", None)
-    if policy.selector is not None and write_selector is None:
-        raise NotExactError("who acts depends on more than the observation")
-    writer = PolicyWriter(policy, dtype, draws=draws)
-    outputs = write_selector(writer) if write_selector else writer.actor(policy.actors[0])
-    return OnnxPolicy(writer.model(outputs), writer.inputs, draws)
 
 
 class PolicyWriter:
@@ -279,7 +269,9 @@ class PolicyWriter:
         else:
             outputs = self.masked(self._drawn(outputs) if self._draws else outputs, -np.inf)
             action = op("Add", self.by_part(lambda part, _: op("ArgMax", part, axis=1), outputs), first.ravel())
-        return graph.model(op("Reshape", action, [0, *first.shape]), "action", first.dtype, first.shape)
+        action = op("Reshape", action, [0, *first.shape])
+        history = self.inputs.history.model_dump_json(include={"kind", "stack", "pad", "fill"})
+        return graph.model(action, "action", first.dtype, first.shape, history=history)
 
     def _explore(self, outputs: Value) -> Value:
         """With probability epsilon, put a uniform action in place of the actor's."""

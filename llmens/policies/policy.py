@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from llmens.agents.pool import MASKED, Pool, action_masks
+from llmens.agents.agent import MASKED
+from llmens.agents.pool import Pool, action_masks
 from llmens.core.settings import Positive, Settings
 from llmens.core.user_code import import_function
 from llmens.envs.actions import Action, MultiDiscreteActions
@@ -127,7 +128,6 @@ class Policy:
         for row, decision in decisions.items():
             episode = episodes[row]
             episode.actor, episode.selector_state = decision.actor, decision.state
-            episode.simulated_steps += decision.simulated_steps
             if decision.label is not None:
                 episode.labels.append(decision.label)
             if decision.extras is not None:

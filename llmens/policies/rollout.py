@@ -1,13 +1,16 @@
 """The one loop that plays episodes."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
 
 from llmens.envs.checking import EnvPool
 from llmens.envs.env import Env
 from llmens.envs.failures import PlayError
+from llmens.envs.step_count import step_count
 from llmens.policies.episode import Episode
-from llmens.policies.policy import Policy, consulted
+from llmens.policies.policy import Policy
+
+Running = tuple[Episode, Env]
 
 
 def rollout(
@@ -16,11 +19,22 @@ def rollout(
     episodes: Iterable[Episode],
     max_steps: int,
     before_step: Callable[[Episode], None] | None = None,
-) -> Iterator[Episode]:
-    """Yield every episode as it ends. Each brings its seed, so short episodes are not favoured."""
-    with closing(rollout_steps(policy, envs, episodes, max_steps, before_step)) as steps:
-        for batch in steps:
-            yield from (episode for episode in batch if episode.done)
+    usual_length: float = 1,
+) -> Generator[Episode, None, None]:
+    """Yield the episodes as they end, in their order. Each brings its seed, so short episodes are not favoured.
+
+    If the allowance of steps runs out, the episodes from the first unfinished one on are left out.
+    """
+    begun: list[Episode] = []
+
+    def noted() -> Iterable[Episode]:
+        for episode in episodes:
+            begun.append(episode)
+            yield episode
+
+    for _ in rollout_steps(policy, envs, noted(), max_steps, before_step, usual_length):
+        while begun and begun[0].done:
+            yield begun.pop(0)
 
 
 def rollout_steps(
@@ -29,27 +43,35 @@ def rollout_steps(
     episodes: Iterable[Episode],
     max_steps: int,
     before_step: Callable[[Episode], None] | None = None,
-    resumed: Iterable[tuple[Episode, Env]] = (),
+    usual_length: float | None = None,
     most_envs: int | None = None,
 ) -> Generator[list[Episode], None, None]:
-    """Play episodes side by side, the `resumed` ones first. After each step, yield all that took it."""
-    waiting, running = iter(episodes), list(resumed)
+    """Play episodes side by side, until they or the allowance of steps end. After each step, yield all that took it.
+
+    With a `usual_length`, the episodes are meant to be finished. Only as many play as the steps that are left would
+    finish if each were half as long again as the longest so far, and the others wait.
+    """
+    waiting, running, count, longest = iter(episodes), list[Running](), step_count(), usual_length or 0
     num_envs = 1 if policy.one_at_a_time else min(envs.num_envs, most_envs or envs.num_envs)
     try:
-        while True:
-            while len(running) < num_envs and (episode := next(waiting, None)):
+        while count.left > 0:
+            width = int(min(num_envs, count.left))
+            if usual_length:
+                length = min(1.5 * longest, max_steps)
+                width = _affordable(running, width, length, count.left) if width * length > count.left else width
+            while len(running) < width and (episode := next(waiting, None)):
                 episode.env_state = env = envs.take()
                 running.append((episode, env))
                 env.reset(episode.seed)
-            if not running:
+            if not (batch := [episode for episode, _ in running[:width]]):
                 return
-            batch = [episode for episode, _ in running]
             if before_step:
                 for episode in batch:
                     before_step(episode)
-            running, ended = advance(policy, running, max_steps)
+            running[:width], ended = advance(policy, running[:width], max_steps)
             for _, env in ended:
                 envs.put_back(env)
+            longest = max(longest, batch[0].step)
             yield batch
     finally:
         for _, env in running:  # after a failure their state is unknown
@@ -58,33 +80,16 @@ def rollout_steps(
         envs.release()
 
 
-def resume(policy: Policy, envs: EnvPool, saved: Episode) -> tuple[Episode, Env]:
-    """Bring an environment and the members' observations to where an unfinished episode stood, by replaying it.
-
-    If the environment does not repeat the episode, a new one with the same index and seed takes its place.
-    """
-    pool, members = policy.pool, consulted(policy.actors, policy.pool.agents)
-    preprocessors, watch_lives = pool.preprocessors(members), pool.watches_lives(members)
-    saved.env_state = env = envs.take()
-    if envs.checked.reproducible:
-        env.reset(saved.seed)
-        actions, saved.actions = saved.actions, []
-        for action, reward in zip(actions, saved.rewards, strict=True):
-            saved.observe(preprocessors, watch_lives=watch_lives)
-            saved.actions.append(action)
-            if env.step(action) != (reward, False, False):
-                break
-        else:
-            return saved, env
-    fresh = Episode(saved.index, saved.seed)
-    fresh.env_state = env
-    env.reset(fresh.seed)
-    return fresh, env
+def _affordable(running: Sequence[Running], most: int, length: float, steps: float) -> int:
+    """Count the episodes, the running ones first, that these steps can bring to this length. One always plays."""
+    for place in range(most):
+        steps -= max(length - (running[place][0].step if place < len(running) else 0), 1)
+        if steps < 0:
+            return max(place, 1)
+    return most
 
 
-def advance(
-    policy: Policy, running: Sequence[tuple[Episode, Env]], max_steps: int
-) -> tuple[list[tuple[Episode, Env]], list[tuple[Episode, Env]]]:
+def advance(policy: Policy, running: Sequence[Running], max_steps: int) -> tuple[list[Running], list[Running]]:
     """Take one step in each episode. Return those that go on and those that have ended."""
     going, ended = [], []
     actions = policy.act([episode for episode, _ in running])

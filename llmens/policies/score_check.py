@@ -4,6 +4,7 @@ An agent can load without fault and still meet observations unlike those of its 
 that of random play. The scale used here runs from random play (0) to the recorded returns (1).
 """
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -23,9 +24,12 @@ from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.failures import playing
 from llmens.envs.make import env_info, interface_difference
+from llmens.envs.step_count import OutOfStepsError
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
 from llmens.policies.rollout import rollout
+
+logger = logging.getLogger(__name__)
 
 _FIRST_EPISODES, _EPISODES = 3, 20  # only an agent that looks short in the first few plays them all
 _RECENT_EPISODES = 5
@@ -51,7 +55,7 @@ class _Shortfall(NamedTuple):
 
 
 class _Player:
-    """Plays agents one at a time on `sample` seeds, which no choice or verdict uses."""
+    """Plays agents one at a time on `screen` seeds, which no verdict uses."""
 
     def __init__(self, env: EnvConfig, seed: int) -> None:
         self._seed = seed
@@ -82,14 +86,26 @@ class _Player:
             with suppress(UserError):  # a user's own registration may take no arguments
                 envs = self._env_pool(checkpoint.traits.sticky)
         policy = Policy(Pool({"agent": NetworkAgent(checkpoint)}, envs.info), [actor], epsilon)
-        fresh = (Episode(index, episode_seed(self._seed, 0, "sample", index)) for index in range(episodes))
+        fresh = (Episode(index, episode_seed(self._seed, 0, "screen", index)) for index in range(episodes))
         with playing("the check of imported agents' scores"):
             ended = list(rollout(policy, envs, fresh, _max_steps(checkpoint)))
+        if len(ended) < episodes:
+            raise OutOfStepsError
         return _Sample(np.array([one.score for one in ended]), np.array([one.step for one in ended], np.float64))
 
 
 def check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: EnvConfig, seed: int) -> None:
     """Refuse agents that fall far short of their training returns, and a trained pool that plays at random."""
+    try:
+        _check_scores(checkpoints, pool_size, env, seed)
+    except OutOfStepsError:
+        logger.warning(
+            "The budget did not pay for checking that the imported agents score as they did in training. Compare their "
+            "scores with those that you know, or raise `budget`."
+        )
+
+
+def _check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: EnvConfig, seed: int) -> None:
     records = {name: one.record for name, one in checkpoints.items() if one.record}
     players = [_Player(one, seed) for one in _possible_training_envs(env)]
     shares = {name: _best_share(players, checkpoints[name]) for name, record in records.items() if _has_returns(record)}

@@ -25,8 +25,6 @@ class Decision(NamedTuple, Generic[State]):
     """The actor's preferences at this step, where the selector had to compute them anyway."""
     extras: Any = None
     """Whatever a learner wants to keep of this step. The policy appends it to `Episode.extras`."""
-    simulated_steps: int = 0
-    """Environment steps that the decision took besides those of the episode."""
 
 
 class Selector(Protocol[State]):

@@ -51,5 +51,5 @@ interval: 30
 sample: {episodes: 10}
 search: {budget_steps: 150000, gate_steps: 100000}
 # With learning_controls the answer also says whether the pool helped, but a DQN must be trained on for that.
-evaluate: {episodes: 60, validate_episodes: 40, max_steps: 27000, epsilon: 0.0, learning_controls: false}
+evaluate: {episodes: 60, validate_episodes: 40, epsilon: 0.0, learning_controls: false}
 runtime: {workers: null, device: auto}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from llmens.core.statistics import are_all_equal
-from llmens.methods.names import BEST
+from llmens.logs.names import BEST
 from llmens.report.answer import Answer
 from llmens.report.explanation import explain, source_of_gain
 from llmens.report.method_names import phrase_of, title_of
@@ -174,8 +174,7 @@ def _distilled(data: StudyData, results: StudyResults) -> str:
     size = f"{network.bytes / 1e6:.1f} MB" if network.bytes >= 1e6 else f"{math.ceil(network.bytes / 1e3)} KB"
     words, scores = f"Distilled into one network of {size}, it scores", results.scores.table
     if "distilled" not in scores:
-        score, episodes = network.round_means[network.kept_round - 1], network.validation_episodes
-        return f"{words} {number(score, results.decimals)} in {episodes:,} validation episodes. It was not tested."
+        return f"It is also distilled into one network of {size}, which was not tested."
     # A repeat that selected a single agent has no such network, so the gains are taken where both played.
     student, teacher, best = scores[["distilled", "selected", BEST]].dropna().mean()
     words += f" {number(scores['distilled'].mean(), results.decimals)}"

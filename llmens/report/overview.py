@@ -8,8 +8,8 @@ from typing import NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
+from llmens.logs.names import SHUFFLED, parse_name, shuffled_control
 from llmens.methods.committees import PAPER_BASELINES
-from llmens.methods.names import SHUFFLED, parse_name, shuffled_control
 from llmens.methods.registry import method_of
 from llmens.report.comparison import PairedScores, Verdict, gain_of, in_order, leads_of, verdict_of
 from llmens.report.results import BESIDE_SELECTED, Results, are_pairs, ensembles_of, level_over_studies, with_shares

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from llmens.core.statistics import LEVEL, Interval, corrected_level
+from llmens.logs.names import parse_name
 from llmens.logs.parquet import SCHEMAS
-from llmens.methods.names import parse_name
 from llmens.methods.subsets import JOINER
 from llmens.report.comparison import (
     PairedScores,

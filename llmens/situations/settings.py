@@ -33,7 +33,12 @@ class RevisionSettings(Settings):
     rounds: Annotated[Whole, Field(le=4)] = 2
     """A third round has not been seen to help. With 0, the model writes rules before any agent has played."""
     episodes: Annotated[Count, Field(ge=2, le=10_000)] = 30
-    """The whole episodes that each leading set of rules plays. `search.total_steps` counts but does not cap them."""
+    """The whole episodes that each leading set of rules plays."""
+
+    @property
+    def most_episodes(self) -> int:
+        """The best member, the tree and two sets of each round play once, and three finalists twice more."""
+        return (8 + 2 * self.rounds) * self.episodes
 
 
 class AuditSettings(Settings):

@@ -13,14 +13,14 @@ from llmens.config.members import MAX_POOL
 from llmens.config.params import Study, resolve
 from llmens.core.errors import UserError
 from llmens.core.files import digest, write_text
-from llmens.core.typed_files import read_text, read_yaml
+from llmens.core.typed_files import dump_yaml, read_text, read_yaml
 from llmens.core.user_code import import_function
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.policies.export_folder import earlier_export
 from llmens.situations.labellers.user import is_reference
 from llmens.study.copies import update_copies
-from llmens.study.project import dump_params
+from llmens.study.migrations import migrate_params
 from llmens.study.user_files import argument_files, is_users, module_files
 from llmens.study.workspace import Workspace
 
@@ -60,12 +60,12 @@ def prepare_workspace(
     workspace = Workspace(folder.resolve())
     entries = [entry for entry in content["pools"]["agents"] if "file" in entry or "folder" in entry]
     typed_paths = [entry.get("file") or entry["folder"] for entry in entries]
-    as_given = resolve(content).study(study)
+    as_given = resolve(migrate_params(content)).study(study)
     env_info(as_given.env)
     used_here, originals = _used_here(as_given), _import_agents(as_given, content["pools"]["agents"], workspace)
     earlier_export(workspace.export)  # refuses now what the export would refuse after the run
     if not workspace.params.is_file():
-        create(folder, _signed(dump_params(content), author))
+        create(folder, _signed(dump_yaml(content), author))
     with workspace.locked():
         if read_yaml(workspace.params) != content:
             typed = read_text(workspace.params)
@@ -76,8 +76,8 @@ def prepare_workspace(
                     f"{folder} is a workspace with other settings. Name a new folder, or edit its params.yaml "
                     f"and run `llmens run` and `llmens export {study} ensemble` there."
                 )
-            write_text(workspace.params, _signed(dump_params(content), author))
-        in_workspace = resolve(content, workspace.root).study(study)
+            write_text(workspace.params, _signed(dump_yaml(content), author))
+        in_workspace = resolve(migrate_params(content), workspace.root).study(study)
         members = [one for one in in_workspace.members if isinstance(one, FileMember)]
         in_place = [path for one in members if one.file not in originals for path in member_files(one, workspace.root)]
         given = {one.get("file") or one["folder"]: path for one, path in zip(entries, typed_paths, strict=True)}

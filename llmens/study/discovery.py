@@ -8,26 +8,30 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from llmens.config.plans import LabelPlan
+from llmens.config.plans import DiscoveryPlan, LabelPlan, SamplePlan
+from llmens.core.errors import UserError
 from llmens.core.files import write_text
 from llmens.envs.state import StoredSnapshot
 from llmens.llm.client import Llm
+from llmens.logs.budget import LENGTH_MARGIN, SPARE, TRIALS, Budget
 from llmens.logs.failures import failure_sentences
+from llmens.logs.names import AGENT_PREFIX
 from llmens.logs.parquet import read_table, write_table
 from llmens.methods.controls import RandomSwitchSpec
 from llmens.methods.method import Suggestion
-from llmens.methods.names import AGENT_PREFIX
-from llmens.methods.trials import RulesJob, TrialsJob
+from llmens.methods.trials import FIRST_SCORED, TRIALS_METHOD, ProposedRulesSpec, TrialsJob
+from llmens.methods.validation import PairedEpisodes
 from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec, PolicySpec
 from llmens.situations.advantages import Trials, findings
 from llmens.situations.formula import Variable
 from llmens.situations.labellers.base import FittedLabeller
 from llmens.situations.labellers.rules import RulesLabeller, write_rules_file
 from llmens.situations.labellers.tree import fit_tree
 from llmens.situations.revision import Evidence, Proposal, Revision, revise_rules
-from llmens.study.jobs import JobStore, RunJobs
-from llmens.study.run_context import RunContext
-from llmens.study.workspace import Workspace
+from llmens.study.pool_record import with_playing_members
+from llmens.study.sample import Sampled
+from llmens.study.stage_run import StageRun
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,49 +39,50 @@ if TYPE_CHECKING:
 _MEMBERS = 6  # only so many of the best take turns in the trials
 _TURNS = 10  # in an episode, at the least
 _USUAL_STEPS = 50_000
-_TIMES_THE_SAMPLE = 5  # by default the trials take at most this multiple of those members' sampled steps
+_FEWEST_TRIALS = 60  # turns; a budget that pays for fewer finds no situations
 
 
 @dataclass
 class Discovery:
     trials: Trials | None = None
     labellers: dict[str, FittedLabeller] = field(default_factory=dict)
-    steps: int = 0
-    """The steps that were played to find them."""
     notices: list[str] = field(default_factory=list)
 
 
-def discover(
-    plan: LabelPlan,
-    variables: Sequence[Variable],
-    workspace: Workspace,
-    staging_dir: Path,
-    llm: Llm | None,
-    run_jobs: RunJobs,
-) -> Discovery:
+def discover(plan: LabelPlan, variables: Sequence[Variable], llm: Llm | None, run: StageRun) -> Discovery:
     """Play the trials of the first repeat's pool, fit the tree to them, and let the model write rules if it is to."""
     if (settings := plan.discovery) is None:
         return Discovery()
-    sample, pool = workspace.finished(plan.study, "sample"), settings.pool
+    sample, pool, staging_dir = (
+        run.finished("sample"),
+        with_playing_members(settings.pool, run.workspace),
+        run.staging_dir,
+    )
     episodes = read_table(sample, "episodes").to_pandas().query("repeat == 0").sort_values(["method", "episode"])
     episodes["member"] = episodes["method"].str.removeprefix(AGENT_PREFIX)
-    job = _trials_job(plan, episodes)
-    if len(job.spec.actors) < 2 and settings.revision is None:
+    budget = _budget(pool, settings, run)
+    job = _trials_job(plan, episodes, budget)
+    if settings.revision is None and (len(job.spec.actors) < 2 or job.allowance < _FEWEST_TRIALS * job.spec.interval):
         return Discovery()
-    store = JobStore(workspace.jobs / plan.study / "label", run_jobs)
-    run = RunContext(workspace, pool, 0, pool.max_steps, staging_dir)
-    [played] = store.run([(run, job)])
+    [played] = budget.run([job])
     trials = job.trials(played)
-    found = Discovery(trials, steps=played.steps)
+    found = Discovery(trials)
     if tree := fit_tree(trials, variables, settings.tree.situations):
         found.labellers["tree"] = FittedLabeller(tree, "a decision tree, fitted to the members' advantages")
     elif "tree" in plan.labellers:
         found.notices.append("The labeller `tree` is skipped: no variable separates states in which members differ.")
 
     def play(proposals: Sequence[Proposal | None], indices: range) -> list[list[float]]:
-        results = store.run([(run, _rules_job(one, job.spec, indices)) for one in proposals])
-        found.steps += sum(result.steps for result in results)
-        return [result.scores for result in results]
+        specs = dict(_rules_spec(one, job.spec) for one in proposals)
+        rounds = PairedEpisodes("search", first_episode=indices.start, first_seed=FIRST_SCORED)
+        rounds.usual_length = job.episode_steps
+        rounds.play(specs, len(indices), budget, budget.for_episodes(math.inf, named=True))
+        scores = [rounds.of(spec).scores for spec in specs.values()]
+        if not (shared := min(map(len, scores), default=1)):
+            raise UserError(
+                "the budget does not pay for trying the model's rules. Raise it, or lower revision.episodes."
+            )
+        return [own[:shared] for own in scores]
 
     if settings.revision:
         assert llm
@@ -97,7 +102,6 @@ def discover(
     for name, fitted in found.labellers.items():
         assert isinstance(fitted.labeller, RulesLabeller)
         write_rules_file(staging_dir / "rules" / f"{name}.yaml", fitted.labeller)
-    store.delete_unused()
     return found
 
 
@@ -128,7 +132,17 @@ def write_advantages(
     return suggestions
 
 
-def _trials_job(plan: LabelPlan, episodes: "pd.DataFrame") -> TrialsJob:
+def _budget(pool: SamplePlan, settings: DiscoveryPlan, run: StageRun) -> Budget:
+    """Under a given budget, the stage leaves what the later ones need."""
+    context, sampled = run.context(pool, 0, pool.max_steps), Sampled.load(run.finished("sample"))
+    size, own = pool.budget or sampled.default_budget, settings.revision.most_episodes if settings.revision else 0
+    later = LENGTH_MARGIN * sampled.episode_steps * (pool.needs.episodes - own) + pool.needs.steps
+    steps = size * (1 - SPARE) - run.charged(0) - later if pool.budget else size
+    run.progress.total = size * pool.repeats
+    return run.budget(context, size, steps)
+
+
+def _trials_job(plan: LabelPlan, episodes: "pd.DataFrame", budget: Budget) -> TrialsJob:
     """Let the best few members of the sample take turns, which are short enough for an episode to have several."""
     assert plan.discovery
     best = episodes.groupby("member")["score"].mean().sort_values(ascending=False, kind="stable").index[:_MEMBERS]
@@ -138,22 +152,19 @@ def _trials_job(plan: LabelPlan, episodes: "pd.DataFrame") -> TrialsJob:
         epsilon=plan.discovery.pool.epsilon,
         interval=int(np.clip(lengths.mean() // _TURNS, 1, plan.interval)),
     )
-    usual = min(_USUAL_STEPS, _TIMES_THE_SAMPLE * int(lengths.sum()), plan.discovery.most_steps or _USUAL_STEPS)
-    return TrialsJob(spec=spec, budget_steps=plan.discovery.tree.steps or usual, episode_steps=float(lengths.mean()))
+    named = plan.discovery.tree.steps
+    steps = budget.allow(min(TRIALS * budget.size, named or _USUAL_STEPS), named)
+    steps = max(steps, _FEWEST_TRIALS * spec.interval) if plan.discovery.revision else steps
+    return TrialsJob(method=TRIALS_METHOD, spec=spec, allowance=steps, episode_steps=float(lengths.mean()))
 
 
-def _rules_job(proposal: Proposal | None, spec: RandomSwitchSpec, episodes: range) -> RulesJob:
-    variant = "alone" if proposal is None else f"{proposal.round}.{proposal.number}" if proposal.round else "tree"
-    return RulesJob(
-        method=f"search:rules@{variant}",
-        actors=spec.actors,
-        epsilon=spec.epsilon,
-        interval=spec.interval,
-        rules=proposal.rules.stored if proposal and proposal.rules else None,
-        table=proposal.table if proposal else [],
-        first_episode=episodes.start,
-        episodes=len(episodes),
-    )
+def _rules_spec(proposal: Proposal | None, spec: RandomSwitchSpec) -> tuple[str, PolicySpec]:
+    """Name a proposal's policy. Without one, the best member plays alone."""
+    if proposal is None or proposal.rules is None:
+        return "search:rules@alone", FixedSpec(actors=spec.actors[:1], epsilon=spec.epsilon)
+    name = f"search:rules@{f'{proposal.round}.{proposal.number}' if proposal.round else 'tree'}"
+    fields = spec.model_dump(exclude={"rule"})
+    return name, ProposedRulesSpec(**fields, rules=proposal.rules.stored, table=proposal.table)
 
 
 def _write_rounds(study: str, staging_dir: Path, revision: Revision, members: Sequence[str]) -> None:

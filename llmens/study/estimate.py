@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from llmens.agents.agent import FileMember
-from llmens.config.plans import LabelPlan, StudyPlan
+from llmens.config.plans import SURVIVORS, LabelPlan, StudyPlan
 from llmens.core.seeding import episode_seed
 from llmens.envs.checking import checked_env
 from llmens.envs.make import env_info
@@ -21,22 +21,21 @@ from llmens.llm.messages import CHARACTERS_PER_TOKEN, Reply, Request
 from llmens.llm.models import cost_usd, image_tokens
 from llmens.llm.settings import LlmSettings
 from llmens.logs.parquet import read_table
+from llmens.logs.snapshots import stored_situations
 from llmens.methods.distilled import MOST_LLM_CALLS
-from llmens.methods.evaluation import EpisodeCounts
+from llmens.methods.episode_counts import EpisodeCounts
 from llmens.methods.registry import wants
-from llmens.methods.screening import SURVIVORS
 from llmens.methods.search import MIN_EPISODES
-from llmens.methods.selection import CONFIRMATION_BLOCKS
 from llmens.methods.settings import Evaluation
 from llmens.methods.subsets import subset_count
-from llmens.methods.validation import RACE_BLOCKS
+from llmens.methods.validation import CHOOSING_BLOCKS, USUAL_BLOCK
 from llmens.situations.exam import USUAL_FRAMES
 from llmens.situations.generate import situations_question
 from llmens.situations.label_sheet import has_shipped_labels
 from llmens.situations.labeller import Situation
 from llmens.situations.labellers.llm import label_request
 from llmens.situations.labellers.registry import needs_llm
-from llmens.study.situations import stored_situations
+from llmens.study.sample import USUAL_EPISODES
 from llmens.study.workspace import Workspace
 
 _REPLIES_READ = 5_000
@@ -111,6 +110,7 @@ def _tokens_besides_text(reply: Reply) -> float:
 
 
 _RANDOM_EPISODES = 10
+_SEARCH_STEPS = 50_000
 
 
 class Estimate(NamedTuple):
@@ -141,13 +141,15 @@ def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
     labels += exam_calls(label)
     if "llm" in label.labellers:
         live = [method for method in ("llm_ens", "llm_ens_online", "search:llm") if wants(evaluate, method)]
-        episodes = sum(map(counts.test, live))
+        episodes, block = sum(counts.test_episodes(live).values()), counts.block or USUAL_BLOCK
         if evaluate.allow_llm_at_play:
-            episodes += (len(live) * RACE_BLOCKS + bool(live) * CONFIRMATION_BLOCKS) * counts.validation
+            episodes += len(live) * CHOOSING_BLOCKS * block
         elif "search:llm" in live:
-            episodes += counts.validation
+            episodes += block
         rate = np.mean([1 / interval for interval in {plan.evaluate.interval, *plan.evaluate.search.intervals}])
-        searched = max(plan.evaluate.search.budget_steps * float(rate), MIN_EPISODES * frames.an_episode)
+        searched = max(
+            (plan.evaluate.search.budget_steps or _SEARCH_STEPS) * float(rate), MIN_EPISODES * frames.an_episode
+        )
         searched *= "search:llm" in live
         labels += frames.sampled + min(label.audit.frames, frames.sampled)
         labels += label.audit.frames * (plan.situations.situations == "shipped")
@@ -205,7 +207,7 @@ def _frames(plan: StudyPlan, workspace: Workspace) -> _Frames:
     sample, interval = workspace.output(plan.train.study, "sample"), plan.sample.interval
     screened = sum(isinstance(one, FileMember) and one.screen for one in plan.train.members) if plan.train.screen else 0
     members = len(plan.sample.members) - max(screened - SURVIVORS - 1, 0)  # the last checkpoint goes on too
-    wanted = plan.sample.repeats * members * plan.sample.episodes
+    wanted = plan.sample.repeats * members * (plan.sample.episodes or USUAL_EPISODES)
     episodes = read_table(sample, "episodes").to_pandas()
     if episodes.empty:
         an_episode = float(np.ceil(_random_lengths(plan) / interval).mean())

@@ -1,43 +1,53 @@
 """`export`: one method of a study's first repeat, with only what it needs to play."""
 
 import shutil
-import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
+
+import numpy as np
 
 from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.checkpoint import Checkpoint
 from llmens.config.plans import EvaluatePlan
 from llmens.core.errors import UserError
 from llmens.core.files import DamagedFileError, is_untouched, read_contents, read_json
-from llmens.envs.config import EnvInfo
-from llmens.logs.parquet import read_table
+from llmens.envs.config import EnvInfo, rebuild
+from llmens.envs.step_count import counting_steps
+from llmens.logs.collector import weights_path
+from llmens.logs.parquet import read_table, write_table
+from llmens.logs.snapshots import stored_situations
+from llmens.logs.store import Experience, StoredState, read_episodes
 from llmens.methods.choices import Choices
 from llmens.methods.distilled import NAME as DISTILLED
 from llmens.methods.distilled import SKIPPED
-from llmens.methods.jobs import weights_path
 from llmens.methods.trained_longer import LearntNetworkSpec
 from llmens.methods.weight_average import WeightAverageSpec, average
 from llmens.policies.export_folder import LABELLER, ExportedMember, Manifest, Origin, Score
+from llmens.policies.onnx_check import Recording
 from llmens.policies.onnx_export import Candidate, export_onnx
 from llmens.policies.onnx_policy import NotExactError
 from llmens.policies.policy import Policy, consulted
 from llmens.policies.saving import write_export
+from llmens.report.comparison import PairedScores
 from llmens.study.copies import as_given
 from llmens.study.evaluate import evaluated_spec
 from llmens.study.exported import stored_resources
 from llmens.study.provenance import as_evaluated, identity
-from llmens.study.situations import stored_situations
 from llmens.study.workspace import Workspace, agent_path, choices_path, labeller_path
 from llmens.training.settings import TrainedMember
 
 
 def default_method(workspace: Workspace, study: str) -> str:
     """Return the method that a study exports: `selected`, unless it scored below the best member in the test."""
-    pairs = zip(_test_scores(workspace, study, "selected"), _test_scores(workspace, study, "best_single"), strict=False)
-    return "best_single" if sum(own - best for own, best in pairs) < 0 else "selected"
+    episodes = read_table(workspace.finished(study, "evaluate"), "episodes").to_pandas().query("phase == 'test'")
+    scores = PairedScores(episodes.assign(same_policy=False))
+    return "best_single" if scores.differences("selected", "best_single").mean() < 0 else "selected"
 
 
 def export_method(study: str, workspace: Workspace, method: str | None, folder: Path) -> None:
@@ -67,7 +77,6 @@ def export_method_as_onnx(
     method: str | None,
     folder: Path,
     file_format: str = "onnx",
-    most_steps: int = sys.maxsize,
 ) -> str:
     """Write a method as `policy.onnx`, or else its distilled network. Return what was done."""
     method = method or default_method(workspace, study)
@@ -80,9 +89,43 @@ def export_method_as_onnx(
         )
     if skipped := [notice for notice in choices.notices if notice.startswith(SKIPPED)]:
         cure = f"{skipped[0]} Use `--format llmens`."
-    wanted = Candidate(_manifest(workspace, study, method), partial(_as_exported, workspace, study, method))
-    env = as_evaluated(workspace, study).env
-    return export_onnx(folder, file_format, wanted, distilled, env, cure, most_steps).text
+    build, env = partial(_as_exported, workspace, study, method), as_evaluated(workspace, study).env
+    wanted = Candidate(_manifest(workspace, study, method), build, recordings(workspace, study, method))
+    with export_budget(workspace, study):
+        return export_onnx(folder, file_format, wanted, distilled, env, cure).text
+
+
+@contextmanager
+def export_budget(workspace: Workspace, study: str) -> Iterator[None]:
+    """Allow the check of an exported file what a given budget has left, and log the steps that it plays."""
+    log, budget = workspace.export_steps(study), as_evaluated(workspace, study).budget
+    logs = [*workspace.studies.glob(f"{study}/*"), log]
+    rows = [row for one in logs for row in read_table(one, "spending").to_pylist()]
+    with counting_steps(budget and max(budget - sum(row["steps"] for row in rows if row["repeat"] == 0), 0)) as count:
+        try:
+            yield
+        finally:
+            if count.played:
+                row = {"study": study, "repeat": 0, "phase": "export", "method": "onnx", "steps": count.played}
+                write_table(log, "spending", [row], uuid.uuid4().hex)
+
+
+def recordings(workspace: Workspace, study: str, method: str) -> list[Recording]:
+    """Return a method's test episodes of the first repeat, where their observations are all stored."""
+    rows = Experience([workspace.finished(study, "evaluate")]).rows()
+    rows = sorted((row for row in rows if (row["phase"], row["method"]) == ("test", method)), key=itemgetter("episode"))
+    info, found = _env_info(workspace, study), []
+    space = rebuild(info.space)
+    for stored in read_episodes(rows if all(row["observed"] for row in rows) else []):
+        states = [StoredState(row, info, space) for row in stored.observations]
+        masks = [np.ones(info.actions, bool) if one.action_mask is None else one.action_mask for one in states]
+        seen = [state.state for state in states], masks, ()
+        found.append(Recording(*seen, stored.actions, stored.row["score"]))
+    return found
+
+
+def _env_info(workspace: Workspace, study: str) -> EnvInfo:
+    return EnvInfo.model_validate(read_json(workspace.finished(study, "train") / "pool.json", "pool")["env"])
 
 
 def distilled_candidate(workspace: Workspace, study: str, method: str = "selected") -> Candidate | None:
@@ -119,7 +162,7 @@ def _manifest(workspace: Workspace, study: str, method: str) -> Manifest:
     members = [one for one in plan.members if one.name in needed]
     if isinstance(evaluated, WeightAverageSpec | LearntNetworkSpec):
         members = [FileMember(file="", name=spec.actors[0].name)]
-    live, train = spec.calls_llm, workspace.finished(study, "train")
+    live = spec.calls_llm
     return Manifest(
         method=method,
         recipe=spec,
@@ -129,7 +172,7 @@ def _manifest(workspace: Workspace, study: str, method: str) -> Manifest:
         ],
         member_temperatures=plan.evaluate.member_temperatures,
         env=plan.env,
-        env_info=EnvInfo.model_validate(read_json(train / "pool.json", "pool")["env"]),
+        env_info=_env_info(workspace, study),
         max_steps=plan.evaluate.max_steps,
         description=(plan.description or "") if live else "",
         situations=stored_situations(workspace.finished(study, "situations"), "llm")[0] if live else [],
@@ -156,7 +199,8 @@ def _origin(workspace: Workspace, plan: EvaluatePlan, method: str) -> Origin:
         return given(member.file) if isinstance(member, FileMember) else member.function
 
     sources = {one.name: source(one) for one in plan.members if one.name in needed}
-    return Origin(seed=plan.seed, score=own, best_single=best, scores=scores, sources=sources)
+    first_seed = read_json(workspace.finished(plan.study, "evaluate") / "notes.json", "notes").get("first_seed", 0)
+    return Origin(seed=plan.seed, score=own, best_single=best, scores=scores, first_seed=first_seed, sources=sources)
 
 
 def _whole(path: Path) -> Path:

@@ -6,47 +6,41 @@ import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from llmens.agents.agent import FileMember, check_compatible
 from llmens.agents.checkpoint import Checkpoint, TrainingRecord
-from llmens.agents.pool import load_pool
 from llmens.agents.readers.formats import read_checkpoint
 from llmens.agents.readers.runs import positions_of
 from llmens.agents.readers.sources import OtherEnvironmentError, PreprocessingError, find_files
 from llmens.agents.readers.target_env import TargetEnv
-from llmens.config.plans import TrainPlan
+from llmens.config.plans import SURVIVORS, TrainPlan
 from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest
 from llmens.core.user_code import import_function
-from llmens.envs.checking import EnvPool
-from llmens.methods.screening import SURVIVORS, Scores, ScreenJob, successive_halving
+from llmens.logs import budget
 from llmens.policies.score_check import check_scores
-from llmens.policies.spec import Resources
-from llmens.study.jobs import JobStore, RunJobs
 from llmens.study.pool_record import PoolRecord
-from llmens.study.run_context import RunContext
-from llmens.study.workspace import Workspace, agent_path
+from llmens.study.screening import screen
+from llmens.study.stage_run import SCORES, StageRun
+from llmens.study.workspace import agent_path
 
 logger = logging.getLogger(__name__)
 
-_MEMBERS_A_JOB, _EPISODES_A_JOB = 25, 64
 _CHECKED_RUNS = 16  # the score check sees the best and the last checkpoint of so many training runs
 _SHOWN_ERRORS = 3
 
 
-def import_files(
-    plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs
-) -> tuple[PoolRecord, list[str]]:
-    """Leave a checkpoint of ours in `staging_dir` for each file that is to play. Return the record and notices."""
-    files = _Files(plan, workspace.root, staging_dir)
+def import_files(plan: TrainPlan, run: StageRun) -> tuple[PoolRecord, list[str]]:
+    """Leave a checkpoint of ours in the stage's output for each file that is to play. Return the record and notices."""
+    staging_dir = run.staging_dir
+    files = _Files(plan, run.workspace.root, staging_dir)
     files.read_all()
     entrants = [name for name in reversed(files.by_step(files.usable)) if plan.screen and files.members[name].screen]
-    screened = _screen(entrants, plan, workspace, staging_dir, run_jobs) if len(entrants) > SURVIVORS else []
+    screened = list(episodes := screen(entrants, plan, run) if len(entrants) > SURVIVORS else {})
+    if unplayed := sum(not count for count in episodes.values()):
+        files.notices.append(f"The budget did not pay for trying the {unplayed} earliest checkpoints. Raise `budget`.")
     ranking = [name for name in files.usable if name not in screened] + screened
     playing = set(ranking) - set(screened[SURVIVORS:])
 
@@ -57,7 +51,8 @@ def import_files(
     # A run that meets the wrong observations would lose the screening unnoticed, so its best and last are checked too.
     checked = playing | {name for run in series[:_CHECKED_RUNS] for name in (run[0], files.by_step(run)[-1])}
     checkpoints = {name: files.load(name) for name in files.usable if name in checked}
-    check_scores(checkpoints, len(checkpoints) + len(plan.members) - len(files.members), plan.env, plan.seed)
+    with run.checking(SCORES, plan.budget and max(budget.SCORES * plan.budget - run.spending[SCORES], 0)):
+        check_scores(checkpoints, len(checkpoints) + len(plan.members) - len(files.members), plan.env, plan.seed)
 
     for name in files.usable:
         path = agent_path(staging_dir, 0, name)
@@ -74,7 +69,7 @@ def import_files(
         alike[files.runs[name], _architecture(checkpoints[name])].append(name)
     record = PoolRecord(
         left_out=tuple(name for name in files.members if name not in playing),
-        screened=tuple(screened),
+        screened=tuple(name for name in screened if episodes[name]),
         steps={name: files.steps[name] for name in ranking if files.steps[name] and (lasts or screened)},
         last=tuple(name for name in ranking if name in lasts and name in playing),
         runs=tuple(names for names in alike.values() if len(names) > 1),
@@ -222,43 +217,3 @@ def _architecture(checkpoint: Checkpoint) -> str:
         if array.dtype.kind != "f"
     }
     return digest([repr(checkpoint.layers), indices])
-
-
-@dataclass(frozen=True)
-class _ScreeningContext(RunContext):
-    """Jobs of the screening play the checkpoints in the staging folder, since `train` has published none yet."""
-
-    def resources(self, device: str, open_models: ExitStack, output: Path | None = None) -> Resources:
-        assert self.staging_dir
-        envs = EnvPool(self.plan.env)
-        paths = {one.name: agent_path(self.staging_dir, 0, one.name) for one in self.plan.members}
-        return Resources(load_pool(paths, envs.info, {}, device), envs=envs, device=device)
-
-    @cached_property
-    def inputs(self) -> list[Any]:
-        return [self.plan.model_dump(mode="json")]
-
-
-def _screen(
-    entrants: Sequence[str], plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs
-) -> list[str]:
-    """Rank these members by successive halving. The files are the same in every repeat, so they are screened once."""
-    settings, members = plan.screen, {one.name: one for one in plan.members}
-    assert settings
-    store = JobStore(workspace.jobs / plan.study / "train", run_jobs)
-
-    def play(names: Sequence[str], episodes: range) -> Scores:
-        size = max(1, min(_MEMBERS_A_JOB, _EPISODES_A_JOB // len(episodes)))
-        jobs = []
-        for part in (list(names[start : start + size]) for start in range(0, len(names), size)):
-            own_plan = plan.model_copy(update={"members": [members[name] for name in part]})
-            job = ScreenJob(
-                members=part, first_episode=episodes.start, episodes=len(episodes), epsilon=settings.epsilon
-            )
-            jobs.append((_ScreeningContext(workspace, own_plan, 0, settings.max_steps, staging_dir), job))
-        return {name: scores for result in store.run(jobs) for name, scores in result.scores.items()}
-
-    logger.info("Screening %d checkpoints down to %d.", len(entrants), SURVIVORS)
-    ranking = list(successive_halving(entrants, settings.episodes, play))
-    store.delete_unused()
-    return ranking

@@ -12,40 +12,44 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, assert_never
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from tqdm import tqdm
 
 from llmens.agents.agent import FileMember, FunctionMember
-from llmens.config.plans import StudyPlan
+from llmens.agents.functions import random_walk
+from llmens.config.params import Sections
+from llmens.config.plans import SURVIVORS
 from llmens.core import telemetry
 from llmens.core.errors import UserError, without_backticks
 from llmens.core.files import write_text
+from llmens.core.settings import parse
 from llmens.core.user_code import import_function, scope_objects
 from llmens.envs.config import EnvConfig
 from llmens.envs.generators import borrowed_globals
 from llmens.envs.make import is_factory
+from llmens.envs.step_count import counting_steps
+from llmens.logs.budget import CHECK_STEPS, refuse_if_tiny
+from llmens.logs.budget import SCORES as SCORES_SHARE
+from llmens.methods.episode_counts import EpisodeCounts
+from llmens.methods.settings import Evaluation
 from llmens.policies.ensemble import Ensemble
 from llmens.report.answer import Answer, load_answers
 from llmens.report.text import markdown, one_line
 from llmens.study.agent_import import code_references, prepare_workspace
-from llmens.study.aggregate import aggregate_sample
-from llmens.study.evaluate import evaluate_pool
-from llmens.study.export import distilled_candidate, export_method
+from llmens.study.export import distilled_candidate, export_budget, export_method, recordings
 from llmens.study.exported import load_ensemble
 from llmens.study.fit_arguments import fit_params
-from llmens.study.jobs import RunJobs
-from llmens.study.label import label_sample
 from llmens.study.local_workers import LocalWorkers
+from llmens.study.migrations import migrate_params
 from llmens.study.project import Project
-from llmens.study.provenance import begin_stage
 from llmens.study.report import report_studies
 from llmens.study.run_context import forget_loaded_pool
-from llmens.study.run_progress import RunProgress, StageProgress, showing_progress
-from llmens.study.sample import sample_pool
-from llmens.study.situations import define_situations
+from llmens.study.run_progress import RunProgress, showing_progress
+from llmens.study.runner import run_stage
+from llmens.study.stage_run import ENVIRONMENT, SCORES, Spending
 from llmens.study.stages import STAGES
-from llmens.study.train import build_pool
 from llmens.study.views import workspace_views
 from llmens.study.workspace import Workspace
 
@@ -67,6 +71,8 @@ class Fitted:
     """The report's page. Without `out`, it is deleted when this result and its policy are gone."""
     answer: str
     """The report's table and conclusion, as Markdown."""
+    steps: int
+    """The environment steps that the study took. Those that an earlier call stored, and this one reused, count."""
     _brief: Answer
     _is_temporary: bool
 
@@ -92,25 +98,41 @@ def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[s
             _add_to_scope(env.id)
         for wrapper in env.references[1:]:
             _add_to_scope(wrapper)
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, _counting_checks(env, settings) as spending:
             name, content = fit_params(agents, env, settings, Path(scratch))
             workspace = prepare_workspace(folder, name, content, _create_workspace, "llmens.fit", Path(scratch))
         project = Project(workspace.root)
         with workspace.locked():
-            _run(project, name, run)
+            _run(project, name, run, spending)
             policy = _load_policy(project, name)
         with workspace_views(workspace) as views:
             results = views.sql("FROM results").df()
+            [(steps,)] = views.sql("SELECT sum(steps)::BIGINT FROM spending").fetchall()
         if out is None:
             weakref.finalize(policy, shutil.rmtree, folder, ignore_errors=True)
         on_failure.pop_all()
         answer = workspace.report_table.read_text(encoding="utf-8")
-        return Fitted(policy, results, workspace.report_page, answer, load_answers(workspace.report)[0], out is None)
+        return Fitted(
+            policy, results, workspace.report_page, answer, steps, load_answers(workspace.report)[0], out is None
+        )
 
 
-def _run(project: Project, name: str, run: RunProgress) -> None:
-    from llmens.study.validation import validate_output  # Great Expectations reads its telemetry setting on import
+@contextmanager
+def _counting_checks(env: EnvConfig, settings: Mapping[str, Any]) -> Iterator[Spending]:
+    """Live models are checked as they become members, before the first stage."""
+    given = migrate_params(dict(settings)).get("budget")
+    budget = parse(Sections, {"budget": given.item() if isinstance(given, np.generic) else given}, "llmens.fit").budget
+    if budget and budget < CHECK_STEPS:  # so small that the number of members adds little to the smallest budget
+        refuse_if_tiny(budget, env, EpisodeCounts(Evaluation(env=env, members=[])).fewest_episodes + SURVIVORS)
+    with counting_steps() as count:
+        random_walk(env)
+    spending = Spending({ENVIRONMENT: count.played})
+    with counting_steps(budget and min(SCORES_SHARE * budget, budget - count.played)) as count:
+        yield spending
+    spending[SCORES] += count.played
 
+
+def _run(project: Project, name: str, run: RunProgress, spending: Spending) -> None:
     workspace, runtime, study = project.workspace, project.params.runtime, project.params.study(name)
     if runtime.engine != "local":
         raise UserError("llmens.fit runs on this machine only. For a cluster, use `llmens ensemble`.")
@@ -118,54 +140,18 @@ def _run(project: Project, name: str, run: RunProgress) -> None:
         _add_to_scope(reference)
     project.check_run()
     project.check_models([name])
-    run.expect(project)
     with closing(LocalWorkers(runtime, study)) as workers:
-        _drop_jobs_of_other_code(workspace, workers.code_digest)
         for stage in STAGES:
-            with run.stage(name, stage) as progress:
-                plan = getattr(project.plan(name), stage)
-                staging_dir = begin_stage(workspace, stage, plan)
-                run_jobs = progress.watching(workers.run_jobs)
-                _build(progress, project.plan(name), workspace, staging_dir, run_jobs, runtime.device)
-                validate_output(plan, workspace, staging_dir)
-                workspace.publish(staging_dir)
-        run.begin_report()
+            own = spending if stage == "train" else Spending()
+            run_stage(project, name, stage, partial(workers.run_jobs, spending=own), spending=own)
+        run.begin("report")
         report_studies([project.plan(name).report], workspace)
-    export_method(name, workspace, "selected", workspace.export)
-
-
-def _build(
-    progress: StageProgress, plans: StudyPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs, device: str
-) -> None:
-    match stage := progress.stage:
-        case "train":
-            build_pool(plans.train, workspace, staging_dir, run_jobs)
-        case "situations":
-            define_situations(plans.situations, workspace, staging_dir, device)
-        case "sample":
-            sample_pool(plans.sample, workspace, staging_dir, run_jobs)
-        case "label":
-            label_sample(plans.label, workspace, staging_dir, device, partial(progress.count, "label"), run_jobs)
-        case "aggregate":
-            aggregate_sample(plans.aggregate, workspace, staging_dir)
-        case "evaluate":
-            evaluate_pool(plans.evaluate, workspace, staging_dir, run_jobs)
-        case _:
-            assert_never(stage)
+    export_method(name, workspace, None, workspace.export)
 
 
 def _add_to_scope(reference: str) -> None:
     """Put code that was named as text among the scope's objects, so that `CodeSnapshot` covers it too."""
     scope_objects()[reference] = import_function(reference)
-
-
-def _drop_jobs_of_other_code(workspace: Workspace, code_digest: str) -> None:
-    """A job's key holds the references of objects, and cannot show that the objects themselves have changed."""
-    stamp = workspace.jobs / "code_digest.txt"
-    if not stamp.is_file() or stamp.read_bytes() != code_digest.encode():
-        if workspace.jobs.exists():
-            shutil.rmtree(workspace.jobs)
-        write_text(stamp, code_digest)
 
 
 def _create_workspace(folder: Path, params: str) -> None:
@@ -184,7 +170,10 @@ def _load_policy(project: Project, name: str) -> Ensemble:
     policy = load_ensemble(project.workspace.export, functions, project.content.get("llm"), "cpu")
     assert policy._manifest and policy._manifest.env
     policy._env, policy._env_objects = policy._manifest.env, dict(scope_objects())
-    policy._distilled = distilled_candidate(project.workspace, name)
+    workspace, method = project.workspace, policy._manifest.method
+    policy._distilled = distilled_candidate(workspace, name, method)
+    policy._recordings = recordings(workspace, name, method)
+    policy._export_budget = lambda: export_budget(workspace, name) if workspace.studies.exists() else counting_steps()
     return policy
 
 

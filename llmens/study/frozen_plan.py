@@ -6,7 +6,8 @@ as if it had been used. Settings that change no result, such as `runtime` and th
 `params.json`, which DVC does not watch.
 """
 
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,15 +21,24 @@ from llmens.llm.settings import LlmSettings
 from llmens.study.workspace import Workspace
 
 _PARAMS = "params.json"
+_STAMPS = ("llmens", "code", "revision")
 
 
-def freeze(workspace: Workspace, content: Any, plans: Sequence[StudyPlan], code: Mapping[str, str]) -> None:
-    """Write the plans. `code` may hold a digest of each stage's source, so that an edit there makes the stage stale."""
+def freeze(
+    workspace: Workspace, content: Any, plans: Sequence[StudyPlan], code: Mapping[str, str], stale: Collection[str]
+) -> None:
+    """Write the plans. `code` may hold a digest of each stage's source, so that an edit there makes the stage stale.
+
+    The studies whose outputs a replay has shown to be `stale` get a new revision, so that DVC runs them again.
+    """
+    earlier = read_json(path, "params") if (path := workspace.plan / _PARAMS).is_file() else {}
+    revisions = earlier.get("revisions", {}) | {study: uuid.uuid4().hex for study in stale}
     staging_dir = workspace.new_staging_dir(workspace.plan)
-    write_json(staging_dir / _PARAMS, "params", {"params": content})
+    write_json(staging_dir / _PARAMS, "params", {"params": content, "revisions": revisions})
     for study in plans:
         for stage, plan in study:
             stamp = {"llmens": version("llmens")} | ({"code": code[stage]} if code else {})
+            stamp |= {"revision": revisions[plan.study]} if plan.study in revisions else {}
             write_json(_path(staging_dir, plan.study, stage), "plan", stamp | plan.model_dump(mode="json"))
     if read_yaml(workspace.params) != content:
         raise UserError("params.yaml was edited while it was being checked. Run the same command again.")
@@ -50,7 +60,7 @@ def read_plan(workspace: Workspace, current: StudyPlan, llm: LlmSettings) -> Stu
     plans = {}
     for stage, now in current:
         path = _path(workspace.plan, now.study, stage)
-        stored = {key: value for key, value in read_json(path, "plan").items() if key not in ("llmens", "code")}
+        stored = {key: value for key, value in read_json(path, "plan").items() if key not in _STAMPS}
         plans[stage] = plan = parse(type(now), stored, str(path))
         if changed := plan.inputs.items() ^ now.inputs.items():
             raise UserError(

@@ -1,9 +1,10 @@
 """A stage's jobs as its workers get them, and the store that keeps a finished job from being run again."""
 
 import shutil
+import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -11,18 +12,26 @@ from typing import Any, Generic, Protocol, cast
 
 from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError
-from llmens.core.files import digest, file_digest, is_untouched, list_contents, read_contents, read_json, write_json
+from llmens.core.files import (
+    CONTENTS,
+    digest,
+    file_digest,
+    is_untouched,
+    list_contents,
+    read_contents,
+    read_json,
+    write_json,
+)
 from llmens.core.memory import reuse_freed_memory
-from llmens.core.progress import OnProgress
+from llmens.core.progress import OnProgress, Progress
 from llmens.envs.failures import playing
-from llmens.methods.jobs import JobContext, PoolJob, Result, RolloutJob
-from llmens.situations.labellers.registry import needs_llm
-from llmens.study.provenance import identity
+from llmens.envs.step_count import counting_steps
+from llmens.logs.jobs import Played, PoolJob, Result
 from llmens.study.run_context import RunContext
 
-_PLAYING_PACKAGES = ("core", "envs", "agents", "training", "llm", "situations", "policies", "logs", "methods")
 _PLAYING_LIBRARIES = ("ale-py", "gymnasium", "numpy", "torch")
 _RESULT = "result.json"
+_WRITE_SECONDS = 0.5
 WORKER_KILLED = (
     "a worker process was killed, perhaps for want of memory. Run the same command again to go on from the last save, "
     "with a lower runtime.workers if it recurs."
@@ -43,10 +52,6 @@ class Job(Protocol):
     def calls_llm(self) -> bool:
         """Such jobs run one at a time beside the stage, so that a local model is loaded once."""
 
-    @property
-    def test_episodes(self) -> int:
-        """The test episodes that it plays."""
-
     def run(self, device: str, on_progress: OnProgress) -> None: ...
 
 
@@ -62,9 +67,9 @@ def run_job(name: str, run: RunMethod, device: str, calls_llm: bool, on_progress
     threads = torch.get_num_threads()
     torch.set_num_threads(threads if calls_llm else 1)
     try:
-        with playing(name):
+        with playing(name), counting_steps():
             run(resolve_device(device), on_progress)
-    except (torch.OutOfMemoryError, torch.AcceleratorError) as error:  # the second, if CUDA cannot even start
+    except RuntimeError as error:  # which is torch.OutOfMemoryError, unless CUDA cannot even start
         if "out of memory" not in str(error):
             raise
         raise UserError(
@@ -75,18 +80,40 @@ def run_job(name: str, run: RunMethod, device: str, calls_llm: bool, on_progress
         torch.set_num_threads(threads)
 
 
+def writing_to(file: Path, on_progress: OnProgress) -> OnProgress:
+    """Return a function that reports progress, and now and then writes its steps where `RunProgress` reads them."""
+    written_at = 0.0
+
+    def report(progress: Progress) -> None:
+        nonlocal written_at
+        on_progress(progress)
+        if time.monotonic() - written_at >= _WRITE_SECONDS or progress.done == progress.total:
+            written_at = time.monotonic()
+            with suppress(OSError):
+                file.write_text(str(progress.done), encoding="utf-8")
+
+    return report
+
+
 @dataclass(frozen=True)
 class StoredJob(Generic[Result]):
     """A job on a pool, with the folder in the store that takes its files and its result."""
 
     job: PoolJob[Result]
-    run_context: RunContext
+    context: RunContext
     folder: Path
+    progress_folder: Path
+
+    @classmethod
+    def of(cls, job: PoolJob[Result], context: RunContext, store: Path, progress: Path) -> "StoredJob[Result]":
+        """Its folder is named by all that the result depends on, besides what only a replay can show."""
+        key = digest([type(job).__name__, job.identity(), context.inputs(job), _code_digest()])
+        return cls(job, context, store / key, progress)
 
     @property
     def name(self) -> str:
-        plan, (verb, _, rest) = self.run_context.plan, self.job.title.partition(" ")
-        return f"{verb} {plan.study} {rest}" + (f" (repeat {self.run_context.repeat})" if plan.repeats > 1 else "")
+        plan, (verb, _, rest) = self.context.plan, self.job.title.partition(" ")
+        return f"{verb} {plan.study} {rest}" + (f" (repeat {self.context.repeat})" if plan.repeats > 1 else "")
 
     @property
     def task(self) -> str:
@@ -94,88 +121,59 @@ class StoredJob(Generic[Result]):
 
     @property
     def calls_llm(self) -> bool:
-        return self.job.labeller_name is not None and needs_llm(self.job.labeller_name)
-
-    @property
-    def test_episodes(self) -> int:
-        return max(self.job.episodes.values()) if isinstance(self.job, RolloutJob) and self.job.phase == "test" else 0
+        return self.job.spec.calls_llm
 
     def run(self, device: str, on_progress: OnProgress) -> None:
-        run, output, scratch = self.run_context, self.folder / "output", self.folder / "scratch"
-        if not any(scratch.glob("*")):  # a job that saved no state starts again
+        """A job that learns weights goes on from the state that it saved. Any other starts again."""
+        job, output, scratch = self.job, self.folder / "output", self.folder / "scratch"
+        if not any(scratch.glob("*")):
             shutil.rmtree(output, ignore_errors=True)
+        (output / CONTENTS).unlink(missing_ok=True)
         scratch.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as open_models:
-            resources = run.resources(device, open_models, output)
-            assert resources.envs
-            context = JobContext(
-                resources,
-                resources.envs,
-                run.plan.seed,
-                run.max_steps,
-                run.plan.study,
-                run.repeat,
-                output,
-                scratch,
-                on_progress,
-            )
-            result = self.job.run(context)
-        write_json(output / _RESULT, "result", {"result": result.model_dump(mode="json")})
-        shutil.rmtree(scratch)
+        report = writing_to(self.progress_folder / self.folder.name, on_progress)
+        with (
+            ExitStack() as open_models,
+            counting_steps(job.allowance, lambda steps: report(Progress(steps, job.expected_steps, "steps"))) as count,
+        ):
+            result = job.run(self.context.collector(device, open_models, output, scratch))
+        report(Progress(count.played, count.played, "steps"))
+        stored = {"job": job.model_dump(mode="json"), "result": result.model_dump(mode="json"), "steps": count.played}
+        write_json(output / _RESULT, "result", stored | {"members": job.members(self.context.member_names)})
         for partial in list(output.rglob(".*.partial")):  # left by a kill
             partial.unlink()
         list_contents(output)
 
     def is_finished(self) -> bool:
-        """Whether its stored files are whole."""
+        """Whether the folder holds, whole, the result of a job that will do for this one."""
         listed = read_contents(output := self.folder / "output") or {}
-        return bool(listed) and all(is_untouched(output, name, listed) for name in listed)
+        if not (listed and all(is_untouched(output, name, listed) for name in listed)):
+            return False
+        played, earlier = self.played(), type(self.job).model_validate(_record(self.folder)["job"])
+        is_affordable = self.job.allowance is None or played.steps <= self.job.allowance
+        return is_affordable and self.job.is_answered_by(earlier, played)
 
-    def result(self) -> Result:
-        stored = read_json(self.folder / "output" / _RESULT, "result")["result"]
-        return cast(Result, self.job.result_type.model_validate(stored))
+    def played(self) -> Played[Result]:
+        record = _record(self.folder)
+        return Played(cast(Result, self.job.result_type.model_validate(record["result"])), record["steps"])
+
+    def copy_files(self, staging_dir: Path) -> None:
+        ours = shutil.ignore_patterns(_RESULT, CONTENTS)
+        shutil.copytree(self.folder / "output", staging_dir, ignore=ours, dirs_exist_ok=True)
 
 
-@dataclass
-class JobStore:
-    """Runs the jobs of one stage of one study, skipping those that an earlier or a killed run has finished."""
-
-    folder: Path
-    run_jobs: RunJobs
-    used: set[Path] = field(default_factory=set)
-
-    def run(self, jobs: Sequence[tuple[RunContext, PoolJob[Result]]]) -> list[Result]:
-        """Return each job's result, and copy its files into the stage's new output."""
-        stored = [StoredJob(job, run, self.folder / _key(job, run)) for run, job in jobs]
-        self.run_jobs([job for job in stored if not job.is_finished()])
-        results = []
-        for job in stored:
-            assert job.run_context.staging_dir
-            own_files = shutil.ignore_patterns(_RESULT, "contents.json")
-            shutil.copytree(job.folder / "output", job.run_context.staging_dir, ignore=own_files, dirs_exist_ok=True)
-            self.used.add(job.folder)
-            results.append(job.result())
-        return results
-
-    def delete_unused(self) -> None:
-        """Keep only the jobs of the run that has just finished, so that the store stays the size of its output."""
-        for folder in set(self.folder.glob("*/")) - self.used:
+def delete_jobs_of(members: set[str], store: Path) -> None:
+    """Delete a study's stored jobs in which these members played, and the unfinished ones, which do not say."""
+    for folder in list(store.glob("*/*/")):
+        if not (folder / "output" / CONTENTS).exists() or members & set(_record(folder).get("members", members)):
             shutil.rmtree(folder)
 
 
-def _key(job: PoolJob[Any], run: RunContext) -> str:
-    """Digest all that a job's result depends on. The numbers of other jobs' episodes are no part of it."""
-    inputs = [type(job).__name__, job.model_dump(mode="json"), run.inputs, _code_digest()]
-    if job.labeller_name:
-        inputs += [identity(run.workspace, run.plan.study, "label"), run.llm_inputs]
-    if job.weights_name:
-        inputs.append(file_digest(run.weights(job.weights_name)))
-    return digest(inputs)
+def _record(folder: Path) -> dict[str, Any]:
+    return read_json(folder / "output" / _RESULT, "result")
 
 
 @cache
 def _code_digest() -> str:
-    """Digest the code that jobs run, and the versions of its main libraries."""
-    package = Path(__file__).parents[1]
-    sources = sorted(file_digest(path) for name in _PLAYING_PACKAGES for path in (package / name).rglob("*.py"))
+    """Digest our code, and the versions of the main libraries that jobs run."""
+    sources = sorted(map(file_digest, Path(__file__).parents[1].rglob("*.py")))
     return digest([sources, [version(library) for library in _PLAYING_LIBRARIES]])

@@ -6,14 +6,15 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
+from pydantic import Field
+
 from llmens.config.plans import LabelPlan
 from llmens.core.errors import UserError
 from llmens.core.files import read_json, write_json
-from llmens.core.progress import OnProgress, Progress
 from llmens.core.settings import Settings, parse
 from llmens.envs.make import env_info
 from llmens.logs.parquet import read_table, write_table
-from llmens.logs.snapshots import draw_frames, frame_parts
+from llmens.logs.snapshots import draw_frames, frame_parts, stored_situations
 from llmens.methods.method import Suggestion
 from llmens.situations.audit import Audit, audit, compare
 from llmens.situations.exam import ExamResult, by_situation, label_reordered, take_exam
@@ -26,10 +27,11 @@ from llmens.situations.labellers.registry import labeller_class, needs_llm, need
 from llmens.situations.labellers.rules import RulesLabeller, shipped_rules
 from llmens.situations.variables import NetworkInputs, needed_by, with_other_fields
 from llmens.study.discovery import discover, write_advantages
-from llmens.study.jobs import RunJobs
 from llmens.study.llm_access import open_llm
-from llmens.study.situations import RULES_FILE, situation_rows, stored_situations
-from llmens.study.workspace import Workspace, labeller_path
+from llmens.study.run_progress import RunProgress
+from llmens.study.situations import RULES_FILE, situation_rows
+from llmens.study.stage_run import StageRun
+from llmens.study.workspace import labeller_path
 
 logger = logging.getLogger(__name__)
 
@@ -47,23 +49,22 @@ class LabelSummary(Settings):
     """For each labeller that was fitted to the members' advantages, the table that they suggest."""
     fused_inputs: NetworkInputs | None = None
     """The variables that the study's rules offer to `fused`."""
-    discovery_steps: int = 0
-    """The steps that were played to find situations."""
+    discovery_steps: int = Field(0, exclude=True)
+    """Only release 0.2 stored this."""
 
     @classmethod
     def load(cls, label: Path) -> "LabelSummary":
         return parse(cls, read_json(label / "audit.json", "audit"), str(label / "audit.json"))
 
 
-def label_sample(
-    plan: LabelPlan, workspace: Workspace, staging_dir: Path, device: str, on_progress: OnProgress, run_jobs: RunJobs
-) -> None:
-    sample, defined = workspace.finished(plan.study, "sample"), workspace.finished(plan.study, "situations")
+def build(plan: LabelPlan, run: StageRun) -> None:
+    workspace, staging_dir, device = run.workspace, run.staging_dir, run.device
+    sample, defined = run.finished("sample"), run.finished("situations")
     env = env_info(plan.env)
     shipped = shipped_rules(env)
     variables = with_other_fields(plan.variables or (shipped.variables if shipped else []), env)
     with open_llm(plan.llm, workspace, plan.study, "label", staging_dir, device) if plan.llm else nullcontext() as llm:
-        found = discover(plan, variables, workspace, staging_dir, llm, run_jobs)
+        found = discover(plan, variables, llm, run)
         context = LabellerContext(
             env=env,
             description=plan.description or "",
@@ -83,7 +84,7 @@ def label_sample(
         names, exam_notices = _after_exam(plan, context)
         names = [name for name in names if name in found.labellers or "trials" not in labeller_class(name).needs]
         fitted = {name: labeller_class(name).fit(name, context) for name in names}
-        labels = _label_snapshots(plan, sample, staging_dir, fitted, context.sample, on_progress)
+        labels = _label_snapshots(plan, sample, staging_dir, fitted, context.sample, run.progress)
         audits = [_audit_labeller(context, name, fitted, labels, plan.audit.frames) for name in fitted]
     rows, requests = [], {name: one.llm_requests for name, one in fitted.items()}
     for name, one in fitted.items():
@@ -109,7 +110,6 @@ def label_sample(
         variables=variables,
         suggestions=write_advantages(plan.study, staging_dir, found, fitted),
         fused_inputs=_fused_inputs(fitted) if env.kind == "vector" else None,
-        discovery_steps=found.steps,
     )
     write_json(staging_dir / "audit.json", "audit", summary.model_dump(mode="json"))
 
@@ -150,7 +150,7 @@ def _label_snapshots(
     staging_dir: Path,
     fitted: dict[str, FittedLabeller],
     drawn: FrameSample,
-    on_progress: OnProgress,
+    progress: RunProgress,
 ) -> dict[str, list[Label]]:
     """Write a part of `labels` for each part of `moments`, and return each labeller's labels of `drawn`."""
     places = {tuple(row.values()): place for place, row in enumerate(drawn.rows)}
@@ -167,7 +167,7 @@ def _label_snapshots(
                     if (place := places.get(tuple(row.values()))) is not None:
                         found[name][place] = label
             done += len(frames.rows[batch])
-            on_progress(Progress(done, total, "snapshots"))
+            progress.doing = f"label {plan.study} ({done:,} of {total:,} snapshots)"
         write_table(staging_dir, "labels", rows, part)
     return {name: [labels[place] for place in range(len(places))] for name, labels in found.items()}
 

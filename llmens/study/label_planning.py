@@ -1,6 +1,5 @@
 """Which labellers a study can use, and where their situations, rules and labels come from."""
 
-import math
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import product
@@ -15,7 +14,7 @@ from llmens.core.typed_files import read_text
 from llmens.core.user_code import IN_PROCESS
 from llmens.envs.config import EnvInfo
 from llmens.llm.settings import LlmSettings
-from llmens.methods.names import switching_method
+from llmens.logs.names import switching_method
 from llmens.situations.formula import state_size
 from llmens.situations.generate import shipped_description
 from llmens.situations.label_sheet import has_shipped_labels, read_sheet, sheet_files
@@ -28,7 +27,6 @@ from llmens.situations.variables import parse_study_variables
 from llmens.study.user_files import file_hashes, module_files
 
 _LARGEST_STATE = 512
-_TRIALS_SHARE = 0.1  # of search.total_steps
 _SET_LLM = "Name one under `llm`, as in `llm: {backend: openai}`"
 
 
@@ -53,7 +51,7 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
     llm_labels = "llm" in needs
     situations = (settings.situations or "llm") if llm_labels else None
     rules = (settings.rules or "shipped") if "rules" in needs or situations == "rules" else None
-    revises = rules == "llm" and _revises(settings)
+    revises = rules == "llm" and revises_rules(settings)
     files = [settings.description_file]
     with study.error_context("situations"):
         if situations == "shipped":
@@ -76,12 +74,7 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
         label_inputs = _check_teacher(root, student.teacher, env) if "teacher" in needs else {}
     with study.error_context("labellers"):
         label_inputs |= _check_user_labellers(root, labellers, env)
-    discovery = plans.DiscoveryPlan(
-        pool=pool,
-        tree=settings.tree,
-        most_steps=(total := settings.search.total_steps) and math.ceil(_TRIALS_SHARE * total),
-        revision=settings.revision if revises else None,
-    )
+    discovery = plans.DiscoveryPlan(pool=pool, tree=settings.tree, revision=settings.revision if revises else None)
 
     return Labelling(
         situations=plans.SituationsPlan(
@@ -119,7 +112,7 @@ def _needs(labellers: Iterable[str], teacher: str) -> set[Need]:
     return {need for name in labellers for need in needs_to_fit(name, teacher)}
 
 
-def _revises(settings: StudySettings) -> bool:
+def revises_rules(settings: StudySettings) -> bool:
     """Whether a model writes the rules after seeing play. `situations: rules` needs them before play, so it cannot."""
     return settings.rules == "llm" and settings.revision.rounds > 0 and settings.situations != "rules"
 
@@ -173,7 +166,7 @@ def check_model_configured(study: Study, plan: plans.LabelPlan) -> None:
             "fill in the sheet, and name it as student.teacher"
         )
         refuse("situations", f"frames have to be labelled with the situations of {settings.situations}", cure)
-    named, listed = list(filter(has_named_situations, plan.labellers)), settings.evaluate.methods
+    named, listed = list(filter(has_named_situations, plan.labellers)), settings.evaluate.patterns
     for rule, labeller in product(("llm_ens", "llm_ens_online", "search"), live):
         method, others = switching_method(rule, labeller), [f"{rule}:{name}" for name in named]
         if method in listed and not any(fnmatchcase(other, pattern) for other in others for pattern in listed):
@@ -236,7 +229,7 @@ def _lacking(settings: StudySettings, env: EnvInfo, description: str | None) -> 
         lacking["rules"] = f"none are shipped for {name}. Give the study a `rules` file"
     if not _has_small_vector(env):
         lacking["trials"] = f"it reads a vector or a Dict of at most {_LARGEST_STATE} values"
-    if not _revises(settings):
+    if not revises_rules(settings):
         lacking["revision"] = "no model revises the rules. Set the study's `rules` to `llm`"
     return lacking
 

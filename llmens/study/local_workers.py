@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import threading
-import uuid
 from collections.abc import Sequence
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -20,12 +19,13 @@ from llmens.agents.live import probe
 from llmens.agents.pool import code_agent
 from llmens.config.params import RuntimeSettings, Study
 from llmens.core.errors import UserError
-from llmens.core.files import digest
-from llmens.core.user_code import IN_PROCESS, USER_FAILURES, import_function
+from llmens.core.user_code import USER_FAILURES, import_function
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
+from llmens.envs.step_count import counting_steps
 from llmens.study.code_snapshot import CodeSnapshot
 from llmens.study.jobs import WORKER_KILLED, Job, run_job
+from llmens.study.stage_run import ENVIRONMENT, Spending
 
 logger = logging.getLogger(__name__)
 
@@ -39,19 +39,15 @@ class LocalWorkers:
 
     def __init__(self, runtime: RuntimeSettings, study: Study) -> None:
         self._runtime, self._study = runtime, study
-        self._behaviour = _behaviour(study)
-        self._code = CodeSnapshot.take()
-        checked, settings = checked_env(study.env), study.settings
-        others = [*settings.labellers, *settings.evaluate.combiners.values()]
-        is_shown = checked.reproducible and not any(one.startswith(f"{IN_PROCESS}:") for one in others)
-        answers = [np.asarray(one).tolist() for one in self._behaviour[1]]
-        self.code_digest = digest([checked.fingerprint, answers]) if is_shown else uuid.uuid4().hex
-        """A digest of how the user's code plays. It is new every time if play cannot show a change to that code."""
         self._started: list[Any] = []
+        self._trial_steps = 0
 
-    def run_jobs(self, jobs: Sequence[Job]) -> None:
+    def run_jobs(self, jobs: Sequence[Job], spending: Spending) -> None:
+        """The steps of trying the workers are added to `spending`."""
         parallel = [job for job in jobs if not job.calls_llm]
-        if len(parallel) > 1 and self._executor:
+        has_workers = len(parallel) > 1 and self._executor
+        spending[ENVIRONMENT], self._trial_steps = spending[ENVIRONMENT] + self._trial_steps, 0
+        if has_workers:
             self._submit(parallel)
             jobs = [job for job in jobs if job.calls_llm]
         for job in jobs:
@@ -76,15 +72,17 @@ class LocalWorkers:
         if self._runtime.worker_count == 1 or not (asked or checked.side_by_side):  # a simulator may be shared
             return None
         problem: str | None = "one of the objects that were passed cannot be pickled"
-        if self._code.pickled:
-            arguments = self._code, self._study.env, os.getpid()
+        if (code := CodeSnapshot.take()).pickled:
+            arguments = code, self._study.env, os.getpid()
             try:
                 self._started.append(
                     executor := ProcessPoolExecutor(
                         self._runtime.worker_count, initializer=_start_worker, initargs=arguments, env=_VARIABLES
                     )
                 )
-                problem = executor.submit(_compare, self._study, *self._behaviour).result()
+                problem, self._trial_steps = executor.submit(
+                    _try_worker, self._study, *_behaviour(self._study)
+                ).result()
             except USER_FAILURES as error:  # a daemon, for one, may not have children
                 problem = f"the trial of a worker failed ({error!s:.200})"
             if problem is None:
@@ -99,6 +97,11 @@ def _behaviour(study: Study) -> tuple[object, list[Preferences]]:
     info, members = checked.maker.info, [one for one in study.members if isinstance(one, FunctionMember)]
     agents = [code_agent(import_function(one.function), info, one.kind, one.name) for one in members]
     return (info, checked.fingerprint), list(probe(agents, study.env)) if agents and checked.reproducible else []
+
+
+def _try_worker(study: Study, play: object, answers: list[Preferences]) -> tuple[str | None, int]:
+    with counting_steps() as count:
+        return _compare(study, play, answers), count.played
 
 
 def _compare(study: Study, play: object, answers: list[Preferences]) -> str | None:

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import shutil
+from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
@@ -43,6 +44,18 @@ def migrate_dvc_yaml(workspace: Workspace, replies_may_be_lost: bool = False) ->
     logger.warning("%s was written by an earlier release, and has been updated. Commit it.", workspace.dvc_yaml)
     if deleted and replies_may_be_lost:
         raise UserError("DVC has deleted the LLM's stored replies. Run `dvc checkout`, then the same command again.")
+
+
+def migrate_params(content: Any) -> Any:
+    """Return parameters or a stored plan in which release 0.2's `search.total_steps` has become `budget`."""
+    if not isinstance(content, dict):
+        return content
+    if isinstance(search := content.get("search"), dict) and "total_steps" in search:
+        search = dict(search)
+        content = {"budget": search.pop("total_steps"), **content, "search": search}
+    if isinstance(studies := content.get("studies"), dict):
+        content = content | {"studies": {name: migrate_params(own) for name, own in studies.items()}}
+    return content
 
 
 def _is_ours(stage: dict[str, dict[str, object]]) -> bool:

@@ -1,5 +1,6 @@
 """Check a study against its environment and files, and work out the plan of each stage."""
 
+import math
 from pathlib import Path
 
 from llmens.agents.agent import FileMember, FunctionMember
@@ -9,12 +10,16 @@ from llmens.config.params import Study
 from llmens.core.errors import UserError
 from llmens.core.user_code import import_function
 from llmens.envs.config import EnvInfo
-from llmens.envs.make import env_info, interface_difference
-from llmens.methods.screening import SURVIVORS, ScreenSettings
-from llmens.study.label_planning import plan_labelling
+from llmens.envs.make import default_max_steps, env_info, interface_difference
+from llmens.methods.episode_counts import EpisodeCounts
+from llmens.methods.settings import EvaluateSettings, Evaluation
+from llmens.study.label_planning import plan_labelling, revises_rules
 from llmens.study.user_files import argument_files, file_hashes, module_files
 from llmens.training.feasibility import check_trainable
 from llmens.training.settings import TrainedMember
+
+_SCREENED_EPISODES = 6  # for each checkpoint, on average
+_MOST_SCREENED = 50  # more checkpoints share the episodes of so many
 
 
 def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> plans.StudyPlan:
@@ -34,13 +39,17 @@ def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> 
     with study.error_context("evaluate.combiners"):
         combiners = [path for one in settings.evaluate.combiners.values() for path in _function_files(one)]
     evaluate, sample = settings.evaluate, settings.sample
+    if "max_steps" not in evaluate.model_fields_set:
+        evaluate = evaluate.model_copy(update={"max_steps": default_max_steps(study.env)})
     known = {
         **dict(settings),
+        "evaluate": evaluate,
         "study": study.name,
         "env": study.env,
         "env_source": list(env_source.values()),
         "members": study.members,
     }
+    known["needs"] = _needs(study, Evaluation(**{key: known[key] for key in Evaluation.model_fields}))
 
     def plan_for(kind: type[plans.AnyPlan], **own: object) -> plans.AnyPlan:
         return kind.model_validate({key: known[key] for key in kind.model_fields if key in known} | own)
@@ -55,7 +64,7 @@ def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> 
     labelling = plan_labelling(root, study, env, sampling)
     known |= {"description": labelling.label.description, "labellers": labelling.label.labellers}
     return plans.StudyPlan(
-        train=plan_for(plans.TrainPlan, inputs=pool_inputs, screen=_screening(study)),
+        train=plan_for(plans.TrainPlan, inputs=pool_inputs, screen=_screening(study, evaluate)),
         situations=labelling.situations,
         sample=sampling,
         label=labelling.label,
@@ -75,11 +84,21 @@ def check_memory(study: Study, workers: int) -> None:
             check_trainable(member.settings, env, min(workers, study.settings.repeats * len(trained)))
 
 
-def _screening(study: Study) -> ScreenSettings | None:
+def _screening(study: Study, evaluate: EvaluateSettings) -> plans.ScreenSettings | None:
     """Return how a pool of many checkpoints is screened. A study of subsets needs the whole pool."""
     size = sum(isinstance(one, FileMember) and one.screen for one in study.members)
-    is_screened = size > SURVIVORS and not study.settings.subsets
-    return ScreenSettings.for_pool(size, study.settings.evaluate) if is_screened else None
+    if size <= plans.SURVIVORS or study.settings.subsets:
+        return None
+    each = evaluate.validate_episodes / 2 if evaluate.validate_episodes else _SCREENED_EPISODES
+    episodes = math.ceil(each * min(size, _MOST_SCREENED))
+    return plans.ScreenSettings(episodes=episodes, max_steps=evaluate.max_steps, epsilon=evaluate.epsilon)
+
+
+def _needs(study: Study, evaluation: Evaluation) -> plans.Needs:
+    if study.settings.budget is None:
+        return plans.Needs()
+    counts, revision = EpisodeCounts(evaluation), study.settings.revision.most_episodes * revises_rules(study.settings)
+    return plans.Needs(episodes=counts.fewest_episodes + counts.search_episodes + revision, steps=counts.learning_steps)
 
 
 def _specialists(study: Study) -> list[TrainedMember]:

@@ -7,7 +7,10 @@ from typing import TypeVar
 from llmens.config.plans import TrainPlan
 from llmens.core.files import read_json
 from llmens.core.settings import Settings, parse
+from llmens.envs.checking import Findings
 from llmens.study.workspace import Workspace
+
+FINDINGS = "environment.json"
 
 _Plan = TypeVar("_Plan", bound=TrainPlan)
 
@@ -32,6 +35,17 @@ class PoolRecord(Settings):
     def load(cls, train: Path) -> "PoolRecord":
         path = train / "pool.json"
         return parse(cls, read_json(path, "pool").get("files"), str(path))
+
+
+def stored_findings(train: Path) -> list[Findings] | None:
+    """Return what the check of the environment found. Earlier releases did not store it."""
+    path = train / FINDINGS
+    return [Findings(**one) for one in read_json(path, "findings")["conditions"]] if path.exists() else None
+
+
+def stochastic_members(train: Path) -> list[str]:
+    """List the members that give probabilities of discrete actions."""
+    return list(read_json(train / "pool.json", "pool").get("stochastic", []))
 
 
 def with_playing_members(plan: _Plan, workspace: Workspace) -> _Plan:

@@ -16,17 +16,20 @@ _BAR = 12
 
 class Status(NamedTuple):
     stage: str
-    share: float
+    steps: int
+    total: int
+    """The steps that are expected, or 0 until that is known."""
     seconds_left: float | None
-    """It is None until the work is known."""
 
     def in_words(self, width: int | None = None) -> str:
         """Return the line. A terminal of some `width` gets a bar where one fits, and never a line that would wrap."""
         left = "" if self.seconds_left is None else f", {_duration(self.seconds_left)} left"
-        tail = f": {int(100 * self.share)}% done{left}"
+        tail = f": {self.steps:,}{f' of {self.total:,}' * bool(self.total)} steps{left}" * bool(
+            self.steps or self.total
+        )
         if width is None:
             return self.stage + tail
-        bar = f"[{'#' * int(_BAR * self.share):{_BAR}}] "
+        bar = f"[{'#' * (_BAR * self.steps // (self.total or 1)):{_BAR}}] " * bool(self.total)
         head = bar + self.stage if len(bar + self.stage + tail) < width else self.stage[: max(width - len(tail) - 1, 0)]
         return (head + tail)[: width - 1]
 
@@ -50,7 +53,9 @@ def progress_line(status: Callable[[], Status]) -> Iterator[None]:
         stage, printed_at = "", time.monotonic()
         while not stopped.wait(_REDRAW_SECONDS):
             now = status()
-            if (now.stage != stage and now.seconds_left is not None) or time.monotonic() - printed_at >= PIPED_SECONDS:
+            if (
+                now.stage.split()[:2] != stage.split()[:2] and now.total
+            ) or time.monotonic() - printed_at >= PIPED_SECONDS:
                 stage, printed_at = now.stage, time.monotonic()
                 print(f"{now.in_words()}\n", end="", file=stream, flush=True)
 

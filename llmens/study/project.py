@@ -1,6 +1,5 @@
 """A workspace together with its parameters, and the checks that come before any work in it."""
 
-import io
 import json
 import logging
 import sys
@@ -8,8 +7,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from copy import deepcopy
 from pathlib import Path
-
-from ruamel.yaml import YAML
 
 from llmens.config.params import overridden, resolve
 from llmens.config.plans import StudyPlan
@@ -20,7 +17,7 @@ from llmens.core.typed_files import read_yaml
 from llmens.study import frozen_plan, provenance
 from llmens.study.copies import changed_originals, working_folder
 from llmens.study.label_planning import check_model_configured
-from llmens.study.migrations import migrate_dvc_yaml
+from llmens.study.migrations import migrate_dvc_yaml, migrate_params
 from llmens.study.planning import check_memory, plan_study
 from llmens.study.stages import STAGES, Stage
 from llmens.study.workspace import Workspace
@@ -43,7 +40,7 @@ class Project:
         _expose_modules(self.workspace, self._working_folder)
         self._as_typed = frozen_plan.read_params(self.workspace) if planned else read_yaml(self.workspace.params)
         self.content = overridden(deepcopy(self._as_typed), overrides)
-        self.params = resolve(self.content, self.workspace.root)
+        self.params = resolve(migrate_params(self.content), self.workspace.root)
         self._plans: dict[str, StudyPlan] = {}
 
     def plan(self, study: str) -> StudyPlan:
@@ -126,6 +123,7 @@ class Project:
     def _typed(self, study: str, keys: Sequence[str]) -> str:
         """Return a digest of what the file and the study's own entry say under these keys, without the overrides."""
         own = (self._as_typed.get("studies") or {}).get(study) or {}
+        keys = [key for key in keys if key != "budget" or key in {*own, *self._as_typed}]  # as in stored digests
         return digest(
             json.dumps([[self._as_typed.get(key), own.get(key)] for key in keys], sort_keys=True, default=str)
         )
@@ -137,16 +135,6 @@ def opened(folder: Path, overrides: Sequence[str] = (), planned: bool = False) -
     workspace = Workspace.find(folder)
     with chdir(working_folder(workspace) or Path.cwd()):
         yield Project(workspace.root, overrides, planned)
-
-
-def dump_params(content: object) -> str:
-    """Return the text of a `params.yaml`. It has no YAML aliases, on which `dvc exp run -S` is silently lost."""
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 120
-    yaml.representer.ignore_aliases = lambda _: True
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(content, text)
-    return text.getvalue()
 
 
 def _expose_modules(workspace: Workspace, working_folder: Path | None) -> None:

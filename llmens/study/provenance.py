@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from llmens.core.errors import UserError
 from llmens.core.files import CONTENTS, DamagedFileError, digest, file_digest, read_contents, read_json, write_json
 from llmens.core.settings import parse
+from llmens.study.migrations import migrate_params
 from llmens.study.stages import STAGES, Stage
 from llmens.study.workspace import Workspace
 
@@ -40,12 +41,14 @@ def begin_report(workspace: Workspace, studies: Iterable[str]) -> Path:
 def identity(workspace: Workspace, study: str, stage: Stage) -> str:
     """Return a digest of an output's plan, of the outputs that it read, and of its files.
 
-    The log of LLM calls is left out, since a rerun from stored replies differs in nothing else.
+    The logs of LLM calls and of steps spent are left out, since a rerun from stored work differs in nothing else.
     """
     record = _record(workspace, study, stage)
     parts = {"plan": record["plan"], "earlier": record["earlier"]}
     if files := read_contents(workspace.output(study, stage)):
-        parts["files"] = {name: one for name, one in files.items() if not name.startswith(("llm_calls/", _NAME))}
+        parts["files"] = {
+            name: one for name, one in files.items() if not name.startswith(("llm_calls/", "spending/", _NAME))
+        }
     return digest(parts)
 
 
@@ -112,7 +115,7 @@ def as_evaluated(workspace: Workspace, study: str) -> "EvaluatePlan":
     from llmens.config.plans import EvaluatePlan
     from llmens.study.pool_record import with_playing_members
 
-    stored = parse(EvaluatePlan, _record(workspace, study, "evaluate")["plan"], _NAME)
+    stored = parse(EvaluatePlan, migrate_params(_record(workspace, study, "evaluate")["plan"]), _NAME)
     check_compatible(workspace, stored)
     stored = with_playing_members(stored, workspace)
     return stored.model_copy(update={"llm": stored.llm and stored.llm.as_stored()})

@@ -14,9 +14,9 @@ from llmens.config.plans import ReportPlan, TrainPlan
 from llmens.core.files import read_json
 from llmens.core.settings import parse
 from llmens.envs.config import EnvInfo
+from llmens.logs.names import AGENT_PREFIX
 from llmens.logs.views import Connection, sql_file, translate_errors, views_over
 from llmens.methods.choices import Choices
-from llmens.methods.names import AGENT_PREFIX
 from llmens.policies.policy import consulted
 from llmens.report.study_data import StudyData
 from llmens.report.write import write_report

@@ -7,13 +7,12 @@ import numpy as np
 from llmens.config.plans import LabelPlan
 from llmens.core.errors import UserError
 from llmens.envs.make import env_info
-from llmens.logs.snapshots import draw_frames
+from llmens.logs.snapshots import draw_frames, stored_situations
 from llmens.situations.label_sheet import export_sheet, has_shipped_labels, shipped_labels
 from llmens.situations.labeller import Situation
 from llmens.situations.labellers.student import varied_subset
 from llmens.situations.situation_file import read_situations
 from llmens.study.provenance import check_compatible
-from llmens.study.situations import stored_situations
 from llmens.study.workspace import Workspace
 
 

@@ -9,21 +9,22 @@ from llmens.config.plans import SituationsPlan
 from llmens.envs.config import EnvInfo
 from llmens.envs.make import env_info
 from llmens.llm.client import Llm
-from llmens.logs.parquet import read_table, write_table
+from llmens.logs.parquet import write_table
 from llmens.situations.generate import generate_situations, write_rules
 from llmens.situations.label_sheet import shipped_labels
 from llmens.situations.labeller import Situation
 from llmens.situations.labellers.rules import RulesLabeller, read_rules, shipped_rules
 from llmens.situations.situation_file import read_situations
 from llmens.study.llm_access import open_llm
-from llmens.study.workspace import Workspace
+from llmens.study.stage_run import StageRun
 
 logger = logging.getLogger(__name__)
 
 RULES_FILE = "rules.safetensors"
 
 
-def define_situations(plan: SituationsPlan, workspace: Workspace, staging_dir: Path, device: str) -> None:
+def build(plan: SituationsPlan, run: StageRun) -> None:
+    workspace, staging_dir, device = run.workspace, run.staging_dir, run.device
     env = env_info(plan.env)
     rows = []
     access = open_llm(plan.llm, workspace, plan.study, "situations", staging_dir, device) if plan.llm else nullcontext()
@@ -47,13 +48,6 @@ def situation_rows(study: str, labeller: str, situations: Sequence[Situation], s
         {"study": study, "labeller": labeller, "situation": index, **situation.model_dump(), "source": source}
         for index, situation in enumerate(situations)
     ]
-
-
-def stored_situations(folder: Path, labeller: str) -> tuple[list[Situation], str]:
-    """Read one labeller's situations from a stage's output, with the words that say where they came from."""
-    rows = [row for row in read_table(folder, "situations").to_pylist() if row["labeller"] == labeller]
-    situations = [Situation(name=row["name"], description=row["description"]) for row in rows]
-    return situations, rows[0]["source"] if rows else ""
 
 
 def _rules(plan: SituationsPlan, root: Path, env: EnvInfo, llm: Llm | None) -> tuple[RulesLabeller, str]:

@@ -36,8 +36,8 @@ STAGES: dict[Stage, StageSpec] = {
         keys=("aggregate",),
     ),
     "evaluate": StageSpec(
-        "Choose an ensemble, then play every method on the test seeds.",
+        "Choose an ensemble, then test it against the best agent.",
         needs=("train", "situations", "sample", "label", "aggregate"),
-        keys=("search", "evaluate", "subsets"),
+        keys=("search", "evaluate", "subsets", "budget"),
     ),
 }

@@ -3,33 +3,49 @@
 import json
 import logging
 import shutil
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from filelock import FileLock
 
-from llmens.agents.agent import FileMember, FunctionMember
+from llmens.agents.agent import FileMember, FunctionMember, Kind
+from llmens.agents.functions import random_walk
 from llmens.agents.live import check_code_agents
-from llmens.agents.pool import code_agent
-from llmens.config.plans import TrainPlan
+from llmens.agents.pool import Pool, code_agent
+from llmens.config.plans import SURVIVORS, TrainPlan
 from llmens.core.errors import UserError
 from llmens.core.files import digest, read_arrays, write_arrays, write_json
 from llmens.core.progress import OnProgress, Progress
 from llmens.core.user_code import import_function
+from llmens.envs.checking import EnvPool, checked_env
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.envs.make import env_info
+from llmens.envs.step_count import counting_steps
+from llmens.logs.budget import refuse_if_tiny
+from llmens.logs.collector import Collector
+from llmens.logs.jobs import RolloutJob
 from llmens.logs.parquet import write_table
+from llmens.logs.store import Experience, read_episodes, repeats
 from llmens.methods.trained_longer import member_seed
-from llmens.study.jobs import RunJobs
-from llmens.study.pool_record import PoolRecord
-from llmens.study.workspace import Workspace, agent_path
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec, Resources
+from llmens.study.jobs import writing_to
+from llmens.study.pool_record import FINDINGS, PoolRecord
+from llmens.study.stage_run import ENVIRONMENT, StageRun
+from llmens.study.workspace import agent_path
 from llmens.training.settings import TrainedMember
+
+if TYPE_CHECKING:
+    from llmens.agents.checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
 
 TRAINING_VERSION = "145342f82e835e45e542d0904cd6f2ff5056988eb585929e1f07ca58c781b3a8"
 """Part of each stored member's key. Replace it with any new text when training comes to give other weights."""
+_RECORDED_STEPS = 1_000
 
 
 @dataclass(frozen=True)
@@ -41,9 +57,9 @@ class TrainJob:
     member: TrainedMember
     seed: int
     folder: Path
+    progress_file: Path
     task = "train_agent"
     calls_llm = False
-    test_episodes = 0
 
     @property
     def agent(self) -> Path:
@@ -62,8 +78,31 @@ class TrainJob:
             return None
         return list(zip(curve["step"].tolist(), curve["score"].tolist(), strict=True))
 
+    def delete_if_stale(self, *, has_users_code: bool) -> None:
+        """Replay the episodes that the finished member recorded. One from an earlier release has none."""
+        if self.curve() is None or not (envs := EnvPool(self.env)).checked.reproducible:
+            return
+        with suppress(UserError, ValueError, LookupError), closing(envs.take()) as env:
+            stored = list(read_episodes(Experience([self.folder]).rows()))
+            if all(repeats(env, one, one.row["seed"]) for one in stored) and (stored or not has_users_code):
+                return
+        logger.info("%s is trained again, since its environment may have changed.", self.member.name)
+        shutil.rmtree(self.folder)
+
+    def _record_episodes(self, checkpoint: "Checkpoint") -> None:
+        """Log an episode of the member and one of random play, which a later run replays."""
+        from llmens.agents.networks import NetworkAgent
+
+        envs = EnvPool(self.env)
+        resources = Resources(Pool({"member": NetworkAgent(checkpoint)}, envs.info))
+        collector = Collector(resources, envs, self.seed, _RECORDED_STEPS, output=self.folder)
+        for actor in (Actor(kind="member", name="member"), Actor(kind="random", name="random")):
+            RolloutJob(method=actor.name, spec=FixedSpec(actors=[actor]), allowance=None, episodes=1).run(collector)
+
     def run(self, device: str, on_progress: OnProgress) -> None:
         from llmens.training.loop import TrainingProgress, train
+
+        on_progress = writing_to(self.progress_file, on_progress)
 
         def report(progress: TrainingProgress) -> None:
             note = "" if progress.recent_score is None else f"recent score {progress.recent_score:.1f}"
@@ -75,28 +114,37 @@ class TrainJob:
                 return
             trained = train(self.env, self.member.settings, self.seed, self.folder, device=device, progress=report)
             trained.checkpoint.save(self.agent)
+            self._record_episodes(trained.checkpoint)
             steps, scores = np.array(trained.curve, np.float64).reshape(-1, 2).T
             curve = {"step": steps.astype(np.int64), "score": scores}
             write_arrays(self.folder / "curve.safetensors", "curve", {}, curve)
 
 
-def build_pool(plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs) -> None:
-    env = env_info(plan.env)
+def build(plan: TrainPlan, run: StageRun) -> None:
+    env, staging_dir = env_info(plan.env), run.staging_dir
     functions = [member for member in plan.members if isinstance(member, FunctionMember)]
     code = [code_agent(import_function(one.function), env, one.kind, one.name) for one in functions]
-    check_code_agents(code, plan.env)
-    files, notices = _import_files(plan, workspace, staging_dir, run_jobs)
+    if plan.budget:
+        logger.info(
+            "%s will play at most %s steps%s.", plan.study, f"{plan.budget:,}", " a repeat" * (plan.repeats > 1)
+        )
+        screened = sum(isinstance(one, FileMember) and one.screen for one in plan.members) if plan.screen else 0
+        members = len(plan.members) - max(screened - SURVIVORS, 0)
+        refuse_if_tiny(plan.budget, plan.env, plan.needs.episodes + members, plan.needs.steps, run.played().total())
+    with run.checking(ENVIRONMENT):
+        checked = checked_env(plan.env)
+        if code or any(isinstance(member, FileMember) for member in plan.members):
+            random_walk(plan.env)  # which every check of an agent shares
+        check_code_agents(code, plan.env)
+    write_json(staging_dir / FINDINGS, "findings", {"conditions": [one.model_dump() for one in checked.findings]})
+    files, notices = _import_files(plan, run)
     jobs = {
-        (repeat, member.name): _job(plan, workspace, env, repeat, member)
+        (repeat, member.name): _job(plan, run, env, repeat, member)
         for repeat in range(plan.repeats)
         for member in plan.members
         if isinstance(member, TrainedMember)
     }
-    unfinished = [job for job in jobs.values() if job.curve() is None]
-    if jobs:
-        reused = "; an earlier run trained the others" * (len(unfinished) < len(jobs))
-        logger.info("Training %d of %d agents%s.", len(unfinished), len(jobs), reused)
-    run_jobs(unfinished)
+    _train(list(jobs.values()), plan, run)
     curves = []
     for (repeat, name), job in jobs.items():
         agent_path(staging_dir, repeat, name).parent.mkdir(parents=True, exist_ok=True)
@@ -110,24 +158,46 @@ def build_pool(plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_job
     ]:
         write_table(staging_dir, "conditions", conditions)
     found = {"files": record} if (record := files.model_dump(mode="json", exclude_defaults=True)) else {}
-    write_json(staging_dir / "pool.json", "pool", {"env": env.model_dump(), "notices": notices, **found})
+    kinds = {one.name: agent.traits.kind for one, agent in zip(functions, code, strict=True)}
+    kinds |= {path.stem: _kind_of(path) for path in sorted(agent_path(staging_dir, 0, "").parent.glob("*.safetensors"))}
+    stochastic = [name for name, kind in kinds.items() if kind == "logits"]
+    pool = {"env": env.model_dump(), "notices": notices, "stochastic": stochastic, **found}
+    write_json(staging_dir / "pool.json", "pool", pool)
 
 
-def _import_files(
-    plan: TrainPlan, workspace: Workspace, staging_dir: Path, run_jobs: RunJobs
-) -> tuple[PoolRecord, list[str]]:
+def _kind_of(agent: Path) -> Kind:
+    from llmens.agents.checkpoint import Checkpoint
+
+    return Checkpoint.load(agent).traits.kind
+
+
+def _train(jobs: list[TrainJob], plan: TrainPlan, run: StageRun) -> None:
+    """Training is outside the budget, and so is telling whether it must be done again."""
+    with counting_steps():
+        for job in jobs:
+            job.delete_if_stale(has_users_code=bool(plan.env_source))
+    unfinished = [job for job in jobs if job.curve() is None]
+    if jobs:
+        reused = "; an earlier run trained the others" * (len(unfinished) < len(jobs))
+        logger.info("Training %d of %d agents%s.", len(unfinished), len(jobs), reused)
+    run.progress.begin(f"train {plan.study}", 0, sum(job.member.settings.steps for job in unfinished))
+    with run.progress.watching(run.progress_folder):
+        run.run_jobs(unfinished)
+
+
+def _import_files(plan: TrainPlan, run: StageRun) -> tuple[PoolRecord, list[str]]:
     """Convert and check the members that come from files, before any time is spent on training."""
     if not any(isinstance(member, FileMember) for member in plan.members):
         return PoolRecord(), []
     from llmens.study.file_members import import_files
 
-    record, notices = import_files(plan, workspace, staging_dir, run_jobs)
+    record, notices = import_files(plan, run)
     for notice in notices:
         logger.warning("%s", notice)
     return record, notices
 
 
-def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, member: TrainedMember) -> TrainJob:
+def _job(plan: TrainPlan, run: StageRun, env: EnvInfo, repeat: int, member: TrainedMember) -> TrainJob:
     """Build a member's job. Its key has the defaults filled in, so spelling one out names the same agent."""
     seed, settings = member_seed(plan.seed, repeat, member), member.settings.suited_to(env)
     layout = ["channels first"] * env.channels_first  # release 0.1 trained on the wrong axis of such images
@@ -135,4 +205,6 @@ def _job(plan: TrainPlan, workspace: Workspace, env: EnvInfo, repeat: int, membe
     config = member.training_env(plan.env)
     key = digest([config.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION, *layout])
     name = f"train {plan.study} {member.name}" + (f" (repeat {repeat})" if plan.repeats > 1 else "")
-    return TrainJob(name, config, member, seed, workspace.members / key)
+    # Members of an environment that cannot be replayed lie among the jobs, which last only until the run has finished.
+    store = run.workspace.members if checked_env(plan.env).reproducible else run.workspace.jobs / plan.study / "members"
+    return TrainJob(name, config, member, seed, store / key, run.progress_folder / key)

@@ -1,30 +1,28 @@
 """What each stage's logs must meet before they are published."""
 
-from pathlib import Path
-
 from llmens.config.plans import AggregatePlan, EvaluatePlan, LabelPlan, Plan, SamplePlan
 from llmens.envs.make import env_info
 from llmens.logs.checks import check_labels, check_rewards, check_steps
+from llmens.logs.names import AGENT_PREFIX
 from llmens.logs.parquet import read_table, table_parts
-from llmens.methods.names import AGENT_PREFIX
 from llmens.study.aggregate import defined_situations
 from llmens.study.label import LabelSummary
-from llmens.study.workspace import Workspace
+from llmens.study.stage_run import StageRun
 
 
-def validate_output(plan: Plan, workspace: Workspace, staging_dir: Path) -> list[str]:
+def validate_output(plan: Plan, run: StageRun) -> list[str]:
     """Run the Great Expectations suites of a plan's stage, and return the claims that held. Some stages have none."""
-    claims = []
+    claims, staging_dir = [], run.staging_dir
     if isinstance(plan, SamplePlan | EvaluatePlan) or (
         isinstance(plan, LabelPlan) and table_parts(staging_dir, "episodes")
     ):
         claims += check_steps(staging_dir, env_info(plan.env).action_space)
     if isinstance(plan, LabelPlan | EvaluatePlan):
-        labelled = staging_dir if isinstance(plan, LabelPlan) else workspace.finished(plan.study, "label")
+        labelled = staging_dir if isinstance(plan, LabelPlan) else run.finished("label")
         audits = LabelSummary.load(labelled).audits
         claims += check_labels(staging_dir, {audit.labeller: len(audit.situations) for audit in audits})
     if isinstance(plan, AggregatePlan):
-        methods = read_table(workspace.finished(plan.study, "sample"), "episodes", ["method"])["method"].unique()
+        methods = read_table(run.finished("sample"), "episodes", ["method"])["method"].unique()
         agents = [method.removeprefix(AGENT_PREFIX) for method in methods.to_pylist()]
-        claims += check_rewards(staging_dir, agents, defined_situations(plan, workspace), plan.interval)
+        claims += check_rewards(staging_dir, agents, defined_situations(run), plan.interval)
     return claims

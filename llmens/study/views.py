@@ -29,6 +29,8 @@ def workspace_views(workspace: Workspace, connection: Connection | None = None) 
         workspace.output(study, stage) for study in workspace.study_names for stage in stale_stages(workspace, study)
     ]
     views_over([output for output in outputs if output not in stale], connection=connection)
+    exports = [workspace.export_steps(study) for study in workspace.study_names]
+    views_over([*(output for output in outputs if output not in stale), *exports], ["spending"], connection)
     views_over([*outputs, workspace.cache], ["llm_calls"], connection)
     views_over([workspace.report], ["results"], connection)
     if rerun := stale_in_report(workspace):
@@ -46,8 +48,8 @@ def workspace_views(workspace: Workspace, connection: Connection | None = None) 
 
 def _choice_rows(workspace: Workspace, study: str, repeat: int, block: int) -> list[dict[str, Any]]:
     """Return one repeat's rows of `choices`. Only a query of that view calls this, and waits for these imports."""
+    from llmens.logs.names import parse_name
     from llmens.methods.choices import Choices
-    from llmens.methods.names import parse_name
     from llmens.methods.registry import method_of
 
     whole = Choices.load(choices_path(workspace.output(study, "evaluate"), repeat))

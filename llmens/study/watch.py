@@ -9,11 +9,11 @@ from llmens.core.errors import UserError
 from llmens.envs.config import condition_index
 from llmens.envs.failures import playing
 from llmens.envs.state import decode_png, encode_png
+from llmens.logs.names import parse_name
 from llmens.logs.parquet import read_table
-from llmens.methods.jobs import JobContext
-from llmens.methods.names import parse_name
+from llmens.policies.episode import Episode
 from llmens.policies.rollout import advance
-from llmens.policies.spec import PolicySpec
+from llmens.policies.spec import PolicySpec, Resources
 from llmens.report.video import VideoFrame, is_our_video, write_video
 from llmens.study.evaluate import evaluated_spec
 from llmens.study.provenance import as_evaluated
@@ -28,9 +28,10 @@ def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode:
     best = parse_name("best_single").in_subset(parse_name(method).subset)
     specs = {name: evaluated_spec(workspace, plan.study, name) for name in (method, best)}
     logged = read_table(workspace.finished(plan.study, "evaluate"), "episodes").to_pylist()
-    tested = sum((row["repeat"], row["phase"], row["method"]) == (0, "test", method) for row in logged)
-    if not 0 <= episode < tested:
-        raise UserError(f"--episode {episode}: the test episodes of {method} are 0 to {tested - 1}.")
+    tested = [row for row in logged if (row["repeat"], row["phase"]) == (0, "test")]
+    own = [row for row in tested if row["method"] == method] or [row for row in tested if row["method"] == best]
+    if episode not in (seeds := {row["episode"]: row["seed"] for row in own}):
+        raise UserError(f"--episode {episode}: the test episodes of {method} are 0 to {len(seeds) - 1}.")
     if specs[method].calls_llm:
         now, then = (one.llm and one.llm.model_dump(exclude={"base_url"}) for one in (today, plan))
         if now != then:
@@ -42,10 +43,10 @@ def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode:
         assert envs
         if not envs.info.renders:
             raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to record.")
-        context = JobContext(resources, envs, plan.seed, plan.evaluate.max_steps)
-        sides = {name: _video_frames(context, name, spec, episode) for name, spec in specs.items()}
+        seed, steps = seeds[episode], plan.evaluate.max_steps
+        sides = {name: _video_frames(resources, name, spec, seed, steps) for name, spec in specs.items()}
         if conditions := plan.env.conditions:
-            condition = conditions[condition_index(context.episode("test", episode).seed, len(conditions))]
+            condition = conditions[condition_index(seed, len(conditions))]
             sides = {f"{name} ({condition.name})": frames for name, frames in sides.items()}
         if not envs.checked.side_by_side:
             sides = {name: _played_out(frames) for name, frames in sides.items()}
@@ -58,14 +59,17 @@ def _played_out(frames: Iterator[VideoFrame]) -> Iterator[VideoFrame]:
     return (VideoFrame(decode_png(png), *rest) for png, rest in kept)
 
 
-def _video_frames(context: JobContext, method: str, spec: PolicySpec, index: int) -> Iterator[VideoFrame]:
-    episode = context.episode("test", index)
-    with playing(method), closing(context.envs.take()) as env:
+def _video_frames(
+    resources: Resources, method: str, spec: PolicySpec, seed: int, max_steps: int
+) -> Iterator[VideoFrame]:
+    assert resources.envs
+    episode = Episode(0, seed)
+    with playing(method), closing(resources.envs.take()) as env:
         episode.env_state = env
         env.reset(episode.seed)
-        policy = spec.build(context.resources)
-        situations = context.resources.labeller(spec.labeller_name).situations if spec.labeller_name else []
+        policy = spec.build(resources)
+        situations = resources.labeller(spec.labeller_name).situations if spec.labeller_name else []
         while not episode.done:
-            advance(policy, [(episode, env)], context.max_steps)
+            advance(policy, [(episode, env)], max_steps)
             situation = None if episode.situation is None else situations[episode.situation].name
             yield VideoFrame(env.frame, situation, spec.actors[episode.actor].name, episode.score)

@@ -124,6 +124,10 @@ class Workspace:
             if path.exists():
                 raise UserError(f"{path} exists already, and is left as it is. Name a new or empty folder.")
 
+    def export_steps(self, study: str) -> Path:
+        """The log of the steps that checking exports of a study's present results has taken."""
+        return self.work / "exports" / study
+
     def video(self, study: str) -> Path:
         return self.root / "data" / "videos" / f"{study}.mp4"
 

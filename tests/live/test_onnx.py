@@ -238,12 +238,11 @@ def test_our_own_export_is_read_back(tmp_path, env, wrappers, settings):
     model = model_of(PPO, vec_env(env, *wrappers), "MultiInputPolicy" if env == GOAL else "MlpPolicy")
     model.save(tmp_path / "agent.zip")
     if wrappers:
-        model.get_vec_normalize_env().obs_rms.mean[:] = 0  # so that a new stack is filled with zeros
         model.get_vec_normalize_env().save(tmp_path / "vecnormalize.pkl")
     agent = llmens.load_agent(tmp_path / "agent.zip", env, shift_actions=True, **settings)
     llmens.build_ensemble([agent], env, "agent0").save(tmp_path / "out", "onnx")
     expected = own_actions(model) - (env == SHIFTED)
-    assert played(tmp_path / "out/policy.onnx", env, **settings) == pytest.approx(expected, abs=1e-4)
+    assert played(tmp_path / "out/policy.onnx", env) == pytest.approx(expected, abs=1e-4)
 
 
 def test_custom_operators_are_never_used(tmp_path):

@@ -13,8 +13,8 @@ from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import Preprocessor
+from llmens.logs.jobs import JobContext
 from llmens.methods.evaluation import Evaluator
-from llmens.methods.jobs import JobContext
 from llmens.methods.method import Profile
 from llmens.methods.screening import SURVIVORS, ScreenSettings, successive_halving
 from llmens.methods.settings import EvaluateSettings, Evaluation

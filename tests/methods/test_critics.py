@@ -27,6 +27,7 @@ from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import Env
 from llmens.logs import recorder
+from llmens.logs.jobs import JobContext, RolloutStats, weights_path
 from llmens.logs.parquet import read_table
 from llmens.methods import critic_learning
 from llmens.methods.critic import CriticTrainer, Segment, Steps, corrected_returns
@@ -36,7 +37,6 @@ from llmens.methods.discrete_critic import DiscreteCritic, GateCritic
 from llmens.methods.evaluation import Evaluator
 from llmens.methods.fused import FusedJob
 from llmens.methods.gate import Gate, GateJob, trust_by_situation
-from llmens.methods.jobs import JobContext, RolloutStats, weights_path
 from llmens.methods.method import FitContext, Profile
 from llmens.methods.projection import PcaProjection
 from llmens.methods.settings import EvaluateSettings, Evaluation, SearchSettings

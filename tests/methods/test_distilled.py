@@ -17,11 +17,11 @@ from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import Preprocessor
 from llmens.logs.checks import check_steps
+from llmens.logs.jobs import JobContext, weights_path
 from llmens.logs.parquet import read_table
 from llmens.methods import distilled, distilled_rounds
 from llmens.methods.distilled_rounds import soft_targets
 from llmens.methods.evaluation import Evaluator
-from llmens.methods.jobs import JobContext, weights_path
 from llmens.methods.method import Profile
 from llmens.methods.settings import DistilledSettings, EvaluateSettings, Evaluation, SearchSettings
 from llmens.policies.spec import Resources

@@ -14,11 +14,11 @@ from llmens.core.errors import UserError
 from llmens.core.settings import parse
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
+from llmens.logs.jobs import JobContext, weights_path
+from llmens.logs.names import MethodName, parse_name
 from llmens.methods.choices import Choices
 from llmens.methods.evaluation import Evaluator
-from llmens.methods.jobs import JobContext, weights_path
 from llmens.methods.method import Profile
-from llmens.methods.names import MethodName, parse_name
 from llmens.methods.registry import METHODS, method_of
 from llmens.methods.settings import EvaluateSettings, Evaluation, SearchSettings
 from llmens.policies.spec import Resources

@@ -9,9 +9,9 @@ from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
+from llmens.logs.jobs import JobContext, weights_path
 from llmens.logs.parquet import read_table
 from llmens.methods.evaluation import Evaluator
-from llmens.methods.jobs import JobContext, weights_path
 from llmens.methods.method import Profile
 from llmens.methods.settings import EvaluateSettings, Evaluation, SearchSettings
 from llmens.methods.trained_longer import longer_settings

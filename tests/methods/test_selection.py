@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from llmens.methods.budget import Budget
-from llmens.methods.jobs import RolloutStats
+from llmens.logs.budget import Budget
+from llmens.logs.jobs import RolloutStats
 from llmens.methods.selection import select
 from llmens.methods.settings import SearchSettings
 from llmens.methods.validation import Validation

@@ -27,11 +27,12 @@ from llmens.methods.committees import COMMITTEES
 from llmens.methods.critic import mlp
 from llmens.methods.critic_policy import FusedSpec, GateSpec
 from llmens.methods.critic_settings import CriticSettings
+from llmens.methods.onnx_selectors import write_policy
 from llmens.policies import onnx_check
 from llmens.policies.ensemble import Ensemble
 from llmens.policies.export_folder import Manifest, Origin, Score
 from llmens.policies.export_readme import llmens_readme
-from llmens.policies.onnx_policy import PolicyWriter, write_policy
+from llmens.policies.onnx_policy import PolicyWriter
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
 from llmens.situations.formula import Variable, parse_formula

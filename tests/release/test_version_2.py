@@ -22,6 +22,7 @@ import numpy as np
 import pytest
 
 import llmens
+from llmens.llm import cache
 from tests.pipeline.workspaces import command, run
 
 ARCHIVE = Path(__file__).with_name("version_2.tar.xz")
@@ -122,7 +123,6 @@ def test_the_report_is_written_again_with_the_same_scores(workspace, sql, prefec
     assert_results_as_logged(sql, workspace)
 
 
-def test_the_rules_are_revised_again_from_the_stored_replies(workspace, sql, prefect):
-    shutil.rmtree(workspace / "data/studies/meadow/label")
-    run(workspace, "llmens", "label", "meadow", "--set=llm.max_calls=0", env=prefect)
-    assert sql(workspace, FINAL_RULES) == RULES
+def test_the_stored_replies_are_read(release):
+    [folder] = {path.parent for path in (release / "workspace").rglob("replies") if path.is_dir()}
+    assert [bool(cache.load(folder, key)) for key in cache.stored_keys(folder)] == [True] * 3

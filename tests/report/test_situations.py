@@ -10,7 +10,7 @@ from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.logs.failures import Endings, failure_sentences
-from llmens.methods.jobs import JobContext, RolloutJob
+from llmens.logs.jobs import JobContext, RolloutJob
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, Resources
 from llmens.report.situation_rows import LabelledPlay, SampledPlay, clear_leader, situation_table

@@ -30,6 +30,7 @@ class GraphStructure:
         self._random = _RANDOM | {one.name for one in model.functions if _RANDOM & _operators(one)}
         self.outputs = [value.name for value in graph.output if value.type.HasField("tensor_type")]
         self.is_ours = model.producer_name == "llmens"
+        self.history = next((one.value for one in model.metadata_props if one.key == "history" and self.is_ours), None)
         self.is_rllib = self.outputs[:2] == ["output", "state_outs"]
         if self.is_rllib and "state_ins" not in self.sources("output"):  # a dummy state, which it hands straight back
             self._keep_only("output")

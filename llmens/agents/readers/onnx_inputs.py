@@ -21,6 +21,8 @@ from llmens.agents.readers.target_env import TargetEnv
 from llmens.agents.vec_normalize import read_statistics
 from llmens.core.errors import UserError
 from llmens.core.files import Arrays
+from llmens.core.settings import parse
+from llmens.core.typed_files import parse_yaml
 from llmens.envs.images import has_channels_first
 from llmens.envs.preprocessing import Preprocessor
 
@@ -54,7 +56,7 @@ def onnx_inputs(files: AgentFiles, graph: GraphStructure, member: FileMember, en
         raise UserError(f"{path} has no input for the observation. Export the policy's network with one.")
     if graph.is_rllib and "seq_lens" in [one.name for one in observed]:
         raise unsupported(path, "RLlib exports a recurrent model for whole batches of training, and not for one step")
-    preprocessor, whole = _whole(observed[0], member, env)
+    preprocessor, whole = _whole(path, graph, observed[0], member, env)
     parts = _assign(path, observed, whole, preprocessor, member, env)
     inputs: list[OnnxInput] = []
     preprocessor, weights = _with_statistics(files, graph, member, preprocessor, whole)
@@ -110,8 +112,12 @@ def _mask_fit(declared: Declared, env: TargetEnv) -> _Fit | None:
     return _fit_to(declared, np.arange(env.info.actions))
 
 
-def _whole(first: Declared, member: FileMember, env: TargetEnv) -> tuple[Preprocessor, Part]:
+def _whole(
+    path: Path, graph: GraphStructure, first: Declared, member: FileMember, env: TargetEnv
+) -> tuple[Preprocessor, Part]:
     """Choose the preprocessor. On Atari, a square grey input gets that of a Stable-Baselines3 agent."""
+    if graph.history and (own := parse(Preprocessor, parse_yaml(graph.history, str(path)), str(path))).kind != "grey":
+        return own, Part.whole(env.space, own.stack)
     stack, pad = member.frame_stack or 1, member.padding or "zeros"
     if env.info.kind == "atari" and len(shape := [size or 0 for size in first.shape[-3:]]) == 3 and all(shape):
         channels, height, width = shape if has_channels_first(shape) else (shape[2], *shape[:2])
