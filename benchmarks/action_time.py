@@ -19,7 +19,7 @@ from stable_baselines3 import PPO
 import llmens
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.onnx_agent import open_session
-from llmens.methods.distilled_student import Student
+from llmens.methods.distilled.network import Student
 from llmens.methods.settings import DistilledSettings
 
 MEMBERS = 4

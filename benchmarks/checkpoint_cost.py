@@ -17,8 +17,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import llmens
 from llmens.core import telemetry
-from llmens.study.views import workspace_views
-from llmens.study.workspace import Workspace
+from llmens.workspace.paths import Workspace
+from llmens.workspace.views import workspace_views
 
 ENV, INTERVAL = "CartPole-v1", 32
 SETTINGS = {"evaluate": {"max_steps": 100}, "search": {"budget_steps": 20_000}, "runtime": {"workers": 1}}
@@ -48,8 +48,8 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     with telemetry.switched_off():  # or the first run would pay for the imports
-        import_module("llmens.study.fit")
-        import_module("llmens.study.validation")
+        import_module("llmens.stages.fit")
+        import_module("llmens.stages.log_checks")
     with tempfile.TemporaryDirectory() as scratch:
         write_runs(folder := Path(scratch))
         costs = {size: cost(folder / str(size), folder / f"out{size}") for size in (20, 200)}

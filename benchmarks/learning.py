@@ -11,9 +11,9 @@ from pathlib import Path
 
 import speed_work as work
 
-from llmens.config.params import RuntimeSettings
 from llmens.training.dqn import DqnSettings
 from llmens.training.loop import train
+from llmens.workspace.params import RuntimeSettings
 
 STEPS = 30_000
 SEEDS = range(4)

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from llmens.logs.parquet import write_table
-from llmens.study.stages import STAGES
+from llmens.experience.parquet import write_table
+from llmens.workspace.stage_graph import STAGES
 
 PR_SET_CHILD_SUBREAPER = 36
 TRIVIAL = {
@@ -31,7 +31,7 @@ TRIVIAL = {
 }
 AGGREGATE = """
 import sys, pathlib
-from llmens.logs.rewards import AggregateSettings, reward_distribution
+from llmens.experience.rewards import AggregateSettings, reward_distribution
 folder = pathlib.Path(sys.argv[1])
 table = reward_distribution(folder, folder, 30, AggregateSettings(spread_rewards=sys.argv[2] == "True"))
 assert sum(table["steps"].to_pylist()) == 100_000_000

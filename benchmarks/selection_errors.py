@@ -23,7 +23,7 @@ import pandas as pd
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from llmens.logs.jobs import RolloutStats
+from llmens.experience.jobs import RolloutStats
 from llmens.methods import selection
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
@@ -155,7 +155,7 @@ def simulate(
     validation = vars(selection)["Validation"](run_jobs, episodes, "", {})
     validation.ranking({**singles, "other member": singles["best_single"]})
     if tight:
-        from llmens.logs.budget import Budget  # release 0.1 has none
+        from llmens.experience.budget import Budget  # release 0.1 has none
         from llmens.methods.settings import SearchSettings
 
         validation.scores(ensembles, 2)

@@ -14,8 +14,8 @@ from typing import Any
 
 import speed_work as work
 
-from llmens.config.params import RuntimeSettings
 from llmens.core.files import write_text
+from llmens.workspace.params import RuntimeSettings
 
 CORES = min(RuntimeSettings().worker_count, 4)
 POOL = 4

@@ -14,11 +14,11 @@ from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.logs.recorder import LogKey, Recorder
+from llmens.experience.recorder import LogKey, Recorder
+from llmens.experience.rollout import rollout
 from llmens.methods.tables import TableSpec
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor
-from llmens.policies.rollout import rollout
 from llmens.policies.spec import FixedSpec, PolicySpec, Resources
 from llmens.situations.label_sheet import shipped_labels
 from llmens.situations.labellers.student import fit_student

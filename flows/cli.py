@@ -16,14 +16,14 @@ import click
 
 import llmens
 from llmens.core.errors import UserError
-from llmens.study.run_progress import showing_progress
-from llmens.study.stages import STAGES, Stage
+from llmens.stages.progress import showing_progress
+from llmens.workspace.stage_graph import STAGES, Stage
 from llmens_flows.processes import defer_garbage_collection, interrupt, report_stopped
 from llmens_tasks.console import log_to_console, printable
 
 if TYPE_CHECKING:
-    from llmens.study.project import Project
-    from llmens.study.workspace import Workspace
+    from llmens.workspace.paths import Workspace
+    from llmens.workspace.project import Project
 
 
 def _top_workspace() -> Path:
@@ -98,10 +98,10 @@ def ensemble(
     Each FILE is a file, a folder of checkpoints, hf://owner/repo, or module:function.
     """
     with showing_progress():
-        from llmens.config.params import overridden
         from llmens.envs.arguments import typed_config
-        from llmens.study.agent_import import ensemble_params, pool_entries, prepare_workspace
-        from llmens.study.export import export_method
+        from llmens.stages.export import export_method
+        from llmens.workspace.agent_import import ensemble_params, pool_entries, prepare_workspace
+        from llmens.workspace.params import overridden
         from llmens_flows.scaffold import create_workspace
 
         sys.path.append(str(Path.cwd()))
@@ -121,8 +121,8 @@ def ensemble(
 @_workspace
 def plan(workspace: Path) -> None:
     """Check the parameters and the LLM, and freeze them for DVC."""
-    from llmens.study.frozen_plan import freeze
-    from llmens.study.replay import renew_if_stale
+    from llmens.stages.replay import renew_if_stale
+    from llmens.workspace.frozen_plan import freeze
     from llmens_flows.cluster import check_cluster
     from llmens_flows.code_digests import code_digests
 
@@ -171,8 +171,8 @@ def report(workspace: Path, overrides: Sequence[str], planned: bool) -> None:
 @_workspace
 def answer(workspace: Path) -> None:
     """Show the last report's answer again."""
-    from llmens.study.provenance import stale_in_report
-    from llmens.study.workspace import Workspace
+    from llmens.workspace.paths import Workspace
+    from llmens.workspace.provenance import stale_in_report
 
     found = Workspace.find(workspace)
     if stale := stale_in_report(found):
@@ -201,7 +201,7 @@ def redraw(files: Sequence[Path], out: Path | None) -> None:
 @_workspace
 def sql(query: str | None, form: str, workspace: Path) -> None:
     """Query the logs. Without a QUERY, open a shell."""
-    from llmens.study.workspace import Workspace
+    from llmens.workspace.paths import Workspace
     from llmens_flows.sql import print_query, run_shell
 
     if query is None and sys.stdin.isatty():
@@ -217,7 +217,7 @@ def sql(query: str | None, form: str, workspace: Path) -> None:
 @_workspace
 def ui(port: int | None, background: bool, stop: bool, workspace: Path) -> None:
     """Serve the Prefect UI."""
-    from llmens.study.workspace import Workspace
+    from llmens.workspace.paths import Workspace
     from llmens_flows.server import running_ui, start_ui
 
     running = running_ui(found := Workspace.find(workspace))
@@ -242,7 +242,7 @@ def ui(port: int | None, background: bool, stop: bool, workspace: Path) -> None:
 @_set
 def estimate(workspace: Path, overrides: Sequence[str]) -> None:
     """Say what the LLM will cost, before any is spent."""
-    from llmens.study.estimate import estimate_study, estimate_text
+    from llmens.stages.estimate import estimate_study, estimate_text
 
     project = _open(workspace, overrides)
     print(estimate_text([estimate_study(plan, project.workspace) for plan in project.plans()]))
@@ -254,8 +254,8 @@ def estimate(workspace: Path, overrides: Sequence[str]) -> None:
 def audit(study: str, workspace: Path) -> None:
     """Say how far each labeller can be trusted."""
     from llmens.situations.audit import audit_text
-    from llmens.study.label import LabelSummary
-    from llmens.study.provenance import stale_in_report
+    from llmens.stages.label import LabelSummary
+    from llmens.workspace.provenance import stale_in_report
 
     project = _open(workspace)
     project.check_outputs(study, [*STAGES["label"].needs, "label"])
@@ -272,7 +272,7 @@ def audit(study: str, workspace: Path) -> None:
 @_set
 def frames(study: str, folder: Path, workspace: Path, overrides: Sequence[str]) -> None:
     """Export frames with a CSV to label."""
-    from llmens.study.sheet import export_frames
+    from llmens.stages.sheet import export_frames
 
     folder, project = folder.absolute(), _open(workspace, overrides)
     plan, situations = project.check_outputs(study, ["sample"]).label, project.params.study(study).settings.situations
@@ -288,7 +288,7 @@ def frames(study: str, folder: Path, workspace: Path, overrides: Sequence[str]) 
 @_set
 def watch(study: str, method: str, episode: int, out: Path | None, workspace: Path, overrides: Sequence[str]) -> None:
     """Record a video of the ensemble beside the best agent."""
-    from llmens.study.watch import record_video
+    from llmens.stages.watch import record_video
 
     out, project = out and out.absolute(), _open(workspace, overrides)
     path = out or project.workspace.video(study)
@@ -314,7 +314,7 @@ def export(
     study: str, folder: Path, method: str | None, file_format: str, workspace: Path, overrides: Sequence[str]
 ) -> None:
     """Write the selected policy, with a README that shows how to run it."""
-    from llmens.study.export import export_method, export_method_as_onnx
+    from llmens.stages.export import export_method, export_method_as_onnx
 
     folder, project = folder.absolute(), _open(workspace, overrides)
     project.check_outputs(study)
@@ -327,7 +327,7 @@ def export(
 
 def _open(workspace: Path, overrides: Sequence[str] = (), planned: bool = False) -> "Project":
     """Open the project for the rest of the command. That may change the working folder, so resolve paths first."""
-    from llmens.study.project import opened
+    from llmens.workspace.project import opened
 
     return click.get_current_context().with_resource(opened(workspace, overrides, planned))
 

@@ -14,11 +14,11 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmens.config.params import RuntimeSettings
 from llmens.core.errors import UserError
 from llmens.core.files import write_text
-from llmens.study.copies import working_folder
-from llmens.study.workspace import Workspace
+from llmens.workspace.copies import working_folder
+from llmens.workspace.params import RuntimeSettings
+from llmens.workspace.paths import Workspace
 
 _CONNECT_SECONDS = 10
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import llmens_tasks
 from llmens.core.files import digest, file_digest
-from llmens.study.stages import STAGES
-from llmens.study.workspace import Workspace
+from llmens.workspace.paths import Workspace
+from llmens.workspace.stage_graph import STAGES
 
 
 def code_digests(workspace: Workspace) -> dict[str, str]:

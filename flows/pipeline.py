@@ -8,9 +8,9 @@ from typing import ParamSpec
 
 from prefect import Flow, flow
 
-from llmens.study.project import Project
-from llmens.study.run_progress import showing_progress
-from llmens.study.stages import STAGES, Stage
+from llmens.stages.progress import showing_progress
+from llmens.workspace.project import Project
+from llmens.workspace.stage_graph import STAGES, Stage
 from llmens_flows.session import open_session, run_stage
 
 _STUDIES_AT_ONCE = 16

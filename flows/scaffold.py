@@ -9,12 +9,12 @@ from pathlib import Path
 from jinja2 import Template
 from ruamel.yaml import YAML
 
-from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.files import write_text
 from llmens.core.typed_files import dump_yaml, parse_yaml
-from llmens.study.stages import STAGES
-from llmens.study.workspace import Workspace
+from llmens.workspace.params import overridden, resolve
+from llmens.workspace.paths import Workspace
+from llmens.workspace.stage_graph import STAGES
 
 _IGNORED = "__pycache__/\n/dvc_plots/\n/data/*\n!/data/inputs/\n"
 _INPUTS_NOTE = "Keep your own agents, situations, rules, label sheets and modules here, under git.\n"

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from llmens.core.errors import UserError
 from llmens.core.files import write_text
-from llmens.study.workspace import Workspace
+from llmens.workspace.paths import Workspace
 
 DEFAULT_PORT = 4200
 _LOOPBACK = ("127.0.0.1", "localhost")

@@ -9,10 +9,10 @@ from pathlib import Path
 from prefect import get_run_logger
 from prefect.task_runners import ProcessPoolTaskRunner
 
-from llmens.study import runner
-from llmens.study.project import Project, opened
-from llmens.study.run_progress import showing_progress
-from llmens.study.stages import Stage
+from llmens.stages import runner
+from llmens.stages.progress import showing_progress
+from llmens.workspace.project import Project, opened
+from llmens.workspace.stage_graph import Stage
 from llmens_flows.cluster import ray_runner
 from llmens_flows.processes import start_worker, stop_on_sigterm
 from llmens_tasks.jobs import Workers

@@ -13,9 +13,9 @@ import duckdb
 
 from llmens.core.errors import UserError
 from llmens.core.typed_files import as_text
-from llmens.logs.views import translate_errors
-from llmens.study.views import workspace_views
-from llmens.study.workspace import Workspace
+from llmens.experience.views import translate_errors
+from llmens.workspace.paths import Workspace
+from llmens.workspace.views import workspace_views
 from llmens_tasks.console import printable
 
 _SHOWN_ROWS = 200

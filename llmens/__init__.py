@@ -6,7 +6,7 @@ from llmens.core.errors import UserError
 
 if TYPE_CHECKING:
     from llmens.api import as_agent, build_ensemble, evaluate, fit, load, load_agent, make_env
-    from llmens.policies.ensemble import Ensemble
+    from llmens.export.ensemble import Ensemble
 
 __version__ = "0.2.0"
 __all__ = ["Ensemble", "UserError", "as_agent", "build_ensemble", "evaluate", "fit", "load", "load_agent", "make_env"]

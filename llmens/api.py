@@ -12,11 +12,8 @@ import gymnasium
 
 from llmens.agents.agent import Agent, AgentSpec, FileMember, Kind
 from llmens.agents.functions import FunctionAgent, check_no_memory
-from llmens.agents.live import agent_of_model
 from llmens.agents.networks import NetworkAgent, build_agent
 from llmens.agents.pool import Pool
-from llmens.agents.readers.formats import read_member
-from llmens.config.params import RuntimeSettings, Sections
 from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.seeding import episode_seed
@@ -28,29 +25,32 @@ from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env, default_max_steps, env_info
 from llmens.envs.user_env import GymnasiumEnv
-from llmens.logs.budget import Budget
-from llmens.logs.collector import Collector
-from llmens.logs.jobs import run_here
+from llmens.experience.budget import Budget
+from llmens.experience.collector import Collector
+from llmens.experience.jobs import run_here
+from llmens.export.ensemble import Ensemble
+from llmens.export.folder import MANIFEST
+from llmens.export.loading import load_ensemble
+from llmens.importers.formats import read_member
+from llmens.importers.live import agent_of_model
 from llmens.methods.baselines import Random
 from llmens.methods.committees import COMMITTEES
-from llmens.methods.evaluation import Evaluator
 from llmens.methods.method import Profile
 from llmens.methods.settings import EvaluateSettings, Evaluation
-from llmens.methods.subsets import Subset
 from llmens.methods.tables import TableSpec
-from llmens.policies.ensemble import Ensemble
-from llmens.policies.export_folder import MANIFEST
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, Resources
+from llmens.selection.subsets import Subset
 from llmens.situations.labellers.rules import read_rules, shipped_rules
-from llmens.study.exported import load_ensemble
-from llmens.study.provenance import check_export_is_current
-from llmens.study.workspace import Workspace
+from llmens.stages.evaluator import Evaluator
+from llmens.workspace.params import RuntimeSettings, Sections
+from llmens.workspace.paths import Workspace
+from llmens.workspace.provenance import check_export_is_current
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from llmens.study.fit import Fitted
+    from llmens.stages.fit import Fitted
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ def fit(
     an object that was passed or one of your modules has changed. Objects are never stored, so `llmens run` works there
     only if every function can be imported as `module:name` and every model could be written as a file.
     """
-    from llmens.study.fit import fit_study
+    from llmens.stages.fit import fit_study
 
     folder = None if out is None else Path(_path(out, "out")).expanduser()
     return fit_study(agents, env_config(env, env_kwargs, wrappers, conditions), folder, settings, progress)
@@ -228,7 +228,7 @@ def evaluate(
     """Play the ensemble, its best member and random actions on the same seeds, and return rows of `results`."""
     import pandas as pd
 
-    from llmens.policies.score_check import check_scores
+    from llmens.importers.score_check import check_scores
     from llmens.report.results import results_table
 
     _require(isinstance(ensemble, Ensemble), "ensemble", "what `load` or `build_ensemble` gives", ensemble)

@@ -11,11 +11,11 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import as_completed
 from prefect.task_runners import TaskRunner
 
-from llmens.config.params import RuntimeSettings
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
-from llmens.study.jobs import WORKER_KILLED, Job, RunJobs, RunMethod, run_job
+from llmens.workspace.jobs import WORKER_KILLED, Job, RunJobs, RunMethod, run_job
+from llmens.workspace.params import RuntimeSettings
 from llmens_tasks.progress import log_to_prefect, progress_of
 
 

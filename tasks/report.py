@@ -7,9 +7,9 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from llmens.config.plans import ReportPlan
-from llmens.study.report import report_studies
-from llmens.study.workspace import Workspace
+from llmens.stages.report import report_studies
+from llmens.workspace.paths import Workspace
+from llmens.workspace.plans import ReportPlan
 from llmens_tasks.artifacts import show_table
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from llmens.config.plans import LabelPlan, Plan
-from llmens.logs.parquet import read_table
-from llmens.study.aggregate import defined_situations
-from llmens.study.runner import Step
-from llmens.study.stage_run import StageRun
+from llmens.experience.parquet import read_table
+from llmens.stages.aggregate import defined_situations
+from llmens.stages.runner import Step
+from llmens.stages.stage_run import StageRun
+from llmens.workspace.plans import LabelPlan, Plan
 from llmens_tasks.artifacts import show_table
 
 _stage_task = task(task_run_name="{name}", cache_policy=NO_CACHE)

@@ -10,9 +10,9 @@ from stable_baselines3 import DQN, PPO
 
 import llmens
 from llmens.agents.networks import NetworkAgent
-from llmens.study.jobs import run_job
 from llmens.training import loop
 from llmens.training.settings import LEARNERS
+from llmens.workspace.jobs import run_job
 from tests.agents.test_network_agent import IMAGES
 from tests.live.models import CUSTOM, IMAGE, LSTM, NOISE, model_of, our_actions, own_actions, vec_env
 from tests.training.test_resume import finish, interrupt

@@ -1,7 +1,7 @@
 """The baselines that every ensemble is held against: random play, each member alone, and the best member."""
 
 from llmens.agents.agent import FileMember
-from llmens.logs.names import AGENT_PREFIX, LEARNING_CONTROLS
+from llmens.experience.names import AGENT_PREFIX, LEARNING_CONTROLS
 from llmens.methods.method import FitContext, FitResult, Method
 from llmens.methods.settings import Evaluation
 from llmens.policies.policy import Actor

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from llmens.core.files import read_json, write_json
 from llmens.core.settings import Settings, parse
-from llmens.logs.names import parse_name
-from llmens.methods.distilled import Distillation
-from llmens.methods.gate import GateAccount
+from llmens.experience.names import parse_name
+from llmens.methods.critics.gate import GateAccount
+from llmens.methods.distilled.method import Distillation
 from llmens.policies.spec import AnySpec, PolicySpec
 
 

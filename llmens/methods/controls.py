@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from llmens.core.settings import Count
-from llmens.logs.names import SHUFFLED, shuffled_control
+from llmens.experience.names import SHUFFLED, shuffled_control
 from llmens.methods.llm_ens import LlmEns
 from llmens.methods.method import FitContext, FitResult, Method
 from llmens.methods.search import Search

@@ -8,11 +8,11 @@ from numpy.random import Generator
 
 from llmens.core.settings import Count
 from llmens.envs.env import Env
+from llmens.experience.rollout import advance
 from llmens.methods.method import FitContext, FitResult, Method
 from llmens.policies.combiners import Array
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
-from llmens.policies.rollout import advance
 from llmens.policies.selectors import CannotPlayError, Decision, due_rows
 from llmens.policies.spec import PolicySpec, Resources
 

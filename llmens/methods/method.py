@@ -7,13 +7,13 @@ from typing import Any, Literal, Protocol, get_args
 from llmens.core.settings import Settings
 from llmens.envs.actions import ActionKind
 from llmens.envs.config import EnvInfo
-from llmens.logs.budget import Budget
-from llmens.logs.jobs import PoolJob, RolloutStats
+from llmens.experience.budget import Budget
+from llmens.experience.jobs import PoolJob, RolloutStats
 from llmens.methods.settings import Evaluation
-from llmens.methods.subsets import Subset
-from llmens.methods.validation import Validation
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
+from llmens.selection.subsets import Subset
+from llmens.selection.validation import Validation
 from llmens.situations.audit import Audit
 from llmens.situations.variables import NetworkInputs
 

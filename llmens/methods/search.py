@@ -7,16 +7,16 @@ from typing import Self
 
 import numpy as np
 
-from llmens.logs.budget import LENGTH_MARGIN, SEARCHES
-from llmens.logs.collector import Collector
-from llmens.logs.jobs import Played, PoolJob, RolloutStats
-from llmens.logs.names import AGENT_PREFIX, parse_name
-from llmens.methods.halving import successive_halving
+from llmens.experience.budget import LENGTH_MARGIN, SEARCHES
+from llmens.experience.collector import Collector
+from llmens.experience.jobs import Played, PoolJob, RolloutStats
+from llmens.experience.names import AGENT_PREFIX, parse_name
 from llmens.methods.method import FitContext, FitResult
 from llmens.methods.tables import SwitchingMethod, Table, TableSpec
-from llmens.methods.validation import USUAL_BLOCKS
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
+from llmens.selection.halving import successive_halving
+from llmens.selection.validation import USUAL_BLOCKS
 
 PlayTables = Callable[[Sequence[tuple[Table, int]], float], list[tuple[float, int]]]
 """It plays (table, index of a seed) pairs of a guessed length, and returns each one's score and steps.

@@ -9,9 +9,9 @@ from llmens.agents.agent import FileMember, FunctionMember
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.settings import Count, OneOrMore, Positive, SettingError, Settings, Share
 from llmens.envs.config import EnvConfig
-from llmens.logs.names import settings_name
-from llmens.methods.critic_settings import CriticSettings
-from llmens.methods.subsets import Subsets
+from llmens.experience.names import settings_name
+from llmens.methods.critics.settings import CriticSettings
+from llmens.selection.subsets import Subsets
 from llmens.training.settings import TrainedMember
 
 Episodes = Annotated[Count, Field(le=MAX_EPISODES // 10)]

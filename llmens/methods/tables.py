@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from llmens.core.settings import Count
-from llmens.logs.names import shuffled_control, switching_method
+from llmens.experience.names import shuffled_control, switching_method
 from llmens.methods.method import FitContext, Method
 from llmens.methods.settings import Evaluation
 from llmens.policies.episode import Episode

@@ -12,13 +12,13 @@ import numpy as np
 from llmens.agents.pool import Pool
 from llmens.core.settings import Name, Settings
 from llmens.envs.step_count import OutOfStepsError, step_count
-from llmens.logs.budget import Budget
-from llmens.logs.collector import Collector
-from llmens.logs.jobs import PoolJob, run_here
+from llmens.experience.budget import Budget
+from llmens.experience.collector import Collector
+from llmens.experience.jobs import PoolJob, run_here
 from llmens.methods.method import FitContext, FitResult, Method
-from llmens.methods.validation import USUAL_BLOCKS, PairedEpisodes, Validation
 from llmens.policies.policy import Policy
 from llmens.policies.spec import FixedSpec, PolicySpec, Resources
+from llmens.selection.validation import USUAL_BLOCKS, PairedEpisodes, Validation
 from llmens.training.dqn import DqnSettings
 from llmens.training.learner import continued
 from llmens.training.settings import LearnerSettings, TrainedMember

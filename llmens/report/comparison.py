@@ -20,7 +20,7 @@ from llmens.core.statistics import (
     size_to_settle,
     smallest_sample,
 )
-from llmens.logs.names import parse_name
+from llmens.experience.names import parse_name
 from llmens.methods.method import Role
 from llmens.methods.registry import METHODS, method_of
 from llmens.report.text import natural_key

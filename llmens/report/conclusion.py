@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from llmens.core.statistics import are_all_equal
-from llmens.logs.names import BEST
+from llmens.experience.names import BEST
 from llmens.report.answer import Answer
 from llmens.report.explanation import explain, source_of_gain
 from llmens.report.method_names import phrase_of, title_of

@@ -9,8 +9,8 @@ import pandas as pd
 from llmens.core.errors import UserError
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.typed_files import open_sheet
-from llmens.logs.names import MethodName, parse_name
-from llmens.methods.subsets import JOINER
+from llmens.experience.names import MethodName, parse_name
+from llmens.selection.subsets import JOINER
 
 COLUMNS = ("study", "env", "method", "seed", "score", "repeat", "same_policy", "same_episode")
 _OPTIONAL = COLUMNS[5:]

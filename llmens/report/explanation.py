@@ -3,7 +3,7 @@
 import pandas as pd
 
 from llmens.core.statistics import Interval, corrected_level
-from llmens.logs.names import BEST, LEARNING_CONTROLS, parse_name
+from llmens.experience.names import BEST, LEARNING_CONTROLS, parse_name
 from llmens.methods.registry import method_of
 from llmens.report.comparison import PairedScores, count_comparisons, gain_of, verdict_of
 from llmens.report.results import StudyResults

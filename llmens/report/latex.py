@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from llmens.logs.names import SHUFFLED, parse_name
+from llmens.experience.names import SHUFFLED, parse_name
 from llmens.report.method_names import title_of
 from llmens.report.ranking import Entry
 from llmens.report.study_data import StudyData

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from llmens.logs.names import SHUFFLED, parse_name
+from llmens.experience.names import SHUFFLED, parse_name
 from llmens.policies.spec import FixedSpec, PolicySpec
 
 

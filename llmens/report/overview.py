@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
-from llmens.logs.names import SHUFFLED, parse_name, shuffled_control
+from llmens.experience.names import SHUFFLED, parse_name, shuffled_control
 from llmens.methods.committees import PAPER_BASELINES
 from llmens.methods.registry import method_of
 from llmens.report.comparison import PairedScores, Verdict, gain_of, in_order, leads_of, verdict_of

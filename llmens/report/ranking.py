@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from llmens.core.statistics import Interval
-from llmens.logs.names import AGENT_PREFIX, BEST, SHUFFLED, parse_name
+from llmens.experience.names import AGENT_PREFIX, BEST, SHUFFLED, parse_name
 from llmens.report.method_names import title_of
 from llmens.report.results import StudyResults
 from llmens.report.study_data import StudyData

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from llmens.core.statistics import LEVEL, Interval, corrected_level
-from llmens.logs.names import parse_name
-from llmens.logs.parquet import SCHEMAS
-from llmens.methods.subsets import JOINER
+from llmens.experience.names import parse_name
+from llmens.experience.parquet import SCHEMAS
 from llmens.report.comparison import (
     PairedScores,
     Verdict,
@@ -24,6 +23,7 @@ from llmens.report.comparison import (
     with_method_columns,
 )
 from llmens.report.text import decimals_for
+from llmens.selection.subsets import JOINER
 
 BESIDE_SELECTED = ("trained_longer", "lookahead")
 """The controls whose gains are shown beside those of `selected`, study by study."""

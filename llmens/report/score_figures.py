@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from llmens.core.statistics import Interval
-from llmens.logs.names import AGENT_PREFIX, shuffled_control
+from llmens.experience.names import AGENT_PREFIX, shuffled_control
 from llmens.report.across import CrossStudySummary, performance_profile
 from llmens.report.plotting import ACCENT, BAD, FAINT, GOOD, GRID, INK, PALETTE, draw_intervals, name_rows, new_figure
 from llmens.report.ranking import BASELINE, Entry

@@ -8,7 +8,7 @@ import pandas as pd
 
 from llmens.core.statistics import corrected_level
 from llmens.envs.config import condition_index
-from llmens.logs.names import parse_name
+from llmens.experience.names import parse_name
 from llmens.methods.choices import Choices
 from llmens.methods.tables import TableSpec
 from llmens.report.comparison import gain_of, in_order, verdict_of

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from llmens.core.statistics import corrected_level
-from llmens.logs.failures import Endings
+from llmens.experience.failures import Endings
 from llmens.report.text import counted, decimals_for, number
 from llmens.situations.regions import Columns, find_region, in_words
 from llmens.situations.variables import Floats

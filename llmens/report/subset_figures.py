@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from llmens.methods.subsets import JOINER
 from llmens.report.plotting import ACCENT, INK, PALETTE, WIDTH, name_cells, new_figure
 from llmens.report.results import are_pairs, ensembles_of, with_shares
 from llmens.report.text import decimals_for, natural_key, number, shortened
+from llmens.selection.subsets import JOINER
 
 _MEMBERS_SIDE_BY_SIDE = 8
 _DASHES = ("-", "--", ":")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from llmens.core.files import write_text
-from llmens.logs.parquet import write_table
+from llmens.experience.parquet import write_table
 from llmens.report.answer import save_answers
 from llmens.report.conclusion import Conclusion, conclude
 from llmens.report.episode_files import COLUMNS

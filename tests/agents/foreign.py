@@ -17,10 +17,10 @@ from torch import nn
 
 from llmens.agents.agent import FileMember
 from llmens.agents.networks import NetworkAgent
-from llmens.agents.readers.formats import read_checkpoint
-from llmens.agents.readers.target_env import TargetEnv
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env
+from llmens.importers.formats import read_checkpoint
+from llmens.importers.target_env import TargetEnv
 
 CARTPOLE = "CartPole-v1"
 

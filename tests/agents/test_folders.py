@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from llmens.agents.agent import FileMember
-from llmens.agents.readers.folders import find_agents, names_in_folder
-from llmens.agents.readers.runs import positions_of
-from llmens.config.members import expand_pool
 from llmens.core.errors import UserError
 from llmens.core.files import write_arrays
+from llmens.importers.folders import find_agents, names_in_folder
+from llmens.importers.runs import positions_of
+from llmens.workspace.members import expand_pool
 
 
 def write_zip(path, data="{}", entries=("policy.pth",)):

@@ -18,10 +18,10 @@ from llmens.agents.pool import Pool
 from llmens.core.errors import UserError
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
+from llmens.experience.rollout import advance, resume, rollout
+from llmens.export.folder import ExportedMember, Manifest, member_file
 from llmens.policies.episode import Episode
-from llmens.policies.export_folder import ExportedMember, Manifest, member_file
 from llmens.policies.policy import Actor, Policy
-from llmens.policies.rollout import advance, resume, rollout
 from llmens.policies.spec import FixedSpec
 from tests.agents.foreign import Samples, info, read, registered, saved
 

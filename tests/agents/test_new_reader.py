@@ -7,8 +7,8 @@ import llmens
 from llmens.agents.agent import AgentSpec
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.layers import Linear
-from llmens.agents.readers.formats import READERS
 from llmens.envs.preprocessing import Preprocessor
+from llmens.importers.formats import READERS
 
 
 def read_matrix(files, member, env):

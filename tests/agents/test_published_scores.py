@@ -9,10 +9,10 @@ from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
+from llmens.experience.rollout import rollout
+from llmens.importers.score_check import check_scores
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
-from llmens.policies.rollout import rollout
-from llmens.policies.score_check import check_scores
 from tests.agents.foreign import read
 
 PLAYED_IN = {

@@ -13,9 +13,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from llmens.agents.agent import AgentSpec, check_compatible
-from llmens.agents.readers import foreign_files
 from llmens.core.errors import UserError
 from llmens.envs.preprocessing import Preprocessor
+from llmens.importers import foreign_files
 from tests.agents.foreign import cleanrl_network, info, read, rewrite, saved
 
 

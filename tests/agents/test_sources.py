@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmens.agents.agent import FileMember
-from llmens.agents.readers.sources import member_files, member_names
-from llmens.config.members import expand_pool
 from llmens.core.errors import UserError
+from llmens.importers.sources import member_files, member_names
+from llmens.workspace.members import expand_pool
 
 
 def agent_files(source, root):

@@ -11,11 +11,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from llmens.agents.agent import FileMember
-from llmens.agents.readers.formats import read_checkpoint
-from llmens.agents.readers.sources import find_files
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
-from llmens.study.agent_import import ensemble_params, pool_entries, prepare_workspace
+from llmens.importers.formats import read_checkpoint
+from llmens.importers.sources import find_files
+from llmens.workspace.agent_import import ensemble_params, pool_entries, prepare_workspace
 from tests.agents.foreign import ours, read, registered, target, theirs
 
 VECTORS = np.random.default_rng(0).normal(0, 0.1, size=(8, 4)).astype(np.float32)

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError
 from llmens.core.typed_files import parse_yaml, read_yaml
-from llmens.study.planning import plan_study
+from llmens.workspace.params import overridden, resolve
+from llmens.workspace.planning import plan_study
 from llmens_flows.cli import invoke
 from llmens_flows.scaffold import preset
 

@@ -6,14 +6,14 @@ import pytest
 from gymnasium import spaces
 
 import llmens
-from llmens.config.params import resolve
 from llmens.core.errors import UserError
 from llmens.envs.arguments import env_config
 from llmens.envs.checking import EnvPool, checked_env
-from llmens.study.planning import plan_study
-from llmens.study.train import build_pool
-from llmens.study.views import workspace_views
-from llmens.study.workspace import Workspace, agent_path
+from llmens.stages.train import build_pool
+from llmens.workspace.params import resolve
+from llmens.workspace.paths import Workspace, agent_path
+from llmens.workspace.planning import plan_study
+from llmens.workspace.views import workspace_views
 from tests.envs.toys import scores
 
 LEVERS = "tests.envs.test_conditions:Levers"

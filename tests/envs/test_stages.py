@@ -5,21 +5,21 @@ import sys
 import numpy as np
 import pytest
 
-from llmens.config.params import resolve
 from llmens.core.files import read_json
 from llmens.core.seeding import episode_seed
-from llmens.logs.parquet import read_table, write_table
-from llmens.logs.rewards import reward_distribution
+from llmens.experience.parquet import read_table, write_table
+from llmens.experience.rewards import reward_distribution
 from llmens.methods import lookahead
 from llmens.methods.choices import Choices
-from llmens.study.evaluate import evaluate_pool
-from llmens.study.label import label_sample
-from llmens.study.planning import plan_study
-from llmens.study.provenance import begin_stage
-from llmens.study.sample import sample_pool
-from llmens.study.situations import define_situations
-from llmens.study.train import build_pool
-from llmens.study.workspace import Workspace, choices_path
+from llmens.stages.evaluate import evaluate_pool
+from llmens.stages.label import label_sample
+from llmens.stages.sample import sample_pool
+from llmens.stages.situations import define_situations
+from llmens.stages.train import build_pool
+from llmens.workspace.params import resolve
+from llmens.workspace.paths import Workspace, choices_path
+from llmens.workspace.planning import plan_study
+from llmens.workspace.provenance import begin_stage
 from tests.envs.toys import Bets, OneInstance, SharedSimulator, registered
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import rooms_params, write_inputs

@@ -12,9 +12,9 @@ from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
+from llmens.experience.rollout import rollout
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
-from llmens.policies.rollout import rollout
 
 MODULE_RNG = np.random.default_rng(0)
 

@@ -12,17 +12,17 @@ from stable_baselines3 import DQN, PPO, SAC
 
 import llmens
 from llmens.agents.agent import FunctionMember
-from llmens.agents.live import convert_model
 from llmens.agents.live_agent import LiveAgent
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool, load_pool
 from llmens.core.user_code import is_live_model
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
+from llmens.experience.rollout import rollout
+from llmens.importers.live import convert_model
 from llmens.methods.lookahead import LookaheadSpec
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
-from llmens.policies.rollout import rollout
 from llmens.policies.spec import Resources
 from tests.live.models import (
     CARTPOLE,

@@ -13,9 +13,9 @@ from stable_baselines3 import DQN, PPO, SAC, TD3
 
 import llmens
 from llmens.agents.agent import FileMember
-from llmens.agents.readers.sources import member_files
 from llmens.envs.config import EnvConfig
-from llmens.study.agent_import import ensemble_params, pool_entries, prepare_workspace
+from llmens.importers.sources import member_files
+from llmens.workspace.agent_import import ensemble_params, pool_entries, prepare_workspace
 from tests.live.models import (
     CARTPOLE,
     CELLS,

@@ -8,8 +8,8 @@ from llmens.core.settings import parse
 from llmens.llm.budget import Budget, caps
 from llmens.llm.models import cost_usd
 from llmens.llm.settings import LlmSettings
-from llmens.study.llm_access import open_llm
-from llmens.study.workspace import Workspace
+from llmens.workspace.llm_access import open_llm
+from llmens.workspace.paths import Workspace
 from tests.llm.asking import DANGER, connect, label
 from tests.llm.scripted_server import DROP, Say
 

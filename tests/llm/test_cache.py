@@ -1,9 +1,9 @@
 import pytest
 
+from llmens.experience.parquet import SCHEMAS, read_table, write_table
 from llmens.llm.cache import refill, request_key
 from llmens.llm.messages import Request
 from llmens.llm.settings import DEFAULT_MODELS, LlmSettings
-from llmens.logs.parquet import SCHEMAS, read_table, write_table
 from tests.llm.asking import connect, label, snapshot
 from tests.llm.scripted_server import Fail, Say
 

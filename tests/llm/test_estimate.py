@@ -3,7 +3,7 @@ import pytest
 from llmens.llm.settings import LlmSettings
 from llmens.situations.generate import generate_situations, shipped_description
 from llmens.situations.labellers.llm import LlmLabeller
-from llmens.study.estimate import estimate_usage
+from llmens.stages.estimate import estimate_usage
 from tests.llm.asking import TWO, connect, label, snapshot
 from tests.llm.scripted_server import Say
 

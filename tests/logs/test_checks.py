@@ -6,8 +6,8 @@ import pytest
 from llmens.core.errors import UserError
 from llmens.core.files import read_json
 from llmens.envs.actions import DiscreteActions
-from llmens.logs.checks import check_labels, check_rewards, check_steps
-from llmens.logs.parquet import write_table
+from llmens.experience.checks import check_labels, check_rewards, check_steps
+from llmens.experience.parquet import write_table
 
 EPISODE = {"study": "s", "repeat": 0, "phase": "sample", "method": "agent:a", "episode": 0}
 

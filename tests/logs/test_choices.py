@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from llmens.methods.choices import Choices
-from llmens.study.workspace import Workspace, choices_path
+from llmens.workspace.paths import Workspace, choices_path
 from tests.pipeline.workspaces import query
 from tests.release.test_version_1 import ARCHIVE
 
@@ -54,7 +54,7 @@ def test_a_control_has_its_role_and_no_validation(root):
 def test_other_queries_import_no_methods(root):
     code = """
 import pathlib, sys
-from llmens.study.views import Workspace, workspace_views
+from llmens.workspace.views import Workspace, workspace_views
 workspace_views(Workspace(pathlib.Path.cwd())).sql("FROM results").fetchall()
 print(sorted({"llmens.methods.registry", "pandas", "scipy"} & set(sys.modules)))"""
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == "[]"

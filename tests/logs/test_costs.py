@@ -1,5 +1,5 @@
-from llmens.logs.views import connect
-from llmens.study.report import costs_of
+from llmens.experience.views import connect
+from llmens.stages.report import costs_of
 
 
 def test_every_step_and_llm_call_is_counted_once_under_its_method():

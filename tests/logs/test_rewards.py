@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from llmens.logs.parquet import write_table
-from llmens.logs.rewards import AggregateSettings, reward_distribution, spread
-from llmens.logs.views import sql_file, views_over
+from llmens.experience.parquet import write_table
+from llmens.experience.rewards import AggregateSettings, reward_distribution, spread
+from llmens.experience.views import sql_file, views_over
 
 ORIGIN = {"study": "s", "repeat": 0, "phase": "sample", "method": "agent:a"}
 REWARDS = [[0, 0, 0, 8, 0], [3, 3, 9, 9]]

@@ -9,7 +9,7 @@ import sys, types
 kernel = types.SimpleNamespace(config={{"IPKernelApp": {{}}}})
 sys.modules["IPython"] = types.SimpleNamespace(get_ipython=lambda: kernel)
 sys.modules["ipywidgets"] = {widgets}
-from llmens.logs.views import connect
+from llmens.experience.views import connect
 print(connect().execute("SELECT current_setting('enable_progress_bar')").fetchall())
 """
 

@@ -13,13 +13,13 @@ from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import Preprocessor
-from llmens.logs.jobs import JobContext
-from llmens.methods.evaluation import Evaluator
+from llmens.experience.jobs import JobContext
 from llmens.methods.method import Profile
 from llmens.methods.screening import SURVIVORS, ScreenSettings, successive_halving
 from llmens.methods.settings import EvaluateSettings, Evaluation
 from llmens.methods.weight_average import average
 from llmens.policies.spec import Resources
+from llmens.stages.evaluator import Evaluator
 
 TRAITS = AgentSpec(kind="values", view=Preprocessor(kind="vector"), algorithm="dqn")
 

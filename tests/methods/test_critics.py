@@ -26,26 +26,26 @@ from llmens.envs.actions import DiscreteActions
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import Env
-from llmens.logs import recorder
-from llmens.logs.jobs import JobContext, RolloutStats, weights_path
-from llmens.logs.parquet import read_table
-from llmens.methods import critic_learning
-from llmens.methods.critic import CriticTrainer, Segment, Steps, corrected_returns
-from llmens.methods.critic_policy import FusedSpec, GateSpec
-from llmens.methods.critic_settings import CriticSettings, fused_settings
-from llmens.methods.discrete_critic import DiscreteCritic, GateCritic
-from llmens.methods.evaluation import Evaluator
-from llmens.methods.fused import FusedJob
-from llmens.methods.gate import Gate, GateJob, trust_by_situation
+from llmens.experience import recorder
+from llmens.experience.jobs import JobContext, RolloutStats, weights_path
+from llmens.experience.parquet import read_table
+from llmens.experience.rollout import resume, rollout
+from llmens.methods.critics import learning as critic_learning
+from llmens.methods.critics.critic import CriticTrainer, Segment, Steps, corrected_returns
+from llmens.methods.critics.discrete import DiscreteCritic, GateCritic
+from llmens.methods.critics.fused import FusedJob
+from llmens.methods.critics.gate import Gate, GateJob, trust_by_situation
+from llmens.methods.critics.policy import FusedSpec, GateSpec
+from llmens.methods.critics.projection import PcaProjection
+from llmens.methods.critics.settings import CriticSettings, fused_settings
 from llmens.methods.method import FitContext, Profile
-from llmens.methods.projection import PcaProjection
 from llmens.methods.settings import EvaluateSettings, Evaluation, SearchSettings
-from llmens.methods.subsets import Subset
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
-from llmens.policies.rollout import resume, rollout
 from llmens.policies.spec import Resources
+from llmens.selection.subsets import Subset
 from llmens.situations.labellers.rules import read_rules
+from llmens.stages.evaluator import Evaluator
 from tests.envs.toys import registered
 from tests.pipeline import rooms
 from tests.policies.test_action_spaces import Echo, MaskByMethod

@@ -16,16 +16,17 @@ from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import Preprocessor
-from llmens.logs.checks import check_steps
-from llmens.logs.jobs import JobContext, weights_path
-from llmens.logs.parquet import read_table
-from llmens.methods import distilled, distilled_rounds
-from llmens.methods.distilled_rounds import soft_targets
-from llmens.methods.evaluation import Evaluator
+from llmens.experience.checks import check_steps
+from llmens.experience.jobs import JobContext, weights_path
+from llmens.experience.parquet import read_table
+from llmens.methods.distilled import method as distilled
+from llmens.methods.distilled import rounds as distilled_rounds
+from llmens.methods.distilled.rounds import soft_targets
 from llmens.methods.method import Profile
 from llmens.methods.settings import DistilledSettings, EvaluateSettings, Evaluation, SearchSettings
 from llmens.policies.spec import Resources
 from llmens.situations.labellers.rules import read_rules
+from llmens.stages.evaluator import Evaluator
 from tests.envs.toys import registered
 from tests.pipeline import rooms
 from tests.policies.test_play import ROOMS, SPECIALISTS

@@ -2,10 +2,10 @@
 
 import pytest
 
-from llmens.config.params import resolve
-from llmens.methods.evaluation import EpisodeCounts
 from llmens.methods.settings import Evaluation
-from llmens.study.planning import plan_study
+from llmens.stages.evaluator import EpisodeCounts
+from llmens.workspace.params import resolve
+from llmens.workspace.planning import plan_study
 
 
 def counts(root, members=3, study=None, **evaluate):

@@ -9,20 +9,20 @@ import pytest
 
 from llmens.agents.agent import FunctionMember
 from llmens.agents.pool import Pool
-from llmens.config.params import resolve
 from llmens.core.errors import UserError
 from llmens.core.settings import parse
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.logs.jobs import JobContext, weights_path
-from llmens.logs.names import MethodName, parse_name
+from llmens.experience.jobs import JobContext, weights_path
+from llmens.experience.names import MethodName, parse_name
 from llmens.methods.choices import Choices
-from llmens.methods.evaluation import Evaluator
 from llmens.methods.method import Profile
 from llmens.methods.registry import METHODS, method_of
 from llmens.methods.settings import EvaluateSettings, Evaluation, SearchSettings
 from llmens.policies.spec import Resources
 from llmens.situations.labellers.rules import read_rules
+from llmens.stages.evaluator import Evaluator
+from llmens.workspace.params import resolve
 from tests.pipeline import rooms
 from tests.policies.test_play import ROOMS, SPECIALISTS
 

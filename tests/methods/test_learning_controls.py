@@ -9,13 +9,13 @@ from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.logs.jobs import JobContext, weights_path
-from llmens.logs.parquet import read_table
-from llmens.methods.evaluation import Evaluator
+from llmens.experience.jobs import JobContext, weights_path
+from llmens.experience.parquet import read_table
 from llmens.methods.method import Profile
 from llmens.methods.settings import EvaluateSettings, Evaluation, SearchSettings
 from llmens.methods.trained_longer import longer_settings
 from llmens.policies.spec import Resources
+from llmens.stages.evaluator import Evaluator
 from llmens.training.dqn import DqnSettings
 from llmens.training.loop import train
 from llmens.training.q_learning import QLearningSettings

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from llmens.logs.budget import Budget
-from llmens.logs.jobs import RolloutStats
+from llmens.experience.budget import Budget
+from llmens.experience.jobs import RolloutStats
 from llmens.methods.selection import select
 from llmens.methods.settings import SearchSettings
-from llmens.methods.validation import Validation
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
+from llmens.selection.validation import Validation
 
 
 class Simulator:

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 import llmens
-from llmens.config.params import resolve
-from llmens.methods.subsets import subsets_of
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
-from llmens.study.estimate import estimate_study
-from llmens.study.planning import plan_study
-from llmens.study.workspace import Workspace
+from llmens.selection.subsets import subsets_of
+from llmens.stages.estimate import estimate_study
+from llmens.workspace.params import resolve
+from llmens.workspace.paths import Workspace
+from llmens.workspace.planning import plan_study
 from tests.pipeline import rooms
 from tests.policies.test_play import ROOMS, played
 

@@ -15,11 +15,11 @@ import llmens
 from llmens.core.errors import UserError
 from llmens.core.files import read_json
 from llmens.core.seeding import MAX_EPISODES, MAX_REPEATS, episode_seed
-from llmens.logs.parquet import read_table
+from llmens.experience.parquet import read_table
 from llmens.methods.screening import SURVIVORS
-from llmens.study.pool_record import PoolRecord
-from llmens.study.project import Project
-from llmens.study.train import build_pool
+from llmens.stages.train import build_pool
+from llmens.workspace.pool_record import PoolRecord
+from llmens.workspace.project import Project
 from tests.agents.foreign import rewrite
 from tests.methods.test_checkpoint_methods import ALWAYS_BLUE, ALWAYS_RED, room_agent
 from tests.pipeline.workspaces import query

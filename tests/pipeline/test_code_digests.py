@@ -3,8 +3,8 @@
 import pytest
 
 from llmens.core.files import write_text
-from llmens.study.stages import STAGES
-from llmens.study.workspace import Workspace
+from llmens.workspace.paths import Workspace
+from llmens.workspace.stage_graph import STAGES
 from llmens_flows.code_digests import code_digests
 from tests.pipeline.workspaces import CHECKOUT
 

@@ -10,17 +10,17 @@ import sys
 import pytest
 from stable_baselines3 import A2C
 
-from llmens.config.params import RuntimeSettings, StudySettings, overridden, resolve
 from llmens.core.settings import Settings
 from llmens.core.typed_files import parse_yaml
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
+from llmens.experience.parquet import SCHEMAS
 from llmens.llm.settings import LlmSettings
-from llmens.logs.parquet import SCHEMAS
 from llmens.situations.labellers.rules import read_rules
 from llmens.situations.situation_file import read_situations
-from llmens.study.planning import plan_study
 from llmens.training.settings import LEARNERS
+from llmens.workspace.params import RuntimeSettings, StudySettings, overridden, resolve
+from llmens.workspace.planning import plan_study
 from tests.llm.scripted_server import ScriptedServer
 from tests.pipeline.test_paper_preset import knowing_the_shipped_frames
 from tests.pipeline.workspaces import CHECKOUT, query, run

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from llmens.config.params import overridden, resolve
-from llmens.logs.parquet import read_table
-from llmens.study.evaluate import evaluate_pool
-from llmens.study.planning import plan_study
-from llmens.study.workspace import Workspace
+from llmens.experience.parquet import read_table
+from llmens.stages.evaluate import evaluate_pool
+from llmens.workspace.params import overridden, resolve
+from llmens.workspace.paths import Workspace
+from llmens.workspace.planning import plan_study
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import rooms_params
 

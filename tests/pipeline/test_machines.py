@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from llmens.core.errors import UserError
-from llmens.study.jobs import run_job
+from llmens.workspace.jobs import run_job
 from tests.pipeline.workspaces import BIN, CHECKOUT, rooms_params, run, write_inputs
 
 

@@ -7,8 +7,8 @@ import pytest
 from llmens.core.errors import UserError
 from llmens.core.files import list_contents, write_text
 from llmens.core.typed_files import parse_yaml, read_yaml
-from llmens.study.migrations import migrate_dvc_yaml
-from llmens.study.workspace import Workspace
+from llmens.workspace.migrations import migrate_dvc_yaml
+from llmens.workspace.paths import Workspace
 from llmens_flows.scaffold import dvc_files
 
 MINE = "stages:\n  mine:  # my own\n    cmd: [make]\n    outs:\n      - paper.pdf\n"

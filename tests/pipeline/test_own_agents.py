@@ -11,7 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import llmens
-from llmens.study.project import Project
+from llmens.workspace.project import Project
 from tests.pipeline import signs
 from tests.pipeline.workspaces import everything_played, run, write_inputs
 

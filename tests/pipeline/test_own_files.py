@@ -13,12 +13,12 @@ import torch
 import llmens
 from llmens.core.errors import UserError
 from llmens.core.files import write_text
-from llmens.study.project import Project, opened
-from llmens.study.provenance import begin_stage
-from llmens.study.sample import sample_pool
-from llmens.study.user_files import module_files
-from llmens.study.validation import validate_output
-from llmens.study.workspace import Workspace
+from llmens.stages.log_checks import validate_output
+from llmens.stages.sample import sample_pool
+from llmens.workspace.paths import Workspace
+from llmens.workspace.project import Project, opened
+from llmens.workspace.provenance import begin_stage
+from llmens.workspace.user_files import module_files
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import command, everything_played, query, run
 
@@ -245,7 +245,7 @@ class TestCopies:
     @pytest.fixture
     def import_agents(self, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
-        for later in ("llmens_flows.cli._run", "llmens.study.export.export_method", "llmens_flows.cli._show_answer"):
+        for later in ("llmens_flows.cli._run", "llmens.stages.export.export_method", "llmens_flows.cli._show_answer"):
             monkeypatch.setattr(later, lambda *_, **__: None)
         monkeypatch.setattr("llmens_flows.scaffold.create_workspace", lambda at, text: write(at, {"params.yaml": text}))
         write(

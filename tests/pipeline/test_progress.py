@@ -9,14 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from llmens.config.params import resolve
 from llmens.core.progress import Progress
-from llmens.study import progress_line, run_progress
+from llmens.stages import progress_line, run_progress
+from llmens.stages.progress import RunProgress
+from llmens.stages.progress_line import Status
 from llmens.study.expected_work import ExpectedWork
-from llmens.study.progress_line import Status
-from llmens.study.project import Project
-from llmens.study.run_progress import RunProgress
-from llmens.study.stages import STAGES
+from llmens.workspace.params import resolve
+from llmens.workspace.project import Project
+from llmens.workspace.stage_graph import STAGES
 from llmens_tasks.console import _ConsoleHandler
 from tests.pipeline.workspaces import command, rooms_params, write_inputs
 

@@ -8,15 +8,15 @@ import imageio_ffmpeg
 import pytest
 
 import llmens
-from llmens.config.params import overridden, resolve
-from llmens.config.plans import AggregatePlan
 from llmens.core.typed_files import read_yaml
 from llmens.methods.committees import COMMITTEES
-from llmens.study.planning import plan_study
-from llmens.study.project import Project
-from llmens.study.provenance import begin_stage
-from llmens.study.watch import record_video
-from llmens.study.workspace import Workspace
+from llmens.stages.watch import record_video
+from llmens.workspace.params import overridden, resolve
+from llmens.workspace.paths import Workspace
+from llmens.workspace.planning import plan_study
+from llmens.workspace.plans import AggregatePlan
+from llmens.workspace.project import Project
+from llmens.workspace.provenance import begin_stage
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import command, query, run
 

@@ -8,10 +8,10 @@ import gymnasium
 import pytest
 
 import llmens
-from llmens.config.params import resolve
 from llmens.core.user_code import object_scope
 from llmens.envs.secrets import as_python, concealed, revealed
-from llmens.study.project import Project
+from llmens.workspace.params import resolve
+from llmens.workspace.project import Project
 from tests.pipeline import rooms
 
 SECRET = "hunter2xyz"

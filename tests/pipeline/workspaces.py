@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from llmens.study.views import workspace_views
-from llmens.study.workspace import Workspace
+from llmens.workspace.paths import Workspace
+from llmens.workspace.views import workspace_views
 from llmens_flows.cli import invoke
 from tests.pipeline import rooms
 

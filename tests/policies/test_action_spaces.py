@@ -10,9 +10,9 @@ from llmens.agents.pool import Pool
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.logs.checks import check_steps
-from llmens.logs.jobs import JobContext, RolloutJob
-from llmens.logs.views import views_over
+from llmens.experience.checks import check_steps
+from llmens.experience.jobs import JobContext, RolloutJob
+from llmens.experience.views import views_over
 from llmens.methods.committees import COMMITTEES
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, Resources

@@ -9,9 +9,9 @@ import torch
 import llmens
 from llmens.core.files import CONTENTS, list_contents, write_arrays
 from llmens.envs.config import EnvConfig
-from llmens.methods.critic import mlp
+from llmens.export.folder import LABELLER, MANIFEST, ExportedMember, Manifest, member_file
+from llmens.methods.critics.critic import mlp
 from llmens.methods.tables import TableSpec
-from llmens.policies.export_folder import LABELLER, MANIFEST, ExportedMember, Manifest, member_file
 from llmens.policies.policy import Actor
 from llmens.situations.labellers.rules import shipped_rules
 from tests.agents.foreign import CARTPOLE, cleanrl_network, info, read

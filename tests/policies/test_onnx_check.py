@@ -16,10 +16,10 @@ from llmens.agents.networks import NetworkAgent
 from llmens.core.seeding import episode_seed
 from llmens.envs.checking import checked_env
 from llmens.envs.preprocessing import Preprocessor
-from llmens.policies.export_folder import Origin, Score
-from llmens.policies.onnx_check import Recording
-from llmens.policies.onnx_export import Candidate, export_onnx
-from llmens.policies.saving import manifest_of
+from llmens.export.folder import Origin, Score
+from llmens.export.onnx_check import Recording
+from llmens.export.onnx_export import Candidate, export_onnx
+from llmens.export.saving import manifest_of
 from tests.agents.foreign import registered
 from tests.policies.test_onnx_export import lines
 

@@ -19,24 +19,24 @@ from llmens.agents.agent import AgentSpec
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.onnx_agent import open_session
-from llmens.agents.onnx_layers import Graph, write_layers
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.envs.preprocessing import Preprocessor
+from llmens.export import onnx_check
+from llmens.export.ensemble import Ensemble
+from llmens.export.folder import Manifest, Origin, Score
+from llmens.export.onnx_actors import PolicyWriter
+from llmens.export.onnx_formula import FormulaWriter
+from llmens.export.onnx_layers import Graph, write_layers
+from llmens.export.onnx_policy import write_policy
+from llmens.export.readme import llmens_readme
 from llmens.methods.committees import COMMITTEES
-from llmens.methods.critic import mlp
-from llmens.methods.critic_policy import FusedSpec, GateSpec
-from llmens.methods.critic_settings import CriticSettings
-from llmens.methods.onnx_selectors import write_policy
-from llmens.policies import onnx_check
-from llmens.policies.ensemble import Ensemble
-from llmens.policies.export_folder import Manifest, Origin, Score
-from llmens.policies.export_readme import llmens_readme
-from llmens.policies.onnx_policy import PolicyWriter
+from llmens.methods.critics.critic import mlp
+from llmens.methods.critics.policy import FusedSpec, GateSpec
+from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
 from llmens.situations.formula import Variable, parse_formula
-from llmens.situations.onnx_formula import FormulaWriter
 from llmens.situations.variables import NetworkInputs
 from tests.agents.foreign import Samples, registered, saved
 from tests.live import models

@@ -10,13 +10,13 @@ import llmens
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
+from llmens.experience.rollout import advance, rollout
 from llmens.methods.controls import RandomSwitchSpec, ShuffledSpec
 from llmens.methods.llm_ens import OnlineSpec, RewardMemory
 from llmens.methods.lookahead import LookaheadSpec
 from llmens.methods.tables import TableSpec
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor
-from llmens.policies.rollout import advance, rollout
 from llmens.policies.spec import FixedSpec, Resources
 from llmens.situations.labellers.rules import read_rules
 from tests.pipeline import rooms

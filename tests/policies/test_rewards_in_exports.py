@@ -6,7 +6,7 @@ import gymnasium
 import pytest
 
 import llmens
-from llmens.policies.ensemble import Ensemble
+from llmens.export.ensemble import Ensemble
 from llmens.policies.selectors import Decision
 from llmens.policies.spec import PolicySpec
 

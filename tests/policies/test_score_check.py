@@ -10,11 +10,11 @@ from stable_baselines3 import DQN, PPO
 
 import llmens
 from llmens.agents.agent import FileMember
-from llmens.config.plans import TrainPlan
 from llmens.envs.config import EnvConfig
-from llmens.policies.score_check import check_scores
-from llmens.study.train import build_pool
-from llmens.study.workspace import Workspace, agent_path
+from llmens.importers.score_check import check_scores
+from llmens.stages.train import build_pool
+from llmens.workspace.paths import Workspace, agent_path
+from llmens.workspace.plans import TrainPlan
 from tests.agents.foreign import CARTPOLE, read
 
 GOOD, BAD = 1, -1

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import llmens
-from llmens.logs.parquet import table_parts
-from llmens.study.export import default_method, export_method, export_method_as_onnx
-from llmens.study.workspace import Workspace
+from llmens.experience.parquet import table_parts
+from llmens.stages.export import default_method, export_method, export_method_as_onnx
+from llmens.workspace.paths import Workspace
 from tests.pipeline import rooms
 from tests.pipeline.test_fit import SMALL
 from tests.policies.test_onnx_export import run_lines

@@ -7,7 +7,7 @@ import pandas as pd
 
 from llmens.envs.config import EnvInfo
 from llmens.envs.state import encode_png
-from llmens.logs.parquet import SCHEMAS
+from llmens.experience.parquet import SCHEMAS
 from llmens.methods.choices import Choices
 from llmens.methods.tables import TableSpec
 from llmens.policies.policy import Actor

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from llmens.methods.choices import Choices
-from llmens.methods.distilled import Distillation
+from llmens.methods.distilled.method import Distillation
 from llmens.methods.tables import TableSpec
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llmens.logs.parquet import SCHEMAS
+from llmens.experience.parquet import SCHEMAS
 from llmens.report.results import results_table
 from tests.report.synthetic import episodes_of
 

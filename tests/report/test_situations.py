@@ -9,8 +9,8 @@ from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.logs.failures import Endings, failure_sentences
-from llmens.logs.jobs import JobContext, RolloutJob
+from llmens.experience.failures import Endings, failure_sentences
+from llmens.experience.jobs import JobContext, RolloutJob
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, Resources
 from llmens.report.situation_rows import LabelledPlay, SampledPlay, clear_leader, situation_table

@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 
-from llmens.logs.parquet import read_table
+from llmens.experience.parquet import read_table
 from llmens.methods import registry
 from llmens.methods.committees import Committee
 from llmens.report.situation_figures import reward_grid

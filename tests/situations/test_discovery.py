@@ -9,25 +9,25 @@ import numpy as np
 import pytest
 
 import llmens
-from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError
 from llmens.envs.make import env_info
-from llmens.logs.parquet import read_table
+from llmens.experience.parquet import read_table
 from llmens.methods.choices import Choices
-from llmens.methods.trials import Trajectory, critic_values, turn_advantages
 from llmens.situations.labellers.rules import RulesLabeller, read_rules
-from llmens.study.aggregate import aggregate_sample
-from llmens.study.estimate import estimate_study
-from llmens.study.evaluate import evaluate_pool
-from llmens.study.export import export_method, export_method_as_onnx
-from llmens.study.label import LabelSummary, label_sample
-from llmens.study.planning import plan_study
-from llmens.study.report import load_study_data
-from llmens.study.sample import sample_pool
-from llmens.study.situations import define_situations
-from llmens.study.train import build_pool
-from llmens.study.views import workspace_views
-from llmens.study.workspace import Workspace, choices_path, labeller_path
+from llmens.stages.aggregate import aggregate_sample
+from llmens.stages.estimate import estimate_study
+from llmens.stages.evaluate import evaluate_pool
+from llmens.stages.export import export_method, export_method_as_onnx
+from llmens.stages.label import LabelSummary, label_sample
+from llmens.stages.report import load_study_data
+from llmens.stages.sample import sample_pool
+from llmens.stages.situations import define_situations
+from llmens.stages.train import build_pool
+from llmens.stages.trials import Trajectory, critic_values, turn_advantages
+from llmens.workspace.params import overridden, resolve
+from llmens.workspace.paths import Workspace, choices_path, labeller_path
+from llmens.workspace.planning import plan_study
+from llmens.workspace.views import workspace_views
 from tests.llm.scripted_server import Say, ScriptedServer, prompt_of
 from tests.situations import fields
 from tests.situations.test_label_stage import run_jobs, run_stage

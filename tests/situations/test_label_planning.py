@@ -5,14 +5,14 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
-from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError
 from llmens.core.typed_files import parse_yaml
 from llmens.methods.committees import PAPER_BASELINES
 from llmens.methods.registry import wants
 from llmens.situations.label_sheet import export_sheet
-from llmens.study.label_planning import check_model_configured
-from llmens.study.planning import plan_study
+from llmens.workspace.label_planning import check_model_configured
+from llmens.workspace.params import overridden, resolve
+from llmens.workspace.planning import plan_study
 from llmens_flows.scaffold import preset
 from tests.situations.drawn_frames import SITUATIONS, drawn
 

@@ -6,19 +6,19 @@ import zlib
 
 import pytest
 
-from llmens.config.params import overridden, resolve
 from llmens.core.errors import UserError
-from llmens.logs.parquet import read_table
+from llmens.experience.parquet import read_table
 from llmens.situations.label_sheet import read_sheet
-from llmens.study.estimate import exam_calls
-from llmens.study.label import LabelSummary, label_sample
-from llmens.study.planning import plan_study
-from llmens.study.provenance import begin_stage
-from llmens.study.sample import sample_pool
-from llmens.study.sheet import export_frames
-from llmens.study.situations import define_situations
-from llmens.study.train import build_pool
-from llmens.study.workspace import Workspace, labeller_path
+from llmens.stages.estimate import exam_calls
+from llmens.stages.label import LabelSummary, label_sample
+from llmens.stages.sample import sample_pool
+from llmens.stages.sheet import export_frames
+from llmens.stages.situations import define_situations
+from llmens.stages.train import build_pool
+from llmens.workspace.params import overridden, resolve
+from llmens.workspace.paths import Workspace, labeller_path
+from llmens.workspace.planning import plan_study
+from llmens.workspace.provenance import begin_stage
 from tests.llm.scripted_server import ScriptedServer
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import SITUATIONS, by_colour, rooms_params, write_inputs

@@ -2,11 +2,11 @@
 
 import pytest
 
-from llmens.config.members import expand_pool
-from llmens.config.plans import TrainPlan
 from llmens.envs.config import EnvConfig
-from llmens.study.train import build_pool
-from llmens.study.workspace import Workspace, agent_path
+from llmens.stages.train import build_pool
+from llmens.workspace.members import expand_pool
+from llmens.workspace.paths import Workspace, agent_path
+from llmens.workspace.plans import TrainPlan
 
 CARTPOLE = EnvConfig(id="CartPole-v1")
 DQN = {"learner": "dqn", "steps": 40}

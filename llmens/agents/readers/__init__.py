@@ -1,1 +1,0 @@
-"""Readers that convert other tools' agent files into our checkpoints."""

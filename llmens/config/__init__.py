@@ -1,1 +1,0 @@
-"""`params.yaml`, checked and resolved, and the plans that hold each stage's part of it."""

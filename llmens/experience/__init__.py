@@ -1,0 +1,1 @@
+"""Playing within a budget, and the store of what was played: its tables, SQL views and checks."""

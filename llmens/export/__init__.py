@@ -1,0 +1,1 @@
+"""Exported policies: the folder that `llmens.load` opens, and the ONNX file."""

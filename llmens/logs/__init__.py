@@ -1,1 +1,0 @@
-"""Per-step logs: their schemas, views and checks."""

@@ -1,0 +1,1 @@
+"""The learnt methods `fused` and `gate`, and the critic that they share."""

@@ -1,0 +1,223 @@
+"""What the critics of `gate` and `fused` share: their networks, their file, and learning by Q(lambda)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.signal import lfilter
+from torch import Tensor, nn
+
+from llmens.agents.layers import Activation, Layer, LayerNorm, Linear, build_network
+from llmens.core.errors import UserError
+from llmens.core.files import Arrays, nest, read_arrays, unnest, write_arrays
+from llmens.methods.critics.projection import PcaProjection
+from llmens.methods.critics.settings import CriticSettings
+from llmens.policies.combiners import Array
+from llmens.training.model import seeded_torch
+
+Proposals = NDArray[Any]
+"""[batch, members, outputs]: the action of each member, the best member first, in the form that a critic keeps."""
+
+
+class DivergedError(UserError):
+    """A critic's weights are no longer finite."""
+
+
+class Segment(NamedTuple):
+    """Consecutive steps of one episode, within one life."""
+
+    features: NDArray[Any]
+    """[steps, components], after the projection."""
+    proposals: Proposals
+    actions: NDArray[Any]
+    rewards: Array
+    situations: NDArray[np.int64]
+    """The label of each step, or -1. Only the report reads them."""
+    end: Literal["terminal", "truncated", "open"]
+    """An open segment's episode goes on, and the next segment begins with its last step."""
+
+
+class Steps(NamedTuple):
+    """The steps of several segments, as a network takes them."""
+
+    features: Tensor
+    proposals: Tensor
+    actions: Tensor
+
+
+class CriticChoice(NamedTuple):
+    """What a critic decides for a batch."""
+
+    actors: NDArray[np.int64]
+    """For each row, the member whose proposal is taken, or the number of members if the action is the critic's own."""
+    preferences: Array
+    """[batch, outputs], as that actor's preferences."""
+    values: Array | None = None
+    """[batch, actions], where the choice is the discrete action of the highest value. `distilled` learns from them."""
+
+
+def corrected_returns(segment: Segment, taken: Array, expected: Array, gamma: float, trace_decay: float) -> Array:
+    """Compute the returns of Q(lambda) with off-policy corrections (Harutyunyan et al., 2016).
+
+    All arrays are [steps]: `taken` is the value of each step's action, and `expected` that of the target policy's.
+    The state after a truncation is not kept, so the last step's value stands in for it.
+    """
+    errors = segment.rewards + gamma * np.append(expected[1:], expected[-1] * (segment.end == "truncated")) - taken
+    if segment.end == "open":
+        errors[-1] = 0
+    return np.asarray(taken + lfilter([1], [1, -gamma * trace_decay], errors[::-1])[::-1])
+
+
+def mlp(sizes: Sequence[int]) -> nn.Sequential:
+    return build_network(mlp_layers(sizes))
+
+
+def mlp_layers(sizes: Sequence[int]) -> list[Layer]:
+    """List the layers of a network with these numbers of inputs, hidden units and outputs, and layer normalisation."""
+    layers: list[Layer] = []
+    for inputs, hidden in pairwise(sizes[:-1]):
+        layers += [Linear(inputs=inputs, outputs=hidden), LayerNorm(channels=hidden), Activation()]
+    return [*layers, Linear(inputs=sizes[-2], outputs=sizes[-1])]
+
+
+class Critic(ABC):
+    """Networks that choose an action from the members' features and proposals. A subclass suits a kind of action."""
+
+    networks: dict[str, nn.Sequential]
+    pull: float = 0.0
+    """A bonus on the value of the best member's proposal, which another action must exceed to be taken.
+
+    It keeps the critic from leaving a member that is already good because of noise in its values.
+    """
+
+    @abstractmethod
+    def sizes(self, features: int, settings: CriticSettings) -> dict[str, list[int]]:
+        """Return the `mlp` sizes of each network, by its name."""
+
+    @abstractmethod
+    def proposals(self, preferences: Array) -> Proposals:
+        """Turn the members' preferences, [batch, members, outputs], into proposals."""
+
+    @abstractmethod
+    def follow(self, proposals: Proposals, members: NDArray[np.int64]) -> CriticChoice:
+        """Take the proposal of one member in each row."""
+
+    @abstractmethod
+    def choose(self, features: Tensor, proposals: Proposals) -> CriticChoice: ...
+
+    @abstractmethod
+    def explore(
+        self, choice: CriticChoice, proposals: Proposals, epsilon: float, rngs: Sequence[np.random.Generator]
+    ) -> CriticChoice:
+        """Vary a choice for learning, with each row's own generator."""
+
+    @abstractmethod
+    def state_values(self, steps: Steps, epsilon: float) -> tuple[Tensor, Tensor]:
+        """Return the values of the actions taken, and of those of the target policy, which explores at `epsilon`."""
+
+    @abstractmethod
+    def loss(self, name: str, network: nn.Module, steps: Steps, returns: Tensor, shrinkage: float) -> Tensor:
+        """Return the loss of the copy of network `name` that is being trained."""
+
+    def save(self, path: Path, projection: PcaProjection) -> None:
+        """Save it as a critic of the raw features. The projection is linear, so each first layer takes it in."""
+        weights = {name: projection.folded_into(_as_arrays(one.state_dict())) for name, one in self.networks.items()}
+        write_arrays(path, "gate", {"networks": list(weights), "pull": self.pull}, nest(**weights))
+
+    def load(self, path: Path) -> None:
+        """Load the networks in double precision, so that no choice depends on the batch."""
+        description, arrays = read_arrays(path, "gate")
+        if not description:  # release 0.1 stored one network, without the output for the state's value
+            arrays |= {name: np.insert(arrays[name], 0, 0, axis=0) for name in ("3.weight", "3.bias")}
+            description, arrays = {"networks": ["critic0"], "pull": 0.0}, nest(critic0=arrays)
+        self.networks, self.pull = {}, description["pull"]
+        for name in description["networks"]:
+            weights = unnest(arrays, name)
+            shapes = [weights[f"{place}.weight"].shape for place in range(0, 3 * (len(weights) // 4 + 1), 3)]
+            with torch.device("meta"):
+                network = self.networks[name] = mlp([shapes[0][1], *(outputs for outputs, _ in shapes)])
+            network.load_state_dict({key: torch.tensor(one).double() for key, one in weights.items()}, assign=True)
+            network.requires_grad_(False)
+
+    @property
+    def heads(self) -> list[nn.Sequential]:
+        """The networks that estimate values."""
+        return [network for name, network in self.networks.items() if name.startswith("critic")]
+
+
+class CriticTrainer:
+    """It trains copies of a critic's networks. The critic's own are their running averages, which are steadier."""
+
+    def __init__(self, critic: Critic, features: int, settings: CriticSettings, rng: np.random.Generator) -> None:
+        self._critic = critic
+        self._settings = settings
+        self._rng = rng
+        with seeded_torch(rng):
+            self._networks = {name: mlp(sizes) for name, sizes in critic.sizes(features, settings).items()}
+        for network in self._networks.values():
+            for parameter in network[-1].parameters():
+                torch.nn.init.zeros_(parameter)  # every action ties, so that an untrained critic plays the best member
+        critic.networks = {name: deepcopy(one).requires_grad_(False) for name, one in self._networks.items()}
+        parameters = [parameter for network in self._networks.values() for parameter in network.parameters()]
+        self._adam = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
+
+    def learn(self, segments: Sequence[Segment], epsilon: float, learning_rate: float) -> None:
+        """Make one pass over these segments, towards the values of a critic that plays with this `epsilon`."""
+        settings, critic = self._settings, self._critic
+        columns = list(zip(*segments, strict=True))[:3]
+        steps = Steps(*(torch.from_numpy(np.concatenate(column)).float() for column in columns))
+        starts = np.cumsum([len(one.actions) for one in segments[:-1]], dtype=int)
+        taken, expected = (np.split(values.double().numpy(), starts) for values in critic.state_values(steps, epsilon))
+        by_segment = zip(segments, taken, expected, strict=True)
+        returns = [corrected_returns(*one, settings.gamma, settings.trace_decay) for one in by_segment]
+        targets = torch.from_numpy(np.concatenate(returns)).float()
+        self._adam.param_groups[0]["lr"] = learning_rate
+        for name, network in self._networks.items():
+            order = torch.from_numpy(self._rng.permutation(len(targets)))
+            average, latest = list(critic.networks[name].parameters()), list(network.parameters())
+            for rows in order.tensor_split(max(1, len(targets) // settings.batch_size)):
+                batch = Steps(*(column[rows] for column in steps))
+                self._adam.zero_grad()
+                critic.loss(name, network, batch, targets[rows], settings.shrinkage).backward()  # type: ignore[no-untyped-call]
+                self._adam.step()
+                for slow, fast in zip(average, latest, strict=True):
+                    slow.lerp_(fast.detach(), settings.averaging)
+            if not all(parameter.isfinite().all() for parameter in average):
+                raise DivergedError(
+                    "the critic diverged: a weight is not finite. In search.fused or search.gate, lower learning_rate "
+                    "or, if some rewards are far larger than the rest, reward_power."
+                )
+
+    def state(self) -> Arrays:
+        adam = {f"adam{index}": _as_arrays(one) for index, one in self._adam.state_dict()["state"].items()}
+        return nest(trained=weights_of(self._networks), average=weights_of(self._critic.networks), **adam)
+
+    def restore(self, state: Arrays) -> None:
+        set_weights(self._networks, unnest(state, "trained"))
+        set_weights(self._critic.networks, unnest(state, "average"))
+        saved = self._adam.state_dict()
+        moments = {index: _as_tensors(unnest(state, f"adam{index}")) for index in saved["param_groups"][0]["params"]}
+        self._adam.load_state_dict(saved | {"state": moments})
+
+
+def weights_of(networks: Mapping[str, nn.Module]) -> Arrays:
+    return nest(**{name: _as_arrays(network.state_dict()) for name, network in networks.items()})
+
+
+def set_weights(networks: Mapping[str, nn.Module], weights: Arrays) -> None:
+    for name, network in networks.items():
+        network.load_state_dict(_as_tensors(unnest(weights, name)))
+
+
+def _as_arrays(tensors: dict[str, Tensor]) -> Arrays:
+    return {name: tensor.numpy().copy() for name, tensor in tensors.items()}
+
+
+def _as_tensors(arrays: Arrays) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in arrays.items()}

@@ -1,0 +1,235 @@
+"""Learning a critic as it plays. It values actions, so a step teaches it about every member that would act alike.
+
+It starts with the stored episodes of the run so far. The first of those, or else its own first steps with the best
+member, are its warm-up, to which the features' projection and the rewards' scale are fitted. Then the critic plays and
+explores, and learns from the replay after each update interval. The replay holds projected features, so learning never
+runs the members again.
+"""
+
+from collections.abc import Iterator, Sequence
+from time import monotonic
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy.signal import lfilter
+
+from llmens.core.seeding import MAX_EPISODES
+from llmens.envs.step_count import step_count
+from llmens.experience.collector import Collector
+from llmens.methods.critics.critic import CriticTrainer, Segment, set_weights, weights_of
+from llmens.methods.critics.policy import CriticJob
+from llmens.methods.critics.projection import PcaProjection
+from llmens.methods.critics.state import CriticState
+from llmens.policies.combiners import Array
+from llmens.policies.episode import Episode
+from llmens.policies.policy import Policy
+from llmens.policies.selectors import Decision
+
+_SAVE_SECONDS = 45.0  # leaves room within the minute for an update and for the writing itself
+_WARM_UP_STEPS = 5_000
+_WARM_UP_VALUES = 100_000_000  # its raw features are held in memory
+_UPDATES = 100
+_SHORTEST_INTERVAL = 500
+_LAST_UPDATE_SHARE = 0.05  # of the budget
+_STEPS_A_PASS = 10_000
+_RECENT_EPISODES = 20
+_STORED_STEPS = 200_000
+_STORED_PASSES = 0.5  # as a share of `passes`
+_ATARI_REWARD_POWER = 0.8  # a rare bonus should count, but not drown the rest
+
+
+class CriticLearner:
+    """It is the selector of the policy that it plays, and resumes from the last save in the job's scratch folder.
+
+    For each step that is not in the replay yet, an episode's `extras` hold the lives, the features and the proposals.
+    """
+
+    def __init__(self, job: CriticJob[Any], collector: Collector) -> None:
+        self._job, self._spec, self._settings, self._budget = job, job.spec, job.settings, job.allowance
+        self._collector = collector
+        shortest = min(_SHORTEST_INTERVAL, self._budget // 10 + 1)
+        self._interval = job.settings.update_interval or max(self._budget // _UPDATES, shortest)
+        self.selector = job.spec.untrained(collector.resources)
+        self.state = CriticState.open(collector, self.selector.critic, job.settings, self._budget)
+        self._running: list[Episode] = []
+        self._warm_up: list[tuple[Segment, bool]] = []
+        """Segments with raw features and rewards, and whether each ends in a lost life."""
+        self._widths: list[int] = []
+
+    def initial_state(self, rng: Generator) -> Generator:
+        return rng
+
+    def select(self, batch: Sequence[Episode], states: Sequence[Generator]) -> dict[int, Decision[Generator]]:
+        critic, (kinds, proposals) = self.selector.critic, self.selector.inputs(batch)
+        features = np.concatenate(kinds, axis=1)
+        if self.state.model:
+            features = self.state.model[0](features)
+            choice, features = critic.choose(torch.from_numpy(features), proposals), features.astype(np.float16)
+        else:
+            choice, self._widths = critic.follow(proposals, np.zeros(len(batch), int)), [len(one.T) for one in kinds]
+        choice = critic.explore(choice, proposals, self._epsilon(), states)
+        extras = list(zip((episode.env_state.lives for episode in batch), features, proposals, strict=True))
+        return self.selector.decisions(batch, states, choice, extras)
+
+    def _epsilon(self) -> float:
+        settings = self._settings
+        fallen = min(1.0, self.state.counters.updated_at / (settings.epsilon_share * self._budget))
+        return settings.epsilon_start + fallen * (settings.epsilon_end - settings.epsilon_start)
+
+    def _warm_up_steps(self, steps: int = 0) -> int:
+        usual = min(_WARM_UP_STEPS, (steps or self._budget) // 10 + 1, _WARM_UP_VALUES // sum(self._widths))
+        return self._settings.warm_up_steps or usual
+
+    def learn(self) -> None:
+        """Play and update the critic in turn, end with passes at a falling learning rate, and save the critic."""
+        settings, state, counters, collector = self._settings, self.state, self.state.counters, self._collector
+        policy = Policy(collector.resources.pool, self._spec.actors, self._spec.epsilon, self)
+        if not state.model:
+            self._learn_from_stored(policy)
+        step_count().played += counters.steps  # those before a save
+        log = collector.recorder("search", self._job.method, self._spec.actors, self._spec.labeller_name)
+        saved_at = monotonic()
+        for batch in collector.play_steps(policy, self._new_episodes(), log, settings.num_envs):
+            counters.steps += len(batch)
+            self._running = [*(one for one in self._running if one not in batch), *batch]
+            ended = self._store_ended()
+            counters.recent_scores = [*counters.recent_scores, *(one.score for one in ended)][-_RECENT_EPISODES:]
+            if counters.steps - counters.updated_at >= (self._interval if state.model else self._warm_up_steps()):
+                self._update(settings.passes * (counters.steps - counters.updated_at))
+            if state.model and monotonic() - saved_at >= _SAVE_SECONDS:
+                log.flush()
+                state.save()
+                saved_at = monotonic()
+        self._store_running()
+        state.model = state.model or self._end_warm_up()
+        state.save()  # a larger budget goes on from here, before the learning rate has fallen
+        self._update(round(settings.passes * _LAST_UPDATE_SHARE * counters.stored), is_last=True)
+        self.selector.critic.save(collector.weights_path(self._spec.weights), state.model[0])
+
+    def _learn_from_stored(self, policy: Policy) -> None:
+        """Fill the replay with the run's stored episodes, and learn from them. They are not labelled again."""
+        sources, state, selector, steps = self._job.sources, self.state, self.selector, 0
+        most = min(_STORED_STEPS, self._settings.replay_size)
+        self.selector = selector._replace(labeller=None)
+        for batch in self._collector.play_back(policy, most, lambda method: sources is None or method in sources):
+            self._running, steps = batch, steps + len(batch)
+            self._store_ended()
+            if not state.model and steps >= self._warm_up_steps(most):
+                self._store_running()
+                state.model = self._end_warm_up()
+        self.selector = selector
+        if steps >= (self._warm_up_steps() if steps else 1):
+            self._update(round(_STORED_PASSES * self._settings.passes * steps))
+
+    def save_snapshot(self, name: str) -> bool:
+        """Save the critic as it was when it played best, if it played enough episodes to tell. Return whether it did.
+
+        The final critic has not played since its last and longest update, so nothing shows that it is as good.
+        """
+        state, counters, critic = self.state, self.state.counters, self.selector.critic
+        if not (state.model and state.snapshot):
+            return False
+        set_weights(critic.networks, state.snapshot)
+        critic.pull = counters.snapshot_pull
+        critic.save(self._collector.weights_path(name), state.model[0])
+        return True
+
+    def _new_episodes(self) -> Iterator[Episode]:
+        counters = self.state.counters
+        while True:
+            counters.episodes += 1
+            yield self._collector.episode("search", counters.episodes - 1, (counters.episodes - 1) % MAX_EPISODES)
+
+    def _store_ended(self) -> list[Episode]:
+        ended = [episode for episode in self._running if episode.done]
+        self._running = [episode for episode in self._running if not episode.done]
+        for episode in ended:
+            self._store(episode)
+        return ended
+
+    def _store_running(self) -> None:
+        for episode in self._running:
+            self._store(episode)
+
+    def _store(self, episode: Episode) -> None:
+        """Move an episode's new steps to the replay. A lost life has a cost, and ends the return."""
+        lives, features, proposals = map(np.array, zip(*episode.extras, strict=True))
+        first, lost = episode.step - len(lives), np.diff(lives, append=episode.lives_left) < 0
+        situations = np.full(len(lives), -1)
+        for step, label, _ in episode.labels[-len(lives) :]:
+            situations[max(step - first, 0) :] = -1 if label.situation is None else label.situation
+        columns = features, proposals, np.array(episode.actions[first:]), np.array(episode.rewards[first:]), situations
+        for steps in np.split(np.arange(len(lives)), np.flatnonzero(lost[:-1]) + 1):
+            ends = lost[steps[-1]] or (episode.done and not episode.truncated)
+            end = "terminal" if ends else "truncated" if episode.done else "open"
+            segment = Segment._make([*(column[steps] for column in columns), end])
+            if self.state.model:
+                self.state.add(self._rewarded(segment, lost[steps[-1]]))
+            else:
+                self._warm_up.append((segment, lost[steps[-1]]))
+        episode.extras = episode.extras[-1:] if end == "open" else []
+
+    def _scaled(self, rewards: Array) -> Array:
+        """By default only Atari's rewards are compressed, since shaped rewards are made to cancel out."""
+        power = self._settings.reward_power
+        if power is None:
+            power = _ATARI_REWARD_POWER if self._collector.envs.info.kind == "atari" else 1
+        counters = self.state.counters
+        return np.asarray(np.sign(rewards) * (np.abs(rewards) / counters.reward_unit) ** power / counters.value_unit)
+
+    def _rewarded(self, segment: Segment, lost_life: bool) -> Segment:
+        rewards = self._scaled(segment.rewards)
+        rewards[-1] -= self.state.counters.life_cost * lost_life
+        return segment._replace(rewards=rewards)
+
+    def _end_warm_up(self) -> tuple[PcaProjection, CriticTrainer]:
+        """Fit the projection, find the scale of the rewards, and fill the replay with the steps so far."""
+        settings, state, counters = self._settings, self.state, self.state.counters
+        segments, lost = zip(*self._warm_up, strict=True)
+        rewards = np.concatenate([segment.rewards for segment in segments])
+        counters.reward_unit = float(np.median(np.abs(rewards[rewards != 0]))) if rewards.any() else 1.0
+        if settings.value_size and rewards.any():
+            returns = [lfilter([1], [1, -settings.gamma], self._scaled(one.rewards)[::-1]) for one in segments]
+            counters.value_unit = float(np.sqrt(np.mean(np.concatenate(returns) ** 2))) / settings.value_size
+        counters.life_cost = settings.life_cost * abs(self._scaled(rewards).sum()) / max(sum(lost), len(segments))
+        sample = np.concatenate([segment.features for segment in segments])
+        projection = PcaProjection.fit(sample, self._widths, settings.components, state.rng)
+        for segment, lost_life in self._warm_up:
+            projected = projection(segment.features).astype(np.float16)
+            state.add(self._rewarded(segment._replace(features=projected), lost_life))
+        for episode in self._running:
+            episode.extras = [
+                (lives, projection(features[None])[0].astype(np.float16), proposals)
+                for lives, features, proposals in episode.extras
+            ]
+        self._warm_up = []
+        return projection, CriticTrainer(self.selector.critic, projection.size, settings, state.rng)
+
+    def _update(self, steps: int, *, is_last: bool = False) -> None:
+        """Learn from about so many steps of random segments. In the last update the learning rate falls to 0."""
+        settings, state, counters, critic = self._settings, self.state, self.state.counters, self.selector.critic
+        self._store_running()
+        has_score = state.model and len(counters.recent_scores) == _RECENT_EPISODES
+        if has_score and (not state.snapshot or np.mean(counters.recent_scores) >= counters.snapshot_score):
+            counters.snapshot_score, counters.snapshot_pull = float(np.mean(counters.recent_scores)), critic.pull
+            state.snapshot = weights_of(critic.networks)
+        _, trainer = state.model = state.model or self._end_warm_up()
+        counters.updated_at = counters.steps
+        critic.pull = counters.pull = float(
+            np.interp(counters.steps, [0, self._budget / 2], [settings.pull_start, settings.pull_end])
+        )
+        replay = state.replay = latest(state.replay, settings.replay_size)
+        lengths = np.array([len(segment.actions) for segment in replay])
+        passes = max(1, round(steps / min(_STEPS_A_PASS, lengths.sum())))
+        for learning_rate in (settings.learning_rate * (1 - is_last * done / passes) for done in range(passes)):
+            order = state.rng.permutation(len(replay))
+            drawn = order[: np.searchsorted(lengths[order].cumsum(), steps / passes) + 1]
+            trainer.learn([replay[index] for index in drawn], self._spec.epsilon, learning_rate)
+
+
+def latest(segments: list[Segment], steps: int) -> list[Segment]:
+    """Return the fewest last segments that have at least so many steps together."""
+    totals = np.cumsum([len(segment.actions) for segment in reversed(segments)])
+    return segments[-int(np.searchsorted(totals, steps)) - 1 :]

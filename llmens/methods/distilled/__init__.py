@@ -1,0 +1,1 @@
+"""The method `distilled`: one network that is taught to play as the selected policy."""

@@ -1,0 +1,1 @@
+"""Playing policies on shared seeds, and racing them by successive halving."""

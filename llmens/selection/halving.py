@@ -1,0 +1,79 @@
+"""Successive halving (Karnin, Koren and Somekh, 2013), by which checkpoints, tables and policies all race."""
+
+import bisect
+import math
+from collections.abc import Hashable, Sequence
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from llmens.core.statistics import lead_z_score
+from llmens.experience.jobs import RolloutStats
+
+Candidate = TypeVar("Candidate", bound=Hashable, contravariant=True)
+Entrant = TypeVar("Entrant", bound=Hashable)
+
+_FIRST_ROUND = 10
+_HOPELESS = 2.33  # standard errors, which is 1% one-sided
+_ROUNDING = 1e-9  # scores that differ by less than this share of their size are equal
+
+
+class Contest(Protocol[Candidate]):
+    """Candidates that play the same consecutive seeds."""
+
+    def played(self, candidate: Candidate) -> RolloutStats: ...
+
+    def cost(self, candidates: Sequence[Candidate], episodes: int) -> float:
+        """Estimate the steps that `play` would take."""
+
+    def play(self, candidates: Sequence[Candidate], episodes: int) -> float:
+        """Bring each to so many episodes, as far as steps are left, and return the steps that it took."""
+
+
+def successive_halving(
+    contest: Contest[Entrant], candidates: Sequence[Entrant], steps: float, most: int, survivors: int = 1
+) -> list[Entrant]:
+    """Race for about so many steps and at most `most` episodes each. Return the candidates, the best first.
+
+    The rounds share the steps equally, and each drops the worse half. Within a round the episodes double, and a
+    candidate that is far behind the leader stops at once. Ties keep their order. If the steps cannot pay for one
+    episode each, the last candidates play none.
+    """
+    paid_for = bisect.bisect(range(1, len(candidates) + 1), steps, key=lambda size: contest.cost(candidates[:size], 1))
+    alive, dropped, episodes = list(candidates[:paid_for]), list(candidates[paid_for:]), 0
+    while len(alive) > survivors or (alive and not episodes):
+        rounds = max(math.ceil(math.log2(len(alive) / survivors)), 1)
+        quota = range(1, max(most >> (rounds - 1), min(_FIRST_ROUND, most)) + 1)
+        goal = max(bisect.bisect(quota, steps / rounds, key=lambda count: contest.cost(alive, count)), episodes, 1)
+        kept = max(math.ceil(len(alive) / 2), survivors)
+        while True:
+            episodes = min(max(2 * episodes, _FIRST_ROUND), goal)
+            steps -= contest.play(alive, episodes)
+            scores = {one: contest.played(one).scores[:episodes] for one in alive}
+            order = _best_first([one for one in candidates if one in scores], scores)
+            safe = survivors + (episodes < goal and episodes < 2 * _FIRST_ROUND)  # the leader may have rare falls
+            hopeless = [one for one in order[safe:] if _is_hopeless(scores[one], scores[order[0]])]
+            alive, dropped = [one for one in order if one not in hopeless], hopeless + dropped
+            if episodes == goal or len(alive) <= kept:
+                break
+        alive, dropped = alive[:kept], alive[kept:] + dropped
+    return alive + dropped
+
+
+def _best_first(candidates: Sequence[Entrant], scores: dict[Entrant, list[float]]) -> list[Entrant]:
+    """Order by the mean lead over the others on the same seeds, since a job may have ended before its last episode."""
+    played = [one for one in candidates if scores[one]]
+    table = np.full((len(played), max(map(len, scores.values()))), np.nan)
+    for row, one in zip(table, played, strict=True):
+        row[: len(scores[one])] = scores[one]
+    if not played:
+        return list(candidates)
+    unit = _ROUNDING * np.nanmax(np.abs(table)) or 1.0
+    leads = np.nanmean(table - np.nanmean(table, axis=0), axis=1)
+    order = np.argsort(np.round((leads.max() - leads) / unit), kind="stable")
+    return [*(played[row] for row in order), *(one for one in candidates if not scores[one])]
+
+
+def _is_hopeless(ours: Sequence[float], leaders: Sequence[float]) -> bool:
+    shared = min(len(ours), len(leaders))
+    return shared > 2 and lead_z_score(np.subtract(leaders[:shared], ours[:shared]), 0.0) > _HOPELESS

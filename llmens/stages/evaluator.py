@@ -1,0 +1,211 @@
+"""Evaluating a pool: fit every method, choose on validation episodes, then play the one held-out test."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from llmens.envs.make import env_info
+from llmens.experience import budget as shares
+from llmens.experience.budget import LENGTH_MARGIN, Budget
+from llmens.experience.jobs import RolloutStats
+from llmens.experience.names import AGENT_PREFIX, BEST, TUNED
+from llmens.methods.choices import Choices
+from llmens.methods.method import FitContext, FitResult, Method, Profile
+from llmens.methods.registry import is_named, learners, method_of, study_methods, suited_methods, wanted_names
+from llmens.methods.settings import Evaluation
+from llmens.methods.tables import best_on_named_situations
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec, PolicySpec
+from llmens.selection.subsets import Subset, subsets_of
+from llmens.selection.validation import CHOOSING_BLOCKS, USUAL_BLOCKS, PairedEpisodes, Validation
+from llmens.workspace.episode_counts import FEWEST_LEARNING_STEPS, EpisodeCounts
+
+logger = logging.getLogger(__name__)
+
+_FINALISTS = 2  # of the ensembles that do not learn
+_LONGER_EPISODES = 3  # without a time limit, the test is prepared for episodes so many times longer than the members'
+_TEST_MARGIN = 1.1
+_EXPORT_EPISODES, _EXPORT_SHARE = 8, 0.03  # the test leaves these for scoring an exported file, beside the spare share
+
+
+class Evaluator:
+    """Evaluates the pool of one repeat. No subset plays again what the pool or another subset has played.
+
+    `budget` is that of the whole pool. A given one is split evenly with the subsets, and a default one is raised.
+    """
+
+    def __init__(self, settings: Evaluation, budget: Budget, profile: Profile, repeat: int = 0) -> None:
+        self._settings, self._budget, self._profile, self._repeat = settings, budget, profile, repeat
+        self._validated = PairedEpisodes("validate", profile.time_limit)
+        self._validated.known_lengths[""] = profile.episode_steps
+        for spec, stats in profile.sampled:
+            self._validated.add(spec, stats)
+        self.counts = EpisodeCounts(settings)
+
+    def choose(self) -> Choices:
+        """Make every choice for the whole pool, and then for each of its subsets."""
+        settings, whole, names = self._settings, self._budget, [member.name for member in self._settings.members]
+        subsets = subsets_of(names, settings.subsets, np.random.default_rng([settings.seed, self._repeat]))
+        parts = 1 + len(subsets) * whole.is_given
+        each, chosen = replace(whole, size=whole.size / parts, steps=whole.left / parts, spent=0, kept=0), {}
+        whole.steps += each.steps * len(subsets) * (not whole.is_given)
+        for subset in (Subset("", names), *subsets):
+            budget = replace(each, kept=self._test_steps(each.size, parts), skipped=[])
+            chosen[subset.name] = self._fit_and_select(self.context(subset, budget))
+            whole.spent, whole.steps = whole.spent + budget.spent, whole.steps + budget.steps - each.steps
+        return chosen.pop("").model_copy(update={"subsets": chosen})
+
+    def context(self, subset: Subset, budget: Budget) -> FitContext:
+        """Rank these members, which is where every method starts from. Their sampled episodes count."""
+        settings = self._settings
+        validation = Validation(self._validated, budget, self.counts.block, subset.name)
+        agents = {
+            AGENT_PREFIX + name: FixedSpec(actors=[Actor(kind="member", name=name)], epsilon=settings.evaluate.epsilon)
+            for name in subset.members
+        }
+        first = self._validated.cost(agents.values(), 1)
+        ranked = validation.race(agents, max(shares.RANKING * budget.size, first), USUAL_BLOCKS)
+        ranking = [agents[name].actors[0] for name in ranked]
+        return FitContext(settings, env_info(settings.env), self._repeat, subset, self._profile, ranking, validation)
+
+    def _test_steps(self, size: float, parts: int) -> float:
+        """Return what a pool keeps for its test: its share unless that is more than enough, or else what it needs."""
+        length, limit = self._profile.episode_steps, self._profile.time_limit
+        enough = LENGTH_MARGIN * self.counts.most_episodes * (limit or _LONGER_EPISODES * length)
+        if not self._budget.is_given:
+            return min(shares.TEST * size, enough)
+        needed = LENGTH_MARGIN * self.counts.fewest_episodes * length / parts
+        if limit:  # the selected policy may last far longer than any member
+            needed += min(self.counts.fewest * max(limit - length, 0), shares.TEST * size)
+        return max(min(shares.TEST * size, enough), needed)
+
+    def _fit_and_select(self, context: FitContext) -> Choices:
+        """Fit the wanted methods, select one on validation episodes, and then fit the whole pool's controls."""
+        settings, validation, budget = self._settings, context.validation, context.budget
+        ensembles: dict[str, PolicySpec] = {}
+        context, for_test = replace(context, ensembles=ensembles), budget.kept
+        methods = [method for method in suited_methods(settings) if method.role != "control"]
+
+        budget.kept += (shares.CHOOSING + shares.DISTILLING) * budget.size
+        results = self._fit([method for method in methods if not method.learns], context, ensembles)
+        leaders = validation.ranking(_candidates(context))[:_FINALISTS]
+        context, for_controls = self._with_learning_steps(context)
+        results += self._fit([method for method in methods if method.learns], context, ensembles)
+
+        budget.kept = for_test + for_controls + shares.DISTILLING * budget.size
+        specs, notices, details = _finish(results, budget)
+        ensembles.update({name: spec for name, spec in specs.items() if method_of(name).role == "ensemble"})
+        finalists = [BEST, TUNED, *leaders, *(name for name in _candidates(context) if method_of(name).learns)]
+        steps = budget.share(shares.CHOOSING)
+        selected = validation.race({name: specs[name] for name in finalists}, steps, CHOOSING_BLOCKS)[0]
+        reason = _reason(selected, specs, validation)
+        logger.info(
+            "Validation selects %s%s. %s", selected, context.subset.name and f" for {context.subset.name}", reason
+        )
+
+        budget.kept = for_test
+        context = replace(context, selected=(selected, specs[selected]))
+        controls = [one for one in suited_methods(settings) if one.role == "control" and not context.subset.name]
+        control_specs, control_notices, control_details = _finish(self._fit(controls, context, {}), budget)
+
+        recipes = specs | control_specs | {"selected": specs[selected].simplest()}
+        means, semantic = validation.means(specs), best_on_named_situations(context)
+        notices += control_notices + [
+            f"`{method.name}` is skipped: it does not suit the actions of {context.env.name}."
+            for method in study_methods(settings.evaluate)
+            if not method.suits(context.env) and method.name in settings.evaluate.patterns
+        ]
+        notices += [f"`{name}` is skipped: the budget leaves it too few steps." for name in budget.skipped]
+        return Choices(
+            recipes=recipes,
+            validate_means=means,
+            validate_episodes={name: len(self._validated.of(specs[name]).scores) for name in means},
+            selected=selected,
+            reason=reason,
+            semantic=semantic,
+            controls=[one for one in method_of(semantic).controls(semantic) if one in recipes] if semantic else [],
+            learnt_steps=context.learning_steps * method_of(selected).learns,
+            notices=[*self.counts.notices(recipes), *notices],
+            **details | control_details,
+        )
+
+    def _fit(self, methods: Sequence[Method], context: FitContext, ensembles: dict[str, PolicySpec]) -> list[FitResult]:
+        results = []
+        for method in methods:
+            wanted = wanted_names(self._settings, method, context.selected and context.selected[0])
+            if wanted or method.role == "baseline":
+                results.append(method.fit(replace(context, wanted=wanted)))
+                ensembles.update(results[-1].specs if method.role == "ensemble" else {})
+        return results
+
+    def _with_learning_steps(self, context: FitContext) -> tuple[FitContext, float]:
+        """Give every learner and its controls equal parts of what is left. Return also what the controls need."""
+        settings, budget, wanted = self._settings, context.budget, learners(self._settings)
+        controls = sum(1 + one.overhead for one in wanted if one.role == "control" and not context.subset.name)
+        count = max(sum(one.role != "control" for one in wanted) + controls, 1)
+        named = settings.search.learning_steps
+        steps = budget.allow(budget.left / (count if budget.is_given else 1), named) if wanted else 0
+        if steps < min(FEWEST_LEARNING_STEPS, named or math.inf):
+            is_asked_for = any(is_named(settings.evaluate, one.name) for one in wanted)
+            steps = budget.allow(steps, FEWEST_LEARNING_STEPS) if is_asked_for else 0
+        budget.steps += (count - 1) * steps * (not budget.is_given)
+        return replace(context, learning_steps=steps), controls * steps
+
+    def test(
+        self, specs: Mapping[str, PolicySpec], first_seed: int = 0
+    ) -> tuple[dict[str, RolloutStats], dict[str, int]]:
+        """Play the test. Return what each tested method played, and the episodes that were fixed for it beforehand."""
+        budget, tested = self._budget, PairedEpisodes("test", first_seed=first_seed)
+        tested.known_lengths = dict(self._validated.known_lengths)
+        most = self.counts.test_episodes(specs)
+
+        def cost(counts: Mapping[str, int]) -> float:
+            by_policy = sorted((count, specs[name].key, tested.length(specs[name])) for name, count in counts.items())
+            return sum({key: count * length for count, key, length in by_policy}.values())
+
+        is_named_in_full = self.counts.are_named and not budget.is_given
+        sizes = range(max(most.values()), self.counts.fewest - 1, -1)
+        options = [most] if is_named_in_full else [self.counts.test_episodes(specs, size) for size in sizes]
+        length = tested.length(specs["selected"])
+        left = budget.left - budget.is_given * min(_EXPORT_EPISODES * length, _EXPORT_SHARE * budget.size)
+        counts = next((one for one in options if _TEST_MARGIN * cost(one) <= left), options[-1])
+        is_raised = self.counts.are_named or LENGTH_MARGIN * cost(options[-1]) > budget.left
+        steps = budget.for_episodes(math.inf, named=is_raised)
+        tested.play({name: specs[name] for name in counts}, counts, budget, steps)
+        return {name: tested.of(specs[name]) for name in counts}, counts
+
+
+def _finish(results: Sequence[FitResult], budget: Budget) -> tuple[dict[str, PolicySpec], list[str], dict[str, Any]]:
+    """Run the methods' jobs side by side. Return their policies and notices, and the jobs' fields of `Choices`."""
+    learnt = iter(budget.run([job for result in results for job in result.jobs]))
+    specs, notices, details = dict[str, PolicySpec](), list[str](), dict[str, Any]()
+    for result in results:
+        own = [next(learnt) for _ in result.jobs]
+        if result.revise:
+            result, own = result.revise(own), []
+        specs.update(result.specs)
+        notices += result.notices
+        details.update({key: value for fields in own for key, value in fields}, **result.details)
+    return specs, notices, details
+
+
+def _candidates(context: FitContext) -> dict[str, PolicySpec]:
+    """Return the ensembles fitted so far that may be selected, without those that come down to one member."""
+    return {
+        name: spec
+        for name, spec in context.ensembles.items()
+        if context.may_select(spec) and len(context.ranking) > 1 and not spec.is_one_member
+    }
+
+
+def _reason(selected: str, specs: Mapping[str, PolicySpec], validation: Validation) -> str:
+    ours, best = (validation.episodes.of(specs[name]).scores for name in (selected, BEST))
+    if selected == BEST or not (shared := min(len(ours), len(best))):
+        return "No other candidate led the best agent in validation."
+    lead = float(np.mean(ours[:shared]) - np.mean(best[:shared]))
+    points = f"{lead:,.0f}" if abs(lead) >= 100 else f"{lead:.3g}"
+    return f"{selected} led the best agent by {points} points over {shared} validation episodes."

@@ -1,0 +1,128 @@
+"""From the agents and settings of `llmens.fit` to the content of a `params.yaml`, within an `object_scope`."""
+
+from collections.abc import Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from llmens.agents.agent import AgentSpec, FileMember
+from llmens.agents.functions import FunctionAgent
+from llmens.agents.live_agent import LiveAgent
+from llmens.agents.live_inputs import LiveModel, is_a
+from llmens.agents.networks import build_agent
+from llmens.core.errors import UserError, did_you_mean
+from llmens.core.settings import parse
+from llmens.core.user_code import is_live_model, reference_to
+from llmens.envs.config import EnvConfig
+from llmens.envs.make import env_info
+from llmens.importers.live import convert_model
+from llmens.importers.score_check import check_scores
+from llmens.workspace.agent_import import ensemble_params, pool_entries
+from llmens.workspace.params import Sections, StudySettings
+
+_TOP_KEYS = [*Sections.model_fields, "runtime"]
+_STUDY_KEYS = [key for key in StudySettings.model_fields if key not in (*_TOP_KEYS, "env", "pool")]
+_AGENT_KEYS = [key for key in FileMember.model_fields if key not in ("file", "name")]
+_AGENTS = "a path, a function of one observation, a model with `predict`, or what `load_agent` or `as_agent` gives"
+
+
+def fit_params(agents: Any, env: EnvConfig, settings: Mapping[str, Any], scratch: Path) -> tuple[str, dict[str, Any]]:
+    """Return the study's name and the parameters. An agent that can be a file is written into `scratch`."""
+    known = [*_TOP_KEYS, *_STUDY_KEYS, *_AGENT_KEYS]
+    for key in settings.keys() - known:
+        raise UserError(f"llmens.fit has no setting `{key}`. {did_you_mean(key, known)}")
+    given = {key: _as_data(value, key) for key, value in settings.items()}
+    entries = _entries(agents, env, {key: given[key] for key in given if key in _AGENT_KEYS}, scratch)
+    study, content = ensemble_params(entries, env)
+    for key in ("description_file", "situations", "rules"):  # in params.yaml, a path starts at the workspace
+        if isinstance(given.get(key), str) and Path(given[key]).is_file():
+            given[key] = str(Path(given[key]).absolute())
+    content["studies"][study] |= {key: given[key] for key in given if key in _STUDY_KEYS}
+    return study, content | {key: given[key] for key in given if key in _TOP_KEYS}
+
+
+def _as_data(value: Any, key: str) -> Any:
+    """Turn a setting into what YAML would give. A combiner, a labeller or a wrapper becomes its reference."""
+    if isinstance(value, Mapping):
+        return {name: _as_data(part, f"{key}.{name}") for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_data(part, key) for part in value]
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, PathLike) or (key == "student.teacher" and Path(str(value)).is_file()):
+        return str(Path(value).absolute())
+    if callable(value) and (key in ("labellers", "observation_wrappers") or key.startswith("evaluate.combiners.")):
+        return reference_to(value, key.partition(".combiners.")[2])
+    return value
+
+
+def _entries(agents: Any, env: EnvConfig, file_settings: dict[str, Any], scratch: Path) -> list[dict[str, Any]]:
+    """Return the pool's entries: first those of sources that the command takes too, then those of objects."""
+    if isinstance(agents, Mapping):
+        named = dict(agents)
+        for name in named:
+            parse(FileMember, {"file": "", "name": name}, "agents")
+        entries = []
+    else:
+        is_several = isinstance(agents, list | tuple) or hasattr(agents, "__next__")
+        listed = list(agents) if is_several and not _is_model_with_statistics(agents) else [agents]
+        entries = pool_entries([fspath(one) for one in listed if isinstance(one, str | PathLike)], file_settings)
+        named, taken = {}, {str(entry.get("name", entry.get("function"))).rpartition(":")[2] for entry in entries}
+        for agent in (one for one in listed if not isinstance(one, str | PathLike)):
+            named[name := _new_name(agent, {one.casefold() for one in (*taken, *named)})] = agent
+    has_files = entries or any(isinstance(agent, str | PathLike) for agent in named.values())
+    if not has_files and (unused := sorted(file_settings.keys() - {"statistics", "check_score"})):
+        raise UserError(
+            f"`{unused[0]}` is a setting of agents' files, and no file is given. Save the model and give its path, "
+            "or give the setting to `load_agent`."
+        )
+    for name, agent in named.items():
+        if isinstance(agent, str | PathLike):
+            entries += [entry | {"name": name} for entry in pool_entries([fspath(agent)], file_settings)]
+        else:
+            entries.append({"name": name} | _object_entry(name, agent, env, file_settings, scratch / name))
+    if not entries:
+        raise UserError(f"llmens.fit needs at least one agent: {_AGENTS}.")
+    return entries
+
+
+def _is_model_with_statistics(agents: Any) -> bool:
+    """Tell the pair (model, statistics) from a tuple of two agents."""
+    beside = agents[1] if isinstance(agents, tuple) and is_live_model(agents) else ""
+    return beside is None or is_a(beside, "VecEnv") or str(beside).endswith(".pkl")
+
+
+def _new_name(agent: Any, taken: set[str]) -> str:
+    """Name an object after its function, algorithm or class, with a number where that is taken."""
+    if isinstance(getattr(agent, "traits", None), AgentSpec):
+        own = agent.name if isinstance(agent, FunctionAgent) else agent.traits.algorithm.lower()
+    else:
+        agent = agent[0] if isinstance(agent, tuple) and agent else agent
+        own = str(getattr(agent, "__name__", type(agent).__name__.lower()))
+    stem = own[:60] if own.isidentifier() else "agent"
+    names = [stem, *(f"{stem}_{number}" for number in range(2, len(taken) + 2))]
+    return next(name for name in names if name.casefold() not in taken)
+
+
+def _object_entry(name: str, agent: Any, env: EnvConfig, file_settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if is_live_model(agent):
+        live, info = LiveModel.of(agent, name), env_info(env)
+        if "statistics" in file_settings and live.inner_space is None and not live.statistics_are_stated:
+            agent = agent, file_settings["statistics"]
+        checkpoint = convert_model(agent, env, name)
+        agent = build_agent(checkpoint, info) if checkpoint else LiveAgent(agent, info, name)
+    if isinstance(agent, LiveAgent):
+        return {"function": reference_to(agent.portable, name)}
+    if hasattr(agent, "checkpoint") and hasattr(agent, "traits"):
+        if agent.checkpoint.record and file_settings.get("check_score", True):  # its file will hold no record
+            check_scores({name: agent.checkpoint}, pool_size=0, env=env, seed=0)
+        agent.checkpoint.save(path := folder / f"{name}.safetensors")
+        wrapping = agent.traits.view.wrapping
+        return {"file": str(path)} | ({"observation_wrappers": wrapping.in_scope()} if wrapping else {})
+    if isinstance(agent, FunctionAgent):
+        return {"function": reference_to(agent.function, name), "kind": agent.traits.kind}
+    if not callable(agent):
+        raise UserError(f'the agent "{name}" should be {_AGENTS}, not {agent!r:.80}.')
+    return {"function": reference_to(agent, name)}

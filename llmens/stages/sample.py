@@ -1,0 +1,97 @@
+"""`sample`: each member plays alone. These are also its first episodes in validation, and learners start from them."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from llmens.core.files import read_json, write_json
+from llmens.core.settings import Settings, parse
+from llmens.envs.make import time_limit_of
+from llmens.experience.budget import (
+    CHECK_STEPS,
+    LENGTH_MARGIN,
+    SAMPLE,
+    Bound,
+    default_budget,
+    smallest_budget,
+    too_small,
+)
+from llmens.experience.jobs import RolloutStats
+from llmens.experience.names import AGENT_PREFIX
+from llmens.experience.parquet import read_table
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec
+from llmens.selection.validation import PairedEpisodes
+from llmens.stages.stage_run import StageRun
+from llmens.workspace.plans import SamplePlan
+from llmens.workspace.pool_record import with_playing_members
+
+logger = logging.getLogger(__name__)
+
+USUAL_EPISODES = 10
+
+
+class Sampled(Settings):
+    """What the later stages take from the sample."""
+
+    episode_steps: float
+    default_budget: int
+    repeats: list[dict[str, RolloutStats]] = []
+    """What each member played in each repeat."""
+
+    @classmethod
+    def load(cls, sample: Path) -> "Sampled":
+        if (path := sample / "sampled.json").exists():
+            return parse(cls, read_json(path, "sampled"), str(path))
+        length = float(np.mean(read_table(sample, "episodes", ["steps"])["steps"]))  # of an earlier release
+        return cls(episode_steps=length, default_budget=default_budget(length, None))
+
+
+def build(plan: SamplePlan, run: StageRun) -> None:
+    """Every step is logged, and the frame kept every K steps."""
+    plan = with_playing_members(plan, run.workspace)
+    specs = {
+        AGENT_PREFIX + member.name: FixedSpec(actors=[Actor(kind="member", name=member.name)], epsilon=plan.epsilon)
+        for member in plan.members
+    }
+    run.progress.total = (plan.budget or 0) * plan.repeats
+    played = [_sample(plan, specs, run, repeat) for repeat in range(plan.repeats)]
+    length = _mean_length([stats for own in played for stats in own.values()])
+    size = default_budget(length, time_limit_of(plan.env, plan.max_steps))
+    sampled = Sampled(episode_steps=length, default_budget=size, repeats=played)
+    write_json(run.staging_dir / "sampled.json", "sampled", sampled.model_dump(mode="json"))
+
+
+def _sample(plan: SamplePlan, specs: dict[str, FixedSpec], run: StageRun, repeat: int) -> dict[str, RolloutStats]:
+    """One episode of each member shows how long episodes are, and so how many more the sample's share pays for."""
+    context, charged = run.context(plan, repeat, plan.max_steps), run.charged(repeat)
+    steps = math.inf if plan.budget is None else plan.budget - charged
+    budget = run.budget(context, 0, steps)
+    episodes, limit = PairedEpisodes("sample", keep_frames_every=plan.interval), time_limit_of(plan.env, plan.max_steps)
+    episodes.play(specs, 1, budget, budget.left)
+    first = [episodes.of(spec) for spec in specs.values()]
+    is_whole = all(stats.scores for stats in first)
+    length = _mean_length(first) if is_whole else limit or max(steps / len(specs), 1)
+    if plan.budget is not None:
+        _check_budget(plan, charged - CHECK_STEPS, length, "about" if is_whole else "at most" if limit else "at least")
+        budget.kept = LENGTH_MARGIN * length * plan.needs.episodes + plan.needs.steps
+    size = plan.budget or default_budget(length, limit)
+    count = plan.episodes or int(np.clip(SAMPLE * size / length / len(specs), 1, USUAL_EPISODES))
+    episodes.play(specs, count, budget, budget.left)
+    return {name.removeprefix(AGENT_PREFIX): episodes.of(spec) for name, spec in specs.items()}
+
+
+def _check_budget(plan: SamplePlan, spent: int, length: float, bound: Bound) -> None:
+    """`spent` went on screening and on checking scores, which take the same share of a larger budget at most."""
+    assert plan.budget
+    episodes = plan.needs.episodes + len(plan.members) * (plan.episodes or 1)
+    if bound != "about" or plan.budget < smallest_budget(episodes, length, plan.needs.steps + spent):
+        needed = smallest_budget(episodes, length, plan.needs.steps, taken=spent / plan.budget)
+        raise too_small(plan.budget, needed, episodes, length, bound)
+
+
+def _mean_length(played: Sequence[RolloutStats]) -> float:
+    return float(np.mean([length for stats in played for length in stats.lengths]))

@@ -1,0 +1,139 @@
+"""Check a study against its environment and files, and work out the plan of each stage."""
+
+import math
+from pathlib import Path
+
+from llmens.agents.agent import FileMember, FunctionMember
+from llmens.core.errors import UserError
+from llmens.core.user_code import import_function
+from llmens.envs.config import EnvInfo
+from llmens.envs.make import default_max_steps, env_info, interface_difference
+from llmens.importers.sources import member_files
+from llmens.methods.settings import EvaluateSettings, Evaluation
+from llmens.training.feasibility import check_trainable
+from llmens.training.settings import TrainedMember
+from llmens.workspace import plans
+from llmens.workspace.episode_counts import EpisodeCounts
+from llmens.workspace.label_planning import plan_labelling, revises_rules
+from llmens.workspace.params import Study
+from llmens.workspace.user_files import argument_files, file_hashes, module_files
+
+_SCREENED_EPISODES = 6  # for each checkpoint, on average
+_MOST_SCREENED = 50  # more checkpoints share the episodes of so many
+
+
+def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> plans.StudyPlan:
+    """Paths in the environment's arguments start at `working_folder` if there is one, and all others at `root`."""
+    settings = study.settings
+    with study.error_context("env"):
+        env = env_info(study.env)
+    with study.error_context("pool"):
+        env_code = [path for reference in study.env.references for path in module_files(reference)]
+        _check_training_envs(study, env)
+        own_envs = [one.training_env(study.env) for one in _specialists(study)]
+        named = [
+            path for one in (*study.env.variants, *own_envs) for path in argument_files(working_folder or root, one)
+        ]
+        env_source = file_hashes(root, env_code + named)
+        pool_inputs = _check_members(root, study, env) | env_source
+    with study.error_context("evaluate.combiners"):
+        combiners = [path for one in settings.evaluate.combiners.values() for path in _function_files(one)]
+    evaluate, sample = settings.evaluate, settings.sample
+    if "max_steps" not in evaluate.model_fields_set:
+        evaluate = evaluate.model_copy(update={"max_steps": default_max_steps(study.env)})
+    known = {
+        **dict(settings),
+        "evaluate": evaluate,
+        "study": study.name,
+        "env": study.env,
+        "env_source": list(env_source.values()),
+        "members": study.members,
+    }
+    known["needs"] = _needs(study, Evaluation(**{key: known[key] for key in Evaluation.model_fields}))
+
+    def plan_for(kind: type[plans.AnyPlan], **own: object) -> plans.AnyPlan:
+        return kind.model_validate({key: known[key] for key in kind.model_fields if key in known} | own)
+
+    sampling = plan_for(
+        plans.SamplePlan,
+        inputs=pool_inputs,
+        episodes=sample.episodes,
+        max_steps=sample.max_steps or evaluate.max_steps,
+        epsilon=evaluate.epsilon if sample.epsilon is None else sample.epsilon,
+    )
+    labelling = plan_labelling(root, study, env, sampling)
+    known |= {"description": labelling.label.description, "labellers": labelling.label.labellers}
+    return plans.StudyPlan(
+        train=plan_for(plans.TrainPlan, inputs=pool_inputs, screen=_screening(study, evaluate)),
+        situations=labelling.situations,
+        sample=sampling,
+        label=labelling.label,
+        aggregate=plan_for(plans.AggregatePlan),
+        evaluate=plan_for(
+            plans.EvaluatePlan, inputs=pool_inputs | file_hashes(root, combiners), llm=labelling.llm_at_play
+        ),
+        report=plan_for(plans.ReportPlan, max_steps=evaluate.max_steps),
+    )
+
+
+def check_memory(study: Study, workers: int) -> None:
+    """Refuse a pool whose training would not fit in this machine's memory."""
+    trained, env = [one for one in study.members if isinstance(one, TrainedMember)], env_info(study.env)
+    with study.error_context("pool"):
+        for member in trained:
+            check_trainable(member.settings, env, min(workers, study.settings.repeats * len(trained)))
+
+
+def _screening(study: Study, evaluate: EvaluateSettings) -> plans.ScreenSettings | None:
+    """Return how a pool of many checkpoints is screened. A study of subsets needs the whole pool."""
+    size = sum(isinstance(one, FileMember) and one.screen for one in study.members)
+    if size <= plans.SURVIVORS or study.settings.subsets:
+        return None
+    each = evaluate.validate_episodes / 2 if evaluate.validate_episodes else _SCREENED_EPISODES
+    episodes = math.ceil(each * min(size, _MOST_SCREENED))
+    return plans.ScreenSettings(episodes=episodes, max_steps=evaluate.max_steps, epsilon=evaluate.epsilon)
+
+
+def _needs(study: Study, evaluation: Evaluation) -> plans.Needs:
+    if study.settings.budget is None:
+        return plans.Needs()
+    counts, revision = EpisodeCounts(evaluation), study.settings.revision.most_episodes * revises_rules(study.settings)
+    return plans.Needs(episodes=counts.fewest_episodes + counts.search_episodes + revision, steps=counts.learning_steps)
+
+
+def _specialists(study: Study) -> list[TrainedMember]:
+    return [one for one in study.members if isinstance(one, TrainedMember) and one.env_kwargs is not None]
+
+
+def _check_training_envs(study: Study, env: EnvInfo) -> None:
+    """Refuse a member whose own `env_kwargs` make an environment that is played otherwise than the study's."""
+    for member in _specialists(study):
+        try:
+            own = env_info(member.training_env(study.env))
+        except UserError as error:
+            raise UserError(f"the env_kwargs of {member.name}: {error}") from None
+        if difference := interface_difference(own.model_copy(update={"renders": env.renders}), env):
+            raise UserError(
+                f"the environment in which {member.name} trains and that of the study differ in {difference}, so it "
+                "could not play here. Take the argument that changes this out of the member's env_kwargs."
+            )
+
+
+def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:
+    files: list[Path] = []
+    for member in study.members:
+        match member:
+            case TrainedMember():
+                check_trainable(member.settings, env, at_once=0)  # memory is left to `check_memory`
+            case FileMember():
+                files += member_files(member, root)
+                files += [path for reference in member.references for path in _function_files(reference)]
+            case FunctionMember():
+                files += _function_files(member.function)
+    return file_hashes(root, files)
+
+
+def _function_files(reference: str) -> list[Path]:
+    """Import a user's `module:function`, and return the files that it depends on."""
+    import_function(reference)
+    return module_files(reference)
