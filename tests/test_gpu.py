@@ -14,7 +14,7 @@ from llmens.training import loop
 from llmens.training.settings import LEARNERS
 from llmens.workspace.jobs import run_job
 from tests.agents.test_network_agent import IMAGES
-from tests.live.models import CUSTOM, IMAGE, LSTM, NOISE, model_of, our_actions, own_actions, vec_env
+from tests.importers.models import CUSTOM, IMAGE, LSTM, NOISE, model_of, our_actions, own_actions, vec_env
 from tests.training.test_resume import finish, interrupt
 from tests.training.toys import LAMP, PACMAN, greedy_mean
 

@@ -20,7 +20,7 @@ from llmens.methods.screening import SURVIVORS
 from llmens.stages.train import build_pool
 from llmens.workspace.pool_record import PoolRecord
 from llmens.workspace.project import Project
-from tests.agents.foreign import rewrite
+from tests.importers.foreign import rewrite
 from tests.methods.test_checkpoint_methods import ALWAYS_BLUE, ALWAYS_RED, room_agent
 from tests.pipeline.workspaces import query
 

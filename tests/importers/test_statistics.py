@@ -16,7 +16,7 @@ from llmens.envs.config import EnvConfig
 from llmens.importers.formats import read_checkpoint
 from llmens.importers.sources import find_files
 from llmens.workspace.agent_import import ensemble_params, pool_entries, prepare_workspace
-from tests.agents.foreign import ours, read, registered, target, theirs
+from tests.importers.foreign import ours, read, registered, target, theirs
 
 VECTORS = np.random.default_rng(0).normal(0, 0.1, size=(8, 4)).astype(np.float32)
 

@@ -20,8 +20,8 @@ from llmens.export.folder import Origin, Score
 from llmens.export.onnx_check import Recording
 from llmens.export.onnx_export import Candidate, export_onnx
 from llmens.export.saving import manifest_of
-from tests.agents.foreign import registered
-from tests.policies.test_onnx_export import lines
+from tests.export.test_onnx_export import lines
+from tests.importers.foreign import registered
 
 STEPS, SEEDS = 20, [episode_seed(0, 0, "test", index) for index in range(10)]
 

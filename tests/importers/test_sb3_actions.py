@@ -18,8 +18,8 @@ from llmens.agents.networks import NetworkAgent
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env
-from tests.agents.foreign import Samples, read, registered, saved
-from tests.agents.test_sb3_property import pick
+from tests.importers.foreign import Samples, read, registered, saved
+from tests.importers.test_sb3_property import pick
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 VECTOR = spaces.Box(-3, 3, (5,))

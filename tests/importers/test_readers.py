@@ -15,7 +15,17 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from torch import nn
 
 from llmens.agents.layers import ACTIVATIONS
-from tests.agents.foreign import CARTPOLE, cleanrl_network, ours, read, rewrite, saved, theirs, vec_observations, views
+from tests.importers.foreign import (
+    CARTPOLE,
+    cleanrl_network,
+    ours,
+    read,
+    rewrite,
+    saved,
+    theirs,
+    vec_observations,
+    views,
+)
 
 VECTORS = np.random.default_rng(0).normal(size=(16, 4)).astype(np.float32)
 SCREENS = np.random.default_rng(0).integers(256, size=(4, 4, 84, 84), dtype=np.uint8)

@@ -8,8 +8,8 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO, SAC
 
 import llmens
-from tests.live.models import CARTPOLE, LSTM, PENDULUM, SITUATIONS, model_of, our_actions, vec_env
-from tests.policies.test_exported import GATE, change, export  # noqa: F401
+from tests.export.test_exported import GATE, change, export  # noqa: F401
+from tests.importers.models import CARTPOLE, LSTM, PENDULUM, SITUATIONS, model_of, our_actions, vec_env
 
 
 def lean(observation):

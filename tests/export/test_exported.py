@@ -14,7 +14,7 @@ from llmens.methods.critics.critic import mlp
 from llmens.methods.tables import TableSpec
 from llmens.policies.policy import Actor
 from llmens.situations.labellers.rules import shipped_rules
-from tests.agents.foreign import CARTPOLE, cleanrl_network, info, read
+from tests.importers.foreign import CARTPOLE, cleanrl_network, info, read
 
 FEATURES = 4 + 2 * (120 + 84)
 GATE = {"rule": "gate", "labeller": None, "weights": "gate"}

@@ -15,7 +15,7 @@ from llmens.importers.score_check import check_scores
 from llmens.stages.train import build_pool
 from llmens.workspace.paths import Workspace, agent_path
 from llmens.workspace.plans import TrainPlan
-from tests.agents.foreign import CARTPOLE, read
+from tests.importers.foreign import CARTPOLE, read
 
 GOOD, BAD = 1, -1
 CAR = "MountainCarContinuous-v0"

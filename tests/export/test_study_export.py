@@ -12,9 +12,9 @@ import llmens
 from llmens.experience.parquet import table_parts
 from llmens.stages.export import default_method, export_method, export_method_as_onnx
 from llmens.workspace.paths import Workspace
+from tests.export.test_onnx_export import run_lines
 from tests.pipeline import rooms
 from tests.pipeline.test_fit import SMALL
-from tests.policies.test_onnx_export import run_lines
 
 
 @pytest.fixture(scope="module")

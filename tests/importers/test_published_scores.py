@@ -13,7 +13,7 @@ from llmens.experience.rollout import rollout
 from llmens.importers.score_check import check_scores
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
-from tests.agents.foreign import read
+from tests.importers.foreign import read
 
 PLAYED_IN = {
     "CartPole-v1": ("CartPole-v1", 10),

@@ -23,7 +23,7 @@ from llmens.export.folder import ExportedMember, Manifest, member_file
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
 from llmens.policies.spec import FixedSpec
-from tests.agents.foreign import Samples, info, read, registered, saved
+from tests.importers.foreign import Samples, info, read, registered, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PENDULUM = "Pendulum-v1"

@@ -12,7 +12,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from llmens.core.errors import UserError
-from tests.agents.foreign import Samples, ours, read, registered, saved, theirs, vec_observations, views
+from tests.importers.foreign import Samples, ours, read, registered, saved, theirs, vec_observations, views
 
 ACTIONS = [0, 1, 1, 0]
 SHAPES = [(1,), (3,), (2, 3), (3, 1), (2, 3, 4), (4, 2, 3), (3, 3, 3), (5, 6, 1), (2, 1, 2, 2), (36, 37)]

@@ -16,7 +16,7 @@ from llmens.agents.agent import AgentSpec, check_compatible
 from llmens.core.errors import UserError
 from llmens.envs.preprocessing import Preprocessor
 from llmens.importers import foreign_files
-from tests.agents.foreign import cleanrl_network, info, read, rewrite, saved
+from tests.importers.foreign import cleanrl_network, info, read, rewrite, saved
 
 
 def refused(path, cause, env="CartPole-v1", named=None):

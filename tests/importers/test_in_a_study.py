@@ -9,7 +9,7 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3 import DQN, PPO
 
 import llmens
-from tests.live.models import CARTPOLE, CUSTOM, LSTM, NOISE, as_in_the_guide, model_of, own_actions, vec_env
+from tests.importers.models import CARTPOLE, CUSTOM, LSTM, NOISE, as_in_the_guide, model_of, own_actions, vec_env
 from tests.pipeline.test_fit import SMALL
 from tests.pipeline.workspaces import query
 

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 import llmens
 from llmens.core.errors import UserError
-from tests.agents.foreign import (
+from tests.importers.foreign import (
     CARTPOLE,
     Samples,
     ours,

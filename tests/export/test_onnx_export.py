@@ -38,8 +38,8 @@ from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
 from llmens.situations.formula import Variable, parse_formula
 from llmens.situations.variables import NetworkInputs
-from tests.agents.foreign import Samples, registered, saved
-from tests.live import models
+from tests.importers import models
+from tests.importers.foreign import Samples, registered, saved
 from tests.policies.test_combiners import SHARES
 
 CARTPOLE, PENDULUM, TAXI = "CartPole-v1", "Pendulum-v1", next(one for one in gymnasium.registry if "Taxi" in one)

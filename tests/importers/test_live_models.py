@@ -24,7 +24,7 @@ from llmens.methods.lookahead import LookaheadSpec
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
 from llmens.policies.spec import Resources
-from tests.live.models import (
+from tests.importers.models import (
     CARTPOLE,
     CUSTOM,
     DICT,
@@ -209,7 +209,7 @@ def test_a_workers_copy_keeps_the_wrappers_that_a_pickled_vec_normalize_drops():
 
 
 def test_a_pool_may_name_a_model():
-    members = {"lean": FunctionMember(function="tests.live.test_live_models:LEAN")}
+    members = {"lean": FunctionMember(function="tests.importers.test_live_models:LEAN")}
     assert isinstance(load_pool(members, EnvPool(EnvConfig(id=CARTPOLE)).info, {}, "cpu").agents["lean"], LiveAgent)
 
 

@@ -16,7 +16,7 @@ from llmens.agents.agent import FileMember
 from llmens.envs.config import EnvConfig
 from llmens.importers.sources import member_files
 from llmens.workspace.agent_import import ensemble_params, pool_entries, prepare_workspace
-from tests.live.models import (
+from tests.importers.models import (
     CARTPOLE,
     CELLS,
     DICT,
