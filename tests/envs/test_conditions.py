@@ -9,12 +9,12 @@ import llmens
 from llmens.core.errors import UserError
 from llmens.envs.arguments import env_config
 from llmens.envs.checking import EnvPool, checked_env
-from llmens.stages.train import build_pool
 from llmens.workspace.params import resolve
 from llmens.workspace.paths import Workspace, agent_path
 from llmens.workspace.planning import plan_study
 from llmens.workspace.views import workspace_views
 from tests.envs.toys import scores
+from tests.training.stage import build_pool
 
 LEVERS = "tests.envs.test_conditions:Levers"
 SIDES = {"left": {"good": 0}, "right": {"good": 1}}
@@ -116,24 +116,16 @@ def test_a_study_without_conditions_stores_no_trace_of_them(tmp_path):
 def test_specialists_train_under_their_own_arguments_and_others_under_every_condition(tmp_path):
     learner = {"learner": "q_learning", "steps": 400, "games": 1}
     pool = [learner | {"name": "only", "grid": {"env_kwargs": [{"good": 0}, {"pay": 5}]}}, learner]
-    train, trained = plan(tmp_path, pool, conditions=SIDES).train, []
-
-    def run_jobs(jobs):
-        for job in jobs:
-            job.run("cpu", lambda _: None)
-            trained.append(job)
-
-    build_pool(train, Workspace(tmp_path), tmp_path / "out", run_jobs)
+    trained = build_pool(plan(tmp_path, pool, conditions=SIDES).train, tmp_path)
     assert [job.member.name for job in trained] == ["only_good=0_s0", "only_pay=5_s0", "q_learning_s0"]
     assert [max(score for _, score in job.curve()) for job in trained] == [10, 50, 10]
-    generalist = llmens.load_agent(agent_path(tmp_path / "out", 0, "q_learning_s0"), LEVERS)
+    generalist = llmens.load_agent(agent_path(tmp_path / "draft", 0, "q_learning_s0"), LEVERS)
     results = llmens.evaluate(llmens.build_ensemble([generalist], LEVERS), LEVERS, conditions=SIDES, episodes=10)
     assert results.loc["ensemble", "mean"] == 10
 
     # The same training in a study without conditions is the same stored member.
     plain = plan(tmp_path, [learner], env_kwargs={"good": 0}).train
-    build_pool(plain, Workspace(tmp_path), tmp_path / "again", run_jobs)
-    assert len(trained) == 3
+    assert not build_pool(plain, tmp_path)
 
 
 def test_fit_switches_by_observation_and_reports_each_condition(tmp_path):

@@ -18,7 +18,7 @@ from llmens.agents.pool import Pool
 from llmens.core.errors import UserError
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.experience.rollout import advance, resume, rollout
+from llmens.experience.rollout import advance, rollout
 from llmens.export.folder import ExportedMember, Manifest, member_file
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
@@ -208,7 +208,7 @@ def test_a_wrapper_is_applied_once_and_never_guessed(tmp_path):
             read(path, PENDULUM)
 
 
-def test_a_branch_and_a_resumed_episode_go_on_as_the_episode_does(tmp_path):
+def test_a_branch_goes_on_as_the_episode_does(tmp_path):
     path, expected = trained(tmp_path, lambda env: TimeFeatureWrapper(History(env, 3)))
     checkpoint = read(path, PENDULUM, observation_wrappers=["HistoryWrapper(horizon=3)", "TimeFeatureWrapper"])
     policy, envs = policy_of(checkpoint, PENDULUM)
@@ -218,11 +218,10 @@ def test_a_branch_and_a_resumed_episode_go_on_as_the_episode_does(tmp_path):
     for _ in range(4):
         advance(policy, [(episode, env)], STEPS)
     episode.observe(policy.pool.preprocessors(["it"]), watch_lives=False)
-    trial, stored = episode.branch(9), Episode(0, 3)
+    trial = episode.branch(9)
     trial.env_state = envs.take()
     trial.env_state.branch_from(env, np.random.default_rng(0))
-    stored.actions, stored.rewards = list(episode.actions), list(episode.rewards)
-    for one, one_env in [(trial, trial.env_state), resume(policy, envs, stored), (episode, env)]:
+    for one, one_env in [(trial, trial.env_state), (episode, env)]:
         for _ in range(4):
             advance(policy, [(one, one_env)], STEPS)
         assert_allclose(one.actions[-4:], expected[4:], atol=1e-5)

@@ -12,10 +12,10 @@ import llmens
 from llmens.agents.agent import FileMember
 from llmens.envs.config import EnvConfig
 from llmens.importers.score_check import check_scores
-from llmens.stages.train import build_pool
-from llmens.workspace.paths import Workspace, agent_path
+from llmens.workspace.paths import agent_path
 from llmens.workspace.plans import TrainPlan
 from tests.importers.foreign import CARTPOLE, read
+from tests.training.stage import build_pool
 
 GOOD, BAD = 1, -1
 CAR = "MountainCarContinuous-v0"
@@ -80,7 +80,7 @@ def test_train_and_evaluate_stop_until_told_to_go_on(tmp_path):
     def train(**settings):
         members = [FileMember(file="a.zip", name="a", **settings)]
         plan = TrainPlan(study="s", env=EnvConfig(id=CARTPOLE), env_source=[], seed=0, repeats=1, members=members)
-        build_pool(plan, Workspace(tmp_path), tmp_path / "draft", lambda jobs: [])
+        build_pool(plan, tmp_path)
 
     def evaluate(**settings):
         ensemble = llmens.build_ensemble([llmens.load_agent(path, CARTPOLE, **settings)], CARTPOLE)

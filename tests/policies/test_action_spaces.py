@@ -11,7 +11,8 @@ from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.experience.checks import check_steps
-from llmens.experience.jobs import JobContext, RolloutJob
+from llmens.experience.collector import Collector
+from llmens.experience.jobs import RolloutJob
 from llmens.experience.views import views_over
 from llmens.methods.committees import COMMITTEES
 from llmens.policies.policy import Actor
@@ -71,9 +72,10 @@ class MaskByMethod(MaskInInfo):
 def played(config, answers, actor, epsilon=0.0, folder=None, episodes=20):
     envs = EnvPool(config)
     agents = {name: llmens.as_agent(lambda _, answer=answer: answer, config.id) for name, answer in answers.items()}
-    context = JobContext(Resources(Pool(agents, envs.info)), envs, seed=0, max_steps=100, output=folder)
+    collector = Collector(Resources(Pool(agents, envs.info)), envs, seed=0, max_steps=100, output=folder)
     spec = FixedSpec(actors=[actor], epsilon=epsilon)
-    return np.array(RolloutJob(spec=spec, phase="test", episodes={"it": episodes}).run(context).scores)
+    job = RolloutJob(method="it", spec=spec, allowance=None, phase="test", episodes=episodes)
+    return np.array(job.run(collector).scores)
 
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([1, 10]))

@@ -9,8 +9,9 @@ from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
+from llmens.experience.collector import Collector
 from llmens.experience.failures import Endings, failure_sentences
-from llmens.experience.jobs import JobContext, RolloutJob
+from llmens.experience.jobs import RolloutJob
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, Resources
 from llmens.report.situation_rows import LabelledPlay, SampledPlay, clear_leader, situation_table
@@ -46,10 +47,13 @@ class Ledge(gymnasium.Env):
 def sample(folder, tells=True, max_steps=60, **actions):
     envs = EnvPool(EnvConfig(id=f"{__name__}:Ledge", kwargs={"tells": tells}))
     agents = {name: FunctionAgent(lambda _, one=one: one, envs.info.action_space) for name, one in actions.items()}
-    context = JobContext(Resources(Pool(agents, envs.info)), envs, 0, max_steps, output=folder)
+    collector = Collector(Resources(Pool(agents, envs.info)), envs, 0, max_steps, output=folder)
     for name in agents:
         spec = FixedSpec(actors=[Actor(kind="member", name=name)], epsilon=0.0)
-        RolloutJob(spec=spec, phase="sample", episodes={f"agent:{name}": 10}, keep_frames_every=30).run(context)
+        job = RolloutJob(
+            method=f"agent:{name}", spec=spec, allowance=None, phase="sample", episodes=10, keep_frames_every=30
+        )
+        job.run(collector)
     return folder
 
 

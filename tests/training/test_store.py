@@ -3,10 +3,10 @@
 import pytest
 
 from llmens.envs.config import EnvConfig
-from llmens.stages.train import build_pool
 from llmens.workspace.members import expand_pool
-from llmens.workspace.paths import Workspace, agent_path
+from llmens.workspace.paths import agent_path
 from llmens.workspace.plans import TrainPlan
+from tests.training.stage import build_pool
 
 CARTPOLE = EnvConfig(id="CartPole-v1")
 DQN = {"learner": "dqn", "steps": 40}
@@ -16,13 +16,7 @@ def build(root, entry):
     """The jobs that had to run, and the pool's checkpoint."""
     members = expand_pool([entry], "params.yaml", "pool")
     plan = TrainPlan(study="study", env=CARTPOLE, env_source=[], seed=0, repeats=1, members=members)
-    ran = []
-
-    def run_jobs(jobs):
-        ran.extend(jobs)
-        return [job.run("cpu", lambda _: None) for job in jobs]
-
-    build_pool(plan, Workspace(root), root / "draft", run_jobs)
+    ran = build_pool(plan, root)
     return ran, agent_path(root / "draft", 0, members[0].name).read_bytes()
 
 
