@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from llmens.core.errors import UserError
+from llmens.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from llmens.api import as_agent, build_ensemble, evaluate, fit, load, load_agent, make_env
     from llmens.export.ensemble import Ensemble
 
-__version__ = "0.2.0"
 __all__ = ["Ensemble", "UserError", "as_agent", "build_ensemble", "evaluate", "fit", "load", "load_agent", "make_env"]
 
 

@@ -306,6 +306,6 @@ def _named_agents(agents: Mapping[str, Any] | Sequence[Any], env: EnvConfig) -> 
         _require(isinstance(name, str), "an agent's name", "text", name)
         if is_live_model(agent):
             named[name] = agent = agent_of_model(agent, env, name)
-        is_agent = isinstance(getattr(agent, "traits", None), AgentSpec)
+        is_agent = isinstance(getattr(agent, "spec", None), AgentSpec)
         _require(is_agent, f'the agent "{name}"', "what `load_agent` or `as_agent` gives, or a model", agent)
     return named

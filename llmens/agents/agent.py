@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import AliasChoices, BeforeValidator, Field, JsonValue
 
 from llmens.core.errors import UserError
 from llmens.core.settings import Count, Name, Settings
@@ -24,16 +24,15 @@ MASKED = -1e30
 
 
 class AgentSpec(Settings):
-    """What an agent's numbers mean, and what it was trained on. None stands for unknown.
-
-    Agents hold it as `traits`, and it holds their preprocessor as `view`. Stored checkpoints use both names.
-    """
+    """What an agent's numbers mean, and what it was trained on. None stands for unknown."""
 
     kind: Kind
-    view: Preprocessor
+    preprocessor: Preprocessor = Field(
+        validation_alias=AliasChoices("preprocessor", "view"), serialization_alias="view"
+    )
     algorithm: str
     input_shape: list[int] | None = None
-    """The shape of an observation after preprocessing by `view`."""
+    """The shape of an observation after preprocessing."""
     actions: int | None = None
     vector_actions: dict[str, JsonValue] | None = Field(default=None, exclude_if=lambda value: value is None)
     """The `Box` or `MultiDiscrete` actions that its outputs stand for, as in `EnvInfo`."""
@@ -46,10 +45,10 @@ class AgentSpec(Settings):
 
 class Agent(Protocol):
     @property
-    def traits(self) -> AgentSpec: ...
+    def spec(self) -> AgentSpec: ...
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
-        """Return an array [batch, actions] for observations that `traits.view` has preprocessed."""
+        """Return an array [batch, actions] for observations that `spec.preprocessor` has preprocessed."""
 
 
 _PREPROCESSORS = {
@@ -60,34 +59,36 @@ _PREPROCESSORS = {
 """The kinds of preprocessor that work on each kind of environment."""
 
 
-def check_compatible(name: str, traits: AgentSpec, env: EnvInfo) -> list[str]:
+def check_compatible(name: str, spec: AgentSpec, env: EnvInfo) -> list[str]:
     """Refuse an agent that cannot play `env`. Return notices of differences that may only cost it some score."""
     cure = "Use the environment that it was trained on, with the same env_kwargs."
-    if (traits.kind == "actions") != (env.action_space.kind == "box"):
-        own, other = ("continuous", "discrete") if traits.kind == "actions" else ("discrete", "continuous")
+    if (spec.kind == "actions") != (env.action_space.kind == "box"):
+        own, other = ("continuous", "discrete") if spec.kind == "actions" else ("discrete", "continuous")
         raise UserError(f"{name} takes {own} actions, but those of {env.name} are {other}. {cure}")
-    if traits.actions not in (None, env.actions):
-        raise UserError(f"{name} chooses among {traits.actions} actions, but {env.name} has {env.actions}. {cure}")
-    if traits.vector_actions not in (None, env.vector_actions):
-        raise UserError(
-            f"{name} was trained on other actions than {env.name}'s: {traits.vector_actions!s:.200}. {cure}"
-        )
-    if traits.view.wrapping and not traits.view.wrapping.fits(env):
+    if spec.actions not in (None, env.actions):
+        raise UserError(f"{name} chooses among {spec.actions} actions, but {env.name} has {env.actions}. {cure}")
+    if spec.vector_actions not in (None, env.vector_actions):
+        raise UserError(f"{name} was trained on other actions than {env.name}'s: {spec.vector_actions!s:.200}. {cure}")
+    if spec.preprocessor.wrapping and not spec.preprocessor.wrapping.fits(env):
         raise UserError(f"{name} has wrappers for other observations than {env.name}'s. {cure}")
-    shape = traits.view.shape(env) if traits.view.kind in _PREPROCESSORS[traits.view.observed(env).kind] else None
-    if shape is None or traits.input_shape not in (None, shape):
-        wanted = f"observations of shape {traits.input_shape}" if traits.input_shape else f"{traits.view.kind} input"
+    shape = (
+        spec.preprocessor.shape(env)
+        if spec.preprocessor.kind in _PREPROCESSORS[spec.preprocessor.observed(env).kind]
+        else None
+    )
+    if shape is None or spec.input_shape not in (None, shape):
+        wanted = f"observations of shape {spec.input_shape}" if spec.input_shape else f"{spec.preprocessor.kind} input"
         raise UserError(f"{name} takes {wanted}, but {env.name} gives shape {env.shape}. {cure}")
-    if env.frame_skip is not None and traits.frame_skip not in (None, env.frame_skip):
+    if env.frame_skip is not None and spec.frame_skip not in (None, env.frame_skip):
         raise UserError(
-            f"{name} was trained with a frame skip of {traits.frame_skip}, but this {env.name} has {env.frame_skip}. "
-            f'Use "ALE/{env.name}-v5" with env_kwargs: {{frameskip: {traits.frame_skip}}}.'
+            f"{name} was trained with a frame skip of {spec.frame_skip}, but this {env.name} has {env.frame_skip}. "
+            f'Use "ALE/{env.name}-v5" with env_kwargs: {{frameskip: {spec.frame_skip}}}.'
         )
-    if env.sticky is not None and traits.sticky not in (None, env.sticky):
+    if env.sticky is not None and spec.sticky not in (None, env.sticky):
         return [
-            f"{name} was trained with sticky actions at {traits.sticky:g} and plays with {env.sticky:g}, so its score "
+            f"{name} was trained with sticky actions at {spec.sticky:g} and plays with {env.sticky:g}, so its score "
             f"may differ from a published one. To match it, set env_kwargs: "
-            f"{{repeat_action_probability: {traits.sticky:.2f}}}."
+            f"{{repeat_action_probability: {spec.sticky:.2f}}}."
         ]
     return []
 

@@ -45,7 +45,7 @@ def imported_spec(env: EnvInfo, kind: Kind, preprocessor: Preprocessor, algorith
     """Describe another tool's agent for `env`. One that sees grey screens is taken to have had FIRE pressed for it."""
     return AgentSpec(
         kind="actions" if env.action_space.kind == "box" else kind,
-        view=preprocessor,
+        preprocessor=preprocessor,
         algorithm=algorithm,
         input_shape=preprocessor.shape(env),
         actions=env.actions,
@@ -55,6 +55,8 @@ def imported_spec(env: EnvInfo, kind: Kind, preprocessor: Preprocessor, algorith
 
 
 class _Description(Settings):
+    """The header of a checkpoint's file, with the keys of the first release."""
+
     traits: AgentSpec
     layers: list[Layer]
     onnx: OnnxInterface | None = Field(default=None, exclude_if=lambda onnx: onnx is None)
@@ -74,7 +76,7 @@ class TrainingRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    traits: AgentSpec
+    spec: AgentSpec
     layers: list[Layer]
     weights: Arrays
     """The state dict of `build_network(layers)`."""
@@ -86,17 +88,17 @@ class Checkpoint:
     """The file of VecNormalize statistics that an imported agent was read with. It is not saved."""
 
     def with_wrapping(self, wrapping: Wrapping) -> "Checkpoint":
-        preprocessor = self.traits.view.model_copy(update={"wrapping": wrapping})
-        return replace(self, traits=self.traits.model_copy(update={"view": preprocessor}))
+        preprocessor = self.spec.preprocessor.model_copy(update={"wrapping": wrapping})
+        return replace(self, spec=self.spec.model_copy(update={"preprocessor": preprocessor}))
 
     def with_code(self, find_code: FindCode) -> "Checkpoint":
         """Supply the classes of the user's own wrappers, which a loaded checkpoint only names."""
-        wrapping = self.traits.view.wrapping
+        wrapping = self.spec.preprocessor.wrapping
         return self.with_wrapping(wrapping.with_code(find_code)) if wrapping else self
 
     def save(self, path: Path) -> None:
-        description = _Description(traits=self.traits, layers=self.layers, onnx=self.onnx)
-        write_arrays(path, "agent", description.model_dump(mode="json"), self.weights)
+        description = _Description(traits=self.spec, layers=self.layers, onnx=self.onnx)
+        write_arrays(path, "agent", description.model_dump(mode="json", by_alias=True), self.weights)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":

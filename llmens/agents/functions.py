@@ -59,11 +59,11 @@ class FunctionAgent:
         self.function = function
         self.actions = actions
         self.name = name
-        view = Preprocessor(kind="raw")
+        preprocessor = Preprocessor(kind="raw")
         if copy_controller(function).has_state:
-            view = StepPreprocessor(kind="raw", inner=view, step=self._advance)
+            preprocessor = StepPreprocessor(kind="raw", inner=preprocessor, step=self._advance)
         kind = "actions" if actions.kind == "box" else kind
-        self.traits = AgentSpec(kind=kind, view=view, algorithm="function", actions=actions.size)
+        self.spec = AgentSpec(kind=kind, preprocessor=preprocessor, algorithm="function", actions=actions.size)
 
     def preferences(self, observations: Sequence[Any]) -> Preferences:
         rows = [one.preferences if isinstance(one, _Turn) else self._call(self.function, one) for one in observations]
@@ -173,7 +173,7 @@ def _first_answers(agent: FunctionAgent, episodes: Sequence[Sequence[EnvState]])
     observed: list[Any] = [None] * len(episodes)
     answers = []
     for states in zip(*episodes, strict=True):
-        observed = [agent.traits.view.advance(last, state) for last, state in zip(observed, states, strict=True)]
+        observed = [agent.spec.preprocessor.advance(last, state) for last, state in zip(observed, states, strict=True)]
         answers.append(agent.preferences(observed)[0])
     return np.array(answers)
 

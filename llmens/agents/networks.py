@@ -36,8 +36,8 @@ class NetworkAgent:
 
     def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
         self.checkpoint = checkpoint
-        self.traits = checkpoint.traits
-        self.takes_images = self.traits.view.kind in ("grey", "image")
+        self.spec = checkpoint.spec
+        self.takes_images = self.spec.preprocessor.kind in ("grey", "image")
         # Moving a vector to an accelerator takes longer than its whole network does on the CPU.
         self._device = torch.device(device if self.takes_images else "cpu")
         self._dtype = torch.float32 if self.takes_images and self._device.type != "cuda" else torch.float64
@@ -112,7 +112,7 @@ def group_networks(agents: Sequence[Agent]) -> list[tuple[list[int], NetworkGrou
     groups: list[tuple[list[int], NetworkGroup | None]] = []
     for row, agent in enumerate(agents):
         if isinstance(agent, NetworkAgent) and _can_be_grouped(agent):
-            alike[repr(agent.checkpoint.layers), agent.traits.view][row] = agent
+            alike[repr(agent.checkpoint.layers), agent.spec.preprocessor][row] = agent
         else:
             groups.append(([row], None))
     for group in alike.values():

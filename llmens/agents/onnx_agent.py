@@ -24,7 +24,7 @@ class OnnxAgent(StatefulAgent):
 
     def __init__(self, checkpoint: Checkpoint, env: EnvInfo) -> None:
         assert checkpoint.onnx
-        super().__init__(checkpoint.traits)
+        super().__init__(checkpoint.spec)
         self.checkpoint = checkpoint
         self._interface = checkpoint.onnx
         self._env = env
@@ -32,7 +32,7 @@ class OnnxAgent(StatefulAgent):
         self._session = open_session(checkpoint.weights["model"].tobytes())
 
     def observe(self, previous: Any, env_state: EnvState) -> Any:
-        observation = self.checkpoint.traits.view.advance(previous, env_state)
+        observation = self.checkpoint.spec.preprocessor.advance(previous, env_state)
         refuse_nan(observation, self._env.name, "an ONNX agent")
         return observation
 

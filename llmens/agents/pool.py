@@ -75,14 +75,14 @@ class Pool:
     def __init__(
         self, agents: Mapping[str, Agent], env: EnvInfo, own_temperatures: Mapping[str, float] | None = None
     ) -> None:
-        self._preprocessors = {name: _fitting_preprocessor(name, agent.traits, env) for name, agent in agents.items()}
+        self._preprocessors = {name: _fitting_preprocessor(name, agent.spec, env) for name, agent in agents.items()}
         self.agents = dict(agents)
         self.env = env
         self.own_temperatures = dict(own_temperatures or {})
         distinct = list(dict.fromkeys(self._preprocessors.values()))
         self._keys = {name: distinct.index(one) for name, one in self._preprocessors.items()}
         self._needing_fire = {
-            name for name, agent in agents.items() if agent.traits.fire_on_new_life and env.fire_action is not None
+            name for name, agent in agents.items() if agent.spec.fire_on_new_life and env.fire_action is not None
         }
 
     def only(self, names: Iterable[str]) -> "Pool":
@@ -100,7 +100,7 @@ class Pool:
         """Return each member's temperature: its own, or else 1 for logits and `for_values` for the other kinds."""
         by_kind = {"values": for_values, "logits": 1.0, "actions": for_values}
         return np.array(
-            [self.own_temperatures.get(name, by_kind[agent.traits.kind]) for name, agent in self.agents.items()]
+            [self.own_temperatures.get(name, by_kind[agent.spec.kind]) for name, agent in self.agents.items()]
         )
 
     def preferences(self, name: str, episodes: Sequence[RunningEpisode]) -> Preferences:
@@ -205,7 +205,7 @@ def _fitting_preprocessor(name: str, spec: AgentSpec, env: EnvInfo) -> Preproces
     Early releases took an image's last axis for its channels even where they came first. An agent stored by one is
     recognised by its input shape or by its stored `EnvInfo`, and still gets that layout.
     """
-    preprocessor = spec.view
+    preprocessor = spec.preprocessor
     is_plain_image = preprocessor.kind == env.kind == "image" and not preprocessor.wrapping
     if is_plain_image and has_channels_first(given := cast(list[int], env.space["shape"])):
         channels_last = env.model_copy(update={"shape": given, "channels_first": False})

@@ -58,9 +58,10 @@ class StepPreprocessor(Preprocessor):
 class StatefulAgent(ABC):
     """An agent whose state is kept in each episode's `Step`. It gets no batches, so no episode affects another."""
 
-    def __init__(self, traits: AgentSpec) -> None:
-        view = StepPreprocessor(kind="raw", wrapping=traits.view.wrapping, inner=traits.view, step=self._advance)
-        self.traits = traits.model_copy(update={"view": view})
+    def __init__(self, spec: AgentSpec) -> None:
+        inner = spec.preprocessor
+        preprocessor = StepPreprocessor(kind="raw", wrapping=inner.wrapping, inner=inner, step=self._advance)
+        self.spec = spec.model_copy(update={"preprocessor": preprocessor})
 
     @abstractmethod
     def observe(self, previous: Any, env_state: EnvState) -> Any:

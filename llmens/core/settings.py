@@ -36,8 +36,8 @@ class Settings(BaseModel):
         if given is None:  # a heading whose every line is commented out
             return {}
         if isinstance(given, dict):
-            for key in given:
-                if key not in cls.model_fields:
+            for key in (key for key in given if key not in cls.model_fields):
+                if all(key != (field.serialization_alias or name) for name, field in cls.model_fields.items()):
                     raise SettingError(str(key), f"unknown key. {did_you_mean(str(key), cls.model_fields)}")
         return given
 

@@ -81,11 +81,11 @@ class PolicyWriter:
         self._draws, self._epsilon = draws, policy.epsilon * draws
         self._names = consulted(policy.actors, self.pool.agents)
         self._checkpoints = {name: self._checkpoint_of(name) for name in self._names}
-        self._views = {name: self._view_of(name) for name in self._names}
+        self._preprocessors = {name: self._preprocessor_of(name) for name in self._names}
         self.graph = Graph(max((opset_of(one) for one in self._checkpoints.values() if one.onnx), default=0))
         self._members: dict[str, MemberValues] = {}
         self._preprocessed: dict[Preprocessor, Value] = {}
-        env, history = self.pool.env, _shared_history(list(self._views.values()))
+        env, history = self.pool.env, _shared_history(list(self._preprocessors.values()))
         dtype = dtype if env.kind == "vector" else "uint8"
         self.inputs = OnnxInputs(env, history, self.pool.watches_lives(self._names), dtype)
         self._observation = self.graph.input("observation", self.inputs.dtype, self.inputs.shape)
@@ -100,14 +100,14 @@ class PolicyWriter:
             raise NotExactError(f"the member {name} is recurrent")
         return checkpoint
 
-    def _view_of(self, name: str) -> Preprocessor:
-        [view] = self.pool.preprocessors([name]).values()
-        view = self._checkpoints[name].traits.view if self._checkpoints[name].onnx else view
-        if view.wrapping:
+    def _preprocessor_of(self, name: str) -> Preprocessor:
+        [preprocessor] = self.pool.preprocessors([name]).values()
+        preprocessor = self._checkpoints[name].spec.preprocessor if self._checkpoints[name].onnx else preprocessor
+        if preprocessor.wrapping:
             raise NotExactError(f"the member {name} has observation wrappers of its own")
-        if view.kind == "vector" and self.pool.env.kind != "vector":
+        if preprocessor.kind == "vector" and self.pool.env.kind != "vector":
             raise NotExactError(f"the member {name} reads the game's RAM")
-        return view
+        return preprocessor
 
     @cached_property
     def state(self) -> Value:
@@ -123,8 +123,8 @@ class PolicyWriter:
 
     def _write_member(self, name: str) -> MemberValues:
         graph, op, env, checkpoint = self.graph, self.graph.op, self.pool.env, self._checkpoints[name]
-        layers, observation = checkpoint.layers, self._preprocess(self._views[name])
-        real: Real = np.float64 if self._views[name].kind == "vector" else np.float32
+        layers, observation = checkpoint.layers, self._preprocess(self._preprocessors[name])
+        real: Real = np.float64 if self._preprocessors[name].kind == "vector" else np.float32
         *inputs, preferences = write_layers(graph, layers, checkpoint.weights, observation, real)
         if checkpoint.onnx:
             observation = graph.cast(observation, np.float32)
@@ -219,44 +219,46 @@ class PolicyWriter:
             return op("ReduceSum", op("Mul", actions, np.array(actor.weights, np.float64)[:, None]), [1], keepdims=0)
         return op("ReduceMean", actions, [1], keepdims=0)
 
-    def _preprocess(self, view: Preprocessor) -> Value:
-        if view not in self._preprocessed:
+    def _preprocess(self, preprocessor: Preprocessor) -> Value:
+        if preprocessor not in self._preprocessed:
             graph, value, stack = self.graph, self._observation, self.inputs.history.stack
-            if view.stack < stack:
-                value = graph.slice(value, stack - view.stack, stack, axis=1)
-            if view.kind != "vector":
-                value = self._images(view, graph.op("Reshape", value, [0, view.stack, *self.inputs.one_shape]))
+            if preprocessor.stack < stack:
+                value = graph.slice(value, stack - preprocessor.stack, stack, axis=1)
+            if preprocessor.kind != "vector":
+                value = self._images(
+                    preprocessor, graph.op("Reshape", value, [0, preprocessor.stack, *self.inputs.one_shape])
+                )
             else:
                 value = graph.cast(graph.op("Flatten", value), np.float64)
-            self._preprocessed[view] = value
-        return self._preprocessed[view]
+            self._preprocessed[preprocessor] = value
+        return self._preprocessed[preprocessor]
 
-    def _images(self, view: Preprocessor, images: Value) -> Value:
+    def _images(self, preprocessor: Preprocessor, images: Value) -> Value:
         """[batch, stack, *the environment's axes] -> [batch, stack * channels, height, width]."""
         graph, op, env = self.graph, self.graph.op, self.pool.env
         images, shape = graph.cast(images, np.float32), self.inputs.one_shape
-        if view.kind == "image":
-            if not env.channels_first or isinstance(view, LastAxisPreprocessor):
+        if preprocessor.kind == "image":
+            if not env.channels_first or isinstance(preprocessor, LastAxisPreprocessor):
                 images, shape = op("Transpose", images, perm=[0, 1, 4, 2, 3]), [shape[2], *shape[:2]]
-            return op("Reshape", images, [0, view.stack * shape[0], *shape[1:]])
+            return op("Reshape", images, [0, preprocessor.stack * shape[0], *shape[1:]])
         if env.channels_first:
             images = op("Transpose", images, perm=[0, 1, 3, 4, 2])
         height, width, channels = env.shape
 
         def resized(planes: Value) -> Value:
-            narrowed = op("MatMul", planes, np.ascontiguousarray(_area_weights(width, view.size).T))
-            return op("Round", op("MatMul", _area_weights(height, view.size), narrowed))
+            narrowed = op("MatMul", planes, np.ascontiguousarray(_area_weights(width, preprocessor.size).T))
+            return op("Round", op("MatMul", _area_weights(height, preprocessor.size), narrowed))
 
         def grey(colours: Value, *sides: int) -> Value:
             """One product over all pixels is a hundred times as fast as one that is broadcast over the other axes."""
             weights = _GREY_WEIGHTS if channels == 3 else np.eye(channels, dtype=np.float32)[-1]
             levels = op("Gemm", weights[None], op("Reshape", colours, [-1, channels]), transB=1)
-            return op("Reshape", op("Floor", op("Add", levels, 0.5)), [-1, view.stack, *sides])
+            return op("Reshape", op("Floor", op("Add", levels, 0.5)), [-1, preprocessor.stack, *sides])
 
-        if not view.resize_first:
+        if not preprocessor.resize_first:
             return resized(grey(images, height, width))
         small = resized(op("Transpose", images, perm=[0, 1, 4, 2, 3]))
-        return grey(op("Transpose", small, perm=[0, 1, 3, 4, 2]), view.size, view.size)
+        return grey(op("Transpose", small, perm=[0, 1, 3, 4, 2]), preprocessor.size, preprocessor.size)
 
     def model(self, outputs: Value) -> bytes:
         """Finish the graph with the action as the environment's `step` takes it."""
@@ -284,12 +286,15 @@ class PolicyWriter:
         return op("Where", explores, uniform, outputs)
 
 
-def _shared_history(views: list[Preprocessor]) -> Preprocessor:
+def _shared_history(preprocessors: list[Preprocessor]) -> Preprocessor:
     """Return the longest stack of observations, from which every member takes its own."""
-    longest = max(views, key=lambda view: view.stack, default=Preprocessor(kind="vector"))
-    if any(view.stack > 1 and (view.pad, view.fill) != (longest.pad, longest.fill) for view in views):
+    longest = max(preprocessors, key=lambda preprocessor: preprocessor.stack, default=Preprocessor(kind="vector"))
+    if any(
+        preprocessor.stack > 1 and (preprocessor.pad, preprocessor.fill) != (longest.pad, longest.fill)
+        for preprocessor in preprocessors
+    ):
         raise NotExactError("its members fill their stacks of frames differently when an episode starts")
-    if any(view.max_pool != longest.max_pool for view in views):
+    if any(preprocessor.max_pool != longest.max_pool for preprocessor in preprocessors):
         raise NotExactError("only some of its members look at the emulator's last two frames")
     return longest
 

@@ -41,11 +41,16 @@ def score_in_words(score: Score) -> str:
     return f"{score.mean:.{decimals}f}{interval} over {score.episodes} test episodes"
 
 
-def llmens_readme(manifest: Manifest, views: Mapping[str, Preprocessor]) -> str:
-    """`views` holds the preprocessing of each member that has a checkpoint."""
+def llmens_readme(manifest: Manifest, preprocessors: Mapping[str, Preprocessor]) -> str:
+    """`preprocessors` holds the preprocessing of each member that has a checkpoint."""
     code = {one.name: one.function for one in manifest.members if one.function}
     code |= {actor.name: actor.function for actor in manifest.recipe.actors if actor.function}
-    code |= {one: one for view in views.values() if view.wrapping for one in user_references(view.wrapping.wrappers)}
+    code |= {
+        one: one
+        for preprocessor in preprocessors.values()
+        if preprocessor.wrapping
+        for one in user_references(preprocessor.wrapping.wrappers)
+    }
     labeller = manifest.recipe.labeller_name or ""
     code |= {labeller: labeller} if ":" in labeller else {}
     modules = {"llmens"}
@@ -72,7 +77,10 @@ def llmens_readme(manifest: Manifest, views: Mapping[str, Preprocessor]) -> str:
         "Give `predict` the environment's observations as they are, once a step, and call `policy.reset()` before "
         "each further episode. Each member does its own preprocessing, normalisation included. Leave "
         "`deterministic` off: it stops any exploration, sampling and random tie-breaks, and so may change the score.",
-        "\n".join(f"- {_literal(name)} sees {_view_in_words(view)}." for name, view in views.items()),
+        "\n".join(
+            f"- {_literal(name)} sees {_preprocessor_in_words(preprocessor)}."
+            for name, preprocessor in preprocessors.items()
+        ),
     ]
     lines.insert(0, f"import {', '.join(sorted(modules))}")
     return _page(
@@ -232,9 +240,9 @@ def _literal(text: str) -> str:
     return "`" + " ".join(shown.replace("`", "'").split()) + "`"
 
 
-def _view_in_words(view: Preprocessor) -> str:
-    words = {"grey": f"the frame in grey, at {view.size} by {view.size}", "image": "the image"}
-    text = words.get(view.kind, "the state as a flat vector")
-    text += ", as the brighter of the emulator's last two" * view.max_pool
-    text += f", behind {', '.join(map(_literal, view.wrapping.wrappers))}" if view.wrapping else ""
-    return text + f", in a stack of the last {view.stack}" * (view.stack > 1)
+def _preprocessor_in_words(preprocessor: Preprocessor) -> str:
+    words = {"grey": f"the frame in grey, at {preprocessor.size} by {preprocessor.size}", "image": "the image"}
+    text = words.get(preprocessor.kind, "the state as a flat vector")
+    text += ", as the brighter of the emulator's last two" * preprocessor.max_pool
+    text += f", behind {', '.join(map(_literal, preprocessor.wrapping.wrappers))}" if preprocessor.wrapping else ""
+    return text + f", in a stack of the last {preprocessor.stack}" * (preprocessor.stack > 1)

@@ -22,8 +22,8 @@ def write_export(
     """Write the manifest, the members' checkpoints, those of the `others` that the manifest names, and the README."""
     writers = {**others, **{member_file(name): checkpoint.save for name, checkpoint in checkpoints.items()}}
     files = {name: writers[name] for name in manifest.files} | {MANIFEST: lambda path: manifest.save(path.parent)}
-    views = {name: checkpoint.traits.view for name, checkpoint in checkpoints.items()}
-    write_folder(folder, MANIFEST, files, llmens_readme(manifest, views), **details)
+    preprocessors = {name: checkpoint.spec.preprocessor for name, checkpoint in checkpoints.items()}
+    write_folder(folder, MANIFEST, files, llmens_readme(manifest, preprocessors), **details)
 
 
 def manifest_of(spec: PolicySpec, pool: Pool, env: EnvConfig | None) -> Manifest:
@@ -51,7 +51,7 @@ def _member(name: str, agent: Agent) -> ExportedMember:
     if isinstance(agent, FunctionAgent | LiveAgent):
         code = agent.function if isinstance(agent, FunctionAgent) else agent.live.model
         named = code if hasattr(code, "__qualname__") else type(code)
-        fields |= {"function": f"{named.__module__}:{named.__qualname__}", "kind": agent.traits.kind}
+        fields |= {"function": f"{named.__module__}:{named.__qualname__}", "kind": agent.spec.kind}
     elif not hasattr(agent, "checkpoint"):
         raise UserError(f'the agent "{name}" cannot be saved. Make it with `load_agent` or `as_agent`.')
     return parse(ExportedMember, fields, "save")

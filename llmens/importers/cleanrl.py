@@ -82,4 +82,6 @@ def _add_dqn(network: Conversion, member: FileMember, env: TargetEnv) -> AgentSp
         actions, shape = network.linear(last), [first.shape[1]]
         preprocessor, atari = Preprocessor(kind="vector"), {}
     check_actions(network.path, spaces.Discrete(actions, start=env.info.first_action), member, env)
-    return AgentSpec(kind="values", view=preprocessor, algorithm="dqn", input_shape=shape, actions=actions, **atari)
+    return AgentSpec(
+        kind="values", preprocessor=preprocessor, algorithm="dqn", input_shape=shape, actions=actions, **atari
+    )

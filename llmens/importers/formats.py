@@ -32,7 +32,7 @@ def _read_ours(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpo
     if files.agent.suffix.lower() != ".safetensors":
         return None
     checkpoint = Checkpoint.load(files.agent)
-    if checkpoint.traits.vector_actions is None and env.info.action_space.kind == "multi_discrete":
+    if checkpoint.spec.vector_actions is None and env.info.action_space.kind == "multi_discrete":
         raise UserError(
             f"{files.agent} makes one discrete choice, but the actions of {env.info.name} are {env.action_space}. "
             "Use the environment that it was trained on."
@@ -97,10 +97,11 @@ def _read_any(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoi
 
 
 def _refuse_code(path: Path, checkpoint: Checkpoint, reference: str) -> NoReturn:
-    assert checkpoint.traits.view.wrapping
+    wrapping = checkpoint.spec.preprocessor.wrapping
+    assert wrapping
     raise UserError(
         f"{path} plays behind the wrapper {reference}, and code that a file names is never imported. If you trust that "
-        f"code, give the agent the setting `observation_wrappers: {list(checkpoint.traits.view.wrapping.wrappers)}`."
+        f"code, give the agent the setting `observation_wrappers: {list(wrapping.wrappers)}`."
     )
 
 
@@ -113,7 +114,7 @@ def check_checkpoint(path: Path, checkpoint: Checkpoint, env: EnvInfo) -> None:
         Pool({str(path): agent}, env)  # refuses an agent that was trained for other observations or actions
         if checkpoint.onnx:  # its reader has run it
             return
-        shape = agent.preferences([blank_input(checkpoint.traits, env)]).shape
+        shape = agent.preferences([blank_input(checkpoint.spec, env)]).shape
     except (RuntimeError, KeyError, IndexError, ValueError) as error:
         cause = " ".join(str(error).split())[:200]
         raise unsupported(path, f"its layers do not fit each other or the observation ({cause})") from error
@@ -122,4 +123,4 @@ def check_checkpoint(path: Path, checkpoint: Checkpoint, env: EnvInfo) -> None:
 
 
 def blank_input(spec: AgentSpec, env: EnvInfo) -> NDArray[np.uint8]:
-    return np.zeros(spec.input_shape or spec.view.shape(env), np.uint8)
+    return np.zeros(spec.input_shape or spec.preprocessor.shape(env), np.uint8)

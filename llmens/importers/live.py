@@ -105,7 +105,9 @@ def probe(agents: Sequence[Agent], config: EnvConfig) -> Preferences:
         for state in random_walk(config):
             if state.is_first:
                 observed: list[Any] = [None] * len(agents)
-            observed = [agent.traits.view.advance(last, state) for agent, last in zip(agents, observed, strict=True)]
+            observed = [
+                agent.spec.preprocessor.advance(last, state) for agent, last in zip(agents, observed, strict=True)
+            ]
             preferences.append([agent.preferences([one])[0] for agent, one in zip(agents, observed, strict=True)])
     return np.array(preferences).swapaxes(0, 1)
 

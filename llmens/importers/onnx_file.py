@@ -61,10 +61,10 @@ def read_onnx(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoi
 
 def _first_rows(path: Path, provisional: Checkpoint, outputs: list[str], env: EnvInfo) -> dict[str, NDArray[Any]]:
     """Run the graph on a blank observation, since the outputs' declared shapes are often left open."""
-    assert provisional.onnx and provisional.traits.input_shape
+    assert provisional.onnx and provisional.spec.input_shape
     agent, batch = OnnxAgent(provisional, env), provisional.onnx.batch
     try:
-        results = agent.run(Step(agent, np.zeros(provisional.traits.input_shape), None, None, is_first=True), outputs)
+        results = agent.run(Step(agent, np.zeros(provisional.spec.input_shape), None, None, is_first=True), outputs)
     except UserError as error:
         raise UserError(f"{path}: {error}\nUse the environment that it was trained on.") from error
     return {

@@ -67,24 +67,24 @@ class _Player:
         assert checkpoint.record
         greedy = Actor(kind="member", name="agent")
         yield self._play(checkpoint, greedy, 0.0, episodes)
-        if checkpoint.traits.kind == "values":
+        if checkpoint.spec.kind == "values":
             yield self._play(checkpoint, greedy, max(checkpoint.record.epsilon, 0.01), episodes)
             return
-        for temperature in _NOISES if checkpoint.traits.kind == "actions" else [1.0]:
+        for temperature in _NOISES if checkpoint.spec.kind == "actions" else [1.0]:
             yield self._play(checkpoint, Actor(kind="member", name="agent", temperature=temperature), 0.0, episodes)
 
     def random(self, checkpoint: Checkpoint, episodes: int) -> _Sample:
         """Play at random under the conditions in which this agent is played."""
-        key = checkpoint.traits.sticky, _max_steps(checkpoint), episodes
+        key = checkpoint.spec.sticky, _max_steps(checkpoint), episodes
         if key not in self._random:
             self._random[key] = self._play(checkpoint, Actor(kind="random", name="random"), 0.0, episodes)
         return self._random[key]
 
     def _play(self, checkpoint: Checkpoint, actor: Actor, epsilon: float, episodes: int) -> _Sample:
         envs = self._env_pool(None)
-        if envs.info.sticky is not None and checkpoint.traits.sticky not in (None, envs.info.sticky):
+        if envs.info.sticky is not None and checkpoint.spec.sticky not in (None, envs.info.sticky):
             with suppress(UserError):  # a user's own registration may take no arguments
-                envs = self._env_pool(checkpoint.traits.sticky)
+                envs = self._env_pool(checkpoint.spec.sticky)
         policy = Policy(Pool({"agent": NetworkAgent(checkpoint)}, envs.info), [actor], epsilon)
         fresh = (Episode(index, episode_seed(self._seed, 0, "screen", index)) for index in range(episodes))
         with playing("the check of imported agents' scores"):
@@ -154,7 +154,7 @@ def _has_returns(record: TrainingRecord) -> bool:
 def _is_trained(checkpoint: Checkpoint) -> bool:
     """Say whether the agent was trained for so long that it should beat random play."""
     assert checkpoint.record
-    is_continuous = checkpoint.traits.kind == "actions"
+    is_continuous = checkpoint.spec.kind == "actions"
     return checkpoint.record.steps >= (_TRAINED_CONTINUOUS_STEPS if is_continuous else _TRAINED_STEPS)
 
 
@@ -183,9 +183,7 @@ def _share(player: _Player, checkpoint: Checkpoint) -> float | _Shortfall | None
     if not _exceeds(recorded, random.returns, _ERRORS):
         return None
     threshold = random.returns.mean() + _FAR_SHORT * (recorded.mean() - random.returns.mean())
-    if checkpoint.traits.kind == "actions" and not (
-        _is_trained(checkpoint) or _is_steady(checkpoint.record, threshold)
-    ):
+    if checkpoint.spec.kind == "actions" and not (_is_trained(checkpoint) or _is_steady(checkpoint.record, threshold)):
         return None
     best = -np.inf
     for played in player.agent(checkpoint, _EPISODES):

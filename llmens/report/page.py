@@ -12,8 +12,8 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-import llmens
 from llmens.core.files import write_text
+from llmens.core.version import __version__
 from llmens.methods.registry import method_of
 from llmens.report import score_figures, table, text
 from llmens.report.across import across_studies, human_normalised
@@ -51,7 +51,7 @@ def write_page(
         lstrip_blocks=True,
     )
     templates.globals |= {"number": text.number, "span": text.span, "counted": text.counted, "zip": zip}
-    templates.globals |= {"method_of": method_of, "missing": pd.isna, "version": llmens.__version__}
+    templates.globals |= {"method_of": method_of, "missing": pd.isna, "version": __version__}
     templates.filters["with_code"] = _with_code
     page = templates.get_template("page.html.jinja").render(
         studies=sections,

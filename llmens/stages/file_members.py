@@ -59,8 +59,8 @@ def import_files(plan: TrainPlan, run: StageRun) -> tuple[PoolRecord, list[str]]
         if name not in playing:
             path.unlink()
             continue
-        if checkpoints[name].traits.sticky is not None:
-            files.notices += check_compatible(name, checkpoints[name].traits, files.env.info)
+        if checkpoints[name].spec.sticky is not None:
+            files.notices += check_compatible(name, checkpoints[name].spec, files.env.info)
         for copy in (agent_path(staging_dir, repeat, name) for repeat in range(1, plan.repeats)):
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(path, copy)

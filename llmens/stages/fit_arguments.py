@@ -96,8 +96,8 @@ def _is_model_with_statistics(agents: Any) -> bool:
 
 def _new_name(agent: Any, taken: set[str]) -> str:
     """Name an object after its function, algorithm or class, with a number where that is taken."""
-    if isinstance(getattr(agent, "traits", None), AgentSpec):
-        own = agent.name if isinstance(agent, FunctionAgent) else agent.traits.algorithm.lower()
+    if isinstance(getattr(agent, "spec", None), AgentSpec):
+        own = agent.name if isinstance(agent, FunctionAgent) else agent.spec.algorithm.lower()
     else:
         agent = agent[0] if isinstance(agent, tuple) and agent else agent
         own = str(getattr(agent, "__name__", type(agent).__name__.lower()))
@@ -115,14 +115,14 @@ def _object_entry(name: str, agent: Any, env: EnvConfig, file_settings: dict[str
         agent = build_agent(checkpoint, info) if checkpoint else LiveAgent(agent, info, name)
     if isinstance(agent, LiveAgent):
         return {"function": reference_to(agent.portable, name)}
-    if hasattr(agent, "checkpoint") and hasattr(agent, "traits"):
+    if hasattr(agent, "checkpoint") and hasattr(agent, "spec"):
         if agent.checkpoint.record and file_settings.get("check_score", True):  # its file will hold no record
             check_scores({name: agent.checkpoint}, pool_size=0, env=env, seed=0)
         agent.checkpoint.save(path := folder / f"{name}.safetensors")
-        wrapping = agent.traits.view.wrapping
+        wrapping = agent.spec.preprocessor.wrapping
         return {"file": str(path)} | ({"observation_wrappers": wrapping.in_scope()} if wrapping else {})
     if isinstance(agent, FunctionAgent):
-        return {"function": reference_to(agent.function, name), "kind": agent.traits.kind}
+        return {"function": reference_to(agent.function, name), "kind": agent.spec.kind}
     if not callable(agent):
         raise UserError(f'the agent "{name}" should be {_AGENTS}, not {agent!r:.80}.')
     return {"function": reference_to(agent, name)}

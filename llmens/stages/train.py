@@ -158,7 +158,7 @@ def build(plan: TrainPlan, run: StageRun) -> None:
     ]:
         write_table(staging_dir, "conditions", conditions)
     found = {"files": record} if (record := files.model_dump(mode="json", exclude_defaults=True)) else {}
-    kinds = {one.name: agent.traits.kind for one, agent in zip(functions, code, strict=True)}
+    kinds = {one.name: agent.spec.kind for one, agent in zip(functions, code, strict=True)}
     kinds |= {path.stem: _kind_of(path) for path in sorted(agent_path(staging_dir, 0, "").parent.glob("*.safetensors"))}
     stochastic = [name for name, kind in kinds.items() if kind == "logits"]
     pool = {"env": env.model_dump(), "notices": notices, "stochastic": stochastic, **found}
@@ -168,7 +168,7 @@ def build(plan: TrainPlan, run: StageRun) -> None:
 def _kind_of(agent: Path) -> Kind:
     from llmens.agents.checkpoint import Checkpoint
 
-    return Checkpoint.load(agent).traits.kind
+    return Checkpoint.load(agent).spec.kind
 
 
 def _train(jobs: list[TrainJob], plan: TrainPlan, run: StageRun) -> None:

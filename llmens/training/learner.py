@@ -146,7 +146,8 @@ class NeuralLearner(Generic[_Neural]):
         from llmens.training.model import Model, architecture
 
         self._settings, self._rng = settings, context.rng
-        self._model = Model(architecture(settings, context.env, layer_norm=layer_norm), context.device, context.rng)
+        layers = architecture(settings.network, settings.hidden, context.env, layer_norm=layer_norm)
+        self._model = Model(layers, context.device, context.rng)
 
     def start_from(self, weights: Arrays) -> None:
         self._model.load_weights(weights)

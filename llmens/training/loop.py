@@ -99,7 +99,7 @@ def train(
         preprocessor = training_preprocessor(info)
         agent_spec = AgentSpec(
             kind=settings.OUTPUT_KIND,
-            view=preprocessor,
+            preprocessor=preprocessor,
             algorithm=settings.learner,
             input_shape=preprocessor.shape(info),
             actions=info.actions,

@@ -17,7 +17,6 @@ from llmens.core.errors import UserError
 from llmens.core.files import Arrays, nest, unnest
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import training_preprocessor
-from llmens.training.learner import NeuralSettings
 from llmens.training.transitions import Actions, Floats, Observations
 
 _MAX_GRADIENT_NORM = 10.0
@@ -29,7 +28,7 @@ _CONVOLUTIONS = {
 }
 
 
-def architecture(settings: NeuralSettings, env: EnvInfo, *, layer_norm: bool) -> list[Layer]:
+def architecture(network: str, hidden: int, env: EnvInfo, *, layer_norm: bool) -> list[Layer]:
     """List the layers of a network: convolutions and one hidden layer, or for `mlp` two hidden layers."""
 
     def activation(channels: int, *, image: bool) -> list[Layer]:
@@ -39,15 +38,15 @@ def architecture(settings: NeuralSettings, env: EnvInfo, *, layer_norm: bool) ->
     layers: list[Layer] = []
     if sides:
         layers.append(Divide(by=255.0))
-        for channels, kernel, stride in _CONVOLUTIONS[settings.network]:
+        for channels, kernel, stride in _CONVOLUTIONS[network]:
             layers.append(Conv(inputs=width, outputs=channels, kernel=kernel, stride=stride))
             layers += activation(channels, image=True)
             width, sides = channels, [(side - kernel) // stride + 1 for side in sides]
         layers.append(Flatten())
         width *= math.prod(sides)
-    for _ in range(2 if settings.network == "mlp" else 1):
-        layers += [Linear(inputs=width, outputs=settings.hidden), *activation(settings.hidden, image=False)]
-        width = settings.hidden
+    for _ in range(2 if network == "mlp" else 1):
+        layers += [Linear(inputs=width, outputs=hidden), *activation(hidden, image=False)]
+        width = hidden
     return [*layers, Linear(inputs=width, outputs=env.actions)]
 
 

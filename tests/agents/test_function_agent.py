@@ -203,9 +203,9 @@ def test_a_branch_goes_on_from_the_state_where_it_starts():
     agent = FunctionAgent(lambda seen: calls.append(seen) or [len(calls), sum(calls)], DiscreteActions(2))
     turns = [None]
     for seen in range(250):
-        turns.append(agent.traits.view.advance(turns[-1], types.SimpleNamespace(observation=seen)))
+        turns.append(agent.spec.preprocessor.advance(turns[-1], types.SimpleNamespace(observation=seen)))
     branches = [
-        agent.traits.view.advance(turns[at], types.SimpleNamespace(observation=-1)) for at in (3, 210, 250, 250)
+        agent.spec.preprocessor.advance(turns[at], types.SimpleNamespace(observation=-1)) for at in (3, 210, 250, 250)
     ]
     assert agent.preferences(branches).tolist() == [[4, 2], [211, 21944], [251, 31124], [251, 31124]]
     assert calls == []

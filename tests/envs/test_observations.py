@@ -88,7 +88,9 @@ def test_channels_first_trains_to_the_same_weights_as_channels_last(tmp_path):
 @pytest.mark.parametrize("stored_info", [False, True])
 def test_an_agent_stored_with_the_last_axis_for_channels_sees_what_it_was_trained_on(stored_info):
     env, agent = create_env(registered(Noise, shape=(3, 5, 6))), FunctionAgent(len, DiscreteActions(2))
-    agent.traits = AgentSpec(kind="values", view=Preprocessor(kind="image"), algorithm="dqn", input_shape=[6, 3, 5])
+    agent.spec = AgentSpec(
+        kind="values", preprocessor=Preprocessor(kind="image"), algorithm="dqn", input_shape=[6, 3, 5]
+    )
     info = env.info.model_copy(update={"shape": [3, 5, 6], "channels_first": False}) if stored_info else env.info
     env.reset(0)
     [view] = Pool({"it": agent}, info).preprocessors(["it"]).values()

@@ -63,7 +63,7 @@ class Surprises(Signs):
 def ensemble_for(env, centre=0.0, slope=1.0, method="agent0", **more):
     own = [layers.Standardise(size=1, clip=10), layers.Linear(inputs=1, outputs=2)]
     weights = {"0.mean": [centre], "0.std": [1.0], "1.weight": [[-slope], [slope]], "1.bias": [0.0, 0.0]}
-    spec = AgentSpec(kind="values", view=Preprocessor(kind="vector"), algorithm="")
+    spec = AgentSpec(kind="values", preprocessor=Preprocessor(kind="vector"), algorithm="")
     agent = NetworkAgent(Checkpoint(spec, own, {name: np.array(one) for name, one in weights.items()}))
     return llmens.build_ensemble([agent], registered(lambda: env(centre)), method, **more)
 

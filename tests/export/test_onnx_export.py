@@ -55,7 +55,7 @@ def shortest_check(monkeypatch):
     monkeypatch.setattr(onnx_check, "_keeps_score", lambda *_: True)
 
 
-def network(env_id, seed, view=None, **traits):
+def network(env_id, seed, view=None, **spec):
     """Return an agent with random weights."""
     env, view = env_info(EnvConfig(id=env_id)), view or Preprocessor(kind="vector")
     own = [layers.Divide(by=255.0), layers.Flatten()] * (view.kind != "vector")
@@ -66,7 +66,7 @@ def network(env_id, seed, view=None, **traits):
         name: one.numpy() * (1 + 9 * one.ndim // 2) for name, one in layers.build_network(own).state_dict().items()
     }
     kind = "actions" if env.action_space.kind == "box" else "values"
-    return NetworkAgent(Checkpoint(AgentSpec(kind=kind, view=view, algorithm="random", **traits), own, weights))
+    return NetworkAgent(Checkpoint(AgentSpec(kind=kind, preprocessor=view, algorithm="random", **spec), own, weights))
 
 
 def lines(folder):
@@ -271,7 +271,9 @@ def scripted(preferences, actions):
     """Return the resources of members that always have these preferences."""
     env_id = registered(lambda: Samples(spaces.Box(-1, 1, (1,)), actions=actions))
     spec = AgentSpec(
-        kind="values" if actions.dtype.kind == "i" else "actions", view=Preprocessor(kind="vector"), algorithm=""
+        kind="values" if actions.dtype.kind == "i" else "actions",
+        preprocessor=Preprocessor(kind="vector"),
+        algorithm="",
     )
     own = [layers.Linear(inputs=1, outputs=len(preferences[0]))]
     weights = [{"0.weight": np.zeros((len(one), 1)), "0.bias": np.array(one, float)} for one in preferences]

@@ -67,7 +67,7 @@ def ours(path, env_id, observations, **settings):
     """Logits come normalised, as Stable-Baselines3 gives them."""
     agent = NetworkAgent(read(path, env_id, **settings))
     outputs = agent.preferences(list(observations))
-    return torch.tensor(outputs).log_softmax(-1).numpy() if agent.traits.kind == "logits" else outputs
+    return torch.tensor(outputs).log_softmax(-1).numpy() if agent.spec.kind == "logits" else outputs
 
 
 def views(view, env_id, actions, **kwargs):

@@ -131,7 +131,7 @@ def test_a_config_that_names_another_environment_is_refused(tmp_path, config, ar
     (tmp_path / "args.yml").write_text(arguments)
     with pytest.raises(UserError, match=f"{cause}.*`check_config: false`"):
         read(path)
-    assert read(path, check_config=False).traits.actions == 2
+    assert read(path, check_config=False).spec.actions == 2
 
 
 def test_a_config_raises_no_alarm_once_the_environment_has_what_it_names(tmp_path):
@@ -140,7 +140,7 @@ def test_a_config_raises_no_alarm_once_the_environment_has_what_it_names(tmp_pat
     (tmp_path / "config.yml").write_text(ZOO + wrapper)
     (tmp_path / "args.yml").write_text("env: CartPole-v0\nenv_kwargs: {sutton_barto_reward: true}")
     env_id = registered(lambda **kwargs: wrappers.ClipReward(gymnasium.make(CARTPOLE, **kwargs), -1, 1))
-    assert read(path, env_id, {"sutton_barto_reward": True}).traits.actions == 2
+    assert read(path, env_id, {"sutton_barto_reward": True}).spec.actions == 2
 
 
 def test_other_bounds_are_refused_until_they_are_said_not_to_matter(tmp_path):
@@ -156,7 +156,7 @@ def test_the_bounds_of_lunar_landers_second_version_are_known(tmp_path, high, is
     _, path = saved(tmp_path, A2C, "LunarLander-v3")
     rewrite(path, data=lambda data: data | {"observation_space": data["observation_space"] | {"high": f"[{high}]"}})
     if is_known:
-        assert read(path, "LunarLander-v3").traits.actions == 4
+        assert read(path, "LunarLander-v3").spec.actions == 4
     else:  # Gymnasium's NormalizeObservation gives these
         with pytest.raises(UserError, match="bounds"):
             read(path, "LunarLander-v3")
@@ -181,9 +181,9 @@ def test_three_channels_on_atari_are_asked_about(tmp_path):
     model, path = saved(tmp_path, DQN, env, "CnnPolicy", **SMALL_CNN)
     with pytest.raises(UserError, match=r"3 grey frames or 1 in colour.*`frame_stack: 3`"):
         read(path, PACMAN)
-    assert read(path, PACMAN, frame_stack=3).traits.view.kind == "grey"
+    assert read(path, PACMAN, frame_stack=3).spec.preprocessor.kind == "grey"
     env_id = registered(colour)
-    seen = views(read(path, env_id).traits.view, env_id, [1, 2])
+    seen = views(read(path, env_id).spec.preprocessor, env_id, [1, 2])
     assert_allclose(ours(path, env_id, seen), theirs(model, vec_observations(env, [1, 2])), atol=1e-5)
 
 
@@ -192,14 +192,14 @@ def test_atari_wrappers_skip_multiplies_the_games_own(tmp_path):
     model, path = saved(tmp_path, DQN, env, "CnnPolicy", **SMALL_CNN)
     (tmp_path / "args.yml").write_text(f"env: {PACMAN}")
     (tmp_path / "config.yml").write_text(ZOO + "  - [env_wrapper, {sb3.AtariWrapper: {frame_skip: 1}}]")
-    traits, actions = read(path, PACMAN).traits, [3] * 90
-    assert (traits.frame_skip, traits.sticky) == (4, 0.25)
-    seen = views(traits.view, PACMAN, actions)
+    spec, actions = read(path, PACMAN).spec, [3] * 90
+    assert (spec.frame_skip, spec.sticky) == (4, 0.25)
+    seen = views(spec.preprocessor, PACMAN, actions)
     assert_allclose(ours(path, PACMAN, seen), theirs(model, vec_observations(env, actions)), atol=1e-5)
     (tmp_path / "config.yml").write_text(ZOO + "  - [env_wrapper, sb3.AtariWrapper]")
     with pytest.raises(UserError, match="frame skip of 16"):
         read(path, PACMAN)
-    assert read(path, PACMAN, {"frameskip": 16}, check_config=False).traits.frame_skip == 16
+    assert read(path, PACMAN, {"frameskip": 16}, check_config=False).spec.frame_skip == 16
 
 
 def test_a_renamed_agent_of_the_zoo_keeps_its_statistics(tmp_path, shared_agents):

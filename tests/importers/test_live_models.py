@@ -88,7 +88,7 @@ def alone(agent, env):
 def test_a_model_that_stays_live_gives_the_actions_of_its_own_loop(algorithm, env, wrappers, settings, kind):
     model = model_of(algorithm, vec_env(env, *wrappers), **settings)
     agent = llmens.as_agent(model, env)
-    assert isinstance(agent, LiveAgent) and agent.traits.kind == kind
+    assert isinstance(agent, LiveAgent) and agent.spec.kind == kind
     ensemble = alone(agent, env)
     for seed in (3, 4):
         assert np.array_equal(our_actions(ensemble, env, seed), own_actions(model, seed))

@@ -256,7 +256,7 @@ def test_an_export_mixes_members_with_and_without_wrappers_and_is_given_the_user
         llmens.load(folder)
     with pytest.raises(UserError, match=r"never imported.*observation_wrappers"):
         read(folder / member_file("a"), PENDULUM)
-    assert read(folder / member_file("a"), PENDULUM, observation_wrappers=settings[0]).traits == checkpoints["a"].traits
+    assert read(folder / member_file("a"), PENDULUM, observation_wrappers=settings[0]).spec == checkpoints["a"].spec
 
     ensemble = llmens.load(folder, functions={reference: Scale})
     envs = [wrap(gymnasium.make(PENDULUM)) for wrap in wraps]

@@ -15,7 +15,7 @@ def read_matrix(files, member, env):
     if files.agent.suffix != ".npy":
         return None
     weight = np.load(files.agent)
-    spec = AgentSpec(kind="values", view=Preprocessor(kind="vector"), algorithm="linear")
+    spec = AgentSpec(kind="values", preprocessor=Preprocessor(kind="vector"), algorithm="linear")
     weights = {"0.weight": weight, "0.bias": np.zeros(len(weight))}
     return Checkpoint(spec, [Linear(inputs=weight.shape[1], outputs=len(weight))], weights)
 

@@ -107,7 +107,7 @@ def test_scores_need_their_kind_unless_the_graph_shows_it(tmp_path, blank):
     assert preferences(llmens.load_agent(path, CARTPOLE, kind="values"), CARTPOLE, [1, 2, 0, 0]).tolist() == [2, 4]
     path = export(tmp_path, lambda seen: seen[..., :2].softmax(-1), {"x": blank}, ["y"])
     agent = llmens.load_agent(path, CARTPOLE)
-    assert agent.traits.kind == "logits"
+    assert agent.spec.kind == "logits"
     assert np.exp(preferences(agent, CARTPOLE, [0, np.log(3), 0, 0])) == pytest.approx([0.25, 0.75])
 
 
@@ -116,7 +116,7 @@ def test_one_of_several_outputs_must_be_named(tmp_path):
     with pytest.raises(llmens.UserError, match="output: q_values"):
         llmens.load_agent(path, CARTPOLE)
     agent = llmens.load_agent(path, CARTPOLE, output="logits")
-    assert agent.traits.kind == "logits" and preferences(agent, CARTPOLE, [1, 2, 3, 4]).tolist() == [3, 4]
+    assert agent.spec.kind == "logits" and preferences(agent, CARTPOLE, [1, 2, 3, 4]).tolist() == [3, 4]
 
 
 def test_continuous_actions_need_their_range(tmp_path):

@@ -50,7 +50,7 @@ def zoo_atari(game="Breakout"):
 def test_mlps_agree(tmp_path, algorithm, policy_kwargs):
     model, path = saved(tmp_path, algorithm, **policy_kwargs)
     agree(ours(path, CARTPOLE, VECTORS), theirs(model, VECTORS))
-    assert read(path).traits.algorithm == algorithm.__name__.lower()
+    assert read(path).spec.algorithm == algorithm.__name__.lower()
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -78,8 +78,8 @@ def breakout():
 def test_cnns_agree(tmp_path, breakout, algorithm, policy_kwargs):
     model, path = saved(tmp_path, algorithm, breakout, "CnnPolicy", **SMALL_CNN, **policy_kwargs)
     agree(ours(path, BREAKOUT, SCREENS), theirs(model, SCREENS))
-    traits = read(path, BREAKOUT).traits
-    assert (traits.sticky, traits.frame_skip, traits.fire_on_new_life) == (0, 4, True)
+    spec = read(path, BREAKOUT).spec
+    assert (spec.sticky, spec.frame_skip, spec.fire_on_new_life) == (0, 4, True)
 
 
 def test_the_old_layouts_agree(tmp_path, breakout):
@@ -101,7 +101,7 @@ def test_the_zoos_atari_settings_are_followed(tmp_path, breakout):
     _, path = saved(tmp_path, DQN, breakout, "CnnPolicy", **SMALL_CNN)
     wrapper = "stable_baselines3.common.atari_wrappers.AtariWrapper"
     (tmp_path / "config.yml").write_text(f"env_wrapper:\n- {wrapper}: {{action_repeat_probability: 0.25}}")
-    assert read(path, BREAKOUT).traits.sticky == 0.25
+    assert read(path, BREAKOUT).spec.sticky == 0.25
 
 
 @pytest.mark.parametrize(
@@ -123,10 +123,10 @@ def test_normalising_before_stacking_agrees_from_the_first_step(tmp_path):
     normalised.training = False
     normalised.save(tmp_path / "vecnormalize.pkl")
     model, path = saved(tmp_path, PPO, env)
-    seen = views(read(path).traits.view, "CartPole-v1", actions)
+    seen = views(read(path).spec.preprocessor, "CartPole-v1", actions)
     agree(ours(path, CARTPOLE, seen), theirs(model, vec_observations(env, actions)))
     read(path).save(tmp_path / "ours.safetensors")
-    assert read(tmp_path / "ours.safetensors").traits.view == read(path).traits.view
+    assert read(tmp_path / "ours.safetensors").spec.preprocessor == read(path).spec.preprocessor
 
 
 def test_statistics_of_rewards_alone_change_nothing(tmp_path):
@@ -164,14 +164,14 @@ def test_cleanrl_atari_files_agree_and_see_what_its_wrappers_give(tmp_path):
     env = wrappers.TransformObservation(env, lambda frame: cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), grey)
     env, actions = wrappers.FrameStackObservation(env, 4), [3] * 90
     expected = [env.reset(seed=0)[0], *(env.step(action)[0] for action in actions)]
-    view = read(path, BREAKOUT).traits.view
+    view = read(path, BREAKOUT).spec.preprocessor
     assert_array_equal(views(view, "ALE/MsPacman-v5", actions, repeat_action_probability=0.0), expected)
 
 
 def test_an_atari_agent_sees_what_atari_wrapper_and_vec_frame_stack_give(tmp_path):
     env, actions = zoo_atari("MsPacman"), [3] * 90  # her ghosts flicker, so max-pooling matters
     _, path = saved(tmp_path, DQN, env, "CnnPolicy", **SMALL_CNN)
-    view = read(path, "ALE/MsPacman-v5").traits.view
+    view = read(path, "ALE/MsPacman-v5").spec.preprocessor
     seen = views(view, "ALE/MsPacman-v5", actions, repeat_action_probability=0.0)
     assert_array_equal(seen, vec_observations(env, actions).transpose(0, 3, 1, 2))
 

@@ -178,12 +178,14 @@ def test_missing_cut_off_or_foreign_statistics_without_a_config(tmp_path):
 
 def test_frame_skip_is_refused_and_sticky_actions_are_reported():
     view = Preprocessor(kind="grey", stack=4)
-    traits = AgentSpec(kind="values", view=view, algorithm="dqn", input_shape=[4, 84, 84], sticky=0.0, frame_skip=4)
+    spec = AgentSpec(
+        kind="values", preprocessor=view, algorithm="dqn", input_shape=[4, 84, 84], sticky=0.0, frame_skip=4
+    )
     game = info("ALE/Breakout-v5")
-    [notice] = check_compatible("zoo", traits, game)
+    [notice] = check_compatible("zoo", spec, game)
     assert "zoo was trained with sticky actions at 0 and plays with 0.25" in notice
-    assert check_compatible("zoo", traits, game.model_copy(update={"sticky": 0.0})) == []
+    assert check_compatible("zoo", spec, game.model_copy(update={"sticky": 0.0})) == []
     with pytest.raises(UserError, match=r'"ALE/Breakout-v5" with env_kwargs: \{frameskip: 4\}'):
-        check_compatible("zoo", traits, game.model_copy(update={"frame_skip": 1}))
+        check_compatible("zoo", spec, game.model_copy(update={"frame_skip": 1}))
     with pytest.raises(UserError, match=r"CartPole gives shape \[4\]"):
-        check_compatible("zoo", traits, info())
+        check_compatible("zoo", spec, info())

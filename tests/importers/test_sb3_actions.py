@@ -34,7 +34,7 @@ def our_outputs(checkpoint, env_id):
     env, agent, seen = create_env(EnvConfig(id=env_id)), NetworkAgent(checkpoint), [None]
     env.reset(0)
     for _ in range(STEPS):
-        seen.append(checkpoint.traits.view.advance(seen[-1], env))
+        seen.append(checkpoint.spec.preprocessor.advance(seen[-1], env))
         env.step(env.info.action_space.sample(np.random.default_rng(0), None))
     return agent.preferences(seen[1:])
 
@@ -80,7 +80,7 @@ def test_continuous_actions_are_those_of_predict(tmp_path, seed):
         env.save(tmp_path / "vecnormalize.pkl")
     model, path = saved(tmp_path, algorithm, env, **random_options(rng, algorithm))
     checkpoint = read(path, env_id := sampled(VECTOR, actions))
-    assert (checkpoint.traits.kind, checkpoint.traits.algorithm) == ("actions", algorithm.__name__.lower())
+    assert (checkpoint.spec.kind, checkpoint.spec.algorithm) == ("actions", algorithm.__name__.lower())
     assert_allclose(our_outputs(checkpoint, env_id), predictions(model, env), atol=1e-5, rtol=0)
 
 
@@ -208,7 +208,7 @@ OF_WIDTH_FOUR = [
 def test_actions_of_another_kind_shape_or_range_are_refused(tmp_path, trained):
     _, path = saved(tmp_path, A2C, Samples(VECTOR, actions=trained))
     read(path, sampled(VECTOR, trained)).save(ours := tmp_path / "ours.safetensors")
-    assert read(ours, sampled(VECTOR, trained)).traits.actions == 4
+    assert read(ours, sampled(VECTOR, trained)).spec.actions == 4
     for played in OF_WIDTH_FOUR:
         for file in (path, ours) * (played is not trained):
             with pytest.raises(UserError, match="Use the environment that it was trained on"):

@@ -80,7 +80,7 @@ def test_an_agent_gives_its_own_outputs_and_at_worst_asks_what_its_stack_is(tmp_
     expected = theirs(model, vec_observations(env, ACTIONS))
 
     def outputs(**given):
-        return ours(path, env_id, views(read(path, env_id, **given).traits.view, env_id, ACTIONS), **given)
+        return ours(path, env_id, views(read(path, env_id, **given).spec.preprocessor, env_id, ACTIONS), **given)
 
     try:
         unaided = outputs()
@@ -113,5 +113,5 @@ def test_an_agent_behind_a_wrapper_that_changes_values_is_refused_until_the_envi
     with pytest.raises(UserError, match="the wrappers of training"):
         read(path, registered(partial(Samples, space)))
     wrapped = registered(lambda: wrap(Samples(space)))
-    seen = views(read(path, wrapped).traits.view, wrapped, ACTIONS)
+    seen = views(read(path, wrapped).spec.preprocessor, wrapped, ACTIONS)
     assert_allclose(ours(path, wrapped, seen), theirs(model, vec_observations(env, ACTIONS)), atol=1e-3)

@@ -21,7 +21,7 @@ from llmens.methods.weight_average import average
 from llmens.policies.spec import Resources
 from llmens.stages.evaluator import Evaluator
 
-TRAITS = AgentSpec(kind="values", view=Preprocessor(kind="vector"), algorithm="dqn")
+TRAITS = AgentSpec(kind="values", preprocessor=Preprocessor(kind="vector"), algorithm="dqn")
 
 
 def room_agent(slope, bias):

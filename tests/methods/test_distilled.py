@@ -176,8 +176,8 @@ def test_on_images_the_student_keeps_a_members_convolutions(tmp_path):
     layers = [Divide(by=255.0), Conv(inputs=1, outputs=1, kernel=10, stride=10), Flatten(), Linear(inputs=4, outputs=4)]
     head = np.float32([[-1, 0, -1, 0], [-1, 0, 1, 0], [1, 0, -1, 0], [1, 0, 1, 0]])
     weights = {"1.weight": np.full((1, 1, 10, 10), 0.02, np.float32), "1.bias": np.float32([-1])}
-    traits = AgentSpec(kind="values", view=Preprocessor(kind="image"), algorithm="dqn")
-    agent = NetworkAgent(Checkpoint(traits, layers, weights | {"3.weight": head, "3.bias": np.zeros(4, np.float32)}))
+    spec = AgentSpec(kind="values", preprocessor=Preprocessor(kind="image"), algorithm="dqn")
+    agent = NetworkAgent(Checkpoint(spec, layers, weights | {"3.weight": head, "3.bias": np.zeros(4, np.float32)}))
     _, means = evaluate(tmp_path, "image", ["distilled"], {"it": agent})
     student = Checkpoint.load(weights_path(tmp_path, "r0-distilled"))
     assert means["distilled"] == 10 and student.layers[:3] == layers[:3]

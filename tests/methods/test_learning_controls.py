@@ -52,7 +52,7 @@ def specialists(folder):
     name = next(name for name, array in reversed(checkpoint.weights.items()) if array.shape[-1] == 2)
     tables = [np.zeros_like(checkpoint.weights[name]) + row for row in np.eye(2, dtype=np.float32)]
     return {
-        side: NetworkAgent(type(checkpoint)(checkpoint.traits, checkpoint.layers, checkpoint.weights | {name: table}))
+        side: NetworkAgent(type(checkpoint)(checkpoint.spec, checkpoint.layers, checkpoint.weights | {name: table}))
         for side, table in zip(SPECIALISTS, tables, strict=True)
     }
 

@@ -29,10 +29,10 @@ def test_every_discrete_state_has_a_row_of_its_own():
 
 
 def test_the_checkpoint_looks_up_the_rows_that_training_used(tmp_path):
-    traits = trained(CARTPOLE, tmp_path, "q_learning", steps=1).checkpoint.traits
+    spec = trained(CARTPOLE, tmp_path, "q_learning", steps=1).checkpoint.spec
     binning, rng = fit_binning(UNBOUNDED, SAMPLES / 3, bins=4), np.random.default_rng(0)
     learner = QLearning(QLearningSettings(), binning, 1, rng)
     learner.restore({"table": np.arange(16, dtype=np.float32)[:, None]})
     observations = rng.choice([*binning.edges, *np.nextafter(binning.edges, 100)], (200, 3))
-    looked_up = NetworkAgent(Checkpoint(traits, *learner.policy())).preferences(observations)
+    looked_up = NetworkAgent(Checkpoint(spec, *learner.policy())).preferences(observations)
     assert looked_up.ravel().tolist() == binning.rows_of(observations).tolist()

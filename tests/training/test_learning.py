@@ -87,8 +87,8 @@ def test_the_papers_agent_makes_one_update_of_256_a_step(tmp_path, monkeypatch):
     checkpoint, _ = trained(PACMAN, tmp_path, "dqn", steps=12, games=1, learning_starts=11, **paper)
     assert updates == [(256, 5e-5)] * 2
     assert sum(array.size for array in checkpoint.weights.values()) == 8224 + 32_832 + 36_928 + 1_606_144 + 4617
-    traits = checkpoint.traits
-    assert (traits.input_shape, traits.actions, traits.sticky, traits.frame_skip) == ([4, 84, 84], 9, 0.25, 4)
+    spec = checkpoint.spec
+    assert (spec.input_shape, spec.actions, spec.sticky, spec.frame_skip) == ([4, 84, 84], 9, 0.25, 4)
 
 
 @pytest.mark.parametrize("env", [CARTPOLE, LAMP], ids=["vector", "image"])
@@ -108,7 +108,7 @@ def test_a_checkpoint_plays_under_vmap(tmp_path, learner):
     stacked = {name: torch.stack([tensor] * 2) for name, tensor in agent.network.state_dict().items()}
     play = torch.vmap(lambda weights: torch.func.functional_call(agent.network, weights, torch.tensor(observations)))
     assert play(stacked)[1].numpy() == pytest.approx(agent.preferences(observations))
-    assert (agent.traits.algorithm, agent.traits.kind == "logits") == (learner, learner == "reinforce")
+    assert (agent.spec.algorithm, agent.spec.kind == "logits") == (learner, learner == "reinforce")
 
 
 def test_progress_ends_at_the_total_with_the_recent_score(tmp_path):

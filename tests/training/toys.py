@@ -79,7 +79,7 @@ def greedy_mean(checkpoint, config, episodes):
         env.reset(10**9 + episode)
         observed, done = None, False
         while not done:
-            observed = agent.traits.view.advance(observed, env)
+            observed = agent.spec.preprocessor.advance(observed, env)
             reward, terminated, truncated = env.step(int(agent.preferences([observed]).argmax()))
             total, done = total + reward, terminated or truncated
     return total / episodes

@@ -141,7 +141,7 @@ def _check_fits(selector: CriticSelector) -> None:
 
     env, agents = selector.pool.env, [selector.pool.agents[name] for name in selector.members]
     networks = [agent for agent in agents if isinstance(agent, NetworkAgent)]
-    layers = [layer for agent in networks for layer in agent.forward([blank_input(agent.traits, env)])[0]]
+    layers = [layer for agent in networks for layer in agent.forward([blank_input(agent.spec, env)])[0]]
     proposals = selector.critic.proposals(np.zeros((1, len(agents), env.actions)))
     inputs = sum(layer.shape[1] for layer in layers) + (env.kind == "vector") * env.shape[0]
     inputs += selector.derived(np.zeros((1, env.shape[0]))).size if selector.derived else 0

@@ -44,8 +44,8 @@ class Student:
         agents = [pool.agents[name] for name in members]
         donor = next(filter(None, (_convolutions(agent, pool.env) for agent in agents)), None)
         self._frozen = NetworkAgent(donor) if donor else None
-        self.view = donor.traits.view if donor else _fresh_view(agents, pool.env)
-        shape = self.view.shape(pool.env)
+        self.preprocessor = donor.spec.preprocessor if donor else _fresh_preprocessor(agents, pool.env)
+        shape = self.preprocessor.shape(pool.env)
         layers: list[Layer] = []
         if self._frozen:
             width = self._frozen.preferences([np.zeros(shape, np.uint8)]).shape[1]
@@ -63,10 +63,10 @@ class Student:
         """The mean and the spread by which flat features are standardised. The first round sets them."""
 
     def features(self, observations: Sequence[Any]) -> NDArray[Any]:
-        """Return what the trained layers take, for observations that `view` has preprocessed."""
+        """Return what the trained layers take, for observations that `preprocessor` has preprocessed."""
         if self._frozen:
             return self._frozen.preferences(observations).astype(np.float32)
-        return np.array(observations, np.float32 if self.view.kind == "vector" else np.uint8)
+        return np.array(observations, np.float32 if self.preprocessor.kind == "vector" else np.uint8)
 
     def preferences(self, features: NDArray[Any]) -> Array:
         outputs = self._model.predict(self._standardised(features)).astype(np.float64)
@@ -127,39 +127,39 @@ class Student:
         for name, array in own.items():
             place, _, key = name.partition(".")
             weights[f"{int(place) + len(frozen)}.{key}"] = array.astype(np.float32)
-        traits = AgentSpec(
+        spec = AgentSpec(
             kind="actions" if space.kind == "box" else "logits",
-            view=self.view,
+            preprocessor=self.preprocessor,
             algorithm="distilled",
-            input_shape=self.view.shape(env),
+            input_shape=self.preprocessor.shape(env),
             actions=env.actions,
             vector_actions=env.vector_actions,
             sticky=env.sticky,
             frame_skip=env.frame_skip,
         )
-        return Checkpoint(traits, [*frozen, *layers], weights)
+        return Checkpoint(spec, [*frozen, *layers], weights)
 
 
 def _convolutions(agent: Agent, env: EnvInfo) -> Checkpoint | None:
     """Return a member's layers up to its flattened feature maps, if they can run on the observation alone."""
-    view = agent.traits.view
-    if not (isinstance(agent, NetworkAgent) and agent.takes_images) or view.wrapping:
+    preprocessor = agent.spec.preprocessor
+    if not (isinstance(agent, NetworkAgent) and agent.takes_images) or preprocessor.wrapping:
         return None
     kinds = [layer.op for layer in agent.checkpoint.layers]
     if "flatten" not in kinds or "conv" not in kinds[: (end := kinds.index("flatten") + 1)]:
         return None
-    if agent.traits.input_shape not in (None, view.shape(env)):
+    if agent.spec.input_shape not in (None, preprocessor.shape(env)):
         return None
     weights = {name: one for name, one in agent.checkpoint.weights.items() if int(name.partition(".")[0]) < end}
-    traits = agent.traits.model_copy(update={"view": view.model_copy(update={"max_pool": False})})
-    return Checkpoint(traits, agent.checkpoint.layers[:end], weights)
+    spec = agent.spec.model_copy(update={"preprocessor": preprocessor.model_copy(update={"max_pool": False})})
+    return Checkpoint(spec, agent.checkpoint.layers[:end], weights)
 
 
-def _fresh_view(agents: Sequence[Agent], env: EnvInfo) -> Preprocessor:
+def _fresh_preprocessor(agents: Sequence[Agent], env: EnvInfo) -> Preprocessor:
     """Return our learners' preprocessing, with as many past observations as any member sees."""
     usual = training_preprocessor(env)
-    views = [getattr(agent.traits.view, "inner", agent.traits.view) for agent in agents]
-    return usual.model_copy(update={"stack": max(view.stack for view in [usual, *views])})
+    own = [getattr(agent.spec.preprocessor, "inner", agent.spec.preprocessor) for agent in agents]
+    return usual.model_copy(update={"stack": max(preprocessor.stack for preprocessor in [usual, *own])})
 
 
 def _fresh_convolutions(shape: Sequence[int]) -> tuple[list[Layer], int]:

@@ -92,9 +92,9 @@ class _Dagger(Policy):
     def _features(self, episodes: Sequence[Episode]) -> NDArray[Any]:
         for episode in episodes:
             previous = episode.observations.get(_STUDENT_KEY)
-            episode.observations[_STUDENT_KEY] = self.student.view.advance(previous, episode.env_state)
+            episode.observations[_STUDENT_KEY] = self.student.preprocessor.advance(previous, episode.env_state)
         observations = [episode.observations[_STUDENT_KEY] for episode in episodes]
-        if self.student.view.kind == "vector" and not (np.abs(observations) < _LARGEST_FEATURE).all():
+        if self.student.preprocessor.kind == "vector" and not (np.abs(observations) < _LARGEST_FEATURE).all():
             raise _CannotLearnError("some observations hold NaN or infinity, which no network can act on.")
         return self.student.features(observations)
 
