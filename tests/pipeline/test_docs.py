@@ -14,13 +14,15 @@ from llmens.core.settings import Settings
 from llmens.core.typed_files import parse_yaml
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
-from llmens.experience.parquet import SCHEMAS
 from llmens.llm.settings import LlmSettings
+from llmens.methods.registry import METHODS
 from llmens.situations.labellers.rules import read_rules
 from llmens.situations.situation_file import read_situations
 from llmens.training.settings import LEARNERS
 from llmens.workspace.params import RuntimeSettings, StudySettings, overridden, resolve
+from llmens.workspace.paths import Workspace
 from llmens.workspace.planning import plan_study
+from llmens.workspace.views import workspace_views
 from tests.llm.scripted_server import ScriptedServer
 from tests.pipeline.test_paper_preset import knowing_the_shipped_frames
 from tests.pipeline.workspaces import CHECKOUT, query, run
@@ -31,13 +33,7 @@ STUDY = {"studies": {"cartpole": {"env": "CartPole-v1", "pool": "weak"}}, "pools
 README, CHECKPOINTS, LLM = (
     CHECKOUT / name for name in ("README.md", "docs/tutorial-checkpoints.md", "docs/tutorial-llm.md")
 )
-SMALL = {
-    "evaluate": {"episodes": 8, "validate_episodes": 3, "max_steps": 60, "methods": ["*_vote", "distilled"]},
-    "labellers": ["rules"],
-    "sample": {"episodes": 2},
-    "search": {"budget_steps": 600},
-    "runtime": {"workers": 1},
-}
+SMALL = {"budget": 6000, "evaluate": {"max_steps": 40}, "runtime": {"workers": 1}}
 SMALL_OPTIONS = " ".join(f"--set '{key}={json.dumps(value)}'" for key, value in SMALL.items())
 SMALL_COMMAND = f'llmens() {{ [ $1 != ensemble ] || set -- "$@" {SMALL_OPTIONS}; command llmens "$@"; }}\n'
 SMALL_FIT = f"import functools, llmens; llmens.fit = functools.partial(llmens.fit, **{SMALL})\n"
@@ -98,13 +94,13 @@ def test_the_readme(tmp_path, prefect):
 def test_the_tutorial_on_checkpoints_ends_with_an_onnx_file_that_plays(tutorial):
     folder, (_, answer, *_, score) = tutorial
     assert len(list(folder.glob("runs/*/*.zip"))) == 12
-    assert "best/data/report/index.html" in answer and float(score) >= 8
+    assert "best/data/report/index.html" in answer and "of a budget of 6,000" in answer and float(score) >= 8
 
 
 @pytest.mark.slow
 def test_the_tutorial_with_an_llm(tmp_path, request):
     request.addfinalizer(lambda: run(tmp_path / "study", "sh", "-c", "llmens ui --stop || true"))
-    small = ["pools.seeds.0.steps=50", "sample.episodes=2", "search.budget_steps=300", "student.frames=12"]
+    small = ["pools.seeds.0.steps=50", "sample.episodes=2", "budget=4500", "student.frames=12"]
     small += ["evaluate.episodes=6", "evaluate.validate_episodes=3", "evaluate.max_steps=70", "runtime.workers=1"]
     with ScriptedServer(choose=knowing_the_shipped_frames()) as server:
         outputs = follow(LLM, tmp_path, {}, [*small, f"llm.base_url={server.url}"])
@@ -143,7 +139,7 @@ def keys(model, prefix=""):
         yield from keys(type(field.default), f"{prefix}{name}.") if nested else [prefix + name]
 
 
-def test_every_parameter_and_column_is_documented():
+def test_every_parameter_and_method_is_documented():
     nested = {key for key in keys(StudySettings) if key.count(".") == 2}  # such as search.fused.gamma
     wanted = {
         "parameters": [
@@ -153,11 +149,31 @@ def test_every_parameter_and_column_is_documented():
             *(key for model in LEARNERS.values() for key in keys(model)),
         ],
         "llm": keys(LlmSettings),
+        "methods": [one.name for one in METHODS if one.name not in ("agent", "search")],  # these take an argument
     }
     for page, names in wanted.items():
         assert [name for name in names if f"`{name}`" not in PAGES[CHECKOUT / "docs" / f"{page}.md"]] == []
-    for table in set(SCHEMAS) - {"moments"}:
-        assert ", ".join(SCHEMAS[table].names) in PAGES[CHECKOUT / "docs/sql.md"]
+
+
+def test_the_manual_names_no_parameter_or_source_file_that_is_gone():
+    text = "".join(PAGES[page] for page in PAGES if page.stem != "CHANGELOG")
+    known = {*keys(StudySettings), *keys(RuntimeSettings, "runtime."), *keys(LlmSettings, "llm.")}
+    named = set(re.findall(r"`((?:search|evaluate|sample|runtime|llm)\.\w+)", text))
+    assert named - {".".join(key.split(".")[:2]) for key in known} == set()
+    files = set(re.findall(r"`([\w/]+\.py)`", text)) - {"dqn.py", "dqn_atari.py"}  # these two are CleanRL's
+    sources = [path for top in ("llmens", "flows", "benchmarks", "tests") for path in (CHECKOUT / top).rglob("*.py")]
+    assert {name for name in files if not any(path.match(name) for path in sources)} == set()
+
+
+def test_every_view_is_documented_with_its_columns(tmp_path):
+    rows = re.findall(r"^\| `(\w+)` \|.*\| (.+) \|$", PAGES[CHECKOUT / "docs/sql.md"], re.M)
+    documented = dict(rows)
+    for view, columns in rows:
+        if extended := re.fullmatch(r"those of `(\w+)`, with (.+)", columns):
+            documented[view] = f"{documented[extended[1]]}, {extended[2]}"
+    with workspace_views(Workspace(tmp_path)) as views:
+        names = [name for (name,) in views.sql("SHOW TABLES").fetchall()]
+        assert documented == {name: ", ".join(views.table(name).columns) for name in names}
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
