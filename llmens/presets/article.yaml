@@ -3,8 +3,8 @@
 seed: 0
 
 studies:
-  cartpole_like: {env: CartPole-v1, pool: cartpole_like, evaluate: {methods: ["*"]}}
-  cartpole_unlike: {env: CartPole-v1, pool: cartpole_unlike, evaluate: {methods: ["*"]}}
+  cartpole_like: {env: CartPole-v1, pool: cartpole_like, evaluate: {methods: ["*", lookahead]}}
+  cartpole_unlike: {env: CartPole-v1, pool: cartpole_unlike, evaluate: {methods: ["*", lookahead]}}
   acrobot_like: {env: Acrobot-v1, pool: like}
   acrobot_unlike: {env: Acrobot-v1, pool: unlike}
   lander_like: {env: LunarLander-v3, pool: like}
@@ -68,7 +68,7 @@ search: {budget_steps: 100000}
 evaluate:
   episodes: 100
   validate_episodes: 20
-  max_steps: 27000
   epsilon: 0.0
+  learning_controls: true
   methods: [sampled_vote, average_probability, boltzmann_average, majority_vote, "search:*", shuffled_labels]
 runtime: {workers: null, device: auto}

@@ -34,6 +34,7 @@ evaluate:
   max_steps: 1000
   epsilon: 0.1
   tuned_epsilons: [0.2]
+  learning_controls: true
   methods:
     - "agent:*"
     - majority_vote

@@ -12,6 +12,7 @@ studies:
     pool: unlike
     labellers: [llm, rules, tree, cluster]
     interval: 10
+    tree: {steps: 50000}
   pacman:
     env: ALE/MsPacman-v5
     pool: dqn_seeds
@@ -50,6 +51,6 @@ pools:
 interval: 30
 sample: {episodes: 10}
 search: {budget_steps: 150000, gate_steps: 100000}
-# With learning_controls the answer also says whether the pool helped, but a DQN must be trained on for that.
-evaluate: {episodes: 60, validate_episodes: 40, epsilon: 0.0, learning_controls: false}
+# Without `methods`, only the selected policy, the best agent and random play are tested, which takes far fewer steps.
+evaluate: {episodes: 60, validate_episodes: 40, epsilon: 0.0, methods: ["*", lookahead]}
 runtime: {workers: null, device: auto}

@@ -1,5 +1,5 @@
 # `fused` on three Atari games, beside the same learning on the best member alone. It calls no LLM.
-# The pools and the games' settings are those of the `gate` preset's seeds. The budget is the default.
+# The pools and the games' settings are those of the `gate` preset's seeds.
 seed: 0
 
 studies:
@@ -13,9 +13,11 @@ pools:
 
 labellers: []
 sample: {episodes: 1}
+search: {gate_steps: 200000}
 evaluate:
+  episodes: 100
+  validate_episodes: 40
   max_steps: 1000
   epsilon: 0.1
   methods: [fused, fused_single]  # add trained_longer for the best member trained on
-  learning_controls: false
 runtime: {workers: null, device: auto}

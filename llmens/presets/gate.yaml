@@ -29,5 +29,6 @@ evaluate:
   max_steps: 1000
   epsilon: 0.1
   tuned_epsilons: [0.2]
+  learning_controls: true
   methods: [gate, trained_longer, lookahead]
 runtime: {workers: null, device: auto}

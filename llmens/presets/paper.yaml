@@ -46,7 +46,6 @@ interval: 30
 llm: {backend: openai, temperature: 1.0, max_cost_usd: 5}
 sample: {episodes: 10}
 aggregate: {weighting: episode, spread_rewards: true}
-search: {budget_steps: 300000}
 evaluate:
   episodes: 30
   validate_episodes: 10

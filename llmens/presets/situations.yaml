@@ -163,7 +163,6 @@ evaluate:
   episodes: 120
   validate_episodes: 18
   max_steps: 400
-  learning_controls: false
   methods:
     - "agent:*"
     - search:first_rules

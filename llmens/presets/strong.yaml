@@ -1,5 +1,5 @@
 # Do several weak agents beat one that gets as many further steps? The ten games of the LLM-Ens paper on which no
-# default was chosen, with new seeds, and the default selection within 300,000 steps. It calls no LLM.
+# default was chosen, with new seeds, and the default selection. Each learner gets 165,000 steps. It calls no LLM.
 seed: 22
 
 studies:
@@ -18,7 +18,8 @@ pools:
   seeds:
     - {learner: dqn, seeds: [3, 4, 5], steps: 100000, n_step: 3, learning_rate: 5e-4, target_every: 500}
 
-search: {total_steps: 300000}
+sample: {episodes: 10}
+search: {gate_steps: 165000}
 evaluate:
   max_steps: 1000
   epsilon: 0.1

@@ -41,7 +41,6 @@ student: {teacher: shipped}
 interval: 30
 sample: {episodes: 10}
 aggregate: {weighting: episode, spread_rewards: true}
-search: {budget_steps: 300000}
 evaluate:
   episodes: 30
   validate_episodes: 10

@@ -15,5 +15,5 @@ interval: 10
 
 sample: {episodes: 10}
 search: {budget_steps: 50000, gate_steps: 10000}
-evaluate: {episodes: 50, validate_episodes: 20, epsilon: 0.0, learning_controls: false}
+evaluate: {episodes: 50, validate_episodes: 20, epsilon: 0.0, methods: ["*", lookahead]}
 runtime: {workers: 1, device: auto}

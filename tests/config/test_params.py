@@ -4,6 +4,9 @@ import pytest
 
 from llmens.core.errors import UserError
 from llmens.core.typed_files import parse_yaml, read_yaml
+from llmens.methods.registry import suited_methods, wanted_names
+from llmens.methods.settings import Evaluation
+from llmens.workspace.episode_counts import EpisodeCounts
 from llmens.workspace.params import overridden, resolve
 from llmens.workspace.planning import plan_study
 from llmens_flows.cli import invoke
@@ -182,6 +185,25 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, saved, message):
 def test_every_preset_can_be_planned(tmp_path, name, studies):
     params = resolve(parse_yaml(preset(name), name))
     assert len([plan_study(tmp_path, study) for study in params.studies.values()]) == studies
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    {
+        "tiny": ["agent:dqn_s0", "rank_vote", "search:rules", "fused", "distilled", "random_switch", "lookahead"],
+        "demo": ["agent:pqn_s0", "rank_vote", "search:tree", "fused", "distilled", "shuffled_labels", "lookahead"],
+        "article": ["sampled_vote", "average_probability", "boltzmann_average", "fused_single", "lookahead"],
+        "paper": ["agent:dqn_s0", "majority_vote", "rank_vote", "aggregation", "boltzmann_multiply", "llm_ens"],
+        "atari13": ["boltzmann_add", "llm_ens:student", "gate", "fused_single", "trained_longer", "lookahead"],
+        "gate": ["gate", "fused_single", "trained_longer", "lookahead"],
+        "strong": ["top_committee", "search:student", "fused", "fused_single", "trained_longer", "distilled"],
+    }.items(),
+)
+def test_a_preset_fits_and_tests_the_rows_of_its_table(tmp_path, name, rows):
+    study = next(iter(resolve(parse_yaml(preset(name), name)).studies.values()))
+    settings = Evaluation.of(plan_study(tmp_path, study).evaluate)
+    fitted = [one for method in suited_methods(settings) for one in wanted_names(settings, method, "fused")]
+    assert study.settings.budget is None and set(rows) <= set(EpisodeCounts(settings).test_episodes(fitted))
 
 
 def test_the_situations_preset_can_be_planned_but_for_the_public_agents(tmp_path):
