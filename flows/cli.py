@@ -122,6 +122,7 @@ def ensemble(
 def plan(workspace: Path) -> None:
     """Check the parameters and the LLM, and freeze them for DVC."""
     from llmens.stages.replay import renew_if_stale
+    from llmens.stages.train import drop_stale_members
     from llmens.workspace.frozen_plan import freeze
     from llmens_flows.cluster import check_cluster
     from llmens_flows.code_digests import code_digests
@@ -131,7 +132,8 @@ def plan(workspace: Path) -> None:
         project.check_run()
         check_cluster(project.params.runtime)
         project.check_models(project.params.studies)
-        stale = [plan.sample.study for plan in project.plans() if renew_if_stale(plan, project.workspace)]
+        stale = {plan.train.study for plan in project.plans() if drop_stale_members(plan.train, project.workspace)}
+        stale |= {plan.train.study for plan in project.plans() if renew_if_stale(plan, project.workspace)}
         freeze(project.workspace, project.content, project.plans(), code_digests(project.workspace), stale)
 
 

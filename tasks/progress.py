@@ -11,7 +11,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 
-from llmens.core.progress import OnProgress, Progress
+from llmens.workspace.jobs import OnProgress, Progress
 from llmens_tasks.console import log_to_console
 
 _REPORT_SECONDS = 15
@@ -47,8 +47,8 @@ class _ProgressReporter:
             self._reported_at, self._reported = time.monotonic(), progress.done
         self._latest = progress
         if (seconds := time.monotonic() - self._reported_at) >= _REPORT_SECONDS:
-            rate = f"{(progress.done - self._reported) / seconds:,.1f} {progress.unit}/s"
-            status = [f"{progress.done:,} of {progress.total:,} {progress.unit}", rate, progress.note]
+            rate = f"{(progress.done - self._reported) / seconds:,.1f} steps/s"
+            status = [f"{progress.done:,} of {progress.total:,} steps", rate, progress.note]
             get_run_logger().info("%s: %s", self._name, ", ".join(filter(None, status)))
             self._reported_at, self._reported = time.monotonic(), progress.done
             percent = 100 * progress.done / max(progress.total, progress.done)
@@ -60,7 +60,7 @@ class _ProgressReporter:
     def finish(self) -> None:
         if self._artifact is not None:
             update_progress_artifact(self._artifact, 100)
-        done = [f"{last.done:,} {last.unit}", last.note] if (last := self._latest) else ["done"]
+        done = [f"{last.done:,} steps", last.note] if (last := self._latest) else ["done"]
         seconds = time.monotonic() - self._started_at
         get_run_logger().info("%s: %s (%.1f s)", self._name, ", ".join(filter(None, done)), seconds)
 

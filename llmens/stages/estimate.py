@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from llmens.agents.agent import FileMember
 from llmens.core.seeding import episode_seed
 from llmens.envs.checking import checked_env
 from llmens.envs.make import env_info
@@ -36,7 +35,7 @@ from llmens.situations.labellers.registry import needs_llm
 from llmens.stages.sample import USUAL_EPISODES
 from llmens.workspace.episode_counts import EpisodeCounts
 from llmens.workspace.paths import Workspace
-from llmens.workspace.plans import SURVIVORS, LabelPlan, StudyPlan
+from llmens.workspace.plans import LabelPlan, StudyPlan
 
 _REPLIES_READ = 5_000
 _ENV_NAME = "the game"
@@ -69,22 +68,26 @@ _ROUND = _Call(2_500, 2_000, 40.0)  # the first call that writes rules from evid
 
 
 def estimate_usage(
-    settings: LlmSettings, cache: Path, description: str, situations: Sequence[Situation], generations: int, labels: int
+    settings: LlmSettings,
+    cache: Path,
+    description: str,
+    situations: Sequence[Situation],
+    generations: int,
+    labels: int,
+    rounds: int = 0,
 ) -> Usage:
-    """Estimate the usage of that many new requests. `situations` is empty until they have been generated."""
+    """Estimate the usage of that many new requests. `situations` is empty until they have been generated.
+
+    Each of the `rounds` writes rules from evidence, and its prompt holds the results of all the replies before it.
+    """
     replies = list(islice(stored_replies(cache, settings), _REPLIES_READ))
     proposing = generation_request(settings, *situations_question(settings, _ENV_NAME, description))
     labelling = label_request(settings, _ENV_NAME, description, situations or _UNKNOWN_SITUATIONS)
     generation, label = _mean_call(settings, proposing, replies), _mean_call(settings, labelling, replies)
-    prompt_tokens = generations * generation.prompt_tokens + labels * label.prompt_tokens
-    completion_tokens = generations * generation.completion_tokens + labels * label.completion_tokens
-    return Usage(
-        calls=generations + labels,
-        prompt_tokens=round(prompt_tokens),
-        completion_tokens=round(completion_tokens),
-        cost_usd=cost_usd(settings, prompt_tokens, completion_tokens),
-        seconds=generations * generation.seconds + labels * label.seconds / settings.calls_at_once,
-    )
+    label = label._replace(seconds=label.seconds / settings.calls_at_once)
+    revision = _ROUND._replace(prompt_tokens=_ROUND.prompt_tokens + _ROUND.completion_tokens * (rounds - 1) / 2)
+    read, written, seconds = np.dot([generations, labels, rounds], [generation, label, revision]).tolist()
+    return Usage(generations + labels + rounds, round(read), round(written), cost_usd(settings, read, written), seconds)
 
 
 def _mean_call(settings: LlmSettings, request: Request, replies: Sequence[Reply]) -> _Call:
@@ -161,19 +164,10 @@ def estimate_study(plan: StudyPlan, workspace: Workspace) -> Estimate:
         labels += min(label.student.frames, frames.sampled)
     situations = stored_situations(workspace.output(study, "situations"), "llm")[0]
     generations = [plan.situations.situations, plan.situations.rules].count("llm")
-    usage = estimate_usage(settings, workspace.cache, label.description or "", situations, generations, round(labels))
-    if label.discovery and label.discovery.revision:
-        usage = _with_rounds(usage, settings, label.discovery.revision.rounds)
+    rounds = label.discovery.revision.rounds if label.discovery and label.discovery.revision else 0
+    description = label.description or ""
+    usage = estimate_usage(settings, workspace.cache, description, situations, generations, round(labels), rounds)
     return Estimate(study, settings.model_name, usage, frames.measured)
-
-
-def _with_rounds(usage: Usage, settings: LlmSettings, rounds: int) -> Usage:
-    """Add the calls that write rules from evidence. Each prompt holds the results of all the replies before it."""
-    written = rounds * _ROUND.completion_tokens
-    read = usage.prompt_tokens + round(rounds * _ROUND.prompt_tokens + written * (rounds - 1) / 2)
-    completion = usage.completion_tokens + round(written)
-    seconds = usage.seconds + rounds * _ROUND.seconds
-    return Usage(usage.calls + rounds, read, completion, cost_usd(settings, read, completion), seconds)
 
 
 def exam_calls(plan: LabelPlan) -> int:
@@ -205,9 +199,7 @@ def estimate_text(estimates: Sequence[Estimate]) -> str:
 
 def _frames(plan: StudyPlan, workspace: Workspace) -> _Frames:
     sample, interval = workspace.output(plan.train.study, "sample"), plan.sample.interval
-    screened = sum(isinstance(one, FileMember) and one.screen for one in plan.train.members) if plan.train.screen else 0
-    members = len(plan.sample.members) - max(screened - SURVIVORS - 1, 0)  # the last checkpoint goes on too
-    wanted = plan.sample.repeats * members * (plan.sample.episodes or USUAL_EPISODES)
+    wanted = plan.sample.repeats * plan.train.pool_size * (plan.sample.episodes or USUAL_EPISODES)
     episodes = read_table(sample, "episodes").to_pandas()
     if episodes.empty:
         an_episode = float(np.ceil(_random_lengths(plan) / interval).mean())

@@ -24,9 +24,8 @@ class Status(NamedTuple):
     def in_words(self, width: int | None = None) -> str:
         """Return the line. A terminal of some `width` gets a bar where one fits, and never a line that would wrap."""
         left = "" if self.seconds_left is None else f", {_duration(self.seconds_left)} left"
-        tail = f": {self.steps:,}{f' of {self.total:,}' * bool(self.total)} steps{left}" * bool(
-            self.steps or self.total
-        )
+        total = f" of {self.total:,}" if self.total else ""
+        tail = f": {self.steps:,}{total} steps{left}" if self.steps or self.total else ""
         if width is None:
             return self.stage + tail
         bar = f"[{'#' * (_BAR * self.steps // (self.total or 1)):{_BAR}}] " * bool(self.total)
@@ -38,7 +37,8 @@ class Status(NamedTuple):
 def progress_line(status: Callable[[], Status]) -> Iterator[None]:
     """Keep showing `status` from a thread, so that the line goes on while this process waits or works.
 
-    A terminal or a notebook has the line redrawn, and erased at the end. Anything else gets plain lines.
+    A terminal or a notebook has the line redrawn, and erased at the end. Anything else gets plain lines, but only
+    while there are steps to tell of.
     """
     stream, stopped = sys.stderr, threading.Event()
 
@@ -53,9 +53,8 @@ def progress_line(status: Callable[[], Status]) -> Iterator[None]:
         stage, printed_at = "", time.monotonic()
         while not stopped.wait(_REDRAW_SECONDS):
             now = status()
-            if (
-                now.stage.split()[:2] != stage.split()[:2] and now.total
-            ) or time.monotonic() - printed_at >= PIPED_SECONDS:
+            is_new = now.total and now.stage.split()[:2] != stage.split()[:2]  # details may follow a stage and a study
+            if is_new or ((now.steps or now.total) and time.monotonic() - printed_at >= PIPED_SECONDS):
                 stage, printed_at = now.stage, time.monotonic()
                 print(f"{now.in_words()}\n", end="", file=stream, flush=True)
 

@@ -66,7 +66,7 @@ def renew_if_stale(plan: StudyPlan, workspace: Workspace) -> bool:
     drop_stale_jobs(plan.sample, workspace)
     stages = [stage for stage in STAGES if was_run_with(workspace, stage, getattr(plan, stage))]
     outputs = [workspace.output(plan.sample.study, stage) for stage in stages]
-    return "sample" in stages and bool(find_changes(plan.sample, workspace, outputs))
+    return bool(find_changes(plan.sample, workspace, outputs))
 
 
 def refuse_stale_outputs(plan: SamplePlan, workspace: Workspace) -> None:

@@ -41,12 +41,12 @@ def run_stage(
         staging_dir = begin_stage(workspace, stage, plan)
         run = StageRun(workspace, study, stage, staging_dir, run_jobs, device, progress)
         run.spending = Counter() if spending is None else spending
-        progress.begin(f"{stage} {study}", run.played().total())
         if not project.planned and (stage == "train" or (is_alone and "train" in STAGES[stage].needs)):
             with run.checking(REPLAY):  # under DVC, `plan` has done this
                 drop_stale_jobs(plans.sample, workspace)
                 if "sample" in STAGES[stage].needs:
                     refuse_stale_outputs(plans.sample, workspace)
+        progress.begin(f"{stage} {study}", run.played().total(), (plans.train.budget or 0) * plans.train.repeats)
         # Only this stage's libraries are imported, since under DVC each stage is a process of its own.
         call(import_module(f"{__package__}.{stage}").build, plan, run)
         run.finish()

@@ -57,7 +57,6 @@ def build(plan: SamplePlan, run: StageRun) -> None:
         AGENT_PREFIX + member.name: FixedSpec(actors=[Actor(kind="member", name=member.name)], epsilon=plan.epsilon)
         for member in plan.members
     }
-    run.progress.total = (plan.budget or 0) * plan.repeats
     played = [_sample(plan, specs, run, repeat) for repeat in range(plan.repeats)]
     length = _mean_length([stats for own in played for stats in own.values()])
     size = default_budget(length, time_limit_of(plan.env, plan.max_steps))

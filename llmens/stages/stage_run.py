@@ -41,7 +41,7 @@ class StageRun:
 
     @property
     def progress_folder(self) -> Path:
-        return self.workspace.work / "progress" / f"{self.study}-{self.stage}"
+        return self.workspace.progress(self.study, self.stage)
 
     def finished(self, stage: Stage) -> Path:
         return self.workspace.finished(self.study, stage)

@@ -16,10 +16,9 @@ from llmens.agents.functions import random_walk
 from llmens.agents.pool import Pool, code_agent
 from llmens.core.errors import UserError
 from llmens.core.files import digest, read_arrays, write_arrays, write_json
-from llmens.core.progress import OnProgress, Progress
 from llmens.core.user_code import import_function
 from llmens.envs.checking import EnvPool, checked_env
-from llmens.envs.config import EnvConfig, EnvInfo
+from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.envs.step_count import counting_steps
 from llmens.experience.budget import refuse_if_tiny
@@ -33,9 +32,9 @@ from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, Resources
 from llmens.stages.stage_run import ENVIRONMENT, StageRun
 from llmens.training.settings import TrainedMember
-from llmens.workspace.jobs import writing_to
-from llmens.workspace.paths import agent_path
-from llmens.workspace.plans import SURVIVORS, TrainPlan
+from llmens.workspace.jobs import OnProgress, Progress, writing_to
+from llmens.workspace.paths import Workspace, agent_path
+from llmens.workspace.plans import TrainPlan
 from llmens.workspace.pool_record import FINDINGS, PoolRecord
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ class TrainJob:
     member: TrainedMember
     seed: int
     folder: Path
-    progress_file: Path
+    progress_folder: Path
     task = "train_agent"
     calls_llm = False
 
@@ -78,16 +77,14 @@ class TrainJob:
             return None
         return list(zip(curve["step"].tolist(), curve["score"].tolist(), strict=True))
 
-    def delete_if_stale(self, *, has_users_code: bool) -> None:
+    def is_stale(self, *, has_users_code: bool) -> bool:
         """Replay the episodes that the finished member recorded. One from an earlier release has none."""
         if self.curve() is None or not (envs := EnvPool(self.env)).checked.reproducible:
-            return
+            return False
         with suppress(UserError, ValueError, LookupError), closing(envs.take()) as env:
             stored = list(read_episodes(Experience([self.folder]).rows()))
-            if all(repeats(env, one, one.row["seed"]) for one in stored) and (stored or not has_users_code):
-                return
-        logger.info("%s is trained again, since its environment may have changed.", self.member.name)
-        shutil.rmtree(self.folder)
+            return not all(repeats(env, one, one.row["seed"]) for one in stored) if stored else has_users_code
+        return True
 
     def _record_episodes(self, checkpoint: "Checkpoint") -> None:
         """Log an episode of the member and one of random play, which a later run replays."""
@@ -102,11 +99,11 @@ class TrainJob:
     def run(self, device: str, on_progress: OnProgress) -> None:
         from llmens.training.loop import TrainingProgress, train
 
-        on_progress = writing_to(self.progress_file, on_progress)
+        on_progress = writing_to(self.progress_folder / self.folder.name, on_progress)
 
         def report(progress: TrainingProgress) -> None:
             note = "" if progress.recent_score is None else f"recent score {progress.recent_score:.1f}"
-            on_progress(Progress(progress.step, progress.total, "steps", note))
+            on_progress(Progress(progress.step, progress.total, note))
 
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / "lock"):  # two studies may share a member
@@ -128,9 +125,9 @@ def build(plan: TrainPlan, run: StageRun) -> None:
         logger.info(
             "%s will play at most %s steps%s.", plan.study, f"{plan.budget:,}", " a repeat" * (plan.repeats > 1)
         )
-        screened = sum(isinstance(one, FileMember) and one.screen for one in plan.members) if plan.screen else 0
-        members = len(plan.members) - max(screened - SURVIVORS, 0)
-        refuse_if_tiny(plan.budget, plan.env, plan.needs.episodes + members, plan.needs.steps, run.played().total())
+        refuse_if_tiny(
+            plan.budget, plan.env, plan.needs.episodes + plan.pool_size, plan.needs.steps, run.played().total()
+        )
     with run.checking(ENVIRONMENT):
         checked = checked_env(plan.env)
         if code or any(isinstance(member, FileMember) for member in plan.members):
@@ -138,12 +135,8 @@ def build(plan: TrainPlan, run: StageRun) -> None:
         check_code_agents(code, plan.env)
     write_json(staging_dir / FINDINGS, "findings", {"conditions": [one.model_dump() for one in checked.findings]})
     files, notices = _import_files(plan, run)
-    jobs = {
-        (repeat, member.name): _job(plan, run, env, repeat, member)
-        for repeat in range(plan.repeats)
-        for member in plan.members
-        if isinstance(member, TrainedMember)
-    }
+    drop_stale_members(plan, run.workspace)
+    jobs = _jobs(plan, run.workspace)
     _train(list(jobs.values()), plan, run)
     curves = []
     for (repeat, name), job in jobs.items():
@@ -171,11 +164,17 @@ def _kind_of(agent: Path) -> Kind:
     return Checkpoint.load(agent).spec.kind
 
 
+def drop_stale_members(plan: TrainPlan, workspace: Workspace) -> bool:
+    """Delete the stored members whose environment has changed, and say whether there were any."""
+    with counting_steps():  # training is outside the budget, and so is telling whether it must be done again
+        stale = [job for job in _jobs(plan, workspace).values() if job.is_stale(has_users_code=bool(plan.env_source))]
+    for job in stale:
+        logger.info("%s is trained again, since its environment may have changed.", job.member.name)
+        shutil.rmtree(job.folder, ignore_errors=True)  # members with equal settings share one
+    return bool(stale)
+
+
 def _train(jobs: list[TrainJob], plan: TrainPlan, run: StageRun) -> None:
-    """Training is outside the budget, and so is telling whether it must be done again."""
-    with counting_steps():
-        for job in jobs:
-            job.delete_if_stale(has_users_code=bool(plan.env_source))
     unfinished = [job for job in jobs if job.curve() is None]
     if jobs:
         reused = "; an earlier run trained the others" * (len(unfinished) < len(jobs))
@@ -197,8 +196,14 @@ def _import_files(plan: TrainPlan, run: StageRun) -> tuple[PoolRecord, list[str]
     return record, notices
 
 
-def _job(plan: TrainPlan, run: StageRun, env: EnvInfo, repeat: int, member: TrainedMember) -> TrainJob:
+def _jobs(plan: TrainPlan, workspace: Workspace) -> dict[tuple[int, str], TrainJob]:
+    trained = [member for member in plan.members if isinstance(member, TrainedMember)]
+    return {(repeat, one.name): _job(plan, workspace, repeat, one) for repeat in range(plan.repeats) for one in trained}
+
+
+def _job(plan: TrainPlan, workspace: Workspace, repeat: int, member: TrainedMember) -> TrainJob:
     """Build a member's job. Its key has the defaults filled in, so spelling one out names the same agent."""
+    env = env_info(plan.env)
     seed, settings = member_seed(plan.seed, repeat, member), member.settings.suited_to(env)
     layout = ["channels first"] * env.channels_first  # release 0.1 trained on the wrong axis of such images
     layout += ["masked"] * env.masked  # and ignored masks
@@ -206,5 +211,5 @@ def _job(plan: TrainPlan, run: StageRun, env: EnvInfo, repeat: int, member: Trai
     key = digest([config.model_dump(), plan.env_source, settings.model_dump(), seed, TRAINING_VERSION, *layout])
     name = f"train {plan.study} {member.name}" + (f" (repeat {repeat})" if plan.repeats > 1 else "")
     # Members of an environment that cannot be replayed lie among the jobs, which last only until the run has finished.
-    store = run.workspace.members if checked_env(plan.env).reproducible else run.workspace.jobs / plan.study / "members"
-    return TrainJob(name, config, member, seed, store / key, run.progress_folder / key)
+    store = workspace.members if checked_env(plan.env).reproducible else workspace.jobs / plan.study / "members"
+    return TrainJob(name, config, member, seed, store / key, workspace.progress(plan.study, "train"))

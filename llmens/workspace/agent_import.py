@@ -19,7 +19,6 @@ from llmens.importers.sources import find_files, member_files, member_names
 from llmens.situations.labellers.user import is_reference
 from llmens.workspace.copies import update_copies
 from llmens.workspace.members import MAX_POOL
-from llmens.workspace.migrations import migrate_params
 from llmens.workspace.params import Study, resolve
 from llmens.workspace.paths import Workspace
 from llmens.workspace.user_files import argument_files, is_users, module_files
@@ -60,7 +59,7 @@ def prepare_workspace(
     workspace = Workspace(folder.resolve())
     entries = [entry for entry in content["pools"]["agents"] if "file" in entry or "folder" in entry]
     typed_paths = [entry.get("file") or entry["folder"] for entry in entries]
-    as_given = resolve(migrate_params(content)).study(study)
+    as_given = resolve(content).study(study)
     env_info(as_given.env)
     used_here, originals = _used_here(as_given), _import_agents(as_given, content["pools"]["agents"], workspace)
     earlier_export(workspace.export)  # refuses now what the export would refuse after the run
@@ -77,7 +76,7 @@ def prepare_workspace(
                     f"and run `llmens run` and `llmens export {study} ensemble` there."
                 )
             write_text(workspace.params, _signed(dump_yaml(content), author))
-        in_workspace = resolve(migrate_params(content), workspace.root).study(study)
+        in_workspace = resolve(content, workspace.root).study(study)
         members = [one for one in in_workspace.members if isinstance(one, FileMember)]
         in_place = [path for one in members if one.file not in originals for path in member_files(one, workspace.root)]
         given = {one.get("file") or one["folder"]: path for one, path in zip(entries, typed_paths, strict=True)}

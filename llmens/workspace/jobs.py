@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Generic, Protocol, cast
+from typing import Any, Generic, NamedTuple, Protocol, cast
 
 from llmens.core.devices import resolve_device
 from llmens.core.errors import UserError
@@ -23,7 +23,6 @@ from llmens.core.files import (
     write_json,
 )
 from llmens.core.memory import reuse_freed_memory
-from llmens.core.progress import OnProgress, Progress
 from llmens.envs.failures import playing
 from llmens.envs.step_count import counting_steps
 from llmens.experience.jobs import Played, PoolJob, Result
@@ -36,6 +35,17 @@ WORKER_KILLED = (
     "a worker process was killed, perhaps for want of memory. Run the same command again to go on from the last save, "
     "with a lower runtime.workers if it recurs."
 )
+
+
+class Progress(NamedTuple):
+    """The steps that a job has played, out of those that it expects to."""
+
+    done: int
+    total: int
+    note: str = ""
+
+
+OnProgress = Callable[[Progress], None]
 
 
 class Job(Protocol):
@@ -133,10 +143,10 @@ class StoredJob(Generic[Result]):
         report = writing_to(self.progress_folder / self.folder.name, on_progress)
         with (
             ExitStack() as open_models,
-            counting_steps(job.allowance, lambda steps: report(Progress(steps, job.expected_steps, "steps"))) as count,
+            counting_steps(job.allowance, lambda steps: report(Progress(steps, job.expected_steps))) as count,
         ):
             result = job.run(self.context.collector(device, open_models, output, scratch))
-        report(Progress(count.played, count.played, "steps"))
+        report(Progress(count.played, count.played))
         stored = {"job": job.model_dump(mode="json"), "result": result.model_dump(mode="json"), "steps": count.played}
         write_json(output / _RESULT, "result", stored | {"members": job.members(self.context.member_names)})
         for partial in list(output.rglob(".*.partial")):  # left by a kill

@@ -27,6 +27,7 @@ from llmens.selection.subsets import Subsets, subsets_problem
 from llmens.situations.labellers.registry import LabellerName
 from llmens.situations.settings import AuditSettings, ClusterSettings, RevisionSettings, StudentSettings, TreeSettings
 from llmens.workspace.members import Member, expand_pool
+from llmens.workspace.migrations import migrate_params
 
 logger = logging.getLogger(__name__)
 
@@ -148,7 +149,7 @@ class Params:
 
 def resolve(content: Any, root: Path = Path()) -> Params:
     """Check the parameters, and find the agents in the pools' folders, whose paths start at `root`."""
-    refuse_secrets(content)
+    refuse_secrets(content := migrate_params(content))
     file = parse(_File, content, SOURCE)
     pools = {name: expand_pool(entries, SOURCE, f"pools.{name}", root) for name, entries in file.pools.items()}
     shared = {key: value for key, value in content.items() if key in Sections.model_fields}

@@ -128,6 +128,10 @@ class Workspace:
         """The log of the steps that checking exports of a study's present results has taken."""
         return self.work / "exports" / study
 
+    def progress(self, study: str, stage: Stage) -> Path:
+        """Where running jobs write their steps."""
+        return self.work / "progress" / f"{study}-{stage}"
+
     def video(self, study: str) -> Path:
         return self.root / "data" / "videos" / f"{study}.mp4"
 

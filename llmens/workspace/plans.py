@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from pydantic import Field
 
+from llmens.agents.agent import FileMember
 from llmens.core.settings import Count, Settings, Share
 from llmens.envs.config import EnvConfig
 from llmens.experience.rewards import AggregateSettings
@@ -56,6 +57,12 @@ class TrainPlan(Plan):
     needs: Needs = Field(default=Needs(), exclude_if=lambda needs: needs == Needs())
     screen: ScreenSettings | None = Field(default=None, exclude_if=lambda screen: screen is None)
     """Only the plan of `train` has it, and only for a pool with many checkpoints."""
+
+    @property
+    def pool_size(self) -> int:
+        """The members that are left after screening."""
+        entrants = sum(isinstance(one, FileMember) and one.screen for one in self.members) if self.screen else 0
+        return len(self.members) - max(entrants - SURVIVORS, 0)
 
 
 class SituationsPlan(Plan):

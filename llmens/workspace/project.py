@@ -15,7 +15,7 @@ from llmens.core.typed_files import read_yaml
 from llmens.workspace import frozen_plan, provenance
 from llmens.workspace.copies import changed_originals, working_folder
 from llmens.workspace.label_planning import check_model_configured
-from llmens.workspace.migrations import migrate_dvc_yaml, migrate_params
+from llmens.workspace.migrations import migrate_dvc_yaml
 from llmens.workspace.params import overridden, resolve
 from llmens.workspace.paths import Workspace
 from llmens.workspace.planning import check_memory, plan_study
@@ -40,8 +40,10 @@ class Project:
         _expose_modules(self.workspace, self._working_folder)
         self._as_typed = frozen_plan.read_params(self.workspace) if planned else read_yaml(self.workspace.params)
         self.content = overridden(deepcopy(self._as_typed), overrides)
-        self.params = resolve(migrate_params(self.content), self.workspace.root)
+        self.params = resolve(self.content, self.workspace.root)
         self._plans: dict[str, StudyPlan] = {}
+        for copy, original in [] if planned else changed_originals(self.workspace):
+            logger.warning("%s has changed since it was copied. This workspace plays its copy, %s.", original, copy)
 
     def plan(self, study: str) -> StudyPlan:
         if study not in self._plans:
@@ -62,9 +64,7 @@ class Project:
 
     def check_outputs(self, study: str, stages: Collection[Stage] = STAGES) -> StudyPlan:
         """Refuse outputs of different runs, or of files or a pool that have since changed. Return the plan."""
-        self._warn_of_changed_originals()
-        provenance.check_inputs(self.workspace, self.plan(study), stages)
-        provenance.check_settings(self.workspace, self.plan(study), [stage for stage in stages if stage == "train"])
+        provenance.check_unedited(self.workspace, self.plan(study), stages, with_settings=["train"])
         provenance.check_one_run(self.workspace, study, stages)
         return self.plan(study)
 
@@ -77,13 +77,12 @@ class Project:
             self._check_machine([study])
         if stage not in ("train", "sample"):  # these two lead to a sheet of frames, which needs no model
             check_model_configured(self.params.study(study), plan.label)
-        self._check_fresh(plan, STAGES[stage].needs)
+        provenance.check_unedited(self.workspace, plan, STAGES[stage].needs)
 
     def check_report(self) -> None:
         migrate_dvc_yaml(self.workspace)
-        self._warn_of_changed_originals()
         for plan in self.plans():
-            self._check_fresh(plan, STAGES)
+            provenance.check_unedited(self.workspace, plan, STAGES)
 
     def check_run(self) -> None:
         """Refuse to run the whole pipeline if a study could not finish."""
@@ -99,13 +98,8 @@ class Project:
 
             check_models(self.workspace, plans)
 
-    def _check_fresh(self, plan: StudyPlan, stages: Collection[Stage]) -> None:
-        provenance.check_inputs(self.workspace, plan, stages)
-        provenance.check_settings(self.workspace, plan, stages)
-
     def _check_machine(self, studies: Iterable[str]) -> None:
         """Warn of leftovers in the workspace, and refuse a device or an amount of memory that the machine lacks."""
-        self._warn_of_changed_originals()
         for folder in (self.workspace.studies / one for one in self.workspace.study_names):
             if folder.name not in self.params.studies:
                 logger.warning("params.yaml has no study for %s. SQL shows it until you delete it.", folder)
@@ -115,10 +109,6 @@ class Project:
                 check_memory(self.params.study(study), runtime.worker_count)
         if runtime.own_device != "auto":
             resolve_device(runtime.own_device)
-
-    def _warn_of_changed_originals(self) -> None:
-        for copy, original in changed_originals(self.workspace):
-            logger.warning("%s has changed since it was copied. This workspace plays its copy, %s.", original, copy)
 
     def _typed(self, study: str, keys: Sequence[str]) -> str:
         """Return a digest of what the file and the study's own entry say under these keys, without the overrides."""

@@ -1,6 +1,6 @@
 """What each stage's output was made from, so that nothing stale passes as fresh."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -76,8 +76,10 @@ def check_compatible(workspace: Workspace, plan: "Plan", stages: Iterable[Stage]
     return identities
 
 
-def check_inputs(workspace: Workspace, study: "StudyPlan", stages: Iterable[Stage] = STAGES) -> None:
-    """Refuse outputs that were made from a file of the user's which has changed since."""
+def check_unedited(
+    workspace: Workspace, study: "StudyPlan", stages: Iterable[Stage], with_settings: Collection[Stage] = STAGES
+) -> None:
+    """Refuse outputs whose files, or whose settings in `params.yaml`, have since been edited. `--set` is no edit."""
     for stage in stages:
         plan: Plan = getattr(study, stage)
         record, now = _record(workspace, plan.study, stage), plan.model_dump(mode="json")
@@ -93,14 +95,7 @@ def check_inputs(workspace: Workspace, study: "StudyPlan", stages: Iterable[Stag
         if changed:
             name = changed[0].partition("@")[0]
             raise _stale(plan.study, stage, f"{name} has changed since `{stage}` of {plan.study} was run")
-
-
-def check_settings(workspace: Workspace, study: "StudyPlan", stages: Iterable[Stage] = STAGES) -> None:
-    """Refuse outputs whose settings have since been edited in `params.yaml`. A past `--set` is no edit."""
-    for stage in stages:
-        plan: Plan = getattr(study, stage)
-        record = _record(workspace, plan.study, stage)
-        if record.get("typed") not in (None, plan.typed) and record["plan"] != plan.model_dump(mode="json"):
+        if stage in with_settings and record.get("typed") not in (None, plan.typed) and stored != now:
             raise _stale(plan.study, stage, f"params.yaml has been edited since `{stage}` of {plan.study} was run")
 
 
@@ -143,7 +138,7 @@ def _edited(workspace: Workspace, inputs: Mapping[str, str]) -> list[str]:
     return [name for name, path in paths.items() if path.is_file() and file_digest(path) != inputs[name]]
 
 
-def is_of_current_run(workspace: Workspace, study: str, evaluated: str | None) -> bool:
+def _is_of_current_run(workspace: Workspace, study: str, evaluated: str | None) -> bool:
     """Whether a report or an export, which recorded this identity of `evaluate`, describes the present outputs.
 
     Release 0.1 recorded none, and its outputs have no list of contents.
@@ -161,7 +156,7 @@ def stale_in_report(workspace: Workspace) -> list[str]:
         read_json(workspace.report / _NAME, "made_from")["earlier"] if (workspace.report / _NAME).exists() else {}
     )
     studies = recorded or workspace.study_names * workspace.report.exists()
-    return [study for study in studies if not is_of_current_run(workspace, study, recorded.get(study))]
+    return [study for study in studies if not _is_of_current_run(workspace, study, recorded.get(study))]
 
 
 def check_export_is_current(workspace: Workspace) -> None:
@@ -169,7 +164,7 @@ def check_export_is_current(workspace: Workspace) -> None:
     folder = workspace.export
     recorded = read_json(folder / CONTENTS, "contents").get("earlier", {}) if (folder / CONTENTS).exists() else {}
     for study in recorded or workspace.study_names[:1]:
-        if not is_of_current_run(workspace, study, recorded.get(study)):
+        if not _is_of_current_run(workspace, study, recorded.get(study)):
             raise UserError(
                 f"{folder} is from an earlier run of {study} than the workspace's agents or results. Run "
                 f"`llmens export {study} ensemble` in the workspace, or load {folder} itself to get the earlier one."
