@@ -6,7 +6,7 @@ import pytest
 
 from tests.llm.scripted_server import ScriptedServer
 from tests.pipeline import rooms
-from tests.pipeline.workspaces import SITUATIONS, by_colour, rooms_params, run, write_inputs
+from tests.pipeline.workspaces import SITUATIONS, by_colour, command, run, run_params, write_inputs
 
 
 @pytest.fixture
@@ -27,6 +27,18 @@ def own_imports(monkeypatch):
 
 
 @pytest.fixture
+def printed(capsys, own_imports):
+    """Run a command that starts no flow in this process, and give what it printed."""
+
+    def output(*words):
+        capsys.readouterr()
+        command(*words)
+        return capsys.readouterr().out
+
+    return output
+
+
+@pytest.fixture
 def copy(rooms_run, tmp_path):
     return shutil.copytree(rooms_run.root, tmp_path / "copy")
 
@@ -35,7 +47,7 @@ def copy(rooms_run, tmp_path):
 def rooms_run(tmp_path_factory, prefect):
     """One unbroken run with every labeller. Its server is gone afterwards. Tests must leave its files as they are."""
     with ScriptedServer(choose=by_colour, situations=SITUATIONS) as server:
-        root = write_inputs(tmp_path_factory.mktemp("rooms"), rooms_params(server.url))
+        root = write_inputs(tmp_path_factory.mktemp("rooms"), run_params(server.url))
         estimate = run(root, "llmens", "estimate")
         output = run(root, "llmens", "run", env={**prefect, "OPENAI_API_KEY": "sk-never-stored"})
     return SimpleNamespace(root=root, estimate=estimate, output=output, requests=server.requests)

@@ -6,7 +6,7 @@ import gymnasium
 import pytest
 
 import llmens
-from tests.pipeline.workspaces import command, query, run, write_inputs
+from tests.pipeline.workspaces import command, query, run, run_stages, write_inputs
 
 PARAMS = {
     "studies": {"pacman": {"env": "ALE/MsPacman-v5", "pool": "unlike"}},
@@ -28,9 +28,9 @@ PARAMS = {
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory, prefect):
+def root(tmp_path_factory):
     root = write_inputs(tmp_path_factory.mktemp("atari"), PARAMS)
-    run(root, "llmens", "run", env=prefect)
+    run_stages(root)
     return root
 
 

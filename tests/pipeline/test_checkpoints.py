@@ -12,17 +12,20 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import llmens
+from llmens.agents.agent import AgentSpec
+from llmens.agents.checkpoint import Checkpoint
+from llmens.agents.layers import Linear
 from llmens.core.errors import UserError
 from llmens.core.files import read_json
 from llmens.core.seeding import MAX_EPISODES, MAX_REPEATS, episode_seed
+from llmens.envs.preprocessing import Preprocessor
 from llmens.experience.parquet import read_table
-from llmens.methods.screening import SURVIVORS
-from llmens.stages.train import build_pool
+from llmens.workspace.plans import SURVIVORS
 from llmens.workspace.pool_record import PoolRecord
 from llmens.workspace.project import Project
 from tests.importers.foreign import rewrite
-from tests.methods.test_checkpoint_methods import ALWAYS_BLUE, ALWAYS_RED, room_agent
-from tests.pipeline.workspaces import query
+from tests.pipeline import rooms
+from tests.pipeline.workspaces import query, run_stages
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +55,8 @@ def train(root, pool=None, env="CartPole-v1"):
         "evaluate": {"validate_episodes": 6, "max_steps": 50},
     }
     (root / "params.yaml").write_text(json.dumps(params))
-    project, ran = Project(root), []
-    output = project.workspace.new_staging_dir(project.workspace.output("s", "train"))
-
-    def run_jobs(jobs):
-        ran.extend(job.run("cpu", lambda _: None) for job in jobs)
-
-    build_pool(project.plan("s").train, project.workspace, output, run_jobs)
+    ran, project = run_stages(root, stages=["train"]), Project(root)
+    output = project.workspace.output("s", "train")
     return SimpleNamespace(
         plan=project.plan("s").train,
         record=PoolRecord.load(output),
@@ -159,9 +157,11 @@ QUICK = {
 
 def write_run(folder, size):
     """Two early checkpoints score 30 of 60 each, and 60 when they are averaged. The others score 0."""
+    spec = AgentSpec(kind="values", preprocessor=Preprocessor(kind="vector"), algorithm="dqn")
     for step in range(1, size + 1):
-        checkpoint = {2: ALWAYS_RED, 3: ALWAYS_BLUE}.get(step) or room_agent(-2 * step, step)
-        checkpoint.save(folder / f"net_{step}000_steps.safetensors")
+        slope, bias = {2: (2, -3), 3: (2, 1)}.get(step, (-2 * step, step))  # of the value of the blue room's action
+        weights = {"0.weight": np.array([[0], [slope]], np.float32), "0.bias": np.array([0, bias], np.float32)}
+        Checkpoint(spec, [Linear(inputs=1, outputs=2)], weights).save(folder / f"net_{step}000_steps.safetensors")
     return folder
 
 
@@ -181,13 +181,25 @@ def test_the_answer_names_the_users_files_and_the_average_exports(tmp_path, monk
     assert f"<td>{screened:,}</td>" in result.report.read_text()
 
 
-@pytest.mark.parametrize("as_glob", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_200_checkpoints_cost_at_most_three_times_what_20_do(tmp_path, as_glob):
+def test_200_checkpoints_are_screened_for_at_most_three_times_the_steps_of_20(tmp_path, own_imports):
     steps = []
     for size in (20, 200):
-        folder = write_run(tmp_path / f"runs{size}", size)
-        result = llmens.fit(sorted(folder.iterdir()) if as_glob else [folder], ROOMS, out=tmp_path / str(size), **QUICK)
-        assert f"{size} checkpoints were screened" in result.answer and f"{folder}/net_2000_steps" in result.answer
-        [(played,)] = query(tmp_path / str(size), "SELECT sum(steps) FROM episodes")
-        steps.append(played)
+        write_run(tmp_path / str(size) / "runs", size)
+        done = train(tmp_path / str(size), env=ROOMS)
+        assert len(done.record.screened) == size and "net_2000_steps" in done.kept
+        steps.append(done.episodes["steps"].sum())
     assert steps[1] <= 3 * steps[0]
+
+
+@pytest.mark.parametrize("as_glob", [False, True])
+def test_screening_stays_within_a_given_budget(tmp_path, monkeypatch, as_glob):
+    steps, step = [], rooms.Rooms.step
+    monkeypatch.setattr(rooms.Rooms, "step", lambda env, action: steps.append(action) or step(env, action))
+    folder, settings = write_run(tmp_path / "runs", 40), QUICK | {"sample": {}, "evaluate": {"methods": ["rank_vote"]}}
+    result = llmens.fit(
+        sorted(folder.iterdir()) if as_glob else folder, ROOMS, budget=8000, out=tmp_path / "w", **settings
+    )
+    assert result.steps <= len(steps) <= 8000
+    [(screened,)] = query(tmp_path / "w", "SELECT sum(steps) FROM spending WHERE phase = 'screen'")
+    assert 1800 < screened <= 2000  # a quarter, which pays for one episode of 33 checkpoints
+    assert "did not pay for trying the 7 earliest checkpoints" in result.answer

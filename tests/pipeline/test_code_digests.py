@@ -12,8 +12,8 @@ from tests.pipeline.workspaces import CHECKOUT
 @pytest.mark.parametrize(
     ("edited", "stale"),
     [
-        ("llmens/logs/choices.sql", {*STAGES, "report"}),
-        ("tasks/train.py", {*STAGES, "report"}),
+        ("llmens/experience/choices.sql", {*STAGES, "report"}),
+        ("tasks/jobs.py", {*STAGES, "report"}),
         ("llmens/report/page.py", {"report"}),
         ("tasks/report.py", {"report"}),
         ("llmens/__pycache__/api.pyc", set()),

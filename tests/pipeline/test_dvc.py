@@ -13,6 +13,7 @@ from tests.pipeline.workspaces import (
     query,
     rooms_params,
     run,
+    run_stages,
     start,
     write_inputs,
 )
@@ -33,7 +34,8 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     root, clone = tmp_path / 'l\'été "1" [a]', tmp_path / "clone"
     params = rooms_params(server.url, labellers=["llm"])
     params["pools"]["pair"].append({"learner": "dqn", "steps": 1000})
-    params["evaluate"]["methods"] = ["llm_ens", "majority_vote"]
+    params["evaluate"]["methods"] = ["llm_ens"]
+    params["evaluate"]["tuned_epsilons"] = []
     command("init", root, "--preset", "tiny")
     write_inputs(root, params)
     assert len(stages_run(run(root, "dvc", "repro", env=prefect))) == 8
@@ -63,15 +65,52 @@ def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, 
     assert [path.read_text() for path in notes] == ["mine", "mine"]
 
 
+SHOP = """
+import pathlib, rooms
+class Shop(rooms.Rooms):
+    def __init__(self):
+        self.price = float(pathlib.Path(__file__).with_name("price.txt").read_text())
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.price, *rest
+"""
+
+
+def shop(root, price):
+    """Every episode of its one trained member scores 60 times the price in a file that no setting names."""
+    studies, pools = (
+        {"shop": {"env": "mine:Shop", "pool": "one"}},
+        {"one": [{"learner": "q_learning", "steps": 600, "games": 1}]},
+    )
+    write_inputs(root, rooms_params(studies=studies, pools=pools, labellers=[], sample={"episodes": 1}))
+    (root / "data/inputs/mine.py").write_text(SHOP)
+    (root / "data/inputs/price.txt").write_text(str(price))
+    return root
+
+
+def scores(root):
+    return query(root, "SELECT score FROM episodes UNION SELECT score FROM learning_curves")
+
+
+def test_a_member_is_trained_again_only_after_a_file_that_its_environment_reads_has_changed(tmp_path, own_imports):
+    assert run_stages(shop(tmp_path, 1), stages=["train"]) == ["train shop q_learning_s0"]
+    assert run_stages(tmp_path, stages=["train"]) == [] and scores(tmp_path) == [(60,)]
+    assert run_stages(shop(tmp_path, 2), stages=["train"]) == ["train shop q_learning_s0"]
+    assert scores(tmp_path) == [(120,)]
+
+    def planned(price):
+        command("plan", "-w", shop(tmp_path, price))
+        return (tmp_path / "data/plan/studies/shop/train.json").read_text()
+
+    assert planned(2) == planned(2) != planned(3)  # DVC is told too, although nothing has been sampled
+
+
 @pytest.mark.slow
-def test_an_edit_to_a_helper_outside_data_inputs_makes_the_stages_stale(tmp_path, prefect):
-    run(tmp_path, "llmens", "init", ".", "--preset", "tiny")
-    write_inputs(tmp_path, rooms_params(pools={"pair": [{"function": "mine:act"}]}))
-    (tmp_path / "mine.py").write_text("import helper\ndef act(observation): return helper.ACTION\n")
-    for action in (0, 1):
-        (tmp_path / "helper.py").write_text(f"ACTION = {action}" + " " * action)
-        run(tmp_path, "dvc", "repro", "sample", env=prefect)
-        assert query(tmp_path, "SELECT DISTINCT action FROM steps") == [(action,)]
+def test_repro_runs_the_stages_again_only_after_a_file_that_a_module_reads_has_changed(tmp_path, prefect):
+    command("init", tmp_path, "--preset", "tiny")
+    for price, stages in ((1, ["train", "sample"]), (1, []), (2, ["train", "sample"]), (2, [])):
+        assert stages_run(run(shop(tmp_path, price), "dvc", "repro", "sample", env=prefect)) == ["plan", *stages]
+        assert scores(tmp_path) == [(60 * price,)]
 
 
 @pytest.mark.slow
@@ -90,7 +129,7 @@ def test_an_experiment_runs_straight_after_init(tmp_path, where):
 
 @pytest.mark.slow
 def test_temporary_experiments_share_one_cap_and_its_replies(tmp_path, prefect, server):
-    run(tmp_path, "llmens", "init", ".", "--preset", "tiny")
+    command("init", tmp_path, "--preset", "tiny")
     params = rooms_params(server.url, labellers=["llm"])
     params["llm"] |= {"max_calls": 2, "temperature": 1.0}
     write_inputs(tmp_path, params)

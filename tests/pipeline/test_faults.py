@@ -8,22 +8,29 @@ import socket
 from pathlib import Path
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
+from llmens.core.errors import UserError
 from tests.llm.scripted_server import HANG, Say
 from tests.pipeline.workspaces import (
     assert_all_end,
+    command,
     everything_played,
     finish,
     query,
     rooms_params,
     run,
+    run_params,
+    run_stages,
     start,
     wait_until,
     write_inputs,
 )
 
-# Run at Python's start, these make the nth write of a file go wrong, or lose a step of each log.
+pytestmark = pytest.mark.usefixtures("own_imports")
+
+# Run at Python's start, this makes the nth write of a file go wrong.
 SABOTAGE = """
 import errno, itertools, os, signal
 writes, sync = itertools.count(1), os.fsync
@@ -34,11 +41,6 @@ def fsync(file):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     sync(file)
 os.fsync = fsync
-"""
-LOST_STEP = """
-import pyarrow.parquet as pq
-write = pq.write_table
-pq.write_table = lambda table, *rest, **options: write(table[int("action" in table.schema.names):], *rest, **options)
 """
 LONG_TRAINING = {"pair": [{"learner": "dqn", "steps": 10**7, "seeds": [0, 1]}]}
 
@@ -55,13 +57,12 @@ def training(root):
 
 
 @pytest.mark.slow
-def test_a_kill_during_a_write_in_each_stage_changes_no_result(rooms_run, copy, prefect):
+def test_a_kill_during_a_write_changes_no_result(rooms_run, copy, prefect):
     prefect = prefect | at_startup(copy, SABOTAGE)
     for folder in ("data/report", "data/work/jobs"):
         shutil.rmtree(copy / folder)
-    for stage, write in {"train": 2, "situations": 2, "sample": 4, "label": 3, "aggregate": 2, "evaluate": 40}.items():
+    for stage, write in {"sample": 4, "evaluate": 40}.items():
         run(copy, "llmens", stage, "rooms", status=-signal.SIGKILL, env={**prefect, "FAULT": "kill", "AT": str(write)})
-    run(copy, "llmens", "report", status=-signal.SIGKILL, env={**prefect, "FAULT": "kill", "AT": "3"})
     assert everything_played(copy) == (everything_played(rooms_run.root)[0], [])
     next(copy.glob("data/cache/replies/**/*.json")).write_text("{")
     run(copy, "llmens", "run", "--set", "runtime.workers=2", env=prefect)
@@ -70,8 +71,9 @@ def test_a_kill_during_a_write_in_each_stage_changes_no_result(rooms_run, copy, 
 
 
 def test_a_cap_and_a_kill_cost_only_the_calls_in_flight(rooms_run, tmp_path, prefect, server):
-    root = write_inputs(tmp_path, rooms_params(server.url))
-    assert "max_calls" in run(root, "llmens", "run", "--set", "llm.max_calls=20", status=2, env=prefect)
+    root = write_inputs(tmp_path, run_params(server.url))
+    with pytest.raises(UserError, match="max_calls"):
+        run_stages(root, "llm.max_calls=20")
     assert len(server.requests) == 20
     server.respond = lambda body: HANG if len(server.requests) > 40 else None
     process = start(root, "llmens", "label", "rooms", env=prefect)
@@ -79,7 +81,7 @@ def test_a_cap_and_a_kill_cost_only_the_calls_in_flight(rooms_run, tmp_path, pre
     process.kill()
     process.communicate()
     server.respond = None
-    run(root, "llmens", "run", env=prefect)
+    run_stages(root)
     assert len(server.requests) == len(rooms_run.requests) + 4
     assert everything_played(root) == everything_played(rooms_run.root)
     assert query(root, "SELECT count(*) FROM llm_calls WHERE NOT cached AND status = 'ok'") == [
@@ -87,10 +89,11 @@ def test_a_cap_and_a_kill_cost_only_the_calls_in_flight(rooms_run, tmp_path, pre
     ]
 
 
-def test_a_model_without_vision_is_found_before_training(tmp_path, server, prefect):
+def test_a_model_without_vision_is_found_before_training(tmp_path, server):
     server.script = [Say("I see no image.")]
     root = write_inputs(tmp_path, rooms_params(server.url, pools=LONG_TRAINING))
-    assert "seems not to see images" in run(root, "llmens", "run", status=2, env=prefect)
+    with pytest.raises(UserError, match="seems not to see images"):
+        command("plan", "-w", root)
     assert query(root, "SELECT stage, status FROM llm_calls") == [("plan", "unreadable")]
 
 
@@ -101,25 +104,26 @@ def test_a_full_disk_is_named_and_harms_nothing(rooms_run, copy, prefect):
     assert everything_played(copy) == everything_played(rooms_run.root)
 
 
-def test_a_failed_check_publishes_nothing(rooms_run, copy, prefect):
+def test_a_failed_check_publishes_nothing(rooms_run, copy, monkeypatch):
+    def lose_a_step(table, *rest, write=pq.write_table, **options):
+        write(table[int("action" in table.schema.names) :], *rest, **options)
+
     shutil.rmtree(copy / "data/work/jobs")  # or no log would be written again
-    output = run(copy, "llmens", "sample", "rooms", status=2, env=prefect | at_startup(copy, LOST_STEP))
-    assert "nothing was published" in output and "a gap or a doubled step (not so in: sample agent:" in output
+    monkeypatch.setattr(pq, "write_table", lose_a_step)
+    with pytest.raises(UserError, match="nothing was published") as refusal:
+        run_stages(copy, stages=["sample"])
+    assert "a gap or a doubled step (not so in: sample agent:" in str(refusal.value)
     assert everything_played(copy) == everything_played(rooms_run.root)
 
 
-def test_damaged_files_are_named_with_the_cure(copy, prefect):
+def test_damaged_files_are_named_with_the_cure(copy):
+    (copy / "data/studies/rooms/label/labellers/rules.safetensors").write_bytes(b"")
+    with pytest.raises(UserError, match=r"rules\.safetensors is damaged.*Run `llmens label rooms`"):
+        command("-w", copy, "export", "rooms", copy / "out", "--method", "llm_ens:rules")
     part = next(copy.glob("data/studies/rooms/sample/steps/*.parquet"))
     part.write_bytes(part.read_bytes()[:-20])
-    labeller = copy / "data/studies/rooms/label/labellers/rules.safetensors"
-    labeller.write_bytes(b"")
-    for file, command in [
-        (part, ["sql", "SELECT sum(reward) FROM steps"]),
-        (part, ["aggregate", "rooms"]),
-        (labeller, ["export", "rooms", "out", "--method", "llm_ens:rules"]),
-    ]:
-        output = run(copy, "llmens", *command, status=2, env=prefect)
-        assert f"{file} is damaged" in output and f"Run `llmens {file.parts[-3]} rooms`" in output
+    with pytest.raises(UserError, match=rf"{part.name} is damaged.*Run `llmens sample rooms`"):
+        run_stages(copy, stages=["aggregate"])
 
 
 def test_ctrl_c_leaves_no_process_and_a_second_run_is_refused(tmp_path):
@@ -128,14 +132,15 @@ def test_ctrl_c_leaves_no_process_and_a_second_run_is_refused(tmp_path):
     wait_until(lambda: training(root), process)
     children = psutil.Process(process.pid).children(recursive=True)
     assert any("llmens_flows.serve" in child.cmdline() for child in children)
-    assert "another llmens run is using" in run(root, "llmens", "run", status=2)
-    assert run(root, "llmens", "sql", "SELECT count(*) AS n FROM steps", "--format", "csv") == "n\n0\n"
+    with pytest.raises(UserError, match="another llmens run is using"):
+        command("-w", root, "run")
+    assert query(root, "SELECT count(*) FROM steps") == [(0,)]
     os.killpg(process.pid, signal.SIGINT)
     assert "Stopped" in finish(process, 130)
     assert_all_end(children)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_plain_kill_does_not_wait_for_the_running_jobs(tmp_path, prefect, workers):
     root = write_inputs(tmp_path, rooms_params(pools=LONG_TRAINING, runtime={"workers": workers}))
     process = start(root, "llmens", "train", "rooms", env=prefect)

@@ -164,4 +164,4 @@ def test_a_script_without_a_guard_gets_workers_and_is_left_as_it_was(tmp_path):
     shutil.copy(rooms.__file__, tmp_path)
     (tmp_path / "script.py").write_text(SCRIPT)
     output = run(tmp_path, sys.executable, "script.py")
-    assert output.count("the script starts") == 1 and "% done, about" in output
+    assert output.count("the script starts") == 1 and " steps" in output

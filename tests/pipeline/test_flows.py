@@ -28,7 +28,7 @@ def test_tasks_are_named_for_their_work_and_logs_say_what_happened(rooms_run, pr
     ids = {"any_": [run["id"] for run in run_of(prefect, rooms_run.root)]}
     assert len(ids["any_"]) == 7
     kinds = {one["task_key"].partition("-")[0] for one in post(prefect, "/task_runs/filter", flow_runs={"id": ids})}
-    assert {"rollout", "label_frames", "validate_logs"} <= kinds
+    assert {"rollout", "fit_method", "build_output", "validate_logs"} <= kinds
     logs = "\n".join(one["message"] for one in post(prefect, "/logs/filter", logs={"flow_run_id": ids}))
     assert "Finished in state" not in logs
     assert all(line in logs for line in ("Situation of `llm`: red", "The logs met 8 expectations", "Published"))

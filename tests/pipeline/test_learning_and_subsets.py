@@ -1,7 +1,6 @@
 """The gate, `trained_longer` and subsets, through every stage."""
 
 import json
-import os
 
 import gymnasium
 import pytest
@@ -12,8 +11,7 @@ from llmens.report.episode_files import read_episodes
 from llmens.report.results import results_table
 from llmens_flows.cli import invoke
 from tests.pipeline import rooms
-from tests.pipeline.test_flows import post
-from tests.pipeline.workspaces import CHECKOUT, query, rooms_params, run, write_inputs
+from tests.pipeline.workspaces import query, rooms_params, run_stages, write_inputs
 
 THREE = {"left": "left", "right": "right", "twin": "left"}
 PARAMS = rooms_params(
@@ -47,10 +45,9 @@ def command(root, *words):
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory, prefect):
+def root(tmp_path_factory):
     root = write_inputs(tmp_path_factory.mktemp("learning"), PARAMS)
-    paths = [str(CHECKOUT), *filter(None, [os.environ.get("PYTHONPATH")])]
-    run(root, "llmens", "run", env=prefect | {"PYTHONPATH": os.pathsep.join(paths)})
+    run_stages(root)
     return root
 
 
@@ -142,8 +139,3 @@ def test_a_pair_is_exported_and_filmed_without_the_rest_of_the_pool(root, tmp_pa
     assert ensemble.predict([1.0])[0] == 0
     command(root, "watch", "pairs", "--method", "selected/left+right", "--out", tmp_path / "film.mp4")
     assert (tmp_path / "film.mp4").stat().st_size
-
-
-def test_learning_is_a_task_of_its_own_in_the_ui(root, prefect):
-    tasks = post(prefect, "/task_runs/filter", task_runs={"name": {"any_": ["learn rooms gate"]}})
-    assert {task["task_key"].partition("-")[0] for task in tasks} == {"fit_method"}

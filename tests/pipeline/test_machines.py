@@ -40,7 +40,7 @@ def test_the_demo_installs_nothing_that_lacks_a_wheel_somewhere():
     assert "gymnasium" in pinned and pinned.isdisjoint({"box2d", "ray", "transformers"})
 
 
-def test_no_request_for_the_prefect_server_goes_to_a_proxy(tmp_path):
+def test_no_request_for_the_prefect_server_goes_to_a_proxy(tmp_path, prefect):
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         env = dict.fromkeys(["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"], address)
@@ -49,7 +49,7 @@ def test_no_request_for_the_prefect_server_goes_to_a_proxy(tmp_path):
             "llmens",
             "train",
             "rooms",
-            env=env | {"NO_PROXY": "", "no_proxy": ""},
+            env=prefect | env | {"NO_PROXY": "", "no_proxy": ""},
         )
         proxy.setblocking(False)
         with pytest.raises(BlockingIOError):

@@ -1,4 +1,4 @@
-"""The `dvc.yaml` of an earlier release is brought up to date."""
+"""The `dvc.yaml` and the `params.yaml` of an earlier release are brought up to date."""
 
 import re
 
@@ -9,7 +9,9 @@ from llmens.core.files import list_contents, write_text
 from llmens.core.typed_files import parse_yaml, read_yaml
 from llmens.workspace.migrations import migrate_dvc_yaml
 from llmens.workspace.paths import Workspace
+from llmens.workspace.project import Project
 from llmens_flows.scaffold import dvc_files
+from tests.pipeline.workspaces import query, rooms_params, run_stages, write_inputs
 
 MINE = "stages:\n  mine:  # my own\n    cmd: [make]\n    outs:\n      - paper.pdf\n"
 TODAY = dvc_files()["dvc.yaml"].replace("stages:\n", MINE)
@@ -51,3 +53,13 @@ def test_a_run_of_dvc_that_has_read_the_old_file_deletes_no_only_copy(tmp_path, 
 def test_replies_that_dvc_has_deleted_are_not_paid_for_again(tmp_path):
     with pytest.raises(UserError, match="Run `dvc checkout`"):
         migrate_dvc_yaml(workspace_with(tmp_path, DELETING), replies_may_be_lost=True)
+
+
+def test_total_steps_is_the_budget_unless_one_is_given(tmp_path, own_imports):
+    params = rooms_params(search={"total_steps": 4000}, evaluate={"methods": ["llm_ens:rules"]})
+    run_stages(write_inputs(tmp_path, params))
+    [(steps,)] = query(tmp_path, "SELECT sum(steps) FROM spending")
+    assert 2500 < steps <= 4000
+    assert Project(tmp_path).plan("rooms").train.budget == 4000
+    assert Project(tmp_path, ["budget=9000"]).plan("rooms").train.budget == 9000
+    assert Project(tmp_path, ["studies.rooms.search.total_steps=7000"]).plan("rooms").train.budget == 7000

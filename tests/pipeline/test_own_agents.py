@@ -12,14 +12,14 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import llmens
 from llmens.workspace.project import Project
-from tests.pipeline import signs
-from tests.pipeline.workspaces import everything_played, run, write_inputs
+from tests.pipeline import rooms, signs
+from tests.pipeline.workspaces import everything_played, query, run, write_inputs
 
 SMALL = {
     "labellers": ["cluster"],
     "sample": {"episodes": 3},
     "search": {"budget_steps": 1500, "intervals": []},
-    "evaluate": {"episodes": 8, "validate_episodes": 6},
+    "evaluate": {"episodes": 8, "validate_episodes": 3, "tuned_epsilons": [], "methods": ["weight_average"]},
     "runtime": {"workers": 1},
 }
 FLAGS = [word for key, value in SMALL.items() for word in ("--set", f"{key}={json.dumps(value)}")]
@@ -41,42 +41,58 @@ def score(policy, env):
     return total
 
 
-def by_command_and_by_fit(folder, prefect, wrapper, named):
-    """Return `fit`'s result, once the command has played the very same steps."""
-    shutil.copy(signs.__file__, folder)
-    env = ["--env", "signs:make_env", "--env-kwarg", "steps=20", "--wrapper", named]
-    output = run(folder, "llmens", "ensemble", *env, "--out", "best", *FLAGS, "runs", env=prefect)
+def fit(folder, wrapper):
     result = llmens.fit(
         folder / "runs", signs.make_env, env_kwargs={"steps": 20}, wrappers=[wrapper], out=folder / "fit", **SMALL
     )
-    (steps, results), (same_steps, same_results) = (everything_played(folder / out) for out in ("best", "fit"))
-    assert steps == same_steps and [row[2:] for row in results] == [row[2:] for row in same_results]
     means = result.results.set_index("method")["mean"]
-    assert means["random"] < 13 and means["selected"] == 20
-    assert "rl_model_" in output and "rl_model_" in repr(result)
-    for policy in (result.policy, llmens.load(folder / "best")):
-        assert score(policy, wrapper(signs.make_env(20))) == 20
-    return result
+    assert means["random"] < 13 and means["selected"] == 20 and "rl_model_" in repr(result)
+    assert score(result.policy, wrapper(signs.make_env(20))) == 20
 
 
-def test_a_folder_of_normalised_checkpoints_gives_a_policy(tmp_path, prefect):
+def test_a_folder_of_normalised_checkpoints_gives_the_same_policy_by_command_and_by_fit(tmp_path, prefect):
     def shifted(env):
         return signs.Shifted(env, signs.OFFSET)
 
     train(tmp_path, shifted)
-    by_command_and_by_fit(tmp_path, prefect, shifted, f"signs:Shifted(by={signs.OFFSET})")
+    fit(tmp_path, shifted)
+    shutil.copy(signs.__file__, tmp_path)
+    env = ["--env", "signs:make_env", "--env-kwarg", "steps=20", "--wrapper", f"signs:Shifted(by={signs.OFFSET})"]
+    assert "rl_model_" in run(tmp_path, "llmens", "ensemble", *env, "--out", "best", *FLAGS, "runs", env=prefect)
+    (steps, results), (same_steps, same_results) = (everything_played(tmp_path / out) for out in ("best", "fit"))
+    assert steps == same_steps and [row[2:] for row in results] == [row[2:] for row in same_results]
+    assert score(llmens.load(tmp_path / "best"), shifted(signs.make_env(20))) == 20
 
 
-@pytest.mark.slow
-def test_maskable_checkpoints_give_a_policy_that_takes_no_forbidden_action(tmp_path, prefect):
+def test_maskable_checkpoints_give_a_policy_that_takes_no_forbidden_action(tmp_path):
     train(tmp_path, signs.Masked, MaskablePPO)
-    by_command_and_by_fit(tmp_path, prefect, signs.Masked, "signs:Masked")
+    fit(tmp_path, signs.Masked)
 
 
-@pytest.mark.slow
-def test_checkpoints_with_dict_observations_give_a_policy(tmp_path, prefect):
+def test_checkpoints_with_dict_observations_give_a_policy(tmp_path):
     train(tmp_path, signs.Keyed, policy="MultiInputPolicy", norm_obs_keys=["number"])
-    by_command_and_by_fit(tmp_path, prefect, signs.Keyed, "signs:Keyed")
+    fit(tmp_path, signs.Keyed)
+
+
+COUNTED = """
+import os, rooms
+class Counted(rooms.Rooms):
+    def step(self, action):
+        with open(f"steps-{os.getpid()}", "a") as tally:
+            tally.write(".")
+        return super().step(action)
+"""
+
+
+def test_the_command_stays_within_its_budget_across_worker_processes(tmp_path, prefect):
+    shutil.copy(rooms.__file__, tmp_path)
+    (tmp_path / "mine.py").write_text(COUNTED)
+    words = ["--env", "mine:Counted", "--out", "best", "--budget", "7000", "--set", "runtime.workers=2"]
+    output = run(tmp_path, "llmens", "ensemble", *words, "rooms:left", "rooms:right", env=prefect)
+    tallies = [path.stat().st_size for path in tmp_path.glob("steps-*")]
+    [(reported,)] = query(tmp_path / "best", "SELECT sum(steps) FROM spending")
+    assert len(tallies) == 3 and 5000 < reported == sum(tallies) <= 7000
+    assert "at most 7,000 steps" in output and " of 7,000 steps" in output
 
 
 @pytest.mark.parametrize("edited", ["mine", "tools"])

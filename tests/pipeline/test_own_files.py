@@ -1,7 +1,6 @@
 """No command destroys what it did not write, and nothing stale passes as fresh."""
 
 import json
-import re
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,14 +12,11 @@ import torch
 import llmens
 from llmens.core.errors import UserError
 from llmens.core.files import write_text
-from llmens.stages.log_checks import validate_output
-from llmens.stages.sample import sample_pool
 from llmens.workspace.paths import Workspace
 from llmens.workspace.project import Project, opened
-from llmens.workspace.provenance import begin_stage
 from llmens.workspace.user_files import module_files
 from tests.pipeline import rooms
-from tests.pipeline.workspaces import command, everything_played, query, run
+from tests.pipeline.workspaces import command, everything_played, query, run_stages
 
 pytestmark = pytest.mark.usefixtures("own_imports")
 
@@ -38,15 +34,6 @@ def publish(workspace, files):
     staging_dir = workspace.new_staging_dir(workspace.report)
     write(staging_dir, files)
     workspace.publish(staging_dir)
-
-
-def sample_again(root, *overrides):
-    """Do the work of `llmens sample rooms`, without Prefect."""
-    project = Project(root, overrides)
-    staging_dir = begin_stage(project.workspace, "sample", plan := project.plan("rooms").sample)
-    sample_pool(plan, project.workspace, staging_dir, lambda jobs: [job.run("cpu", lambda _: None) for job in jobs])
-    validate_output(plan, project.workspace, staging_dir)
-    project.workspace.publish(staging_dir)
 
 
 def texts(folder):
@@ -120,14 +107,13 @@ def test_watch_overwrites_only_its_own_video(rooms_run, tmp_path):
     assert (tmp_path / "talk.mp4").read_text() == "mine"
 
 
-@pytest.mark.slow
-def test_the_cure_for_a_damaged_file_restores_every_result(rooms_run, copy, prefect):
+def test_the_cure_for_a_damaged_file_restores_every_result(rooms_run, copy):
     part = next(copy.glob("data/studies/rooms/sample/steps/*.parquet"))
     part.write_bytes(part.read_bytes()[:-20])
     with pytest.raises(UserError) as refusal:
         command("-w", copy, "sql", "SELECT sum(reward) FROM steps")
-    [cure] = re.findall(r"`(.+?)`", str(refusal.value))
-    run(copy, *cure.split(), env=prefect)
+    assert f"{part} is damaged" in str(refusal.value) and "Run `llmens sample rooms`" in str(refusal.value)
+    run_stages(copy, stages=["sample"])
     assert everything_played(copy) == everything_played(rooms_run.root)
 
 
@@ -135,7 +121,7 @@ def test_views_and_load_leave_out_what_a_later_run_has_made_stale(copy):
     command("export", "-w", copy, "rooms", copy / "ensemble")
     functions = {"left": rooms.left, "right": rooms.right}
     assert llmens.load(copy, functions=functions)
-    sample_again(copy, "sample.episodes=1")
+    run_stages(copy, "sample.episodes=1", stages=["sample"])
     assert query(copy, "SELECT phase, count(*) FROM episodes GROUP BY ALL") == [("sample", 2)]
     for view in ("results", "labels", "reward_distribution"):
         assert query(copy, f"FROM {view}") == []

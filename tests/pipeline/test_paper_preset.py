@@ -6,7 +6,7 @@ from llmens.llm.settings import DEFAULT_MODELS
 from llmens.methods.committees import PAPER_BASELINES
 from llmens.situations.label_sheet import shipped_labels
 from tests.llm.scripted_server import ScriptedServer, by_pixels
-from tests.pipeline.workspaces import query, run
+from tests.pipeline.workspaces import command, query, run_stages
 
 SHORT = [
     "studies={breakout: {env: ALE/Breakout-v5, pool: dqn, repeats: 2}}",
@@ -28,13 +28,14 @@ def knowing_the_shipped_frames():
 
 
 @pytest.mark.slow
-def test_it_fills_the_papers_table_by_asking_a_model_that_passed_the_exam(tmp_path, prefect):
+def test_it_fills_the_papers_table_by_asking_a_model_that_passed_the_exam(tmp_path, own_imports, caplog):
     root = tmp_path / "paper"
+    caplog.set_level("INFO", "llmens")
     with ScriptedServer(choose=knowing_the_shipped_frames()) as server:
         settings = [f"--set={one}" for one in (*SHORT, f"llm.base_url={server.url}")]
-        run(tmp_path, "llmens", "init", root, "--preset", "paper", *settings)
-        output = run(root, "dvc", "repro", env=prefect)
-    assert "passed the exam for breakout. It labelled 8 of 8 known frames rightly" in output
+        command("init", root, "--preset", "paper", *settings)
+        run_stages(root)
+    assert "passed the exam for breakout. It labelled 8 of 8 known frames rightly" in caplog.text
     asked = {(request["model"], request.get("temperature")) for request in server.requests}
     assert (DEFAULT_MODELS["openai"], 1.0) in asked
     episodes = dict(query(root, "SELECT method, n FROM results"))

@@ -1,7 +1,6 @@
 """What one run on the two specialists leaves behind, and the commands that read it."""
 
 import json
-import shutil
 
 import gymnasium
 import imageio_ffmpeg
@@ -9,7 +8,6 @@ import pytest
 
 import llmens
 from llmens.core.typed_files import read_yaml
-from llmens.methods.committees import COMMITTEES
 from llmens.stages.watch import record_video
 from llmens.workspace.params import overridden, resolve
 from llmens.workspace.paths import Workspace
@@ -18,10 +16,9 @@ from llmens.workspace.plans import AggregatePlan
 from llmens.workspace.project import Project
 from llmens.workspace.provenance import begin_stage
 from tests.pipeline import rooms
-from tests.pipeline.workspaces import command, query, run
+from tests.pipeline.workspaces import SWITCHING, command, query, run, run_stages
 
 pytestmark = pytest.mark.usefixtures("own_imports")
-SWITCHING = ["llm_ens", "llm_ens:student", "llm_ens:rules", "llm_ens:cluster", "llm_ens_online:rules", "search:rules"]
 
 
 def test_llm_ens_picks_each_specialist_where_it_is_right_and_beats_both(rooms_run):
@@ -34,12 +31,11 @@ def test_llm_ens_picks_each_specialist_where_it_is_right_and_beats_both(rooms_ru
     assert {method: results[method][0] for method in SWITCHING} == dict.fromkeys(SWITCHING, 60)
     assert results["selected"] == [60, "better"]
     assert results["agent:left"][0] + results["agent:right"][0] == 60
-    assert {one.name for one in COMMITTEES if "discrete" in one.action_kinds} < set(results)
-    assert {"random", "random_switch", "shuffled_labels", "lookahead"} < set(results)
 
 
-def test_phases_never_share_a_seed_and_methods_always_do(rooms_run):
-    assert query(rooms_run.root, "SELECT seed FROM episodes GROUP BY ALL HAVING count(DISTINCT phase) > 1") == []
+def test_only_the_sample_and_validation_share_seeds_and_tested_methods_always_do(rooms_run):
+    phases = "SELECT seed FROM episodes GROUP BY ALL HAVING count(DISTINCT replace(phase, 'sample', 'validate')) > 1"
+    assert query(rooms_run.root, phases) == []
     assert query(rooms_run.root, "SELECT count(DISTINCT (episode, seed)) FROM episodes WHERE phase = 'test'") == [(20,)]
     assert query(rooms_run.root, "SELECT n FROM results WHERE method = 'llm_ens'") == [(12,)]
 
@@ -58,16 +54,17 @@ def test_the_key_reaches_no_file(rooms_run):
     assert "sk-never-stored" not in rooms_run.output
 
 
-def test_the_audit_holds_labels_against_the_rules(rooms_run):
-    llm, student, *_ = run(rooms_run.root, "llmens", "audit", "rooms").split("\n\n")
+def test_the_audit_holds_labels_against_the_rules(rooms_run, printed):
+    llm, student, *_ = printed("audit", "rooms", "-w", rooms_run.root).split("\n\n")
     assert "100% of frames keep their label" in llm and "Verdict: trusted" in llm and "Verdict: trusted" in student
 
 
-def test_sql_answers_from_any_folder_in_each_format(rooms_run, tmp_path):
+def test_sql_answers_from_any_folder_in_each_format(rooms_run, printed, monkeypatch):
     sql = "SELECT '=' || method AS method, mean FROM results WHERE method = 'selected'"
-    as_json = run(tmp_path, "llmens", "sql", sql, "-w", rooms_run.root, "--format", "json")
+    as_json = printed("sql", sql, "-w", rooms_run.root, "--format", "json")
     assert json.loads(as_json) == [{"method": "=selected", "mean": 60}]
-    assert run(rooms_run.root / "data", "llmens", "sql", sql, "--format", "csv") == "method,mean\n'=selected,60.0\n"
+    monkeypatch.chdir(rooms_run.root / "data")
+    assert printed("sql", sql, "--format", "csv") == "method,mean\n'=selected,60.0\n"
     assert "scor" in run(rooms_run.root, "llmens", "sql", "SELECT scor FROM episodes", status=2)
 
 
@@ -94,22 +91,22 @@ def test_watch_films_a_whole_episode(rooms_run, tmp_path):
     assert imageio_ffmpeg.count_frames_and_secs(str(tmp_path / "film.mp4"))[0] >= 60
 
 
-def test_a_sheet_that_the_user_fills_in_teaches_the_student(rooms_run, tmp_path, prefect):
-    root = shutil.copytree(rooms_run.root, tmp_path / "copy")
-    command("frames", "rooms", root / "data/inputs/sheet", "-w", root)
-    sheet = root / "data/inputs/sheet/labels.csv"
+def test_a_sheet_that_the_user_fills_in_teaches_the_student(copy, caplog):
+    command("frames", "rooms", copy / "data/inputs/sheet", "-w", copy)
+    sheet = copy / "data/inputs/sheet/labels.csv"
     header, *rows = sheet.read_text(encoding="utf-8-sig").splitlines()
     sheet.write_text("\r\n".join([header, *(row.replace(".png,", ".png,Blue") for row in rows)]).replace(",", ";"))
-    settings = ["--set", "labellers=[student]", "--set", "student.teacher=data/inputs/sheet/labels.csv"]
-    assert '100% of its labels are "blue"' in run(root, "llmens", "label", "rooms", *settings, env=prefect)
-    Project(root, settings[1::2]).check_stage("aggregate", "rooms")  # the sheet is not taken for an edited one
+    settings = ["labellers=[student]", "student.teacher=data/inputs/sheet/labels.csv"]
+    run_stages(copy, *settings, stages=["label"])
+    assert '100% of its labels are "blue"' in caplog.text
+    Project(copy, settings).check_stage("aggregate", "rooms")  # the sheet is not taken for an edited one
 
 
-def test_a_student_is_not_trusted_for_copying_an_llm(rooms_run, tmp_path, prefect):
-    root = shutil.copytree(rooms_run.root, tmp_path / "copy")
-    run(root, "llmens", "label", "rooms", "--set", "labellers=[student]", env=prefect)
-    assert "Verdict: unverified. It copies its teacher well" in run(root, "llmens", "audit", "rooms")
-    assert "`label` of rooms has changed since" in run(root, "llmens", "export", "rooms", "out", status=2)
+def test_a_student_is_not_trusted_for_copying_an_llm(copy, printed):
+    run_stages(copy, "labellers=[student]", stages=["label"])
+    assert "Verdict: unverified. It copies its teacher well" in printed("audit", "rooms", "-w", copy)
+    with pytest.raises(llmens.UserError, match="`label` of rooms has changed since"):
+        command("export", "rooms", copy / "out", "-w", copy)
 
 
 def test_a_stage_refuses_logs_of_another_interval(rooms_run):
@@ -141,5 +138,6 @@ def test_watch_refuses_to_film_what_was_not_tested(rooms_run, planned, tmp_path,
 
 def test_export_leaves_another_programs_folder_alone(rooms_run, tmp_path):
     (tmp_path / "ensemble.json").write_text("{}")
-    assert "not an llmens ensemble" in run(rooms_run.root, "llmens", "export", "rooms", tmp_path, status=2)
+    with pytest.raises(llmens.UserError, match="not an llmens ensemble"):
+        command("export", "rooms", tmp_path, "-w", rooms_run.root)
     assert (tmp_path / "ensemble.json").read_text() == "{}"

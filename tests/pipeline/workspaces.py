@@ -10,7 +10,12 @@ from pathlib import Path
 
 import psutil
 
+from llmens.stages.report import report_studies
+from llmens.stages.runner import run_stage
+from llmens.workspace.jobs import run_job
 from llmens.workspace.paths import Workspace
+from llmens.workspace.project import opened
+from llmens.workspace.stage_graph import STAGES
 from llmens.workspace.views import workspace_views
 from llmens_flows.cli import invoke
 from tests.pipeline import rooms
@@ -18,6 +23,14 @@ from tests.pipeline import rooms
 CHECKOUT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 SITUATIONS = [{"name": "red", "description": "The room is red."}, {"name": "blue", "description": "It is blue."}]
+SWITCHING = ["llm_ens", "llm_ens:student", "llm_ens:rules", "llm_ens:cluster", "llm_ens_online:rules", "search:rules"]
+
+
+def run_params(url):
+    """The study of the fixture `rooms_run`."""
+    params = rooms_params(url)
+    params["evaluate"] |= {"methods": ["agent:*", "rank_vote", "sampled_vote", *SWITCHING], "tuned_epsilons": []}
+    return params
 
 
 def by_colour(frame, names):
@@ -34,7 +47,7 @@ def rooms_params(url=None, **sections):
         "interval": 10,
         "llm": {"backend": "openai", "base_url": url} if url else {},
         "sample": {"episodes": 5},
-        "search": {"budget_steps": 6000, "intervals": []},
+        "search": {"budget_steps": 1500, "intervals": []},
         "evaluate": {"episodes": 20, "validate_episodes": 6, "episodes_for": {"llm_ens": 12}},
         "runtime": {"workers": 1},
         **sections,
@@ -69,6 +82,30 @@ def run(root, *command, status=0, env=None):
 def command(*words):
     """Run a command that starts no flow, in this process."""
     invoke(list(map(str, words)))
+
+
+def run_stages(root, *overrides, stages=STAGES, most_jobs=None):
+    """Do the work of `llmens run`, or of some of its stages, in this process and without Prefect.
+
+    Return the names of the jobs that ran. After `most_jobs` of them the run is interrupted.
+    """
+    ran = []
+
+    def run_jobs(jobs):
+        for job in jobs:
+            if len(ran) == most_jobs:
+                raise InterruptedError
+            ran.append(job.name)
+            run_job(job.name, job.run, "cpu", job.calls_llm)
+
+    with opened(root, overrides) as project:
+        for study in project.params.studies:
+            for stage in stages:
+                project.check_stage(stage, study)
+                run_stage(project, study, stage, run_jobs, is_alone=stages is not STAGES)
+        if stages is STAGES:
+            report_studies([plan.report for plan in project.plans()], project.workspace)
+    return ran
 
 
 def query(root, sql):
