@@ -33,7 +33,7 @@ STUDY = {"studies": {"cartpole": {"env": "CartPole-v1", "pool": "weak"}}, "pools
 README, CHECKPOINTS, LLM = (
     CHECKOUT / name for name in ("README.md", "docs/tutorial-checkpoints.md", "docs/tutorial-llm.md")
 )
-SMALL = {"budget": 6000, "evaluate": {"max_steps": 40}, "runtime": {"workers": 1}}
+SMALL = {"budget": 12000, "evaluate": {"max_steps": 40}, "runtime": {"workers": 1}}
 SMALL_OPTIONS = " ".join(f"--set '{key}={json.dumps(value)}'" for key, value in SMALL.items())
 SMALL_COMMAND = f'llmens() {{ [ $1 != ensemble ] || set -- "$@" {SMALL_OPTIONS}; command llmens "$@"; }}\n'
 SMALL_FIT = f"import functools, llmens; llmens.fit = functools.partial(llmens.fit, **{SMALL})\n"
@@ -94,13 +94,13 @@ def test_the_readme(tmp_path, prefect):
 def test_the_tutorial_on_checkpoints_ends_with_an_onnx_file_that_plays(tutorial):
     folder, (_, answer, *_, score) = tutorial
     assert len(list(folder.glob("runs/*/*.zip"))) == 12
-    assert "best/data/report/index.html" in answer and "of a budget of 6,000" in answer and float(score) >= 8
+    assert "best/data/report/index.html" in answer and "of a budget of 12,000" in answer and float(score) >= 8
 
 
 @pytest.mark.slow
 def test_the_tutorial_with_an_llm(tmp_path, request):
     request.addfinalizer(lambda: run(tmp_path / "study", "sh", "-c", "llmens ui --stop || true"))
-    small = ["pools.seeds.0.steps=50", "sample.episodes=2", "budget=4500", "student.frames=12"]
+    small = ["pools.seeds.0.steps=50", "sample.episodes=2", "budget=7000", "student.frames=12"]
     small += ["evaluate.episodes=6", "evaluate.validate_episodes=3", "evaluate.max_steps=70", "runtime.workers=1"]
     with ScriptedServer(choose=knowing_the_shipped_frames()) as server:
         outputs = follow(LLM, tmp_path, {}, [*small, f"llm.base_url={server.url}"])
