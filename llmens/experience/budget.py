@@ -21,7 +21,7 @@ SCORES, SCREENING = 0.1, 0.25  # the most for checking imported agents, and for 
 SAMPLE, RANKING = 0.06, 0.03
 TRIALS, RACES, SEARCHES = 0.04, 0.12, 0.08
 CHOOSING, DISTILLING, TEST = 0.10, 0.03, 0.25
-SPARE = 0.02  # for replaying stored episodes, and for the checks of an export
+SPARE, REPLAYING = 0.02, 0.01  # the first is for replaying stored episodes, and for the checks of an export
 
 LENGTH_MARGIN = 1.25
 """Episodes that must be finished are allowed so many times the mean length so far."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from llmens.core.seeding import Phase
@@ -99,6 +100,8 @@ class RolloutJob(PoolJob[RolloutStats]):
     aliases: dict[str, int] = {}
     """Other methods that play this spec, and how many of the episodes are logged under each of their names."""
     keep_frames_every: int | None = None
+    max_steps: int | None = None
+    """Where episodes are cut, if that is sooner than in the study's others."""
 
     task = "rollout"
     result_type = RolloutStats
@@ -108,6 +111,7 @@ class RolloutJob(PoolJob[RolloutStats]):
         log, *others = (collector.recorder(self.phase, name, spec.actors, spec.labeller_name) for name in names)
         log.keeps_frames_every = self.keep_frames_every
         new = (collector.episode(self.phase, one, self.first_seed + one) for one in range(first, first + self.episodes))
+        collector = replace(collector, max_steps=min(self.max_steps or collector.max_steps, collector.max_steps))
         ended = []
         try:
             with suppress(OutOfStepsError):  # a selector may play trials of its own

@@ -39,8 +39,9 @@ def successive_halving(
     candidate that is far behind the leader stops at once. Ties keep their order. If the steps cannot pay for one
     episode each, the last candidates play none.
     """
-    paid_for = bisect.bisect(range(1, len(candidates) + 1), steps, key=lambda size: contest.cost(candidates[:size], 1))
-    alive, dropped, episodes = list(candidates[:paid_for]), list(candidates[paid_for:]), 0
+    new = [one for one in candidates if not contest.played(one).scores]
+    dropped = new[bisect.bisect(range(1, len(new) + 1), steps, key=lambda size: contest.cost(new[:size], 1)) :]
+    alive, episodes = [one for one in candidates if one not in dropped], 0
     while len(alive) > survivors or (alive and not episodes):
         rounds = max(math.ceil(math.log2(len(alive) / survivors)), 1)
         quota = range(1, max(most >> (rounds - 1), min(_FIRST_ROUND, most)) + 1)

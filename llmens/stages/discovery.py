@@ -137,7 +137,7 @@ def _budget(pool: SamplePlan, settings: DiscoveryPlan, run: StageRun) -> Budget:
     context, sampled = run.context(pool, 0, pool.max_steps), Sampled.load(run.finished("sample"))
     size, own = pool.budget or sampled.default_budget, settings.revision.most_episodes if settings.revision else 0
     later = LENGTH_MARGIN * sampled.episode_steps * (pool.needs.episodes - own) + pool.needs.steps
-    steps = size * (1 - SPARE) - run.charged(0) - later if pool.budget else size
+    steps = size * (1 - SPARE) - run.charged(0, pool.budget) - later if pool.budget else size
     run.progress.total = size * pool.repeats
     return run.budget(context, size, steps)
 

@@ -45,7 +45,7 @@ def build(plan: EvaluatePlan, run: StageRun) -> None:
     shutil.rmtree(run.workspace.export_steps(plan.study), ignore_errors=True)
     choices, totals, withdrawn, notices, is_same = [], [], dict[str, str](), list[str](), True
     for repeat in range(plan.repeats):
-        context, before = run.context(plan, repeat, plan.evaluate.max_steps), run.charged(repeat)
+        context, before = run.context(plan, repeat, plan.evaluate.max_steps), run.charged(repeat, plan.budget)
         steps = size * (1 - SPARE) - (before if plan.budget else size * (SAMPLE + TRIALS))
         budget = run.budget(context, size, steps)
         evaluator = Evaluator(settings, budget, _profile(plan, run, sampled, envs, repeat), repeat)
@@ -54,7 +54,7 @@ def build(plan: EvaluatePlan, run: StageRun) -> None:
         tested, planned = evaluator.test(specs, first_seed)
         withdrawn |= {name: stats.gave_up for name, stats in tested.items() if stats.gave_up}
         notices += _unfinished(plan, tested, planned, evaluator.counts, budget)
-        totals.append(plan.budget or math.ceil(before + budget.steps + size * SPARE))
+        totals.append(plan.budget or math.ceil(before + budget.steps + size * SPARE) + run.played(repeat)[REPLAY])
         is_same = is_same and _is_one_episode(tested, run, envs, repeat, size * SPARE / 2)
     for repeat, chosen in enumerate(choices):
         kept = {name: spec for name, spec in chosen.recipes.items() if name not in withdrawn}
@@ -86,7 +86,7 @@ def evaluated_spec(workspace: Workspace, study: str, method: str) -> PolicySpec:
 def _announce(plan: EvaluatePlan, settings: Evaluation, sampled: Sampled, run: StageRun) -> None:
     """Say what a default budget comes to, now that the length of episodes is known."""
     size, counts, length = sampled.default_budget, EpisodeCounts(settings), sampled.episode_steps
-    steps = plan.budget or math.ceil(run.charged(0) + size * (1 - SAMPLE - TRIALS))
+    steps = plan.budget or math.ceil(run.charged(0, None) + size * (1 - SAMPLE - TRIALS)) + run.played(0)[REPLAY]
     if plan.budget is None:
         named = counts.named_steps(size, length)
         amount = f"about {round(steps + named, -3):,.0f} steps" if named else f"at most {steps:,} steps"
@@ -120,7 +120,8 @@ def _unfinished(
     return [
         f"`{name}` finished {len(stats.scores)} of its {planned[name]} test episodes within the budget. Raise `budget`."
         for name, stats in tested.items()
-        if len(stats.scores) < min(planned[name], max(counts.fewest, planned[name] * counts.are_named))
+        if name != "random"
+        and len(stats.scores) < min(planned[name], max(counts.fewest, planned[name] * counts.are_named))
         and not stats.gave_up
     ]
 

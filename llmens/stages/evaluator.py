@@ -22,13 +22,14 @@ from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
 from llmens.selection.subsets import Subset, subsets_of
 from llmens.selection.validation import CHOOSING_BLOCKS, USUAL_BLOCKS, PairedEpisodes, Validation
-from llmens.workspace.episode_counts import FEWEST_LEARNING_STEPS, EpisodeCounts
+from llmens.workspace.episode_counts import FEWEST_LEARNING_STEPS, USUAL_EPISODES, EpisodeCounts
 
 logger = logging.getLogger(__name__)
 
 _FINALISTS = 2  # of the ensembles that do not learn
 _LONGER_EPISODES = 3  # without a time limit, the test is prepared for episodes so many times longer than the members'
 _TEST_MARGIN = 1.1
+_RANDOM_SHARE = 0.1  # of the test's steps
 _EXPORT_EPISODES, _EXPORT_SHARE = 8, 0.03  # the test leaves these for scoring an exported file, beside the spare share
 
 
@@ -161,22 +162,39 @@ class Evaluator:
         """Play the test. Return what each tested method played, and the episodes that were fixed for it beforehand."""
         budget, tested = self._budget, PairedEpisodes("test", first_seed=first_seed)
         tested.known_lengths = dict(self._validated.known_lengths)
-        most = self.counts.test_episodes(specs)
+        counts, steps = self._fit_test(specs, tested)
+        random = self._play_random(specs["random"], counts["random"], steps, first_seed)
+        others = {name: specs[name] for name in counts if name != "random"}
+        own, steps = self._fit_test(others, tested)
+        tested.play(others, own, budget, steps)
+        return {"random": random} | {name: tested.of(spec) for name, spec in others.items()}, counts | own
+
+    def _fit_test(self, specs: Mapping[str, PolicySpec], tested: PairedEpisodes) -> tuple[dict[str, int], float]:
+        """Return the most episodes that the steps pay for, by method, and the test's allowance."""
 
         def cost(counts: Mapping[str, int]) -> float:
             by_policy = sorted((count, specs[name].key, tested.length(specs[name])) for name, count in counts.items())
             return sum({key: count * length for count, key, length in by_policy}.values())
 
-        is_named_in_full = self.counts.are_named and not budget.is_given
-        sizes = range(max(most.values()), self.counts.fewest - 1, -1)
-        options = [most] if is_named_in_full else [self.counts.test_episodes(specs, size) for size in sizes]
-        length = tested.length(specs["selected"])
-        left = budget.left - budget.is_given * min(_EXPORT_EPISODES * length, _EXPORT_SHARE * budget.size)
-        counts = next((one for one in options if _TEST_MARGIN * cost(one) <= left), options[-1])
-        is_raised = self.counts.are_named or LENGTH_MARGIN * cost(options[-1]) > budget.left
-        steps = budget.for_episodes(math.inf, named=is_raised)
-        tested.play({name: specs[name] for name in counts}, counts, budget, steps)
-        return {name: tested.of(specs[name]) for name in counts}, counts
+        budget, fewest = self._budget, self.counts.test_episodes(specs, self.counts.fewest)
+        if self.counts.are_named and not budget.is_given:
+            return self.counts.test_episodes(specs), math.inf
+        for_export = min(_EXPORT_EPISODES * tested.length(specs["selected"]), _EXPORT_SHARE * budget.size)
+        left = budget.left - budget.is_given * for_export
+        options = (self.counts.test_episodes(specs, size) for size in range(USUAL_EPISODES, self.counts.fewest, -1))
+        counts = next((one for one in options if _TEST_MARGIN * cost(one) <= left), fewest)
+        return counts, budget.for_episodes(math.inf, named=LENGTH_MARGIN * cost(fewest) > budget.left)
+
+    def _play_random(self, spec: PolicySpec, episodes: int, steps: float, first_seed: int) -> RolloutStats:
+        """Random play may take far longer than any agent. If its part of the steps ends no episode, one is cut."""
+        tested = PairedEpisodes("test", first_seed=first_seed)
+        tested.usual_length = length = self._profile.episode_steps
+        steps = min(steps / 3, max(_RANDOM_SHARE * steps, 2 * episodes * length))
+        tested.play({"random": spec}, episodes, self._budget, 0.9 * steps)
+        if not tested.of(spec).scores:
+            tested = PairedEpisodes("test", first_seed=first_seed, max_steps=(longest := max(int(0.1 * steps), 1)))
+            tested.play({"random": spec}, 1, self._budget, self._budget.for_episodes(longest, named=False))
+        return tested.of(spec)
 
 
 def _finish(results: Sequence[FitResult], budget: Budget) -> tuple[dict[str, PolicySpec], list[str], dict[str, Any]]:

@@ -9,7 +9,7 @@ import logging
 import math
 import shutil
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +19,7 @@ from llmens.agents.agent import FunctionMember
 from llmens.agents.pool import load_pool
 from llmens.core.errors import UserError
 from llmens.envs.checking import EnvPool
-from llmens.envs.step_count import OutOfStepsError, counting_steps, step_count
-from llmens.experience.budget import SPARE
+from llmens.experience.budget import REPLAYING
 from llmens.experience.names import AGENT_PREFIX
 from llmens.experience.store import Experience, StoredEpisode, play_back, read_episodes, repeats
 from llmens.policies.policy import Actor, Policy
@@ -33,9 +32,7 @@ from llmens.workspace.stage_graph import STAGES
 
 logger = logging.getLogger(__name__)
 
-_EPISODES = 4  # the best, the worst, and two between them
-_SHARE = SPARE / 2
-_LEAST_STEPS = 200  # these are within what is set aside for the checks
+_MOST_SHARE = 0.1  # of a given budget. Work whose best and worst episodes take more to replay is done again
 _PLAYED_BACK_STEPS = 5_000  # for each member
 
 
@@ -47,7 +44,7 @@ class Changes(NamedTuple):
         return self.environment or bool(self.members)
 
     def __str__(self) -> str:
-        return "the environment no longer plays" if self.environment else f"{min(self.members)} no longer acts"
+        return "the environment may no longer play" if self.environment else f"{min(self.members)} no longer acts"
 
 
 def drop_stale_jobs(plan: SamplePlan, workspace: Workspace) -> None:
@@ -85,25 +82,26 @@ def find_changes(plan: SamplePlan, workspace: Workspace, folders: Sequence[Path]
         return Changes()
     if not (envs := EnvPool(plan.env, findings=findings)).checked.reproducible:
         return Changes()
-    outer = step_count()
-    limit = math.inf if plan.budget is None else max(_SHARE * plan.budget, _LEAST_STEPS)
-    places = dict.fromkeys([len(rows) - 1, *np.linspace(0, len(rows) - 1, _EPISODES).round().astype(int)])
+    places = list(dict.fromkeys([len(rows) - 1, 0, len(rows) // 3, 2 * len(rows) // 3]))  # the best and the worst first
+    budget, steps = plan.budget or math.inf, np.cumsum([rows[place]["steps"] for place in places])
+    if steps[:2].max() > _MOST_SHARE * budget:
+        return Changes(environment=True)
+    places = places[: max(2, int(np.searchsorted(steps, REPLAYING * budget, "right")))]
     try:
-        with counting_steps(limit) as count, closing(envs.take()) as env, suppress(OutOfStepsError):
-            for stored in read_episodes(rows[place] for place in places):
-                if not repeats(env, stored, stored.row["seed"]):
-                    return Changes(environment=True)
+        with closing(envs.take()) as env:
+            if not all(repeats(env, one, one.row["seed"]) for one in read_episodes(rows[place] for place in places)):
+                return Changes(environment=True)
         functions = [one for one in plan.members if isinstance(one, FunctionMember)]
         return Changes(members=frozenset(one.name for one in functions if not _acts_alike(one, rows, plan, envs)))
     except (UserError, ValueError, LookupError):  # the stored actions or observations do not fit the spaces
         return Changes(environment=True)
-    finally:
-        outer.played += count.played
 
 
 def _acts_alike(member: FunctionMember, rows: Sequence[dict[str, Any]], plan: SamplePlan, envs: EnvPool) -> bool:
     """Show a member its sampled episodes. That takes no steps."""
     own = [row for row in rows if (row["phase"], row["method"]) == ("sample", AGENT_PREFIX + member.name)]
+    if own and not any(row["observed"] for row in own):
+        return False
     own = [row for row in own[-1:] + own[:-1] if row["observed"]]
     count = int(np.searchsorted(np.cumsum([row["steps"] for row in own]), _PLAYED_BACK_STEPS)) + 2
     stored: list[StoredEpisode] = list(read_episodes(own[:count]))

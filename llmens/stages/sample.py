@@ -66,7 +66,7 @@ def build(plan: SamplePlan, run: StageRun) -> None:
 
 def _sample(plan: SamplePlan, specs: dict[str, FixedSpec], run: StageRun, repeat: int) -> dict[str, RolloutStats]:
     """One episode of each member shows how long episodes are, and so how many more the sample's share pays for."""
-    context, charged = run.context(plan, repeat, plan.max_steps), run.charged(repeat)
+    context, charged = run.context(plan, repeat, plan.max_steps), run.charged(repeat, plan.budget)
     steps = math.inf if plan.budget is None else plan.budget - charged
     budget = run.budget(context, 0, steps)
     episodes, limit = PairedEpisodes("sample", keep_frames_every=plan.interval), time_limit_of(plan.env, plan.max_steps)

@@ -1,5 +1,6 @@
 """What a stage is given while it runs: its folder, its workers, and the account of the steps that it plays."""
 
+import math
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from llmens.envs.step_count import counting_steps
-from llmens.experience.budget import CHECK_STEPS, Budget
+from llmens.experience.budget import CHECK_STEPS, REPLAYING, Budget
 from llmens.experience.jobs import Played, PoolJob, Result
 from llmens.experience.parquet import read_table, write_table
 from llmens.stages.progress import RunProgress
@@ -88,14 +89,15 @@ class StageRun:
                 spending[row["repeat"], row["phase"], row["method"]] += row["steps"]
         return Counter({key: steps for key, steps in spending.items() if repeat in (None, key[0])})
 
-    def charged(self, repeat: int) -> int:
+    def charged(self, repeat: int, budget: int | None) -> int:
         """Return the steps of a repeat that later parts cannot have.
 
         A check's steps depend on what this process has checked before. So that no result does, the checks are charged
-        what is set aside for them, and replays are paid from the budget's spare share.
+        what is set aside for them, and replays are paid from the budget's spare share as far as that goes.
         """
         spending = self.played(repeat)
-        return max(spending.pop(ENVIRONMENT, 0), CHECK_STEPS) + spending.total() - spending[REPLAY]
+        spare = int(min(spending[REPLAY], REPLAYING * (budget or math.inf)))
+        return max(spending.pop(ENVIRONMENT, 0), CHECK_STEPS) + spending.total() - spare
 
     def finish(self) -> None:
         """Write the table `spending`. Keep only this run's jobs, so that the store stays the size of its output."""

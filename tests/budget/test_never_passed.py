@@ -3,6 +3,7 @@
 import logging
 import re
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -84,3 +85,26 @@ def test_a_default_run_says_its_budget_first_keeps_to_it_and_tests_no_loser(tmp_
 )
 def test_the_default_budget_follows_the_length_of_episodes(length, limit, budget):
     assert default_budget(length, limit) == budget
+
+
+class Corridor(gymnasium.Env):
+    """Only 20 steps forward in a row end an episode, which random play never takes."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = 0
+        return self.np_random.random(1, np.float32), {}
+
+    def step(self, action):
+        self.place = (self.place + 1) * (action == 0)
+        return self.np_random.random(1, np.float32), -1.0, bool(self.place == 20), False, {}
+
+
+@pytest.mark.parametrize("budget", [2_500, None])
+def test_random_play_that_never_ends_does_not_take_the_test_with_it(budget):
+    result = llmens.fit([lambda _: 0], Corridor, budget=budget, labellers=[], progress=False, runtime={"workers": 1})
+    rows = result.results.set_index("method")
+    assert result.steps <= (budget or 21_000) and rows.at["selected", "n"] >= 6
+    assert rows.at["random", "mean"] < rows.at["selected", "mean"] == -20
