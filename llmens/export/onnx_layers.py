@@ -34,10 +34,13 @@ class Graph:
         return name
 
     def op(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Value:
-        """Add a node, and return its last output. An input that is no `Value` is a constant."""
+        """Add a node, and return its last output. An input that is no `Value` is a constant.
+
+        The node has a name, since older releases of ONNX Runtime fail to optimise some graphs of unnamed nodes.
+        """
         names = [one if isinstance(one, str) else self.constant(one) for one in inputs]
         results = [f"{self._prefix}{kind}{len(self.nodes)}_{place}" for place in range(outputs)]
-        self.nodes.append(helper.make_node(kind, names, results, **attributes))
+        self.nodes.append(helper.make_node(kind, names, results, results[-1], **attributes))
         return results[-1]
 
     def constant(self, given: Any) -> Value:
