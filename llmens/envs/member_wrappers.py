@@ -14,6 +14,8 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
+from llmens.envs.pixels import resize_area
+
 _VELOCITIES = {
     "CartPole": [1, 3],
     "MountainCar": [1],
@@ -148,10 +150,21 @@ def _from_gymnasium(name: str) -> Callable[..., MemberWrapper]:
     return lambda *args, **kwargs: GymnasiumWrapper(getattr(gymnasium.wrappers, name), *args, **kwargs)
 
 
-def _resize(inner: InnerEnv, shape: int | list[int]) -> MemberWrapper:
-    """The Zoo's configs give the shape as a list, or before Gymnasium 1.0 as one number."""
-    sides = (shape, shape) if isinstance(shape, int) else tuple(shape)
-    return GymnasiumWrapper(gymnasium.wrappers.ResizeObservation, inner, sides)
+class _Resize:
+    """Gymnasium's wrapper, which itself needs OpenCV. Before Gymnasium 1.0 the shape was one number."""
+
+    def __init__(self, inner: InnerEnv, shape: int | list[int]) -> None:
+        self._height, self._width = (shape, shape) if isinstance(shape, int) else shape
+        if not isinstance(inner.space, spaces.Box) or inner.space.dtype != np.uint8 or len(inner.space.shape) < 2:
+            raise ValueError("it needs images of bytes")
+        if min(self._height, self._width) < 1:
+            raise ValueError("its shape must be positive")
+        self.space: spaces.Space[Any] = spaces.Box(
+            0, 255, (self._height, self._width, *inner.space.shape[2:]), np.uint8
+        )
+
+    def apply(self, observation: Any, action: Any, memory: Any) -> tuple[Any, Any]:
+        return resize_area(np.asarray(observation), self._height, self._width), None
 
 
 BUILT_IN: dict[str, Callable[..., MemberWrapper]] = {
@@ -159,8 +172,8 @@ BUILT_IN: dict[str, Callable[..., MemberWrapper]] = {
     "HistoryWrapper": _History,
     "HistoryWrapperObsDict": _History,
     "MaskVelocityWrapper": _MaskVelocity,
-    "ResizeObservation": _resize,
-    "YAMLCompatResizeObservation": _resize,
+    "ResizeObservation": _Resize,
+    "YAMLCompatResizeObservation": _Resize,
     **{name: _from_gymnasium(name) for name in ("FlattenObservation", "FilterObservation", "GrayscaleObservation")},
 }
 """The wrappers that the RL Zoo's configs use, by their class names. Each takes an `InnerEnv` and its own arguments."""

@@ -8,7 +8,8 @@ from pydantic import Field
 from llmens.core.settings import Settings
 from llmens.envs.config import EnvInfo
 from llmens.envs.images import has_channels_first
-from llmens.envs.state import EnvState, Frame
+from llmens.envs.pixels import resize_area, to_grey
+from llmens.envs.state import EnvState
 from llmens.envs.wrapping import Wrapping
 
 
@@ -60,17 +61,10 @@ class Preprocessor(Settings):
             case "image":
                 image = np.array(env_state.observation)
                 return image if has_channels_first(image.shape) else image.transpose(2, 0, 1)
-        import cv2  # only here, so that a policy on vectors loads without OpenCV
-
         frame = np.maximum(env_state.frame, env_state.previous_frame) if self.max_pool else env_state.frame
         if self.resize_first:
-            return cv2.cvtColor(self._resized(frame), cv2.COLOR_RGB2GRAY)[None]
-        return self._resized(np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), np.uint8))[None]
-
-    def _resized(self, image: Frame) -> Frame:
-        import cv2
-
-        return np.asarray(cv2.resize(image, (self.size, self.size), interpolation=cv2.INTER_AREA), np.uint8)
+            return to_grey(resize_area(frame, self.size, self.size))[None]
+        return resize_area(to_grey(frame), self.size, self.size)[None]
 
 
 class LastAxisPreprocessor(Preprocessor):

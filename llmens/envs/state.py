@@ -1,10 +1,12 @@
 """The state of an environment at one step, live or stored, and the encoding of its frames."""
 
 import hashlib
+import io
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 Frame = NDArray[np.uint8]
 """An RGB image, [height, width, 3]."""
@@ -54,19 +56,19 @@ class StoredSnapshot:
 
 
 def encode_png(frame: Frame) -> bytes:
-    import cv2
-
-    _, png = cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_PNG_COMPRESSION, 3])
-    return png.tobytes()
+    Image.fromarray(frame).save(png := io.BytesIO(), "PNG", compress_level=3)
+    return png.getvalue()
 
 
 def decode_png(png: bytes) -> Frame:
-    import cv2
-
-    frame = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR_RGB)
-    if frame is None:
-        raise ValueError("not a PNG image")
-    return np.asarray(frame, np.uint8)
+    """Decode a frame, which may also be a user's JPEG."""
+    try:
+        image: Image.Image = Image.open(io.BytesIO(png), formats=["PNG", "JPEG"])
+        if image.mode == "I;16":  # `convert` would clip its levels
+            image = Image.fromarray((np.array(image) >> 8).astype(np.uint8))
+        return np.array(image.convert("RGB"))
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError("not a PNG image") from error
 
 
 def frame_hash(frame: Frame) -> str:

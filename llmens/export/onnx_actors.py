@@ -15,12 +15,11 @@ from llmens.agents.agent import MASKED
 from llmens.agents.checkpoint import Checkpoint
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
+from llmens.envs.pixels import GREY_WEIGHTS, area_weights
 from llmens.envs.preprocessing import LastAxisPreprocessor, Preprocessor
 from llmens.export.onnx_embedding import embed_agent, opset_of
 from llmens.export.onnx_layers import Graph, Real, Value, write_layers
 from llmens.policies.policy import Actor, Policy, consulted
-
-_GREY_WEIGHTS = np.array([9798, 19235, 3735], np.float32) / 2**15  # those of OpenCV
 
 
 class NotExactError(Exception):
@@ -246,12 +245,12 @@ class PolicyWriter:
         height, width, channels = env.shape
 
         def resized(planes: Value) -> Value:
-            narrowed = op("MatMul", planes, np.ascontiguousarray(_area_weights(width, preprocessor.size).T))
-            return op("Round", op("MatMul", _area_weights(height, preprocessor.size), narrowed))
+            narrowed = op("MatMul", planes, np.ascontiguousarray(area_weights(width, preprocessor.size).T))
+            return op("Round", op("MatMul", area_weights(height, preprocessor.size), narrowed))
 
         def grey(colours: Value, *sides: int) -> Value:
             """One product over all pixels is a hundred times as fast as one that is broadcast over the other axes."""
-            weights = _GREY_WEIGHTS if channels == 3 else np.eye(channels, dtype=np.float32)[-1]
+            weights = GREY_WEIGHTS if channels == 3 else np.eye(channels, dtype=np.float32)[-1]
             levels = op("Gemm", weights[None], op("Reshape", colours, [-1, channels]), transB=1)
             return op("Reshape", op("Floor", op("Add", levels, 0.5)), [-1, preprocessor.stack, *sides])
 
@@ -297,10 +296,3 @@ def _shared_history(preprocessors: list[Preprocessor]) -> Preprocessor:
     if any(preprocessor.max_pool != longest.max_pool for preprocessor in preprocessors):
         raise NotExactError("only some of its members look at the emulator's last two frames")
     return longest
-
-
-def _area_weights(before: int, after: int) -> NDArray[np.float32]:
-    """Return [after, before], the matrix by which OpenCV's area interpolation resizes one axis."""
-    import cv2
-
-    return np.asarray(cv2.resize(np.eye(before, dtype=np.float32), (before, after), interpolation=cv2.INTER_AREA))

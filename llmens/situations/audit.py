@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.core.settings import Settings
+from llmens.envs.pixels import resize_area
 from llmens.envs.state import Frame, Snapshot, encode_png
 from llmens.situations.label_sheet import LabelledFrames
 from llmens.situations.labeller import Label, Situation
@@ -239,11 +240,9 @@ def _gallery(snapshots: Sequence[Snapshot], labels: Sequence[Label], count: int)
 
 
 def _thumbnail(frame: Frame) -> Frame:
-    import cv2
-
     scale = min(1, _EXAMPLE_SIDE / max(frame.shape[:2]))
     height, width = (max(1, round(side * scale)) for side in frame.shape[:2])
-    return np.asarray(cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+    return resize_area(frame, height, width)
 
 
 def audit_text(audit: Audit) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.core.files import Arrays
+from llmens.envs.pixels import area_weights, resize_nearest
 from llmens.envs.state import Frame, Snapshot, frame_hash
 from llmens.situations.variables import Floats
 
@@ -56,12 +57,10 @@ class FrameFeatures:
         return cls(background, palette, _commonest(small[:-1], _SPRITES))
 
     def __call__(self, frame: Frame) -> Floats:
-        import cv2
-
         codes = _colour_codes(frame, self.background.shape)
         shapes = self._shapes(codes)
         changed = (codes != self.background).astype(np.float32)
-        grid = cv2.resize(changed, (_GRID, _GRID), interpolation=cv2.INTER_AREA)
+        grid = area_weights(len(codes), _GRID) @ changed @ area_weights(codes.shape[1], _GRID).T
         return np.concatenate([shapes.ravel(), _relations(shapes[:, self.sprites]), grid.ravel()], dtype=np.float64)
 
     def arrays(self) -> Arrays:
@@ -117,10 +116,8 @@ def standardise(points: Floats, mean: Floats, deviation: Floats) -> Floats:
 
 def _colour_codes(frame: Frame, shape: tuple[int, ...]) -> Codes:
     """Resize, and code colours with five bits a channel. Resizing picks pixels, as blending would invent colours."""
-    import cv2
-
-    small = cv2.resize(frame, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST)
-    return cv2.cvtColor(small, cv2.COLOR_RGB2BGR555).view(np.uint16)[:, :, 0]
+    red, green, blue = np.moveaxis(resize_nearest(frame, shape[0], shape[1]).astype(np.uint16) >> 3, 2, 0)
+    return np.asarray(red << 10 | green << 5 | blue, np.uint16)
 
 
 def _commonest(counts: NDArray[np.intp], limit: int) -> NDArray[np.intp]:

@@ -188,15 +188,13 @@ def _snapshots(csv_path: Path, rows: list[Row]) -> list[StoredSnapshot]:
 
 
 def _snapshot(path: Path | zipfile.Path, row: Row) -> StoredSnapshot:
-    import cv2
-
     with path.open("rb") as file:
         png = file.read(_MAX_PNG_BYTES + 1)
     if len(png) > _MAX_PNG_BYTES:
         raise UserError(f"{row.where}: {row.frame} is larger than the limit of {_MAX_PNG_BYTES:,} bytes.")
     try:
         decode_png(png)
-    except (ValueError, cv2.error):
+    except ValueError:
         raise UserError(f"{row.where}: {row.frame} is not a readable image. Restore it, or delete its row.") from None
     return StoredSnapshot(png)
 
