@@ -4,6 +4,7 @@ import io
 import pickle
 import pickletools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,13 +40,15 @@ class _InertUnpickler(pickle.Unpickler):
         return type("Inert", (Inert,), {"name": f"{module}.{name}"})
 
 
-def unpickle(content: bytes) -> Any:
+def unpickle(content: bytes, persistent_load: Callable[[Any], Any] = Inert) -> Any:
     """Build plain containers, numbers and text as they are, and an `Inert` for every other object."""
     # The unpickler allocates whatever a length or a memo index claims; this pass allocates only what is there.
     for operation, argument, _ in pickletools.genops(content):
         if operation.name.endswith("PUT") and isinstance(argument, int) and argument > len(content):
             raise ValueError("impossible memo index")
-    return _InertUnpickler(io.BytesIO(content)).load()
+    unpickler = _InertUnpickler(io.BytesIO(content))
+    unpickler.persistent_load = persistent_load  # type: ignore[method-assign]
+    return unpickler.load()
 
 
 def as_dict(stored: Any) -> dict[Any, Any]:

@@ -14,8 +14,9 @@ from llmens.agents.layers import Divide
 from llmens.core.errors import UserError
 from llmens.envs.preprocessing import Preprocessor
 from llmens.importers.conversion import Conversion
-from llmens.importers.foreign_files import read_tensors, starts_with, unsupported, zip_entries
+from llmens.importers.foreign_files import starts_with, unsupported, zip_entries
 from llmens.importers.sources import AgentFiles
+from llmens.importers.state_dicts import read_tensors
 from llmens.importers.target_env import TargetEnv, check_actions
 
 _OLD_TORCH_SIGNATURE = b"\x80\x02\x8a\x0a"  # before PyTorch 1.6 its files were not zips

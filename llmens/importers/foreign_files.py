@@ -1,15 +1,11 @@
-"""Other tools' archives and tensors, opened within limits and without running anything in them."""
+"""Other tools' archives, opened within limits and without running anything in them."""
 
 import io
 import shlex
-import warnings
 import zipfile
 from pathlib import Path
 
-import torch
-
 from llmens.core.errors import UserError
-from llmens.core.files import Arrays
 from llmens.importers.sources import require_file
 
 MAX_UNPACKED_BYTES = 1_000_000_000
@@ -79,29 +75,3 @@ def read_entry(path: Path, name: str, limit: int) -> bytes:
                 return entry.read(size)  # with a size, an entry that understates it is never unpacked in full
         except Exception as error:  # each compression method has errors of its own
             raise cut_off(path, f"{name}: {error}") from error
-
-
-def read_tensors(path: Path, content: bytes) -> Arrays:
-    """Read a PyTorch state dict, or the first of a tuple of them, where CleanRL puts the actor before its critics.
-
-    `weights_only` builds tensors and plain containers, and calls nothing else.
-    """
-    if content.startswith(ZIP_SIGNATURE):
-        open_zip(path, io.BytesIO(content)).close()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        if "GLOBAL" in str(error) or "TorchScript" in str(error):
-            raise unsupported(path, "its weights hold pickled code or objects, which are never run") from None
-        raise cut_off(path, "PyTorch cannot read its weights") from error
-    if isinstance(state, tuple) and state:
-        state = state[0]
-    if not isinstance(state, dict) or not all(_is_plain_tensor(value) for value in state.values()):
-        raise unsupported(path, "it holds something other than one network's weights")
-    check_size(path, sum(4 * tensor.numel() for tensor in state.values()), MAX_UNPACKED_BYTES)
-    return {str(name): tensor.detach().float().numpy() for name, tensor in state.items()}
-
-
-def _is_plain_tensor(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.layout == torch.strided and value.is_cpu and not value.is_quantized

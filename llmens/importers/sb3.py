@@ -12,12 +12,13 @@ from llmens.agents.vec_normalize import read_statistics
 from llmens.core.errors import UserError
 from llmens.importers import foreign_files
 from llmens.importers.conversion import Conversion
-from llmens.importers.foreign_files import cut_off, how_to_set, read_entry, read_tensors, unsupported, zip_entries
+from llmens.importers.foreign_files import cut_off, how_to_set, read_entry, unsupported, zip_entries
 from llmens.importers.own_statistics import agent_statistics
 from llmens.importers.sb3_data import Data, action_space, read_data, space_parts, space_type, training_record
 from llmens.importers.sb3_extractors import add_extractor
 from llmens.importers.sb3_inputs import agent_inputs
 from llmens.importers.sources import AgentFiles
+from llmens.importers.state_dicts import read_tensors
 from llmens.importers.target_env import WRAPPER_CURE, TargetEnv, check_actions
 from llmens.importers.zoo_config import AtariWrapper, ZooConfig, check_config, emulator_settings, read_zoo_config
 

@@ -52,6 +52,8 @@ def architecture(network: str, hidden: int, env: EnvInfo, *, layer_norm: bool) -
 
 def cpu_has_bfloat16() -> bool:
     """Tell whether the CPU has bfloat16 instructions. Emulated, bfloat16 is far slower than float32."""
+    if not hasattr(torch.cpu, "get_capabilities"):  # an older PyTorch cannot tell
+        return False
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 

@@ -60,8 +60,8 @@ def test_no_request_for_the_prefect_server_goes_to_a_proxy(tmp_path, prefect):
     ("error", "expected", "message"),
     [
         (torch.OutOfMemoryError("CUDA out of memory."), UserError, r'"train a".*lower runtime\.workers'),
-        (torch.AcceleratorError("CUDA error: out of memory"), UserError, r'"train a".*lower runtime\.workers'),
-        (torch.AcceleratorError("CUDA error: misaligned address"), torch.AcceleratorError, "misaligned"),
+        (RuntimeError("CUDA error: out of memory"), UserError, r'"train a".*lower runtime\.workers'),
+        (RuntimeError("CUDA error: misaligned address"), RuntimeError, "misaligned"),
     ],
 )
 def test_only_a_full_gpu_is_blamed_on_the_number_of_workers(error, expected, message):
