@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -40,7 +41,7 @@ def module_files(reference: str) -> list[Path]:
         return _source_files(reference.rpartition(":")[0])
     files, visited = _source_files(top), {top, *_OURS}
     for path in files:  # the list grows as it is read
-        for name in sorted(set(_imported_modules(path)) - visited) if is_users(path) else []:
+        for name in sorted(_imported_modules(path.read_bytes()) - visited) if is_users(path) else []:
             visited.add(name)
             files += _source_files(name, users_only=True)
     return files
@@ -118,10 +119,15 @@ def users_modules() -> dict[str, ModuleType]:
     }
 
 
-def _imported_modules(path: Path) -> Iterator[str]:
-    """Yield the top-level modules that a file imports, or names in an entry point such as "worlds:Maze"."""
+@cache
+def _imported_modules(source: bytes) -> frozenset[str]:
+    """Return the top-level modules that a file imports, or names in an entry point such as "worlds:Maze"."""
+    return frozenset(_modules_named(source))
+
+
+def _modules_named(source: bytes) -> Iterator[str]:
     try:
-        tree = ast.parse(path.read_bytes())
+        tree = ast.parse(source)
     except (SyntaxError, ValueError):  # a file of the package that is never imported
         return
     for node in ast.walk(tree):

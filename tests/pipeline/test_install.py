@@ -21,11 +21,11 @@ BRIEF = [
 USERS_STACK = ["stable-baselines3==2.7.0", "sb3-contrib==2.7.0", "opencv-python-headless==4.11.0.86"]
 SHARED_WITH_USERS = {"gymnasium", "numpy", "onnx", "onnxruntime", "pandas", "torch"}
 REPRESENTATIVE = [
-    "tests/agents/test_readers.py",
+    "tests/importers/test_readers.py",
     "tests/envs/test_observations.py",
-    "tests/live/test_onnx.py",
+    "tests/importers/test_onnx.py",
     "tests/methods/test_distilled.py",
-    "tests/policies/test_onnx_export.py",
+    "tests/export/test_onnx_export.py",
     "tests/release",
     "tests/training/test_updates.py",
 ]
