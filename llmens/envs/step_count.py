@@ -24,6 +24,15 @@ class StepCount:
     def left(self) -> float:
         return self.limit - self.played
 
+    @contextmanager
+    def up_to(self, limit: float) -> Iterator[None]:
+        """Lower the limit for a block."""
+        before, self.limit = self.limit, min(limit, self.limit)
+        try:
+            yield
+        finally:
+            self.limit = before
+
 
 _count: ContextVar[StepCount | None] = ContextVar("steps", default=None)
 

@@ -4,7 +4,7 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from llmens.core.seeding import Phase, episode_seed
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.failures import playing
-from llmens.envs.step_count import counting_steps, step_count
+from llmens.envs.step_count import step_count
 from llmens.experience.rollout import rollout
 from llmens.export.folder import Manifest, Origin
 from llmens.export.onnx_actors import NotExactError, OnnxInputs, OnnxPolicy
@@ -131,16 +131,18 @@ def check_files(
         max_steps = int(max(1, min(max_steps, _TRIAL_STEPS[policy.pool.env.kind], share)))
         recordings = _record(policy, files[0].inputs, env, seeds, max_steps)
         wanted = [recording.score for recording in recordings]
+        seeds = dict(islice(seeds.items(), len(wanted)))
     for place, file in enumerate(files):
-        player = _FilePolicy(file, policy)
+        player, share = _FilePolicy(file, policy), count.left / (len(files) - place)
         known = {index: one.score for index, one in enumerate(recordings) if not file.draws and player.repeats(one)}
         if len(known) < len(wanted):
             envs = EnvPool(env)
             known = known if envs.checked.reproducible else {}  # or else the repeated episodes are a biased sample
-            left = {index: seed for index, seed in seeds.items() if index not in known}
-            with counting_steps(count.left / (len(files) - place)) as own:
-                known |= {episode.index: episode.score for episode in _play(player, envs, left, max_steps)}
-            count.played += own.played
+            # The fewest episodes may take every step. The others leave the later files their shares.
+            for episodes, limit in ((FEWEST_EPISODES, count.limit), (len(wanted), count.played + share)):
+                left = {index: seed for index, seed in islice(seeds.items(), episodes) if index not in known}
+                with count.up_to(limit):
+                    known |= {episode.index: episode.score for episode in _play(player, envs, left, max_steps)}
         scores = [known[index] for index in takewhile(known.__contains__, seeds)]
         is_cut_short = len(scores) < min(len(seeds), FEWEST_EPISODES)
         keeps = not is_cut_short and _keeps_score(scores, wanted[: len(scores)], origin, errors[place])

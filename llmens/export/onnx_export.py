@@ -65,8 +65,8 @@ def export_onnx(
         policy = candidate.build()
         plain, drawing = (write_policy(policy, _DTYPES[file_format], draws=draws) for draws in (False, True))
         files = [plain] if drawing.model == plain.model else [plain, drawing]
-        try:
-            return check_files(files, policy, wanted.manifest, env, candidate.recordings)
+        try:  # a distilled network that acts as its teacher did has the teacher's score
+            return check_files(files, policy, wanted.manifest, env, candidate.recordings or wanted.recordings)
         except OutOfStepsError:  # in the check of the environment
             raise UserError(_TOO_FEW_STEPS) from None
 

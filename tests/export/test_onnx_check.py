@@ -16,6 +16,7 @@ from llmens.agents.networks import NetworkAgent
 from llmens.core.seeding import episode_seed
 from llmens.envs.checking import checked_env
 from llmens.envs.preprocessing import Preprocessor
+from llmens.envs.step_count import counting_steps
 from llmens.export.folder import Origin, Score
 from llmens.export.onnx_check import Recording
 from llmens.export.onnx_export import Candidate, export_onnx
@@ -88,8 +89,11 @@ def as_tested(ensemble, best=0.0):
     return Candidate(manifest, lambda: ensemble._policy, recordings)
 
 
-def export(folder, wanted, file_format="onnx", distilled=None, **more):
-    return export_onnx(folder, file_format, wanted, distilled, wanted.manifest.env, "", **more)
+def export(folder, wanted, file_format="onnx", distilled=None, most_steps=None):
+    with counting_steps(most_steps) as count:
+        written = export_onnx(folder, file_format, wanted, distilled, wanted.manifest.env, "")
+    assert count.played == len(Signs.played)
+    return written
 
 
 def stated(folder):
@@ -109,8 +113,7 @@ def played(folder, monkeypatch):
 
 
 def test_a_file_that_repeats_the_recorded_actions_has_the_tested_score_without_a_step(tmp_path, monkeypatch):
-    written = export(tmp_path, as_tested(ensemble_for(Signs)), most_steps=0)
-    assert written.steps == len(Signs.played) == 0
+    export(tmp_path, as_tested(ensemble_for(Signs)), most_steps=0)
     assert stated(tmp_path) == played(tmp_path, monkeypatch) == 20
 
 
@@ -118,22 +121,22 @@ def test_only_the_episodes_that_differ_are_played_and_the_readme_has_the_files_o
     wanted = as_tested(ensemble_for(Signs, epsilon=0.1))
     differing = sum(one.score < 20 for one in wanted.recordings)
     written = export(tmp_path, wanted)
-    assert 0 < differing < 10 and written.steps == len(Signs.played) == differing * STEPS
+    assert 0 < differing < 10 and len(Signs.played) == differing * STEPS
     assert stated(tmp_path) == played(tmp_path, monkeypatch) == 20
     assert f"The policy that was tested scores {wanted.manifest.origin.score.mean:.1f}" in written.text
 
 
-@pytest.mark.parametrize("most_steps", [0, 39, 239, 240, 333, 400])
-def test_the_check_never_passes_its_steps(tmp_path, most_steps):
-    wanted = as_tested(ensemble_for(Signs))._replace(recordings=())
-    if most_steps < 240:  # each of the two files gets half, and six episodes take 120
-        with pytest.raises(llmens.UserError, match="do not suffice"):
-            export(tmp_path, wanted, most_steps=most_steps // 2)
-        assert len(Signs.played) <= most_steps // 2
-    else:
-        written = export(tmp_path, wanted, most_steps=most_steps)
-        assert written.steps == len(Signs.played) <= most_steps
-        assert f"20.0 over {most_steps // 40} test episodes" in written.text
+@pytest.mark.parametrize("most_steps", [0, 39, 119])
+def test_a_check_that_cannot_pay_for_six_episodes_is_refused_within_its_steps(tmp_path, most_steps):
+    with pytest.raises(llmens.UserError, match="do not suffice"):
+        export(tmp_path, as_tested(ensemble_for(Signs))._replace(recordings=()), most_steps=most_steps)
+    assert len(Signs.played) <= most_steps
+
+
+@pytest.mark.parametrize(("most_steps", "episodes"), [(120, 6), (240, 6), (333, 8), (400, 10)])
+def test_beyond_six_episodes_the_first_file_leaves_half_of_the_steps_to_the_second(tmp_path, most_steps, episodes):
+    written = export(tmp_path, as_tested(ensemble_for(Signs))._replace(recordings=()), most_steps=most_steps)
+    assert f"20.0 over {episodes} test episodes" in written.text and len(Signs.played) <= most_steps
 
 
 @pytest.mark.parametrize(
@@ -157,7 +160,8 @@ def test_observations_that_float32_rounds_are_refused_with_a_cure_that_works(tmp
     with pytest.raises(llmens.UserError, match="`onnx-float64`"):
         ensemble.save(tmp_path / "out", "onnx")
     assert not (tmp_path / "out").exists()
-    assert export(tmp_path, wanted, "onnx-float64").steps == 0
+    Signs.played.clear()
+    export(tmp_path, wanted, "onnx-float64", most_steps=0)
     assert stated(tmp_path) == played(tmp_path, monkeypatch) == 20
 
 

@@ -7,13 +7,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
+from stable_baselines3 import PPO
 
 from llmens.agents.agent import FileMember
 from llmens.core.errors import UserError
-from llmens.core.files import write_arrays
+from llmens.core.files import read_json, write_arrays
+from llmens.envs.config import EnvConfig
 from llmens.importers.folders import find_agents, names_in_folder
 from llmens.importers.runs import positions_of
 from llmens.workspace.members import expand_pool
+from llmens.workspace.plans import TrainPlan
+from tests.importers.foreign import CARTPOLE
+from tests.training.stage import build_pool
 
 
 def write_zip(path, data="{}", entries=("policy.pth",)):
@@ -53,6 +58,17 @@ def test_agents_are_found_and_all_else_is_ignored(tmp_path):
         *("b/dqn.cleanrl_model", "b/jax.zip", "b/ours.safetensors", "b/policy.onnx", "b/ppo.pt", "b/q.pt"),
         "linked/far.zip",
     ]
+
+
+def test_a_zip_of_sbx_in_a_folder_is_left_out_with_a_notice(tmp_path):
+    PPO("MlpPolicy", CARTPOLE).save(tmp_path / "runs/torch.zip")
+    write_zip(tmp_path / "runs/jax.zip", entries=["_stable_baselines3_version"])
+    members = expand_pool([{"folder": "runs"}], "params.yaml", "pool", tmp_path)
+    plan = TrainPlan(study="s", env=EnvConfig(id=CARTPOLE), env_source=[], seed=0, repeats=1, members=members)
+    build_pool(plan, tmp_path)
+    [notice] = read_json(tmp_path / "draft/pool.json", "pool")["notices"]
+    assert "jax.zip is not supported: it has no policy.pth: SBX" in notice
+    assert [path.stem for path in (tmp_path / "draft/agents/r0").iterdir()] == ["torch"]
 
 
 def test_a_folders_members_take_its_settings_and_keep_their_names(tmp_path):

@@ -160,7 +160,7 @@ def test_a_run_ends_with_the_sentence_the_five_best_methods_and_the_command():
 
 def test_the_distilled_network_is_listed_with_its_size_and_its_share_of_the_gain():
     data = study(263, others={"distilled": 253 + SPREAD})
-    taught = {"steps": 9, "round_means": [1], "kept_round": 1, "validation_episodes": 9, "parameters": 5_000}
+    taught = {"steps": 9, "round_means": [1], "parameters": 5_000}
     network = Distillation(teacher="rank_vote", bytes=21_500, **taught)
     answer = conclusion_of(replace(data, choices=[data.choices[0].model_copy(update={"distilled": network})])).answer
     assert answer.remarks[-1] == "Distilled into one network of 22 KB, it scores 253.0 and keeps 90% of the gain."
@@ -168,7 +168,7 @@ def test_the_distilled_network_is_listed_with_its_size_and_its_share_of_the_gain
 
 
 def test_the_share_of_the_gain_leaves_out_a_repeat_without_a_distilled_network():
-    taught = {"steps": 9, "round_means": [1], "kept_round": 1, "validation_episodes": 9, "parameters": 5_000}
+    taught = {"steps": 9, "round_means": [1], "parameters": 5_000}
     [choices] = study(263).choices
     first = choices.model_copy(update={"distilled": Distillation(teacher="rank_vote", bytes=21_500, **taught)})
     scores = {"random": [NOISE] * 2, "best_single": [163 + SPREAD] * 2, "selected": [263 + SPREAD, 163 + SPREAD]}
@@ -272,11 +272,11 @@ def test_the_steps_and_the_skipped_methods_come_last_and_are_no_notices():
     ]
 
 
-def test_an_untested_distilled_network_has_its_validation_score():
-    taught = {"steps": 9, "round_means": [250, 1], "kept_round": 1, "validation_episodes": 9, "parameters": 5_000}
+def test_an_untested_distilled_network_is_given_no_score():
+    taught = {"steps": 9, "round_means": [250, 1], "parameters": 5_000}
     data, network = study(263), Distillation(teacher="rank_vote", bytes=21_500, **taught)
     answer = conclusion_of(replace(data, choices=[data.choices[0].model_copy(update={"distilled": network})])).answer
-    assert answer.remarks[-1].endswith("22 KB, it scores 250.0 in 9 validation episodes. It was not tested.")
+    assert answer.remarks[-1].endswith("22 KB, which was not tested.")
 
 
 def test_a_files_name_cannot_steer_the_terminal():
