@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 from llmens.agents.agent import Agent, AgentSpec, FileMember, Kind
-from llmens.agents.functions import FunctionAgent, check_no_memory
+from llmens.agents.functions import FunctionAgent
 from llmens.agents.networks import NetworkAgent, build_agent
 from llmens.agents.pool import Pool
 from llmens.core.devices import resolve_device
@@ -32,7 +32,7 @@ from llmens.export.ensemble import Ensemble
 from llmens.export.folder import MANIFEST
 from llmens.export.loading import load_ensemble
 from llmens.importers.formats import read_member
-from llmens.importers.live import agent_of_model
+from llmens.importers.live import agent_of_model, check_code_agents
 from llmens.methods.baselines import Random
 from llmens.methods.committees import COMMITTEES
 from llmens.methods.method import Profile
@@ -247,7 +247,7 @@ def evaluate(
     seed = parse(Sections, {"seed": seed}, "evaluate").seed
     settings = Evaluation(env=envs.config, members=[], seed=seed, evaluate=playing)
     networks = {name: agent.checkpoint for name, agent in pool.agents.items() if isinstance(agent, NetworkAgent)}
-    check_no_memory([agent for agent in pool.agents.values() if isinstance(agent, FunctionAgent)], envs.config)
+    check_code_agents([agent for agent in pool.agents.values() if isinstance(agent, FunctionAgent)], envs.config)
     check_scores(networks, len(pool.agents), envs.config, seed)
 
     collector = Collector(ensemble._resources, envs, seed, playing.max_steps)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import AliasChoices, BeforeValidator, Field, JsonValue
 
 from llmens.core.errors import UserError
-from llmens.core.settings import Count, Name, Settings
+from llmens.core.settings import Count, Name, Settings, listed, omitted
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.wrapping import user_references
@@ -34,7 +34,7 @@ class AgentSpec(Settings):
     input_shape: list[int] | None = None
     """The shape of an observation after preprocessing."""
     actions: int | None = None
-    vector_actions: dict[str, JsonValue] | None = Field(default=None, exclude_if=lambda value: value is None)
+    vector_actions: dict[str, JsonValue] | None = omitted(None)
     """The `Box` or `MultiDiscrete` actions that its outputs stand for, as in `EnvInfo`."""
     sticky: float | None = None
     """On Atari, the probability that the emulator repeats the last action."""
@@ -93,40 +93,31 @@ def check_compatible(name: str, spec: AgentSpec, env: EnvInfo) -> list[str]:
     return []
 
 
-def _optional(default: Any) -> Any:
-    """Declare a field that stays out of stored plans while it has its default, so that they compare as before."""
-    return Field(default, exclude_if=lambda value: value == default)
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 class FileMember(Settings):
     """An agent's file, and the settings that say what the file leaves open. `docs/agents.md` describes each."""
 
     file: str
     name: Name = "_"
     """`_` means that none was given, and is replaced when the pool is expanded."""
-    statistics: str | None = _optional(None)
+    statistics: str | None = omitted(None)
     """The path of the agent's VecNormalize statistics, or `none`."""
-    frame_stack: Count | None = _optional(None)
-    padding: Literal["zeros", "repeat"] | None = _optional(None)
-    observation_wrappers: Annotated[list[str], BeforeValidator(_listed)] | None = _optional(None)
+    frame_stack: Count | None = omitted(None)
+    padding: Literal["zeros", "repeat"] | None = omitted(None)
+    observation_wrappers: Annotated[list[str], BeforeValidator(listed)] | None = omitted(None)
     """Wrappers for this agent alone, from the inside out. They take the place of those that its config.yml names."""
-    shift_actions: bool = _optional(False)
-    check_bounds: bool = _optional(True)
-    check_config: bool = _optional(True)
-    check_score: bool = _optional(True)
-    output: str | None = _optional(None)
+    shift_actions: bool = omitted(False)
+    check_bounds: bool = omitted(True)
+    check_config: bool = omitted(True)
+    check_score: bool = omitted(True)
+    output: str | None = omitted(None)
     """This and the next four say what an ONNX file leaves open. Other files ignore them."""
-    kind: Literal["values", "logits", "probabilities"] | None = _optional(None)
-    action_range: Literal["unit", "env"] | None = _optional(None)
-    pixel_range: Literal[1, 255] | None = _optional(None)
-    inputs: dict[str, str] = _optional({})
-    optional: bool = _optional(False)
+    kind: Literal["values", "logits", "probabilities"] | None = omitted(None)
+    action_range: Literal["unit", "env"] | None = omitted(None)
+    pixel_range: Literal[1, 255] | None = omitted(None)
+    inputs: dict[str, str] = omitted({})
+    optional: bool = omitted(False)
     """Whether it is left out with a notice, and not refused, if it cannot be used or repeats another member."""
-    screen: bool = _optional(False)
+    screen: bool = omitted(False)
     """Whether it must survive the screening of many checkpoints in order to play."""
 
     @property

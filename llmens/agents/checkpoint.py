@@ -6,12 +6,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from llmens.agents.agent import AgentSpec, Kind
 from llmens.agents.layers import Layer
 from llmens.core.files import Arrays, read_arrays, write_arrays
-from llmens.core.settings import Count, Positive, Settings, parse
+from llmens.core.settings import Count, Positive, Settings, omitted, parse
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.wrapping import FindCode, Wrapping
@@ -59,7 +58,7 @@ class _Description(Settings):
 
     traits: AgentSpec
     layers: list[Layer]
-    onnx: OnnxInterface | None = Field(default=None, exclude_if=lambda onnx: onnx is None)
+    onnx: OnnxInterface | None = omitted(None)
 
 
 class TrainingRecord(NamedTuple):

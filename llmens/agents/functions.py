@@ -13,7 +13,6 @@ import numpy as np
 from llmens.agents.agent import AgentSpec, Kind, Preferences
 from llmens.agents.controllers import copy_controller
 from llmens.agents.stateful import StepPreprocessor
-from llmens.core.errors import UserError
 from llmens.core.seeding import training_seed
 from llmens.core.user_code import USER_FAILURES, describe_exception
 from llmens.envs.actions import ActionSpace, Mask, MultiDiscreteActions
@@ -147,41 +146,9 @@ def _expected(actions: ActionSpace) -> str:
     return f"an action as the environment takes it ({action}) or {actions.size} finite numbers, one for each action"
 
 
-def check_no_memory(agents: Sequence[FunctionAgent], config: EnvConfig) -> None:
-    """Refuse a function that keeps state where no copy reaches it, as in a generator or a compiled object.
-
-    Each plays the same steps alone, and then beside an episode that goes through them backwards, three times over. One
-    that answers at random does not repeat itself. One with shared state repeats itself in each, and differs between.
-    """
-    for agent in agents:
-        walk, answers = random_walk(config), []
-        for episodes in ([walk], [walk, walk[::-1]]):
-            with playing(f"agent:{agent.name}"):
-                _, second, third = (_first_answers(agent, episodes) for _ in range(3))
-            if np.array_equal(second, third):
-                answers.append(third)
-        if len(answers) == 2 and not np.allclose(answers[0], answers[1]):
-            raise UserError(
-                f'the function "{agent.name}" remembers earlier calls in something that cannot be copied for each '
-                "episode, such as a generator, a file or a compiled object. Episodes are played side by side, so its "
-                "scores would be wrong. Keep what it remembers in plain attributes or variables."
-            )
-
-
-def _first_answers(agent: FunctionAgent, episodes: Sequence[Sequence[EnvState]]) -> Preferences:
-    """Play these episodes side by side, and return the preferences in the first."""
-    observed: list[Any] = [None] * len(episodes)
-    answers = []
-    for states in zip(*episodes, strict=True):
-        observed = [agent.spec.preprocessor.advance(last, state) for last, state in zip(observed, states, strict=True)]
-        answers.append(agent.preferences(observed)[0])
-    return np.array(answers)
-
-
 class WalkedState(NamedTuple):
     """A stored `EnvState`. Its frames are empty in a `vector` environment, whose agents see none."""
 
-    is_first: bool
     observation: Any
     state: State
     action_mask: Mask | None
@@ -203,10 +170,6 @@ def _walk(checked: CheckedEnv) -> list[WalkedState]:
             if done:
                 env.reset(training_seed(rng))
             frames = (empty, empty) if env.info.kind == "vector" else (env.frame, env.previous_frame)
-            states.append(WalkedState(done, env.observation, env.state, env.action_mask, env.lives, *frames))
+            states.append(WalkedState(env.observation, env.state, env.action_mask, env.lives, *frames))
             done = env.step(env.random_action(rng)).done
     return states
-
-
-def random_observations(config: EnvConfig) -> list[Any]:
-    return [state.observation for state in random_walk(config)]

@@ -1,5 +1,6 @@
 """Agents that play from an ONNX graph, which a checkpoint holds together with how to feed it and read it."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from llmens.agents.checkpoint import Checkpoint, OnnxInput
 from llmens.agents.functions import as_preferences
 from llmens.agents.onnx_model import parse_model
 from llmens.agents.stateful import Output, StatefulAgent, Step
-from llmens.core.telemetry import onnxruntime_telemetry_off
+from llmens.core.telemetry import switched_off
 from llmens.envs.actions import BoxActions
 from llmens.envs.config import EnvInfo
 from llmens.envs.failures import PlayError, refuse_nan
@@ -87,9 +88,11 @@ class OnnxAgent(StatefulAgent):
 def open_session(content: bytes) -> Any:
     """Load a model for the CPU and one thread, with the built-in operators only."""
     parse_model(content)
-    with onnxruntime_telemetry_off():
+    with switched_off():
         import onnxruntime
 
+        if os.environ["ORT_DISABLE_TELEMETRY"] == "1":  # it may have started before, or its build ignore the variable
+            onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 4  # failures are raised

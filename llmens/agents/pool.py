@@ -28,6 +28,7 @@ from llmens.envs.preprocessing import LastAxisPreprocessor, Preprocessor
 from llmens.envs.state import EnvState
 
 if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
+    from llmens.agents.live_agent import LiveAgent
     from llmens.agents.networks import NetworkGroup
 
 Features = NDArray[np.float32]
@@ -190,7 +191,7 @@ def load_pool(
     return Pool(agents, env, temperatures)
 
 
-def code_agent(code: Any, env: EnvInfo, kind: Kind, name: str) -> Agent:
+def code_agent(code: Any, env: EnvInfo, kind: Kind, name: str) -> "FunctionAgent | LiveAgent":
     """Make an agent of a function, or of a live model, which shows its own kind."""
     if not is_live_model(code):
         return FunctionAgent(code, env.action_space, kind, name)

@@ -55,7 +55,12 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _listed(value: Any) -> Any:
+def omitted(default: Any) -> Any:
+    """Declare a field that stays out of stored files while it has its default, so that they compare as before."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
+def listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
@@ -65,7 +70,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 
 _Item = TypeVar("_Item")
-OneOrMore = Annotated[list[_Item], BeforeValidator(_listed), Field(min_length=1)]
+OneOrMore = Annotated[list[_Item], BeforeValidator(listed), Field(min_length=1)]
 
 _Model = TypeVar("_Model", bound=BaseModel)
 

@@ -98,15 +98,15 @@ def repeats_interval(repeats: list[Sample], rng: np.random.Generator, level: flo
     return Interval(pooled.mean, float(min(low, pooled.low)), float(max(high, pooled.high)))
 
 
-def lead_z_score(differences: Sample, worst: float) -> float:
+def lead_z_score(differences: Sample) -> float:
     """Return the evidence that paired differences have a mean above 0, as the normal deviate of Student's t.
 
-    A sample tends to miss a long left tail, and t then overstates the evidence. So `worst` joins it as one more value.
+    A tie joins them as one more value, so that a few equal differences are no certainty.
     """
-    values = np.append(differences, worst)
+    values = np.append(differences, 0.0)
     size, mean = len(values), float(values.mean())
-    if (variance := float((values - mean) @ (values - mean)) / (size - 1)) == 0:
-        return math.copysign(math.inf, mean) if mean else 0.0
+    if (variance := float(values.var(ddof=1))) == 0:
+        return 0.0
     return -float(ndtri(stdtr(size - 1, -mean / math.sqrt(variance / size))))
 
 

@@ -45,15 +45,3 @@ def hub_telemetry_off() -> Iterator[None]:
         yield
     finally:
         constants.HF_HUB_DISABLE_TELEMETRY = before
-
-
-@contextmanager
-def onnxruntime_telemetry_off() -> Iterator[None]:
-    """Start ONNX Runtime without telemetry. It reads its variable once, so the host's environment is then restored."""
-    name = "ORT_DISABLE_TELEMETRY"
-    with switched_off():
-        import onnxruntime
-
-        if os.environ[name] == _VARIABLES[name]:  # in case it was started before, or its build ignores the variable
-            onnxruntime.disable_telemetry_events()
-        yield

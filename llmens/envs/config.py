@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, JsonValue
 
 from llmens.core.errors import UserError
-from llmens.core.settings import Settings
+from llmens.core.settings import Settings, omitted
 from llmens.envs.actions import ActionSpace, DiscreteActions, build_actions
 from llmens.envs.images import has_channels_first, is_image
 from llmens.envs.wrappers import parse_wrapper
@@ -65,9 +65,9 @@ class EnvConfig(Settings):
     id: str
     """A Gymnasium id, `module:Name-v0`, or a factory as `module:name`."""
     kwargs: dict[str, JsonValue] = {}
-    wrappers: list[str] = Field([], exclude_if=lambda wrappers: not wrappers)
+    wrappers: list[str] = omitted([])
     """The wrappers from the inside out, as `llmens.envs.wrappers.parse_wrapper` reads them."""
-    conditions: list[Condition] = Field([], exclude_if=lambda conditions: not conditions)
+    conditions: list[Condition] = omitted([])
     """Each episode is played under one of these, which `condition_index` picks."""
 
     def under(self, kwargs: Kwargs) -> "EnvConfig":
@@ -108,11 +108,11 @@ class EnvInfo(Settings):
     fire_action: int | None = None
     channels_first: bool = False
     """Whether the environment gives its images as [channels, height, width]. `shape` ends in the channels anyway."""
-    observes_frames: bool = Field(default=False, exclude_if=lambda value: not value)
+    observes_frames: bool = omitted(False)
     """Whether the frames of a `vector` environment are its observations: a grey screen, or a stack of screens."""
-    vector_actions: dict[str, JsonValue] | None = Field(default=None, exclude_if=lambda value: value is None)
+    vector_actions: dict[str, JsonValue] | None = omitted(None)
     """A `Box` or `MultiDiscrete` action space, as `describe_actions` writes it."""
-    masked: bool = Field(default=False, exclude_if=lambda value: not value)
+    masked: bool = omitted(False)
     """Whether the environment says which actions are allowed."""
 
     @property
@@ -144,12 +144,16 @@ def comparable_bounds(bounds: ArrayLike) -> NDArray[np.float64]:
     return np.array(bounds, np.float64).clip(-1e30, 1e30)
 
 
-def describe(space: spaces.Space[Any]) -> dict[str, Any]:
-    """Describe an observation space as JSON, without its bounds.
+def describe(space: spaces.Space[Any], *, with_bounds: bool = False) -> dict[str, Any]:
+    """Describe an observation space as JSON. The bounds and type of a `Box` are left out unless asked for.
 
     The parts of a `Dict` that have no fixed size, such as text, are only named. Networks do not see them.
     """
+    of_part = partial(describe, with_bounds=with_bounds)
     match space:
+        case spaces.Box() if with_bounds:
+            low, high = (one.flat[0] if (one == one.flat[0]).all() else one for one in (space.low, space.high))
+            return describe(space) | {"low": low.tolist(), "high": high.tolist(), "dtype": space.dtype.name}
         case spaces.Box() | spaces.MultiBinary():
             return {"type": "box", "shape": list(space.shape)}
         case spaces.Discrete():
@@ -157,9 +161,9 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
         case spaces.MultiDiscrete():
             return {"type": "multi_discrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
         case spaces.Tuple():
-            return {"type": "tuple", "parts": [describe(part) for part in space.spaces]}
+            return {"type": "tuple", "parts": [of_part(part) for part in space.spaces]}
         case spaces.Dict():
-            parts = [[key, describe(part)] for key, part in space.spaces.items() if isinstance(part, _FIXED_SIZE)]
+            parts = [[key, of_part(part)] for key, part in space.spaces.items() if isinstance(part, _FIXED_SIZE)]
             unread = [key for key, part in space.spaces.items() if not isinstance(part, _FIXED_SIZE)]
             if parts:
                 return {"type": "dict", "parts": parts} | ({"unread": unread} if unread else {})
@@ -169,9 +173,16 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
     )
 
 
-def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
-    """Build a space that flattens observations as the described one does. Bounds are not kept."""
+def rebuild(description: dict[str, Any], *, with_bounds: bool = False) -> spaces.Space[Any]:
+    """Build a space that flattens observations as the described one does. Pass `with_bounds` as to `describe`."""
+    of_part = partial(rebuild, with_bounds=with_bounds)
     match description["type"]:
+        case "box" if with_bounds and "dtype" not in description:
+            return spaces.MultiBinary(description["shape"])
+        case "box" if with_bounds:
+            shape, dtype = description["shape"], description["dtype"]
+            low, high = (np.full(shape, description[key], dtype) for key in ("low", "high"))
+            return spaces.Box(low, high, dtype=dtype)
         case "box":
             return spaces.Box(-np.inf, np.inf, tuple(description["shape"]), np.float64)
         case "discrete":
@@ -179,5 +190,5 @@ def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
         case "multi_discrete":
             return spaces.MultiDiscrete(description["n"], start=description["start"])
         case "tuple":
-            return spaces.Tuple([rebuild(part) for part in description["parts"]])
-    return spaces.Dict([(key, rebuild(part)) for key, part in description["parts"]])
+            return spaces.Tuple([of_part(part) for part in description["parts"]])
+    return spaces.Dict([(key, of_part(part)) for key, part in description["parts"]])

@@ -160,35 +160,8 @@ def _build(wrappers: Sequence[str], inner: InnerEnv, code: dict[str, Any]) -> li
 
 
 def _as_text(space: spaces.Space[Any]) -> str:
-    return json.dumps(_with_bounds(space))
-
-
-def _with_bounds(space: spaces.Space[Any]) -> dict[str, Any]:
-    described = describe(space)
-    match space:
-        case spaces.Box():
-            low, high = (one.flat[0] if (one == one.flat[0]).all() else one for one in (space.low, space.high))
-            return described | {"low": low.tolist(), "high": high.tolist(), "dtype": space.dtype.name}
-        case spaces.Dict():
-            return described | {"parts": [[key, _with_bounds(space[key])] for key, _ in described["parts"]]}
-        case spaces.Tuple():
-            return described | {"parts": [_with_bounds(part) for part in space.spaces]}
-    return described
+    return json.dumps(describe(space, with_bounds=True))
 
 
 def _from_text(text: str) -> spaces.Space[Any]:
-    return _space(json.loads(text))
-
-
-def _space(described: dict[str, Any]) -> spaces.Space[Any]:
-    match described["type"]:
-        case "dict":
-            return spaces.Dict([(key, _space(part)) for key, part in described["parts"]])
-        case "tuple":
-            return spaces.Tuple([_space(part) for part in described["parts"]])
-        case "box" if "dtype" in described:
-            low, high = (np.full(described["shape"], described[key], described["dtype"]) for key in ("low", "high"))
-            return spaces.Box(low, high, dtype=described["dtype"])
-        case "box":
-            return spaces.MultiBinary(described["shape"])
-    return rebuild(described)
+    return rebuild(json.loads(text), with_bounds=True)

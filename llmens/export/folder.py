@@ -7,12 +7,11 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 import numpy as np
-from pydantic import Field
 
 from llmens.agents.agent import Kind
 from llmens.core.errors import UserError
 from llmens.core.files import CONTENTS, files_below, is_untouched, list_contents, read_contents, read_json, write_json
-from llmens.core.settings import Name, Settings, parse
+from llmens.core.settings import Name, Settings, omitted, parse
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.policies.spec import AnySpec
 from llmens.situations.labeller import Situation
@@ -76,7 +75,7 @@ class Manifest(Settings):
     description: str = ""
     situations: list[Situation] = []
     """The description and the situations are kept only where an LLM labels in play."""
-    origin: Origin | None = Field(default=None, exclude_if=lambda origin: origin is None)
+    origin: Origin | None = omitted(None)
 
     def save(self, folder: Path) -> None:
         write_json(folder / MANIFEST, "ensemble", self.model_dump(mode="json"))

@@ -18,7 +18,7 @@ import numpy as np
 from gymnasium import spaces
 
 from llmens.agents.agent import Agent, FileMember, Preferences
-from llmens.agents.functions import FunctionAgent, check_no_memory, random_walk
+from llmens.agents.functions import FunctionAgent, random_walk
 from llmens.agents.live_inputs import LiveModel, has_library_methods, is_a, library_policy
 from llmens.core.errors import UserError
 from llmens.envs.actions import MultiDiscreteActions
@@ -26,6 +26,7 @@ from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig, comparable_bounds
 from llmens.envs.failures import playing
 from llmens.envs.make import env_info
+from llmens.envs.state import EnvState
 
 if TYPE_CHECKING:  # planning must not wait for torch
     from llmens.agents.checkpoint import Checkpoint
@@ -44,39 +45,48 @@ def agent_of_model(given: Any, env: EnvConfig, name: str) -> Agent:
 
     if checkpoint := convert_model(given, env, name):
         return build_agent(replace(checkpoint, record=None), env_info(env))
-    _check_live_agent(agent := LiveAgent(given, env_info(env), name), env)
+    check_code_agents([agent := LiveAgent(given, env_info(env), name)], env)
     return agent
 
 
-def check_code_agents(agents: Sequence[Agent], env: EnvConfig) -> None:
-    """Refuse those functions and live models among these agents whose scores would be wrong."""
-    check_no_memory([agent for agent in agents if isinstance(agent, FunctionAgent)], env)
+def check_code_agents(agents: "Sequence[FunctionAgent | LiveAgent]", env: EnvConfig) -> None:
+    """Refuse a model that was trained on other observations, and a memory of which episodes cannot have a copy each."""
     for agent in agents:
-        if not isinstance(agent, FunctionAgent):  # a pool of functions must not wait for torch
-            from llmens.agents.live_agent import LiveAgent
+        if isinstance(agent, FunctionAgent):
+            cure = "Keep what it remembers in plain attributes or variables, not in a generator or compiled object."
+        else:
+            _check_bounds(agent, env)
+            cure = "Make its predict return all that it remembers as its state, and read it from `state`."
+        if _has_shared_memory(agent, env):
+            raise UserError(
+                f'the agent "{agent.name}" remembers earlier calls in something that cannot be copied for each '
+                f"episode. Episodes are played side by side, so its scores would be wrong. {cure}"
+            )
 
-            if isinstance(agent, LiveAgent):
-                _check_live_agent(agent, env)
 
+def _has_shared_memory(agent: "FunctionAgent | LiveAgent", env: EnvConfig) -> bool:
+    """Play the same steps alone, and then beside an episode that goes through them backwards, three times over.
 
-def _check_live_agent(agent: "LiveAgent", env: EnvConfig) -> None:
-    """Refuse a model that was trained on other observations, or that keeps a memory outside its `state`.
-
-    It plays the same steps alone and beside a second episode, three times over. One that answers at random does not
-    repeat itself. One with a hidden memory repeats itself in each, and differs between them.
+    An agent that answers at random does not repeat itself. One with shared state does in each, and differs between.
     """
-    _check_bounds(agent, env)
-    answers = []
-    for agents in ([agent], [agent, agent]):
-        _, second, third = (probe(agents, env)[0] for _ in range(3))
+    walk, answers = random_walk(env), []
+    for episodes in ([walk], [walk, walk[::-1]]):
+        with playing(f"agent:{agent.name}"):
+            _, second, third = (_first_answers(agent, episodes) for _ in range(3))
         if not np.array_equal(second, third):
-            return
+            return False
         answers.append(third)
-    if not np.allclose(answers[0], answers[1]):
-        raise UserError(
-            f'the agent "{agent.name}" remembers earlier calls. Episodes are played side by side, so its scores would '
-            "be wrong. Make its predict return all that it remembers as its state, and read it from `state`."
-        )
+    return not np.allclose(answers[0], answers[1])
+
+
+def _first_answers(agent: Agent, episodes: Sequence[Sequence[EnvState]]) -> Preferences:
+    """Play these episodes side by side, and return the preferences in the first."""
+    observed: list[Any] = [None] * len(episodes)
+    answers = []
+    for states in zip(*episodes, strict=True):
+        observed = list(map(agent.spec.preprocessor.advance, observed, states))
+        answers.append(agent.preferences(observed)[0])
+    return np.array(answers)
 
 
 def _check_bounds(agent: "LiveAgent", config: EnvConfig) -> None:
@@ -100,16 +110,8 @@ def _check_bounds(agent: "LiveAgent", config: EnvConfig) -> None:
 
 def probe(agents: Sequence[Agent], config: EnvConfig) -> Preferences:
     """Return the agents' preferences along the same few random steps, as [agents, steps, actions]."""
-    preferences = []
     with playing("a trial of the model"):
-        for state in random_walk(config):
-            if state.is_first:
-                observed: list[Any] = [None] * len(agents)
-            observed = [
-                agent.spec.preprocessor.advance(last, state) for agent, last in zip(agents, observed, strict=True)
-            ]
-            preferences.append([agent.preferences([one])[0] for agent, one in zip(agents, observed, strict=True)])
-    return np.array(preferences).swapaxes(0, 1)
+        return np.array([_first_answers(agent, [random_walk(config)]) for agent in agents])
 
 
 def convert_model(given: Any, env: EnvConfig, name: str) -> "Checkpoint | None":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from llmens.agents.functions import random_observations
+from llmens.agents.functions import random_walk
 from llmens.core.errors import UserError
 from llmens.core.user_code import import_function
 from llmens.envs.member_wrappers import BUILT_IN, InnerEnv
@@ -61,7 +61,7 @@ def build_wrapping(path: Path, wrappers: Sequence[str], env: TargetEnv) -> tuple
 
 def _check_no_memory(wrapping: Wrapping, env: TargetEnv) -> None:
     """Refuse wrappers that answer differently when they are given the same observations in another order."""
-    observations = random_observations(env.config)
+    observations = [state.observation for state in random_walk(env.config)]
     answers = [[_wrapped(wrapping, one) for one in observations[::step]][::step] for step in (1, -1)]
     if not np.array_equal(answers[0], answers[1], equal_nan=True):
         raise UserError(

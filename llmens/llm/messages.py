@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import BaseModel, Field, Strict
 
-from llmens.core.settings import Settings
+from llmens.core.settings import Settings, omitted
 from llmens.envs.state import Frame
 
 CHARACTERS_PER_TOKEN = 4.2
@@ -51,7 +51,7 @@ class Answer(Settings):
     cache_write_tokens: int = Field(default=0, exclude=True)
     cache_read_tokens: int = Field(default=0, exclude=True)
     """The prompt tokens that the provider wrote to its own cache, and read from it. Both have their own price."""
-    cost_usd: float | None = Field(default=None, exclude_if=lambda cost: cost is None)
+    cost_usd: float | None = omitted(None)
     """What the server says that the call cost. Gateways such as OpenRouter and LiteLLM say so."""
     logprobs: list[Annotated[tuple[str, float], Strict(False)]] = []  # JSON gives the pairs back as lists
     """The log-probability of each token of `text`, or for the local model of each option's letter."""

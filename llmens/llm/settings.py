@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, StringConstraints, field_serializer, field_validator, model_validator
 
-from llmens.core.settings import Count, Positive, SettingError, Settings, Whole
+from llmens.core.settings import Count, Positive, SettingError, Settings, Whole, omitted
 
 DEFAULT_MODELS = {"local": "Qwen/Qwen3-VL-4B-Instruct", "openai": "gpt-6-luna"}
 _FIRST_DEFAULT_MODELS = {"local": "HuggingFaceTB/SmolVLM-500M-Instruct", "openai": "gpt-4o-mini"}
@@ -37,7 +37,7 @@ class LlmSettings(Settings):
     temperature: Annotated[float, Field(ge=0, le=2)] = 1.0
     max_tokens: Count = 300
     """The most tokens in a reply to a frame. Situations get 10 times as many, and a round of rules 30 times."""
-    reasoning_effort: ReasoningEffort | None = Field(default=None, exclude_if=lambda effort: effort is None)
+    reasoning_effort: ReasoningEffort | None = omitted(None)
     """How long a server's model may think. Unless it is set, OpenAI's reasoning models think as little as they can."""
     local_image_size: Annotated[Count, Field(ge=64)] = 256
     """The side, in pixels, at which a local SmolVLM sees a frame."""

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
 
 from llmens.agents.agent import MASKED
 from llmens.agents.pool import Pool, action_masks
-from llmens.core.settings import Positive, Settings
+from llmens.core.settings import Positive, Settings, omitted
 from llmens.core.user_code import import_function
 from llmens.envs.actions import Action, MultiDiscreteActions
 from llmens.policies.combiners import Array, combine, combine_actions, greedy, log_boltzmann, users_combiner
@@ -30,9 +29,9 @@ class Actor(Settings):
     """
     members: list[str] = []
     """The members of a committee that is not the whole pool."""
-    function: str | None = Field(default=None, exclude_if=lambda function: function is None)
+    function: str | None = omitted(None)
     """The `module:name` of a combiner that the user wrote."""
-    weights: list[float] = Field(default=[], exclude_if=lambda weights: not weights)
+    weights: list[float] = omitted([])
     """The share of each of `members` in a blend of continuous actions."""
 
     @property

@@ -77,4 +77,4 @@ def _best_first(candidates: Sequence[Entrant], scores: dict[Entrant, list[float]
 
 def _is_hopeless(ours: Sequence[float], leaders: Sequence[float]) -> bool:
     shared = min(len(ours), len(leaders))
-    return shared > 2 and lead_z_score(np.subtract(leaders[:shared], ours[:shared]), 0.0) > _HOPELESS
+    return shared > 2 and lead_z_score(np.subtract(leaders[:shared], ours[:shared])) > _HOPELESS

@@ -14,11 +14,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ruamel.yaml import YAML
-
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.files import FORMAT_VERSION, DamagedFileError, atomic, check_version, write_text
-from llmens.core.typed_files import open_sheet
+from llmens.core.typed_files import dump_yaml, open_sheet
 from llmens.envs.state import Snapshot, StoredSnapshot, decode_png, encode_png
 from llmens.situations.labeller import Situation
 from llmens.situations.situation_file import folded, read_situations, situations_hash
@@ -111,8 +109,7 @@ def export_sheet(
             scratch.write_bytes(encode_png(snapshot.frame))
         # A spreadsheet that splits at another separator would start a new cell inside the name.
         writer.writerow([name, "", "", _EPISODE_PREFIX + re.sub(r"[,;|\t\r\n]", "_", episode), check])
-    with atomic(folder / _SITUATIONS) as scratch:
-        YAML().dump({"situations": [situation.model_dump() for situation in situations]}, scratch)
+    write_text(folder / _SITUATIONS, dump_yaml({"situations": [one.model_dump() for one in situations]}))
     write_text(folder / LABELS, table.getvalue())
     return folder / LABELS
 

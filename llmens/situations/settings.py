@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from llmens.core.settings import Count, Settings, Whole
+from llmens.core.settings import Count, Settings, Whole, omitted
 from llmens.situations.labeller import MAX_SITUATIONS
 
 
@@ -44,5 +44,5 @@ class RevisionSettings(Settings):
 class AuditSettings(Settings):
     frames: Whole = 20
     """The most frames that each of the audit's two checks may ask of the LLM."""
-    exam: bool = Field(default=True, exclude_if=lambda exam: exam)
+    exam: bool = omitted(True)
     """Whether a model must pass the exam before it labels."""

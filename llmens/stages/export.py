@@ -85,7 +85,7 @@ def export_method_as_onnx(
     if DISTILLED not in choices.recipes:
         cure = (
             f"The selected policy can be distilled into one network: add `{DISTILLED}` to evaluate.methods in "
-            f'params.yaml, as in ["*", {DISTILLED}], run `llmens evaluate {study}`, and export `selected`.'
+            f"params.yaml, run `llmens evaluate {study}`, and export `selected`."
         )
     if skipped := [notice for notice in choices.notices if notice.startswith(SKIPPED)]:
         cure = f"{skipped[0]} Use `--format llmens`."

@@ -4,7 +4,7 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
-from llmens.core.settings import Settings
+from llmens.core.settings import Settings, omitted
 from llmens.envs.config import EnvConfig, Kwargs
 from llmens.training.dqn import DqnSettings
 from llmens.training.learner import TrainingSettings
@@ -24,7 +24,7 @@ class TrainedMember(Settings):
     name: str
     settings: LearnerSettings
     seed: int
-    env_kwargs: Kwargs | None = Field(None, exclude_if=lambda given: given is None)
+    env_kwargs: Kwargs | None = omitted(None)
     """The arguments under which it trains, besides the study's. Without them it trains under all of the conditions."""
 
     def training_env(self, study_env: EnvConfig) -> EnvConfig:

@@ -11,10 +11,11 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from llmens.agents.functions import FunctionAgent, check_no_memory
+from llmens.agents.functions import FunctionAgent
 from llmens.core.errors import UserError
 from llmens.core.user_code import import_function
 from llmens.envs.actions import DiscreteActions, MultiDiscreteActions
+from llmens.importers.live import check_code_agents
 from tests.envs.toys import Bets, registered, scores
 
 
@@ -195,7 +196,7 @@ def in_a_closure():
 )
 def test_each_episode_has_its_own_copy_of_a_controller_that_bets_three_times(controller):
     assert scores(ONES, range(4), controller) == scores(ONES, range(4), controller, num_envs=1) == [3] * 4
-    check_no_memory([FunctionAgent(controller, DiscreteActions(2))], ONES)
+    check_code_agents([FunctionAgent(controller, DiscreteActions(2))], ONES)
 
 
 def test_a_branch_goes_on_from_the_state_where_it_starts():
@@ -219,6 +220,6 @@ def test_copies_draw_different_random_numbers():
 def test_state_that_cannot_be_copied_is_refused_and_chance_is_not():
     turns, rng = (step % 2 for step in itertools.count()), np.random.default_rng(0)
     with pytest.raises(UserError, match='"function" remembers earlier calls in something that cannot be copied'):
-        check_no_memory([FunctionAgent(lambda _: next(turns), DiscreteActions(2))], ONES)
+        check_code_agents([FunctionAgent(lambda _: next(turns), DiscreteActions(2))], ONES)
     for share in (0.02, 0.5):
-        check_no_memory([FunctionAgent(lambda _, share=share: int(rng.random() < share), DiscreteActions(2))], ONES)
+        check_code_agents([FunctionAgent(lambda _, share=share: int(rng.random() < share), DiscreteActions(2))], ONES)

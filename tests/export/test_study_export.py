@@ -43,7 +43,7 @@ def fitted(tmp_path_factory):
 
 def export_steps(workspace):
     with workspace_views(workspace) as views:
-        return views.sql("SELECT coalesce(sum(steps), 0) FROM spending WHERE phase = 'export'").fetchone()[0]
+        return views.sql("SELECT coalesce(sum(steps), 0) FROM spending WHERE phase = 'export'").fetchall()[0][0]
 
 
 def with_scores(workspace, study, folder, method, score):

@@ -61,8 +61,8 @@ def test_agents_are_found_and_all_else_is_ignored(tmp_path):
 
 
 def test_a_zip_of_sbx_in_a_folder_is_left_out_with_a_notice(tmp_path):
-    PPO("MlpPolicy", CARTPOLE).save(tmp_path / "runs/torch.zip")
     write_zip(tmp_path / "runs/jax.zip", entries=["_stable_baselines3_version"])
+    PPO("MlpPolicy", CARTPOLE).save(tmp_path / "runs/torch.zip")
     members = expand_pool([{"folder": "runs"}], "params.yaml", "pool", tmp_path)
     plan = TrainPlan(study="s", env=EnvConfig(id=CARTPOLE), env_source=[], seed=0, repeats=1, members=members)
     build_pool(plan, tmp_path)

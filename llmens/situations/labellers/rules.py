@@ -1,17 +1,15 @@
 """Situations as conditions on named state variables. The first that holds is the label."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, field_validator
-from ruamel.yaml import YAML
+from pydantic import field_validator
 
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.files import DamagedFileError, read_arrays, write_arrays, write_text
-from llmens.core.settings import Settings, parse
-from llmens.core.typed_files import read_yaml
+from llmens.core.settings import Settings, omitted, parse
+from llmens.core.typed_files import dump_yaml, read_yaml
 from llmens.envs.config import EnvInfo
 from llmens.envs.state import Snapshot
 from llmens.situations.formula import Formula, Variable, parse_formula, parse_variables, state_size
@@ -41,7 +39,7 @@ class StoredRules(Settings):
     rules: list[Rule]
     size: int
     """The number of values in the state."""
-    fused_inputs: list[str] = Field([], exclude_if=lambda names: not names)
+    fused_inputs: list[str] = omitted([])
     """The variables that the method `fused` reads besides the members' features."""
 
 
@@ -131,10 +129,7 @@ def write_rules_file(path: Path, rules: RulesLabeller) -> None:
         return {one.name: one.model_dump(exclude={"name"}, exclude_defaults=True) for one in entries}
 
     sections = zip(_SECTIONS, (by_name(rules.variables), by_name(rules.rules), rules.fused_inputs), strict=True)
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 120
-    yaml.dump({key: content for key, content in sections if content}, text)
-    write_text(path, text.getvalue())
+    write_text(path, dump_yaml({key: content for key, content in sections if content}))
 
 
 def shipped_rules(env: EnvInfo) -> RulesLabeller | None:
