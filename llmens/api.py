@@ -74,8 +74,9 @@ def fit(
     """Find the strongest policy of these agents, and test it against the best of them, as `llmens ensemble` does.
 
     `agents` is one, a list or a dict by name of: files, folders, `hf://` addresses, functions, live models, and what
-    `load_agent` and `as_agent` give. `settings` are the sections of `params.yaml`, such as `evaluate={"episodes": 50}`,
-    and the settings of an agent's file, such as `statistics`. Paths in them start at the working folder.
+    `load_agent` and `as_agent` give. `settings` are the keys of `params.yaml`, such as `budget=100_000` and
+    `evaluate={"episodes": 50}`, and the settings of an agent's file, such as `statistics`. Paths in them start at the
+    working folder.
 
     With `out`, that folder becomes a workspace. A second call replaces its results and reuses its finished jobs, unless
     an object that was passed or one of your modules has changed. Objects are never stored, so `llmens run` works there

@@ -1,1 +1,1 @@
-"""What acting needs: networks, checkpoints and readers for other tools' files."""
+"""What acting needs: networks, checkpoints, functions, live models and the pool."""

@@ -15,14 +15,14 @@ from llmens.core.seeding import Phase, episode_seed
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.failures import playing
-from llmens.envs.step_count import step_count
+from llmens.envs.step_count import OutOfStepsError, step_count
 from llmens.experience.rollout import rollout
 from llmens.export.folder import Manifest, Origin
 from llmens.export.onnx_actors import NotExactError, OnnxInputs, OnnxPolicy
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy, consulted
 
-FEWEST_EPISODES = 6  # for a score, unless the test had fewer
+_FEWEST_EPISODES = 6  # for a score, unless the test had fewer
 _TRIAL_EPISODES = 12  # in which a file is compared with a policy that has no test
 _TRIAL_STEPS = {"vector": 500, "image": 60, "atari": 60}
 _HISTORY_KEY = -1  # among an episode's observations, where members' keys count from 0
@@ -52,8 +52,6 @@ class Checked(NamedTuple):
     wanted: list[float]
     """The policy's, on the same episodes."""
     keeps_score: bool
-    is_cut_short: bool
-    """Whether the steps ran out before there were enough episodes to tell."""
     rounds_observations: bool
     """Whether the type of the file's input lost digits of an observation."""
 
@@ -120,6 +118,7 @@ def check_files(
 
     `recordings` are the policy's first test episodes, in order. Where a file repeats every action of one, it has that
     episode's score. It plays the others. Without a test, the policy first plays a few short episodes for comparison.
+    Raise `OutOfStepsError` if the allowance pays for too few episodes.
     """
     origin, max_steps, count = manifest.origin, manifest.max_steps or sys.maxsize, step_count()
     if origin and origin.score:
@@ -131,7 +130,7 @@ def check_files(
         max_steps = int(max(1, min(max_steps, _TRIAL_STEPS[policy.pool.env.kind], share)))
         recordings = _record(policy, files[0].inputs, env, seeds, max_steps)
         wanted = [recording.score for recording in recordings]
-        seeds = dict(islice(seeds.items(), len(wanted)))
+    fewest, seeds = min(len(seeds), _FEWEST_EPISODES), dict(islice(seeds.items(), len(wanted)))
     for place, file in enumerate(files):
         player, share = _FilePolicy(file, policy), count.left / (len(files) - place)
         known = {index: one.score for index, one in enumerate(recordings) if not file.draws and player.repeats(one)}
@@ -139,16 +138,16 @@ def check_files(
             envs = EnvPool(env)
             known = known if envs.checked.reproducible else {}  # or else the repeated episodes are a biased sample
             # The fewest episodes may take every step. The others leave the later files their shares.
-            for episodes, limit in ((FEWEST_EPISODES, count.limit), (len(wanted), count.played + share)):
+            for episodes, limit in ((fewest, count.limit), (len(wanted), count.played + share)):
                 left = {index: seed for index, seed in islice(seeds.items(), episodes) if index not in known}
                 with count.up_to(limit):
                     known |= {episode.index: episode.score for episode in _play(player, envs, left, max_steps)}
         scores = [known[index] for index in takewhile(known.__contains__, seeds)]
-        is_cut_short = len(scores) < min(len(seeds), FEWEST_EPISODES)
-        keeps = not is_cut_short and _keeps_score(scores, wanted[: len(scores)], origin, errors[place])
-        if keeps:
+        if len(scores) < fewest:
+            raise OutOfStepsError
+        if keeps := _keeps_score(scores, wanted[: len(scores)], origin, errors[place]):
             break
-    return Checked(file, scores, wanted[: len(scores)], keeps, is_cut_short, player.rounds_observations)
+    return Checked(file, scores, wanted[: len(scores)], keeps, player.rounds_observations)
 
 
 def _keeps_score(scores: list[float], wanted: list[float], origin: Origin | None, errors: int) -> bool:

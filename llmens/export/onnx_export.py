@@ -10,19 +10,14 @@ from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import mask_in, mask_method
 from llmens.envs.make import create_env, env_info
-from llmens.envs.step_count import OutOfStepsError
 from llmens.export.folder import ONNX_FILE, Manifest, Score, earlier_export, write_folder
 from llmens.export.onnx_actors import NotExactError
-from llmens.export.onnx_check import FEWEST_EPISODES, Checked, Recording, check_files
+from llmens.export.onnx_check import Checked, Recording, check_files
 from llmens.export.onnx_policy import write_policy
 from llmens.export.readme import OnnxUse, onnx_readme, score_in_words
 from llmens.policies.policy import Policy
 
 _DTYPES = {"onnx": "float32", "onnx-float64": "float64"}
-_TOO_FEW_STEPS = (
-    f"the steps that the budget has left do not suffice to score the ONNX file in {FEWEST_EPISODES} episodes. Run the "
-    "study again with a larger `budget`, or export the format `llmens`, which is the policy itself."
-)
 
 
 class Candidate(NamedTuple):
@@ -65,10 +60,8 @@ def export_onnx(
         policy = candidate.build()
         plain, drawing = (write_policy(policy, _DTYPES[file_format], draws=draws) for draws in (False, True))
         files = [plain] if drawing.model == plain.model else [plain, drawing]
-        try:  # a distilled network that acts as its teacher did has the teacher's score
-            return check_files(files, policy, wanted.manifest, env, candidate.recordings or wanted.recordings)
-        except OutOfStepsError:  # in the check of the environment
-            raise UserError(_TOO_FEW_STEPS) from None
+        # A distilled network that acts as its teacher did has the teacher's score.
+        return check_files(files, policy, wanted.manifest, env, candidate.recordings or wanted.recordings)
 
     try:
         checked = check(wanted)
@@ -98,8 +91,6 @@ def export_onnx(
 
 def _refusal(checked: Checked, *, is_distilled: bool) -> str:
     cure = "Export the format `llmens`, which is the policy itself."
-    if checked.is_cut_short:
-        return _TOO_FEW_STEPS
     cause = ""
     if is_distilled:
         cause = " No file can hold the policy itself, so this one holds the network that was distilled from it."

@@ -1,1 +1,1 @@
-"""How a pool plays: the policy, its selectors and combiners, and the one rollout loop."""
+"""How a pool plays: the policy, its selectors and its combiners."""

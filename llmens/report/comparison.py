@@ -74,6 +74,11 @@ class PairedScores:
         if "same_policy" in episodes:
             self._same_policy = set(self.table) - set(episodes.loc[~episodes["same_policy"], "method"])
 
+    @property
+    def method_to_use(self) -> str:
+        """It is `selected`, unless that scored below the best member."""
+        return "best_single" if self.differences("selected", "best_single").mean() < 0 else "selected"
+
     def of(self, method: str) -> pd.Series:
         return self._observations(self.table[method], method)
 

@@ -36,7 +36,7 @@ class Conclusion(NamedTuple):
 def conclude(data: StudyData, results: StudyResults) -> Conclusion:
     ranking, parts = rank_methods(data, results), explain(data, results)
     [selected] = [entry for entry in ranking if entry.is_selected]
-    method = BEST if selected.gain.mean < 0 else "selected"
+    method = results.scores.method_to_use
     validated = _validation_table(data, results)
     functions, inputs = needs_of(data, method)
     remarks = [

@@ -17,7 +17,7 @@ from llmens.agents.checkpoint import Checkpoint
 from llmens.core.errors import UserError
 from llmens.core.files import DamagedFileError, is_untouched, read_contents, read_json
 from llmens.envs.config import EnvInfo, rebuild
-from llmens.envs.step_count import counting_steps
+from llmens.envs.step_count import OutOfStepsError, counting_steps
 from llmens.experience.collector import weights_path
 from llmens.experience.parquet import read_table, write_table
 from llmens.experience.snapshots import stored_situations
@@ -44,10 +44,9 @@ from llmens.workspace.provenance import as_evaluated, identity
 
 
 def default_method(workspace: Workspace, study: str) -> str:
-    """Return the method that a study exports: `selected`, unless it scored below the best member in the test."""
+    """Return the method that a study exports unless another is named."""
     episodes = read_table(workspace.finished(study, "evaluate"), "episodes").to_pandas().query("phase == 'test'")
-    scores = PairedScores(episodes.assign(same_policy=False))
-    return "best_single" if scores.differences("selected", "best_single").mean() < 0 else "selected"
+    return PairedScores(episodes).method_to_use
 
 
 def export_method(study: str, workspace: Workspace, method: str | None, folder: Path) -> None:
@@ -104,6 +103,11 @@ def export_budget(workspace: Workspace, study: str) -> Iterator[None]:
     with counting_steps(budget and max(budget - sum(row["steps"] for row in rows if row["repeat"] == 0), 0)) as count:
         try:
             yield
+        except OutOfStepsError:
+            raise UserError(
+                f"the {count.limit:,} steps that the budget has left do not suffice to score the ONNX file. Run the "
+                "study again with a larger `budget`, or export the format `llmens`, which is the policy itself."
+            ) from None
         finally:
             if count.played:
                 row = {"study": study, "repeat": 0, "phase": "export", "method": "onnx", "steps": count.played}

@@ -64,7 +64,7 @@ class Fitted:
     """What `llmens.fit` returns."""
 
     policy: Ensemble
-    """The selected policy, with the `predict` of Stable-Baselines3."""
+    """The selected policy, or the best member if that scored more. It has the `predict` of Stable-Baselines3."""
     results: "pd.DataFrame"
     """The rows of the `results` view: each method's test score, and its gain over the best single agent."""
     report: Path
@@ -78,7 +78,7 @@ class Fitted:
 
     def __repr__(self) -> str:
         notices = "".join(f"notice: {without_backticks(one_line(notice))}\n" for notice in self._brief.notices)
-        use = "The selected policy is this result's .policy. It has predict(observation) and save(folder)."
+        use = "The policy to use is this result's .policy. It has predict(observation) and save(folder)."
         return f"{notices}{self._brief.as_text()}\n\n{use}\n{self._where()}"
 
     def _repr_markdown_(self) -> str:

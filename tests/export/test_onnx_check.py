@@ -16,7 +16,7 @@ from llmens.agents.networks import NetworkAgent
 from llmens.core.seeding import episode_seed
 from llmens.envs.checking import checked_env
 from llmens.envs.preprocessing import Preprocessor
-from llmens.envs.step_count import counting_steps
+from llmens.envs.step_count import OutOfStepsError, counting_steps
 from llmens.export.folder import Origin, Score
 from llmens.export.onnx_check import Recording
 from llmens.export.onnx_export import Candidate, export_onnx
@@ -127,8 +127,8 @@ def test_only_the_episodes_that_differ_are_played_and_the_readme_has_the_files_o
 
 
 @pytest.mark.parametrize("most_steps", [0, 39, 119])
-def test_a_check_that_cannot_pay_for_six_episodes_is_refused_within_its_steps(tmp_path, most_steps):
-    with pytest.raises(llmens.UserError, match="do not suffice"):
+def test_a_check_that_cannot_pay_for_six_episodes_stops_within_its_steps(tmp_path, most_steps):
+    with pytest.raises(OutOfStepsError):
         export(tmp_path, as_tested(ensemble_for(Signs))._replace(recordings=()), most_steps=most_steps)
     assert len(Signs.played) <= most_steps
 

@@ -139,9 +139,9 @@ def test_random_actions_lie_in_unusual_spaces_and_vary(space):
 
 def test_each_part_of_a_multi_discrete_action_has_its_own_vote():
     config = registered(Echo, actions=spaces.MultiDiscrete([3, 2], start=[10, 0]))
-    answers = {"a": [2, 0], "b": [2, 1], "c": [0.9, 0.0, 0.0, 0.0, 0.3]}
+    answers = {"a": [12, 0], "b": [12, 1], "c": [0.9, 0.0, 0.0, 0.0, 0.3]}
     assert set(played(config, answers, Actor(kind="committee", name="majority_vote"))) == {5 * (12 + 1)}
-    ensemble = llmens.build_ensemble([llmens.as_agent(lambda _: [2, 1], config.id)], config.id)
+    ensemble = llmens.build_ensemble([llmens.as_agent(lambda _: [12, 1], config.id)], config.id)
     assert ensemble.predict(np.zeros((2, 1)))[0].tolist() == [[12, 1]] * 2
     assert ensemble.predict(np.zeros(1), action_masks=[[True, False, False], [True, True]])[0].tolist() == [10, 1]
 
