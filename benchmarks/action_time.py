@@ -1,7 +1,7 @@
 """The time for one action from an exported ONNX file, beside that of Stable-Baselines3's `predict` for one member.
 
-Time does not depend on the weights, so the members are untrained PPO agents of the usual size, and the student is
-taught for a few steps only. The spaces are LunarLander's. Each call gets one observation, as in a Gymnasium loop.
+Time does not depend on the weights, so the members are untrained PPO agents of the usual size, and the distilled
+network is taught for a few steps only. The spaces are LunarLander's. Each call gets one observation, as in a Gymnasium loop.
 """
 
 import statistics
@@ -19,7 +19,7 @@ from stable_baselines3 import PPO
 import llmens
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.onnx_agent import open_session
-from llmens.methods.distilled.network import Student
+from llmens.methods.distilled.network import DistilledNetwork
 from llmens.methods.settings import DistilledSettings
 
 MEMBERS = 4
@@ -61,9 +61,9 @@ def main() -> None:
     observations = rng.uniform(-1, 1, (CALLS, 8)).astype(np.float32)
     models = [PPO("MlpPolicy", LanderSpaces(), seed=seed, device="cpu") for seed in range(MEMBERS)]
     vote = llmens.build_ensemble(models, LanderSpaces, "rank_vote")
-    student = Student(vote._resources.pool, [], DistilledSettings(passes=1), rng)
-    student.learn(observations, np.eye(4)[vote.predict(observations)[0]], np.ones((CALLS, 4), bool))
-    distilled = llmens.build_ensemble([NetworkAgent(student.checkpoint())], LanderSpaces, "agent0")
+    network = DistilledNetwork(vote._resources.pool, [], DistilledSettings(passes=1), rng)
+    network.learn(observations, np.eye(4)[vote.predict(observations)[0]], np.ones((CALLS, 4), bool))
+    distilled = llmens.build_ensemble([NetworkAgent(network.checkpoint())], LanderSpaces, "agent0")
     with tempfile.TemporaryDirectory() as scratch:
         players = {
             "Stable-Baselines3's `predict`, one member": lambda one: models[0].predict(one, deterministic=True),

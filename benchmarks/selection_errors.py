@@ -29,6 +29,12 @@ SETTINGS = Evaluation(
 )
 
 
+def verdict(tested: dict[str, RolloutStats]) -> str:
+    rows = [(name, 0, seed, score) for name, stats in tested.items() for seed, score in enumerate(stats.scores)]
+    table = results_table("", "", pd.DataFrame(rows, columns=["method", "repeat", "seed", "score"]), 0)
+    return str(table.set_index("method").loc["selected", "verdict"])
+
+
 def study(world: World, budget: int) -> dict[str, float]:
     """Return one run's outcome. Its episodes are those of the sample, the races and the test."""
     episodes = 0
@@ -55,14 +61,13 @@ def study(world: World, budget: int) -> dict[str, float]:
     specs = evaluator.choose().recipes
     tested, _ = evaluator.test(specs)
 
-    rows = [(name, 0, seed, score) for name, stats in tested.items() for seed, score in enumerate(stats.scores)]
-    table = results_table("", "", pd.DataFrame(rows, columns=["method", "repeat", "seed", "score"]), 0)
-    result = table.set_index("method").loc["selected"]
     selected, best = world.mean(specs["selected"]), world.mean(specs["best_single"])
+    lead = sum(tested["selected"].scores) - sum(tested["best_single"].scores)
+    is_better = lead > 0 and verdict(tested) == "better"
     return {
-        "shipped": best if result["gain"] < 0 else selected,
-        "false better": result["verdict"] == "better" and selected <= best,
-        "true better": result["verdict"] == "better" and selected > best,
+        "shipped": best if lead < 0 else selected,
+        "false better": is_better and selected <= best,
+        "true better": is_better and selected > best,
         "episodes": episodes,
     }
 

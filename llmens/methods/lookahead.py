@@ -87,7 +87,7 @@ class Lookahead(Method):
 
     def fit(self, context: FitContext) -> FitResult:
         if obstacle := _obstacle(context):
-            return FitResult(notices=[f"`lookahead` is skipped: {obstacle}."])
+            return self.skipped(f"{obstacle}.")
         best, settings = context.validation.episodes.of(context.best), context.settings
         spec = LookaheadSpec(
             actors=context.ranking[:_TRIED_MEMBERS],

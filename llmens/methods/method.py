@@ -142,6 +142,9 @@ class Method(Protocol):
     def fit(self, context: FitContext) -> FitResult:
         """Return a policy for each of `context.wanted` that can play, and a notice for any that cannot."""
 
+    def skipped(self, cause: str) -> FitResult:
+        return FitResult(notices=[f"`{self.name}` is skipped: {cause}"])
+
     def names(self, settings: Evaluation) -> list[str]:
         """List every name under which it could play."""
         return [self.name]

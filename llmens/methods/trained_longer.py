@@ -140,7 +140,7 @@ class TrainedLonger(Method):
     def fit(self, context: FitContext) -> FitResult:
         best = next(member for member in context.settings.members if member.name == context.ranking[0].name)
         if not isinstance(best, TrainedMember):
-            return FitResult(notices=[f"`{self.name}` is skipped: the best member, {best.name}, was not trained here."])
+            return self.skipped(f"the best member, {best.name}, was not trained here.")
         if not (steps := context.learning_steps):
             context.budget.skipped.append(self.name)
             return FitResult()

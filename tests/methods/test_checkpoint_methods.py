@@ -1,25 +1,16 @@
-"""The screening, smaller committees and averaged weights, on agents whose scores are known."""
+"""Smaller committees and averaged weights, on agents whose scores are known."""
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from llmens.agents.agent import AgentSpec, FileMember
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.layers import Gather, Linear, Standardise
 from llmens.agents.networks import NetworkAgent
-from llmens.agents.pool import Pool
-from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import Preprocessor
-from llmens.experience.jobs import JobContext
-from llmens.methods.method import Profile
-from llmens.methods.screening import SURVIVORS, ScreenSettings, successive_halving
-from llmens.methods.settings import EvaluateSettings, Evaluation
 from llmens.methods.weight_average import average
-from llmens.policies.spec import Resources
-from llmens.stages.evaluator import Evaluator
+from tests.methods.studies import evaluated
 
 TRAITS = AgentSpec(kind="values", preprocessor=Preprocessor(kind="vector"), algorithm="dqn")
 
@@ -33,38 +24,24 @@ def room_agent(slope, bias):
 ALWAYS_RED, ALWAYS_BLUE, RIGHT, WRONG = room_agent(2, -3), room_agent(2, 1), room_agent(2, -1), room_agent(-2, 1)
 
 
-def choose(checkpoints, methods, **profile):
-    envs = EnvPool(env := EnvConfig(id="tests.pipeline.rooms:Rooms-v0"))
-    pool = Pool({name: NetworkAgent(checkpoint) for name, checkpoint in checkpoints.items()}, envs.info)
-    members = [FileMember(file=name, name=name) for name in checkpoints]
-    settings = Evaluation(env=env, members=members, evaluate=EvaluateSettings(methods=methods, validate_episodes=8))
-    evaluator = Evaluator(settings, JobContext(Resources(pool), envs, 0, 60).run_here, Profile(**profile))
-    choices = evaluator.choose()
-    return choices, lambda method: np.mean(evaluator.test({method: choices.recipes[method]})[method].scores)
+@pytest.fixture
+def choose(tmp_path):
+    def run(checkpoints, methods, **profile):
+        study = evaluated(
+            tmp_path,
+            EnvConfig(id="tests.pipeline.rooms:Rooms-v0"),
+            {name: NetworkAgent(checkpoint) for name, checkpoint in checkpoints.items()},
+            {"methods": methods, "episodes": 7, "validate_episodes": 5, "tuned_epsilons": []},
+            profile=profile,
+            members=[FileMember(file=name, name=name) for name in checkpoints],
+        )
+        return study.choices, study.means.get
 
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_screening_keeps_the_planted_best_of_200(seed):
-    rng = np.random.default_rng(seed)
-    means = dict(zip(map(str, range(200)), rng.permutation([*np.linspace(0, 5, 199), 7]), strict=True))
-
-    def play(names, episodes):  # a seed's effect is far larger than the differences between the members
-        return {name: [means[name] + 50 * np.sin(index) + rng.normal() for index in episodes] for name in names}
-
-    assert next(iter(successive_halving(list(means), 1000, play))) == max(means, key=means.get)
-
-
-@given(st.integers(SURVIVORS + 1, 1000), st.integers(2, 200))
-def test_the_screening_keeps_near_its_budget_and_ties_keep_their_order(size, validate_episodes):
-    names = list(map(str, range(size)))
-    budget = ScreenSettings.for_pool(size, EvaluateSettings(validate_episodes=validate_episodes)).episodes
-    scores = successive_halving(names, budget, lambda left, episodes: {name: [1.0] * len(episodes) for name in left})
-    assert list(scores) == names
-    assert budget <= sum(map(len, scores.values())) <= budget + 2 * size
+    return run
 
 
 @pytest.mark.parametrize("methods", [["majority_vote", "top_committee"], ["top_committee"]])
-def test_a_committee_of_the_best_is_not_spoilt_by_the_worst(methods):
+def test_a_committee_of_the_best_is_not_spoilt_by_the_worst(choose, methods):
     pool = {f"wrong{index}": WRONG for index in range(5)} | {"a": RIGHT, "b": RIGHT}
     choices, score = choose(pool, methods)
     assert choices.recipes["top_committee"].actors[0].members == ["a", "b"] and score("top_committee") == 60
@@ -72,19 +49,21 @@ def test_a_committee_of_the_best_is_not_spoilt_by_the_worst(methods):
         assert score("majority_vote") == 0
 
 
-def test_averaged_weights_are_selected_where_they_beat_every_checkpoint():
+def test_averaged_weights_are_selected_where_they_beat_every_checkpoint(choose):
     pool = {"early": WRONG, "red": ALWAYS_RED, "blue": ALWAYS_BLUE, "other_run": ALWAYS_RED}
-    choices, score = choose(pool, ["weight_average"], runs=[["early", "red", "blue"]], last=["early"])
+    choices, score = choose(
+        pool, ["weight_average", "last_checkpoint"], runs=[["early", "red", "blue"]], last=["early"]
+    )
     assert choices.selected == "weight_average" and set(choices.recipes["selected"].members) == {"red", "blue"}
     assert (score("selected"), score("last_checkpoint")) == (60, 0)
 
 
-def test_without_a_run_there_is_no_average_no_last_checkpoint_and_no_notice():
+def test_without_a_run_there_is_no_average_no_last_checkpoint_and_no_notice(choose):
     choices, _ = choose({"red": ALWAYS_RED, "blue": ALWAYS_BLUE}, ["weight_average", "top_committee"])
     assert not {"weight_average", "top_committee", "last_checkpoint"} & set(choices.recipes) and not choices.notices
 
 
-def test_of_several_runs_the_best_last_checkpoint_is_the_baseline():
+def test_of_several_runs_the_best_last_checkpoint_is_the_baseline(choose):
     choices, _ = choose({"a": WRONG, "b": RIGHT, "c": ALWAYS_RED}, ["selected"], last=["a", "c"])
     assert choices.recipes["last_checkpoint"].actors[0].name == "c"
 

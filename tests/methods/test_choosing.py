@@ -17,9 +17,8 @@ def searched(score, budget, seed):
     """Every episode has 100 steps. A seed's effect is far larger than what a table can gain."""
     noise = np.random.default_rng(seed)
 
-    def play(pairs):
-        for position, (table, trial) in enumerate(pairs):
-            yield position, score(table) + 100 * np.sin(trial) + noise.normal(), 100
+    def play(pairs, length):
+        return [(score(table) + 100 * np.sin(trial) + noise.normal(), 100) for table, trial in pairs]
 
     search = TableSearch(play, budget, 100, np.random.default_rng(seed))
     return search.run(4, 3, [30, 4]), search.steps
@@ -38,17 +37,13 @@ def test_the_search_keeps_to_its_budget(budget):
     assert budget / 2 <= searched(lambda table: 0, budget, 0)[1] <= budget
 
 
-@pytest.mark.parametrize("budget", [1, 1_000, 3_000])
-@pytest.mark.parametrize("expected_steps", [5, 100])
-def test_successive_halving_is_played_however_small_the_budget_or_long_the_episodes(budget, expected_steps):
-    batches = []
+@pytest.mark.parametrize("episodes", [0, 5, 7, 30])
+def test_a_search_whose_episodes_are_far_longer_than_expected_ends_with_its_steps(episodes):
+    left = [episodes]
 
-    def play(pairs):
-        batches.append([])
-        for position, (table, _) in enumerate(pairs):
-            batches[-1].append(table)
-            yield position, float(sum(table.actors)), 100
+    def play(pairs, length):
+        paid, left[0] = pairs[: left[0]], max(left[0] - len(pairs), 0)
+        return [(-float(sum(table.actors)), 100) for table, _ in paid]
 
-    found = TableSearch(play, budget, expected_steps, np.random.default_rng(0)).run(4, 3, [30])
-    assert len(final := set(batches[-1])) == 2
-    assert found in final and sum(found.actors) == max(sum(table.actors) for table in final)
+    search = TableSearch(play, 100 * episodes, 5, np.random.default_rng(0))
+    assert len(search.run(4, 3, [30]).actors) == 4 and search.steps == 100 * episodes

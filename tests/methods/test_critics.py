@@ -1,12 +1,8 @@
 """`gate` and `fused`, on worked examples, in tasks whose best policy is known, and killed as they learn."""
 
-import os
+import re
 from dataclasses import replace
 from functools import partial
-from itertools import count
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -16,7 +12,6 @@ from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import llmens
-from llmens.agents.agent import FunctionMember
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.core.errors import UserError
@@ -26,27 +21,27 @@ from llmens.envs.actions import DiscreteActions
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import Env
+from llmens.envs.step_count import counting_steps, step_count
 from llmens.experience import recorder
-from llmens.experience.jobs import JobContext, RolloutStats, weights_path
+from llmens.experience.collector import Collector
+from llmens.experience.jobs import RolloutJob, run_here
 from llmens.experience.parquet import read_table
-from llmens.experience.rollout import resume, rollout
+from llmens.experience.rollout import rollout
 from llmens.methods.critics import learning as critic_learning
 from llmens.methods.critics.critic import CriticTrainer, Segment, Steps, corrected_returns
 from llmens.methods.critics.discrete import DiscreteCritic, GateCritic
-from llmens.methods.critics.fused import FusedJob
-from llmens.methods.critics.gate import Gate, GateJob, trust_by_situation
+from llmens.methods.critics.fused import CriticJob
+from llmens.methods.critics.gate import GateJob, trust_by_situation
 from llmens.methods.critics.policy import FusedSpec, GateSpec
 from llmens.methods.critics.projection import PcaProjection
 from llmens.methods.critics.settings import CriticSettings, fused_settings
-from llmens.methods.method import FitContext, Profile
-from llmens.methods.settings import EvaluateSettings, Evaluation, SearchSettings
+from llmens.methods.settings import SearchSettings
 from llmens.policies.episode import Episode
-from llmens.policies.policy import Actor, Policy
-from llmens.policies.spec import Resources
-from llmens.selection.subsets import Subset
+from llmens.policies.policy import Actor
+from llmens.policies.spec import FixedSpec, Resources
 from llmens.situations.labellers.rules import read_rules
-from llmens.stages.evaluator import Evaluator
 from tests.envs.toys import registered
+from tests.methods.studies import evaluated
 from tests.pipeline import rooms
 from tests.policies.test_action_spaces import Echo, MaskByMethod
 from tests.policies.test_play import ROOMS, SPECIALISTS, mean_score
@@ -62,17 +57,10 @@ class PaidByAngle(CartPoleEnv):
         return observation, abs(float(observation[2])), *rest
 
 
-class Unseeded(rooms.Rooms):
-    def step(self, action):
-        observation, *_ = super().step(action)
-        return observation, int.from_bytes(os.urandom(6)) / 2**48, self.time == 10, False, {}
-
-
 gymnasium.register("GatePaidByAngle-v0", PaidByAngle)
-gymnasium.register("GateUnseeded-v0", Unseeded)
 
 
-class KilledError(Exception):
+class KilledError(BaseException):
     pass
 
 
@@ -87,31 +75,38 @@ class Learning:
         rules = read_rules(folder / "rules.yaml", envs.info) if env == CARTPOLE else None
         actors = [Actor(kind="member", name=name) for name in agents]
         spec = GateSpec(actors=actors, epsilon=epsilon, interval=7, labeller=rules and "rules", weights="gate")
-        self.job = GateJob(method="gate", spec=spec, settings=CriticSettings(**settings), budget_steps=budget)
+        self.job = GateJob(method="gate", spec=spec, settings=CriticSettings(**settings), allowance=budget)
         if fused:
             own = fused_settings(self.job.settings, envs.info)
             actors = [*actors, Actor(kind="critic", name="fused")]
             spec = FusedSpec(actors=actors, epsilon=epsilon, weights="gate", correction=own.correction)
-            self.job = FusedJob(method="fused", spec=spec, settings=own, budget_steps=budget)
+            self.job = CriticJob(method="fused", spec=spec, settings=own, allowance=budget)
         resources = Resources(Pool(agents, envs.info), lambda _: rules, lambda name: self.context.weights_path(name))
-        self.context = JobContext(resources, envs, 0, 60, output=self.output, scratch=self.scratch)
+        self.context = Collector(
+            resources, envs, 0, 60, output=self.output, scratch=self.scratch, stored=[folder / "stored"]
+        )
 
-    def run(self):
-        """Return the job's result, and the digest of each file that it wrote."""
-        result = self.job.run(self.context)
-        return result, {name: file_digest(self.output / name) for name in files_below(self.output)}
+    def run(self, **changes):
+        """Return the job's result and steps, and the digest of each file that it wrote."""
+        [played] = run_here(self.context, [self.job.model_copy(update=changes)])
+        return played, {name: file_digest(self.output / name) for name in files_below(self.output)}
 
-    def kill(self, after_updates):
-        """Return the steps that had been learnt from when the job was killed."""
-        ended = count(1)
+    def kill(self, at):
+        """Kill the job at a step, which is a multiple of 100."""
 
-        def on_progress(progress):
-            if next(ended) == after_updates:
-                raise KilledError(progress[0])
+        def report(steps):
+            if steps >= at:
+                raise KilledError
 
-        with pytest.raises(KilledError) as killed:
-            self.job.run(replace(self.context, on_progress=on_progress))
-        return killed.value.args[0]
+        with pytest.raises(KilledError), counting_steps(self.job.allowance, report):
+            self.job.run(self.context)
+
+    def store(self, phase="validate", episodes=40):
+        """Let each member play alone, as the members' race does."""
+        for actor in self.job.spec.actors[:2]:
+            spec = FixedSpec(actors=[actor])
+            job = RolloutJob(method=f"agent:{actor.name}", spec=spec, allowance=None, phase=phase, episodes=episodes)
+            run_here(replace(self.context, output=self.context.stored[0]), [job])
 
     def logged(self, column):
         return read_table(self.output, "episodes")[column].to_pylist()
@@ -193,14 +188,13 @@ def test_fused_stays_with_the_best_member_where_no_action_pays(space, tmp_path):
 
 def test_a_snapshot_from_before_a_collapse_is_kept(tmp_path, monkeypatch):
     learn, learning = CriticTrainer.learn, Learning(tmp_path, EnvConfig(id=ROOMS), 9000, SPECIALISTS, fused=True)
-    done = [0]
 
     def learn_and_later_unlearn(trainer, segments, *rest):
         wrong = [one._replace(rewards=-one.rewards) for one in segments]
-        learn(trainer, wrong if done[0] > 6000 else segments, *rest)
+        learn(trainer, wrong if step_count().played > 6000 else segments, *rest)
 
     monkeypatch.setattr(CriticTrainer, "learn", learn_and_later_unlearn)
-    result = learning.job.run(replace(learning.context, on_progress=lambda progress: done.insert(0, progress.done)))
+    result = learning.run()[0].result
     assert result.has_snapshot and mean_score(learning.play()) < 30
     learning.job = learning.job.model_copy(update={"spec": learning.job.snapshot})
     assert mean_score(learning.play()) == 60
@@ -212,7 +206,7 @@ def test_a_critic_that_plays_best_just_before_its_last_update_has_a_snapshot_too
     agents = dict.fromkeys("ab", llmens.as_agent(lambda observation: 0, "Acrobot-v1"))
     env = EnvConfig(id="Acrobot-v1", kwargs={"max_episode_steps": 10})
     learning = Learning(tmp_path, env, 600, agents, fused=True, **settings)
-    assert learning.job.run(learning.context).has_snapshot
+    assert learning.run()[0].result.has_snapshot
 
 
 def test_on_images_it_reads_the_features_of_a_member_that_cannot_play(tmp_path):
@@ -257,62 +251,75 @@ def test_the_budget_cuts_the_last_episode_off(budget, logged, tmp_path):
     assert learning.logged("steps") == logged
 
 
+@pytest.mark.parametrize("fused", [False, True])
+def test_it_learns_from_stored_episodes_alone_where_it_has_almost_no_steps(fused, tmp_path):
+    learning = Learning(tmp_path, EnvConfig(id=ROOMS), 5, SPECIALISTS, fused=fused)
+    learning.store()
+    assert learning.run()[0].steps == 5 and mean_score(learning.play()) == 60
+
+
+@pytest.mark.parametrize(("phase", "sources"), [("test", None), ("validate", ["agent:other"])])
+def test_it_learns_nothing_from_the_test_or_from_other_members(phase, sources, tmp_path):
+    without, beside = (Learning(tmp_path / name, EnvConfig(id=ROOMS), 100, **QUICK) for name in "ab")
+    beside.store(phase, 3)
+    assert beside.run(sources=sources) == without.run(sources=sources)
+
+
+def test_a_larger_allowance_plays_only_the_further_steps_and_a_smaller_one_starts_again(tmp_path, monkeypatch):
+    learning, taken, step = Learning(tmp_path, EnvConfig(id=ROOMS), 300, SPECIALISTS, fused=True), [], rooms.Rooms.step
+    monkeypatch.setattr(rooms.Rooms, "step", lambda env, action: taken.append(action) or step(env, action))
+    first = learning.run()
+    assert learning.run(allowance=4000)[0].steps == 4000 == len(taken) == sum(learning.logged("steps"))
+    assert len(set(learning.logged("seed"))) == len(learning.logged("seed")) and mean_score(learning.play()) == 60
+    assert learning.run() == first
+
+
+def test_a_job_that_is_killed_twice_still_learns_and_logs_each_episode_once(tmp_path, monkeypatch, caplog):
+    learning = Learning(tmp_path, EnvConfig(id=ROOMS), 4000, SPECIALISTS, fused=True, num_envs=4)
+    monkeypatch.setattr(critic_learning, "monotonic", lambda: step_count().played / 10)  # a save every 450 steps
+    with caplog.at_level("INFO", "llmens"):
+        learning.kill(at=1500)
+        learning.kill(at=3000)
+        played, _ = learning.run()
+    first, second = map(int, re.findall(r"resumes at step (\d+)", caplog.text))
+    assert 1000 < first < 1500 and 2500 < second < 3000 and played.steps == 4000
+    assert len(set(learning.logged("episode"))) == len(learning.logged("episode"))
+    assert mean_score(learning.play()) == 60
+
+
 @pytest.mark.parametrize("name", ["CartPole-v1", "ALE/Breakout-v5", "Pendulum-v1"])
-def test_a_killed_job_resumes_to_the_weights_and_logs_of_an_unbroken_one(name, tmp_path, monkeypatch):
-    """The first kill falls before the first save. Episodes are under way at each, and the replay fills up."""
+def test_a_save_holds_all_that_the_last_update_needs(name, tmp_path):
     agents, env = None, EnvConfig(id=name)
     if name == "Pendulum-v1":
         agents = {"up": llmens.as_agent(lambda _: 1.0, name), "down": llmens.as_agent(lambda one: -one[2], name)}
-    elif env != CARTPOLE:  # a network reads a stack of frames, which must be restored too
+    elif env != CARTPOLE:
         network = NetworkAgent(trained(env, tmp_path, "sarsa", steps=1, games=1, network="small").checkpoint)
         agents = {"network": network, "fire": llmens.as_agent(lambda _: 1, env.id)}
     settings = {"num_envs": 3, "epsilon": 0.2, "warm_up_steps": 100, "components": 4, **QUICK}
-    unbroken, broken = (Learning(tmp_path / one, env, 400, agents, fused=env != CARTPOLE, **settings) for one in "ab")
-    monkeypatch.setattr(recorder, "_ROWS_A_PART", 50)
-    expected = unbroken.run()
-    monkeypatch.setattr(critic_learning, "_SAVE_SECONDS", 0)
-    assert broken.kill(after_updates=1) < broken.kill(3) < broken.kill(3)
-    assert broken.run() == expected
+    learning = Learning(tmp_path / "job", env, 400, agents, fused=env != CARTPOLE, **settings)
+    assert learning.run() == learning.run()
 
 
 def test_a_save_rewrites_no_old_segment_and_deletes_those_that_the_replay_has_dropped(tmp_path, saving_at_every_step):
     learning = Learning(tmp_path, EnvConfig(id=ROOMS), 600, num_envs=1, warm_up_steps=60, update_interval=60, **QUICK)
-    learning.kill(after_updates=8)
+    learning.kill(at=500)
     saved = {path.stem: read_arrays(path, "critic_learning")[1] for path in learning.scratch.glob("segments-*")}
-    assert {name: len(arrays["0"]) for name, arrays in saved.items()} == {"segments-360": 60, "segments-420": 60}
+    assert {name: len(arrays["0"]) for name, arrays in saved.items()} == {"segments-420": 60, "segments-480": 60}
 
 
-@pytest.mark.parametrize("pattern", ["state*", "episodes-*", "segments-*"])
+@pytest.mark.parametrize("pattern", ["state*", "segments-*"])
 @pytest.mark.parametrize(
     "harm", [lambda path: path.write_bytes(path.read_bytes()[:-1] + b"?"), lambda path: path.unlink()]
 )
 def test_a_damaged_save_is_dropped(pattern, harm, tmp_path, saving_at_every_step, monkeypatch, caplog):
     unbroken, broken = (Learning(tmp_path / name, CARTPOLE, 200, num_envs=3, **QUICK) for name in "ab")
-    broken.kill(after_updates=5)
+    broken.kill(at=100)
     for path in broken.scratch.glob(pattern):
         harm(path)
     (broken.output / "steps/written-after-the-save.parquet").touch()
     monkeypatch.setattr(critic_learning, "_SAVE_SECONDS", 1e9)
     assert broken.run() == unbroken.run()
     assert "its learning starts again" in caplog.text
-
-
-def test_where_episodes_do_not_repeat_it_keeps_those_that_ended_and_logs_each_once(tmp_path, saving_at_every_step):
-    learning = Learning(tmp_path, EnvConfig(id="GateUnseeded-v0"), 129, warm_up_steps=10, update_interval=10, **QUICK)
-    learning.kill(after_updates=10)
-    before = learning.logged("score")
-    learning.run()
-    assert learning.logged("episode") == list(range(12))
-    assert learning.logged("score")[:9] == before[:9] and learning.logged("score")[9] != before[9]
-    assert read_table(learning.output, "steps")["step"].to_pylist() == list(range(10)) * 12
-
-
-def test_an_episode_that_replays_differently_begins_again(tmp_path):
-    learning, saved = Learning(tmp_path, CARTPOLE, 100), Episode(3, 7)
-    saved.actions, saved.rewards = [0, 1], [1.0, 5.0]
-    policy = Policy(learning.context.resources.pool, learning.job.spec.actors, 0)
-    episode, env = resume(policy, learning.context.envs, saved)
-    assert (episode.index, episode.actions, episode.rewards, env.history) == (3, [], [], [7])
 
 
 CHANGES = {
@@ -352,15 +359,13 @@ def test_every_setting_changes_what_is_learnt(tmp_path, monkeypatch):
     assert len({files["learnt/gate.safetensors"] for _, files in runs}) == len(CriticSettings.model_fields) - 1
 
 
-def test_the_job_gets_the_best_members_and_the_settings():
-    search, envs = SearchSettings(gate=CriticSettings(members=2, gamma=0.5)), EnvPool(CARTPOLE)
-    ranking = [Actor(kind="member", name=name) for name in "cab"]
-    validation = SimpleNamespace(stats=lambda _: RolloutStats(scores=[9.0], steps=9))
-    settings = Evaluation(env=CARTPOLE, members=[], search=search)
-    context = FitContext(settings, envs.checked, 0, Subset("", list("abc")), Profile(), ranking, validation, None)
-    fitted = Gate().fit(context)
-    assert fitted.specs["gate"].actors == ranking[:2]
-    assert [(job.spec, job.settings) for job in fitted.jobs] == [(fitted.specs["gate"], search.gate)]
+def test_the_gate_gets_the_best_members_and_its_settings_and_is_explained(tmp_path):
+    env = registered(Echo, actions=spaces.Discrete(3))
+    agents = {name: llmens.as_agent(lambda _, one=one: one, env.id) for one, name in enumerate("abc")}
+    search = SearchSettings(gate_steps=200, gate=CriticSettings(members=2, **QUICK))
+    study = evaluated(tmp_path, env, agents, {"methods": "gate", "episodes": 7}, budget=3000, search=search)
+    assert [(job.settings, job.allowance) for job in study.jobs if isinstance(job, GateJob)] == [(search.gate, 200)]
+    assert study.choices.gate.members == study.choices.recipes["gate"].members == ["c", "b"]
 
 
 def test_settings_are_stored_only_once_changed():
@@ -380,30 +385,23 @@ def test_a_critic_that_diverges_is_refused():
         trainer.learn([segment([0], [1e300], features=np.ones((1, 1)))], 0, 1e-3)
 
 
-def fitted(env, **fused):
+def fitted(folder, env, **fused):
     """Return the choices of a study of `fused` on two functions that both miss the best action."""
-    envs = EnvPool(env)
     agents = {name: llmens.as_agent(lambda _, one=one: one, env.id) for name, one in (("a", 0), ("b", 1))}
-    settings = Evaluation(
-        env=env,
-        members=[FunctionMember(function="", name=name) for name in agents],
-        search=SearchSettings(gate_steps=2000, fused=CriticSettings(hidden=32, batch_size=64, **fused)),
-        evaluate=EvaluateSettings(methods=["fused"], validate_episodes=10, tuned_epsilons=[]),
-    )
-    with TemporaryDirectory() as folder:
-        resources = Resources(Pool(agents, envs.info), weights=partial(weights_path, Path(folder)))
-        return Evaluator(settings, JobContext(resources, envs, 0, 60, output=Path(folder)).run_here, Profile()).choose()
+    search = SearchSettings(gate_steps=2000, fused=CriticSettings(hidden=32, batch_size=64, **fused))
+    keys = {"methods": "fused", "episodes": 8, "validate_episodes": 10, "tuned_epsilons": [], "learning_controls": True}
+    return evaluated(folder, env, agents, keys, profile={"episode_steps": 5}, search=search).choices
 
 
-def test_fused_is_selected_with_its_control_although_observations_hold_nan():
+def test_fused_is_selected_with_its_control_although_observations_hold_nan(tmp_path):
     space = spaces.Box(-np.inf, np.inf, (3,))
     echo = partial(Echo, spaces.Discrete(3))
     env = registered(lambda: gymnasium.wrappers.TransformObservation(echo(), lambda one: [*one, np.nan, np.inf], space))
-    choices = fitted(env)
+    choices = fitted(tmp_path, env)
     assert choices.selected == "fused" and choices.recipes["fused_single"].members == ["b"]
 
 
-def test_a_study_goes_on_without_a_critic_that_diverges():
+def test_a_study_goes_on_without_a_critic_that_diverges(tmp_path):
     env = registered(lambda: gymnasium.wrappers.TransformReward(Echo(spaces.Discrete(3)), lambda one: 1e100**one))
-    choices = fitted(env, value_size=0.0, epsilon_start=0.1)
+    choices = fitted(tmp_path, env, value_size=0.0, epsilon_start=0.1)
     assert "fused" not in choices.recipes and "`fused` is skipped: the critic diverged" in choices.notices[0]

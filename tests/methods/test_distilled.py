@@ -8,26 +8,23 @@ import pytest
 from gymnasium import spaces
 
 import llmens
-from llmens.agents.agent import AgentSpec, FunctionMember
+from llmens.agents.agent import AgentSpec
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.layers import Conv, Divide, Flatten, Linear
 from llmens.agents.networks import NetworkAgent
-from llmens.agents.pool import Pool
-from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
+from llmens.envs.make import env_info
 from llmens.envs.preprocessing import Preprocessor
 from llmens.experience.checks import check_steps
-from llmens.experience.jobs import JobContext, weights_path
+from llmens.experience.collector import weights_path
 from llmens.experience.parquet import read_table
 from llmens.methods.distilled import method as distilled
 from llmens.methods.distilled import rounds as distilled_rounds
 from llmens.methods.distilled.rounds import soft_targets
-from llmens.methods.method import Profile
-from llmens.methods.settings import DistilledSettings, EvaluateSettings, Evaluation, SearchSettings
-from llmens.policies.spec import Resources
+from llmens.methods.settings import DistilledSettings, SearchSettings
 from llmens.situations.labellers.rules import read_rules
-from llmens.stages.evaluator import Evaluator
 from tests.envs.toys import registered
+from tests.methods.studies import evaluated
 from tests.pipeline import rooms
 from tests.policies.test_play import ROOMS, SPECIALISTS
 
@@ -87,25 +84,18 @@ def member(kind, blind_to):
     return act
 
 
-def evaluate(folder, kind, methods=("majority_vote", "median_action", "distil*"), agents=None):
+def evaluate(folder, kind, methods=("majority_vote", "median_action", "distil*"), agents=None, budget=None, steps=600):
     env = registered(Signs, kind=kind)
     blind = {"x": (0, 1), "y": (1, 1), "z": (1, 0)}
     agents = agents or {name: llmens.as_agent(member(kind, signs), env.id) for name, signs in blind.items()}
-    envs = EnvPool(env)
-    resources = Resources(Pool(agents, envs.info), weights=lambda name: weights_path(folder, name), envs=envs)
-    settings = Evaluation(
-        env=env,
-        members=[FunctionMember(name=name, function="unused:act") for name in agents],
-        search=SearchSettings(gate_steps=2000, distilled=DistilledSettings(steps=600, rounds=3, passes=2, hidden=32)),
-        evaluate=EvaluateSettings(episodes=10, validate_episodes=10, tuned_epsilons=[], methods=list(methods)),
-    )
-    evaluator = Evaluator(settings, JobContext(resources, envs, 0, 60, output=folder).run_here, Profile())
-    choices = evaluator.choose()
-    return choices, {name: np.mean(stats.scores) for name, stats in evaluator.test(choices.recipes).items()}
+    search = SearchSettings(gate_steps=2000, distilled=DistilledSettings(steps=steps, rounds=3, passes=2, hidden=32))
+    keys = {"episodes": 10, "validate_episodes": 10, "tuned_epsilons": [], "methods": list(methods)}
+    study = evaluated(folder, env, agents, keys, budget=budget, profile={"episode_steps": 10}, search=search)
+    return study.choices, study.means
 
 
 @pytest.mark.parametrize("kind", ["plain", "dict", "multi", "masked", "box", "image"])
-def test_the_student_of_a_vote_of_functions_scores_as_the_vote_does(tmp_path, kind):
+def test_the_network_of_a_vote_of_functions_scores_as_the_vote_does(tmp_path, kind):
     choices, means = evaluate(tmp_path, kind)
     assert choices.distilled.teacher == choices.selected != "distilled"
     assert means["selected"] == 10 and means["best_single"] < 9
@@ -123,42 +113,52 @@ def test_a_critic_teaches_by_its_values(tmp_path, monkeypatch):
 @pytest.mark.parametrize("consent", [True, False])
 def test_a_teacher_that_calls_an_llm_needs_consent_and_labels_few_steps(tmp_path, monkeypatch, consent):
     monkeypatch.setattr(distilled, "MOST_LLM_CALLS", 12)
-    envs, jobs = EnvPool(EnvConfig(id=ROOMS)), []
+    env = EnvConfig(id=ROOMS)
     (tmp_path / "rules.yaml").write_text(rooms.RULES)
-    model = read_rules(tmp_path / "rules.yaml", envs.info)
-    resources = Resources(Pool(SPECIALISTS, envs.info), lambda _: model, lambda name: weights_path(tmp_path, name))
-    context = JobContext(resources, envs, 0, 60, output=tmp_path)
+    model = read_rules(tmp_path / "rules.yaml", env_info(env))
     rewards = [
         {"labeller": "llm", "agent": agent, "situation": room, "mean": row == room, "steps": 1}
         for row, agent in enumerate(SPECIALISTS)
         for room in (0, 1)
     ]
-    settings = Evaluation(
-        env=envs.config,
-        members=[FunctionMember(name=name, function="unused:act") for name in SPECIALISTS],
+    study = evaluated(
+        tmp_path,
+        env,
+        SPECIALISTS,
+        {"episodes": 7, "validate_episodes": 6, "methods": ["llm_ens", "distil*"], "allow_llm_at_play": consent},
+        profile={"audits": {"llm": SimpleNamespace(situations=model.situations)}, "rewards": rewards},
+        labeller=SimpleNamespace(situations=model.situations, label=model.label, looks_at="frame"),
         labellers=["llm"],
         interval=10,
         search=SearchSettings(distilled=DistilledSettings(rounds=2, passes=1)),
-        evaluate=EvaluateSettings(validate_episodes=6, methods=["llm_ens", "distil*"], allow_llm_at_play=consent),
     )
-    profile = Profile({"llm": SimpleNamespace(situations=model.situations)}, rewards)
-    choices = Evaluator(settings, lambda some: jobs.extend(some) or context.run_here(some), profile).choose()
-    asking = [job.labeller_name for job in jobs if isinstance(job, distilled.DistilJob)]
+    choices, asking = (
+        study.choices,
+        [job.spec.labeller_name for job in study.jobs if job.method == "distilled" and job.phase == "search"],
+    )
     assert asking == ["llm"] * consent  # which makes the job store run it through the client, with its caps
     if consent:
         labels = read_table(tmp_path, "labels").to_pandas()
         assert (labels["method"] == "distilled").sum() == 12 and not choices.recipes["distilled"].calls_llm
 
 
-def test_it_stops_once_it_matches_and_logs_its_steps_apart_from_the_test(tmp_path):
+def test_it_learns_from_stored_steps_first_and_logs_its_own_apart_from_the_test(tmp_path):
     choices, _ = evaluate(tmp_path, "plain")
     taught, file = choices.distilled, weights_path(tmp_path, "r0-distilled")
-    assert (taught.steps, taught.round_means, taught.kept_round) == (200, [10], 1)
+    assert taught.steps > 600 + 300 and taught.round_means == [10, 10, 10]
     assert (taught.parameters, taught.bytes) == (3 * 32 + 33 * 32 + 33 * 4, file.stat().st_size)
-    episodes = read_table(tmp_path, "episodes").to_pandas()
-    own = episodes[episodes["method"].str.startswith("distilled")]
-    assert own.groupby("phase")["steps"].sum().to_dict() == {"search": 200, "validate": 100, "test": 100}
-    assert own["seed"].is_unique and check_steps(tmp_path, EnvPool(registered(Signs, kind="plain")).info.action_space)
+    own = read_table(tmp_path, "episodes").to_pandas().query("method == 'distilled'")
+    assert own.groupby("phase")["steps"].sum().to_dict() == {"search": 600, "test": 100}
+    assert own["seed"].is_unique and check_steps(tmp_path, env_info(registered(Signs, kind="plain")).action_space)
+
+
+@pytest.mark.parametrize("kind", ["dict", "masked", "box"])
+def test_stored_observations_alone_are_enough_to_learn_from(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(distilled, "DISTILLING", 0)
+    choices, means = evaluate(tmp_path, kind, budget=5000, steps=None)
+    own = read_table(tmp_path, "episodes").to_pandas().query("method == 'distilled'")
+    assert set(own["phase"]) == {"test"} and choices.distilled.round_means == []
+    assert means["distilled"] == pytest.approx(10, abs=0.3 * (kind == "box"))
 
 
 @pytest.mark.parametrize(("methods", "plays"), [(["distil*"], False), (["distilled"], True)])
@@ -167,21 +167,21 @@ def test_a_selected_member_is_distilled_only_if_the_method_is_named(tmp_path, me
     assert choices.selected == "best_single" and means.get("distilled") == (means["best_single"] if plays else None)
 
 
-def test_observations_with_nan_cost_only_the_student(tmp_path):
+def test_observations_with_nan_cost_only_the_network(tmp_path):
     choices, means = evaluate(tmp_path, "nan", ["distilled"])
     assert "distilled" not in means and "`distilled` is skipped: some observations hold NaN" in choices.notices[-1]
 
 
-def test_on_images_the_student_keeps_a_members_convolutions(tmp_path):
+def test_on_images_the_network_keeps_a_members_convolutions(tmp_path):
     layers = [Divide(by=255.0), Conv(inputs=1, outputs=1, kernel=10, stride=10), Flatten(), Linear(inputs=4, outputs=4)]
     head = np.float32([[-1, 0, -1, 0], [-1, 0, 1, 0], [1, 0, -1, 0], [1, 0, 1, 0]])
     weights = {"1.weight": np.full((1, 1, 10, 10), 0.02, np.float32), "1.bias": np.float32([-1])}
     spec = AgentSpec(kind="values", preprocessor=Preprocessor(kind="image"), algorithm="dqn")
     agent = NetworkAgent(Checkpoint(spec, layers, weights | {"3.weight": head, "3.bias": np.zeros(4, np.float32)}))
     _, means = evaluate(tmp_path, "image", ["distilled"], {"it": agent})
-    student = Checkpoint.load(weights_path(tmp_path, "r0-distilled"))
-    assert means["distilled"] == 10 and student.layers[:3] == layers[:3]
-    assert (student.weights["1.weight"] == weights["1.weight"]).all()
+    network = Checkpoint.load(weights_path(tmp_path, "r0-distilled"))
+    assert means["distilled"] == 10 and network.layers[:3] == layers[:3]
+    assert (network.weights["1.weight"] == weights["1.weight"]).all()
 
 
 def test_soft_targets_follow_the_values_at_any_scale_and_leave_out_masked_actions():

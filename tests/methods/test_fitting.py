@@ -1,28 +1,31 @@
 """Fitting and selection, in this process, on two specialists whose right answers are known."""
 
 import sys
-from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 
-from llmens.agents.agent import FunctionMember
-from llmens.agents.pool import Pool
+from llmens.agents.agent import AgentSpec
+from llmens.agents.checkpoint import Checkpoint
+from llmens.agents.layers import Linear
+from llmens.agents.networks import NetworkAgent
 from llmens.core.errors import UserError
 from llmens.core.settings import parse
-from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.experience.jobs import JobContext, weights_path
+from llmens.envs.make import env_info
+from llmens.envs.preprocessing import Preprocessor
 from llmens.experience.names import MethodName, parse_name
 from llmens.methods.choices import Choices
-from llmens.methods.method import Profile
 from llmens.methods.registry import METHODS, method_of
-from llmens.methods.settings import EvaluateSettings, Evaluation, SearchSettings
-from llmens.policies.spec import Resources
+from llmens.methods.settings import SearchSettings
 from llmens.situations.labellers.rules import read_rules
-from llmens.stages.evaluator import Evaluator
 from llmens.workspace.params import resolve
+from tests.envs.toys import registered
+from tests.methods.studies import evaluated
 from tests.pipeline import rooms
 from tests.policies.test_play import ROOMS, SPECIALISTS
 
@@ -39,11 +42,9 @@ def one_number(preferences):
 def evaluate(tmp_path, monkeypatch):
     """Gives the choices, the mean test scores and the jobs of an evaluation with these settings."""
     monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(second_member=second_member, one_number=one_number))
-    envs = EnvPool(EnvConfig(id=ROOMS))
+    env = EnvConfig(id=ROOMS)
     (tmp_path / "rules.yaml").write_text(rooms.RULES)
-    rules = read_rules(tmp_path / "rules.yaml", envs.info)
-    resources = Resources(Pool(SPECIALISTS, envs.info), lambda _: rules, partial(weights_path, tmp_path), envs=envs)
-    context = JobContext(resources, envs, 0, 60, output=tmp_path)
+    rules = read_rules(tmp_path / "rules.yaml", env_info(env))
     audits = {"rules": SimpleNamespace(situations=rules.situations, shares=[0.5, 0.5])}
 
     def run(right_table=True, **keys):
@@ -52,21 +53,18 @@ def evaluate(tmp_path, monkeypatch):
             for row, agent in enumerate(SPECIALISTS)
             for room in (0, 1)
         ]
-        settings = Evaluation(
-            env=envs.config,
-            members=[FunctionMember(name=name, function=f"rooms:{name}") for name in SPECIALISTS],
+        study = evaluated(
+            Path(mkdtemp(dir=tmp_path)),
+            env,
+            SPECIALISTS,
+            {"episodes": 10, "validate_episodes": 6, **keys},
+            profile={"audits": audits, "rewards": rewards},
+            labeller=rules,
             labellers=["rules"],
             interval=10,
             search=SearchSettings(budget_steps=6000, intervals=[]),
-            evaluate=EvaluateSettings(episodes=10, validate_episodes=6, **keys),
         )
-        jobs = []
-        evaluator = Evaluator(
-            settings, lambda some: jobs.extend(some) or context.run_here(some), Profile(audits, rewards)
-        )
-        choices = evaluator.choose()
-        assert all(getattr(job, "phase", "search") != "test" for job in jobs)
-        return choices, {name: np.mean(stats.scores) for name, stats in evaluator.test(choices.recipes).items()}, jobs
+        return study.choices, study.means, study.jobs
 
     return run
 
@@ -90,17 +88,43 @@ def test_the_search_needs_no_rewards_to_find_the_table(evaluate):
     assert [table.actors[actor].name for actor in table.table] == ["left", "right"] and means["selected"] == 60
 
 
-def test_nothing_is_searched_once_a_table_gets_the_highest_possible_score(evaluate):
-    _, means, jobs = evaluate(methods=["llm_ens:*", "search:*"])
-    assert means["search:rules"] == 60 and {job.phase for job in jobs} == {"validate", "test"}
-
-
 def test_each_validation_mean_is_stored_with_the_episodes_that_its_races_played(evaluate):
     choices, _, jobs = evaluate(methods=["llm_ens:*", "majority_vote"])
     for name in ("agent:left", "agent:right", "llm_ens:rules", "majority_vote"):
-        raced = [job.episodes.get(name, 0) for job in jobs if job.phase == "validate" and job.first_episode < 24]
+        raced = [job.episodes for job in jobs if job.phase == "validate" and job.method == name]
         assert choices.validate_episodes[name] == sum(raced) > 0
     assert choices.validate_means["llm_ens:rules"] == 60
+
+
+class Corridor(gymnasium.Env):
+    """Three cells look alike and the middle one swaps left and right, so only a policy that acts at random gets out."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.cell = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.cell = max(self.cell + (1 if action == (self.cell != 1) else -1), 0)
+        return np.zeros(1, np.float32), -1.0, self.cell == 3, False, {}
+
+
+def leaning(logit):
+    weights = {"0.weight": np.zeros((2, 1), np.float32), "0.bias": np.float32([0, logit])}
+    spec = AgentSpec(kind="logits", preprocessor=Preprocessor(kind="vector"), algorithm="ppo")
+    return NetworkAgent(Checkpoint(spec, [Linear(inputs=1, outputs=2)], weights))
+
+
+@pytest.mark.parametrize("good", ["a", "c"])
+def test_a_member_that_is_good_only_when_sampled_is_selected(good, tmp_path):
+    """Greedy members all stay for the 60 steps. Going right with probability 0.59 takes 11.7 on average."""
+    agents = {name: leaning(0.35 if name == good else 9) for name in "abc"}
+    profile = {"stochastic": list(agents)}
+    study = evaluated(tmp_path, registered(Corridor), agents, {"methods": "majority_vote"}, profile=profile)
+    [actor] = study.choices.recipes["selected"].actors
+    assert actor.name == good and actor.temperature
+    assert study.means["best_single"] == -60 and study.means["selected"] > -17
 
 
 def test_a_control_is_never_selected(evaluate):
@@ -112,7 +136,7 @@ def test_methods_that_play_alike_share_their_rollouts(evaluate):
     *_, jobs = evaluate(methods=["boltzmann_add", "average_probability"])
     played = [(job.phase, job.first_episode, job.spec.key) for job in jobs]
     assert len(played) == len(set(played))
-    assert {"boltzmann_add": 10, "average_probability": 10} in [job.episodes for job in jobs]
+    assert ("boltzmann_add", {"average_probability": 10}) in [(job.method, job.aliases) for job in jobs]
 
 
 def test_a_users_combiner_plays_under_its_name(evaluate):
@@ -123,7 +147,7 @@ def test_a_users_combiner_plays_under_its_name(evaluate):
 
 
 def test_every_spec_is_stored_with_its_own_fields_only_and_read_back(evaluate, tmp_path):
-    choices, *_ = evaluate(methods=["*"])
+    choices, *_ = evaluate(methods=["*", "lookahead"])
     choices.save(tmp_path / "choices.json")
     assert Choices.load(tmp_path / "choices.json") == choices
     stored = choices.model_dump()

@@ -1,49 +1,30 @@
 """When the controls of a learnt method play, and that `trained_longer` never ends far below where it began."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 from llmens.agents.networks import NetworkAgent
-from llmens.agents.pool import Pool
-from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
-from llmens.experience.jobs import JobContext, weights_path
 from llmens.experience.parquet import read_table
-from llmens.methods.method import Profile
-from llmens.methods.settings import EvaluateSettings, Evaluation, SearchSettings
+from llmens.methods.settings import SearchSettings
 from llmens.methods.trained_longer import longer_settings
-from llmens.policies.spec import Resources
-from llmens.stages.evaluator import Evaluator
 from llmens.training.dqn import DqnSettings
 from llmens.training.loop import train
 from llmens.training.q_learning import QLearningSettings
 from llmens.training.settings import TrainedMember
+from tests.methods.studies import evaluated
 from tests.policies.test_play import ROOMS, SPECIALISTS
 
 ENV = EnvConfig(id=ROOMS)
 
 
-def evaluate(folder, agents, learner, search, **keys):
+def evaluate(folder, agents, learner, search=None, budget=None, **keys):
     """Return the choices and the mean test scores. The members count as trained here by `learner`."""
-    envs, jobs = EnvPool(ENV), itertools.count()
-    resources = Resources(Pool(agents, envs.info), weights=lambda name: weights_path(folder, name), envs=envs)
-
-    def run_jobs(some):
-        scratches = [folder / f"scratch{next(jobs)}" for _ in some]
-        contexts = [JobContext(resources, envs, 0, 60, output=folder, scratch=one) for one in scratches]
-        return [one.scratch.mkdir() or job.run(one) for job, one in zip(some, contexts, strict=True)]
-
-    settings = Evaluation(
-        env=ENV,
-        members=[TrainedMember(name=name, seed=0, settings=learner) for name in agents],
-        search=search,
-        evaluate=EvaluateSettings(episodes=10, validate_episodes=4, tuned_epsilons=[], **keys),
-    )
-    evaluator = Evaluator(settings, run_jobs, Profile())
-    choices = evaluator.choose()
-    return choices, {name: np.mean(stats.scores) for name, stats in evaluator.test(choices.recipes).items()}
+    members = [TrainedMember(name=name, seed=0, settings=learner) for name in agents]
+    keys |= {"episodes": 10, "validate_episodes": 4, "tuned_epsilons": []}
+    study = evaluated(folder, ENV, agents, keys, budget=budget, members=members, search=search or SearchSettings())
+    assert study.steps <= (budget or study.steps)
+    return study.choices, study.means
 
 
 def specialists(folder):
@@ -59,18 +40,18 @@ def specialists(folder):
 
 @pytest.mark.parametrize("controls", [True, False])
 def test_a_selected_learnt_method_brings_its_control_with_the_same_steps(tmp_path, controls):
-    learner, search = QLearningSettings(games=1, epsilon_end=1.0, gamma=0.0), SearchSettings(total_steps=6000)
-    choices, means = evaluate(
-        tmp_path, specialists(tmp_path), learner, search, methods=["gate"], learning_controls=controls
-    )
-    assert choices.selected == "gate" and 3000 < choices.learnt_steps == (choices.longer_steps or choices.learnt_steps)
+    learner, agents = QLearningSettings(games=1, epsilon_end=1.0, gamma=0.0), specialists(tmp_path)
+    budget = 16_000 if controls else 8_000
+    choices, means = evaluate(tmp_path, agents, learner, budget=budget, methods=["gate"], learning_controls=controls)
+    assert choices.selected == "gate" and choices.learnt_steps > 2000
+    assert choices.longer_steps == choices.learnt_steps * controls
     assert means.get("trained_longer") == (60 if controls else None)
-    episodes = read_table(tmp_path, "episodes").to_pandas().query("phase != 'test'")
-    assert episodes[~episodes["method"].str.startswith(("trained_longer", "fused_single"))]["steps"].sum() <= 6000
 
 
 def test_no_control_plays_unasked_when_another_method_is_selected(tmp_path):
-    _, means = evaluate(tmp_path, specialists(tmp_path), QLearningSettings(), SearchSettings(), methods=["rank_vote"])
+    _, means = evaluate(
+        tmp_path, specialists(tmp_path), QLearningSettings(), methods=["rank_vote"], learning_controls=True
+    )
     assert set(means) == {"random", "best_single", "selected", "rank_vote"}
 
 

@@ -113,7 +113,7 @@ def test_dvc_can_set_the_usual_keys_and_changes_nothing_else(name, tmp_path):
 
     assert not any(getattr(event, "anchor", None) for event in YAML().parse(preset(name)))
     keys = ["seed", "interval", "sample.episodes", "search.budget_steps", "evaluate.episodes", "runtime.workers"]
-    overrides = [f"{key}=17" for key in [*keys, "evaluate.validate_episodes", "evaluate.max_steps"]]
+    overrides = [f"{key}=17" for key in [*keys, "evaluate.validate_episodes"]]
     (path := tmp_path / "params.yaml").write_text(preset(name))
     apply_overrides(path, overrides)
     assert parse_yaml(path.read_text(), name) == overridden(parse_yaml(preset(name), name), overrides)

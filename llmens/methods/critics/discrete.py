@@ -26,9 +26,6 @@ class DiscreteCritic(Critic):
     def __init__(self, space: MultiDiscreteActions) -> None:
         self._space = space
         self._starts = torch.tensor([part.start for part in space.parts])
-        # A duelling head (Wang et al., 2016): what a step teaches of the state's value reaches every action.
-        centring = torch.block_diag(*(torch.eye(count) - 1 / count for count in space.counts))  # type: ignore[no-untyped-call]
-        self.duelling = torch.cat([torch.full((1, space.size), 1 / len(space.counts)), centring])
 
     def sizes(self, features: int, settings: CriticSettings) -> dict[str, list[int]]:
         sizes = [features, *[settings.hidden] * settings.layers, 1 + self._space.size]
@@ -39,8 +36,13 @@ class DiscreteCritic(Critic):
 
     def values(self, features: Tensor) -> Tensor:
         """Return the value of each action, as [batch, actions]."""
-        outputs = torch.stack([head(features) for head in self.heads]).mean(dim=0)
-        return outputs @ self.duelling.to(outputs.dtype)
+        return self._duelling(torch.stack([head(features) for head in self.heads]).mean(dim=0))[0]
+
+    def _duelling(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Turn [batch, 1 + actions] into values and advantages (Wang et al., 2016). Output 0 is the state's value."""
+        parts = [outputs[:, 1:][:, part] for part in self._space.parts]
+        advantages = torch.cat([part - part.mean(dim=1, keepdim=True) for part in parts], dim=1)
+        return outputs[:, :1] / len(parts) + advantages, advantages
 
     def _merits(self, values: Tensor, proposals: Tensor) -> Tensor:
         """Add the pull to the values of proposed actions, and rule out the masked ones."""
@@ -89,9 +91,8 @@ class DiscreteCritic(Critic):
 
     def loss(self, name: str, network: nn.Module, steps: Steps, returns: Tensor, shrinkage: float) -> Tensor:
         """Most differences between actions are noise, so they are shrunk."""
-        outputs = network(steps.features)
-        taken = self._value_of(outputs @ self.duelling, steps.actions)
-        advantages: Tensor = outputs[:, 1:] @ self.duelling[1:]
+        values, advantages = self._duelling(network(steps.features))
+        taken = self._value_of(values, steps.actions)
         return nn.functional.mse_loss(taken, returns) + shrinkage * advantages.square().mean()
 
 

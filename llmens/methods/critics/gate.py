@@ -1,16 +1,21 @@
-"""The method `gate`: a critic on the members' features, learnt in play, picks who acts at every step."""
+"""The method `gate`: `fused` with a critic that may only take a member's proposal, and so picks who acts."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llmens.core.settings import Settings
-from llmens.experience.collector import Collector
-from llmens.experience.names import LEARNING_CONTROLS
-from llmens.methods.critics.policy import CriticJob, GateSpec, critic_obstacle, weights_name
-from llmens.methods.method import FitContext, FitResult, Method
+from llmens.methods.critics.fused import CriticJob, Fused, LearntCritic
+from llmens.methods.critics.policy import GateSpec
+from llmens.methods.critics.settings import CriticSettings
+from llmens.methods.method import FitContext
 from llmens.policies.combiners import Array
+from llmens.policies.policy import Actor
+
+if TYPE_CHECKING:
+    from llmens.methods.critics.learning import CriticLearner
 
 _EXPLAINING_LABELLERS = ("student", "rules", "cluster")
 _EXPLAINED_STEPS = 50_000
@@ -56,23 +61,12 @@ def trust_by_situation(values: Array, situations: NDArray[np.int64], names: Sequ
     return table
 
 
-class LearntGate(Settings):
-    gate: GateAccount
-
-
-class GateJob(CriticJob[LearntGate]):
-    spec: GateSpec
-
-    result_type = LearntGate
-
-    def run(self, collector: Collector) -> LearntGate:
+class GateJob(CriticJob):
+    def _result(self, learner: "CriticLearner") -> LearntCritic:
         import torch
 
         from llmens.methods.critics.discrete import GateCritic
-        from llmens.methods.critics.learning import CriticLearner, latest
-
-        spec, learner = self.spec, CriticLearner(self, collector)
-        learner.learn()
+        from llmens.methods.critics.learning import latest
 
         critic, labeller, counters = learner.selector.critic, learner.selector.labeller, learner.state.counters
         assert isinstance(critic, GateCritic)
@@ -81,39 +75,27 @@ class GateJob(CriticJob[LearntGate]):
         situations = np.concatenate([segment.situations for segment in segments])
         names = [*(situation.name for situation in labeller.situations), "(no label)"] if labeller else ["(any)"]
         account = GateAccount(
-            members=spec.members,
-            labeller=spec.labeller,
+            members=self.spec.members,
+            labeller=self.spec.labeller_name,
             reward_unit=counters.reward_unit,
             situations=trust_by_situation(np.concatenate(values) * counters.value_unit, situations, names),
         )
-        return LearntGate(gate=account)
+        return LearntCritic(details={"gate": account})
 
 
-class Gate(Method):
-    name, role = "gate", "ensemble"
+class Gate(Fused):
+    name = "gate"
     description = "At every step, the member whose proposed action a learnt critic values most."
     opt_in = ("gate",)
     action_kinds = ("discrete",)
-    learns = True
+    job_type = GateJob
 
-    def fit(self, context: FitContext) -> FitResult:
-        settings, env = context.settings, context.env
-        actors = context.ranking[: settings.search.gate.members]
-        if len(actors) < 2 or env.actions < 2:  # there is nothing to choose
-            return FitResult()
-        if obstacle := critic_obstacle(context, actors):
-            return FitResult(notices=[f"`gate` is skipped: {obstacle}."])
-        if not context.learning_steps:
-            context.budget.skipped.append(self.name)
-            return FitResult()
-        spec = GateSpec(
-            actors=actors,
-            epsilon=settings.evaluate.epsilon,
-            interval=settings.interval,
-            labeller=next((name for name in _EXPLAINING_LABELLERS if name in context.profile.audits), None),
-            weights=weights_name(context, self.name),
-        )
-        return FitResult({self.name: spec}, [GateJob.of(self, spec, settings.search.gate, context)])
+    def _settings(self, context: FitContext) -> CriticSettings:
+        return context.settings.search.gate
 
-    def controls(self, name: str) -> list[str]:
-        return list(LEARNING_CONTROLS)
+    def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:
+        return super()._members(context, settings) if context.env.actions > 1 else []
+
+    def _spec(self, context: FitContext, members: list[Actor], **fields: Any) -> GateSpec:
+        labeller = next((name for name in _EXPLAINING_LABELLERS if name in context.profile.audits), None)
+        return GateSpec(actors=members, interval=context.settings.interval, labeller=labeller, **fields)

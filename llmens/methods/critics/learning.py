@@ -8,7 +8,6 @@ runs the members again.
 
 from collections.abc import Iterator, Sequence
 from time import monotonic
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,8 +18,9 @@ from llmens.core.seeding import MAX_EPISODES
 from llmens.envs.step_count import step_count
 from llmens.experience.collector import Collector
 from llmens.methods.critics.critic import CriticTrainer, Segment, set_weights, weights_of
-from llmens.methods.critics.policy import CriticJob
+from llmens.methods.critics.policy import CriticSpec
 from llmens.methods.critics.projection import PcaProjection
+from llmens.methods.critics.settings import CriticSettings
 from llmens.methods.critics.state import CriticState
 from llmens.policies.combiners import Array
 from llmens.policies.episode import Episode
@@ -46,13 +46,11 @@ class CriticLearner:
     For each step that is not in the replay yet, an episode's `extras` hold the lives, the features and the proposals.
     """
 
-    def __init__(self, job: CriticJob[Any], collector: Collector) -> None:
-        self._job, self._spec, self._settings, self._budget = job, job.spec, job.settings, job.allowance
-        self._collector = collector
-        shortest = min(_SHORTEST_INTERVAL, self._budget // 10 + 1)
-        self._interval = job.settings.update_interval or max(self._budget // _UPDATES, shortest)
-        self.selector = job.spec.untrained(collector.resources)
-        self.state = CriticState.open(collector, self.selector.critic, job.settings, self._budget)
+    def __init__(self, spec: CriticSpec, settings: CriticSettings, steps: int, collector: Collector) -> None:
+        self._spec, self._settings, self._budget, self._collector = spec, settings, steps, collector
+        self._interval = settings.update_interval or max(steps // _UPDATES, min(_SHORTEST_INTERVAL, steps // 10 + 1))
+        self.selector = spec.untrained(collector.resources)
+        self.state = CriticState.open(collector, self.selector.critic, settings, steps)
         self._running: list[Episode] = []
         self._warm_up: list[tuple[Segment, bool]] = []
         """Segments with raw features and rewards, and whether each ends in a lost life."""
@@ -82,14 +80,14 @@ class CriticLearner:
         usual = min(_WARM_UP_STEPS, (steps or self._budget) // 10 + 1, _WARM_UP_VALUES // sum(self._widths))
         return self._settings.warm_up_steps or usual
 
-    def learn(self) -> None:
+    def learn(self, method: str, sources: Sequence[str] | None) -> None:
         """Play and update the critic in turn, end with passes at a falling learning rate, and save the critic."""
         settings, state, counters, collector = self._settings, self.state, self.state.counters, self._collector
         policy = Policy(collector.resources.pool, self._spec.actors, self._spec.epsilon, self)
         if not state.model:
-            self._learn_from_stored(policy)
+            self._learn_from_stored(policy, sources)
         step_count().played += counters.steps  # those before a save
-        log = collector.recorder("search", self._job.method, self._spec.actors, self._spec.labeller_name)
+        log = collector.recorder("search", method, self._spec.actors, self._spec.labeller_name)
         saved_at = monotonic()
         for batch in collector.play_steps(policy, self._new_episodes(), log, settings.num_envs):
             counters.steps += len(batch)
@@ -108,9 +106,9 @@ class CriticLearner:
         self._update(round(settings.passes * _LAST_UPDATE_SHARE * counters.stored), is_last=True)
         self.selector.critic.save(collector.weights_path(self._spec.weights), state.model[0])
 
-    def _learn_from_stored(self, policy: Policy) -> None:
+    def _learn_from_stored(self, policy: Policy, sources: Sequence[str] | None) -> None:
         """Fill the replay with the run's stored episodes, and learn from them. They are not labelled again."""
-        sources, state, selector, steps = self._job.sources, self.state, self.selector, 0
+        state, selector, steps = self.state, self.selector, 0
         most = min(_STORED_STEPS, self._settings.replay_size)
         self.selector = selector._replace(labeller=None)
         for batch in self._collector.play_back(policy, most, lambda method: sources is None or method in sources):
@@ -120,7 +118,7 @@ class CriticLearner:
                 self._store_running()
                 state.model = self._end_warm_up()
         self.selector = selector
-        if steps >= (self._warm_up_steps() if steps else 1):
+        if steps and steps >= self._warm_up_steps():
             self._update(round(_STORED_PASSES * self._settings.passes * steps))
 
     def save_snapshot(self, name: str) -> bool:

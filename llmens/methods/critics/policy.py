@@ -8,23 +8,16 @@ and a member that wins such a stretch may still lose the episode.
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from llmens.agents.agent import FunctionMember
 from llmens.agents.pool import Features, Pool
-from llmens.core.files import digest
 from llmens.core.settings import Count, Name, Positive
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
-from llmens.experience.jobs import Played, PoolJob, Result
-from llmens.experience.names import AGENT_PREFIX, parse_name
-from llmens.methods.critics.settings import CriticSettings
-from llmens.methods.method import FitContext, Method
 from llmens.policies.episode import Episode
-from llmens.policies.policy import Actor
 from llmens.policies.selectors import Decision, State, due_rows, label_rows
 from llmens.policies.spec import PolicySpec, Resources
 from llmens.situations.labeller import Labeller
@@ -32,8 +25,6 @@ from llmens.situations.variables import Floats, NetworkInputs
 
 if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
     from llmens.methods.critics.critic import Critic, CriticChoice, Proposals
-
-_FEW_MORE_STEPS = 1.05
 
 
 class CriticSelector(NamedTuple):
@@ -104,34 +95,6 @@ class CriticSpec(PolicySpec):
         return [actor.name for actor in self.actors if actor.kind == "member"]
 
 
-class CriticJob(PoolJob[Result], Generic[Result]):
-    """Learning a critic from the stored experience, and then from `allowance` steps of its own play."""
-
-    spec: CriticSpec
-    allowance: int
-    settings: CriticSettings
-    sources: list[str] | None
-    """The methods whose stored episodes it learns from. None is all."""
-
-    learns_weights = True
-
-    @classmethod
-    def of(cls, method: Method, spec: CriticSpec, settings: CriticSettings, context: FitContext) -> Self:
-        """A subset, or a control on one member, learns only from what its own members played alone."""
-        is_whole = not context.subset.name and len(spec.members) > 1
-        return cls(
-            method=parse_name(method.name).in_subset(context.subset.name),
-            spec=spec,
-            allowance=context.learning_steps,
-            settings=settings,
-            sources=None if is_whole else [AGENT_PREFIX + name for name in spec.members],
-        )
-
-    def is_answered_by(self, earlier: Self, played: Played[Result]) -> bool:
-        """With more steps it goes on from its saved state."""
-        return self.allowance <= _FEW_MORE_STEPS * earlier.allowance
-
-
 def _check_fits(selector: CriticSelector) -> None:
     """Raise `ValueError` unless the critic takes these members' features and gives the environment's actions."""
     import torch
@@ -150,18 +113,6 @@ def _check_fits(selector: CriticSelector) -> None:
         selector.critic.choose(torch.zeros(1, inputs, dtype=torch.float64), proposals)
     except RuntimeError:
         raise ValueError("its critic was trained for other members") from None
-
-
-def critic_obstacle(context: FitContext, members: Sequence[Actor]) -> str | None:
-    """Say why no critic can be learnt on these members, if that is so."""
-    functions = {member.name for member in context.settings.members if isinstance(member, FunctionMember)}
-    if functions >= {actor.name for actor in members} and context.env.kind != "vector":
-        return "on images it needs a member that is a network"
-    return None
-
-
-def weights_name(context: FitContext, method: str) -> str:
-    return f"r{context.repeat}-{method}-{digest(context.subset.name)[:8]}"
 
 
 class GateSpec(CriticSpec):

@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from llmens.core.settings import Settings
+from llmens.envs.step_count import step_count
 from llmens.experience.budget import DISTILLING
 from llmens.experience.collector import Collector
 from llmens.experience.jobs import Played, PoolJob
@@ -16,7 +17,7 @@ from llmens.policies.policy import Actor
 
 NAME = "distilled"
 SKIPPED = f"`{NAME}` is skipped: "
-"""The start of the notice that says why no student could be taught."""
+"""The start of the notice that says why no network could be taught."""
 MOST_LLM_CALLS = 1_000
 """A teacher that calls an LLM plays only for about so many labels."""
 
@@ -34,14 +35,14 @@ class DistilledSpec(LearntNetworkSpec):
 
 
 class Distillation(Settings):
-    """How the student was taught, and its size."""
+    """How the network was taught, and its size."""
 
     teacher: str
     """The selected method."""
     steps: int
     """The steps that the teacher labelled."""
     round_means: list[float]
-    """The student's mean score in each round in which it played. It learnt once more after the last."""
+    """The network's mean score in each round in which it played. It learnt once more after the last."""
     kept_round: int = Field(0, exclude=True)
     validation_episodes: int = Field(0, exclude=True)
     """Only release 0.2 stored these two."""
@@ -50,32 +51,49 @@ class Distillation(Settings):
     """The size of its checkpoint."""
 
 
-class LearntStudent(Settings):
+class LearntNetwork(Settings):
     distilled: Distillation | None = None
     failure: str | None = None
-    """Why there is no student."""
+    """Why there is no network."""
 
 
-class DistilJob(PoolJob[LearntStudent]):
+class DistilJob(PoolJob[LearntNetwork]):
     """Its `spec` is the teacher."""
 
     allowance: int
     teacher_name: str
-    student: DistilledSpec
+    network: DistilledSpec
     settings: DistilledSettings
     best_member: str
 
-    result_type = LearntStudent
+    result_type = LearntNetwork
 
-    def run(self, collector: Collector) -> LearntStudent:
-        from llmens.methods.distilled.rounds import distil
+    def run(self, collector: Collector) -> LearntNetwork:
+        """It takes so little time that a killed job starts again."""
+        from llmens.methods.distilled.rounds import CannotLearnError, Dagger
 
-        return distil(self, collector)
+        dagger = Dagger(self.spec, self.members(list(collector.resources.pool.agents)), self.settings, collector)
+        log = collector.recorder("search", NAME, [*self.spec.actors, *self.network.actors], self.spec.labeller_name)
+        try:
+            stored = dagger.learn_from_stored(self.teacher_name)
+            means = dagger.play_rounds(self.allowance, self.episode_steps, log)
+        except CannotLearnError as error:
+            return LearntNetwork(failure=str(error))
+        checkpoint, path = dagger.network.checkpoint(), collector.weights_path(self.network.weights)
+        checkpoint.save(path)
+        account = Distillation(
+            teacher=self.teacher_name,
+            steps=stored + step_count().played,
+            round_means=means,
+            parameters=sum(one.size for name, one in checkpoint.weights.items() if name.endswith(("weight", "bias"))),
+            bytes=path.stat().st_size,
+        )
+        return LearntNetwork(distilled=account)
 
     def members(self, pool: Sequence[str]) -> list[str]:
         return [self.best_member, *super().members(pool)]
 
-    def is_answered_by(self, earlier: Self, played: Played[LearntStudent]) -> bool:
+    def is_answered_by(self, earlier: Self, played: Played[LearntNetwork]) -> bool:
         return self.allowance <= 2 * earlier.allowance
 
 
@@ -109,14 +127,14 @@ class Distilled(Method):
             allowance=steps,
             episode_steps=context.validation.episodes.length(context.selected[1]),
             teacher_name=name,
-            student=spec,
+            network=spec,
             settings=settings.search.distilled,
             best_member=context.ranking[0].name,
         )
 
-        def student_or_notice(results: Sequence[LearntStudent]) -> FitResult:
+        def network_or_notice(results: Sequence[LearntNetwork]) -> FitResult:
             if results[0].failure:  # the method plays by default, so its failure must not cost the whole study
-                return FitResult(notices=[SKIPPED + results[0].failure])
+                return self.skipped(results[0].failure)
             return FitResult({NAME: spec}, details={NAME: results[0].distilled})
 
-        return FitResult(jobs=[job], revise=student_or_notice)
+        return FitResult(jobs=[job], revise=network_or_notice)

@@ -28,7 +28,7 @@ _HUBER_WIDTH = 0.05  # in halves of an action's range. A narrow loss takes a sid
 _SMALLEST_SIDE = 20  # of an image that both convolutions fit
 
 
-class Student:
+class DistilledNetwork:
     """Frozen layers that give features, and trained layers that turn those into the teacher's action.
 
     On images the frozen layers are the convolutions of the best member that has any, since in the time available
@@ -39,7 +39,7 @@ class Student:
     def __init__(
         self, pool: Pool, members: Sequence[str], settings: DistilledSettings, rng: np.random.Generator
     ) -> None:
-        """`members` are those that the student may borrow from, the best first."""
+        """`members` are those that the network may borrow from, the best first."""
         self._env, self._space, self._rng = pool.env, pool.env.action_space, rng
         agents = [pool.agents[name] for name in members]
         donor = next(filter(None, (_convolutions(agent, pool.env) for agent in agents)), None)

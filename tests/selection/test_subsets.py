@@ -16,7 +16,7 @@ from tests.policies.test_play import ROOMS, played
 def study(subsets, members=3):
     pools = {"few": [{"learner": "dqn", "seeds": list(range(members))}]}
     studies = {"a": {"env": "CartPole-v1", "pool": "few", "subsets": subsets}}
-    return resolve({"studies": studies, "pools": pools, "llm": {"backend": "openai"}})
+    return resolve({"studies": studies, "pools": pools, "llm": {"backend": "openai"}, "evaluate": {"methods": "*"}})
 
 
 def test_every_pair_stands_once():
