@@ -23,7 +23,7 @@ def counts(root, members=3, study=None, **evaluate):
     [
         (["best_single"], {}, 6),
         (["boltzmann_add", "average_probability", "rank_vote"], {}, 7),
-        (["agent:*"], {}, 7),
+        (["agent:*"], {}, 8),
         (["*"], {}, 11),
         (["*"], {"repeats": 5}, 3),
         (["best_single"], {"subsets": [1, 2, 3]}, 7),

@@ -14,23 +14,19 @@ from llmens.envs.make import env_info
 from llmens.experience.parquet import read_table
 from llmens.methods.choices import Choices
 from llmens.situations.labellers.rules import RulesLabeller, read_rules
-from llmens.stages.aggregate import aggregate_sample
 from llmens.stages.estimate import estimate_study
-from llmens.stages.evaluate import evaluate_pool
 from llmens.stages.export import export_method, export_method_as_onnx
-from llmens.stages.label import LabelSummary, label_sample
+from llmens.stages.label import LabelSummary
 from llmens.stages.report import load_study_data
-from llmens.stages.sample import sample_pool
-from llmens.stages.situations import define_situations
-from llmens.stages.train import build_pool
 from llmens.stages.trials import Trajectory, critic_values, turn_advantages
 from llmens.workspace.params import overridden, resolve
 from llmens.workspace.paths import Workspace, choices_path, labeller_path
 from llmens.workspace.planning import plan_study
+from llmens.workspace.stage_graph import STAGES
 from llmens.workspace.views import workspace_views
 from tests.llm.scripted_server import Say, ScriptedServer, prompt_of
 from tests.situations import fields
-from tests.situations.test_label_stage import run_jobs, run_stage
+from tests.situations.test_label_stage import run_stage
 
 PARAMS = {
     "studies": {"field": {"env": "fields:Field-v0", "pool": "pair", "description": "Cross the {field}."}},
@@ -42,14 +38,6 @@ PARAMS = {
     "evaluate": {"episodes": 12, "validate_episodes": 10, "methods": ["search:*"], "tuned_epsilons": []},
 }
 NAMED = "studies.field.variables={x: Eastwards., y: Northwards., wind: Pays a bonus.}"
-STAGES = {
-    "train": (build_pool, run_jobs),
-    "situations": (define_situations, "cpu"),
-    "sample": (sample_pool, run_jobs),
-    "label": (label_sample, "cpu", lambda progress: None, run_jobs),
-    "aggregate": (aggregate_sample,),
-    "evaluate": (evaluate_pool, run_jobs),
-}
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -66,7 +54,7 @@ def planned(root, *overrides):
 def run(root, *overrides, until="label"):
     plan, workspace = planned(root, *overrides), Workspace(root)
     for stage in list(STAGES)[: list(STAGES).index(until) + 1]:
-        run_stage(workspace, plan, stage, *STAGES[stage])
+        run_stage(workspace, plan, stage)
     return workspace
 
 

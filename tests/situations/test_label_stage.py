@@ -3,6 +3,7 @@
 import shutil
 import sys
 import zlib
+from importlib import import_module
 
 import pytest
 
@@ -10,11 +11,9 @@ from llmens.core.errors import UserError
 from llmens.experience.parquet import read_table
 from llmens.situations.label_sheet import read_sheet
 from llmens.stages.estimate import exam_calls
-from llmens.stages.label import LabelSummary, label_sample
-from llmens.stages.sample import sample_pool
+from llmens.stages.label import LabelSummary
 from llmens.stages.sheet import export_frames
-from llmens.stages.situations import define_situations
-from llmens.stages.train import build_pool
+from llmens.stages.stage_run import StageRun
 from llmens.workspace.params import overridden, resolve
 from llmens.workspace.paths import Workspace, labeller_path
 from llmens.workspace.planning import plan_study
@@ -36,16 +35,18 @@ def run_jobs(jobs):
     return [job.run("cpu", lambda tick: None) for job in jobs]
 
 
-def run_stage(workspace, plan, stage, function, *arguments):
-    staging_dir = begin_stage(workspace, stage, getattr(plan, stage))
-    function(getattr(plan, stage), workspace, staging_dir, *arguments)
-    return workspace.publish(staging_dir)
+def run_stage(workspace, plan, stage):
+    """Build a stage, without the slow checks of its logs."""
+    run = StageRun(workspace, plan.label.study, stage, begin_stage(workspace, stage, getattr(plan, stage)), run_jobs)
+    import_module(f"llmens.stages.{stage}").build(getattr(plan, stage), run)
+    run.finish()
+    return workspace.publish(run.staging_dir)
 
 
 def label(workspace, server, *overrides):
     plan = planned(workspace, server.url, *overrides)
-    run_stage(workspace, plan, "situations", define_situations, "cpu")
-    return LabelSummary.load(run_stage(workspace, plan, "label", label_sample, "cpu", lambda tick: None, run_jobs))
+    run_stage(workspace, plan, "situations")
+    return LabelSummary.load(run_stage(workspace, plan, "label"))
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +55,8 @@ def sampled(tmp_path_factory):
         patch.setitem(sys.modules, "rooms", rooms)
         workspace = Workspace(write_inputs(tmp_path_factory.mktemp("rooms"), rooms_params()))
         plan = planned(workspace, None)
-        run_stage(workspace, plan, "train", build_pool, run_jobs)
-        run_stage(workspace, plan, "sample", sample_pool, run_jobs)
+        run_stage(workspace, plan, "train")
+        run_stage(workspace, plan, "sample")
         yield workspace
 
 
@@ -118,7 +119,7 @@ def test_a_study_that_has_only_the_failed_model_stops_with_a_cure_that_works(wor
 
 def test_frames_are_never_written_over_files_or_where_a_stage_would_delete_them(workspace):
     plan = planned(workspace, None)
-    run_stage(workspace, plan, "situations", define_situations, "cpu")
+    run_stage(workspace, plan, "situations")
     for folder in (workspace.output("rooms", "sample") / "sheet", workspace.report / "sheet"):
         with pytest.raises(UserError, match="your labels would be lost"):
             export_frames(plan.label, workspace, None, folder)
@@ -133,7 +134,7 @@ def test_frames_are_never_written_over_files_or_where_a_stage_would_delete_them(
 def test_frames_take_the_situations_that_the_study_names_now_and_refuse_an_old_sample(workspace, server):
     server.situations = [{"name": "warm", "description": "Red."}, {"name": "cold", "description": "Blue."}]
     plan = planned(workspace, server.url)
-    run_stage(workspace, plan, "situations", define_situations, "cpu")
+    run_stage(workspace, plan, "situations")
     sheets = [export_frames(plan.label, workspace, one, workspace.inputs / one) for one in ("llm", "rules")]
     assert [read_sheet(sheet).situations[0].name for sheet in sheets] == ["warm", "red"]
     with pytest.raises(UserError, match="`sample` of rooms"):

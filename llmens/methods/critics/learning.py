@@ -101,6 +101,7 @@ class CriticLearner:
                 state.save()
                 saved_at = monotonic()
         self._store_running()
+        self._running = []
         state.model = state.model or self._end_warm_up()
         state.save()  # a larger budget goes on from here, before the learning rate has fallen
         self._update(round(settings.passes * _LAST_UPDATE_SHARE * counters.stored), is_last=True)
