@@ -84,7 +84,7 @@ def train(
         rng, seeds_every_episode = np.random.default_rng(seed), needs_seed_every_episode(checked)
         envs = [cleanup.enter_context(closing(checked.create_env())) for _ in range(settings.games)]
         make_vec_env = partial(VecEnv, settings=settings, rng=rng, seeds_every_episode=seeds_every_episode)
-        random_play = partial(_random_play, make_vec_env(envs[:1]), info.actions, rng)
+        random_play = partial(_random_play, make_vec_env(envs[:1]), info.actions, rng, start is not None)
         run = _Run(
             vec_env=make_vec_env(envs, reproducible=checked.reproducible),
             learner=settings.build(LearnerContext(info, device, rng, random_play)),
@@ -162,6 +162,8 @@ def _learn(run: _Run, stop: int, total: int, progress: Callable[[TrainingProgres
             reported = now
 
 
-def _random_play(vec_env: VecEnv, action_count: int, rng: np.random.Generator, steps: int) -> Observations:
+def _random_play(vec_env: VecEnv, action_count: int, rng: np.random.Generator, brief: bool, steps: int) -> Observations:
+    """It is `brief` where a checkpoint will replace whatever is fitted to these observations."""
     vec_env.start()
+    steps = 1 if brief else steps
     return np.concatenate([vec_env.step(action).observations for action in rng.integers(action_count, size=(steps, 1))])

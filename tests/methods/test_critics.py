@@ -187,7 +187,10 @@ def test_fused_stays_with_the_best_member_where_no_action_pays(space, tmp_path):
 
 
 def test_a_snapshot_from_before_a_collapse_is_kept(tmp_path, monkeypatch):
-    learn, learning = CriticTrainer.learn, Learning(tmp_path, EnvConfig(id=ROOMS), 9000, SPECIALISTS, fused=True)
+    learn, learning = (
+        CriticTrainer.learn,
+        Learning(tmp_path, EnvConfig(id=ROOMS), 9000, SPECIALISTS, fused=True, hidden=16, passes=10),
+    )
 
     def learn_and_later_unlearn(trainer, segments, *rest):
         wrong = [one._replace(rewards=-one.rewards) for one in segments]

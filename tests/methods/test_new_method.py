@@ -4,6 +4,8 @@ import re
 import shutil
 import sys
 
+import pytest
+
 from tests.pipeline.workspaces import CHECKOUT, query, rooms_params, run, write_inputs
 
 PLAY = """
@@ -13,6 +15,7 @@ print("".join(str(ensemble.predict([0.0])[0]) for _ in range(30)))
 """
 
 
+@pytest.mark.slow
 def test_the_example_is_in_the_table_the_report_sql_and_an_export(tmp_path, prefect):
     for folder, name in {"llmens": "llmens", "flows": "llmens_flows", "tasks": "llmens_tasks"}.items():
         shutil.copytree(CHECKOUT / folder, tmp_path / "site" / name)
