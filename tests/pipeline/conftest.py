@@ -39,7 +39,9 @@ def printed(capsys, own_imports):
 
 
 @pytest.fixture
-def copy(rooms_run, tmp_path):
+def copy(rooms_run, tmp_path, monkeypatch):
+    """A copy of that run, whose module this process takes to lie where a command would find it."""
+    monkeypatch.setattr(rooms.__spec__, "origin", str(tmp_path / "copy/data/inputs/rooms.py"))
     return shutil.copytree(rooms_run.root, tmp_path / "copy")
 
 

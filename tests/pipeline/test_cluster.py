@@ -7,12 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from llmens.core.errors import UserError
 from tests.pipeline.workspaces import (
+    command,
     everything_played,
     finish,
     query,
     rooms_params,
     run,
+    run_stages,
     start,
     wait_until,
     write_inputs,
@@ -52,7 +55,9 @@ def cluster(monkeypatch):
 
 
 @pytest.mark.slow
-def test_results_equal_the_local_engines_though_a_worker_is_killed(tmp_path, prefect, cluster, server, monkeypatch):
+def test_results_equal_the_local_engines_though_a_worker_is_killed(
+    tmp_path, prefect, cluster, server, monkeypatch, own_imports
+):
     params = rooms_params(server.url, labellers=["llm", "rules"])
     params["studies"]["second"] = params["studies"]["rooms"] | {"seed": 1}
     params["pools"]["pair"].append({"learner": "dqn", "steps": 600})
@@ -72,11 +77,12 @@ def test_results_equal_the_local_engines_though_a_worker_is_killed(tmp_path, pre
     assert len(server.requests) == 50  # by both studies together
 
     run(remote, *on_ray, env=prefect)
-    run(local, "llmens", "run", env=prefect)
+    run_stages(local)
     assert everything_played(remote) == everything_played(local)
     assert query(remote, "SELECT DISTINCT study FROM results ORDER BY 1") == [("rooms",), ("second",)]
 
 
-def test_a_head_that_does_not_answer_is_found_before_any_work(tmp_path, prefect):
+def test_a_head_that_does_not_answer_is_found_before_any_work(tmp_path, own_imports):
     root = write_inputs(tmp_path, rooms_params(runtime={"engine": "ray", "address": free_address()}))
-    assert "no Ray head answers" in run(root, "llmens", "run", status=2, env=prefect)
+    with pytest.raises(UserError, match="no Ray head answers"):
+        command("plan", "-w", root)

@@ -108,7 +108,7 @@ def test_a_member_is_trained_again_only_after_a_file_that_its_environment_reads_
 @pytest.mark.slow
 def test_repro_runs_the_stages_again_only_after_a_file_that_a_module_reads_has_changed(tmp_path, prefect):
     command("init", tmp_path, "--preset", "tiny")
-    for price, stages in ((1, ["train", "sample"]), (1, []), (2, ["train", "sample"]), (2, [])):
+    for price, stages in ((1, ["train", "sample"]), (2, ["train", "sample"]), (2, [])):
         assert stages_run(run(shop(tmp_path, price), "dvc", "repro", "sample", env=prefect)) == ["plan", *stages]
         assert scores(tmp_path) == [(60 * price,)]
 

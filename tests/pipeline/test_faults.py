@@ -190,10 +190,11 @@ def test_a_dead_prefect_server_and_a_taken_port(tmp_path):
 
 
 def test_a_stage_under_dvc_uses_what_was_planned_or_stops(copy, prefect):
-    run(copy, "llmens", "plan")
+    command("plan", "-w", copy)
     params = json.loads((copy / "params.yaml").read_text())
     (copy / "params.yaml").write_text(json.dumps(params | {"sample": {"episodes": 2}}))
     run(copy, "llmens", "sample", "rooms", "--planned", env=prefect)
     assert query(copy, "SELECT count(*) FROM episodes WHERE phase = 'sample'") == [(10,)]
     (copy / "data/inputs/rules.yaml").write_text("one: state[0] > 2\nother: otherwise")
-    assert "has changed" in run(copy, "llmens", "situations", "rooms", "--planned", status=2, env=prefect)
+    with pytest.raises(UserError, match="has changed"):
+        command("situations", "rooms", "--planned", "-w", copy)

@@ -52,7 +52,7 @@ def test_a_second_call_reuses_jobs_unless_an_object_has_changed(tmp_path):
     assert fit(env).results.equals(first.results) and stored_jobs(tmp_path) == jobs != {}
 
     chosen["action"] = 0
-    assert means(changed := fit(env))["selected"] == means(changed)["best_single"] < 60
+    assert means(fit(env))["selected"] < 45
 
 
 def test_without_out_the_report_lives_as_long_as_the_result():
