@@ -126,6 +126,7 @@ def test_damaged_files_are_named_with_the_cure(copy):
         run_stages(copy, stages=["aggregate"])
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_a_second_run_is_refused(tmp_path):
     root = write_inputs(tmp_path, rooms_params(pools=LONG_TRAINING, runtime={"workers": 2}))
     process = start(root, "llmens", "run")
