@@ -12,6 +12,7 @@ from prefect.task_runners import ProcessPoolTaskRunner
 from llmens.stages import runner
 from llmens.stages.progress import showing_progress
 from llmens.workspace.project import Project, opened
+from llmens.workspace.run_context import forget_loaded_pool
 from llmens.workspace.stage_graph import Stage
 from llmens_flows.cluster import ray_runner
 from llmens_flows.processes import start_worker, stop_on_sigterm
@@ -59,6 +60,7 @@ def open_session(
                 yield project, workers
             finally:
                 _session.reset(token)
+                forget_loaded_pool()  # ALE prints pages of warnings if an emulator outlives the interpreter
 
 
 @contextmanager
