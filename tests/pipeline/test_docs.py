@@ -33,7 +33,7 @@ STUDY = {"studies": {"cartpole": {"env": "CartPole-v1", "pool": "weak"}}, "pools
 README, CHECKPOINTS, LLM = (
     CHECKOUT / name for name in ("README.md", "docs/tutorial-checkpoints.md", "docs/tutorial-llm.md")
 )
-SMALL = {"budget": 12000, "evaluate": {"max_steps": 40}, "runtime": {"workers": 1}}
+SMALL = {"budget": 6000, "evaluate": {"max_steps": 40}, "runtime": {"workers": 1}}
 SMALL_OPTIONS = " ".join(f"--set '{key}={json.dumps(value)}'" for key, value in SMALL.items())
 SMALL_COMMAND = f'llmens() {{ [ $1 != ensemble ] || set -- "$@" {SMALL_OPTIONS}; command llmens "$@"; }}\n'
 SMALL_FIT = f"import functools, llmens; llmens.fit = functools.partial(llmens.fit, **{SMALL})\n"
@@ -94,7 +94,7 @@ def test_the_readme(tmp_path, prefect):
 def test_the_tutorial_on_checkpoints_ends_with_an_onnx_file_that_plays(tutorial):
     folder, (_, answer, *_, score) = tutorial
     assert len(list(folder.glob("runs/*/*.zip"))) == 12
-    assert "best/data/report/index.html" in answer and "of a budget of 12,000" in answer and float(score) >= 8
+    assert "best/data/report/index.html" in answer and "of a budget of 6,000" in answer and float(score) >= 8
 
 
 @pytest.mark.slow
