@@ -124,9 +124,11 @@ def test_exports_that_must_play_are_logged_and_refused_once_the_budget_is_spent(
     assert Thirds.played == result.steps
     result.policy.save(tmp_path / "onnx", "onnx")
     assert export_steps(workspace) == Thirds.played - result.steps > 0
-    with pytest.raises(llmens.UserError, match=r"do not suffice.*larger `budget`, or export the format `llmens`"):
+    with pytest.raises(llmens.UserError, match="do not suffice"):
         for _ in range(40):
-            export_method_as_onnx(study, workspace, None, tmp_path / "onnx")
+            result.policy.save(tmp_path / "onnx", "onnx")
+    with pytest.raises(llmens.UserError, match=r"do not suffice.*larger `budget`, or export the format `llmens`"):
+        export_method_as_onnx(study, workspace, None, tmp_path / "onnx")
     assert result.steps + export_steps(workspace) == Thirds.played <= 3500
     export_method(study, workspace, None, tmp_path / "llmens")
     assert sorted(llmens.load(tmp_path / "llmens").predict(np.eye(3), deterministic=True)[0]) == [0, 1, 1]

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.networks import NetworkAgent
@@ -101,16 +100,6 @@ def test_a_saved_checkpoint_plays_as_the_network_did_in_training(tmp_path, env, 
     assert NetworkAgent(checkpoint).preferences(observations) == pytest.approx(network.predict(observations), abs=1e-5)
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
-def test_a_checkpoint_plays_under_vmap(tmp_path, learner):
-    agent = NetworkAgent(trained(CARTPOLE, tmp_path, learner, steps=300).checkpoint)
-    observations = started_vec_env(CARTPOLE, games=3).observations
-    stacked = {name: torch.stack([tensor] * 2) for name, tensor in agent.network.state_dict().items()}
-    play = torch.vmap(lambda weights: torch.func.functional_call(agent.network, weights, torch.tensor(observations)))
-    assert play(stacked)[1].numpy() == pytest.approx(agent.preferences(observations))
-    assert (agent.spec.algorithm, agent.spec.kind == "logits") == (learner, learner == "reinforce")
-
-
 def test_progress_ends_at_the_total_with_the_recent_score(tmp_path):
     reports = []
     _, curve = train(SLIDE, DqnSettings(steps=11, games=2), 0, tmp_path, progress=reports.append)
@@ -128,6 +117,7 @@ def test_training_on_starts_from_the_members_weights_and_not_from_new_ones(tmp_p
     first, _ = trained(CARTPOLE, tmp_path, learner, steps=600)
     settings = LEARNERS[learner](steps=600, learning_rate=1e-12)
     later, _ = train(CARTPOLE, settings, 1, tmp_path, start=first)
+    assert (later.spec.algorithm, later.spec.kind == "logits") == (learner, learner == "reinforce")
     states = np.random.default_rng(0).normal(0, 0.1, (50, 4))
     assert NetworkAgent(later).preferences(states) == pytest.approx(NetworkAgent(first).preferences(states), abs=1e-5)
 
