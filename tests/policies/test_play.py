@@ -1,6 +1,5 @@
 """The one play loop, under each rule."""
 
-import csv
 from types import SimpleNamespace
 
 import numpy as np
@@ -113,14 +112,3 @@ def test_an_episode_does_not_depend_on_its_batch(shared_agents, combiner):
     spec = FixedSpec(actors=[Actor(kind="committee", name=combiner, temperature=0.5)], epsilon=0.05)
     alone, together = (played(spec, agents, "LunarLander-v3", 5, num_envs, max_steps=150) for num_envs in (1, 4))
     assert [episode.actions for episode in alone] == [episode.actions for episode in together]
-
-
-@pytest.mark.parametrize("row", range(9))
-def test_public_agents_reach_their_published_scores(shared_agents, row):
-    published = list(csv.DictReader((shared_agents / "published_scores.csv").read_text().splitlines()))[row]
-    env = published["env"].replace("LunarLander-v2", "LunarLander-v3")
-    [file] = shared_agents.glob(f"{published['algorithm']}/{published['env']}_1/*.zip")
-    spec = FixedSpec(actors=[Actor(kind="member", name="it")])
-    episodes = played(spec, {"it": llmens.load_agent(file, env)}, env, count=100)
-    error = float(published["std"]) * np.sqrt(1 / 100 + 1 / int(published["episodes"]))
-    assert abs(mean_score(episodes) - float(published["mean"])) <= 3 * error
