@@ -1,7 +1,7 @@
 """The time for one action from an exported ONNX file, beside that of Stable-Baselines3's `predict` for one member.
 
 Time does not depend on the weights, so the members are untrained PPO agents of the usual size, and the distilled
-network is taught for a few steps only. The spaces are LunarLander's. Each call gets one observation, as in a Gymnasium loop.
+network is taught only briefly. The spaces are LunarLander's. Each call gets one observation, as in a Gymnasium loop.
 """
 
 import statistics

@@ -1,8 +1,9 @@
 """What a whole run costs for 200 checkpoints of one PPO run, and for every tenth of them.
 
-Episodes and the search are kept short, which leaves the screening and the reading of files a larger share.
+Episodes are kept short, which leaves the screening and the reading of files a larger share.
 """
 
+import math
 import shutil
 import tempfile
 import time
@@ -21,25 +22,26 @@ from llmens.workspace.paths import Workspace
 from llmens.workspace.views import workspace_views
 
 ENV, INTERVAL = "CartPole-v1", 32
-SETTINGS = {"evaluate": {"max_steps": 100}, "search": {"budget_steps": 20_000}, "runtime": {"workers": 1}}
+FEW, MANY = 20, 200
+SETTINGS = {"evaluate": {"max_steps": 100}, "runtime": {"workers": 1}}
 
 
 def write_runs(folder: Path) -> None:
     model = PPO("MlpPolicy", VecNormalize(make_vec_env(ENV, seed=0)), n_steps=INTERVAL, batch_size=INTERVAL, n_epochs=1)
     model.set_random_seed(0)
-    model.learn(200 * INTERVAL, CheckpointCallback(INTERVAL, str(folder / "200"), save_vecnormalize=True))
-    (folder / "20").mkdir()
-    for path in (folder / "200").iterdir():
-        if int(path.stem.split("_")[-2]) % (10 * INTERVAL) == 0:
-            shutil.copy(path, folder / "20")
+    model.learn(MANY * INTERVAL, CheckpointCallback(INTERVAL, str(folder / str(MANY)), save_vecnormalize=True))
+    (folder / str(FEW)).mkdir()
+    for path in (folder / str(MANY)).iterdir():
+        if int(path.stem.split("_")[-2]) % (MANY // FEW * INTERVAL) == 0:
+            shutil.copy(path, folder / str(FEW))
 
 
 def cost(runs: Path, out: Path) -> tuple[int, int, float]:
-    """Return the logged steps of the screening and of the whole run, and the CPU seconds."""
+    """Return the steps of the screening and of the whole run, and the CPU seconds."""
     start = time.process_time()
     llmens.fit([runs], ENV, out=out, progress=False, **SETTINGS)
     seconds = time.process_time() - start
-    query = "SELECT sum(steps) FILTER (phase = 'screen'), sum(steps) FROM episodes"
+    query = "SELECT coalesce(sum(steps) FILTER (phase = 'screen'), 0), sum(steps) FROM spending"
     [(screening, whole)] = workspace_views(Workspace(out)).sql(query).fetchall()
     return screening, whole, seconds
 
@@ -52,11 +54,15 @@ def main() -> None:
         import_module("llmens.stages.log_checks")
     with tempfile.TemporaryDirectory() as scratch:
         write_runs(folder := Path(scratch))
-        costs = {size: cost(folder / str(size), folder / f"out{size}") for size in (20, 200)}
+        costs = {size: cost(folder / str(size), folder / f"out{size}") for size in (FEW, MANY)}
     print("| Checkpoints | Steps of screening | Steps in all | CPU seconds |\n|---|---|---|---|")
     for size, (screening, whole, seconds) in costs.items():
         print(f"| {size} | {screening:,} | {whole:,} | {seconds:.0f} |")
-    print("| Ratio |", " | ".join(f"{large / small:.2f}" for small, large in zip(*costs.values(), strict=True)), "|")
+    print(
+        "| Ratio |",
+        " | ".join(f"{large / (small or math.nan):.2f}" for small, large in zip(*costs.values(), strict=True)),
+        "|",
+    )
 
 
 if __name__ == "__main__":

@@ -72,6 +72,7 @@ def main() -> None:
     parser.add_argument("pools", nargs="*", default=[*TRAINED, *ZOO])
     parser.add_argument("--zoo", type=Path, required=True, help="A copy of DLR-RM/rl-trained-agents.")
     parser.add_argument("--folder", type=Path, default=Path("build/continuous"))
+    parser.add_argument("--csv", type=Path, default=Path(__file__).parents[1] / "docs/results/continuous.csv")
     parser.add_argument("--seed", type=int, default=0, help="The study's seed, from which its episodes' seeds follow.")
     parser.add_argument("--controls", action="store_true", help="Fit fused_single where fused is selected.")
     parser.add_argument("--train-only", action="store_true")
@@ -89,7 +90,7 @@ def main() -> None:
             llmens.fit(agents, env, out=studies / name, progress=False, **settings)
     files = {name: studies / name / "data/report/episodes.csv" for name in [*ZOO, *TRAINED]}
     if finished := [pd.read_csv(path).assign(study=name) for name, path in files.items() if path.exists()]:
-        pd.concat(finished).to_csv(Path(__file__).parents[1] / "docs/results/continuous.csv", index=False)
+        pd.concat(finished).to_csv(options.csv, index=False)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ import sys, pathlib
 from llmens.experience.rewards import AggregateSettings, reward_distribution
 folder = pathlib.Path(sys.argv[1])
 table = reward_distribution(folder, folder, 30, AggregateSettings(spread_rewards=sys.argv[2] == "True"))
-assert sum(table["steps"].to_pylist()) == 100_000_000
+assert sum(table["steps"].to_pylist()) == int(sys.argv[3])
 """
 
 
@@ -61,22 +61,23 @@ def commands(root: Path) -> None:
     show("`llmens sql`", "llmens", "-w", root, "sql", "FROM results", times=5)
 
 
-def growth(root: Path) -> None:
+def growth(root: Path, sizes: tuple[int, ...] = (5_000, 50_000)) -> None:
     measure("llmens", "-w", root, "train", "pole")
-    for episodes in (5_000, 50_000):
+    for episodes in sizes:
         sets = ["--set", f"sample.episodes={episodes}", "--set", "labellers=[]", "--set", "interval=1000"]
         show(f"`sample`, {episodes:,} episodes an agent", "llmens", "-w", root, "sample", "pole", *sets)
 
 
-def aggregate(root: Path) -> None:
+def aggregate(root: Path, parts: int = 400) -> None:
     """Aggregate parts like those that `sample` writes: 250 episodes of 1,000 steps, a reward on one step in ten."""
     rng, (episode, step) = np.random.default_rng(0), np.divmod(np.arange(250_000), 1000)
-    for part in range(400):
+    for part in range(parts):
         origin = {"study": "big", "repeat": 0, "phase": "sample", "method": f"agent:{part % 4}"}
         steps = {name: [value] * len(step) for name, value in origin.items()} | {"episode": episode + 250 * part}
         played = {"agent": [str(part % 4)] * len(step), "action": rng.integers(9, size=len(step))}
         rewards = 10.0 * (rng.random(len(step)) < 0.1)
-        write_table(root, "steps", steps | played | {"step": step, "reward": rewards}, str(part))
+        played |= {"action_vector": [None] * len(step), "step": step, "reward": rewards}
+        write_table(root, "steps", steps | played, str(part))
         labels = [
             origin | {"episode": 250 * part + one, "step": at, "labeller": "rules", "situation": (one + at) % 7}
             for one in range(250)
@@ -84,7 +85,8 @@ def aggregate(root: Path) -> None:
         ]
         write_table(root, "labels", labels, str(part))
     for spread in (False, True):
-        show(f"R over 100 million steps, spreading {spread}", sys.executable, "-c", AGGREGATE, root, str(spread))
+        command = sys.executable, "-c", AGGREGATE, root, str(spread), str(parts * len(step))
+        show(f"R over {parts * len(step):,} steps, spreading {spread}", *command)
 
 
 def repro_cpu_seconds(variables: dict[str, str]) -> float:

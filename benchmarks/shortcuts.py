@@ -25,7 +25,7 @@ RESEEDING: Variants = {
     "without reseeding": patch.object(Reseeder, "usable", property(lambda _: False), create=True).start
 }
 _UNSTACKED = property(lambda pool: [([row], None) for row in range(len(pool.agents))])
-STACKING: Variants = {"without stacking": patch.object(Pool, "_stacks", _UNSTACKED).start}
+STACKING: Variants = {"without stacking": patch.object(Pool, "_groups", _UNSTACKED).start}
 
 Workload = tuple[Callable[..., work.Timed], tuple[int, ...], Variants]
 GROUPS: list[list[Workload]] = [
@@ -74,6 +74,8 @@ def main() -> None:
         process.start()
     for process in processes:
         process.join()
+    if any(process.exitcode for process in processes):
+        sys.exit("A workload failed.")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from llmens.workspace.params import RuntimeSettings
 CORES = min(RuntimeSettings().worker_count, 4)
 POOL = 4
 ROUNDS = 3
+RATIOS = Path(__file__).parents[1] / "data" / "bench.json"
 Setup = tuple[Any, ...]
 """The arguments of `rate`."""
 Rounds = list[tuple[float, float]]
@@ -84,7 +85,7 @@ def main() -> None:
         ratios[measure.__name__] = round(ratio, 3)
         figures = f"{ours:,.0f} | {other:,.0f} | {ratio:.2f} | {ranked[0][0]:.2f} to {ranked[-1][0]:.2f}"
         print(f"| `{measure.__name__}` | {figures} | {TARGETS[measure]} |")
-    write_text(Path(__file__).parents[1] / "data" / "bench.json", json.dumps(ratios, indent=1) + "\n")
+    write_text(RATIOS, json.dumps(ratios, indent=1) + "\n")
 
 
 if __name__ == "__main__":

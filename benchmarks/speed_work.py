@@ -27,6 +27,8 @@ from llmens.training.loop import train
 
 PACMAN = EnvConfig(id="ALE/MsPacman-v5")
 EPSILON = 0.1
+MAX_STEPS = 27_000
+VOTER_STEPS = 20_000
 TRAINING = {"batch_size": 32, "learning_rate": 2.5e-4, "learning_starts": 200}
 Timed = tuple[int, float]
 Wait = Callable[[], object]
@@ -66,8 +68,9 @@ def _our_play(
         steps = 0
         with tempfile.TemporaryDirectory() as folder:
             names = [actor.name for actor in spec.actors]
-            recorder = Recorder(Path(folder), LogKey("bench", 0, "test", "bench"), "bench", "", names, "student")
-            for episode in rollout(policy, envs, (Episode(seed, seed) for seed in range(episodes)), 27_000):
+            recorder = Recorder(Path(folder), LogKey("bench", 0, "test", "bench"), envs.info, names, "student")
+            new = (Episode(seed, seed) for seed in range(episodes))
+            for episode in rollout(policy, envs, new, MAX_STEPS, recorder.before_step if logged else None):
                 steps += episode.step
                 if logged:
                     recorder.add(episode)
@@ -92,7 +95,7 @@ def our_switching(wait: Wait, episodes: int) -> Timed:
 def our_vote(wait: Wait, members: int, episodes: int) -> Timed:
     """Every member is a copy of one agent, so that a vote plays the very episodes that the agent plays alone."""
     env = EnvConfig(id="CartPole-v1")
-    one = _trained(env, 0, steps=20_000)
+    one = _trained(env, 0, steps=VOTER_STEPS)
     agents = {str(member): NetworkAgent(one.checkpoint) for member in range(members)}
     actor = Actor(kind="committee", name="majority_vote") if members > 1 else Actor(kind="member", name="0")
     return _our_play(wait, env, FixedSpec(actors=[actor]), agents, episodes, True)

@@ -1,7 +1,7 @@
 """The CPU time from agents to verdict, and the share of it that the environment itself takes.
 
 Each pool is trained first, untimed, and kept in `--folder`. The timed run is `llmens.fit` in one process, with
-every default method. On Atari it has a budget and fewer test episodes, so that it ends within half an hour.
+the default settings. On Atari it has a smaller budget.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from llmens.training.settings import LEARNERS
 ATARI_DQN = LEARNERS["dqn"](steps=20_000, n_step=3, learning_rate=5e-4, target_every=500)
 POOLS = {
     "vector": ("LunarLander-v3", [settings(steps=20_000) for settings in LEARNERS.values()], {}),
-    "atari": ("ALE/MsPacman-v5", [ATARI_DQN] * 3, {"search": {"total_steps": 300_000}, "evaluate": {"episodes": 20}}),
+    "atari": ("ALE/MsPacman-v5", [ATARI_DQN] * 3, {"budget": 300_000}),
 }
 
 

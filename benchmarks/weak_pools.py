@@ -21,10 +21,7 @@ RECIPE = {  # pools, training steps an agent, Gymnasium's solved score
     "Acrobot-v1": (7, 6_000, -100),
     "LunarLander-v3": (6, 20_000, 200),
 }
-# A method that is named in full learns even where nothing is left to gain, which by default it does not.
-METHODS = ["*_vote", "aggregation", "boltzmann_*", "average_probability", "top_*", "llm_ens*", "search:*", "fuse?"]
-# Only `selected` and its rivals need their test episodes, and no control is fitted. That changes no choice.
-EVALUATE = {"methods": METHODS, "episodes_for": {"selected": 100, "*": 1}, "learning_controls": False}
+SETTINGS = {"labellers": ["rules", "cluster"], "evaluate": {"episodes": 100}, "runtime": {"workers": 1}}
 
 
 def result(folder: Path, env: str, seed: int) -> pd.DataFrame:
@@ -36,8 +33,8 @@ def result(folder: Path, env: str, seed: int) -> pd.DataFrame:
             with tempfile.TemporaryDirectory() as scratch:
                 trained = train(EnvConfig(id=env), member.settings, member_seed(seed, 0, member), Path(scratch))
             trained.checkpoint.save(file)
-        settings = {"seed": seed, "labellers": ["rules", "cluster"], "evaluate": EVALUATE, "runtime": {"workers": 1}}
-        llmens.fit(files, env, out=folder / "study", progress=False, **settings).results.to_csv(done, index=False)
+        fitted = llmens.fit(files, env, out=folder / "study", progress=False, seed=seed, **SETTINGS)
+        fitted.results.to_csv(done, index=False)
     rows = pd.read_csv(done).set_index("method")
     means = {name: rows.loc[name, "mean"] for name in ("best_single", "selected")}
     return pd.DataFrame([{"env": env, "seed": seed, "verdict": rows.loc["selected", "verdict"], **means}])

@@ -1,0 +1,130 @@
+"""Every script of `benchmarks/` runs at a tiny size, and prints its table. tests/llm tests the relay."""
+
+import json
+import re
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from llmens.envs.atari import AtariEnv
+from llmens.envs.env import Env
+from llmens.llm.settings import LlmSettings
+from llmens.training.settings import LEARNERS
+
+pytestmark = pytest.mark.slow
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+TINY_FIT = {"budget": 2000, "labellers": [], "evaluate": {"max_steps": 20, "methods": "selected"}}
+ONE_WORKER = {"runtime": {"workers": 1}}
+
+
+@pytest.fixture
+def load(monkeypatch, tmp_path):
+    """Import a benchmark, and replace some of its constants."""
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    monkeypatch.chdir(tmp_path)
+
+    def loaded(name, **constants):
+        for key, value in constants.items():
+            monkeypatch.setattr(import_module(name), key, value)
+        return import_module(name)
+
+    return loaded
+
+
+@pytest.fixture
+def run(load, monkeypatch, capsys):
+    def printed(name, *arguments, **constants):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        load(name, **constants).main()
+        return capsys.readouterr().out
+
+    return printed
+
+
+def test_selection_errors_finds_a_gain_among_the_simulated_scores(run):
+    run("selection_errors", "--runs", "10", "--kinds", "hard_episodes", "--csv", "runs.csv")
+    means = pd.read_csv("runs.csv").drop(columns="kind").groupby("pool").mean()
+    assert means.loc[["vote_gains", "learner_gains"], "shipped"].min() > 0.2
+    assert means.loc["all_worse", "shipped"] > -0.05 and means["false better"].mean() <= 0.05
+
+
+def test_false_verdicts(run):
+    assert re.search(r"capped, both( +\d+\.\d%){7}", run("false_verdicts", "--trials", "2"))
+
+
+def test_exam_errors(run):
+    assert "| Unreadable | 0.0% " in run("exam_errors", EXAMS=1)
+
+
+def test_student_agreement(run):
+    assert re.search(r"\| Breakout \| .* \| \d+\.\d% ", run("student_agreement", labelled_envs=lambda: ["Breakout"]))
+
+
+def test_local_model_audit_finds_a_constant_model_at_chance(run):
+    llm = SimpleNamespace(settings=LlmSettings(), ask=lambda request, read: [0.0, -1.0, -2.0])
+    printed = run("local_model_audit", "--per-situation", "2", Llm=lambda *_, **__: llm)
+    assert re.search(r"\| Breakout \| 6 \| no \| 33% .* \| 0.00 \| 100% \| 0% \|", printed)
+
+
+def test_action_time(run):
+    assert re.search(r"distilled \| \d+\.\d \| \d+\.\d \|", run("action_time", MEMBERS=2, ROUNDS=1, CALLS=10))
+
+
+def test_checkpoint_cost(run):
+    printed = run("checkpoint_cost", FEW=2, MANY=16, SETTINGS=TINY_FIT | ONE_WORKER | {"budget": 4000})
+    assert re.search(r"\| 2 \| 0 \| .*\n\| 16 \| [1-9]", printed)
+
+
+def test_verdict_time(run, monkeypatch):
+    for kind in (Env, AtariEnv):
+        monkeypatch.setattr(kind, "step", kind.step)  # so that the stopwatch is taken off afterwards
+    pools = {"vector": ("CartPole-v1", [LEARNERS["dqn"](steps=8)] * 2, TINY_FIT)}
+    assert re.search(r"\| CartPole-v1 \| [\d,]{3,5} \|", run("verdict_time", POOLS=pools))
+
+
+def test_weak_pools(run):
+    constants = {"POOL": ("dqn", "sarsa"), "RECIPE": {"CartPole-v1": (1, 8, 475)}, "SETTINGS": TINY_FIT | ONE_WORKER}
+    assert "| CartPole-v1 | 1 | " in run("weak_pools", **constants)
+
+
+def test_continuous_pools(run, load):
+    trained = {"tiny": load("continuous_pools").Recipe("Pendulum-v1", "TD3", 20, checkpoints=2)}
+    evaluate = {"methods": "mean_action", "max_steps": 5, "episodes": 7}
+    run("continuous_pools", "tiny", "--zoo", ".", "--csv", "tiny.csv", TRAINED=trained, EVALUATE=evaluate)
+    assert set(pd.read_csv("tiny.csv")["method"]) == {"random", "best_single", "selected", "mean_action"}
+
+
+def test_speed(run, tmp_path):
+    run("speed", RATIOS=tmp_path / "ratios.json", rate=lambda _, work, *__: 2 if "our" in work.__name__ else 1)
+    assert [*json.loads((tmp_path / "ratios.json").read_text()).values()] == [2, 2, 2, 1]
+
+
+def test_shortcuts_times_every_workload_of_speed_work(tmp_path):
+    """It forks, and so gets a process of its own."""
+    script = """
+import shortcuts, speed_work as work
+work.MAX_STEPS = work.VOTER_STEPS = 8
+sizes = [(1, 4), (1, 4, 1), (1,), (16, 1), (1,), (4,), (1, 2), (3, 2)]
+workloads = [one for group in shortcuts.GROUPS for one in group]
+shortcuts.GROUPS = [[(one, size, variants)] for (one, _, variants), size in zip(workloads, sizes, strict=True)]
+shortcuts.main()
+"""
+    command = [sys.executable, "-c", f"import sys; sys.path.append({str(BENCHMARKS)!r}){script}"]
+    printed = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    assert printed.count("steps a CPU second") == 8 + 3 and "without stacking" in printed
+
+
+def test_overheads(load, tmp_path, capsys, prefect, monkeypatch):
+    overheads = load("overheads")
+    for name, value in prefect.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "params.yaml").write_text(json.dumps(overheads.TRIVIAL))
+    overheads.growth(tmp_path, (2,))
+    overheads.aggregate(tmp_path / "logs", 1)
+    assert len(re.findall(r"s \| \d+\.\d+ GiB \|", capsys.readouterr().out)) == 3
