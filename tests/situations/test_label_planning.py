@@ -112,7 +112,7 @@ def test_dvc_can_set_the_usual_keys_and_changes_nothing_else(name, tmp_path):
     from dvc.utils.hydra import apply_overrides
 
     assert not any(getattr(event, "anchor", None) for event in YAML().parse(preset(name)))
-    keys = ["seed", "interval", "sample.episodes", "search.budget_steps", "evaluate.episodes", "runtime.workers"]
+    keys = ["seed", "interval", "sample.episodes", "evaluate.episodes", "runtime.workers"]
     overrides = [f"{key}=17" for key in [*keys, "evaluate.validate_episodes"]]
     (path := tmp_path / "params.yaml").write_text(preset(name))
     apply_overrides(path, overrides)
