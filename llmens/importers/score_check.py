@@ -219,7 +219,8 @@ def _beats_random(player: _Player, checkpoint: Checkpoint) -> bool:
 
 def _exceeds(first: Array, second: Array, errors: float) -> bool:
     """Say whether one mean lies above the other by more than so many standard errors of their difference."""
-    error = np.sqrt(first.var(ddof=1) / len(first) + second.var(ddof=1) / len(second))
+    is_few = len(first) < _RECENT_EPISODES  # a few episodes can agree by chance, which shows no certainty
+    error = np.sqrt(max(first.var(ddof=1), second.var(ddof=1) * is_few) / len(first) + second.var(ddof=1) / len(second))
     return bool(first.mean() - second.mean() > errors * error)
 
 

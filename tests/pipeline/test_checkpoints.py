@@ -149,7 +149,7 @@ ROOMS = "tests.pipeline.rooms:Rooms-v0"
 QUICK = {
     "labellers": [],
     "sample": {"episodes": 2},
-    "evaluate": {"episodes": 10, "validate_episodes": 8, "methods": ["agent:*", "majority_vote", "weight_average"]},
+    "evaluate": {"episodes": 10, "validate_episodes": 8, "methods": ["last_checkpoint", "weight_average"]},
     "runtime": {"workers": 1},
     "progress": False,
 }
@@ -181,14 +181,10 @@ def test_the_answer_names_the_users_files_and_the_average_exports(tmp_path, monk
     assert f"<td>{screened:,}</td>" in result.report.read_text()
 
 
-def test_200_checkpoints_are_screened_for_at_most_three_times_the_steps_of_20(tmp_path, own_imports):
-    steps = []
-    for size in (20, 200):
-        write_run(tmp_path / str(size) / "runs", size)
-        done = train(tmp_path / str(size), env=ROOMS)
-        assert len(done.record.screened) == size and "net_2000_steps" in done.kept
-        steps.append(done.episodes["steps"].sum())
-    assert steps[1] <= 3 * steps[0]
+def test_many_checkpoints_are_screened_on_one_episode_each(tmp_path, own_imports):
+    write_run(tmp_path / "runs", 160)
+    done = train(tmp_path, env=ROOMS)
+    assert len(done.record.screened) == len(done.episodes) == 160 and "net_2000_steps" in done.kept
 
 
 @pytest.mark.parametrize("as_glob", [False, True])
