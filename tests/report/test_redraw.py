@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from llmens.core.errors import UserError
+from llmens.report import redraw
 from llmens.report.episode_files import read_episodes
 from llmens.report.overview import overview_tables
 from llmens.report.results import Results, results_table
@@ -27,6 +28,13 @@ PAIRS = {
     "selected/a+c": 101 + 30 * NOISE,
     "selected/b+c": 45 + NOISE,
 }
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of the time, and tests of the text or of whose files are replaced need none."""
+    for name in ("studies_figure", "histograms_figure", "subsets_figure", "as_svg"):
+        monkeypatch.setattr(redraw, name, lambda *_: "<svg/>")
 
 
 def saved(path, env="ALE/Breakout-v5", **studies):
@@ -49,7 +57,7 @@ def texts(path):
     return set(ElementTree.parse(path).getroot().itertext())
 
 
-def test_the_page_counts_verdicts_and_sets_our_means_beside_the_papers(tmp_path):
+def test_the_page_counts_verdicts_and_sets_our_means_beside_the_papers(tmp_path, no_figures):
     rule = {"llm_ens:student": 90 + NOISE, "trained_longer": 200 + NOISE}
     page = drawn(saved(tmp_path / "run.csv", up=WHOLE | rule, flat=WHOLE | {"selected": [100] * 20}))
     assert "`selected` is `better` in 1 of 2 and `worse` in 0. Its median gain is +15%." in page
@@ -59,7 +67,7 @@ def test_the_page_counts_verdicts_and_sets_our_means_beside_the_papers(tmp_path)
     assert "| up | 20 | 100 / 4 |" in page
 
 
-def test_the_best_agent_does_not_beat_itself_by_playing_only_the_easy_seeds(tmp_path):
+def test_the_best_agent_does_not_beat_itself_by_playing_only_the_easy_seeds(tmp_path, no_figures):
     best = np.repeat([400.0, 200.0], 10)
     scores = WHOLE | {"best_single": best, "selected": best + 10, "llm_ens:student": best[:10]}
     page = drawn(saved(tmp_path / "run.csv", game=scores))
@@ -97,7 +105,7 @@ def test_each_pair_is_judged_against_its_own_better_member(tmp_path):
     assert {"+20%", "(+1%)", "-10%"} <= texts(tmp_path / "run" / "pairs.subsets.svg")
 
 
-def test_the_page_counts_the_verdicts_of_pairs(tmp_path):
+def test_the_page_counts_the_verdicts_of_pairs(tmp_path, no_figures):
     same = PAIRS | {"selected/b+c": [50] * 20}
     page = drawn(saved(tmp_path / "run.csv", mixed=WHOLE | PAIRS, same=WHOLE | same, whole=WHOLE))
     assert (
@@ -164,7 +172,7 @@ def test_the_column_tells_repeats_that_share_their_seeds_also_below_a_file_witho
     assert read_episodes(tmp_path / "run.csv")["repeat"].tolist() == [0, 0, 0, *[0, 1] * 3]
 
 
-def test_each_table_is_held_against_its_own_control_or_none(tmp_path):
+def test_each_table_is_held_against_its_own_control_or_none(tmp_path, no_figures):
     tables = WHOLE | {"llm_ens:rules": 150 + NOISE, "search:rules": 120 + NOISE, "shuffled_labels": [140] * 20}
     own = {"shuffled_labels:llm_ens:rules": [140] * 20, "shuffled_labels:search:rules": [110] * 20}
     page = drawn(saved(tmp_path / "new.csv", game=tables | own))
@@ -227,7 +235,7 @@ def contents(folder):
 
 @pytest.mark.parametrize("drawn_before", [False, True])
 @pytest.mark.parametrize("name", ["run.md", "run/gains.svg"])
-def test_a_file_that_the_user_wrote_or_edited_is_not_overwritten(tmp_path, name, drawn_before):
+def test_a_file_that_the_user_wrote_or_edited_is_not_overwritten(tmp_path, no_figures, name, drawn_before):
     (tmp_path / "run").mkdir()
     if drawn_before:
         drawn(saved(tmp_path / "run.csv", old=WHOLE))
@@ -241,7 +249,7 @@ def test_a_file_that_the_user_wrote_or_edited_is_not_overwritten(tmp_path, name,
     assert "## new" in drawn(path)
 
 
-def test_a_new_drawing_deletes_the_figures_of_the_old_one_and_no_other_file(tmp_path):
+def test_a_new_drawing_deletes_the_figures_of_the_old_one_and_no_other_file(tmp_path, no_figures):
     drawn(saved(tmp_path / "run.csv", **{"the old": WHOLE, "edited": WHOLE}))
     shutil.copy(tmp_path / "run" / "gains.svg", tmp_path / "run" / "mine.svg")
     (tmp_path / "run" / "edited.histograms.svg").write_text("<svg/>")

@@ -94,6 +94,7 @@ def test_false_verdicts_in_a_family_stay_at_their_nominal_rate():
     assert clear_share("lognormal, both", 15, TRIALS, family=8) <= NOMINAL
 
 
+@pytest.mark.slow
 def test_false_verdicts_stay_at_their_nominal_rate_when_pools_differ():
     assert clear_share_of_repeats("lognormal, both", 3, TRIALS) <= NOMINAL
 

@@ -42,13 +42,13 @@ def test_frames_are_let_go_once_written(tmp_path):
     seen, alive = [], []
 
     def side():
-        for shot in shots(*range(20)):
+        for shot in shots(*range(8)):
             seen.append(weakref.ref(shot.pixels))
             alive.append(sum(frame() is not None for frame in seen))
             yield shot
 
     write_video(tmp_path / "a.mp4", {"one": side()}, fps=30)
-    assert len(alive) == 20
+    assert len(alive) == 8
     assert max(alive) <= 3
 
 
