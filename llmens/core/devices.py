@@ -2,16 +2,22 @@
 
 from llmens.core.errors import UserError
 
+_AUTOMATIC = ("cuda", "xpu")  # not `mps`, which is reported to train channels-last convolutions 30 times slower
+
 
 def resolve_device(name: str) -> str:
     if name == "cpu":
         return name
-    import torch
-
-    found = torch.accelerator.current_accelerator(check_available=True)
     if name == "auto":
-        return found.type if found else "cpu"
-    wanted = torch.device(name)
-    if not found or found.type != wanted.type or (wanted.index or 0) >= torch.accelerator.device_count():
+        return next((kind for kind in _AUTOMATIC if _device_count(kind)), "cpu")
+    kind, _, index = name.partition(":")
+    if int(index or 0) >= _device_count(kind):
         raise UserError(f'params.yaml: runtime.device: this machine has no device "{name}". Use "auto" or "cpu".')
     return name
+
+
+def _device_count(kind: str) -> int:
+    import torch
+
+    backend = getattr(torch, kind)
+    return int(backend.device_count()) if backend.is_available() else 0
