@@ -1,19 +1,33 @@
-"""The package outside the checkout. Its dependencies are those of the environment that runs the tests."""
+"""The package outside the checkout. Its dependencies are those that run the tests, or the lowest that it admits."""
 
 import json
 import shutil
+import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
 
-from tests.pipeline.workspaces import CHECKOUT, query, run
+from tests.pipeline.workspaces import BIN, CHECKOUT, query, run
 
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
 BRIEF = [
     "evaluate={episodes: 6, validate_episodes: 2, methods: [llm_ens:rules]}",
     "pools.weak.0.steps=100",
     "studies.cartpole.repeats=2",
+]
+USERS_STACK = ["stable-baselines3==2.7.0", "sb3-contrib==2.7.0", "opencv-python-headless==4.11.0.86"]
+SHARED_WITH_USERS = {"gymnasium", "numpy", "onnx", "onnxruntime", "pandas", "torch"}
+REPRESENTATIVE = [
+    "tests/agents/test_readers.py",
+    "tests/envs/test_observations.py",
+    "tests/live/test_onnx.py",
+    "tests/methods/test_distilled.py",
+    "tests/policies/test_onnx_export.py",
+    "tests/release",
+    "tests/training/test_updates.py",
 ]
 
 
@@ -57,6 +71,29 @@ def test_a_wheel_runs_the_pipeline(wheel, tmp_path, prefect):
     run(tmp_path, "llmens", "init", "work", "--preset", "tiny", *(f"--set={one}" for one in BRIEF), env=env)
     assert "llmens export cartpole" in run(tmp_path / "work", "llmens", "run", env=env)
     assert query(tmp_path / "work", "SELECT DISTINCT n FROM results") == [(2 * 6,)]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="the lowest versions have no wheels for Python 3.13")
+def test_the_lowest_versions_work_beside_an_older_stable_baselines3(source, tmp_path):
+    """On Linux this downloads about 3 GB, mostly PyTorch. Our other dependencies are as low as `floors` allow."""
+    ours = map(Requirement, tomllib.loads((source / "pyproject.toml").read_text())["project"]["dependencies"])
+    floors = [
+        f"{one.name}=={bound.version}"
+        for one in ours
+        for bound in one.specifier
+        if one.name in SHARED_WITH_USERS and bound.operator == ">="
+    ]
+    assert len(floors) == len(SHARED_WITH_USERS)
+    python = tmp_path / "venv/bin/python"
+    install = [BIN / "uv", "pip", "install", "--python", python]
+    for words in (
+        [BIN / "uv", "venv", "--python", sys.executable, tmp_path / "venv"],
+        [*install, "--resolution", "lowest-direct", "-r", source / "pyproject.toml", *floors, *USERS_STACK],
+        [*install, source, "hypothesis", "pytest", "pytest-xdist", *floors],
+        [python, "-m", "pytest", "-q", "-m", "not slow", "-p", "no:cacheprovider", *REPRESENTATIVE],
+    ):
+        subprocess.run(words, cwd=CHECKOUT, check=True)
 
 
 def test_a_git_url_installs_and_makes_an_ensemble_of_public_agents(source, tmp_path, prefect, shared_agents):
