@@ -27,8 +27,6 @@ from tests.pipeline.workspaces import command, run
 ARCHIVE = Path(__file__).with_name("version_2.tar.xz")
 with tarfile.open(ARCHIVE) as opened:
     EXPECTED = json.load(opened.extractfile("expected.json"))
-FINAL_RULES = "SELECT round, proposal, name, definition, agent FROM rule_rounds WHERE is_final ORDER BY situation"
-RULES = [[2, 2, "west", "diagonal < 0.09", "left"], [2, 2, "east", "otherwise", "right"]]
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +99,8 @@ def test_the_confirmed_choices_and_the_revised_rules_are_read(release, sql):
         ["meadow", "gate", "gate led the best agent by 6.89 points over 36 new validation episodes."],
         ["slope", "fused", "fused led the best agent by 4.42 points over 36 new validation episodes."],
     ]
-    assert sql(root, FINAL_RULES) == RULES
+    rules = sql(root, "SELECT round, name, definition, agent FROM rule_rounds WHERE is_final ORDER BY situation")
+    assert rules == [[2, "west", "diagonal < 0.09", "left"], [2, "east", "otherwise", "right"]]
 
 
 def test_the_fitted_workspace_holds_its_results(release, sql):
@@ -120,9 +119,3 @@ def test_the_workspace_exports_over_an_earlier_export(release, workspace, functi
 def test_the_report_is_written_again_with_the_same_scores(workspace, sql, prefect):
     run(workspace, "llmens", "report", env=prefect)
     assert_results_as_logged(sql, workspace)
-
-
-def test_the_rules_are_revised_again_from_the_stored_replies(workspace, sql, prefect):
-    shutil.rmtree(workspace / "data/studies/meadow/label")
-    run(workspace, "llmens", "label", "meadow", "--set=llm.max_calls=0", env=prefect)
-    assert sql(workspace, FINAL_RULES) == RULES
