@@ -84,10 +84,10 @@ def _sentence(data: StudyData, results: StudyResults, selected: Entry, ranking: 
     if data.kept_the_best_member:
         agent = f"{best or 'the best agent of each repeat'} ({before})"
         if below_random:
-            return f"No ensemble clearly beat {agent}, which is itself no better than random play ({random})."
+            return f"No ensemble led {agent}, which is itself no better than random play ({random})."
         if winner := _better_rival(selected, ranking):
             return f"Validation kept {agent}, but {winner.method} beat it in the test."
-        return f"No ensemble clearly beat {agent} in validation: use that agent."
+        return f"No ensemble led {agent} in validation: use that agent."
 
     subject, kind = _subject(data)
     rival = f"the best {kind}, {best}" if best else f"the best {kind} of each repeat"
@@ -156,8 +156,9 @@ def _what_the_scores_hold_for(data: StudyData, results: StudyResults, method: st
             f"The gain was the same in all {len(lead):,} test episodes. "
             f"Failures rarer than about 3 in {len(lead):,} episodes would not have shown."
         )
-    if len(cut := data.episodes[data.episodes["cut"].fillna(False)]):
-        words = f"{len(cut):,} of the {len(data.episodes):,} test episodes were cut at {cut['steps'].max():,} steps"
+    played = data.episodes[data.episodes["method"] != "selected"] if data.kept_the_best_member else data.episodes
+    if len(cut := played[played["cut"].fillna(False)]):
+        words = f"{len(cut):,} of the {len(played):,} test episodes were cut at {cut['steps'].max():,} steps"
         cure = " Their scores leave out what comes later. Raise it to score whole episodes."
         yield f"{words} by `evaluate.max_steps`.{cure * (data.env.kind != 'atari')}"
     if data.env.masked and not set(data.untrained).isdisjoint(data.members_of(method)):

@@ -95,6 +95,8 @@ class Evaluator:
         results = self._fit([method for method in methods if not method.learns], context, ensembles)
         leaders = validation.ranking(_candidates(context))[:_FINALISTS]
         context, for_controls = self._with_learning_steps(context)
+        if budget.is_given and not context.learning_steps:  # no learner can use what is left, so the race goes on
+            leaders = validation.race(_candidates(context), budget.left, USUAL_BLOCKS)[:_FINALISTS]
         results += self._fit([method for method in methods if method.learns], context, ensembles)
 
         budget.kept = for_test + for_controls + shares.DISTILLING * budget.size
@@ -120,7 +122,7 @@ class Evaluator:
             for method in study_methods(settings.evaluate)
             if not method.suits(context.env) and method.name in settings.evaluate.patterns
         ]
-        notices += [f"`{name}` is skipped: the budget leaves it too few steps." for name in budget.skipped]
+        notices += [f"`{name}` is skipped: the budget is too small." for name in budget.skipped]
         return Choices(
             recipes=recipes,
             validate_means=means,

@@ -60,7 +60,7 @@ def study(selected, best=163, random=0, method="rank_vote", spec=None, others=No
         ),
         (
             study(90.3, best=90.3, method="best_single", spec=BEST),
-            "No ensemble clearly beat logs/a.zip (90.3) in validation: use that agent.",
+            "No ensemble led logs/a.zip (90.3) in validation: use that agent.",
         ),
         (
             study(180, method="best_single_tuned", spec=BEST.model_copy(update={"epsilon": 0.1})),

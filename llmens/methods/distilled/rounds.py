@@ -130,7 +130,7 @@ class Dagger(Policy):
             if self._bytes >= _MOST_BYTES:
                 break
         if not self._has_learnt:
-            raise CannotLearnError("the budget leaves it too few steps.")
+            raise CannotLearnError("the budget is too small.")
         return means
 
     def _learn(self) -> None:
