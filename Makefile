@@ -22,6 +22,7 @@ test-slow: setup
 
 bench: setup
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed_learning.py
 	$(BIN)/python benchmarks/action_time.py
 	$(BIN)/python benchmarks/verdict_time.py
 
