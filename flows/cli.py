@@ -109,7 +109,8 @@ def ensemble(
             overridden({}, re.split(r",(?=\s*[\w.]+=)", one) if one else [], "--condition") for one in condition
         ]
         config = typed_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
-        study, content = ensemble_params(pool_entries(files, overridden({}, agent_setting, "--agent-setting")), config)
+        entries = pool_entries(files, overridden({}, agent_setting, "--agent-setting"))
+        study, content = ensemble_params(entries, config, out)
         content = overridden(content, [*([f"budget={budget}"] if budget else []), *overrides])
         workspace = prepare_workspace(out, study, content, create_workspace)
         _run(workspace.root)

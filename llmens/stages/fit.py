@@ -99,7 +99,7 @@ def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[s
         for wrapper in env.references[1:]:
             _add_to_scope(wrapper)
         with tempfile.TemporaryDirectory() as scratch, _counting_checks(env, settings) as spending:
-            name, content = fit_params(agents, env, settings, Path(scratch))
+            name, content = fit_params(agents, env, settings, Path(scratch), out)
             workspace = prepare_workspace(folder, name, content, _create_workspace, "llmens.fit", Path(scratch))
         project = Project(workspace.root)
         with workspace.locked():

@@ -28,14 +28,16 @@ _AGENT_KEYS = [key for key in FileMember.model_fields if key not in ("file", "na
 _AGENTS = "a path, a function of one observation, a model with `predict`, or what `load_agent` or `as_agent` gives"
 
 
-def fit_params(agents: Any, env: EnvConfig, settings: Mapping[str, Any], scratch: Path) -> tuple[str, dict[str, Any]]:
+def fit_params(
+    agents: Any, env: EnvConfig, settings: Mapping[str, Any], scratch: Path, out: Path | None
+) -> tuple[str, dict[str, Any]]:
     """Return the study's name and the parameters. An agent that can be a file is written into `scratch`."""
     known = [*_TOP_KEYS, *_STUDY_KEYS, *_AGENT_KEYS]
     for key in settings.keys() - known:
         raise UserError(f"llmens.fit has no setting `{key}`. {did_you_mean(key, known)}")
     given = {key: _as_data(value, key) for key, value in settings.items()}
     entries = _entries(agents, env, {key: given[key] for key in given if key in _AGENT_KEYS}, scratch)
-    study, content = ensemble_params(entries, env)
+    study, content = ensemble_params(entries, env, out)
     for key in ("description_file", "situations", "rules"):  # in params.yaml, a path starts at the workspace
         if isinstance(given.get(key), str) and Path(given[key]).is_file():
             given[key] = str(Path(given[key]).absolute())

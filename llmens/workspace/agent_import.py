@@ -12,7 +12,7 @@ from llmens.core.files import digest, write_text
 from llmens.core.typed_files import dump_yaml, read_text, read_yaml
 from llmens.core.user_code import import_function
 from llmens.envs.config import EnvConfig
-from llmens.envs.make import env_info
+from llmens.envs.make import env_info, is_factory
 from llmens.export.folder import earlier_export
 from llmens.importers.formats import read_member
 from llmens.importers.sources import find_files, member_files, member_names
@@ -29,9 +29,19 @@ _MANY_FILES = 12
 _COMMAND = "llmens ensemble"
 
 
-def ensemble_params(entries: list[dict[str, Any]], env: EnvConfig) -> tuple[str, dict[str, Any]]:
-    """Return the name of a study of these agents, and the content of a `params.yaml` that holds it."""
-    study = re.sub(r"[^a-z0-9_]+", "-", re.sub(r"^.*[:/]|-v\d+$", "", env.id).lower()).strip("-")[:64] or "study"
+def study_name(env: EnvConfig, out: Path | None = None) -> str:
+    """Name a study after the environment that is made. In `out`, one that is named after its factory keeps that."""
+    made = env_info(env).name.removeprefix("Wrapped") if is_factory(env.id) else env.id
+    by_id, by_env = (
+        re.sub(r"[^a-z0-9_]+", "-", re.sub(r"^.*[:/]|-v\d+$", "", name).lower()).strip("-")[:64] or "study"
+        for name in (env.id, made)
+    )
+    return by_id if out and (Workspace(out).studies / by_id).exists() else by_env
+
+
+def ensemble_params(entries: list[dict[str, Any]], env: EnvConfig, out: Path | None = None) -> tuple[str, Any]:
+    """Return the name of a study of these agents, and the content of a `params.yaml` in `out` that holds it."""
+    study = study_name(env, out)
     wrappers = {"wrappers": env.wrappers} if env.wrappers else {}
     conditions = {"conditions": {one.name: one.kwargs for one in env.conditions}} if env.conditions else {}
     return study, {
