@@ -1,6 +1,8 @@
 """Settings that refuse unknown keys and wrong types, with errors that name the key and the cure."""
 
 import re
+from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -38,8 +40,25 @@ class Settings(BaseModel):
         if isinstance(given, dict):
             for key in (key for key in given if key not in cls.model_fields):
                 if all(key != (field.serialization_alias or name) for name, field in cls.model_fields.items()):
-                    raise SettingError(str(key), f"unknown key. {did_you_mean(str(key), cls.model_fields)}")
+                    raise SettingError(str(key), f"unknown key. {cure_for_key(str(key), key_paths(cls))}")
         return given
+
+
+def key_paths(model: type[BaseModel]) -> list[str]:
+    """List a model's keys, and then those of its sections as `section.key`."""
+    kinds = {name: field.annotation for name, field in model.model_fields.items()}
+    sections = {name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, BaseModel)}
+    return [*kinds, *(f"{name}.{key}" for name, kind in reversed(sections.items()) for key in kind.model_fields)]
+
+
+def cure_for_key(key: str, paths: Sequence[str]) -> str:
+    """Name the key that was meant. Unless it is misspelt, it may lie in a section, or end in the same words."""
+    own = [path for path in paths if "." not in path]
+    meant = [path for path in paths if path.rpartition(".")[2] == key] or get_close_matches(key, own, n=1, cutoff=0.8)
+    if not meant and "budget" in own and key.endswith("steps"):
+        meant = ["budget"]
+    meant = meant or [path for path in paths if key.endswith("_" + path.rpartition(".")[2])]
+    return "Did you mean " + " or ".join(f'"{path}"' for path in meant[:3]) + "?" if meant else did_you_mean(key, own)
 
 
 class SparseSettings(Settings):

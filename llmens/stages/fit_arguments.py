@@ -1,5 +1,6 @@
 """From the agents and settings of `llmens.fit` to the content of a `params.yaml`, within an `object_scope`."""
 
+import re
 from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
@@ -12,17 +13,22 @@ from llmens.agents.functions import FunctionAgent
 from llmens.agents.live_agent import LiveAgent
 from llmens.agents.live_inputs import LiveModel, is_a
 from llmens.agents.networks import build_agent
-from llmens.core.errors import UserError, did_you_mean
-from llmens.core.settings import parse
+from llmens.core.errors import UserError
+from llmens.core.settings import cure_for_key, key_paths, parse
 from llmens.core.user_code import is_live_model, reference_to
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.importers.live import convert_model
 from llmens.importers.score_check import check_scores
 from llmens.workspace.agent_import import ensemble_params, pool_entries
-from llmens.workspace.params import Sections, StudySettings
+from llmens.workspace.params import RuntimeSettings, Sections, StudySettings
 
-_TOP_KEYS = [*Sections.model_fields, "runtime"]
+
+class _Top(Sections):
+    runtime: RuntimeSettings = RuntimeSettings()
+
+
+_TOP_KEYS = list(_Top.model_fields)
 _STUDY_KEYS = [key for key in StudySettings.model_fields if key not in (*_TOP_KEYS, "env", "pool")]
 _AGENT_KEYS = [key for key in FileMember.model_fields if key not in ("file", "name")]
 _AGENTS = "a path, a function of one observation, a model with `predict`, or what `load_agent` or `as_agent` gives"
@@ -32,9 +38,7 @@ def fit_params(
     agents: Any, env: EnvConfig, settings: Mapping[str, Any], scratch: Path, out: Path | None
 ) -> tuple[str, dict[str, Any]]:
     """Return the study's name and the parameters. An agent that can be a file is written into `scratch`."""
-    known = [*_TOP_KEYS, *_STUDY_KEYS, *_AGENT_KEYS]
-    for key in settings.keys() - known:
-        raise UserError(f"llmens.fit has no setting `{key}`. {did_you_mean(key, known)}")
+    refuse_unknown("llmens.fit", settings, [*key_paths(_Top), *_STUDY_KEYS, *_AGENT_KEYS, "out", "progress"])
     given = {key: _as_data(value, key) for key, value in settings.items()}
     entries = _entries(agents, env, {key: given[key] for key in given if key in _AGENT_KEYS}, scratch)
     study, content = ensemble_params(entries, env, out)
@@ -43,6 +47,14 @@ def fit_params(
             given[key] = str(Path(given[key]).absolute())
     content["studies"][study] |= {key: given[key] for key in given if key in _STUDY_KEYS}
     return study, content | {key: given[key] for key in given if key in _TOP_KEYS}
+
+
+def refuse_unknown(caller: str, settings: Mapping[str, Any], paths: list[str]) -> None:
+    for key in (key for key in settings if key not in paths or "." in key):
+        cure = cure_for_key(key.rpartition(".")[2], paths)
+        if found := re.search(r'"(\w+)\.(\w+)"', cure):
+            cure += f' Write it as {found[1]}={{"{found[2]}": ...}}.'
+        raise UserError(f"{caller} has no setting `{key}`. {cure}")
 
 
 def _as_data(value: Any, key: str) -> Any:

@@ -30,6 +30,8 @@ def planned(root, *overrides):
     ("override", "message"),
     [
         ("evaluate.episdes=5", 'evaluate.episdes: unknown key. Did you mean "episodes"?'),
+        ("total_steps=5", 'total_steps: unknown key. Did you mean "budget"?'),
+        ("workers=2", 'workers: unknown key. Did you mean "runtime.workers"?'),
         ("studys.x=1", 'studys: unknown key. Did you mean "studies"?'),
         ("studies.pole.sample.episodes=many", "studies.pole.sample.episodes: should be a valid integer"),
         ("evaluate.epsilon=1.5", "evaluate.epsilon: should be less than or equal to 1"),

@@ -79,6 +79,12 @@ def test_without_out_the_report_lives_as_long_as_the_result():
         ("absent.zip", {}, "no such file"),
         (rooms.left, {"frame_stack": 4}, "`frame_stack` is a setting of agents' files"),
         (rooms.left, {"evalute": {}}, 'Did you mean "evaluate"'),
+        (rooms.left, {"total_steps": 9000}, 'Did you mean "budget"'),
+        (rooms.left, {"total_timesteps": 9000}, 'Did you mean "budget"'),
+        (rooms.left, {"n_eval_episodes": 9}, 'Did you mean "evaluate.episodes" or'),
+        (rooms.left, {"workers": 1}, 'Did you mean "runtime.workers". Write it as runtime={"workers": ...}'),
+        (rooms.left, {"runtime.workers": 1}, 'Write it as runtime={"workers": ...}'),
+        (rooms.left, {"random_seed": 1}, 'Did you mean "seed"'),
         (rooms.left, {"evaluate": {"episodes": "many"}}, "evaluate.episodes"),
     ],
 )
