@@ -295,7 +295,10 @@ def make():
             root = project.rename(tmp_path / "elsewhere") / "w"
         monkeypatch.chdir(root)
         with opened(root) as later:
-            assert {name.partition("@")[0] for name in later.plan("make").train.inputs} >= {"worlds.py", "helper.py"}
+            assert {name.partition("@")[0] for name in later.plan("cartpole").train.inputs} >= {
+                "worlds.py",
+                "helper.py",
+            }
             assert sys.modules["worlds"].make().spec.max_episode_steps == 12
         assert Path.cwd() == root
 

@@ -90,7 +90,7 @@ def test_fit_stores_no_secret_and_a_later_command_takes_it_from_the_variable(tmp
         Project(tmp_path).plans()
     for name, value in {"PASSWORD": SECRET, "URL": URL, "TOKEN": SECRET}.items():
         monkeypatch.setenv(f"LLMENS_{name}", value)
-    assert Project(tmp_path).plan("make").train.env.kwargs == {"password": "env:LLMENS_PASSWORD"}
+    assert Project(tmp_path).plan("rooms").train.env.kwargs == {"password": "env:LLMENS_PASSWORD"}
 
 
 def test_the_lines_of_a_readme_read_the_variable():
