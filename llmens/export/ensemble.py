@@ -178,10 +178,9 @@ class Ensemble:
                 "the ONNX file is checked in real episodes, and this ensemble's environment is your own code, which it "
                 "does not hold. Pass it as env=, with its wrappers."
             )
-        cure = (
-            "Distil it into one network: fit it again with `distilled` among evaluate.methods, and save the policy "
-            "that llmens.fit gives, or in a workspace run `llmens export STUDY DIR --format onnx`."
-        )
+        cure = 'Save it with format="llmens", which holds the policy itself.'
+        if manifest.method == "selected":  # no other policy is ever distilled
+            cure += " Or distil it into one network: fit it again with `distilled` among evaluate.methods."
         wanted = Candidate(manifest, lambda: self._policy, self._recordings if env is None else ())
         with self._export_budget():
             written = export_onnx(folder, file_format, wanted, self._distilled, config, cure)

@@ -79,19 +79,28 @@ def export_method_as_onnx(
 ) -> str:
     """Write a method as `policy.onnx`, or else its distilled network. Return what was done."""
     method = method or default_method(workspace, study)
-    choices, distilled = _choices(workspace, study), distilled_candidate(workspace, study, method)
-    cure = f"Export `selected`, which has a network distilled from it, or use `--format llmens` for {method}."
-    if DISTILLED not in choices.recipes:
-        cure = (
-            f"The selected policy can be distilled into one network: add `{DISTILLED}` to evaluate.methods in "
-            f"params.yaml, run `llmens evaluate {study}`, and export `selected`."
-        )
-    if skipped := [notice for notice in choices.notices if notice.startswith(SKIPPED)]:
-        cure = f"{skipped[0]} Use `--format llmens`."
+    distilled, cure = distilled_candidate(workspace, study, method), _onnx_cure(workspace, study, method)
     build, env = partial(_as_exported, workspace, study, method), as_evaluated(workspace, study).env
     wanted = Candidate(_manifest(workspace, study, method), build, recordings(workspace, study, method))
     with export_budget(workspace, study):
         return export_onnx(folder, file_format, wanted, distilled, env, cure).text
+
+
+def _onnx_cure(workspace: Workspace, study: str, method: str) -> str:
+    """Say how to export a method that no ONNX file can hold. Only the selected policy is ever distilled."""
+    cure = f"Use `--format llmens`, which holds {method} itself."
+    if not _is_selected(workspace, study, method):
+        return cure
+    if skipped := [notice for notice in _choices(workspace, study).notices if notice.startswith(SKIPPED)]:
+        return f"{skipped[0]} {cure}"
+    return (
+        f"{cure} Or distil it into one network: add `{DISTILLED}` to evaluate.methods in params.yaml, run "
+        f"`llmens evaluate {study}`, and export it again."
+    )
+
+
+def _is_selected(workspace: Workspace, study: str, method: str) -> bool:
+    return evaluated_spec(workspace, study, method).key == _choices(workspace, study).recipes["selected"].key
 
 
 @contextmanager
@@ -134,8 +143,7 @@ def _env_info(workspace: Workspace, study: str) -> EnvInfo:
 
 def distilled_candidate(workspace: Workspace, study: str, method: str = "selected") -> Candidate | None:
     """Load the network that was distilled from this method's policy, if there is one."""
-    recipes = _choices(workspace, study).recipes
-    if DISTILLED not in recipes or evaluated_spec(workspace, study, method).key != recipes["selected"].key:
+    if DISTILLED not in _choices(workspace, study).recipes or not _is_selected(workspace, study, method):
         return None
     policy = _as_exported(workspace, study, DISTILLED)
     return Candidate(_manifest(workspace, study, DISTILLED), lambda: policy)

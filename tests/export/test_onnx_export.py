@@ -159,7 +159,7 @@ def test_a_table_is_exact_only_if_it_decides_at_every_step(tmp_path, monkeypatch
     situations = ["falling left", "falling right", "recovering from the left", "recovering from the right"]
     table = dict(zip(situations, names, strict=True))
     assert_plays_as_we_do(llmens.build_ensemble(agents, CARTPOLE, table, interval=1), CARTPOLE, tmp_path, monkeypatch)
-    with pytest.raises(llmens.UserError, match=r"since it keeps an actor for 4 steps\. Distil it"):
+    with pytest.raises(llmens.UserError, match=r'an actor for 4 steps\. Save it with format="llmens", [\w ]+\.$'):
         llmens.build_ensemble(agents, CARTPOLE, table, interval=4).save(tmp_path, "onnx")
 
 

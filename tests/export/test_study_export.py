@@ -71,6 +71,13 @@ def test_an_ensemble_of_functions_is_written_as_its_distilled_network(fitted, tm
         assert run_lines(folder, monkeypatch)["score"] == 60
 
 
+def test_a_refusal_advises_no_network_that_was_distilled_from_another_policy(fitted, tmp_path):
+    _, workspace, study = fitted
+    with pytest.raises(llmens.UserError, match="`--format llmens`, which holds best_single itself") as refusal:
+        export_method_as_onnx(study, workspace, "best_single", tmp_path)
+    assert "distil" not in str(refusal.value) and "selected" not in str(refusal.value)
+
+
 def test_a_file_that_repeats_the_tested_actions_is_exported_without_a_step(fitted, tmp_path, monkeypatch):
     result, workspace, study = fitted
     monkeypatch.setattr("own_rooms.Rooms.step", lambda *_: pytest.fail("a step was played"))
