@@ -1,16 +1,18 @@
 """Intervals and tests for a mean that keep their level on skewed scores, and the sample size of a comparison."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri, stdtr, stdtrit
+from scipy.special import betaincinv, ndtri, stdtr, stdtrit
 
 Sample = NDArray[np.float64]
 
 LEVEL = 0.95
 POWER = 0.8
+MOST_DECIMALS = 12
 _MIN_RESAMPLES = 1999
 _MAX_RESAMPLES = 8000  # enough for 50 comparisons
 _RESAMPLES_IN_TAIL = 4
@@ -78,6 +80,33 @@ def mean_interval(values: Sample, rng: np.random.Generator, level: float = LEVEL
     both = max(_cautious_t(len(values), tail), _upper_quantile(np.abs(pivots), 2 * tail))
     below, above = max(both, _upper_quantile(pivots, tail)), max(both, _upper_quantile(-pivots, tail))
     return Interval(mean, mean - error * below, mean + error * above)
+
+
+def rate_interval(values: Sample, level: float = LEVEL) -> Interval:
+    """Return the exact interval of Clopper and Pearson (1934) for the share of ones among zeros and ones."""
+    size, ones, tail = len(values), int(values.sum()), (1 - level) / 2
+    low = betaincinv(ones, size - ones + 1, tail) if ones else 0
+    high = betaincinv(ones + 1, size - ones, 1 - tail) if ones < size else 1
+    return Interval(ones / size, float(low), float(high))
+
+
+def paired_rates_interval(differences: Sample, level: float = LEVEL) -> Interval:
+    """Return the interval of Bonett and Price (2012) for the mean of differences that are -1, 0 or 1.
+
+    It adds one win and one loss, so it has a width where two policies never differ.
+    """
+    values = np.append(differences, [1, -1])
+    mean, margin = float(differences.mean()), ndtri((1 + level) / 2) * values.std() / math.sqrt(len(values))
+    low, high = np.clip([min(values.mean() - margin, mean), max(values.mean() + margin, mean)], -1, 1)
+    return Interval(mean, float(low), float(high))
+
+
+def interval_decimals(gains: Iterable[Interval], fewest: int) -> int:
+    """Return the fewest decimals at which no mean or bound looks like 0, and no two bounds look equal."""
+    apart = [pair for mean, low, high in gains for pair in ((mean, 0), (low, 0), (high, 0), (low, high))]
+    while fewest < MOST_DECIMALS and any(a != b and round(a, fewest) == round(b, fewest) for a, b in apart):
+        fewest += 1
+    return fewest
 
 
 def repeats_interval(repeats: list[Sample], rng: np.random.Generator, level: float = LEVEL) -> Interval:

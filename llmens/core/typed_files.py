@@ -17,7 +17,7 @@ from llmens.core.errors import UserError
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
-ENV_KEYS = frozenset({"env_kwargs", "conditions"})
+ENV_KEYS = frozenset({"env_kwargs", "test_env_kwargs", "conditions"})
 _ENV_WORDS = re.compile(r"(?P<bool>(?i:yes|no|on|off))|(?P<null>None)")
 
 

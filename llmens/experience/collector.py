@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from llmens.core.objective import RETURN, Objective
 from llmens.core.seeding import Phase, episode_seed
 from llmens.envs.checking import EnvPool
 from llmens.experience.recorder import LogKey, Recorder
@@ -37,11 +38,12 @@ class Collector:
     """A folder that outlives the job, for the state from which it goes on."""
     stored: Sequence[Path] = ()
     """The folders with the logs of the run so far."""
+    objective: Objective = RETURN
 
     def episode(self, phase: Phase, index: int, seed_index: int | None = None, state: object = None) -> Episode:
         """Start an episode, on the seed of its index unless `seed_index` is given."""
         seed = episode_seed(self.seed, self.repeat, phase, index if seed_index is None else seed_index)
-        return Episode(index, seed, state)
+        return Episode(index, seed, state, self.objective)
 
     def recorder(self, phase: Phase, method: str, actors: Iterable[Actor], labeller: str | None = None) -> Recorder:
         key = LogKey(self.study, self.repeat, phase, method)

@@ -1,19 +1,23 @@
 """Work on a pool that can run in any process, and the job that plays one policy's episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
-from llmens.core.seeding import Phase
+from llmens.core.objective import Measures
+from llmens.core.seeding import HELD_OUT, Phase
 from llmens.core.settings import Settings
 from llmens.envs.failures import playing
 from llmens.envs.step_count import OutOfStepsError, counting_steps, step_count
 from llmens.experience.collector import Collector
+from llmens.policies.episode import Episode
 from llmens.policies.selectors import CannotPlayError
 from llmens.policies.spec import AnySpec
 
 Result = TypeVar("Result", bound=Settings)
+
+_BY_EPISODE = ("scores", "measures", "lengths", "digests")
 
 
 class Played(NamedTuple, Generic[Result]):
@@ -76,7 +80,10 @@ def run_here(collector: Collector, jobs: Sequence[PoolJob[Result]]) -> list[Play
 
 class RolloutStats(Settings):
     scores: list[float] = []
-    """The score of each finished episode, in the order of their seeds."""
+    """The objective's score of each finished episode, in the order of their seeds."""
+    measures: list[Measures] = []
+    reported: list[str] = []
+    """The keys of `info` that any of them reported."""
     lengths: list[int] = []
     digests: list[int] = []
     """A checksum of each episode's observations and rewards."""
@@ -85,9 +92,25 @@ class RolloutStats(Settings):
     gave_up: str | None = None
     """Why the policy could not finish an episode."""
 
+    @classmethod
+    def of(cls, episodes: Iterable[Episode]) -> "RolloutStats":
+        stats, lives = cls(), 0
+        for episode in episodes:
+            stats.scores.append(episode.objective_score)
+            stats.measures.append(episode.measures)
+            stats.reported.extend(key for key in episode.info.totals if key not in stats.reported)
+            stats.lengths.append(episode.step)
+            stats.digests.append(episode.digest)
+            lives = lives or episode.first_lives
+        return stats.model_copy(update={"lives": lives})
+
     def followed_by(self, later: "RolloutStats") -> "RolloutStats":
-        lists = {name: getattr(self, name) + getattr(later, name) for name in ("scores", "lengths", "digests")}
-        return RolloutStats(**lists, lives=self.lives or later.lives, gave_up=later.gave_up)
+        lists = {name: getattr(self, name) + getattr(later, name) for name in _BY_EPISODE}
+        reported = list(dict.fromkeys(self.reported + later.reported))
+        return RolloutStats(**lists, reported=reported, lives=self.lives or later.lives, gave_up=later.gave_up)
+
+    def part(self, start: int, stop: int) -> "RolloutStats":
+        return self.model_copy(update={name: getattr(self, name)[start:stop] for name in _BY_EPISODE})
 
 
 class RolloutJob(PoolJob[RolloutStats]):
@@ -112,20 +135,22 @@ class RolloutJob(PoolJob[RolloutStats]):
         log.keeps_frames_every = self.keep_frames_every
         new = (collector.episode(self.phase, one, self.first_seed + one) for one in range(first, first + self.episodes))
         collector = replace(collector, max_steps=min(self.max_steps or collector.max_steps, collector.max_steps))
-        ended = []
-        try:
+
+        def logged() -> Iterable[Episode]:
             with suppress(OutOfStepsError):  # a selector may play trials of its own
                 for episode in collector.play(spec.build(collector.resources), new, log, self.episode_steps):
-                    ended.append((episode.score, episode.step, episode.digest, episode.first_lives))
                     for other, count in zip(others, self.aliases.values(), strict=True):
-                        if len(ended) <= count:
+                        if episode.index < first + count:
                             other.add(episode)
+                    yield episode
+
+        try:
+            stats = RolloutStats.of(logged())
         except CannotPlayError as error:
             return RolloutStats(gave_up=str(error))
         for recorder in (log, *others):
             recorder.flush()
-        scores, lengths, digests, lives = map(list, zip(*ended, strict=True)) if ended else ([], [], [], [0])
-        return RolloutStats(scores=scores, lengths=lengths, digests=digests, lives=lives[0])
+        return stats
 
     @property
     def title(self) -> str:
@@ -136,7 +161,7 @@ class RolloutJob(PoolJob[RolloutStats]):
         return round(self.episodes * self.episode_steps)
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | ({} if self.phase == "test" else {"episodes": None})
+        return super().identity() | ({} if self.phase in HELD_OUT else {"episodes": None})
 
     def is_answered_by(self, earlier: Self, played: Played[RolloutStats]) -> bool:
         """Fewer episodes will do, since the caller asks again for the rest. In a race, so will more."""

@@ -14,7 +14,15 @@ _VECTOR = pa.list_(_FLOAT)
 _EPISODE = {"study": _TEXT, "repeat": _INT, "phase": _TEXT, "method": _TEXT, "episode": _INT}
 
 _COLUMNS = {
-    "steps": {**_EPISODE, "step": _INT, "agent": _TEXT, "action": _INT, "reward": _FLOAT, "action_vector": _VECTOR},
+    "steps": {
+        **_EPISODE,
+        "step": _INT,
+        "agent": _TEXT,
+        "action": _INT,
+        "reward": _FLOAT,
+        "action_vector": _VECTOR,
+        "objective_reward": _FLOAT,  # null where it is `reward`
+    },
     "episodes": {
         **_EPISODE,
         "seed": _INT,
@@ -22,9 +30,10 @@ _COLUMNS = {
         "steps": _INT,
         "truncated": pa.bool_(),
         "cut": pa.bool_(),  # stopped by llmens, and not by the environment
-        "success": pa.bool_(),  # `is_success` in the last `info`, where it has that key
+        "success": pa.bool_(),  # the last `is_success` in its `info`, where that has the key
         "observed": pa.bool_(),  # whether its observations were kept
     },
+    "episode_info": {**_EPISODE, "key": _TEXT, "total": _FLOAT, "last": _FLOAT},
     "observations": {  # before each step of an episode, in order. `llmens.experience.store` reads and writes the bytes
         "episode": _INT,
         "observation": pa.binary(),
@@ -124,6 +133,10 @@ _COLUMNS = {
         "gain_high": _FLOAT,
         "verdict": _TEXT,
         "episodes_to_settle": _INT,
+        "objective": _TEXT,  # which the columns from `mean` on are figures of
+        "mean_return": _FLOAT,
+        "success_rate": _FLOAT,
+        "keeps_limits": pa.bool_(),
     },
 }
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from llmens.core.files import digest
+from llmens.core.seeding import HELD_OUT
 from llmens.envs.config import EnvInfo
 from llmens.envs.env import Env
 from llmens.envs.state import encode_png, frame_hash
@@ -59,7 +60,7 @@ class Recorder:
         env = cast(Env, episode.env_state)
         if episode.step == 0:
             episode.first_lives = env.lives
-        if self._room > 0 or self._key.phase == "test":
+        if self._room > 0 or self._key.phase in HELD_OUT:
             content, dtype = observation_bytes(env)
             episode.checksum = zlib.crc32(content, episode.checksum)
             if self._room > 0:
@@ -81,6 +82,10 @@ class Recorder:
         episode_key = {**self._key._asdict(), "episode": episode.index}
         outcome = {name: getattr(episode, name) for name in ("seed", "score", "truncated", "cut", "success")}
         self._rows["episodes"].append(episode_key | outcome | {"steps": episode.step, "observed": _is_seen(episode)})
+        self._rows["episode_info"] += [
+            episode_key | {"key": key, "total": total, "last": episode.info.last[key]}
+            for key, total in episode.info.totals.items()
+        ]
         self._rows["moments"] += [episode_key | snapshot for snapshot in self._snapshots.pop(episode.index, [])]
         self._rows["labels"] += [
             {**episode_key, "step": step, "labeller": self._labeller, "frame": frame, **label._asdict()}
@@ -114,6 +119,9 @@ class Recorder:
             "reward": np.concatenate([episode.rewards for episode in episodes]),
         }
         actions, missing = np.concatenate([episode.actions for episode in episodes]), pa.nulls(self._steps)
+        columns["objective_reward"] = missing
+        if episodes[0].objective.measure != "return":
+            columns["objective_reward"] = np.concatenate([episode.objective_rewards for episode in episodes])
         if actions.ndim == 1:
             columns |= {"action": actions, "action_vector": missing}
         else:

@@ -91,17 +91,13 @@ def _affordable(running: Sequence[Running], most: int, length: float, steps: flo
 
 def advance(policy: Policy, running: Sequence[Running], max_steps: int) -> tuple[list[Running], list[Running]]:
     """Take one step in each episode. Return those that go on and those that have ended."""
-    going, ended = [], []
+    going, ended = list[Running](), list[Running]()
     actions = policy.act([episode for episode, _ in running])
     for (episode, env), action in zip(running, actions, strict=True):
         reward, terminated, truncated = env.step(action)
-        episode.rewards.append(reward)
-        episode.score += reward
         if terminated or truncated or episode.step >= max_steps:
             episode.done, episode.truncated, episode.cut = True, not terminated, not (terminated or truncated)
-            if isinstance(env.last_info, dict) and "is_success" in env.last_info:
-                episode.success = bool(env.last_info["is_success"])
-            ended.append((episode, env))
-        else:
-            going.append((episode, env))
+        info = episode.info.add(env.last_info)
+        episode.add_rewards(reward, episode.objective.reward(reward, info, episode.done and bool(episode.success)))
+        (ended if episode.done else going).append((episode, env))
     return going, ended

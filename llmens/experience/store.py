@@ -16,10 +16,13 @@ import pyarrow as pa
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from llmens.core.objective import SUCCESS_KEY
+from llmens.core.seeding import HELD_OUT
 from llmens.envs.actions import Action, Mask
 from llmens.envs.config import EnvInfo
 from llmens.envs.env import Env
 from llmens.envs.images import image_as_frame, picture_as_frame
+from llmens.envs.info import InfoTotals
 from llmens.envs.state import Frame, State
 from llmens.experience.parquet import SCHEMAS, read_part, table_parts
 from llmens.policies.episode import Episode
@@ -102,6 +105,7 @@ class StoredEpisode:
     rewards: list[float]
     observations: list[dict[str, Any]]
     """The row of `observations` before each action. It is empty where they were not kept."""
+    objective_rewards: list[float]
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,9 @@ class Experience:
         self, steps: int, wanted: Callable[[str], bool], rng: np.random.Generator
     ) -> list[dict[str, Any]]:
         """Draw episodes of the `wanted` methods that have observations, up to so many steps. None is of the test."""
-        rows = [row for row in self.rows() if row["phase"] != "test" and row["observed"] and wanted(row["method"])]
+        rows = [
+            row for row in self.rows() if row["phase"] not in HELD_OUT and row["observed"] and wanted(row["method"])
+        ]
         parts = list(dict.fromkeys(row["part"] for row in rows))
         places = dict(zip(parts, rng.permutation(len(parts)), strict=True))  # each file is then read once
         drawn = sorted(rows, key=lambda row: places[row["part"]])
@@ -144,7 +150,8 @@ def read_episodes(rows: Iterable[dict[str, Any]]) -> Iterator[StoredEpisode]:
         is_discrete = steps["action_vector"].null_count
         actions = steps["action"].to_pylist() if is_discrete else list(np.array(steps["action_vector"].to_pylist()))
         observations = own("observations", row).to_pylist() if row["observed"] else []
-        yield StoredEpisode(row, actions, steps["reward"].to_pylist(), observations)
+        pursued = steps["reward" if steps["objective_reward"].null_count else "objective_reward"]
+        yield StoredEpisode(row, actions, steps["reward"].to_pylist(), observations, pursued.to_pylist())
 
 
 def play_back(
@@ -165,8 +172,7 @@ def play_back(
         for episode, one in running:
             step = episode.step - 1
             episode.actions[step] = as_taken(one.actions[step], info)
-            episode.rewards.append(one.rewards[step])
-            episode.score += one.rewards[step]
+            episode.add_rewards(one.rewards[step], one.objective_rewards[step])
             if episode.step == len(one.actions):
                 episode.done, episode.truncated = True, one.row["truncated"]
             else:
@@ -175,9 +181,10 @@ def play_back(
         running = [pair for pair in running if not pair[0].done]
 
 
-def repeats(env: Env, stored: StoredEpisode, seed: int) -> bool:
-    """Play an episode's actions from this seed, and say whether they give its observations, rewards and end."""
+def repeats(env: Env, stored: StoredEpisode, seed: int, keys: Sequence[str] = ()) -> bool:
+    """Say whether an episode's actions, from this seed, give its observations, rewards, end, and totals of `keys`."""
     env.reset(seed)
+    info = InfoTotals(keys)
     for step, (action, reward) in enumerate(zip(stored.actions, stored.rewards, strict=True)):
         if stored.observations:
             now = dict(zip(OBSERVATION_COLUMNS, observation_row(env, *observation_bytes(env)), strict=True))
@@ -188,9 +195,20 @@ def repeats(env: Env, stored: StoredEpisode, seed: int) -> bool:
         result = env.step(as_taken(action, env.info))
         if not math.isclose(result.reward, reward, rel_tol=_TOLERANCE, abs_tol=1e-12):
             return False
+        info.add(env.last_info)
         if result.done:
-            return step == len(stored.actions) - 1 and result.terminated != stored.row["truncated"]
-    return bool(stored.row["truncated"]) and stored.row["cut"] is not False
+            is_same_end = step == len(stored.actions) - 1 and result.terminated != stored.row["truncated"]
+            return is_same_end and _has_totals(stored, info, keys)
+    return bool(stored.row["truncated"]) and stored.row["cut"] is not False and _has_totals(stored, info, keys)
+
+
+def _has_totals(stored: StoredEpisode, info: InfoTotals, keys: Sequence[str]) -> bool:
+    """Other keys are not compared, since they may hold the time of day. Success is, where it was stored."""
+    path = stored.row["part"].parents[1] / "episode_info" / stored.row["part"].name
+    rows = read_part(path).to_pylist() if path.exists() else []
+    then = {row["key"]: row["total"] for row in rows if row["episode"] == stored.row["episode"]}
+    compared = {*keys, *then.keys() & {SUCCESS_KEY}}
+    return all(math.isclose(then.get(key, 0), info.totals.get(key, 0), rel_tol=_TOLERANCE) for key in compared)
 
 
 def _is_close(now: dict[str, Any], then: dict[str, Any], env: Env) -> bool:

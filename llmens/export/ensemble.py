@@ -38,6 +38,7 @@ class _PlayedEpisode(Episode):
     def __init__(self, index: int, seed: int, spec: PolicySpec) -> None:
         super().__init__(index, seed)
         self.spec = spec
+        del self.objective_rewards, self.objective_score  # `predict` is given no `info`
         if not spec.reads_rewards:  # `predict` is given none, so a selector that reads them anyway must fail
             del self.rewards, self.score
 

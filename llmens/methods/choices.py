@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from llmens.core.files import read_json, write_json
-from llmens.core.settings import Settings, parse
+from llmens.core.objective import Measures
+from llmens.core.settings import Settings, omitted, parse
 from llmens.experience.names import parse_name
 from llmens.methods.critics.gate import GateAccount
 from llmens.methods.distilled.method import Distillation
@@ -14,9 +15,11 @@ class Choices(Settings):
     recipes: dict[str, AnySpec]
     """The spec of each method that plays, `best_single` and `selected` included."""
     validate_means: dict[str, float]
-    """The mean of each candidate over the first validation seeds, the highest first."""
+    """The objective of each candidate over the first validation seeds, the highest first."""
     validate_episodes: dict[str, int] = {}
     """The number of those seeds. Where it was not stored, it is one block for every candidate."""
+    validate_measures: dict[str, Measures] = omitted({})
+    """The mean of each candidate's measures, where there are any besides the return."""
     selected: str
     """The method that `selected` plays."""
     reason: str

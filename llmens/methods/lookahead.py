@@ -51,7 +51,7 @@ class LookaheadSelector:
             running = trials = [self._branch(episode, actor, seed) for episode, seed in some for actor in actors]
             while running:
                 running, _ = advance(self._policy, running, horizon)
-            outcomes = np.array([(trial.score, trial.lives_left) for trial, _ in trials])
+            outcomes = np.array([(trial.objective_score, trial.lives_left) for trial, _ in trials])
             scores, lives = outcomes.T.reshape(2, len(some), -1)
             for _, env in reversed(trials):
                 self._envs.put_back(env)

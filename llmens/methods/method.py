@@ -36,6 +36,8 @@ class Profile:
     """The mean length of the members' sampled episodes."""
     time_limit: int | None = None
     """The longest that an episode can last, if the environment or the user has set a limit."""
+    test_ratio: float = 0
+    """How many times as long an episode is on the test environment. It is 0 without one."""
     sampled: Sequence[tuple[PolicySpec, RolloutStats]] = ()
     """The members' sampled episodes, where they were played as validation episodes are."""
     can_branch: bool = True

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from llmens.core.objective import RETURN, Objective
 from llmens.experience.budget import LENGTH_MARGIN, SEARCHES
 from llmens.experience.collector import Collector
 from llmens.experience.jobs import Played, PoolJob, RolloutStats
@@ -18,8 +19,8 @@ from llmens.policies.spec import FixedSpec, PolicySpec
 from llmens.selection.halving import successive_halving
 from llmens.selection.validation import USUAL_BLOCKS
 
-PlayTables = Callable[[Sequence[tuple[Table, int]], float], list[tuple[float, int]]]
-"""It plays (table, index of a seed) pairs of a guessed length, and returns each one's score and steps.
+PlayTables = Callable[[Sequence[tuple[Table, int]], float], RolloutStats]
+"""It plays (table, index of a seed) pairs of a guessed length, in their order.
 
 It may stop early, for want of steps.
 """
@@ -45,8 +46,16 @@ SHARED_STEPS = 300_000  # searches with a named `budget_steps` share this many o
 class TableSearch:
     """Actors come best first, and the search starts from actor 0 everywhere. It is the `Contest` of its finalists."""
 
-    def __init__(self, play: PlayTables, budget_steps: int, episode_steps: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        play: PlayTables,
+        budget_steps: int,
+        episode_steps: float,
+        rng: np.random.Generator,
+        objective: Objective = RETURN,
+    ) -> None:
         self._play = play
+        self._objective = objective
         self._budget = budget_steps
         self._episode_steps = episode_steps
         self._rng = rng
@@ -75,11 +84,9 @@ class TableSearch:
             tables = [_table(row, intervals) for row in genes]
             played = self._results([(table, self._seeds + row // _GROUP) for row, table in enumerate(tables)])
             self._seeds += groups
-            if len(played) < _GROUP:
+            if len(played.scores) < _GROUP:
                 break
-            scores = np.array([score for score, _ in played[: len(played) // _GROUP * _GROUP]]).reshape(-1, _GROUP)
-            merit = (scores - scores.mean(axis=1, keepdims=True)).ravel()
-            elite = np.argsort(-merit, kind="stable")[: max(2, int(len(merit) * _ELITE_SHARE))]
+            elite = self._elite(played.part(0, len(played.scores) // _GROUP * _GROUP))
             for gene, share in enumerate(shares):
                 observed = np.bincount(genes[elite, gene], minlength=len(share)) / len(elite)
                 shares[gene] = share + _LEARNING_RATE * (observed - share)
@@ -87,7 +94,14 @@ class TableSearch:
             candidates = [_table([share.argmax() for share in shares], intervals), *commonest, *candidates]
         candidates[1:1] = [suggested] if suggested else []
         finalists = list(dict.fromkeys(candidates))[:_FINALISTS]
-        return successive_halving(self, finalists, self._budget - self.steps, _MAX_HALVING_SEEDS)[0]
+        return successive_halving(self, finalists, self._budget - self.steps, _MAX_HALVING_SEEDS, 1, self._objective)[0]
+
+    def _elite(self, played: RolloutStats) -> list[int]:
+        """Return the episodes that lead their group by the most. Those that pass a limit come last."""
+        scores = self._objective.terms(played.scores).reshape(-1, _GROUP)
+        order = np.argsort((scores.mean(axis=1, keepdims=True) - scores).ravel(), kind="stable").tolist()
+        order.sort(key=lambda row: self._objective.excess(played.measures[row : row + 1]))
+        return list(order[: max(2, int(len(order) * _ELITE_SHARE))])
 
     def played(self, candidate: Table) -> RolloutStats:
         return self._played[candidate]
@@ -100,14 +114,14 @@ class TableSearch:
             (one, seed) for seed in range(episodes) for one in candidates if seed >= len(self.played(one).scores)
         ]
         results = self._results([(table, self._seeds + seed) for table, seed in missing])
-        for (table, _), (score, steps) in zip(missing, results, strict=False):
-            self._played[table] = self._played[table].followed_by(RolloutStats(scores=[score], lengths=[steps]))
-        return sum(steps for _, steps in results)
+        for row, (table, _) in enumerate(missing[: len(results.scores)]):
+            self._played[table] = self._played[table].followed_by(results.part(row, row + 1))
+        return sum(results.lengths)
 
-    def _results(self, pairs: Sequence[tuple[Table, int]]) -> list[tuple[float, int]]:
-        if results := self._play(pairs, self._episode_steps):
-            self.steps += (steps := sum(steps for _, steps in results))
-            self._episode_steps = steps / len(results)
+    def _results(self, pairs: Sequence[tuple[Table, int]]) -> RolloutStats:
+        if (results := self._play(pairs, self._episode_steps)).lengths:
+            self.steps += (steps := sum(results.lengths))
+            self._episode_steps = steps / len(results.lengths)
         return results
 
 
@@ -131,11 +145,11 @@ class SearchJob(PoolJob[TableSpec]):
         policy = start.build(collector.resources)
         log = collector.recorder("search", self.method, start.actors, start.labeller)
 
-        def play_tables(pairs: Sequence[tuple[Table, int]], length: float) -> list[tuple[float, int]]:
+        def play_tables(pairs: Sequence[tuple[Table, int]], length: float) -> RolloutStats:
             episodes = (collector.episode("search", next(indices), seed, table) for table, seed in pairs)
-            return [(episode.score, episode.step) for episode in collector.play(policy, episodes, log, length)]
+            return RolloutStats.of(collector.play(policy, episodes, log, length))
 
-        search = TableSearch(play_tables, self.allowance, self.episode_steps, collector.rng())
+        search = TableSearch(play_tables, self.allowance, self.episode_steps, collector.rng(), collector.objective)
         suggested = _table([*self.suggested, -1], self.intervals) if self.suggested else None
         table = search.run(len(start.table), len(start.actors), self.intervals, suggested)
         return start.model_copy(update={"table": list(table.actors), "interval": table.interval})

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from llmens.agents.agent import FileMember, FunctionMember
+from llmens.core.objective import RETURN, Objective
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.settings import Count, OneOrMore, Positive, SettingError, Settings, Share
 from llmens.envs.config import EnvConfig
@@ -88,6 +89,7 @@ class Evaluation(Settings):
     env: EnvConfig
     members: list[TrainedMember | FileMember | FunctionMember]
     seed: int = 0
+    objective: Objective = RETURN
     repeats: int = 1
     interval: int = 30
     labellers: list[str] = []

@@ -122,7 +122,9 @@ class TrainLongerJob(PoolJob[LongerSteps]):
         budget = Budget(partial(run_here, racing), steps, self.allowance is not None, steps)
         episodes = PairedEpisodes("validate")
         episodes.usual_length = self.episode_steps
-        winner, *_ = Validation(episodes, budget, self.block).race(specs, steps, USUAL_BLOCKS)
+        winner, *_ = Validation(episodes, budget, self.block, objective=collector.objective).race(
+            specs, steps, USUAL_BLOCKS
+        )
         Checkpoint.load(files[int(specs[winner].weights)]).save(collector.weights_path(self.spec.weights))
         return LongerSteps(longer_steps=stops[-1])
 

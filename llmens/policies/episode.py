@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from llmens.core.objective import RETURN, Measures, Objective
 from llmens.envs.actions import Action
+from llmens.envs.info import InfoTotals
 from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.state import EnvState
 from llmens.envs.wrapping import WrappedState
@@ -25,7 +27,7 @@ class Episode:
 
     env_state: EnvState
 
-    def __init__(self, index: int, seed: int, selector_state: object = None) -> None:
+    def __init__(self, index: int, seed: int, selector_state: object = None, objective: Objective = RETURN) -> None:
         self.index = index
         self.seed = seed
         self.action_rng = np.random.default_rng([seed, 1])
@@ -53,8 +55,11 @@ class Episode:
         self.done = self.truncated = False
         self.cut = False
         """Whether llmens stopped it before the environment did."""
-        self.success: bool | None = None
-        """The `is_success` of its last `info`, if that has one."""
+        self.objective = objective
+        self.info = InfoTotals(objective.keys)
+        self.objective_rewards: list[float] = []
+        """Each step's part of `objective_score`. Learners read these, and a deployed policy never has them."""
+        self.objective_score = 0.0
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -64,6 +69,22 @@ class Episode:
     @property
     def step(self) -> int:
         return len(self.actions)
+
+    @property
+    def success(self) -> bool | None:
+        return self.info.success
+
+    @property
+    def measures(self) -> Measures:
+        """Its return, and those of its success and of the objective's totals that were reported."""
+        totals = {f"info:{key}": self.info.totals[key] for key in self.objective.keys if key in self.info.totals}
+        return {"return": self.score, **totals} | ({} if self.success is None else {"success": float(self.success)})
+
+    def add_rewards(self, reward: float, objective_reward: float) -> None:
+        self.rewards.append(reward)
+        self.score += reward
+        self.objective_rewards.append(objective_reward)
+        self.objective_score += objective_reward
 
     @property
     def digest(self) -> int:
@@ -96,7 +117,7 @@ class Episode:
 
     def branch(self, seed: int) -> "Episode":
         """Return a trial episode that starts with this one's present observations."""
-        trial = Episode(self.index, seed)
+        trial = Episode(self.index, seed, objective=self.objective)
         trial.observations, trial._observed_at = dict(self.observations), 0
         trial._wrapped = dict(self._wrapped)
         trial.new_life, trial._lives = self.new_life, self._lives

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 import pandas as pd
 
+from llmens.core.objective import Objective
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.statistics import (
     LEVEL,
@@ -16,11 +17,13 @@ from llmens.core.statistics import (
     equal_values_interval,
     mean_interval,
     paired_differences,
+    paired_rates_interval,
+    rate_interval,
     repeats_interval,
     size_to_settle,
     smallest_sample,
 )
-from llmens.experience.names import parse_name
+from llmens.experience.names import BEST, parse_name
 from llmens.methods.method import Role
 from llmens.methods.registry import METHODS, method_of
 from llmens.report.text import natural_key
@@ -53,9 +56,9 @@ def in_order(methods: Iterable[str]) -> list[str]:
     return sorted(set(methods), key=place)
 
 
-def paired_scores(episodes: pd.DataFrame) -> pd.DataFrame:
+def paired_scores(episodes: pd.DataFrame, column: str = "score") -> pd.DataFrame:
     """Return a row for each (repeat, seed) and a column for each method, with NaN where it did not play."""
-    scores = episodes.pivot(index=["repeat", "seed"], columns="method", values="score")
+    scores = episodes.pivot(index=["repeat", "seed"], columns="method", values=column)
     return scores.sort_index()[in_order(scores.columns)].astype("float64")
 
 
@@ -64,10 +67,17 @@ class PairedScores:
 
     The optional column `same_policy` marks methods that play alike in every repeat, whose episodes count as one repeat.
     The optional column `same_episode` marks a study in which every seed gives one episode, which is one observation.
+    The columns that `Objective.scored` adds are optional too. The `attrs` of each series that this gives say which
+    interval it needs: whether it `is_rate`, with which `sign`, and the `fewest` values that have one.
     """
 
     def __init__(self, episodes: pd.DataFrame) -> None:
-        self.table = paired_scores(episodes)
+        self.episodes, self.objective = episodes, Objective.of(episodes)
+        self.by_episode = paired_scores(episodes)
+        self.table = self.by_episode.apply(lambda own: self._terms(own.dropna()).reindex(own.index))
+        """Values whose mean is each method's objective. They are the scores, unless only the worst share counts."""
+        is_rate = self.objective.measure != "return" and (self.objective.sign * episodes["score"]).isin([0, 1]).all()
+        self._attrs = {"is_rate": is_rate, "sign": self.objective.sign, "fewest": self.objective.fewest_episodes}
         self._scale = float(episodes["score"].abs().max())
         self._same_episode = "same_episode" in episodes and bool(episodes["same_episode"].any())
         self._same_policy = set()
@@ -76,24 +86,51 @@ class PairedScores:
 
     @property
     def method_to_use(self) -> str:
-        """It is `selected`, unless that scored below the best member."""
-        return "best_single" if self.differences("selected", "best_single").mean() < 0 else "selected"
+        """It is `selected`, unless that scored below the best member, or breaks a limit that a tested member keeps."""
+        rivals = [BEST, "selected"] if self.differences("selected", BEST).mean() < 0 else ["selected", BEST]
+        agents = (one for one in self.table.mean().sort_values(ascending=False).index if parse_name(one).is_agent)
+        return next((one for one in [*rivals, *agents] if not self.excess(one)), min(rivals, key=self.excess))
+
+    def excess(self, method: str) -> float:
+        """Return how far a method passes the limits, which is 0 if it keeps them."""
+        if not self.objective.limits:
+            return 0
+        return self.objective.excess(self.episodes[self.episodes["method"] == method].to_dict("records"))
+
+    def measure(self, name: str) -> "PairedScores":
+        """Return the same episodes, scored by one of their measures."""
+        measures = self.episodes.drop(columns=self.episodes.filter(regex="^limit:").columns)
+        measures = measures if "return" in measures else measures.assign(**{"return": measures["score"]})
+        return PairedScores(Objective(name=name).scored(measures))
+
+    @property
+    def tells_success(self) -> bool:
+        return "success" in self.episodes and bool(self.episodes["success"].notna().any())
 
     def of(self, method: str) -> pd.Series:
-        return self._observations(self.table[method], method)
+        scores = self.table[method].copy()
+        scores.attrs = self._attrs
+        return self._observations(scores, method)
 
     def lead(self, method: str, rival: str = "best_single") -> pd.Series:
         return self._observations(self.differences(method, rival), method, rival)
 
     def differences(self, method: str, rival: str) -> pd.Series:
         """Return the method's score less the rival's, on each seed of each repeat."""
-        ours, theirs = self.table[method].to_numpy(), self.table[rival].to_numpy()
-        return pd.Series(paired_differences(ours, theirs, self._scale), self.table.index)
+        shared = self.by_episode[[method, rival]].dropna()  # the worst share is that of the seeds which both played
+        ours, theirs = (self.objective.terms(shared.iloc[:, place]) for place in (0, 1))
+        lead = pd.Series(paired_differences(ours, theirs, self._scale), shared.index).reindex(self.table.index)
+        lead.attrs = {} if method == rival else self._attrs
+        return lead
 
     def trails_random(self, method: str) -> bool:
         """Tell whether random play scores at least as much, both on the seeds that they share and over all of them."""
         means = self.table[[method, "random"]].mean()
-        return bool(self.lead(method, "random").mean() <= 0 and means[method] <= means["random"])
+        trails = self.lead(method, "random").mean() <= 0 and means[method] <= means["random"]
+        return bool(trails) and not self.excess("random")
+
+    def _terms(self, scores: pd.Series) -> pd.Series:
+        return pd.Series(self.objective.terms(scores), scores.index)
 
     def _observations(self, column: pd.Series, *methods: str) -> pd.Series:
         if self._same_episode:
@@ -124,17 +161,26 @@ def by_repeat(column: pd.Series) -> list[Sample]:
     return [values[(repeats == repeat) & ~np.isnan(values)] for repeat in np.unique(repeats)]
 
 
-def interval_of(column: pd.Series, seed: int, level: float = LEVEL) -> Interval:
+def interval_of(column: pd.Series, seed: int, level: float = LEVEL, *, is_lead: bool = False) -> Interval:
+    repeats, is_rate = by_repeat(column), column.attrs.get("is_rate")
+    values = np.concatenate([[], *repeats])
+    if len(values) < max(column.attrs.get("fewest", 1), smallest_sample(level)):
+        return Interval(float(values.mean()) if len(values) else math.nan, -math.inf, math.inf)
     # Every interval starts from the same seed, so that methods with equal scores get equal bounds.
     rng = np.random.default_rng(seed)
-    repeats = by_repeat(column)
-    return mean_interval(repeats[0], rng, level) if len(repeats) == 1 else repeats_interval(repeats, rng, level)
+    if not is_rate:
+        return mean_interval(values, rng, level) if len(repeats) == 1 else repeats_interval(repeats, rng, level)
+    mean, low, high = paired_rates_interval(values, level) if is_lead else rate_interval(np.abs(values), level)
+    if not is_lead and column.attrs["sign"] < 0:
+        mean, low, high = -mean, -high, -low
+    over_repeats = repeats_interval(repeats, rng, level) if len(repeats) > 1 else Interval(mean, low, high)
+    return Interval(mean, min(low, over_repeats.low), max(high, over_repeats.high))
 
 
 def gain_of(lead: pd.Series, seed: int, level: float = LEVEL) -> Interval:
     """Return the interval of paired differences. Unlike that of scores, it has a width where they are all equal."""
-    gain, values = interval_of(lead, seed, level), lead.dropna().to_numpy()
-    if math.isfinite(gain.low) and are_all_equal(values):
+    gain, values = interval_of(lead, seed, level, is_lead=True), lead.dropna().to_numpy()
+    if math.isfinite(gain.low) and not lead.attrs.get("is_rate") and are_all_equal(values):
         return equal_values_interval(gain.mean, len(values), level)
     return gain
 
@@ -153,4 +199,6 @@ def episodes_to_settle(differences: pd.Series, level: float) -> float:
     if len(repeats) > 1:
         means = np.array([values.mean() for values in repeats if len(values)])
         needed = max(needed, size_to_settle(means, level) * max(map(len, repeats)))
-    return max(needed, smallest_sample(level)) if needed <= MAX_EPISODES else math.inf
+    return (
+        max(needed, smallest_sample(level), differences.attrs.get("fewest", 1)) if needed <= MAX_EPISODES else math.inf
+    )

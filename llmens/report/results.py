@@ -51,13 +51,17 @@ class StudyResults:
 
     def judge(self, scores: PairedScores, levels: Mapping[str, float], subset: str = "") -> pd.DataFrame:
         """Return a row for each method that has a confidence level in `levels`."""
-        rows = []
+        rows, returns = [], scores.measure("return").table
+        rates = scores.measure("success").table.mean() if scores.tells_success else {}
         for method in scores.table.columns.intersection(list(levels)):
-            played, score = scores.table[method], interval_of(scores.of(method), self.seed)
+            played, score = scores.by_episode[method], interval_of(scores.of(method), self.seed)
             gain, verdict, needed = _verdict(method, scores, self.seed, levels[method])
             summary = played.count(), score.mean, played.std(), score.low, score.high
-            rows.append((self.study, self.env_id, method, *summary, *gain, verdict, needed))
-        table = pd.DataFrame(rows, columns=SCHEMAS["results"].names).replace([np.inf, -np.inf], np.nan)
+            keeps = not scores.excess(method) if scores.objective.limits else None
+            beside = scores.objective.name, returns[method].mean(), rates.get(method, np.nan), keeps
+            rows.append((self.study, self.env_id, method, *summary, *gain, verdict, needed, *beside))
+        table = pd.DataFrame(rows, columns=SCHEMAS["results"].names).astype({"keeps_limits": "boolean"})
+        table = table.replace([np.inf, -np.inf], np.nan)
         return table.astype({"episodes_to_settle": "Int64"}).assign(subset=subset).join(self._methods, on="method")
 
     def _judge_subsets(self, subsets: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -146,9 +150,11 @@ def _verdict(method: str, scores: PairedScores, seed: int, level: float) -> tupl
     verdict = verdict_of(gain)
     if verdict == "worse":
         return gain, verdict, math.inf
+    if scores.excess(method):  # a policy that breaks a limit is never better
+        return gain, "unclear", math.inf
     needed = [episodes_to_settle(over_best, level)] if verdict == "unclear" else []
     # `better` takes both comparisons, so the second can only lower the rate of false verdicts and needs no correction.
-    if gain.mean > 0 and over_random.count() < over_best.count():
+    if gain.mean > 0 and (over_random.count() < over_best.count() or scores.excess("random")):
         if scores.trails_random(method):  # a few episodes of random play cannot show a clear lead, so none is asked for
             return gain, "unclear", math.inf
     elif gain.mean > 0 and verdict_of(gain_of(over_random, seed, level)) != "better":

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from llmens.core.objective import RETURN, Objective
 from llmens.core.statistics import lead_z_score
 from llmens.experience.jobs import RolloutStats
 
@@ -31,29 +32,39 @@ class Contest(Protocol[Candidate]):
 
 
 def successive_halving(
-    contest: Contest[Entrant], candidates: Sequence[Entrant], steps: float, most: int, survivors: int = 1
+    contest: Contest[Entrant],
+    candidates: Sequence[Entrant],
+    steps: float,
+    most: int,
+    survivors: int = 1,
+    objective: Objective = RETURN,
 ) -> list[Entrant]:
     """Race for about so many steps and at most `most` episodes each. Return the candidates, the best first.
 
     The rounds share the steps equally, and each drops the worse half. Within a round the episodes double, and a
     candidate that is far behind the leader stops at once. Ties keep their order. If the steps cannot pay for one
-    episode each, the last candidates play none.
+    episode each, the last candidates play none. Those that break a limit come after those that keep it.
     """
+    first = max(_FIRST_ROUND, objective.fewest_episodes)
+    most = most if objective.share == 1 else max(most, 2 * first)
     new = [one for one in candidates if not contest.played(one).scores]
     dropped = new[bisect.bisect(range(1, len(new) + 1), steps, key=lambda size: contest.cost(new[:size], 1)) :]
     alive, episodes = [one for one in candidates if one not in dropped], 0
     while len(alive) > survivors or (alive and not episodes):
         rounds = max(math.ceil(math.log2(len(alive) / survivors)), 1)
-        quota = range(1, max(most >> (rounds - 1), min(_FIRST_ROUND, most)) + 1)
+        quota = range(1, max(most >> (rounds - 1), min(first, most)) + 1)
         goal = max(bisect.bisect(quota, steps / rounds, key=lambda count: contest.cost(alive, count)), episodes, 1)
         kept = max(math.ceil(len(alive) / 2), survivors)
         while True:
-            episodes = min(max(2 * episodes, _FIRST_ROUND), goal)
+            episodes = min(max(2 * episodes, first), goal)
             steps -= contest.play(alive, episodes)
-            scores = {one: contest.played(one).scores[:episodes] for one in alive}
+            played = {one: contest.played(one).part(0, episodes) for one in alive}
+            scores = {one: objective.terms(stats.scores).tolist() for one, stats in played.items()}
             order = _best_first([one for one in candidates if one in scores], scores)
+            order.sort(key=lambda one: objective.excess(played[one].measures) if scores[one] else math.inf)
             safe = survivors + (episodes < goal and episodes < 2 * _FIRST_ROUND)  # the leader may have rare falls
-            hopeless = [one for one in order[safe:] if _is_hopeless(scores[one], scores[order[0]])]
+            exposed = [] if objective.limits else order[safe:]  # the leader may yet turn out to break one
+            hopeless = [one for one in exposed if _is_hopeless(scores[one], scores[order[0]], objective)]
             alive, dropped = [one for one in order if one not in hopeless], hopeless + dropped
             if episodes == goal or len(alive) <= kept:
                 break
@@ -75,6 +86,7 @@ def _best_first(candidates: Sequence[Entrant], scores: dict[Entrant, list[float]
     return [*(played[row] for row in order), *(one for one in candidates if not scores[one])]
 
 
-def _is_hopeless(ours: Sequence[float], leaders: Sequence[float]) -> bool:
+def _is_hopeless(ours: Sequence[float], leaders: Sequence[float], objective: Objective) -> bool:
     shared = min(len(ours), len(leaders))
-    return shared > 2 and lead_z_score(np.subtract(leaders[:shared], ours[:shared])) > _HOPELESS
+    is_telling = shared >= max(objective.fewest_episodes, 3)
+    return is_telling and lead_z_score(np.subtract(leaders[:shared], ours[:shared])) > _HOPELESS

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from llmens.core.seeding import Phase
+from llmens.core.objective import RETURN, Measures, Objective
+from llmens.core.seeding import HELD_OUT, Phase
 from llmens.experience.budget import RACES, Budget
 from llmens.experience.jobs import RolloutJob, RolloutStats
 from llmens.experience.names import parse_name
@@ -77,7 +78,7 @@ class PairedEpisodes:
     def _job(self, spec: PolicySpec, wanted: Mapping[str, int], allowance: float) -> RolloutJob:
         first = len(self.of(spec).scores)
         (name, most), *others = sorted(wanted.items(), key=lambda item: -item[1])
-        is_test = self._phase == "test"
+        is_test = self._phase in HELD_OUT
         return RolloutJob(
             method=name if is_test else self._names.setdefault(spec.key, next(iter(wanted))),
             spec=spec if is_test and spec.calls_llm else spec.simplest(),
@@ -92,7 +93,7 @@ class PairedEpisodes:
 
     def _key(self, spec: PolicySpec) -> str:
         """A table that never switches is its one actor. In the test live labels are still asked for, as its cost."""
-        return spec.model_dump_json() if self._phase == "test" and spec.calls_llm else spec.key
+        return spec.model_dump_json() if self._phase in HELD_OUT and spec.calls_llm else spec.key
 
 
 @dataclass
@@ -103,6 +104,7 @@ class Validation:
     budget: Budget
     block: int | None = None
     subset: str = ""
+    objective: Objective = RETURN
     _raced: float = field(default=0, init=False)
 
     def ranking(self, specs: Specs, blocks: int = USUAL_BLOCKS) -> list[str]:
@@ -124,14 +126,25 @@ class Validation:
         steps = self.budget.for_episodes(steps, named=self.block is not None)
         contest = _Race(self, {first: specs[first] for first, *_ in names.values()}, math.isinf(steps))
         ranking = successive_halving(
-            contest, list(contest.specs), steps, blocks * (self.block or USUAL_BLOCK), survivors
+            contest, list(contest.specs), steps, blocks * (self.block or USUAL_BLOCK), survivors, self.objective
         )
         return [name for first in ranking for name in names[specs[first].key]]
 
     def means(self, specs: Specs) -> dict[str, float]:
-        """Return the mean score of each candidate that has played, the highest first. This plays nothing."""
-        means = {name: float(np.mean(own)) for name, spec in specs.items() if (own := self.episodes.of(spec).scores)}
+        """Return the objective of each candidate that has played, the highest first. This plays nothing."""
+        scores = {name: self.episodes.of(spec).scores for name, spec in specs.items()}
+        means = {name: float(self.objective.terms(own).mean()) for name, own in scores.items() if own}
         return dict(sorted(means.items(), key=lambda item: -item[1]))
+
+    def measures(self, specs: Specs) -> dict[str, Measures]:
+        """Return the mean measures of each candidate that has played. One that an episode lacks counts as 0."""
+        played = {name: own for name, spec in specs.items() if (own := self.episodes.of(spec).measures)}
+        names = sorted({measure for own in played.values() for one in own for measure in one})
+        return {
+            name: {measure: float(np.mean([one.get(measure, 0.0) for one in own])) for measure in names}
+            for name, own in played.items()
+            if names != ["return"] or self.objective != RETURN
+        }
 
 
 @dataclass

@@ -13,8 +13,9 @@ from llmens.core.files import write_text
 from llmens.envs.state import StoredSnapshot
 from llmens.experience.budget import LENGTH_MARGIN, SPARE, TRIALS, Budget
 from llmens.experience.failures import failure_sentences
+from llmens.experience.measures import scored_episodes
 from llmens.experience.names import AGENT_PREFIX
-from llmens.experience.parquet import read_table, write_table
+from llmens.experience.parquet import write_table
 from llmens.llm.client import Llm
 from llmens.methods.controls import RandomSwitchSpec
 from llmens.methods.method import Suggestion
@@ -58,8 +59,9 @@ def discover(plan: LabelPlan, variables: Sequence[Variable], llm: Llm | None, ru
         with_playing_members(settings.pool, run.workspace),
         run.staging_dir,
     )
-    episodes = read_table(sample, "episodes").to_pandas().query("repeat == 0").sort_values(["method", "episode"])
+    episodes = scored_episodes(sample, pool.objective).query("repeat == 0").copy()
     episodes["member"] = episodes["method"].str.removeprefix(AGENT_PREFIX)
+    episodes["score"] = episodes.groupby("member")["score"].transform(pool.objective.terms)
     budget = _budget(pool, settings, run)
     job = _trials_job(plan, episodes, budget)
     if settings.revision is None and (len(job.spec.actors) < 2 or job.allowance < _FEWEST_TRIALS * job.spec.interval):
@@ -82,7 +84,7 @@ def discover(plan: LabelPlan, variables: Sequence[Variable], llm: Llm | None, ru
             raise UserError(
                 "the budget does not pay for trying the model's rules. Raise it, or lower revision.episodes."
             )
-        return [own[:shared] for own in scores]
+        return [pool.objective.terms(own[:shared]).tolist() for own in scores]
 
     if settings.revision:
         assert llm
@@ -136,8 +138,11 @@ def _budget(pool: SamplePlan, settings: DiscoveryPlan, run: StageRun) -> Budget:
     """Under a given budget, the stage leaves what the later ones need."""
     context, sampled = run.context(pool, 0, pool.max_steps), Sampled.load(run.finished("sample"))
     size, own = pool.budget or sampled.default_budget, settings.revision.most_episodes if settings.revision else 0
-    later = LENGTH_MARGIN * sampled.episode_steps * (pool.needs.episodes - own) + pool.needs.steps
-    steps = size * (1 - SPARE) - run.charged(0, pool.budget) - later if pool.budget else size
+    later = (
+        LENGTH_MARGIN * sampled.episode_steps * max((1 + sampled.test_ratio) / 2, 1) * (pool.needs.episodes - own)
+        + pool.needs.steps
+    )
+    steps = size * (1 - SPARE) - run.charged(0, pool) - later if pool.budget else size
     run.progress.total = size * pool.repeats
     return run.budget(context, size, steps)
 

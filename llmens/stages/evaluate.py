@@ -8,7 +8,7 @@ from pathlib import Path
 
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.files import digest, read_json, write_json
-from llmens.core.seeding import MAX_EPISODES
+from llmens.core.seeding import HELD_OUT, MAX_EPISODES
 from llmens.envs.checking import EnvPool
 from llmens.envs.make import time_limit_of
 from llmens.envs.step_count import OutOfStepsError
@@ -29,7 +29,13 @@ from llmens.stages.stage_run import REPLAY, StageRun
 from llmens.workspace.episode_counts import EpisodeCounts
 from llmens.workspace.paths import Workspace, choices_path
 from llmens.workspace.plans import EvaluatePlan
-from llmens.workspace.pool_record import PoolRecord, stochastic_members, stored_findings, with_playing_members
+from llmens.workspace.pool_record import (
+    TEST_FINDINGS,
+    PoolRecord,
+    stochastic_members,
+    stored_findings,
+    with_playing_members,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -40,37 +46,46 @@ def build(plan: EvaluatePlan, run: StageRun) -> None:
     """Make every choice on search and validation episodes, then play the test episodes once."""
     plan, sampled = with_playing_members(plan, run.workspace), Sampled.load(run.finished("sample"))
     settings, envs = Evaluation.of(plan), EnvPool(plan.env, findings=stored_findings(run.finished("train")))
+    test_envs = (
+        EnvPool(plan.test_env, findings=stored_findings(run.finished("train"), TEST_FINDINGS))
+        if plan.test_env
+        else envs
+    )
     size, first_seed = plan.budget or sampled.default_budget, _first_test_seed(plan, run)
     _announce(plan, settings, sampled, run)
     shutil.rmtree(run.workspace.export_steps(plan.study), ignore_errors=True)
     choices, totals, withdrawn, notices, is_same = [], [], dict[str, str](), list[str](), True
+    is_same_reference = bool(plan.test_env)
     for repeat in range(plan.repeats):
-        context, before = run.context(plan, repeat, plan.evaluate.max_steps), run.charged(repeat, plan.budget)
+        context, before = run.context(plan, repeat, plan.evaluate.max_steps), run.charged(repeat, plan)
         steps = size * (1 - SPARE) - (before if plan.budget else size * (SAMPLE + TRIALS))
         budget = run.budget(context, size, steps)
         evaluator = Evaluator(settings, budget, _profile(plan, run, sampled, envs, repeat), repeat)
         choices.append(evaluator.choose())
         specs = {name: spec for name, spec in choices[-1].every_spec().items() if name not in withdrawn}
+        if plan.test_env:
+            digests = evaluator.reference(specs, first_seed)[BEST].digests
+            is_same_reference &= len(digests) > len(set(digests)) == 1
         tested, planned = evaluator.test(specs, first_seed)
         withdrawn |= {name: stats.gave_up for name, stats in tested.items() if stats.gave_up}
         notices += _unfinished(plan, tested, planned, evaluator.counts, budget)
         totals.append(plan.budget or math.ceil(before + budget.steps + size * SPARE) + run.played(repeat)[REPLAY])
-        is_same = is_same and _is_one_episode(tested, run, envs, repeat, size * SPARE / 2)
+        is_same = is_same and _is_one_episode(tested, run, test_envs, repeat, size * SPARE / 2)
     for repeat, chosen in enumerate(choices):
         kept = {name: spec for name, spec in chosen.recipes.items() if name not in withdrawn}
         chosen.model_copy(update={"recipes": kept}).save(choices_path(run.staging_dir, repeat))
     for name in withdrawn:  # the episodes that it finished are its short ones, so their mean is biased
-        for part in list(run.staging_dir.glob(f"*/r*-test-{name}-*.parquet")):
+        for part in [one for phase in HELD_OUT for one in run.staging_dir.glob(f"*/r*-{phase}-{name}-*.parquet")]:
             part.unlink()
     notices += [f"`{name}` is skipped: {reason}." for name, reason in withdrawn.items()]
-    if not envs.checked.reproducible:  # its stored work cannot be replayed, so only an unfinished run goes on from it
-        shutil.rmtree(run.workspace.jobs / plan.study)
+    if unseeded := [one.config.id for one in (envs, test_envs) if not one.checked.reproducible]:
+        shutil.rmtree(run.workspace.jobs / plan.study)  # it cannot be replayed, so only an unfinished run goes on
         notices.append(
-            f"{plan.env.id} does not repeat an episode from its seed, so another run will give other scores."
+            f"{unseeded[0]} does not repeat an episode from its seed, so another run will give other scores."
         )
     notices = list(dict.fromkeys([*notices, *(notice for chosen in choices for notice in chosen.notices)]))
     notes = {"notices": notices, "budget": max(totals), "same_episode": is_same, "first_seed": first_seed}
-    write_json(run.staging_dir / "notes.json", "notes", notes)
+    write_json(run.staging_dir / "notes.json", "notes", notes | {"same_reference": is_same_reference})
     if run.reused:
         logger.info("An earlier run had stored %s of the steps of evaluate %s.", f"{run.reused:,}", plan.study)
 
@@ -86,9 +101,9 @@ def evaluated_spec(workspace: Workspace, study: str, method: str) -> PolicySpec:
 def _announce(plan: EvaluatePlan, settings: Evaluation, sampled: Sampled, run: StageRun) -> None:
     """Say what a default budget comes to, now that the length of episodes is known."""
     size, counts, length = sampled.default_budget, EpisodeCounts(settings), sampled.episode_steps
-    steps = plan.budget or math.ceil(run.charged(0, None) + size * (1 - SAMPLE - TRIALS)) + run.played(0)[REPLAY]
+    steps = plan.budget or math.ceil(run.charged(0, plan) + size * (1 - SAMPLE - TRIALS)) + run.played(0)[REPLAY]
     if plan.budget is None:
-        named = counts.named_steps(size, length)
+        named = counts.named_steps(size, length, 1 + sampled.test_ratio)
         amount = f"about {round(steps + named, -3):,.0f} steps" if named else f"at most {steps:,} steps"
         logger.info(
             "%s will play %s%s. Set `budget` for another number.", plan.study, amount, " a repeat" * (plan.repeats > 1)
@@ -98,11 +113,9 @@ def _announce(plan: EvaluatePlan, settings: Evaluation, sampled: Sampled, run: S
 
 
 def _first_test_seed(plan: EvaluatePlan, run: StageRun) -> int:
-    """Give each budget and pool of a study its own test seeds, since the user has seen the earlier test."""
-    path, key = (
-        run.workspace.work / "tests" / f"{plan.study}.json",
-        digest([plan.budget, [one.name for one in plan.members]]),
-    )
+    """Give each budget, pool and objective of a study its own test seeds, since the user has seen the earlier test."""
+    path = run.workspace.work / "tests" / f"{plan.study}.json"
+    key = digest([plan.budget, [one.name for one in plan.members], plan.objective.model_dump()])
     tests = list(dict.fromkeys([*(read_json(path, "tests")["tests"] if path.exists() else []), key]))
     write_json(path, "tests", {"tests": tests})
     return tests.index(key) % _TESTS * (MAX_EPISODES // _TESTS)
@@ -145,6 +158,7 @@ def _profile(plan: EvaluatePlan, run: StageRun, sampled: Sampled, envs: EnvPool,
     return Profile(
         episode_steps=sampled.episode_steps,
         time_limit=time_limit_of(plan.env, plan.evaluate.max_steps),
+        test_ratio=sampled.test_ratio,
         sampled=_as_validation(plan, run.finished("sample"), sampled, repeat),
         can_branch=envs.checked.reproducible and envs.checked.side_by_side,
         restores_by_replay=envs.checked.maker.env_type.restores_by_replay,

@@ -63,7 +63,7 @@ class Evaluator:
     def context(self, subset: Subset, budget: Budget) -> FitContext:
         """Rank these members, which is where every method starts from. Their sampled episodes count."""
         settings = self._settings
-        validation = Validation(self._validated, budget, self.counts.block, subset.name)
+        validation = Validation(self._validated, budget, self.counts.block, subset.name, settings.objective)
         agents = {
             AGENT_PREFIX + name: FixedSpec(actors=[Actor(kind="member", name=name)], epsilon=settings.evaluate.epsilon)
             for name in subset.members
@@ -76,10 +76,11 @@ class Evaluator:
     def _test_steps(self, size: float, parts: int) -> float:
         """Return what a pool keeps for its test: its share unless that is more than enough, or else what it needs."""
         length, limit = self._profile.episode_steps, self._profile.time_limit
-        enough = LENGTH_MARGIN * self.counts.most_episodes * (limit or _LONGER_EPISODES * length)
+        tests = 1 + self._profile.test_ratio
+        enough = tests * LENGTH_MARGIN * self.counts.most_episodes * (limit or _LONGER_EPISODES * length)
         if not self._budget.is_given:
             return min(shares.TEST * size, enough)
-        needed = LENGTH_MARGIN * self.counts.fewest_episodes * length / parts
+        needed = tests * LENGTH_MARGIN * self.counts.fewest_episodes * length / parts
         if limit:  # the selected policy may last far longer than any member
             needed += min(self.counts.fewest * max(limit - length, 0), shares.TEST * size)
         return max(min(shares.TEST * size, enough), needed)
@@ -127,6 +128,7 @@ class Evaluator:
             recipes=recipes,
             validate_means=means,
             validate_episodes={name: len(self._validated.of(specs[name]).scores) for name in means},
+            validate_measures=validation.measures(specs),
             selected=selected,
             reason=reason,
             semantic=semantic,
@@ -163,13 +165,32 @@ class Evaluator:
     ) -> tuple[dict[str, RolloutStats], dict[str, int]]:
         """Play the test. Return what each tested method played, and the episodes that were fixed for it beforehand."""
         budget, tested = self._budget, PairedEpisodes("test", first_seed=first_seed)
-        tested.known_lengths = dict(self._validated.known_lengths)
+        ratio = self._profile.test_ratio or 1
+        tested.known_lengths = {key: ratio * length for key, length in self._validated.known_lengths.items()}
         counts, steps = self._fit_test(specs, tested)
         random = self._play_random(specs["random"], counts["random"], steps, first_seed)
         others = {name: specs[name] for name in counts if name != "random"}
         own, steps = self._fit_test(others, tested)
         tested.play(others, own, budget, steps)
         return {"random": random} | {name: tested.of(spec) for name, spec in others.items()}, counts | own
+
+    def reference(self, specs: Mapping[str, PolicySpec], first_seed: int = 0) -> dict[str, RolloutStats]:
+        """Before a test on another environment, play its seeds on the study's own, with steps for half as many."""
+        budget, played = self._budget, PairedEpisodes("reference", first_seed=first_seed)
+        played.known_lengths = dict(self._validated.known_lengths)
+        budget.kept = budget.left * (1 - 1 / (1 + 2 * self._profile.test_ratio))
+        counts, steps = self._fit_test({name: spec for name, spec in specs.items() if name != "random"}, played)
+        played.play({name: specs[name] for name in counts}, counts, budget, steps)
+        budget.kept = 0
+        return {name: played.of(specs[name]) for name in counts}
+
+    def _safest_member(self, specs: Mapping[str, PolicySpec]) -> list[str]:
+        """Name the member that was furthest within the limits, if the best one was not. It is tested as a fallback."""
+        objective, agents = self._settings.objective, [name for name in specs if name.startswith(AGENT_PREFIX)]
+        overshoots = {name: objective.overshoot(self._validated.of(specs[name]).measures) for name in [BEST, *agents]}
+        keepers = [name for name in agents if overshoots[name] < overshoots[BEST] and overshoots[name] <= 0]
+        played = [name for name in keepers if self._validated.of(specs[name]).scores]
+        return sorted(played, key=overshoots.__getitem__)[:1]
 
     def _fit_test(self, specs: Mapping[str, PolicySpec], tested: PairedEpisodes) -> tuple[dict[str, int], float]:
         """Return the most episodes that the steps pay for, by method, and the test's allowance."""
@@ -178,19 +199,24 @@ class Evaluator:
             by_policy = sorted((count, specs[name].key, tested.length(specs[name])) for name, count in counts.items())
             return sum({key: count * length for count, key, length in by_policy}.values())
 
-        budget, fewest = self._budget, self.counts.test_episodes(specs, self.counts.fewest)
+        def episodes(most: int) -> dict[str, int]:
+            counts = self.counts.test_episodes(specs, most)
+            return dict.fromkeys(safest, counts[BEST]) | counts
+
+        budget, safest = self._budget, self._safest_member(specs)
+        fewest = episodes(self.counts.fewest)
         if self.counts.are_named and not budget.is_given:
-            return self.counts.test_episodes(specs), math.inf
+            return episodes(USUAL_EPISODES), math.inf
         for_export = min(_EXPORT_EPISODES * tested.length(specs["selected"]), _EXPORT_SHARE * budget.size)
         left = budget.left - budget.is_given * for_export
-        options = (self.counts.test_episodes(specs, size) for size in range(USUAL_EPISODES, self.counts.fewest, -1))
+        options = map(episodes, range(USUAL_EPISODES, self.counts.fewest, -1))
         counts = next((one for one in options if _TEST_MARGIN * cost(one) <= left), fewest)
         return counts, budget.for_episodes(math.inf, named=LENGTH_MARGIN * cost(fewest) > budget.left)
 
     def _play_random(self, spec: PolicySpec, episodes: int, steps: float, first_seed: int) -> RolloutStats:
         """Random play may take far longer than any agent. If its part of the steps ends no episode, one is cut."""
         tested = PairedEpisodes("test", first_seed=first_seed)
-        tested.usual_length = length = self._profile.episode_steps
+        tested.usual_length = length = self._profile.episode_steps * (self._profile.test_ratio or 1)
         steps = min(steps / 3, max(_RANDOM_SHARE * steps, 2 * episodes * length))
         tested.play({"random": spec}, episodes, self._budget, 0.9 * steps)
         if not tested.of(spec).scores:
@@ -223,9 +249,12 @@ def _candidates(context: FitContext) -> dict[str, PolicySpec]:
 
 
 def _reason(selected: str, specs: Mapping[str, PolicySpec], validation: Validation) -> str:
-    ours, best = (validation.episodes.of(specs[name]).scores for name in (selected, BEST))
-    if selected == BEST or not (shared := min(len(ours), len(best))):
-        return "No other candidate led the best agent in validation."
-    lead = float(np.mean(ours[:shared]) - np.mean(best[:shared]))
+    objective = validation.objective
+    ours, best = (validation.episodes.of(specs[name]) for name in (selected, BEST))
+    if selected == BEST or not (shared := min(len(ours.scores), len(best.scores))):
+        return f"No other candidate {'kept the limits and ' * bool(objective.limits)}led the best agent in validation."
+    if objective.excess(best.measures[:shared]):
+        return f"The best agent broke the limits in validation, and {selected} kept them or came closer."
+    lead = float(objective.terms(ours.scores[:shared]).mean() - objective.terms(best.scores[:shared]).mean())
     points = f"{lead:,.0f}" if abs(lead) >= 100 else f"{lead:.3g}"
     return f"{selected} led the best agent by {points} points over {shared} validation episodes."

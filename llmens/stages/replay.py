@@ -9,7 +9,7 @@ import logging
 import math
 import shutil
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ from llmens.policies.policy import Actor, Policy
 from llmens.workspace.jobs import delete_jobs_of
 from llmens.workspace.paths import Workspace
 from llmens.workspace.plans import SamplePlan, StudyPlan
-from llmens.workspace.pool_record import stored_findings
+from llmens.workspace.pool_record import TEST_FINDINGS, stored_findings
 from llmens.workspace.provenance import was_run_with
 from llmens.workspace.stage_graph import STAGES
 
@@ -39,12 +39,15 @@ _PLAYED_BACK_STEPS = 5_000  # for each member
 class Changes(NamedTuple):
     environment: bool = False
     members: frozenset[str] = frozenset()
+    test_env: bool = False
 
     def __bool__(self) -> bool:
-        return self.environment or bool(self.members)
+        return self.environment or self.test_env or bool(self.members)
 
     def __str__(self) -> str:
-        return "the environment may no longer play" if self.environment else f"{min(self.members)} no longer acts"
+        if self.members:
+            return f"{min(self.members)} no longer acts"
+        return f"the {'test ' * self.test_env}environment may no longer play"
 
 
 def drop_stale_jobs(plan: SamplePlan, workspace: Workspace) -> None:
@@ -54,8 +57,11 @@ def drop_stale_jobs(plan: SamplePlan, workspace: Workspace) -> None:
         logger.info("Stored work of %s is done again, since %s as it did.", plan.study, changes)
         if changes.environment:
             shutil.rmtree(store)
-        else:
+        elif changes.members:
             delete_jobs_of(set(changes.members), store)
+        tests = store.glob("*/*/output/episodes/r*-test-*") if changes.test_env else []
+        for folder in {part.parents[2] for part in tests}:
+            shutil.rmtree(folder)
 
 
 def renew_if_stale(plan: StudyPlan, workspace: Workspace) -> bool:
@@ -73,28 +79,42 @@ def refuse_stale_outputs(plan: SamplePlan, workspace: Workspace) -> None:
 
 def find_changes(plan: SamplePlan, workspace: Workspace, folders: Sequence[Path]) -> Changes:
     """Replay episodes of the first repeat in these folders. An environment that cannot be seeded is not replayed."""
+    train = workspace.output(plan.study, "train")
     try:
-        findings = stored_findings(workspace.output(plan.study, "train"))
+        findings, test_findings = stored_findings(train), stored_findings(train, TEST_FINDINGS)
         rows = sorted(Experience(folders).rows(), key=lambda row: row["score"])
     except UserError:  # a damaged file
         return Changes(environment=True)
-    if not rows:
+    tested = [row for row in rows if row["phase"] == "test"]
+    if plan.test_env or any(row["phase"] == "reference" for row in rows):  # the test is, or was, played elsewhere
+        rows = [row for row in rows if row["phase"] != "test"]
+    if not rows or not (envs := EnvPool(plan.env, findings=findings)).checked.reproducible:
         return Changes()
-    if not (envs := EnvPool(plan.env, findings=findings)).checked.reproducible:
-        return Changes()
-    places = list(dict.fromkeys([len(rows) - 1, 0, len(rows) // 3, 2 * len(rows) // 3]))  # the best and the worst first
-    budget, steps = plan.budget or math.inf, np.cumsum([rows[place]["steps"] for place in places])
-    if steps[:2].max() > _MOST_SHARE * budget:
+    if not _replays(rows, envs, plan):
         return Changes(environment=True)
-    places = places[: max(2, int(np.searchsorted(steps, REPLAYING * budget, "right")))]
     try:
-        with closing(envs.take()) as env:
-            if not all(repeats(env, one, one.row["seed"]) for one in read_episodes(rows[place] for place in places)):
-                return Changes(environment=True)
         functions = [one for one in plan.members if isinstance(one, FunctionMember)]
-        return Changes(members=frozenset(one.name for one in functions if not _acts_alike(one, rows, plan, envs)))
+        members = frozenset(one.name for one in functions if not _acts_alike(one, rows, plan, envs))
     except (UserError, ValueError, LookupError):  # the stored actions or observations do not fit the spaces
         return Changes(environment=True)
+    if not (plan.test_env and tested):
+        return Changes(members=members)
+    is_same = test_findings and _replays(tested, EnvPool(plan.test_env, findings=test_findings), plan)
+    return Changes(members=members, test_env=not is_same)
+
+
+def _replays(rows: Sequence[dict[str, Any]], envs: EnvPool, plan: SamplePlan) -> bool:
+    """Say whether a few of these episodes, which are sorted by score, repeat."""
+    places = list(dict.fromkeys([len(rows) - 1, 0, len(rows) // 3, 2 * len(rows) // 3]))  # the best and the worst first
+    budget = (plan.budget or math.inf) / (1 + bool(plan.test_env))
+    steps = np.cumsum([rows[place]["steps"] for place in places])
+    if steps[:2].max() > _MOST_SHARE * budget:
+        return False
+    places = places[: max(2, int(np.searchsorted(steps, REPLAYING * budget, "right")))]
+    with suppress(UserError, ValueError, LookupError), closing(envs.take()) as env:
+        stored = read_episodes(rows[place] for place in places)
+        return all(repeats(env, one, one.row["seed"], plan.objective.keys) for one in stored)
+    return False
 
 
 def _acts_alike(member: FunctionMember, rows: Sequence[dict[str, Any]], plan: SamplePlan, envs: EnvPool) -> bool:

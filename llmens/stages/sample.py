@@ -3,17 +3,19 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 from llmens.core.files import read_json, write_json
-from llmens.core.settings import Settings, parse
+from llmens.core.settings import Settings, omitted, parse
 from llmens.envs.make import time_limit_of
 from llmens.experience.budget import (
     CHECK_STEPS,
     LENGTH_MARGIN,
     SAMPLE,
+    TRIALS,
     Bound,
     default_budget,
     smallest_budget,
@@ -24,7 +26,9 @@ from llmens.experience.names import AGENT_PREFIX
 from llmens.experience.parquet import read_table
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
+from llmens.selection.reporting import refuse_unreported
 from llmens.selection.validation import PairedEpisodes
+from llmens.stages.probing import probe
 from llmens.stages.stage_run import StageRun
 from llmens.workspace.plans import SamplePlan
 from llmens.workspace.pool_record import with_playing_members
@@ -41,6 +45,8 @@ class Sampled(Settings):
     default_budget: int
     repeats: list[dict[str, RolloutStats]] = []
     """What each member played in each repeat."""
+    test_ratio: float = omitted(0.0)
+    """How many times as long as on the study's own an episode is on the test environment. It is 0 without one."""
 
     @classmethod
     def load(cls, sample: Path) -> "Sampled":
@@ -60,13 +66,14 @@ def build(plan: SamplePlan, run: StageRun) -> None:
     played = [_sample(plan, specs, run, repeat) for repeat in range(plan.repeats)]
     length = _mean_length([stats for own in played for stats in own.values()])
     size = default_budget(length, time_limit_of(plan.env, plan.max_steps))
-    sampled = Sampled(episode_steps=length, default_budget=size, repeats=played)
+    ratio = _test_ratio(plan, specs, played[0], run) if plan.test_env else 0.0
+    sampled = Sampled(episode_steps=length, default_budget=size, repeats=played, test_ratio=ratio)
     write_json(run.staging_dir / "sampled.json", "sampled", sampled.model_dump(mode="json"))
 
 
 def _sample(plan: SamplePlan, specs: dict[str, FixedSpec], run: StageRun, repeat: int) -> dict[str, RolloutStats]:
     """One episode of each member shows how long episodes are, and so how many more the sample's share pays for."""
-    context, charged = run.context(plan, repeat, plan.max_steps), run.charged(repeat, plan.budget)
+    context, charged = run.context(plan, repeat, plan.max_steps), run.charged(repeat, plan)
     steps = math.inf if plan.budget is None else plan.budget - charged
     budget = run.budget(context, 0, steps)
     episodes, limit = PairedEpisodes("sample", keep_frames_every=plan.interval), time_limit_of(plan.env, plan.max_steps)
@@ -78,9 +85,27 @@ def _sample(plan: SamplePlan, specs: dict[str, FixedSpec], run: StageRun, repeat
         _check_budget(plan, charged - CHECK_STEPS, length, "about" if is_whole else "at most" if limit else "at least")
         budget.kept = LENGTH_MARGIN * length * plan.needs.episodes + plan.needs.steps
     size = plan.budget or default_budget(length, limit)
+    refuse_unreported(plan.objective, plan.env.id, episodes, specs, budget, SAMPLE * size)
     count = plan.episodes or int(np.clip(SAMPLE * size / length / len(specs), 1, USUAL_EPISODES))
     episodes.play(specs, count, budget, budget.left)
     return {name.removeprefix(AGENT_PREFIX): episodes.of(spec) for name, spec in specs.items()}
+
+
+def _test_ratio(plan: SamplePlan, specs: dict[str, FixedSpec], played: dict[str, RolloutStats], run: StageRun) -> float:
+    """Play an episode on the test environment, and refuse a budget that does not pay for a test of such episodes."""
+    episodes = plan.needs.episodes  # half of them are on the test environment
+    steps = max(plan.budget - run.charged(0, plan), 0) / 3 if plan.budget else math.inf
+    with ExitStack() as open_models:
+        resources = run.context(plan, 0, plan.max_steps).for_test.resources("cpu", open_models)
+        length = probe(plan, resources, specs, plan.max_steps, steps, run)
+    if plan.budget:
+        bound: Bound = "about" if math.isfinite(length) else "at least"
+        mean = (min(length, steps) + _mean_length(list(played.values()))) / 2
+        other = plan.needs.steps + run.charged(0, plan) - CHECK_STEPS
+        if plan.budget < smallest_budget(episodes, mean, other):
+            needed = smallest_budget(episodes, mean, other, taken=SAMPLE + TRIALS)
+            raise too_small(plan.budget, needed, episodes, mean, bound)
+    return length / _mean_length([next(iter(played.values()))])
 
 
 def _check_budget(plan: SamplePlan, spent: int, length: float, bound: Bound) -> None:

@@ -11,6 +11,7 @@ from llmens.experience.jobs import Played, PoolJob
 from llmens.experience.names import AGENT_PREFIX
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
+from llmens.selection.reporting import refuse_unreported
 from llmens.selection.validation import USUAL_BLOCKS, PairedEpisodes, Validation
 from llmens.stages.stage_run import StageRun
 from llmens.workspace.plans import SURVIVORS, TrainPlan
@@ -35,8 +36,9 @@ def screen(entrants: Sequence[str], plan: TrainPlan, run: StageRun) -> dict[str,
     budget = Budget(run_jobs, 0, plan.budget is not None, SCREENING * (plan.budget or math.inf))
     episodes, first = PairedEpisodes("screen"), dict(list(specs.items())[:3])
     episodes.play(first, 1, budget, budget.left)
+    refuse_unreported(plan.objective, plan.env.id, episodes, first, budget, budget.left)
     length = sum(map(episodes.length, first.values())) / len(first)
     episodes.usual_length = length
     steps = min(max(settings.episodes, len(specs)) * length, budget.left)
-    ranking = Validation(episodes, budget).race(specs, steps, USUAL_BLOCKS, SURVIVORS)
+    ranking = Validation(episodes, budget, objective=plan.objective).race(specs, steps, USUAL_BLOCKS, SURVIVORS)
     return {name.removeprefix(AGENT_PREFIX): len(episodes.of(specs[name]).scores) for name in ranking}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from llmens.envs.checking import MOST_STEPS
 from llmens.envs.step_count import counting_steps
 from llmens.experience.budget import CHECK_STEPS, REPLAYING, Budget
 from llmens.experience.jobs import Played, PoolJob, Result
@@ -24,6 +25,7 @@ Spending = Counter[tuple[int, str, str]]
 
 ENVIRONMENT, REPLAY, SCORES = ((0, "check", name) for name in ("environment", "replay", "scores"))
 """The checks of the environment and of agents that are code, of stored episodes, and of imported agents' scores."""
+TEST_ENVIRONMENT = (0, "check", "test environment")
 
 
 @dataclass
@@ -70,7 +72,11 @@ class StageRun:
 
     def budget(self, context: RunContext, size: float, steps: float) -> Budget:
         """Return a budget of so many steps, whose jobs play in this context. Shares are taken of `size`."""
-        return Budget(lambda jobs: self.play([(context, job) for job in jobs]), size, bool(context.plan.budget), steps)
+
+        def run_jobs(jobs: Sequence[PoolJob[Result]]) -> list[Played[Result]]:
+            return self.play([(context.for_test if job.phase == "test" else context, job) for job in jobs])
+
+        return Budget(run_jobs, size, bool(context.plan.budget), steps)
 
     @contextmanager
     def checking(self, account: tuple[int, str, str], limit: float | None = None) -> Iterator[None]:
@@ -89,15 +95,17 @@ class StageRun:
                 spending[row["repeat"], row["phase"], row["method"]] += row["steps"]
         return Counter({key: steps for key, steps in spending.items() if repeat in (None, key[0])})
 
-    def charged(self, repeat: int, budget: int | None) -> int:
+    def charged(self, repeat: int, plan: TrainPlan) -> int:
         """Return the steps of a repeat that later parts cannot have.
 
         A check's steps depend on what this process has checked before. So that no result does, the checks are charged
         what is set aside for them, and replays are paid from the budget's spare share as far as that goes.
         """
         spending = self.played(repeat)
-        spare = int(min(spending[REPLAY], REPLAYING * (budget or math.inf)))
-        return max(spending.pop(ENVIRONMENT, 0), CHECK_STEPS) + spending.total() - spare
+        spare = int(min(spending[REPLAY], REPLAYING * (plan.budget or math.inf)))
+        checks = max(spending.pop(ENVIRONMENT, 0), CHECK_STEPS)
+        checks += max(spending.pop(TEST_ENVIRONMENT, 0), MOST_STEPS * bool(plan.test_env))
+        return checks + spending.total() - spare
 
     def finish(self) -> None:
         """Write the table `spending`. Keep only this run's jobs, so that the store stays the size of its output."""

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import shutil
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -17,25 +18,27 @@ from llmens.agents.pool import Pool, code_agent
 from llmens.core.errors import UserError
 from llmens.core.files import digest, read_arrays, write_arrays, write_json
 from llmens.core.user_code import import_function
-from llmens.envs.checking import EnvPool, checked_env
+from llmens.envs.checking import CheckedEnv, EnvPool, checked_env
 from llmens.envs.config import EnvConfig
-from llmens.envs.make import env_info
+from llmens.envs.make import default_max_steps, env_info
 from llmens.envs.step_count import counting_steps
 from llmens.experience.budget import refuse_if_tiny
 from llmens.experience.collector import Collector
 from llmens.experience.jobs import RolloutJob
+from llmens.experience.names import AGENT_PREFIX
 from llmens.experience.parquet import write_table
 from llmens.experience.store import Experience, read_episodes, repeats
 from llmens.importers.live import check_code_agents
 from llmens.methods.trained_longer import member_seed
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, Resources
-from llmens.stages.stage_run import ENVIRONMENT, StageRun
+from llmens.stages.probing import probe
+from llmens.stages.stage_run import ENVIRONMENT, TEST_ENVIRONMENT, StageRun
 from llmens.training.settings import TrainedMember
 from llmens.workspace.jobs import OnProgress, Progress, writing_to
 from llmens.workspace.paths import Workspace, agent_path
 from llmens.workspace.plans import TrainPlan
-from llmens.workspace.pool_record import FINDINGS, PoolRecord
+from llmens.workspace.pool_record import FINDINGS, TEST_FINDINGS, PoolRecord
 
 if TYPE_CHECKING:
     from llmens.agents.checkpoint import Checkpoint
@@ -45,6 +48,7 @@ logger = logging.getLogger(__name__)
 TRAINING_VERSION = "145342f82e835e45e542d0904cd6f2ff5056988eb585929e1f07ca58c781b3a8"
 """Part of each stored member's key. Replace it with any new text when training comes to give other weights."""
 _RECORDED_STEPS = 1_000
+_PROBING_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -133,7 +137,14 @@ def build(plan: TrainPlan, run: StageRun) -> None:
         if code or any(isinstance(member, FileMember) for member in plan.members):
             random_walk(plan.env)  # which every check of an agent shares
         check_code_agents(code, plan.env)
-    write_json(staging_dir / FINDINGS, "findings", {"conditions": [one.model_dump() for one in checked.findings]})
+    _write_findings(staging_dir / FINDINGS, checked)
+    if plan.test_env:
+        with run.checking(TEST_ENVIRONMENT):
+            _write_findings(staging_dir / TEST_FINDINGS, checked_env(plan.test_env))
+    if plan.objective.keys and any(isinstance(member, TrainedMember) for member in plan.members):
+        _probe_before_training(
+            plan, Pool({one.name: agent for one, agent in zip(functions, code, strict=True)}, env), run
+        )
     files, notices = _import_files(plan, run)
     drop_stale_members(plan, run.workspace)
     jobs = _jobs(plan, run.workspace)
@@ -156,6 +167,19 @@ def build(plan: TrainPlan, run: StageRun) -> None:
     stochastic = [name for name, kind in kinds.items() if kind == "logits"]
     pool = {"env": env.model_dump(), "notices": notices, "stochastic": stochastic, **found}
     write_json(staging_dir / "pool.json", "pool", pool)
+
+
+def _write_findings(path: Path, checked: CheckedEnv) -> None:
+    write_json(path, "findings", {"conditions": [one.model_dump() for one in checked.findings]})
+
+
+def _probe_before_training(plan: TrainPlan, ready: Pool, run: StageRun) -> None:
+    """Other pools show what the environment reports in their first episodes. Here random play and functions must."""
+    specs = {AGENT_PREFIX + name: FixedSpec(actors=[Actor(kind="member", name=name)]) for name in ready.agents}
+    specs["random"] = FixedSpec(actors=[Actor(kind="random", name="random")])
+    for config in filter(None, [plan.env, plan.test_env]):
+        steps = _PROBING_SHARE * (plan.budget or math.inf)
+        probe(plan, Resources(ready, envs=EnvPool(config)), specs, default_max_steps(config), steps, run)
 
 
 def _kind_of(agent: Path) -> Kind:

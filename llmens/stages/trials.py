@@ -141,7 +141,7 @@ class TrialsJob(PoolJob[PlayedTrials]):
         episodes = [one for one in played if len(one.seen) == one.step]
         states = [[np.frombuffer(content, dtype) for content, dtype, *_ in one.seen] for one in episodes]
         return episodes, [
-            Trajectory(_finite(own), np.array(one.rewards)) for one, own in zip(episodes, states, strict=True)
+            Trajectory(_finite(own), np.array(one.objective_rewards)) for one, own in zip(episodes, states, strict=True)
         ]
 
     def is_answered_by(self, earlier: Self, played: Played[PlayedTrials]) -> bool:

@@ -38,14 +38,15 @@ def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode:
             raise UserError(f"{method} was tested with other settings of llm. Give the same ones to record it.")
         plan = plan.model_copy(update={"llm": today.llm})  # today's address and caps
     with ExitStack() as open_models:
-        resources = RunContext(workspace, plan, 0, plan.evaluate.max_steps, None).resources("cpu", open_models)
+        context = RunContext(workspace, plan, 0, plan.evaluate.max_steps, None).for_test
+        resources = context.resources("cpu", open_models)
         envs = resources.envs
         assert envs
         if not envs.info.renders:
             raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to record.")
         seed, steps = seeds[episode], plan.evaluate.max_steps
         sides = {name: _video_frames(resources, name, spec, seed, steps) for name, spec in specs.items()}
-        if conditions := plan.env.conditions:
+        if conditions := context.plan.env.conditions:
             condition = conditions[condition_index(seed, len(conditions))]
             sides = {f"{name} ({condition.name})": frames for name, frames in sides.items()}
         if not envs.checked.side_by_side:

@@ -70,7 +70,8 @@ def prepare_workspace(
     entries = [entry for entry in content["pools"]["agents"] if "file" in entry or "folder" in entry]
     typed_paths = [entry.get("file") or entry["folder"] for entry in entries]
     as_given = resolve(content).study(study)
-    env_info(as_given.env)
+    for env in as_given.envs:
+        env_info(env)
     used_here, originals = _used_here(as_given), _import_agents(as_given, content["pools"]["agents"], workspace)
     earlier_export(workspace.export)  # refuses now what the export would refuse after the run
     if not workspace.params.is_file():
@@ -141,10 +142,11 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
 
 def _used_here(study: Study) -> list[str]:
     """Import the user's code. Name its modules, and the environment's data files, that lie in the working folder."""
-    files = [path for one in study.env.variants for path in argument_files(Path.cwd(), one)]
+    files = [path for env in study.envs for one in env.variants for path in argument_files(Path.cwd(), one)]
     for reference in code_references(study):
         import_function(reference)
-    files += [path for one in (*study.env.references, *code_references(study)) for path in module_files(one)]
+    references = [*(one for env in study.envs for one in env.references), *code_references(study)]
+    files += [path for one in references for path in module_files(one)]
     here = [path.relative_to(Path.cwd()) for path in files if is_users(path) and path.is_relative_to(Path.cwd())]
     return sorted({path.parts[0] for path in here})
 

@@ -31,17 +31,20 @@ class EpisodeCounts:
         if evaluate.learning_controls:
             names += [one.name for one in learners(settings) if one.role == "control" and one.name not in names]
         self._comparisons = max(_comparisons(names), subsets)
-        self.fewest = math.ceil(smallest_sample(corrected_level(self._comparisons)) / settings.repeats)
+        objective = settings.objective
+        fewest = max(smallest_sample(corrected_level(self._comparisons)), objective.fewest_episodes)
+        self.fewest = math.ceil(fewest / settings.repeats)
         """The fewest test episodes in each repeat that can give a verdict."""
         self.block = evaluate.validate_episodes and max(evaluate.validate_episodes, _SMALLEST_BLOCK)
-        self.are_named = bool(evaluate.episodes or evaluate.episodes_for or names)
-        """Whether the user has asked for test episodes or for methods to test."""
-        tested = [*_ALWAYS_TESTED, *names]
-        self.most_episodes = sum(self.test_episodes(tested).values())
+        self.are_named = bool(evaluate.episodes or evaluate.episodes_for or names or objective.share < 1)
+        """Whether the user has asked for test episodes, for methods to test, or for an objective that needs many."""
+        tested, safest = [*_ALWAYS_TESTED, *names], bool(objective.limits)  # that member is tested too
+        most = self.test_episodes(tested)
+        self.most_episodes = sum(most.values()) + safest * most[BEST]
         """The test episodes of one pool, where the budget sets no limit."""
         least = self.test_episodes(tested, self.fewest)
         in_subsets = sum(count for name, count in least.items() if method_of(name).role == "ensemble" or name == BEST)
-        self.fewest_episodes = sum(least.values()) + subsets * in_subsets
+        self.fewest_episodes = sum(least.values()) + safest * least[BEST] + subsets * in_subsets
         """The test episodes that any budget must pay for."""
         self.search_episodes = (1 + subsets) * MIN_EPISODES * sum(name.startswith("search:") for name in names)
         self.learning_steps = (1 + subsets) * FEWEST_LEARNING_STEPS * sum(method_of(name).learns for name in names)
@@ -51,9 +54,9 @@ class EpisodeCounts:
         search = settings.search.steps_each or min(settings.search.budget_steps or 0, SHARED_STEPS / max(searches, 1))
         self._pools, self._named_steps = 1 + subsets, learning + searches * search
 
-    def named_steps(self, budget: int, episode_steps: float) -> float:
+    def named_steps(self, budget: int, episode_steps: float, tests: float = 1) -> float:
         """Estimate how far the episodes, the steps and the subsets that the user named raise a default budget."""
-        episodes = self.are_named * self.most_episodes + (self.block or 0) * _NAMED_BLOCKS
+        episodes = self.are_named * tests * self.most_episodes + (self.block or 0) * _NAMED_BLOCKS
         return self._pools * (episodes * episode_steps + self._named_steps) + (self._pools - 1) * budget
 
     def test_episodes(self, methods: Iterable[str], most: int = USUAL_EPISODES) -> dict[str, int]:

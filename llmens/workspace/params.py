@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from llmens.core.errors import UserError, did_you_mean
+from llmens.core.objective import Objective, ObjectiveName
 from llmens.core.seeding import MAX_REPEATS
 from llmens.core.settings import Count, OneOrMore, SettingError, Settings, Share, Whole, parse
 from llmens.core.typed_files import ENV_KEYS, parse_yaml
@@ -76,6 +77,8 @@ class Sections(Settings):
 
     seed: Whole = 0
     budget: Count | None = None
+    objective: ObjectiveName = "return"
+    limits: dict[str, float] = {}
     labellers: list[LabellerName] = ["llm", "rules", "tree", "cluster"]
     interval: Count = 30
     llm: LlmSettings = LlmSettings()
@@ -104,6 +107,8 @@ class _File(Sections):
 class StudySettings(Sections):
     env: str
     env_kwargs: dict[str, JsonValue] = {}
+    test_env: str | None = None
+    test_env_kwargs: dict[str, JsonValue] = {}
     conditions: NamedConditions = {}
     wrappers: list[str] = []
     pool: str
@@ -126,6 +131,24 @@ class Study:
     def env(self) -> EnvConfig:
         env = EnvConfig(id=self.settings.env, kwargs=self.settings.env_kwargs, wrappers=self.settings.wrappers)
         return env.with_conditions(self.settings.conditions)
+
+    @property
+    def test_env(self) -> EnvConfig | None:
+        """It has the study's wrappers and no conditions. With the same id, it also starts from the same arguments."""
+        settings, env = self.settings, self.env
+        if settings.test_env not in (None, env.id):
+            env = EnvConfig(id=settings.test_env, wrappers=env.wrappers)
+        elif not settings.test_env_kwargs:
+            return None
+        return env.under(settings.test_env_kwargs)
+
+    @property
+    def envs(self) -> list[EnvConfig]:
+        return [self.env, *filter(None, [self.test_env])]
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(name=self.settings.objective, limits=self.settings.limits)
 
     @contextmanager
     def error_context(self, key: str) -> Iterator[None]:
@@ -183,12 +206,22 @@ def overridden(content: Any, overrides: Sequence[str], flag: str = "--set") -> A
             if type(section[slot]) in (dict, list):  # a YAML alias may share it with another study
                 section[slot] = section[slot].copy()
             section = section[slot]
-        is_for_env = flag in ("--env-kwarg", "--condition") or not ENV_KEYS.isdisjoint([*parents, last])
+        is_for_env = flag in ("--env-kwarg", "--test-env-kwarg", "--condition") or not ENV_KEYS.isdisjoint(
+            [*parents, last]
+        )
         section[_slot(section, last, f"{flag} {override}")] = parse_yaml(
             text, f"{flag} {dotted}", is_for_env=is_for_env
         )
         _warn_if_shadowed(content, [*parents, last])
     return content
+
+
+def typed_limits(limits: Sequence[str]) -> dict[str, Any]:
+    """Read the values of `--limit KEY=VALUE`. A dot is part of the key."""
+    parts = [one.rpartition("=") for one in limits]
+    if wrong := [one for one, (key, _, _) in zip(limits, parts, strict=True) if not key.strip()]:
+        raise UserError(f"--limit {wrong[0]}: write it as KEY=VALUE, such as cost=25.")
+    return {key.strip(): parse_yaml(value, f"--limit {key}") for key, _, value in parts}
 
 
 def _warn_if_shadowed(content: Any, key: list[str]) -> None:

@@ -27,6 +27,8 @@ def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> 
     settings = study.settings
     with study.error_context("env"):
         env = env_info(study.env)
+    with study.error_context("test_env"):
+        test_env_source = _check_test_env(root, study, env, working_folder)
     with study.error_context("pool"):
         env_code = [path for reference in study.env.references for path in module_files(reference)]
         _check_training_envs(study, env)
@@ -35,18 +37,21 @@ def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> 
             path for one in (*study.env.variants, *own_envs) for path in argument_files(working_folder or root, one)
         ]
         env_source = file_hashes(root, env_code + named)
-        pool_inputs = _check_members(root, study, env) | env_source
+        pool_inputs = _check_members(root, study, env) | env_source | test_env_source
     with study.error_context("evaluate.combiners"):
         combiners = [path for one in settings.evaluate.combiners.values() for path in _function_files(one)]
     evaluate, sample = settings.evaluate, settings.sample
     if "max_steps" not in evaluate.model_fields_set:
-        evaluate = evaluate.model_copy(update={"max_steps": default_max_steps(study.env)})
+        evaluate = evaluate.model_copy(update={"max_steps": max(map(default_max_steps, study.envs))})
     known = {
         **dict(settings),
         "evaluate": evaluate,
         "study": study.name,
         "env": study.env,
         "env_source": list(env_source.values()),
+        "test_env": study.test_env,
+        "test_env_source": list(test_env_source.values()),
+        "objective": study.objective,
         "members": study.members,
     }
     known["needs"] = _needs(study, Evaluation(**{key: known[key] for key in Evaluation.model_fields}))
@@ -98,7 +103,8 @@ def _needs(study: Study, evaluation: Evaluation) -> plans.Needs:
     if study.settings.budget is None:
         return plans.Needs()
     counts, revision = EpisodeCounts(evaluation), study.settings.revision.most_episodes * revises_rules(study.settings)
-    return plans.Needs(episodes=counts.fewest_episodes + counts.search_episodes + revision, steps=counts.learning_steps)
+    episodes = len(study.envs) * counts.fewest_episodes + counts.search_episodes + revision
+    return plans.Needs(episodes=episodes, steps=counts.learning_steps)
 
 
 def _specialists(study: Study) -> list[TrainedMember]:
@@ -117,6 +123,16 @@ def _check_training_envs(study: Study, env: EnvInfo) -> None:
                 f"the environment in which {member.name} trains and that of the study differ in {difference}, so it "
                 "could not play here. Take the argument that changes this out of the member's env_kwargs."
             )
+
+
+def _check_test_env(root: Path, study: Study, env: EnvInfo, working_folder: Path | None) -> dict[str, str]:
+    """Refuse a test environment that is played otherwise than the study's. Return the hashes of its files."""
+    if not (config := study.test_env):
+        return {}
+    if difference := interface_difference(env_info(config), env):
+        raise UserError(f"it differs from `env` in {difference}, and one policy must play both. Give them the same.")
+    code = [path for reference in config.references for path in module_files(reference)]
+    return file_hashes(root, [*code, *argument_files(working_folder or root, config)])
 
 
 def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:

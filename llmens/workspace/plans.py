@@ -5,7 +5,8 @@ from typing import TypeVar
 from pydantic import Field
 
 from llmens.agents.agent import FileMember
-from llmens.core.settings import Count, Settings, Share
+from llmens.core.objective import RETURN, Objective
+from llmens.core.settings import Count, Settings, Share, omitted
 from llmens.envs.config import EnvConfig
 from llmens.experience.rewards import AggregateSettings
 from llmens.llm.settings import LlmSettings
@@ -50,6 +51,9 @@ class TrainPlan(Plan):
     env: EnvConfig
     env_source: list[str]
     """The hashes of the files that define a user's own environment."""
+    test_env: EnvConfig | None = omitted(None)
+    test_env_source: list[str] = omitted([])
+    objective: Objective = omitted(RETURN)
     seed: int
     repeats: int
     members: list[Member]

@@ -10,7 +10,7 @@ from llmens.envs.checking import Findings
 from llmens.workspace.paths import Workspace
 from llmens.workspace.plans import TrainPlan
 
-FINDINGS = "environment.json"
+FINDINGS, TEST_FINDINGS = "environment.json", "test_environment.json"
 
 _Plan = TypeVar("_Plan", bound=TrainPlan)
 
@@ -37,9 +37,9 @@ class PoolRecord(Settings):
         return parse(cls, read_json(path, "pool").get("files"), str(path))
 
 
-def stored_findings(train: Path) -> list[Findings] | None:
+def stored_findings(train: Path, name: str = FINDINGS) -> list[Findings] | None:
     """Return what the check of the environment found. Earlier releases did not store it."""
-    path = train / FINDINGS
+    path = train / name
     return [Findings(**one) for one in read_json(path, "findings")["conditions"]] if path.exists() else None
 
 

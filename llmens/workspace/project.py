@@ -20,7 +20,7 @@ from llmens.workspace.params import overridden, resolve
 from llmens.workspace.paths import Workspace
 from llmens.workspace.planning import check_memory, plan_study
 from llmens.workspace.plans import StudyPlan
-from llmens.workspace.stage_graph import STAGES, Stage
+from llmens.workspace.stage_graph import JUDGING_KEYS, STAGES, Stage
 
 logger = logging.getLogger(__name__)
 
@@ -113,7 +113,8 @@ class Project:
     def _typed(self, study: str, keys: Sequence[str]) -> str:
         """Return a digest of what the file and the study's own entry say under these keys, without the overrides."""
         own = (self._as_typed.get("studies") or {}).get(study) or {}
-        keys = [key for key in keys if key != "budget" or key in {*own, *self._as_typed}]  # as in stored digests
+        absent = {"budget", *JUDGING_KEYS} - {*own, *self._as_typed}  # stored digests were made without these
+        keys = [key for key in keys if key not in absent]
         return digest(
             json.dumps([[self._as_typed.get(key), own.get(key)] for key in keys], sort_keys=True, default=str)
         )

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _NAME = "made_from.json"
 _SHARED = ("env", "seed", "repeats", "members", "interval", "labellers")
 """The settings on which a stage and the outputs that it reads must agree."""
+_SHARED_BY_POOLS = ("objective", "test_env")
+"""The same for the plans that have members, which leave these out unless they are set."""
 
 
 def begin_stage(workspace: Workspace, stage: Stage, plan: "Plan") -> Path:
@@ -70,8 +72,9 @@ def check_compatible(workspace: Workspace, plan: "Plan", stages: Iterable[Stage]
     identities, wanted = check_one_run(workspace, plan.study, stages), plan.model_dump(mode="json")
     for stage in identities:
         stored = _record(workspace, plan.study, stage)["plan"]
-        for key in _SHARED:
-            if key in wanted and stored.get(key, wanted[key]) != wanted[key]:
+        keys = [key for key in _SHARED if key in wanted and key in stored]
+        for key in keys + list(_SHARED_BY_POOLS) * ("members" in keys):
+            if stored.get(key) != wanted.get(key):
                 raise _stale(plan.study, stage, f"`{stage}` of {plan.study} was run with another setting of {key}")
     return identities
 

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from llmens.situations.labellers.registry import load_labeller, needs_llm
 from llmens.workspace.llm_access import open_llm
 from llmens.workspace.paths import Workspace, agent_path, labeller_path
 from llmens.workspace.plans import EvaluatePlan, TrainPlan
-from llmens.workspace.pool_record import stored_findings
+from llmens.workspace.pool_record import FINDINGS, TEST_FINDINGS, stored_findings
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,35 @@ class RunContext:
     """The output of `train`, where that stage has not published it yet."""
     earlier: Sequence[Path] = field(default=(), compare=False)
     """The outputs of the earlier stages, whose episodes a job may learn from."""
+    findings_file: str = field(default=FINDINGS, compare=False)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def member_names(self) -> list[str]:
         return [member.name for member in self.plan.members]
 
+    @property
+    def for_test(self) -> "RunContext":
+        """The context of the test, which has the test environment in place of the study's if there is one."""
+        if not (plan := self.plan).test_env:
+            return self
+        plan = plan.model_copy(update={"env": plan.test_env, "env_source": plan.test_env_source})
+        return replace(self, plan=plan, findings_file=TEST_FINDINGS, token=f"{self.token}-test")
+
     def collector(self, device: str, open_models: ExitStack, output: Path, scratch: Path) -> Collector:
         plan, resources = self.plan, self.resources(device, open_models, output)
         stored = [*self.earlier, *filter(None, [self.staging_dir])]
         return Collector(
-            resources, _envs(self), plan.seed, self.max_steps, plan.study, self.repeat, output, scratch, stored
+            resources,
+            _envs(self),
+            plan.seed,
+            self.max_steps,
+            plan.study,
+            self.repeat,
+            output,
+            scratch,
+            stored,
+            plan.objective,
         )
 
     def resources(self, device: str, open_models: ExitStack, output: Path | None = None) -> Resources:
@@ -89,7 +107,7 @@ class RunContext:
             if one.name in used
         ]
         inputs = [plan.env.model_dump(mode="json"), plan.env_source, code, plan.seed, self.repeat, self.max_steps]
-        inputs += [members, [self._temperatures.get(name) for name in used]]
+        inputs += [plan.objective.model_dump(), members, [self._temperatures.get(name) for name in used]]
         if spec.calls_llm:
             situations, _ = stored_situations(self.workspace.finished(plan.study, "situations"), "llm")
             inputs += [plan.model_dump(mode="json", include={"llm", "description"}), repr(situations)]
@@ -131,7 +149,7 @@ def _digest(run: RunContext, path: Path) -> str:
 @lru_cache(maxsize=1)
 def _envs(run: RunContext) -> EnvPool:
     """The environment was checked in `train`, so no worker spends steps on checking it again."""
-    findings: list[Findings] | None = stored_findings(run._train)
+    findings: list[Findings] | None = stored_findings(run._train, run.findings_file)
     return EnvPool(run.plan.env, findings=findings)
 
 

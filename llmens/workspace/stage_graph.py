@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 Stage = Literal["train", "situations", "sample", "label", "aggregate", "evaluate"]
 
+JUDGING_KEYS = ("objective", "limits", "test_env", "test_env_kwargs")
+
 
 class StageSpec(NamedTuple):
     purpose: str
@@ -16,7 +18,7 @@ class StageSpec(NamedTuple):
 STAGES: dict[Stage, StageSpec] = {
     "train": StageSpec(
         "Train a study's agents, and read its agent files.",
-        keys=("env", "env_kwargs", "conditions", "wrappers", "pool", "pools", "seed", "repeats"),
+        keys=("env", "env_kwargs", "conditions", "wrappers", "pool", "pools", "seed", "repeats", *JUDGING_KEYS),
     ),
     "situations": StageSpec(
         "Define a study's situations, from an LLM, rules or a file.",

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from llmens.experience.jobs import RolloutStats
 from llmens.methods.llm_ens import best_agents
 from llmens.methods.search import TableSearch
 from llmens.methods.tables import Table
@@ -18,7 +19,8 @@ def searched(score, budget, seed):
     noise = np.random.default_rng(seed)
 
     def play(pairs, length):
-        return [(score(table) + 100 * np.sin(trial) + noise.normal(), 100) for table, trial in pairs]
+        scores = [float(score(table) + 100 * np.sin(trial) + noise.normal()) for table, trial in pairs]
+        return RolloutStats(scores=scores, lengths=[100] * len(pairs))
 
     search = TableSearch(play, budget, 100, np.random.default_rng(seed))
     return search.run(4, 3, [30, 4]), search.steps
@@ -43,7 +45,7 @@ def test_a_search_whose_episodes_are_far_longer_than_expected_ends_with_its_step
 
     def play(pairs, length):
         paid, left[0] = pairs[: left[0]], max(left[0] - len(pairs), 0)
-        return [(-float(sum(table.actors)), 100) for table, _ in paid]
+        return RolloutStats(scores=[-float(sum(table.actors)) for table, _ in paid], lengths=[100] * len(paid))
 
     search = TableSearch(play, 100 * episodes, 5, np.random.default_rng(0))
     assert len(search.run(4, 3, [30]).actors) == 4 and search.steps == 100 * episodes

@@ -94,7 +94,9 @@ class CriticLearner:
             counters.steps += len(batch)
             self._running = [*(one for one in self._running if one not in batch), *batch]
             ended = self._store_ended()
-            counters.recent_scores = [*counters.recent_scores, *(one.score for one in ended)][-_RECENT_EPISODES:]
+            counters.recent_scores = [*counters.recent_scores, *(one.objective_score for one in ended)][
+                -_RECENT_EPISODES:
+            ]
             self._has_new_scores |= bool(ended)
             if counters.steps - counters.updated_at >= (self._interval if state.model else self._warm_up_steps()):
                 self._update(settings.passes * (counters.steps - counters.updated_at))
@@ -161,7 +163,8 @@ class CriticLearner:
         situations = np.full(len(lives), -1)
         for step, label, _ in episode.labels[-len(lives) :]:
             situations[max(step - first, 0) :] = -1 if label.situation is None else label.situation
-        columns = features, proposals, np.array(episode.actions[first:]), np.array(episode.rewards[first:]), situations
+        rewards = np.array(episode.objective_rewards[first:])
+        columns = features, proposals, np.array(episode.actions[first:]), rewards, situations
         for steps in np.split(np.arange(len(lives)), np.flatnonzero(lost[:-1]) + 1):
             ends = lost[steps[-1]] or (episode.done and not episode.truncated)
             end = "terminal" if ends else "truncated" if episode.done else "open"
