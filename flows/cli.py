@@ -81,6 +81,10 @@ def run(workspace: Path, overrides: Sequence[str] = ()) -> None:
 @click.option("--wrapper", multiple=True, metavar="MODULE:CLASS", help="Innermost first. May end in (ARGUMENTS).")
 @click.option("--agent-setting", multiple=True, metavar="KEY=VALUE", help="For every file, such as statistics=none.")
 @click.option("--budget", metavar="STEPS", help="The most environment steps. Default: from the length of episodes.")
+@click.option("--objective", metavar="NAME", help="return (default), success, info:KEY, -info:KEY or cvar:0.1.")
+@click.option("--limit", multiple=True, metavar="KEY=VALUE", help="The most for an episode's mean total of info[KEY].")
+@click.option("--test-env", metavar="ID", help="The environment of the test alone, such as later data.")
+@click.option("--test-env-kwarg", multiple=True, metavar="KEY=VALUE", help="For the test alone.")
 @_set
 def ensemble(
     files: Sequence[str],
@@ -91,6 +95,10 @@ def ensemble(
     wrapper: Sequence[str],
     agent_setting: Sequence[str],
     budget: str | None,
+    objective: str | None,
+    limit: Sequence[str],
+    test_env: str | None,
+    test_env_kwarg: Sequence[str],
     overrides: Sequence[str],
 ) -> None:
     """Turn existing agents into an ensemble.
@@ -99,9 +107,10 @@ def ensemble(
     """
     with showing_progress():
         from llmens.envs.arguments import typed_config
+        from llmens.envs.secrets import concealed
         from llmens.stages.export import export_method
         from llmens.workspace.agent_import import ensemble_params, pool_entries, prepare_workspace
-        from llmens.workspace.params import overridden
+        from llmens.workspace.params import overridden, typed_limits
         from llmens_flows.scaffold import create_workspace
 
         sys.path.append(str(Path.cwd()))
@@ -111,6 +120,9 @@ def ensemble(
         config = typed_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
         entries = pool_entries(files, overridden({}, agent_setting, "--agent-setting"))
         study, content = ensemble_params(entries, config, out)
+        test = concealed({"test_env": test_env, "test_env_kwargs": overridden({}, test_env_kwarg, "--test-env-kwarg")})
+        content["studies"][study] |= {key: value for key, value in test.items() if value}
+        content |= {key: value for key, value in (("objective", objective), ("limits", typed_limits(limit))) if value}
         content = overridden(content, [*([f"budget={budget}"] if budget else []), *overrides])
         workspace = prepare_workspace(out, study, content, create_workspace)
         _run(workspace.root)

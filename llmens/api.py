@@ -20,7 +20,7 @@ from llmens.core.seeding import episode_seed
 from llmens.core.settings import parse
 from llmens.core.user_code import IN_PROCESS, is_live_model, object_scope, reference_to
 from llmens.core.warning_filters import shielded
-from llmens.envs.arguments import Conditions, EnvArgument, Wrappers, env_config
+from llmens.envs.arguments import Conditions, EnvArgument, Wrappers, env_config, settings_of_test_env
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env, default_max_steps, env_info
@@ -66,6 +66,8 @@ def fit(
     *,
     out: PathName | None = None,
     env_kwargs: Kwargs = None,
+    test_env: EnvArgument | None = None,
+    test_env_kwargs: Kwargs = None,
     conditions: Conditions = (),
     wrappers: Wrappers = (),
     progress: bool = True,
@@ -85,7 +87,9 @@ def fit(
     from llmens.stages.fit import fit_study
 
     folder = None if out is None else Path(_path(out, "out")).expanduser()
-    return fit_study(agents, env_config(env, env_kwargs, wrappers, conditions), folder, settings, progress)
+    config = env_config(env, env_kwargs, wrappers, conditions)
+    settings |= settings_of_test_env(env, env_kwargs, test_env, test_env_kwargs)
+    return fit_study(agents, config, folder, settings, progress)
 
 
 @shielded()

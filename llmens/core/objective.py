@@ -25,7 +25,7 @@ _ROUNDING = 1e-6  # a total of numbers in float32 may pass a limit by this share
 Measures = dict[str, float]
 
 
-def _checked(name: str) -> str:
+def checked_name(name: str) -> str:
     share = re.fullmatch(r"cvar:(0?\.\d+)", name)
     if not (re.fullmatch(r"return|success|-?info:\S.*", name) or (share and float(share[1]) >= 0.001)):
         raise ValueError(
@@ -35,7 +35,7 @@ def _checked(name: str) -> str:
     return name
 
 
-ObjectiveName = Annotated[str, AfterValidator(_checked)]
+ObjectiveName = Annotated[str, AfterValidator(checked_name)]
 
 
 class Objective(Settings):

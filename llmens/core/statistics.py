@@ -104,7 +104,8 @@ def paired_rates_interval(differences: Sample, level: float = LEVEL) -> Interval
 def interval_decimals(gains: Iterable[Interval], fewest: int) -> int:
     """Return the fewest decimals at which no mean or bound looks like 0, and no two bounds look equal."""
     apart = [pair for mean, low, high in gains for pair in ((mean, 0), (low, 0), (high, 0), (low, high))]
-    while fewest < MOST_DECIMALS and any(a != b and round(a, fewest) == round(b, fewest) for a, b in apart):
+    apart = [(a, b) for a, b in apart if abs(a - b) > 10**-MOST_DECIMALS]
+    while fewest < MOST_DECIMALS and any(round(a, fewest) == round(b, fewest) for a, b in apart):
         fewest += 1
     return fewest
 

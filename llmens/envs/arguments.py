@@ -63,6 +63,24 @@ def env_config(
     return typed_config(env if isinstance(env, str) else reference_to(env, name), kwargs, named, conditions)
 
 
+def settings_of_test_env(
+    env: EnvArgument,
+    env_kwargs: Mapping[str, Any] | None,
+    test_env: EnvArgument | None,
+    kwargs: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    """Return the keys `test_env` and `test_env_kwargs` of `params.yaml`. Call it within an `object_scope`."""
+    if test_env is None and not kwargs:
+        return {}
+    if test_env in (None, env) and isinstance(kwargs, Mapping | None):
+        kwargs = {**(env_kwargs or {}), **(kwargs or {})}
+    try:
+        config = env_config(env if test_env is None else test_env, kwargs)
+    except UserError as error:
+        raise UserError(f"test_env: {error}") from None
+    return {"test_env": config.id, "test_env_kwargs": config.kwargs}
+
+
 def _labelled(condition: Any, objects: dict[str, Any]) -> Any:
     """Replace each value of a condition that JSON cannot hold with a label, and add it to `objects` under that."""
     if not isinstance(condition, Mapping):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from llmens.core.objective import RETURN
 from llmens.core.user_code import IN_PROCESS
 from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import Preprocessor
@@ -34,7 +35,10 @@ class OnnxUse(NamedTuple):
 
 
 def score_in_words(score: Score) -> str:
-    decimals = max(0, 3 - len(f"{abs(score.mean):.0f}"))
+    from llmens.core.statistics import Interval, interval_decimals  # loading an export does without scipy
+
+    bounds = [] if score.low is None or score.high is None else [Interval(score.mean, score.low, score.high)]
+    decimals = interval_decimals(bounds, max(0, 3 - len(f"{abs(score.mean):.0f}")))
     interval = (
         "" if score.low == score.high else f" (95% interval {score.low:.{decimals}f} to {score.high:.{decimals}f})"
     )
@@ -114,6 +118,11 @@ def _page(
     )
     if origin and origin.best_single:
         result += f" The best single agent scores {score_in_words(origin.best_single)}."
+    if origin and origin.objective != RETURN:
+        limits = "".join(f", with {_literal(key)} at most {most:g}" for key, most in origin.objective.limits.items())
+        result += f" Scores are returns. The policy was chosen by {_literal(origin.objective.name)}{limits}."
+    if score and origin and origin.has_test_env:
+        result += " These episodes are of the environment that it was chosen on. The report has those of `test_env`."
     if score and conditions:
         result += f" Episodes took turns among the conditions {', '.join(_literal(one.name) for one in conditions)}."
     sources = origin.sources if origin else {one.name: one.function or "" for one in manifest.members}

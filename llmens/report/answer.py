@@ -25,10 +25,11 @@ class Answer(Settings):
     """The same for validation. There are none if every candidate was tested."""
     remarks: list[str]
     costs: list[str] = []
-    """The steps that were played, and the methods that were skipped."""
+    """The steps that were played, and what was skipped."""
     notices: list[str]
+    """What the user should act on."""
     method: str
-    """The method to use: `selected`, unless that scored below `best_single` in the test."""
+    """The method to use: `selected`, unless the test speaks for a member."""
     functions: list[str]
     """The names of the user's code that the policy calls, which `llmens.load` must be given."""
     calls_llm: bool = False
@@ -84,9 +85,9 @@ def closing_text(answers: Sequence[Answer], workspace: str, exported: str | None
 
 
 def _aligned(rows: list[list[str]]) -> str:
-    """Lay out a table whose second and third columns hold numbers."""
+    """Lay out a table. Its columns hold numbers, except for the first, the last and the verdict."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pads = [str.rjust if place in (1, 2) else str.ljust for place in range(len(widths))]
+    pads = [str.ljust, *(str.ljust if head in ("", "verdict") else str.rjust for head in rows[0][1:])]
     cells = ([pad(one_line(cell), width) for pad, cell, width in zip(pads, row, widths, strict=True)] for row in rows)
     return "\n".join("  ".join(["", *row]).rstrip() for row in cells)
 

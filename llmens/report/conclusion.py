@@ -7,19 +7,21 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from llmens.core.statistics import are_all_equal
-from llmens.experience.names import BEST
+from llmens.core.statistics import are_all_equal, interval_decimals
+from llmens.experience.names import AGENT_PREFIX, BEST
 from llmens.report.answer import Answer
 from llmens.report.explanation import explain, source_of_gain
+from llmens.report.measures import cells_beside, measure_notices, measure_remarks
 from llmens.report.method_names import phrase_of, title_of
 from llmens.report.ranking import Entry, rank_methods, validation_ranking
 from llmens.report.results import StudyResults
 from llmens.report.study_data import StudyData
-from llmens.report.text import counted, decimals_for, gain_decimals, gain_in_words, number, shortened
+from llmens.report.text import counted, decimals_for, gain_in_words, number, shortened
 from llmens.situations.labellers.user import is_reference
 
 _LISTED = 5
 _SKIPPED = re.compile(r"(`[^`]+`) is skipped: (.*)", re.DOTALL)
+_RAISED = re.compile(r"`[^`]+` is raised from ")
 
 
 class Conclusion(NamedTuple):
@@ -40,6 +42,7 @@ def conclude(data: StudyData, results: StudyResults) -> Conclusion:
     validated = _validation_table(data, results)
     functions, inputs = needs_of(data, method)
     remarks = [
+        *measure_remarks(data, results.scores, results.seed),
         *_what_the_scores_hold_for(data, results, method),
         _advice(data, selected, ranking),
         source_of_gain(data, results),
@@ -48,11 +51,11 @@ def conclude(data: StudyData, results: StudyResults) -> Conclusion:
     answer = Answer(
         study=data.study,
         sentence=_sentence(data, results, selected, ranking),
-        best=_test_table(ranking),
+        best=_test_table(ranking, _heading(results)),
         validated=validated[: 1 + _LISTED],
         remarks=list(filter(None, remarks)),
         costs=list(_costs(data)),
-        notices=_notices(data, results, parts["Situations"]),
+        notices=[*measure_notices(data, results.scores), *_notices(data, results)],
         method=method,
         functions=functions,
         calls_llm=data.choices[0].recipes[method].simplest().calls_llm,
@@ -77,12 +80,17 @@ def needs_of(data: StudyData, method: str) -> tuple[list[str], list[str]]:
 def _sentence(data: StudyData, results: StudyResults, selected: Entry, ranking: list[Entry]) -> str:
     """Say what was gained, by what, and over which agent. This is the only place that words the verdict."""
     means, gain = results.scores.table[[BEST, "selected", "random"]].mean(), selected.gain
-    decimals = gain_decimals([gain], _score_decimals(means[[BEST, "selected"]]))
+    decimals = interval_decimals([gain], _score_decimals(means[[BEST, "selected"]]))
     before, after, random = (number(mean, decimals) for mean in means)
     best = data.files.get(data.best_member, data.best_member)
     below_random = results.scores.trails_random(BEST) and results.scores.trails_random("selected")
+    method, objective = results.scores.method_to_use, results.scores.objective
+    member = method.removeprefix(AGENT_PREFIX)
     if data.kept_the_best_member:
         agent = f"{best or 'the best agent of each repeat'} ({before})"
+        if selected.breaks_limit:
+            instead = f", so the policy is {data.files.get(member, member)}" * (method != "selected")
+            return f"Validation kept {agent}, but it breaks a limit in the test{instead}."
         if below_random:
             return f"No ensemble led {agent}, which is itself no better than random play ({random})."
         if winner := _better_rival(selected, ranking):
@@ -91,7 +99,13 @@ def _sentence(data: StudyData, results: StudyResults, selected: Entry, ranking: 
 
     subject, kind = _subject(data)
     rival = f"the best {kind}, {best}" if best else f"the best {kind} of each repeat"
-    if gain.mean < 0:
+    if selected.breaks_limit:
+        outcome = f"{subject} breaks a limit in the test"
+        other = rival if method == BEST else data.files.get(member, member)
+        outcome += f", and so does {rival}" if method == "selected" else f", so the policy is {other}"
+    elif results.scores.excess(BEST):
+        outcome = f"{subject} keeps the limits, which {rival}{',' * bool(best)} breaks"
+    elif gain.mean < 0:
         outcome = f"{subject} {'did worse' if selected.verdict == 'worse' else 'scored less'} in the test"
         outcome += f", so the policy is {rival}"
     elif below_random:
@@ -108,7 +122,8 @@ def _sentence(data: StudyData, results: StudyResults, selected: Entry, ranking: 
     if data.same_episode or gain.low == gain.high:
         episodes = "one episode" if data.same_episode else f"each of {selected.n:,} episodes"
         figures = f"{number(gain.mean, decimals, signed=True)}, on {episodes}"
-    return f"{before} -> {after} ({figures}): {outcome}."
+    label = f"{objective.in_words[0].upper()}{objective.in_words[1:]} " * (objective.name != "return")
+    return f"{label}{before} -> {after} ({figures}): {outcome}."
 
 
 def _subject(data: StudyData) -> tuple[str, str]:
@@ -151,7 +166,12 @@ def _what_the_scores_hold_for(data: StudyData, results: StudyResults, method: st
             "Every seed gives the same episode, so these scores hold for that one episode only, and there is no "
             "verdict. To get one, let `reset` choose the data or the start with `self.np_random`."
         )
-    elif are_all_equal(lead.to_numpy()) and len(lead) > 3:
+        if not data.test_env:
+            yield (
+                "The policy was also chosen on that episode, so a gain may be overfitting. To test on other data, "
+                "such as a later period, give it as `test_env` or `test_env_kwargs`."
+            )
+    elif results.scores.objective.share == 1 and are_all_equal(lead.to_numpy()) and len(lead) > 3:
         yield (
             f"The gain was the same in all {len(lead):,} test episodes. "
             f"Failures rarer than about 3 in {len(lead):,} episodes would not have shown."
@@ -193,16 +213,21 @@ def _costs(data: StudyData) -> Iterator[str]:
         skipped.setdefault(found[2], []).append(found[1])
     if skipped:
         yield " ".join(f"{', '.join(own)} {'are' if own[1:] else 'is'} skipped: {why}" for why, own in skipped.items())
+    yield from [*filter(_RAISED.match, data.notices), *data.notes]
 
 
-def _notices(data: StudyData, results: StudyResults, already_said: str) -> list[str]:
-    notices = [notice for notice in data.notices if not _SKIPPED.fullmatch(notice)]
-    for audit in data.audits:
-        if audit.verdict == "untrusted" and not any(audit.summary in said for said in [already_said, *data.notices]):
+def _notices(data: StudyData, results: StudyResults) -> list[str]:
+    """Keep what the user should act on. An untrusted labeller is that only if the policy uses it."""
+    notices = [notice for notice in data.notices if not (_SKIPPED.fullmatch(notice) or _RAISED.match(notice))]
+    used = data.choices[0].recipes[results.scores.method_to_use].simplest().labeller_name
+    for audit in (audit for audit in data.audits if audit.labeller == used):
+        if audit.verdict == "untrusted" and not any(audit.summary in said for said in notices):
             notices.append(f'The labeller "{audit.labeller}" is untrusted. {audit.summary}')
     if results.scores.trails_random(BEST):
         cure = "Check that the environment has the wrappers that the agents were trained with."
         cause = f". {cure}" if data.untrained else ": the pool has learnt too little."
+        is_return = results.scores.objective.name == "return"
+        cause = cause if is_return else f", by the {results.scores.objective.in_words}."
         notices.append(f"The best single agent scores no more than random play{cause}")
     # Choices stored by an earlier version could let a method explore less than the protocol.
     if any(spec.epsilon < own.recipes[BEST].epsilon for own in data.choices for spec in own.recipes.values()):
@@ -213,17 +238,22 @@ def _notices(data: StudyData, results: StudyResults, already_said: str) -> list[
     return notices
 
 
-def _test_table(ranking: list[Entry]) -> list[list[str]]:
+def _heading(results: StudyResults) -> str:
+    return "score" if (name := results.scores.objective.name) == "return" else name
+
+
+def _test_table(ranking: list[Entry], heading: str) -> list[list[str]]:
     """Return the cells of a table of the best methods that are no controls, as `--method` names them."""
     best = [entry for entry in ranking if not entry.is_control][:_LISTED]
     fewest = _score_decimals(pd.Series([entry.score.mean for entry in best]))
-    decimals = gain_decimals([entry.gain for entry in best if entry.is_selected], fewest)
-    rows = [["method", "score", "gain", "verdict", ""]]
+    decimals = interval_decimals([entry.gain for entry in best if entry.is_selected], fewest)
+    rows = [["method", heading, *best[0].beside, "gain", "verdict", ""]]
     for entry in best:
         gain = "" if entry.is_baseline else number(entry.gain.mean, decimals, signed=True)
         what = shortened(entry.title, 40) + ", selected" * entry.is_selected
         what += f", on {entry.n} of the {max(one.n for one in ranking)} seeds" * entry.played_fewer
-        rows.append([entry.method, number(entry.score.mean, decimals), gain, entry.verdict, what])
+        score = number(entry.score.mean, decimals)
+        rows.append([entry.method, score, *entry.beside.values(), gain, entry.verdict, what])
     return rows
 
 
@@ -232,8 +262,10 @@ def _validation_table(data: StudyData, results: StudyResults) -> list[list[str]]
     if rows.index.isin([*results.scores.table, *dict(data.winners)]).all():
         return []
     decimals = _score_decimals(rows["mean"][:_LISTED])
-    return [["validation, not the test", "score", "episodes", ""]] + [
-        [method, number(mean, decimals), number(episodes, 0), shortened(title_of(method), 40)]
+    measures = pd.concat(pd.DataFrame.from_dict(one.validate_measures, orient="index") for one in data.choices)
+    beside = cells_beside(results.scores.objective, measures.groupby(level=0).mean().reindex(rows.index))
+    return [["validation, not the test", _heading(results), *beside, "episodes", ""]] + [
+        [method, number(mean, decimals), *beside.loc[method], number(episodes, 0), shortened(title_of(method), 40)]
         for method, mean, episodes in rows.itertuples()
     ]
 

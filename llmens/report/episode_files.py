@@ -7,19 +7,20 @@ from pathlib import Path
 import pandas as pd
 
 from llmens.core.errors import UserError
+from llmens.core.objective import checked_name
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.typed_files import open_sheet
 from llmens.experience.names import MethodName, parse_name
 from llmens.selection.subsets import JOINER
 
-COLUMNS = ("study", "env", "method", "seed", "score", "repeat", "same_policy", "same_episode")
+COLUMNS = ("study", "env", "method", "seed", "score", "repeat", "same_policy", "same_episode", "objective")
 _OPTIONAL = COLUMNS[5:]
 _TEST_SEEDS = range(1_600_000_000, 2_000_000_000)  # as `episode_seed` gave them before files had a `repeat`
 MAX_BYTES = 100_000_000
 
 
 def read_episodes(path: Path) -> pd.DataFrame:
-    """Return a table with all the `COLUMNS`. The file may lack the last three.
+    """Return a table with all the `COLUMNS`. The file may lack the last four.
 
     Without `same_policy`, each repeat is taken to have its own policy, which gives the wider interval.
     """
@@ -59,8 +60,8 @@ def _recorded_in_seeds(seeds: pd.Series) -> pd.Series:
     return repeats * (complete and int(seeds.min()) in _TEST_SEEDS)
 
 
-def _parsed(row: list[str]) -> tuple[str, str, str, int, float, float, bool, bool]:
-    study, env, method, seed, score, repeat, same_policy, same_episode = row
+def _parsed(row: list[str]) -> tuple[str, str, str, int, float, float, bool, bool, str]:
+    study, env, method, seed, score, repeat, same_policy, same_episode, objective = row
     if not all(row[:5]):
         raise ValueError(f"its {COLUMNS[row.index('')]} is missing")
     if not (seed.isdecimal() and len(seed) <= 10):
@@ -75,12 +76,14 @@ def _parsed(row: list[str]) -> tuple[str, str, str, int, float, float, bool, boo
         points = math.nan
     if not math.isfinite(points):
         raise ValueError(f'the score "{score[:40]}" is not a number such as -1234.5')
-    return study, env, method, int(seed), points, float(repeat or "nan"), same_policy == "1", same_episode == "1"
+    objective = checked_name(objective.removeprefix("'") or "return")  # `write_csv` guards a leading minus
+    are_same = same_policy == "1", same_episode == "1"
+    return study, env, method, int(seed), points, float(repeat or "nan"), *are_same, objective
 
 
 def _problem(episodes: pd.DataFrame) -> str | None:
-    if episodes["env"].nunique() > 1:
-        return "has more than one env. Give each its own study"
+    for column in (column for column in ("env", "objective") if episodes[column].nunique() > 1):
+        return f"has more than one {column}. Give each its own study"
     if episodes["repeat"].isna().any():
         return "has a repeat in only some of its rows. Give each row one"
     twice = episodes.duplicated(["method", "repeat", "seed"]) | (

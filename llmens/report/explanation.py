@@ -45,7 +45,7 @@ def source_of_gain(data: StudyData, results: StudyResults) -> str:
     else:
         words = f"The extra steps may explain the gain: given {steps:,} too, the best agent is not clearly behind."
     sentences, best = [words] * bool(steps), min(leads, key=lambda name: leads[name].mean)
-    if leads[best].mean < 0 and best in data.choices[0].recipes:
+    if leads[best].mean < 0 and not results.scores.excess(best) and best in data.choices[0].recipes:
         how = "is clearly better than" if verdict_of(leads[best]) == "worse" else "has a higher mean than"
         sentences.append(f"{best} {how} selected. To use it, run `llmens export {data.study} DIR --method {best}`.")
     return " ".join(sentences)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from llmens.core.objective import Objective
+from llmens.core.statistics import interval_decimals
 from llmens.experience.names import SHUFFLED, parse_name
 from llmens.report.method_names import title_of
 from llmens.report.ranking import Entry
@@ -19,6 +21,8 @@ def ranked_tables(studies: Sequence[StudyData], rankings: Mapping[str, Sequence[
 
 
 def _tabular(data: StudyData, entries: Sequence[Entry]) -> str:
+    objective = Objective.of(data.episodes)
+    scores = "Mean score" if objective.name == "return" else f"The {latex(objective.in_words)}"
     decimals, episodes = decimals_for(entry.score.mean for entry in entries), max(entry.n for entry in entries)
     figures = [_figures(entry, decimals) for entry in entries]
     rows = {False: list[str](), True: list[str]()}
@@ -41,7 +45,7 @@ def _tabular(data: StudyData, entries: Sequence[Entry]) -> str:
         *rows[False],
         *([r"\hline", _across(r"\textit{Controls}"), *rows[True]] if rows[True] else []),
         r"\hline",
-        _across(rf"\footnotesize {_notes(entries, episodes, len(data.choices))}"),
+        _across(rf"\footnotesize {scores} {_notes(entries, episodes, len(data.choices))}"),
         r"\end{tabular}\par}",
     ]
     return "\n".join([*lines, ""])
@@ -51,6 +55,7 @@ def _figures(entry: Entry, decimals: int) -> list[str]:
     score = f"{number(entry.score.mean, decimals)} ({number(entry.std, decimals)})".replace(MISSING, "--")
     if entry.is_baseline:
         return [score, "baseline", ""]
+    decimals = interval_decimals([entry.gain], decimals)
     bounds = span(entry.gain.low, entry.gain.high, decimals)
     interval = "--" if bounds == MISSING else f"[{bounds.replace(' to ', ', ')}]"
     return [score, number(entry.gain.mean, decimals, signed=True), interval]
@@ -58,7 +63,7 @@ def _figures(entry: Entry, decimals: int) -> list[str]:
 
 def _notes(entries: Sequence[Entry], episodes: int, repeats: int) -> str:
     words = (
-        f"Mean score over {counted(episodes, 'test episode')}{f' of {repeats} repeats' * (repeats > 1)}. "
+        f"over {counted(episodes, 'test episode')}{f' of {repeats} repeats' * (repeats > 1)}. "
         "The gain is over the best single agent, on the same seeds. The method in bold was selected before the test, "
         r"and its gain has a 95\% confidence interval; the other intervals hold together at 95\% (Bonferroni). "
         "$^*$Clearly better or clearly worse."

@@ -13,11 +13,12 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from llmens.core.files import write_text
+from llmens.core.statistics import interval_decimals
 from llmens.core.version import __version__
 from llmens.methods.registry import method_of
 from llmens.report import score_figures, table, text
 from llmens.report.across import across_studies, human_normalised
-from llmens.report.comparison import paired_scores
+from llmens.report.comparison import PairedScores
 from llmens.report.conclusion import Conclusion
 from llmens.report.overview import overview_tables
 from llmens.report.plotting import as_svg, report_style
@@ -27,7 +28,7 @@ from llmens.report.situation_part import condition_part, labeller_parts
 from llmens.report.study_data import StudyData
 from llmens.report.subset_figures import subsets_caption, subsets_figure
 
-_PHASES = ("check", "screen", "sample", "search", "validate", "test", "export")
+_PHASES = ("check", "screen", "sample", "search", "validate", "reference", "test", "export")
 
 
 def write_page(
@@ -52,6 +53,7 @@ def write_page(
     )
     templates.globals |= {"number": text.number, "span": text.span, "counted": text.counted, "zip": zip}
     templates.globals |= {"method_of": method_of, "missing": pd.isna, "version": __version__}
+    templates.globals |= {"interval_decimals": interval_decimals}
     templates.filters["with_code"] = _with_code
     page = templates.get_template("page.html.jinja").render(
         studies=sections,
@@ -68,7 +70,7 @@ def write_page(
 def _scores_by_pool(data: StudyData, results: StudyResults) -> pd.DataFrame:
     """Pair the scores of all but single agents. Repeats of files and functions are one pool, and count once."""
     episodes = results.episodes[results.episodes["family"] != "agent"]
-    scores = paired_scores(episodes if data.trained else episodes.assign(repeat=0))
+    scores = PairedScores(episodes if data.trained else episodes.assign(repeat=0)).table
     return scores[:1] if data.same_episode else scores
 
 
@@ -76,13 +78,14 @@ def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Con
     def picture(figure: Figure, *name: str) -> dict[str, Any]:
         return _embed(folder, figure, data.study, *name)
 
-    rows, subsets, scores = results.rows, results.subset_rows, results.scores.table
+    rows, subsets, scores = results.rows, results.subset_rows, results.scores.by_episode
     shown = table.without_weak_agents(rows)
-    means = rows.set_index("method")["mean"]
+    means = rows.set_index("method")["mean_return"]
     curves = data.thinned_curves()
     methods = [entry for entry in conclusion.ranking if not entry.is_control]
     return {
         "data": data,
+        "objective": results.scores.objective,
         "conclusion": conclusion,
         "methods": methods,
         "controls": [entry for entry in conclusion.ranking if entry.is_control],

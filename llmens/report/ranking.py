@@ -7,6 +7,7 @@ import pandas as pd
 
 from llmens.core.statistics import Interval
 from llmens.experience.names import AGENT_PREFIX, BEST, SHUFFLED, parse_name
+from llmens.report.measures import cells_beside, tested_means
 from llmens.report.method_names import title_of
 from llmens.report.results import StudyResults
 from llmens.report.study_data import StudyData
@@ -36,6 +37,9 @@ class Entry:
     verdict: str
     """It is `baseline` for the best single agent."""
     episodes_to_settle: float
+    breaks_limit: bool
+    beside: dict[str, str]
+    """The text of the figures that stand beside its score, by their headings."""
 
     @property
     def is_baseline(self) -> bool:
@@ -57,7 +61,8 @@ def rank_methods(data: StudyData, results: StudyResults) -> list[Entry]:
         own = scores[max(names, key=rows["n"].get)].dropna()
         key = (*own.items(), *policies[method] * (own.nunique() < _DISTINCT_SCORES))
         groups.setdefault(key, []).append(method)
-    entries = [_entry(methods, rows, data) for methods in groups.values()]
+    beside = cells_beside(results.scores.objective, tested_means(results.scores))
+    entries = [_entry(methods, rows, beside, data) for methods in groups.values()]
     return sorted(entries, key=lambda entry: (-round(entry.gain.mean, 9), not entry.is_selected))
 
 
@@ -83,7 +88,7 @@ def _policies(method: str, data: StudyData) -> list[str]:
     return [choice.recipes[method].key if method in choice.recipes else method for choice in data.choices]
 
 
-def _entry(methods: list[str], rows: pd.DataFrame, data: StudyData) -> Entry:
+def _entry(methods: list[str], rows: pd.DataFrame, beside: pd.DataFrame, data: StudyData) -> Entry:
     """Name a group after the baseline, the method that was selected, or else its first in the registry."""
     is_selected, winners = "selected" in methods, [method for method, _ in data.winners]
     preferred = [BEST, *(winners if is_selected else []), *sorted(methods, key=_SYNONYMS.__contains__)]
@@ -104,4 +109,6 @@ def _entry(methods: list[str], rows: pd.DataFrame, data: StudyData) -> Entry:
         gain=Interval(*row[["gain", "gain_low", "gain_high"]]),
         verdict=BASELINE if method == BEST else row["verdict"],
         episodes_to_settle=float("nan") if pd.isna(row["episodes_to_settle"]) else row["episodes_to_settle"],
+        breaks_limit=not (pd.isna(row["keeps_limits"]) or row["keeps_limits"]),
+        beside=beside.loc[row.name].to_dict(),
     )

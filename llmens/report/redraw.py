@@ -77,7 +77,7 @@ def _draw(episodes: pd.DataFrame, name: str) -> tuple[str, dict[str, str]]:
             if len(subsets := own.subset_rows):
                 parts += [subsets_caption(subsets), picture(subsets_figure(subsets), own.study, "subsets")]
             else:
-                histograms = histograms_figure(own.scores.table, table.without_weak_agents(own.rows))
+                histograms = histograms_figure(own.scores.by_episode, table.without_weak_agents(own.rows))
                 parts += [HISTOGRAMS_CAPTION, picture(histograms, own.study, "histograms")]
     return "\n\n".join([*parts, ""]), figures
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from llmens.core.statistics import LEVEL, Interval, corrected_level
-from llmens.experience.names import parse_name
+from llmens.experience.names import BEST, parse_name
 from llmens.experience.parquet import SCHEMAS
 from llmens.report.comparison import (
     PairedScores,
@@ -143,15 +143,31 @@ def ensembles_of(subset_rows: pd.DataFrame) -> list[str]:
     return in_order(counts.index[counts == subset_rows["subset"].nunique()])
 
 
+def _verdict_by_limits(method: str, of_gain: Verdict, scores: PairedScores, seed: int, level: float) -> Verdict | None:
+    """Keeping the limits counts before any gain. Return None where the gain decides."""
+
+    def clearly_breaks(name: str) -> bool:
+        limits = scores.objective.limits.items()
+        return any(interval_of(scores.measure(f"info:{key}").of(name), seed, level).low > most for key, most in limits)
+
+    if scores.excess(method):
+        return "worse" if not scores.excess(BEST) and (of_gain == "worse" or clearly_breaks(method)) else "unclear"
+    if not scores.excess(BEST):
+        return None
+    if clearly_breaks(BEST) and not scores.trails_random(method):
+        return "better"
+    return None if of_gain == "better" else "unclear"
+
+
 def _verdict(method: str, scores: PairedScores, seed: int, level: float) -> tuple[Interval, Verdict, float]:
     """Return a method's gain, its verdict, and the number of episodes that would settle an unclear one."""
     over_best, over_random = scores.lead(method), scores.lead(method, "random")
     gain = gain_of(over_best, seed, level)
     verdict = verdict_of(gain)
+    if by_limits := _verdict_by_limits(method, verdict, scores, seed, level):
+        return gain, by_limits, math.inf
     if verdict == "worse":
         return gain, verdict, math.inf
-    if scores.excess(method):  # a policy that breaks a limit is never better
-        return gain, "unclear", math.inf
     needed = [episodes_to_settle(over_best, level)] if verdict == "unclear" else []
     # `better` takes both comparisons, so the second can only lower the rate of false verdicts and needs no correction.
     if gain.mean > 0 and (over_random.count() < over_best.count() or scores.excess("random")):

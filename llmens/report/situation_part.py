@@ -11,7 +11,7 @@ from llmens.envs.config import condition_index
 from llmens.experience.names import parse_name
 from llmens.methods.choices import Choices
 from llmens.methods.tables import TableSpec
-from llmens.report.comparison import gain_of, in_order, verdict_of
+from llmens.report.comparison import PairedScores, gain_of, in_order, verdict_of
 from llmens.report.method_names import title_of
 from llmens.report.results import StudyResults
 from llmens.report.situation_figures import reward_grid, rewards_figure
@@ -45,13 +45,16 @@ def labeller_parts(data: StudyData, picture: Callable[..., dict[str, Any]]) -> l
 
 def condition_part(data: StudyData, results: StudyResults) -> dict[str, Any] | None:
     """Return the mean scores under each condition, and the gains of `selected`, whose intervals hold together."""
-    if not (count := len(data.conditions)):
+    if not (count := len(data.conditions)) or (data.test_env and not data.has_reference):
         return None
+    episodes = data.reference if data.test_env else results.episodes  # a test environment has no conditions
+    scores = PairedScores(episodes)
+    scores = scores if scores.objective.share == 1 else scores.measure("return")
 
     def conditions_of(scores: pd.DataFrame | pd.Series) -> Any:
         return np.array([condition_index(seed, count) for seed in scores.index.get_level_values("seed")])
 
-    table, lead = results.scores.table, results.scores.lead("selected")
+    table, lead = scores.table, scores.lead("selected")
     means = table.groupby(conditions_of(table)).mean().reindex(range(count))
     ranked = table.mean().sort_values(ascending=False, kind="stable").index
     agents = [method for method in ranked if parse_name(method).is_agent]
@@ -60,6 +63,9 @@ def condition_part(data: StudyData, results: StudyResults) -> dict[str, Any] | N
     gains = [gain_of(own, results.seed, corrected_level(count)) if len(own) else None for own in leads]
     return {
         "conditions": data.conditions,
+        "heading": "Mean score" + " on env" * bool(data.test_env)
+        if scores.objective == results.scores.objective
+        else "Mean return",
         "episodes": list(map(len, leads)),
         "first": {title_of(method): means[method].tolist() for method in first},
         "others": {title_of(method): means[method].tolist() for method in ranked if method not in first},

@@ -25,7 +25,10 @@ class StudyData:
     capped: bool
     """Whether episodes were cut shorter than the published human and random scores assume."""
     episodes: pd.DataFrame
-    """The test episodes, of subsets too, with the columns `same_policy` and `same_episode` of `PairedScores`."""
+    """The test episodes, of subsets too, with the columns `same_policy` and `same_episode` of `PairedScores`.
+
+    As in `reference` and `members_played`, `score` is the objective's.
+    """
     trained: list[str]
     """The members that each repeat trains afresh."""
     untrained: list[str]
@@ -61,6 +64,14 @@ class StudyData:
     """What each member that played is: a file, a function, or a learner with its settings."""
     digests: dict[str, str] = field(default_factory=dict)
     """The start of the SHA-256 of each of the user's files that `evaluate` read."""
+    test_env: str = ""
+    """The environment of the test, in words, where it is not the study's."""
+    reference: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The test's seeds played on the study's own environment, with the columns of `episodes`."""
+    members_played: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The episodes that the members played alone before the test."""
+    notes: list[str] = field(default_factory=list)
+    """What the run left out or changed, and the user need not act on."""
     budget: int | None = None
     """The most steps of a repeat. Outputs from before there was one have only their episodes' steps in `costs`."""
 
@@ -68,6 +79,10 @@ class StudyData:
     def same_episode(self) -> bool:
         """Whether every test seed gave the best member the very same episode."""
         return bool(self.episodes["same_episode"].any())
+
+    @property
+    def has_reference(self) -> bool:
+        return {"selected", "best_single"} <= set(self.reference.get("method", []))
 
     @property
     def best_member(self) -> str:

@@ -9,12 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from llmens.core.files import write_text
-from llmens.core.statistics import Interval
+from llmens.core.statistics import MOST_DECIMALS, Interval, interval_decimals
 from llmens.core.typed_files import as_text
 
 MISSING = "–"
 
-_MOST_DECIMALS = 12
 _NUMBER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -33,37 +32,25 @@ def decimals_for(values: Iterable[float]) -> int:
     largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
     if largest >= 100:
         return int(largest < 1000)
-    return min(2 - math.floor(math.log10(largest)), _MOST_DECIMALS) if largest else 1
+    return min(2 - math.floor(math.log10(largest)), MOST_DECIMALS) if largest else 1
 
 
 def number(value: float, decimals: int, signed: bool = False) -> str:
     return f"{value:{'+' if signed else ''}z,.{decimals}f}" if math.isfinite(value) else MISSING
 
 
-def gain_decimals(gains: Iterable[Interval], fewest: int) -> int:
-    """Return the fewest decimals at which no gain or bound looks like 0, and no two bounds look equal."""
-    apart = [pair for mean, low, high in gains for pair in ((mean, 0), (low, 0), (high, 0), (low, high))]
-    while fewest < _MOST_DECIMALS and any(a != b and round(a, fewest) == round(b, fewest) for a, b in apart):
-        fewest += 1
-    return fewest
-
-
 def span(low: float, high: float, decimals: int, signed: bool = False) -> str:
-    """Write an interval, with more decimals where its bounds would look equal."""
+    """Write an interval, with more decimals where its bounds would look equal or 0. One of no width is a number."""
     if not (math.isfinite(low) and math.isfinite(high)):
         return MISSING
-    while decimals < _MOST_DECIMALS and low != high and round(low, decimals) == round(high, decimals):
-        decimals += 1
-    return f"{number(low, decimals, signed)} to {number(high, decimals, signed)}"
+    decimals = interval_decimals([Interval(low, low, high)], decimals)
+    return " to ".join(dict.fromkeys(number(bound, decimals, signed) for bound in (low, high)))
 
 
 def gain_in_words(gain: Interval, fewest: int = 1, kind: str = "interval") -> str:
-    decimals = gain_decimals([gain], fewest)
-    bounds = (
-        f"{kind} {span(gain.low, gain.high, decimals)}"
-        if math.isfinite(gain.low)
-        else "too few episodes for an interval"
-    )
+    decimals = interval_decimals([gain], fewest)
+    bounds = "on every episode" if gain.low == gain.high else f"{kind} {span(gain.low, gain.high, decimals)}"
+    bounds = bounds if math.isfinite(gain.low) else "too few episodes for an interval"
     return f"{number(gain.mean, decimals, signed=True)}, {bounds}"
 
 
@@ -120,7 +107,7 @@ def latex(text: str) -> str:
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    words = table.select_dtypes(exclude="number").columns
+    words = table.select_dtypes(exclude=["number", "boolean"]).columns
     safe = table.assign(**{column: table[column].map(_cell, na_action="ignore") for column in words})
     write_text(path, safe.rename(columns=_cell).to_csv(index=False, lineterminator="\n"))
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from llmens.core.files import write_text
+from llmens.core.objective import Objective
 from llmens.experience.parquet import write_table
 from llmens.report.answer import save_answers
 from llmens.report.conclusion import Conclusion, conclude
@@ -27,7 +28,8 @@ def write_report(folder: Path, studies: Sequence[StudyData], seed: int) -> pd.Da
         for data in studies
     )
     flags = ["same_policy", *["same_episode"] * any(data.same_episode for data in studies)]
-    write_csv(folder / "episodes.csv", episodes[[*COLUMNS[:6], *flags]].astype(dict.fromkeys(flags, int)))
+    named = ["objective"] * any(Objective.of(data.episodes).name != "return" for data in studies)
+    write_csv(folder / "episodes.csv", episodes[[*COLUMNS[:6], *flags, *named]].astype(dict.fromkeys(flags, int)))
     results = Results(episodes.reset_index(drop=True), seed)
     write_table(folder, "results", stored := results.stored())
     write_csv(folder / "results.csv", stored)
@@ -70,6 +72,7 @@ def _metrics(data: StudyData, rows: pd.DataFrame) -> dict[str, float | str | Non
     selected = rows.loc["selected"]
     figures = {"selected": selected["mean"], "gain": selected["gain"]}
     figures |= {**rows.loc[["random", "best_single"], "mean"], **selected[["gain_low", "gain_high"]]}
+    figures |= {**selected[["success_rate"]].dropna()}
     rounded = {name: None if np.isnan(value) else float(f"{value:.6g}") for name, value in figures.items()}
     return {"winner": data.winners[0][0], **rounded, "verdict": selected["verdict"]}
 

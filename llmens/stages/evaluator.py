@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 _FINALISTS = 2  # of the ensembles that do not learn
 _LONGER_EPISODES = 3  # without a time limit, the test is prepared for episodes so many times longer than the members'
 _TEST_MARGIN = 1.1
+_TAILS_SHARE = 0.2  # the most for ranking the members, where only their worst episodes count
 _RANDOM_SHARE = 0.1  # of the test's steps
 _EXPORT_EPISODES, _EXPORT_SHARE = 8, 0.03  # the test leaves these for scoring an exported file, beside the spare share
 
@@ -69,7 +70,9 @@ class Evaluator:
             for name in subset.members
         }
         first = self._validated.cost(agents.values(), 1)
-        ranked = validation.race(agents, max(shares.RANKING * budget.size, first), USUAL_BLOCKS)
+        tails = self._validated.cost(agents.values(), settings.objective.fewest_episodes)
+        steps = max(shares.RANKING * budget.size, first, min(tails, budget.share(_TAILS_SHARE)))
+        ranked = validation.race(agents, steps, USUAL_BLOCKS)
         ranking = [agents[name].actors[0] for name in ranked]
         return FitContext(settings, env_info(settings.env), self._repeat, subset, self._profile, ranking, validation)
 

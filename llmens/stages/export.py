@@ -19,6 +19,7 @@ from llmens.core.files import DamagedFileError, is_untouched, read_contents, rea
 from llmens.envs.config import EnvInfo, rebuild
 from llmens.envs.step_count import OutOfStepsError, counting_steps
 from llmens.experience.collector import weights_path
+from llmens.experience.measures import scored_episodes
 from llmens.experience.parquet import read_table, write_table
 from llmens.experience.snapshots import stored_situations
 from llmens.experience.store import Experience, StoredState, read_episodes
@@ -45,8 +46,8 @@ from llmens.workspace.provenance import as_evaluated, identity
 
 def default_method(workspace: Workspace, study: str) -> str:
     """Return the method that a study exports unless another is named."""
-    episodes = read_table(workspace.finished(study, "evaluate"), "episodes").to_pandas().query("phase == 'test'")
-    return PairedScores(episodes).method_to_use
+    episodes = scored_episodes(workspace.finished(study, "evaluate"), as_evaluated(workspace, study).objective)
+    return PairedScores(episodes[(episodes["phase"] == "test") & ~episodes["method"].str.contains("/")]).method_to_use
 
 
 def export_method(study: str, workspace: Workspace, method: str | None, folder: Path) -> None:
@@ -126,7 +127,8 @@ def export_budget(workspace: Workspace, study: str) -> Iterator[None]:
 def recordings(workspace: Workspace, study: str, method: str) -> list[Recording]:
     """Return a method's test episodes of the first repeat, where their observations are all stored."""
     rows = Experience([workspace.finished(study, "evaluate")]).rows()
-    rows = sorted((row for row in rows if (row["phase"], row["method"]) == ("test", method)), key=itemgetter("episode"))
+    wanted = _scored_phase(workspace, study), method
+    rows = sorted((row for row in rows if (row["phase"], row["method"]) == wanted), key=itemgetter("episode"))
     info, found = _env_info(workspace, study), []
     space = rebuild(info.space)
     for stored in read_episodes(rows if all(row["observed"] for row in rows) else []):
@@ -192,10 +194,15 @@ def _manifest(workspace: Workspace, study: str, method: str) -> Manifest:
     )
 
 
+def _scored_phase(workspace: Workspace, study: str) -> str:
+    """An export is scored and checked on the environment that its README runs."""
+    return "reference" if as_evaluated(workspace, study).test_env else "test"
+
+
 def _test_scores(workspace: Workspace, study: str, method: str) -> list[float]:
     columns = ["phase", "repeat", "method", "episode", "score"]
     episodes = read_table(workspace.finished(study, "evaluate"), "episodes", columns).to_pandas()
-    tested = episodes.query("phase == 'test' and repeat == 0").sort_values("episode")
+    tested = episodes.query(f"phase == '{_scored_phase(workspace, study)}' and repeat == 0").sort_values("episode")
     return list(tested["score"][tested["method"] == method])
 
 
@@ -212,7 +219,16 @@ def _origin(workspace: Workspace, plan: EvaluatePlan, method: str) -> Origin:
 
     sources = {one.name: source(one) for one in plan.members if one.name in needed}
     first_seed = read_json(workspace.finished(plan.study, "evaluate") / "notes.json", "notes").get("first_seed", 0)
-    return Origin(seed=plan.seed, score=own, best_single=best, scores=scores, first_seed=first_seed, sources=sources)
+    return Origin(
+        seed=plan.seed,
+        score=own,
+        best_single=best,
+        scores=scores,
+        first_seed=first_seed,
+        sources=sources,
+        objective=plan.objective,
+        has_test_env=bool(plan.test_env),
+    )
 
 
 def _whole(path: Path) -> Path:

@@ -136,7 +136,7 @@ def _run(project: Project, name: str, run: RunProgress, spending: Spending) -> N
     workspace, runtime, study = project.workspace, project.params.runtime, project.params.study(name)
     if runtime.engine != "local":
         raise UserError("llmens.fit runs on this machine only. For a cluster, use `llmens ensemble`.")
-    for reference in code_references(study):
+    for reference in [*code_references(study), *(env.id for env in study.envs[1:] if is_factory(env.id))]:
         _add_to_scope(reference)
     project.check_run()
     project.check_models([name])

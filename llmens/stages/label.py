@@ -94,14 +94,12 @@ def build(plan: LabelPlan, run: StageRun) -> None:
         if needs_llm(name):
             requests[name] += len(set(read_table(staging_dir, "labels", ["frame"])["frame"].to_pylist()))
     write_table(staging_dir, "situations", rows)
-    for notice in plan.notices + found.notices:
-        logger.info("%s", notice)
     warnings = exam_notices + [
         f"The labeller `{audit.labeller}` cannot be trusted. {audit.summary}"
         for audit in audits
         if audit.verdict == "untrusted"
     ]
-    for warning in warnings:
+    for warning in warnings if plan.llm else []:  # the answer has the others, under its results
         logger.warning("%s", warning)
     summary = LabelSummary(
         audits=audits,

@@ -10,13 +10,17 @@ import pandas as pd
 
 from llmens.agents.agent import FileMember, FunctionMember
 from llmens.core.files import read_json
+from llmens.core.objective import Objective
+from llmens.core.seeding import HELD_OUT
 from llmens.core.settings import parse
-from llmens.envs.config import EnvInfo
+from llmens.envs.config import EnvConfig, EnvInfo
+from llmens.experience.measures import scored_episodes
 from llmens.experience.names import AGENT_PREFIX
 from llmens.experience.views import Connection, sql_file, translate_errors, views_over
 from llmens.methods.choices import Choices
 from llmens.policies.policy import consulted
 from llmens.report.study_data import StudyData
+from llmens.report.text import shortened
 from llmens.report.write import write_report
 from llmens.stages.label import LabelSummary
 from llmens.stages.sampled_play import load_sampled_play
@@ -54,13 +58,18 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
     env = EnvInfo.model_validate(pool["env"])
     labelled = LabelSummary.load(folders["label"])
     choices = [Choices.load(choices_path(folders["evaluate"], repeat)) for repeat in range(plan.repeats)]
-    episodes = views.sql("FROM episodes WHERE phase = 'test' ORDER BY ALL").df()
     made_with = {stage: read_json(folder / "made_from.json", "made_from")["plan"] for stage, folder in folders.items()}
     trained_with = parse(TrainPlan, made_with["train"], str(folders["train"] / "made_from.json"))
     members = with_playing_members(trained_with, workspace).members
     trained = [member.name for member in members if isinstance(member, TrainedMember)]
-    episodes["same_policy"] = episodes["method"].isin(_same_in_every_repeat(choices, trained))
+    played = pd.concat(scored_episodes(folders[one], trained_with.objective) for one in ("train", "sample", "evaluate"))
+    if played["success"].notna().any():  # an environment may report it only on success
+        played["success"] = played["success"].fillna(0)
+    played["same_policy"] = played["method"].isin(_same_in_every_repeat(choices, trained))
+    episodes, reference = (played[played["phase"] == phase].reset_index(drop=True) for phase in HELD_OUT)
     episodes["same_episode"] = notes.get("same_episode", False)
+    reference["same_episode"] = notes.get("same_reference", False)
+    has_llm = bool(made_with["label"]["llm"])  # without a model, the labellers are our own defaults
 
     record, given = PoolRecord.load(folders["train"]), as_given(workspace)
     files = {one.name: given(one.file) for one in trained_with.members if isinstance(one, FileMember)}
@@ -82,12 +91,16 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
         conditions=plan.env.conditions,
         sampled=load_sampled_play(folders, env, labelled),
         audits=labelled.audits,
-        notices=[*pool["notices"], *labelled.notices, *notes["notices"]],
+        notices=[*pool["notices"], *labelled.notices * has_llm, *notes["notices"]],
+        notes=[] if has_llm else labelled.notices,
+        test_env=_env_in_words(trained_with.test_env, plan.env) if trained_with.test_env else "",
+        reference=reference[~reference["method"].str.contains("/", regex=False)],
+        members_played=played[~played["phase"].isin(HELD_OUT) & played["method"].str.startswith(AGENT_PREFIX)],
         budget=notes.get("budget"),
         checks=[{"stage": stage, **check} for stage, folder in folders.items() for check in _checks(folder)],
         files=files,
         statistics={name: normpath(Path(files.get(name, "")).parent / path) for name, path in record.borrowed.items()},
-        screening=_screening(views, record),
+        screening=_screening(played, record, trained_with.objective),
         functions=[member.name for member in members if isinstance(member, FunctionMember)],
         wrappers={member.name: member.references for member in members if isinstance(member, FileMember)},
         settings=_settings(made_with),
@@ -100,6 +113,12 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
     )
 
 
+def _env_in_words(config: EnvConfig, own: EnvConfig) -> str:
+    """Name an environment, with those of its arguments that differ from the study's."""
+    changed = [f"{key}={value}" for key, value in config.kwargs.items() if own.kwargs.get(key) != value]
+    return config.id + f" with {shortened(', '.join(changed), 120)}" * bool(changed)
+
+
 def _settings(made_with: dict[Stage, dict[str, Any]]) -> dict[str, str]:
     """Return the settings in the stages' stored plans, by their keys in `params.yaml`."""
     evaluate, sample, label = made_with["evaluate"], made_with["sample"], made_with["label"]
@@ -108,6 +127,10 @@ def _settings(made_with: dict[Stage, dict[str, Any]]) -> dict[str, str]:
         "env": env.pop("id"),
         "env_kwargs": env.pop("kwargs", {}),
         **env,
+        "test_env": evaluate.get("test_env", {}).get("id"),
+        "test_env_kwargs": evaluate.get("test_env", {}).get("kwargs"),
+        "objective": evaluate.get("objective", {}).get("name"),
+        "limits": evaluate.get("objective", {}).get("limits"),
         **{key: evaluate.get(key) for key in ("seed", "repeats", "interval", "labellers", "subsets")},
         **{key: made_with["situations"].get(key) for key in ("situations", "rules")},
         "llm": {key: value for key, value in (label["llm"] or {}).items() if key in ("backend", "model")},
@@ -138,12 +161,12 @@ def _source(member: Member, files: dict[str, str]) -> str:
     return files.get(member.name, "A model that was passed from Python")
 
 
-def _screening(views: Connection, record: PoolRecord) -> pd.DataFrame:
-    query = """
-        SELECT method, count(*) AS episodes, sum(steps)::BIGINT AS steps, avg(score ORDER BY episode) AS mean
-        FROM episodes WHERE phase = 'screen' GROUP BY ALL
-    """
-    rows = views.sql(query).df().set_index("method").loc[[AGENT_PREFIX + name for name in record.screened]]
+def _screening(played: pd.DataFrame, record: PoolRecord, objective: Objective) -> pd.DataFrame:
+    rows = played[played["phase"] == "screen"].groupby("method")
+    rows = rows.agg(
+        episodes=("steps", "size"), steps=("steps", "sum"), mean=("score", lambda own: objective.terms(own).mean())
+    )
+    rows = rows.loc[[AGENT_PREFIX + name for name in record.screened]]
     return rows.reset_index(drop=True).assign(
         agent=list(record.screened),
         trained_steps=[record.steps.get(name, 0) for name in record.screened],

@@ -58,6 +58,10 @@ def test_false_verdicts(run):
     assert re.search(r"capped, both( +\d+\.\d%){7}", run("false_verdicts", "--trials", "2"))
 
 
+def test_objective_errors(run):
+    assert re.search(r"normal, both( +\d+\.\d%){4}", run("objective_errors", "--trials", "2", _TRUTH_EPISODES=1000))
+
+
 def test_exam_errors(run):
     assert "| Unreadable | 0.0% " in run("exam_errors", EXAMS=1)
 
