@@ -162,15 +162,14 @@ def _advice(data: StudyData, selected: Entry, ranking: list[Entry]) -> str:
 def _what_the_scores_hold_for(data: StudyData, results: StudyResults, method: str) -> Iterator[str]:
     lead = results.scores.lead("selected").dropna()
     if data.same_episode:
+        cure = (
+            " The policy was also chosen on that episode, so a gain may be overfitting. To test on other data, such as "
+            "a later period, give it as `test_env` or `test_env_kwargs`."
+        )
         yield (
             "Every seed gives the same episode, so these scores hold for that one episode only, and there is no "
             "verdict. To get one, let `reset` choose the data or the start with `self.np_random`."
-        )
-        if not data.test_env:
-            yield (
-                "The policy was also chosen on that episode, so a gain may be overfitting. To test on other data, "
-                "such as a later period, give it as `test_env` or `test_env_kwargs`."
-            )
+        ) + cure * (not data.test_env)
     elif results.scores.objective.share == 1 and are_all_equal(lead.to_numpy()) and len(lead) > 3:
         yield (
             f"The gain was the same in all {len(lead):,} test episodes. "

@@ -24,6 +24,7 @@ from llmens.core.errors import UserError, without_backticks
 from llmens.core.files import write_text
 from llmens.core.settings import parse
 from llmens.core.user_code import import_function, scope_objects
+from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
 from llmens.envs.generators import borrowed_globals
 from llmens.envs.make import is_factory
@@ -41,7 +42,7 @@ from llmens.stages.local_workers import LocalWorkers
 from llmens.stages.progress import RunProgress, showing_progress
 from llmens.stages.report import report_studies
 from llmens.stages.runner import run_stage
-from llmens.stages.stage_run import ENVIRONMENT, SCORES, Spending
+from llmens.stages.stage_run import ENVIRONMENT, SCORES, TEST_ENVIRONMENT, Spending
 from llmens.workspace.agent_import import code_references, prepare_workspace
 from llmens.workspace.episode_counts import EpisodeCounts
 from llmens.workspace.migrations import migrate_params
@@ -127,7 +128,11 @@ def _counting_checks(env: EnvConfig, settings: Mapping[str, Any]) -> Iterator[Sp
     with counting_steps() as count:
         random_walk(env)
     spending = Spending({ENVIRONMENT: count.played})
-    with counting_steps(budget and min(SCORES_SHARE * budget, budget - count.played)) as count:
+    if "test_env" in settings:
+        with counting_steps() as count:
+            checked_env(EnvConfig(id=settings["test_env"], kwargs=settings["test_env_kwargs"], wrappers=env.wrappers))
+        spending[TEST_ENVIRONMENT] = count.played
+    with counting_steps(budget and min(SCORES_SHARE * budget, budget - spending.total())) as count:
         yield spending
     spending[SCORES] += count.played
 

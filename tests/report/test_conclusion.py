@@ -47,11 +47,13 @@ def test_a_table_that_never_switches_and_an_untrusted_labeller_are_said_plainly(
     assert said.answer.notices == data.notices
 
 
-def test_an_untrusted_labeller_gets_a_notice_even_when_nothing_chose_it():
-    assert (
-        'The labeller "llm" is untrusted. 97% of its labels are one situation.'
-        in conclusion_of(full_study()).answer.notices
-    )
+def test_an_untrusted_labeller_gets_a_notice_only_if_the_policy_uses_it():
+    data = full_study(notices=[])
+    assert conclusion_of(data).answer.notices == []
+    used = replace(data, audits=[data.audits[0].model_copy(update={"labeller": "rules"})])
+    assert conclusion_of(used).answer.notices == [
+        'The labeller "rules" is untrusted. 97% of its labels are one situation.'
+    ]
 
 
 def test_each_repeat_is_held_against_the_controls_with_its_own_best_method():
