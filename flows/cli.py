@@ -6,11 +6,11 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -37,6 +37,29 @@ _workspace = click.option("-w", "--workspace", type=Path, default=_top_workspace
 _set = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of params.yaml.")
 _planned = click.option("--planned", is_flag=True, help="Use the parameters that `llmens plan` froze.")
 _method = click.option("--method", default="selected", show_default=True)
+_AGENTS_AND_ENV = [
+    click.argument("files", nargs=-1, required=True, metavar="FILE..."),
+    click.option("--env", required=True, metavar="ID", help="A Gymnasium id, module:Name-v0, or module:factory."),
+    click.option("--env-kwarg", multiple=True, metavar="KEY=VALUE", help="For gymnasium.make or the factory."),
+    click.option("--condition", multiple=True, metavar="KEY=VALUE,...", help="Episodes take turns among these."),
+    click.option("--wrapper", multiple=True, metavar="MODULE:CLASS", help="Innermost first. May end in (ARGUMENTS)."),
+    click.option("--agent-setting", multiple=True, metavar="KEY=VALUE", help="For every file, as in statistics=none."),
+    click.option("--budget", metavar="STEPS", help="The most environment steps. Default: from the episodes' length."),
+    click.option("--objective", metavar="NAME", help="return (default), success, info:KEY, -info:KEY or cvar:0.1."),
+    click.option("--limit", multiple=True, metavar="KEY=VALUE", help="The most for the mean total of info[KEY]."),
+]
+
+
+def _agents_and_env(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_AGENTS_AND_ENV):
+        command = option(command)
+    return command
+
+
+def _conditions(typed: Sequence[str]) -> list[dict[str, Any]]:
+    from llmens.workspace.params import overridden
+
+    return [overridden({}, re.split(r",(?=\s*[\w.]+=)", one) if one else [], "--condition") for one in typed]
 
 
 @click.group(help=llmens.__doc__, context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100})
@@ -73,16 +96,8 @@ def run(workspace: Path, overrides: Sequence[str] = ()) -> None:
 
 
 @cli.command()
-@click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option("--env", required=True, metavar="ID", help="A Gymnasium id, module:Name-v0, or a factory as module:name.")
+@_agents_and_env
 @click.option("--out", required=True, type=Path, metavar="DIR", help="Becomes a workspace.")
-@click.option("--env-kwarg", multiple=True, metavar="KEY=VALUE", help="For gymnasium.make or the factory.")
-@click.option("--condition", multiple=True, metavar="KEY=VALUE,...", help="Episodes take turns among these.")
-@click.option("--wrapper", multiple=True, metavar="MODULE:CLASS", help="Innermost first. May end in (ARGUMENTS).")
-@click.option("--agent-setting", multiple=True, metavar="KEY=VALUE", help="For every file, such as statistics=none.")
-@click.option("--budget", metavar="STEPS", help="The most environment steps. Default: from the length of episodes.")
-@click.option("--objective", metavar="NAME", help="return (default), success, info:KEY, -info:KEY or cvar:0.1.")
-@click.option("--limit", multiple=True, metavar="KEY=VALUE", help="The most for an episode's mean total of info[KEY].")
 @click.option("--test-env", metavar="ID", help="The environment of the test alone, such as later data.")
 @click.option("--test-env-kwarg", multiple=True, metavar="KEY=VALUE", help="For the test alone.")
 @_set
@@ -114,10 +129,7 @@ def ensemble(
         from llmens_flows.scaffold import create_workspace
 
         sys.path.append(str(Path.cwd()))
-        conditions = [
-            overridden({}, re.split(r",(?=\s*[\w.]+=)", one) if one else [], "--condition") for one in condition
-        ]
-        config = typed_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, conditions)
+        config = typed_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, _conditions(condition))
         entries = pool_entries(files, overridden({}, agent_setting, "--agent-setting"))
         study, content = ensemble_params(entries, config, out)
         test = concealed({"test_env": test_env, "test_env_kwargs": overridden({}, test_env_kwarg, "--test-env-kwarg")})
@@ -128,6 +140,40 @@ def ensemble(
         _run(workspace.root)
         export_method(study, workspace, None, workspace.export)
     _show_answer(workspace, exported=str(out))
+
+
+@cli.command()
+@_agents_and_env
+@click.option("--episodes", metavar="N", help="For each agent. Default: 100, or fewer if they are long.")
+@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Such as seed=1.")
+def compare(
+    files: Sequence[str],
+    env: str,
+    env_kwarg: Sequence[str],
+    condition: Sequence[str],
+    wrapper: Sequence[str],
+    agent_setting: Sequence[str],
+    budget: str | None,
+    objective: str | None,
+    limit: Sequence[str],
+    episodes: str | None,
+    overrides: Sequence[str],
+) -> None:
+    """Rank agents on the same seeds, or pick the checkpoint to ship.
+
+    Each FILE is a file, a folder of checkpoints, an export, hf://owner/repo, or module:function.
+    """
+    from llmens.core.user_code import object_scope
+    from llmens.envs.arguments import typed_config
+    from llmens.stages.compare import compare_agents
+    from llmens.workspace.params import overridden, typed_limits
+
+    settings = {"objective": objective or "return", "limits": typed_limits(limit)}
+    counts = [f"{key}={value}" for key, value in (("budget", budget), ("episodes", episodes)) if value]
+    settings = overridden(overridden(settings, agent_setting, "--agent-setting"), [*counts, *overrides])
+    with object_scope():
+        config = typed_config(env, overridden({}, env_kwarg, "--env-kwarg"), wrapper, _conditions(condition))
+        print(printable(compare_agents(files, config, settings, progress=True).attrs["answer"]))
 
 
 @cli.command()

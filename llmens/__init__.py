@@ -6,10 +6,21 @@ from llmens.core.errors import UserError
 from llmens.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from llmens.api import as_agent, build_ensemble, evaluate, fit, load, load_agent, make_env
+    from llmens.api import as_agent, build_ensemble, compare, evaluate, fit, load, load_agent, make_env
     from llmens.export.ensemble import Ensemble
 
-__all__ = ["Ensemble", "UserError", "as_agent", "build_ensemble", "evaluate", "fit", "load", "load_agent", "make_env"]
+__all__ = [
+    "Ensemble",
+    "UserError",
+    "as_agent",
+    "build_ensemble",
+    "compare",
+    "evaluate",
+    "fit",
+    "load",
+    "load_agent",
+    "make_env",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -29,7 +29,6 @@ from llmens.experience.budget import Budget
 from llmens.experience.collector import Collector
 from llmens.experience.jobs import run_here
 from llmens.export.ensemble import Ensemble
-from llmens.export.folder import MANIFEST
 from llmens.export.loading import load_ensemble
 from llmens.importers.formats import read_member
 from llmens.importers.live import agent_of_model, check_code_agents
@@ -43,9 +42,8 @@ from llmens.policies.spec import FixedSpec, Resources
 from llmens.selection.subsets import Subset
 from llmens.situations.labellers.rules import read_rules, shipped_rules
 from llmens.stages.evaluator import Evaluator
+from llmens.workspace.agent_import import find_export
 from llmens.workspace.params import RuntimeSettings, Sections
-from llmens.workspace.paths import Workspace
-from llmens.workspace.provenance import check_export_is_current
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,6 +91,29 @@ def fit(
 
 
 @shielded()
+@object_scope()
+def compare(
+    agents: Any,
+    env: EnvArgument,
+    *,
+    env_kwargs: Kwargs = None,
+    conditions: Conditions = (),
+    wrappers: Wrappers = (),
+    progress: bool = True,
+    **settings: Any,
+) -> "pd.DataFrame":
+    """Rank two or more agents on the same seeds, as `llmens compare` does. Return rows of `results`, the best first.
+
+    `agents` is what `fit` takes, and may also hold exports and ensembles. `settings` are `episodes`, `budget`, `seed`,
+    `objective`, `limits`, `evaluate`, `runtime` and the settings of an agent's file. The table's `attrs` hold the
+    `answer` in words, and the `steps` that were played.
+    """
+    from llmens.stages.compare import compare_agents
+
+    return compare_agents(agents, env_config(env, env_kwargs, wrappers, conditions), settings, progress)
+
+
+@shielded()
 def load(
     folder: PathName,
     *,
@@ -111,10 +132,7 @@ def load(
         _require(is_code, f'functions["{name}"]', "a function, a class or a model with `predict`", function)
     llm = None if llm is None else _mapping(llm, "llm")
     path = Path(_path(folder, "folder"))
-    if not (path / MANIFEST).is_file() and (path / "ensemble" / MANIFEST).is_file():  # what `llmens ensemble` made
-        check_export_is_current(Workspace(path))
-        path /= "ensemble"
-    return load_ensemble(path, functions, llm, _device(device))
+    return load_ensemble(find_export(path) or path, functions, llm, _device(device))
 
 
 @shielded()
@@ -242,12 +260,7 @@ def evaluate(
     counts = {"episodes": episodes, "max_steps": max_steps, "epsilon": ensemble._spec.epsilon}
     playing = parse(EvaluateSettings, counts, "evaluate")
     envs, pool = EnvPool(config), ensemble._resources.pool
-    if (envs.info.actions, envs.info.vector_actions) != (pool.env.actions, pool.env.vector_actions) or (
-        envs.info.shape != pool.env.shape and envs.info.space != pool.env.space
-    ):
-        raise UserError(
-            f"this ensemble was made for {pool.env.name}, whose observations or actions are not {envs.config.id}'s."
-        )
+    ensemble._check_fits(envs.info)
     playing = playing.model_copy(update={"validate_episodes": math.ceil(episodes / 2)})
     seed = parse(Sections, {"seed": seed}, "evaluate").seed
     settings = Evaluation(env=envs.config, members=[], seed=seed, evaluate=playing)

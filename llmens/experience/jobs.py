@@ -72,7 +72,7 @@ def run_here(collector: Collector, jobs: Sequence[PoolJob[Result]]) -> list[Play
     """Run jobs one after another in this process. Their steps count as those of the present block."""
     outer, played = step_count(), []
     for job in jobs:
-        with playing(job.title), counting_steps(job.allowance) as count:
+        with playing(job.title), counting_steps(job.allowance, lambda own: outer.report(outer.played + own)) as count:
             played.append(Played(job.run(collector), count.played))
         outer.played += count.played
     return played

@@ -197,6 +197,13 @@ class Ensemble:
         """The name of the situation in which each of the last actions was chosen."""
         return [None if one.situation is None else self._situations[one.situation].name for one in self._episodes]
 
+    def _check_fits(self, env: EnvInfo, name: str = "this ensemble") -> None:
+        own = self._resources.pool.env
+        if (env.actions, env.vector_actions) != (own.actions, own.vector_actions) or (
+            env.shape != own.shape and env.space != own.space
+        ):
+            raise UserError(f"{name} was made for {own.name}, whose observations or actions are not {env.name}'s.")
+
     def _given_episodes(self, state: Any, count: int) -> list[Episode]:
         if not isinstance(state, list | tuple) or not all(
             isinstance(one, _PlayedEpisode) and one.spec == self._spec for one in state

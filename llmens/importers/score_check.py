@@ -5,7 +5,7 @@ that of random play. The scale used here runs from random play (0) to the record
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -128,6 +128,18 @@ def _check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: En
         raise _refusal([f"no agent of the pool plays better than random, in {_EPISODES} episodes each."])
 
 
+def may_fall_short(checkpoint: Checkpoint, scores: Sequence[float]) -> bool:
+    """Say whether the scores that an agent has played anyway leave a reason to check it."""
+    if not (checkpoint.record and _has_returns(checkpoint.record)):
+        return False
+    return len(scores) < 2 or _exceeds(_returns_to_reach(checkpoint.record), np.array(scores), _ERRORS)
+
+
+def _returns_to_reach(record: TrainingRecord) -> Array:
+    """The returns span many updates. An agent that was getting worse is held to its latest ones."""
+    return min(record.returns, record.returns[-_RECENT_EPISODES:], key=np.mean)
+
+
 def _possible_training_envs(env: EnvConfig) -> list[EnvConfig]:
     """An agent may have been trained under any one condition, or under none. It need play well only there."""
     plain = env.under({})
@@ -169,8 +181,7 @@ def _share(player: _Player, checkpoint: Checkpoint) -> float | _Shortfall | None
     """Place an agent on the scale, or give its shortfall. Return None where the episodes show neither."""
     assert checkpoint.record
     record = _Sample(checkpoint.record.returns, checkpoint.record.lengths)
-    # The returns span many updates. An agent that was getting worse is held to its latest ones.
-    recorded = min(record.returns, record.returns[-_RECENT_EPISODES:], key=np.mean)
+    recorded = _returns_to_reach(checkpoint.record)
     random = player.random(checkpoint, _FIRST_EPISODES)
     if recorded.mean() <= random.returns.mean():
         return None

@@ -54,7 +54,7 @@ class Answer(Settings):
         return f"{self.study}_policy"
 
     def as_text(self) -> str:
-        tables = [_aligned(rows) for rows in (self.best, self.validated) if rows]
+        tables = [aligned(rows) for rows in (self.best, self.validated) if rows]
         remarks = "\n".join(without_backticks(one_line(remark)) for remark in self.remarks + self.costs)
         return "\n\n".join(filter(None, [one_line(self.sentence), *tables, remarks]))
 
@@ -84,7 +84,7 @@ def closing_text(answers: Sequence[Answer], workspace: str, exported: str | None
     return "\n".join(lines)
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
     """Lay out a table. Its columns hold numbers, except for the first, the last and the verdict."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pads = [str.ljust, *(str.ljust if head in ("", "verdict") else str.rjust for head in rows[0][1:])]

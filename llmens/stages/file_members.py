@@ -28,14 +28,14 @@ from llmens.workspace.pool_record import PoolRecord
 
 logger = logging.getLogger(__name__)
 
-_CHECKED_RUNS = 16  # the score check sees the best and the last checkpoint of so many training runs
+CHECKED_RUNS = 16  # the score check sees the best and the last checkpoint of so many training runs
 _SHOWN_ERRORS = 3
 
 
 def import_files(plan: TrainPlan, run: StageRun) -> tuple[PoolRecord, list[str]]:
     """Leave a checkpoint of ours in the stage's output for each file that is to play. Return the record and notices."""
     staging_dir = run.staging_dir
-    files = _Files(plan, run.workspace.root, staging_dir)
+    files = Files(plan, run.workspace.root, staging_dir)
     files.read_all()
     entrants = [name for name in reversed(files.by_step(files.usable)) if plan.screen and files.members[name].screen]
     screened = list(episodes := screen(entrants, plan, run) if len(entrants) > SURVIVORS else {})
@@ -49,7 +49,7 @@ def import_files(plan: TrainPlan, run: StageRun) -> tuple[PoolRecord, list[str]]
     lasts = {files.by_step(run)[-1] for run in runs} if any(files.steps[run[0]] for run in series) else set()
     playing.update([name for name in ranking if name in lasts][:1])
     # A run that meets the wrong observations would lose the screening unnoticed, so its best and last are checked too.
-    checked = playing | {name for run in series[:_CHECKED_RUNS] for name in (run[0], files.by_step(run)[-1])}
+    checked = playing | {name for run in series[:CHECKED_RUNS] for name in (run[0], files.by_step(run)[-1])}
     checkpoints = {name: files.load(name) for name in files.usable if name in checked}
     with run.checking(SCORES, plan.budget and max(budget.SCORES * plan.budget - run.spending[SCORES], 0)):
         check_scores(checkpoints, len(checkpoints) + len(plan.members) - len(files.members), plan.env, plan.seed)
@@ -78,7 +78,7 @@ def import_files(plan: TrainPlan, run: StageRun) -> tuple[PoolRecord, list[str]]
     return record, files.notices
 
 
-class _Files:
+class Files:
     """The members that come from files. Each is converted and saved at once, since hundreds may not fit in memory."""
 
     def __init__(self, plan: TrainPlan, root: Path, staging_dir: Path) -> None:

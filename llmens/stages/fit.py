@@ -1,11 +1,7 @@
 """`llmens.fit`: the stages of one study, its report and its export, in this process and without Prefect or DVC."""
 
-import multiprocessing
-import os
 import shutil
-import sys
 import tempfile
-import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -15,18 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from tqdm import tqdm
 
 from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.functions import random_walk
-from llmens.core import telemetry
 from llmens.core.errors import UserError, without_backticks
 from llmens.core.files import write_text
 from llmens.core.settings import parse
 from llmens.core.user_code import import_function, scope_objects
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
-from llmens.envs.generators import borrowed_globals
 from llmens.envs.make import is_factory
 from llmens.envs.step_count import counting_steps
 from llmens.experience.budget import CHECK_STEPS, refuse_if_tiny
@@ -38,6 +31,7 @@ from llmens.report.answer import Answer, load_answers
 from llmens.report.text import markdown, one_line
 from llmens.stages.export import distilled_candidate, export_budget, export_method, recordings
 from llmens.stages.fit_arguments import fit_params
+from llmens.stages.host import host_left_as_found
 from llmens.stages.local_workers import LocalWorkers
 from llmens.stages.progress import RunProgress, showing_progress
 from llmens.stages.report import report_studies
@@ -50,14 +44,11 @@ from llmens.workspace.params import Sections
 from llmens.workspace.paths import Workspace
 from llmens.workspace.plans import SURVIVORS
 from llmens.workspace.project import Project
-from llmens.workspace.run_context import forget_loaded_pool
 from llmens.workspace.stage_graph import STAGES
 from llmens.workspace.views import workspace_views
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_PYGAME_VARIABLES = ("SDL_NO_SIGNAL_HANDLERS", "PYGAME_HIDE_SUPPORT_PROMPT")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,7 +82,7 @@ class Fitted:
 
 def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[str, Any], progress: bool) -> Fitted:
     """Do what `llmens ensemble` does. Call it within the `object_scope` in which `env` was made."""
-    with ExitStack() as on_failure, _host_left_as_found(), showing_progress(progress) as run:
+    with ExitStack() as on_failure, host_left_as_found(), showing_progress(progress) as run:
         folder = out or Path(tempfile.mkdtemp(prefix="llmens-"))
         if out is None:
             on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -180,23 +171,3 @@ def _load_policy(project: Project, name: str) -> Ensemble:
     policy._recordings = recordings(workspace, name, method)
     policy._export_budget = lambda: export_budget(workspace, name) if workspace.studies.exists() else counting_steps()
     return policy
-
-
-@contextmanager
-def _host_left_as_found() -> Iterator[None]:
-    """Set up the process as the command line does, and put everything back afterwards."""
-    path, added = list(sys.path), [name for name in _PYGAME_VARIABLES if name not in os.environ]
-    sys.path.append(str(Path.cwd()))
-    os.environ.update(dict.fromkeys(added, "1"))
-    # Any bar of tqdm's, even a hidden one, would start a lasting thread, and fix the start method with its lock.
-    start_method, monitor_interval = multiprocessing.get_start_method(allow_none=True), tqdm.monitor_interval
-    tqdm.monitor_interval = 0
-    try:
-        with telemetry.switched_off(), warnings.catch_warnings(), borrowed_globals(seed=0):
-            yield
-    finally:
-        forget_loaded_pool()
-        sys.path[:], tqdm.monitor_interval = path, monitor_interval
-        multiprocessing.set_start_method(start_method, force=True)
-        for name in added:
-            os.environ.pop(name, None)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from llmens.agents.agent import AgentSpec, FileMember
+from llmens.agents.agent import Agent, AgentSpec, FileMember
+from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.functions import FunctionAgent
 from llmens.agents.live_agent import LiveAgent
 from llmens.agents.live_inputs import LiveModel, is_a
@@ -30,7 +31,7 @@ class _Top(Sections):
 
 _TOP_KEYS = list(_Top.model_fields)
 _STUDY_KEYS = [key for key in StudySettings.model_fields if key not in (*_TOP_KEYS, "env", "pool")]
-_AGENT_KEYS = [key for key in FileMember.model_fields if key not in ("file", "name")]
+AGENT_KEYS = [key for key in FileMember.model_fields if key not in ("file", "name")]
 _AGENTS = "a path, a function of one observation, a model with `predict`, or what `load_agent` or `as_agent` gives"
 
 
@@ -38,9 +39,13 @@ def fit_params(
     agents: Any, env: EnvConfig, settings: Mapping[str, Any], scratch: Path, out: Path | None
 ) -> tuple[str, dict[str, Any]]:
     """Return the study's name and the parameters. An agent that can be a file is written into `scratch`."""
-    refuse_unknown("llmens.fit", settings, [*key_paths(_Top), *_STUDY_KEYS, *_AGENT_KEYS, "out", "progress"])
-    given = {key: _as_data(value, key) for key, value in settings.items()}
-    entries = _entries(agents, env, {key: given[key] for key in given if key in _AGENT_KEYS}, scratch)
+    refuse_unknown("llmens.fit", settings, [*key_paths(_Top), *_STUDY_KEYS, *AGENT_KEYS, "out", "progress"])
+    given = {key: as_data(value, key) for key, value in settings.items()}
+    entries, recorded = agent_entries(agents, env, {key: given[key] for key in given if key in AGENT_KEYS}, scratch)
+    if not entries:
+        raise UserError(f"llmens.fit needs at least one agent: {_AGENTS}.")
+    for name, checkpoint in recorded.items():
+        check_scores({name: checkpoint}, pool_size=0, env=env, seed=0)
     study, content = ensemble_params(entries, env, out)
     for key in ("description_file", "situations", "rules"):  # in params.yaml, a path starts at the workspace
         if isinstance(given.get(key), str) and Path(given[key]).is_file():
@@ -57,12 +62,12 @@ def refuse_unknown(caller: str, settings: Mapping[str, Any], paths: list[str]) -
         raise UserError(f"{caller} has no setting `{key}`. {cure}")
 
 
-def _as_data(value: Any, key: str) -> Any:
+def as_data(value: Any, key: str) -> Any:
     """Turn a setting into what YAML would give. A combiner, a labeller or a wrapper becomes its reference."""
     if isinstance(value, Mapping):
-        return {name: _as_data(part, f"{key}.{name}") for name, part in value.items()}
+        return {name: as_data(part, f"{key}.{name}") for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_data(part, key) for part in value]
+        return [as_data(part, key) for part in value]
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, PathLike) or (key == "student.teacher" and Path(str(value)).is_file()):
@@ -72,8 +77,14 @@ def _as_data(value: Any, key: str) -> Any:
     return value
 
 
-def _entries(agents: Any, env: EnvConfig, file_settings: dict[str, Any], scratch: Path) -> list[dict[str, Any]]:
-    """Return the pool's entries: first those of sources that the command takes too, then those of objects."""
+def agent_entries(
+    agents: Any, env: EnvConfig, file_settings: dict[str, Any], scratch: Path, unconverted: tuple[type, ...] = ()
+) -> tuple[list[dict[str, Any]], dict[str, Checkpoint]]:
+    """Return the pool's entries: first those of sources that the command takes too, then those of objects.
+
+    Return also the objects whose scores are to be checked, since their files will hold no record of their training.
+    """
+    recorded: dict[str, Checkpoint] = {}
     if isinstance(agents, Mapping):
         named = dict(agents)
         for name in named:
@@ -95,11 +106,14 @@ def _entries(agents: Any, env: EnvConfig, file_settings: dict[str, Any], scratch
     for name, agent in named.items():
         if isinstance(agent, str | PathLike):
             entries += [entry | {"name": name} for entry in pool_entries([fspath(agent)], file_settings)]
+        elif isinstance(agent, unconverted):
+            entries.append({"name": name, "function": reference_to(agent, name)})
         else:
-            entries.append({"name": name} | _object_entry(name, agent, env, file_settings, scratch / name))
-    if not entries:
-        raise UserError(f"llmens.fit needs at least one agent: {_AGENTS}.")
-    return entries
+            agent = _converted(name, agent, env, file_settings) if is_live_model(agent) else agent
+            entries.append({"name": name} | _object_entry(name, agent, scratch / name))
+            if "file" in entries[-1] and agent.checkpoint.record and file_settings.get("check_score", True):
+                recorded[name] = agent.checkpoint
+    return entries, recorded
 
 
 def _is_model_with_statistics(agents: Any) -> bool:
@@ -120,18 +134,18 @@ def _new_name(agent: Any, taken: set[str]) -> str:
     return next(name for name in names if name.casefold() not in taken)
 
 
-def _object_entry(name: str, agent: Any, env: EnvConfig, file_settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    if is_live_model(agent):
-        live, info = LiveModel.of(agent, name), env_info(env)
-        if "statistics" in file_settings and live.inner_space is None and not live.statistics_are_stated:
-            agent = agent, file_settings["statistics"]
-        checkpoint = convert_model(agent, env, name)
-        agent = build_agent(checkpoint, info) if checkpoint else LiveAgent(agent, info, name)
+def _converted(name: str, model: Any, env: EnvConfig, file_settings: dict[str, Any]) -> Agent:
+    live, info = LiveModel.of(model, name), env_info(env)
+    if "statistics" in file_settings and live.inner_space is None and not live.statistics_are_stated:
+        model = model, file_settings["statistics"]
+    checkpoint = convert_model(model, env, name)
+    return build_agent(checkpoint, info) if checkpoint else LiveAgent(model, info, name)
+
+
+def _object_entry(name: str, agent: Any, folder: Path) -> dict[str, Any]:
     if isinstance(agent, LiveAgent):
         return {"function": reference_to(agent.portable, name)}
     if hasattr(agent, "checkpoint") and hasattr(agent, "spec"):
-        if agent.checkpoint.record and file_settings.get("check_score", True):  # its file will hold no record
-            check_scores({name: agent.checkpoint}, pool_size=0, env=env, seed=0)
         agent.checkpoint.save(path := folder / f"{name}.safetensors")
         wrapping = agent.spec.preprocessor.wrapping
         return {"file": str(path)} | ({"observation_wrappers": wrapping.in_scope()} if wrapping else {})

@@ -13,7 +13,7 @@ from llmens.core.typed_files import dump_yaml, read_text, read_yaml
 from llmens.core.user_code import import_function
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info, is_factory
-from llmens.export.folder import earlier_export
+from llmens.export.folder import MANIFEST, earlier_export
 from llmens.importers.formats import read_member
 from llmens.importers.sources import find_files, member_files, member_names
 from llmens.situations.labellers.user import is_reference
@@ -21,6 +21,7 @@ from llmens.workspace.copies import update_copies
 from llmens.workspace.members import MAX_POOL
 from llmens.workspace.params import Study, resolve
 from llmens.workspace.paths import Workspace
+from llmens.workspace.provenance import check_export_is_current
 from llmens.workspace.user_files import argument_files, is_users, module_files
 
 _INPUTS = Path("data", "inputs")
@@ -116,6 +117,16 @@ def pool_entries(sources: Sequence[str], file_settings: dict[str, Any]) -> list[
         *({"folder": folder, **file_settings} for folder in folders),
         *({"function": function} for function in functions),
     ]
+
+
+def find_export(folder: Path) -> Path | None:
+    """Return the folder if it is an export, or its export if it is a workspace of `llmens ensemble`."""
+    if (folder / MANIFEST).is_file():
+        return folder
+    if not (Workspace(folder).export / MANIFEST).is_file():
+        return None
+    check_export_is_current(Workspace(folder))
+    return Workspace(folder).export
 
 
 def code_references(study: Study) -> list[str]:

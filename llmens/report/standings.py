@@ -1,0 +1,180 @@
+"""The result of a comparison of agents, as rows of `results` and in words."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmens.core.errors import without_backticks
+from llmens.core.objective import Objective
+from llmens.core.statistics import Interval, corrected_level, interval_decimals
+from llmens.experience.jobs import RolloutStats
+from llmens.experience.names import AGENT_PREFIX
+from llmens.experience.parquet import SCHEMAS
+from llmens.report.answer import aligned
+from llmens.report.comparison import PairedScores, episodes_to_settle, gain_of, interval_of, verdict_of
+from llmens.report.text import decimals_for, gain_in_words, number, one_line, span
+
+_LISTED = 8  # of those that lost a race
+
+
+def level_of_pairs(agents: int) -> float:
+    """Return the level at which the intervals of all pairs hold together, and so that of whichever agent leads."""
+    return corrected_level(math.comb(agents, 2))
+
+
+class Standings:
+    """The agents of a test, ranked, and after them those that lost a race. Those and ties keep their order."""
+
+    def __init__(
+        self,
+        tested: Mapping[str, RolloutStats],
+        raced: Mapping[str, RolloutStats],
+        objective: Objective,
+        seed: int,
+        is_one_episode: bool,
+    ) -> None:
+        self._seed, self._is_one_episode, self._level = seed, is_one_episode, level_of_pairs(len(tested))
+        rows = [
+            {"method": AGENT_PREFIX + name, "repeat": 0, "seed": index, **measures}
+            for name, stats in {**tested, **raced}.items()
+            for index, measures in enumerate(stats.measures)
+        ]
+        self._scores = scores = PairedScores(objective.scored(pd.DataFrame(rows)).assign(same_episode=is_one_episode))
+        self._returns = scores.measure("return")
+        self._successes = scores.measure("success") if scores.tells_success else None
+        self._means = {name: float(scores.of(AGENT_PREFIX + name).mean()) for name in (*tested, *raced)}
+        self._excess = {name: scores.excess(AGENT_PREFIX + name) for name in self._means}
+        self._ranking = sorted(tested, key=lambda name: (self._excess[name], -self._means[name]))
+        self._decimals = decimals_for(self._means.values())
+
+        best, second, *_ = self._ranking
+        verdicts = {name: self._verdict(name, best) for name in self._ranking[1:]}
+        unclear = [one["episodes_to_settle"] for one in verdicts.values() if one["verdict"] != "worse"]
+        over_all = {"verdict": "unclear" if unclear else "better", "episodes_to_settle": max(unclear, default=math.inf)}
+        verdicts[best] = self._verdict(best, second) | over_all
+        table = pd.DataFrame([self._score(name) | verdicts.get(name, {}) for name in (*self._ranking, *raced)])
+        table = table.reindex(columns=SCHEMAS["results"].names).replace([np.inf, -np.inf], np.nan)
+        self.rows = table.astype({"episodes_to_settle": "Int64", "keeps_limits": "boolean"})
+        """Each gain is over the first row. Its own is over the second, and it is `better` if all others are worse."""
+
+    def _score(self, name: str) -> dict[str, Any]:
+        scores, method = self._scores, AGENT_PREFIX + name
+        mean, low, high = interval_of(scores.of(method), self._seed)
+        return {
+            "method": name,
+            "n": scores.by_episode[method].count(),
+            "mean": mean,
+            "std": scores.by_episode[method].std(),
+            "ci_low": low,
+            "ci_high": high,
+            "objective": scores.objective.name,
+            "mean_return": self._returns.table[method].mean(),
+            "success_rate": self._successes.table[method].mean() if self._successes else np.nan,
+            "keeps_limits": not self._excess[name] if scores.objective.limits else None,
+        }
+
+    def _gain(self, name: str, rival: str, scores: PairedScores | None = None) -> Interval:
+        return gain_of(
+            (scores or self._scores).lead(AGENT_PREFIX + name, AGENT_PREFIX + rival), self._seed, self._level
+        )
+
+    def _verdict(self, name: str, rival: str) -> dict[str, Any]:
+        """A clear lead of an agent that ranks lower is one that it has by breaking a limit, and is no `better`."""
+        gain, lead = self._gain(name, rival), self._scores.lead(AGENT_PREFIX + name, AGENT_PREFIX + rival)
+        is_open = verdict_of(gain) == "unclear" and self._excess[name] == self._excess[rival]
+        return dict(zip(("gain", "gain_low", "gain_high"), gain, strict=True)) | {
+            "verdict": "worse" if verdict_of(gain) == "worse" else "unclear",
+            "episodes_to_settle": episodes_to_settle(lead, self._level) if is_open else math.inf,
+        }
+
+    def in_words(self, folders: Mapping[str, Sequence[str]], paths: Mapping[str, str], lasts: Collection[str]) -> str:
+        """`folders` gives the agents of each, and `lasts` the last checkpoint of each training run."""
+        best, lines = self._ranking[0], []
+        neighbours = next((names for names in folders.values() if best in names), [best])
+        if others := [name for name in self._ranking if name not in neighbours]:
+            lines.append(f"{best} {self._claims(best, others, {})}")
+        titles = {name: f"the last checkpoint{' of its run' * (len(lasts) > 1)}" for name in lasts}
+        for folder, names in sorted(folders.items()):
+            if len(own := [name for name in self._ranking if name in names]) > 1:
+                shipped = paths[own[0]] + (f", {titles[own[0]]}" if own[0] in titles else "")
+                opening = f"Of {folder}, ship" if others else "Ship"
+                lines.append(f"{opening} {shipped}. It {self._claims(own[0], own[1:], titles)}")
+        tested, raced = self.rows[: len(self._ranking)], self.rows[len(self._ranking) :]
+        tables = [self._table(tested, "agent")]
+        if len(raced):
+            more = f"\n  And {len(raced) - _LISTED} more." * (len(raced) > _LISTED)
+            tables.append(self._table(raced[:_LISTED], "race, not the test") + more)
+        remarks = "".join(f"{without_backticks(one_line(remark))}\n" for remark in self._remarks())
+        return "\n\n".join(["\n".join(map(one_line, lines)), *tables, remarks])
+
+    def _claims(self, name: str, rivals: Sequence[str], titles: Mapping[str, str]) -> str:
+        """Say how an agent stands against the first of those that it ranks above, in figures, and against the rest."""
+        gain, by_verb = self._gain(name, rival := rivals[0]), defaultdict(list)
+        decimals = interval_decimals([gain], self._decimals)
+        figures = gain_in_words(gain, decimals, "95% interval")
+        if self._is_one_episode or gain.low == gain.high:
+            figures = "on one episode" if self._is_one_episode else f"on each of {self.rows['n'][0]:,} episodes"
+        called = f"{titles[rival]}, {rival}" if rival in titles else rival
+        means = " against ".join(number(self._means[one], decimals) for one in (name, rival))
+        for other in rivals[1:]:
+            by_verb[self._verb(name, other)].append(other)
+        rest = (f" It {verb} {', '.join(names)}." for verb, names in by_verb.items())
+        return f"{self._verb(name, rival)} {called}: {means} ({figures}).{''.join(rest)}"
+
+    def _verb(self, name: str, rival: str) -> str:
+        if self._excess[name] < self._excess[rival]:
+            return "comes nearer to the limits than" if self._excess[name] else "keeps the limits, unlike"
+        if (gain := self._gain(name, rival)).mean == 0:
+            return "ties with"
+        if self._is_one_episode:
+            return "scores more than"
+        return "is better than" if verdict_of(gain) == "better" else "is not clearly better than"
+
+    def _table(self, rows: pd.DataFrame, title: str) -> str:
+        names, objective, decimals = list(rows["method"]), self._scores.objective, self._decimals
+        columns = {
+            title: names,
+            "score": [number(mean, decimals) for mean in rows["mean"]],
+            "episodes": [f"{count:,}" for count in rows["n"]],
+            "95% interval": [_bounds(row.ci_low, row.ci_high, decimals) for row in rows.itertuples()],
+        }
+        if objective.name != "return":
+            columns["return"] = [number(mean, decimals_for(rows["mean_return"])) for mean in rows["mean_return"]]
+        if self._successes and objective.name != "success":
+            columns["success"] = [f"{rate:.0%}" for rate in rows["success_rate"]]
+        for key, limit in objective.limits.items():
+            totals = self._scores.measure(f"info:{key}")
+            means = [interval_of(totals.of(AGENT_PREFIX + name), self._seed) for name in names]
+            digits = decimals_for([limit, *(one.mean for one in means)])
+            cells = [f"{number(mean, digits)} ({_bounds(low, high, digits)})" for mean, low, high in means]
+            columns[f"{key}, at most {limit:g}"] = cells
+        if rows["verdict"].notna().any():
+            breaks = (", breaks a limit" * bool(self._excess[name]) for name in names)
+            columns["verdict"] = list(map(str.__add__, rows["verdict"], breaks))
+        return aligned([list(columns), *map(list, zip(*columns.values(), strict=True))])
+
+    def _remarks(self) -> Iterator[str]:
+        best, objective, first = self._ranking[0], self._scores.objective, self.rows.iloc[0]
+        if objective.name != "return":
+            yield f"The score is the {objective.in_words}."
+        if self._excess[best]:
+            yield "No tested agent keeps the limits. Those that come nearest are first."
+        if self._is_one_episode:
+            yield (
+                "Every seed gives the same episode, so these scores hold for that one episode only, and there is no "
+                "verdict. To get one, let `reset` choose the data or the start with `self.np_random`."
+            )
+        elif pd.notna(needed := first["episodes_to_settle"]):
+            yield f"Each played {first['n']:,} episodes. About {needed:,} would settle the verdict: set `episodes`."
+        for rival in self._ranking[1:] if self._successes and objective.name != "success" else ():
+            if self._excess[rival] <= self._excess[best] and self._gain(rival, best, self._successes).low > 0:
+                yield f"{best} clearly succeeds less often than {rival}. To rank by that, set `objective` to success."
+                break
+
+
+def _bounds(low: float, high: float, decimals: int) -> str:
+    return "all equal" if low == high else span(low, high, decimals)
