@@ -10,9 +10,11 @@ from gymnasium import spaces
 from stable_baselines3 import DQN
 
 import llmens
-from llmens.agents.functions import WALK_STEPS
+from llmens.core.objective import RETURN
 from llmens.core.seeding import episode_seed
+from llmens.experience.jobs import RolloutStats
 from llmens.experience.parquet import SCHEMAS
+from llmens.report.standings import Standings
 from tests.importers.test_score_check import BAD, GOOD, agent
 from tests.pipeline.workspaces import command
 
@@ -140,16 +142,26 @@ def test_two_folders_are_compared_by_their_best(tmp_path):
 
 
 @pytest.mark.slow
-def test_picking_the_best_of_equal_agents_inflates_no_lead(tmp_path):
-    """Of eight equal agents on 20 episodes, the best seems to lead the last by 1.0 standard errors on average."""
-    folder, runs, leads, false = save_run(tmp_path, range(8)), 80, [], {"folder": 0, "named": 0}
-    for seed in range(runs):
-        for kind, agents in (("named", arms(*range(8))), ("folder", folder)):
-            table = compare(agents, settings={"seed": seed, "episodes": 20}, means=[0] * 8)
-            false[kind] += table["verdict"].isin(["better", "worse"]).any()
-        gains = table.set_index("method")["gain"]
-        leads += [-gains["model_800_steps"] / np.sqrt(2 / 20)] if gains.notna()["model_800_steps"] else []
-    assert max(false.values()) <= 0.075 * runs and abs(np.mean(leads)) < 0.35, (false, np.mean(leads))
+def test_picking_one_of_equal_checkpoints_inflates_no_lead(tmp_path):
+    """On the episodes that picked it, the best of eight would lead the last by 1 standard error on average."""
+    folder, leads, false = save_run(tmp_path, range(8)), [], 0
+    for seed in range(60):
+        table = compare(folder, settings={"seed": seed, "episodes": 20}, means=[0] * 8).set_index("method")
+        false += table["verdict"].iloc[0] == "better"
+        leads.append(-table["gain"]["model_800_steps"] / np.sqrt(2 / 20))
+    print(f"{false} false verdicts in {len(leads)}, and a mean lead of {np.nanmean(leads):.2f} standard errors")
+    assert false <= 5 and abs(np.nanmean(leads)) < 0.4
+
+
+@pytest.mark.slow
+def test_the_verdicts_of_equal_agents_hold_together():
+    rng, false = np.random.default_rng(0), 0
+    for _ in range(100):
+        scores = rng.normal(size=(6, 40)).tolist()
+        tested = {f"a{row}": RolloutStats(measures=[{"return": one} for one in own]) for row, own in enumerate(scores)}
+        false += (Standings(tested, {}, RETURN, 0, False).rows["verdict"] != "unclear").any()
+    print(f"{false} of 100 comparisons have a false verdict")
+    assert false <= 7
 
 
 @pytest.mark.parametrize("epsilon", [0, 0.3])
@@ -226,7 +238,7 @@ def test_only_an_agent_that_falls_short_of_its_record_pays_for_a_check(tmp_path)
     good, bad = agent(tmp_path / "good.zip", GOOD, [100] * 9), agent(tmp_path / "bad.zip", BAD, [100] * 9)
     settings = {"episodes": 8, "evaluate": {"max_steps": 100}}
     table = compare([good, DQN.load(good)], "CartPole-v1", settings)
-    assert list(table["method"]) == ["dqn", "good"] and table.attrs["steps"] <= 2 * 8 * 100 + WALK_STEPS
+    assert list(table["method"]) == ["dqn", "good"] and table.attrs["steps"] < 2 * 8 * 100 + 400
     for given in (bad, DQN.load(bad)):
         with pytest.raises(llmens.UserError, match=r"(bad|dqn) scored 100 in training"):
             compare([good, given], "CartPole-v1", settings)

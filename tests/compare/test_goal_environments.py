@@ -61,7 +61,9 @@ def plain_loop(env, agent, episodes):
     return successes / episodes
 
 
-@pytest.mark.parametrize(("package", "make", "episodes"), [("highway_env", parking, 8), ("gymnasium_robotics", maze, 20)])
+@pytest.mark.parametrize(
+    ("package", "make", "episodes"), [("highway_env", parking, 8), ("gymnasium_robotics", maze, 20)]
+)
 def test_the_success_rates_are_those_of_a_plain_loop(package, make, episodes, capsys):
     pytest.importorskip(package, reason=f"{package}, which has the goal environment, is not installed")
     agents = [f"{__name__}:{agent.__name__}" for agent in (slow, fast)]
