@@ -87,7 +87,7 @@ def compare_agents(given: Any, env: EnvConfig, arguments: Mapping[str, Any], pro
             shares.refuse_if_tiny(settings.budget, env, _episodes_at_a_glance(given))
         agents = ComparedAgents(given, env, file_settings, resolve_device(settings.runtime.device), Path(scratch))
         standings = _Comparison(agents, EnvPool(env), settings, Path(scratch, "episodes"), shown).play()
-    table = standings.rows.assign(study=study_name(env), env=env.id)
+        table = standings.rows.assign(study=study_name(env), env=env.id)
     budget = f", of a budget of {settings.budget:,}" if settings.budget else ""
     words = standings.in_words(agents.folders, agents.paths, set(agents.last_of.values()))
     table.attrs = {"answer": f"{words}Played {count.played:,} environment steps{budget}.", "steps": count.played}
