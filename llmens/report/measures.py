@@ -1,7 +1,7 @@
 """What the answer says beside the objective: the return, the success rate, the limits, and the test environment."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
@@ -43,12 +43,17 @@ def measure_remarks(data: StudyData, scores: PairedScores, seed: int) -> Iterato
         rates = scores.measure("success")
         each = (f"{name} {_with_interval(interval_of(rates.of(name), seed), is_rate=True)}" for name in shown)
         yield f"Success rate: {'; '.join(each)}."
-    for key, limit in objective.limits.items():
-        totals = {name: interval_of(scores.measure(f"info:{key}").of(name), seed) for name in shown}
-        each = (f"{name} {_standing(key, limit, total)} {_with_interval(total)}" for name, total in totals.items())
-        yield f"The limit of {limit:g} on {key}: {'; '.join(each)}."
+    yield from limit_remarks(scores, {name: name for name in shown}, seed)
     if data.test_env:
         yield _on_both(data, scores, seed)
+
+
+def limit_remarks(scores: PairedScores, methods: Mapping[str, str], seed: int) -> Iterator[str]:
+    """Give each limit with the intervals of these methods, each under the name that is its key."""
+    for key, limit in scores.objective.limits.items():
+        totals = {name: interval_of(scores.measure(f"info:{key}").of(one), seed) for name, one in methods.items()}
+        each = (f"{name} {_standing(key, limit, total)} {_with_interval(total)}" for name, total in totals.items())
+        yield f"The limit of {limit:g} on {key}: {'; '.join(each)}."
 
 
 def measure_notices(data: StudyData, scores: PairedScores) -> Iterator[str]:

@@ -16,6 +16,7 @@ from llmens.experience.names import AGENT_PREFIX
 from llmens.experience.parquet import SCHEMAS
 from llmens.report.answer import aligned
 from llmens.report.comparison import PairedScores, episodes_to_settle, gain_of, interval_of, verdict_of
+from llmens.report.measures import cells_beside, limit_remarks, tested_means
 from llmens.report.text import decimals_for, gain_in_words, number, one_line, span
 
 _LISTED = 8  # of those that lost a race
@@ -44,8 +45,7 @@ class Standings:
             for index, measures in enumerate(stats.measures)
         ]
         self._scores = scores = PairedScores(objective.scored(pd.DataFrame(rows)).assign(same_episode=is_one_episode))
-        self._returns = scores.measure("return")
-        self._successes = scores.measure("success") if scores.tells_success else None
+        self._measures = tested_means(scores).rename(lambda method: method.removeprefix(AGENT_PREFIX))
         self._means = {name: float(scores.of(AGENT_PREFIX + name).mean()) for name in (*tested, *raced)}
         self._excess = {name: scores.excess(AGENT_PREFIX + name) for name in self._means}
         self._ranking = sorted(tested, key=lambda name: (self._excess[name], -self._means[name]))
@@ -72,8 +72,8 @@ class Standings:
             "ci_low": low,
             "ci_high": high,
             "objective": scores.objective.name,
-            "mean_return": self._returns.table[method].mean(),
-            "success_rate": self._successes.table[method].mean() if self._successes else np.nan,
+            "mean_return": self._measures["return"][name],
+            "success_rate": self._measures.loc[name].get("success", np.nan),
             "keeps_limits": not self._excess[name] if scores.objective.limits else None,
         }
 
@@ -136,31 +136,23 @@ class Standings:
 
     def _table(self, rows: pd.DataFrame, title: str) -> str:
         names, objective, decimals = list(rows["method"]), self._scores.objective, self._decimals
+        bounds = zip(rows["ci_low"], rows["ci_high"], strict=True)
         columns = {
             title: names,
             "score": [number(mean, decimals) for mean in rows["mean"]],
             "episodes": [f"{count:,}" for count in rows["n"]],
-            "95% interval": [_bounds(row.ci_low, row.ci_high, decimals) for row in rows.itertuples()],
+            "95% interval": ["all equal" if low == high else span(low, high, decimals) for low, high in bounds],
         }
-        if objective.name != "return":
-            columns["return"] = [number(mean, decimals_for(rows["mean_return"])) for mean in rows["mean_return"]]
-        if self._successes and objective.name != "success":
-            columns["success"] = [f"{rate:.0%}" for rate in rows["success_rate"]]
-        for key, limit in objective.limits.items():
-            totals = self._scores.measure(f"info:{key}")
-            means = [interval_of(totals.of(AGENT_PREFIX + name), self._seed) for name in names]
-            digits = decimals_for([limit, *(one.mean for one in means)])
-            cells = [f"{number(mean, digits)} ({_bounds(low, high, digits)})" for mean, low, high in means]
-            columns[f"{key}, at most {limit:g}"] = cells
+        columns |= cells_beside(objective, self._measures.loc[names]).to_dict("list")
         if rows["verdict"].notna().any():
-            breaks = (", breaks a limit" * bool(self._excess[name]) for name in names)
-            columns["verdict"] = list(map(str.__add__, rows["verdict"], breaks))
+            columns["verdict"] = list(rows["verdict"])
         return aligned([list(columns), *map(list, zip(*columns.values(), strict=True))])
 
     def _remarks(self) -> Iterator[str]:
         best, objective, first = self._ranking[0], self._scores.objective, self.rows.iloc[0]
         if objective.name != "return":
-            yield f"The score is the {objective.in_words}."
+            yield f"Each score is the objective, the {objective.in_words}."
+        yield from limit_remarks(self._scores, {name: AGENT_PREFIX + name for name in self._ranking}, self._seed)
         if self._excess[best]:
             yield "No tested agent keeps the limits. Those that come nearest are first."
         if self._is_one_episode:
@@ -170,11 +162,8 @@ class Standings:
             )
         elif pd.notna(needed := first["episodes_to_settle"]):
             yield f"Each played {first['n']:,} episodes. About {needed:,} would settle the verdict: set `episodes`."
-        for rival in self._ranking[1:] if self._successes and objective.name != "success" else ():
-            if self._excess[rival] <= self._excess[best] and self._gain(rival, best, self._successes).low > 0:
-                yield f"{best} clearly succeeds less often than {rival}. To rank by that, set `objective` to success."
-                break
-
-
-def _bounds(low: float, high: float, decimals: int) -> str:
-    return "all equal" if low == high else span(low, high, decimals)
+        if self._scores.tells_success and objective.name != "success":
+            rates, rivals = self._scores.measure("success"), self._ranking[1:]
+            surer = [one for one in rivals if not self._excess[one] and self._gain(one, best, rates).low > 0]
+            if surer:
+                yield f"{best} clearly succeeds less often than {surer[0]}. To rank by that, set `objective: success`."

@@ -189,10 +189,13 @@ class Gamble(gymnasium.Env):
     ("settings", "words"),
     [
         ({}, r"bold is better than safe.*success.*100%.*bold clearly succeeds less often than safe"),
-        ({"objective": "success"}, r"safe is better than bold.*The score is the success rate"),
+        ({"objective": "success"}, r"safe is better than bold.*the objective, the success rate"),
         ({"objective": "-info:cost"}, r"safe is better than bold: 0.00 against -1.00"),
         ({"objective": "cvar:0.1"}, r"safe is better than bold: 1.00 against -5.00"),
-        ({"limits": {"cost": 0.5}}, r"safe keeps the limits, unlike bold.*cost, at most 0.5.*breaks a limit"),
+        (
+            {"limits": {"cost": 0.5}},
+            r"safe keeps the limits, unlike bold.*limit of 0.5 on cost: safe keeps it .*; bold breaks it",
+        ),
         ({"limits": {"cost": -1}}, r"safe comes nearer to the limits than bold.*No tested agent keeps"),
     ],
 )
@@ -279,3 +282,9 @@ def test_the_command_prints_the_answer_and_writes_nothing(tmp_path, monkeypatch,
     printed = capsys.readouterr().out
     assert printed.startswith("new is better than old") and "of a budget of 5,000" in printed
     assert re.search(r"new +\S+ +12 ", printed) and set(tmp_path.iterdir()) == set(files)
+
+
+def test_the_command_takes_an_objective_and_limits(capsys):
+    agents = [f"tests.pipeline.rooms:{name}" for name in ("left", "right")]
+    command("compare", "--env", f"{__name__}:Gamble", "--objective", "-info:cost", "--limit", "cost=0.5", *agents)
+    assert capsys.readouterr().out.startswith("left keeps the limits, unlike right: 0.00 against -1.00")
