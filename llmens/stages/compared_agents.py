@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from llmens.agents.agent import FunctionMember, check_compatible
+from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.functions import FunctionAgent
 from llmens.agents.networks import build_agent
 from llmens.agents.pool import Pool, code_agent
@@ -71,7 +72,7 @@ class ComparedAgents:
 
     def check_scores(self, returns: Mapping[str, Sequence[float]], seed: int) -> None:
         """Check the best and the last checkpoint of each run, if the returns that they have played leave a doubt."""
-        files, doubted = self._files, {}
+        files, doubted = self._files, dict[str, Checkpoint]()
         ranking = sorted((name for name in returns if name in self.paths), key=lambda name: -fmean(returns[name]))
         for run in files.by_run(ranking)[:CHECKED_RUNS]:
             ends = {name: self._recorded.get(name) or files.load(name) for name in (run[0], files.by_step(run)[-1])}

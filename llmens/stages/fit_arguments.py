@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from llmens.agents.agent import Agent, AgentSpec, FileMember
+from llmens.agents.agent import AgentSpec, FileMember
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.functions import FunctionAgent
 from llmens.agents.live_agent import LiveAgent
@@ -134,7 +134,7 @@ def _new_name(agent: Any, taken: set[str]) -> str:
     return next(name for name in names if name.casefold() not in taken)
 
 
-def _converted(name: str, model: Any, env: EnvConfig, file_settings: dict[str, Any]) -> Agent:
+def _converted(name: str, model: Any, env: EnvConfig, file_settings: dict[str, Any]) -> Any:
     live, info = LiveModel.of(model, name), env_info(env)
     if "statistics" in file_settings and live.inner_space is None and not live.statistics_are_stated:
         model = model, file_settings["statistics"]
