@@ -59,7 +59,8 @@ class FunctionAgent:
         self.actions = actions
         self.name = name
         preprocessor = Preprocessor(kind="raw")
-        if copy_controller(function).has_state:
+        self.is_recurrent = copy_controller(function).has_state
+        if self.is_recurrent:
             preprocessor = StepPreprocessor(kind="raw", inner=preprocessor, step=self._advance)
         kind = "actions" if actions.kind == "box" else kind
         self.spec = AgentSpec(kind=kind, preprocessor=preprocessor, algorithm="function", actions=actions.size)

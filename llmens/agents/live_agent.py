@@ -41,6 +41,10 @@ class LiveAgent(StatefulAgent):
         scores = _kind_of_scores(self._policy, self._actions)
         self.gives_scores = scores is not None
         self._keywords = _keywords(live.model)
+        self.frame_stack = live.frame_stack
+        self.is_recurrent = (
+            is_a(self._policy, "RecurrentActorCriticPolicy") if self._policy else "state" in self._keywords
+        )
         self._takes_batches: bool | None = None
         networks = [live.model, *getattr(live.model, "__dict__", {}).values()]
         networks += [getattr(one, "policy", None) for one in networks if is_a(one, "BaseAlgorithm")]

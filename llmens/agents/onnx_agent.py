@@ -28,6 +28,7 @@ class OnnxAgent(StatefulAgent):
         super().__init__(checkpoint.spec)
         self.checkpoint = checkpoint
         self._interface = checkpoint.onnx
+        self.is_recurrent = any(one.role == "state" for one in checkpoint.onnx.inputs)
         self._env = env
         self._actions = env.action_space
         self._session = open_session(checkpoint.weights["model"].tobytes())

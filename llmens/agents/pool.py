@@ -24,7 +24,7 @@ from llmens.envs.actions import Mask
 from llmens.envs.config import EnvInfo
 from llmens.envs.failures import PlayError, refuse_nan
 from llmens.envs.images import has_channels_first
-from llmens.envs.preprocessing import LastAxisPreprocessor, Preprocessor
+from llmens.envs.preprocessing import LastAxisPreprocessor, Preprocessor, finite
 from llmens.envs.state import EnvState
 
 if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
@@ -32,8 +32,6 @@ if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
     from llmens.agents.networks import NetworkGroup
 
 Features = NDArray[np.float32]
-
-_LARGEST_STATE = 1e15  # its square still fits single precision
 
 
 class RunningEpisode(Protocol):
@@ -57,12 +55,6 @@ def action_masks(episodes: Sequence[RunningEpisode]) -> Mask | None:
     if (given := next((mask for mask in masks if mask is not None), None)) is None:
         return None
     return np.array([np.ones_like(given) if mask is None else mask for mask in masks])
-
-
-def _finite(states: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
-    """Functions may play on observations with NaN or infinity. As features, those count as 0."""
-    batch = np.array(states)
-    return np.where(np.abs(batch) < _LARGEST_STATE, batch, 0)
 
 
 def _masked(preferences: Preferences, episodes: Sequence[RunningEpisode]) -> Preferences:
@@ -111,7 +103,7 @@ class Pool:
     def forward(self, names: Sequence[str], episodes: Sequence[RunningEpisode]) -> MemberOutputs:
         """Run these members, and return their features beside their preferences. Only a network has features."""
         outputs = [self._forward_member(name, episodes) for name in names]
-        states = [_finite([episode.env_state.state for episode in episodes])] if self.env.kind == "vector" else []
+        states = [finite(np.array([one.env_state.state for one in episodes]))] if self.env.kind == "vector" else []
         last = [layer for layers, _ in outputs for layer in layers[-1:]]
         earlier = [layer for layers, _ in outputs for layer in layers[:-1]]
         features = [np.concatenate(kind, axis=1, dtype=np.float32) for kind in (states, last, earlier) if kind]

@@ -5,12 +5,19 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from llmens.core.settings import Settings
+from llmens.core.settings import Settings, omitted
 from llmens.envs.config import EnvInfo
 from llmens.envs.images import has_channels_first
 from llmens.envs.pixels import resize_area, to_grey
-from llmens.envs.state import EnvState
+from llmens.envs.state import EnvState, State
 from llmens.envs.wrapping import Wrapping
+
+LARGEST_VALUE = 1e15  # its square still fits single precision
+
+
+def finite(states: State) -> State:
+    """Put 0 in place of NaN and infinity. Functions may play on those, and a network cannot."""
+    return np.where(np.abs(states) < LARGEST_VALUE, states, 0)
 
 
 class Preprocessor(Settings):
@@ -26,6 +33,8 @@ class Preprocessor(Settings):
     max_pool: bool = False
     """Take the brighter of the last two emulator frames, channel by channel."""
     resize_first: bool = False
+    finite: bool = omitted(False)
+    """Whether NaN and infinity in a vector count as 0."""
     wrapping: Wrapping | None = Field(default=None, exclude_if=lambda wrapping: wrapping is None)
     """The agent's own observation wrappers. They come first, so `advance` takes the state that they give."""
 
@@ -55,7 +64,7 @@ class Preprocessor(Settings):
     def _latest(self, env_state: EnvState) -> Any:
         match self.kind:
             case "vector":
-                return env_state.state
+                return finite(env_state.state) if self.finite else env_state.state
             case "raw":
                 return env_state.observation
             case "image":

@@ -23,6 +23,8 @@ TRIALS, RACES, SEARCHES = 0.04, 0.12, 0.08
 CHOOSING, DISTILLING, TEST = 0.10, 0.03, 0.25
 SPARE, REPLAYING = 0.02, 0.01  # the first is for replaying stored episodes, and for the checks of an export
 
+_SMALL_BUDGET = 20_000  # a budget up to this size keeps the usual shares
+
 LENGTH_MARGIN = 1.25
 """Episodes that must be finished are allowed so many times the mean length so far."""
 
@@ -38,6 +40,11 @@ def default_budget(episode_steps: float, time_limit: int | None) -> int:
     length = max(episode_steps, _SHARE_OF_LIMIT * (time_limit or 0))
     most = min(max(_USUAL_STEPS, _FEWEST_EPISODES * length), _MOST_STEPS)
     return _rounded_up(min(max(_USUAL_EPISODES * length, _LEAST_STEPS), most))
+
+
+def beside_learning(size: float, part: float) -> float:
+    """Return the steps that shares are taken of, where only this `part` is left to them and the rest goes to learning."""
+    return max(part * size, min(size, _SMALL_BUDGET))
 
 
 def smallest_budget(episodes: int, episode_steps: float, other_steps: int = 0, taken: float = 0) -> int:

@@ -16,7 +16,7 @@ from llmens.agents.checkpoint import Checkpoint
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
 from llmens.envs.pixels import GREY_WEIGHTS, area_weights
-from llmens.envs.preprocessing import LastAxisPreprocessor, Preprocessor
+from llmens.envs.preprocessing import LARGEST_VALUE, LastAxisPreprocessor, Preprocessor
 from llmens.export.onnx_embedding import embed_agent, opset_of
 from llmens.export.onnx_layers import Graph, Real, Value, write_layers
 from llmens.policies.policy import Actor, Policy, consulted
@@ -229,6 +229,9 @@ class PolicyWriter:
                 )
             else:
                 value = graph.cast(graph.op("Flatten", value), np.float64)
+            if preprocessor.finite:
+                is_finite = graph.op("Less", graph.op("Abs", value), np.float64(LARGEST_VALUE))
+                value = graph.op("Where", is_finite, value, np.zeros(1))
             self._preprocessed[preprocessor] = value
         return self._preprocessed[preprocessor]
 

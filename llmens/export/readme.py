@@ -141,6 +141,7 @@ def _page(
         *preprocessing,
         "## Members",
         "It is one network, taught by a policy of these agents:" * (manifest.method == "distilled"),
+        "It is one network, which learnt from these agents:" * ([one.name for one in manifest.members] == ["fused"]),
         members,
         README_MARK,
     ]

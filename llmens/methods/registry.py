@@ -8,9 +8,9 @@ from llmens.experience.names import AGENT_PREFIX, parse_name, settings_name
 from llmens.methods.baselines import Agents, BestSingle, BestSingleTuned, LastCheckpoint, Random, Selected
 from llmens.methods.committees import COMMITTEES, TopCommittee, user_committee
 from llmens.methods.controls import RandomSwitch, ShuffledLabels
-from llmens.methods.critics.fused import Fused, FusedPlain, FusedSingle
 from llmens.methods.critics.gate import Gate
 from llmens.methods.distilled.method import Distilled
+from llmens.methods.fused import Fused, FusedPlain, FusedSingle
 from llmens.methods.llm_ens import LlmEns, LlmEnsOnline
 from llmens.methods.lookahead import Lookahead
 from llmens.methods.method import Method

@@ -85,6 +85,10 @@ class PolicySpec(Settings):
         """Return the members of the pool that the policy is made of."""
         return consulted(self.actors, pool)
 
+    def sources(self, pool: Sequence[str]) -> list[str]:
+        """Return the members that it is made of, or that it learnt from."""
+        return self.simplest().needs(pool)
+
     def for_export(self) -> "PolicySpec":
         """Return the spec that an export stores."""
         return self.simplest()

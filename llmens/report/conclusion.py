@@ -132,7 +132,7 @@ def _subject(data: StudyData) -> tuple[str, str]:
         return "added randomness, with no ensemble,", "agent"
     size, phrases = max(len(data.untrained + data.trained), len(data.screening)), set()
     for repeat, choice in enumerate(data.choices):
-        used = len(data.members_of("selected", repeat))
+        used = len(data.sources_of("selected", repeat))
         agents = f"{used} of " * (0 < used < size) + f"your {counted(size, 'agent')}"
         phrases.add(phrase_of(choice.selected, choice.recipes["selected"], agents))
     if len(phrases) > 1:

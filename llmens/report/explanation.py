@@ -75,14 +75,14 @@ def _selected(data: StudyData) -> str:
 
 def _files(data: StudyData) -> str:
     """Name the user's own files of the best single agent and of the members that `selected` is made of."""
-    best, members = data.choices[0].recipes[BEST].actors[0].name, data.members_of("selected")
+    best, members = data.choices[0].recipes[BEST].actors[0].name, data.sources_of("selected")
     if data.files.keys().isdisjoint([best, *members]):
         return ""
     words = f"The best single agent{' of the first repeat' * (len(data.choices) > 1)} is {data.file_of(best)}."
     if members == [best]:
         return words
     more = f", and {len(members) - _NAMED_FILES} more" * (len(members) > _NAMED_FILES)
-    return f"{words} selected is made of {', '.join(map(data.file_of, members[:_NAMED_FILES]))}{more}."
+    return f"{words} selected is made from {', '.join(map(data.file_of, members[:_NAMED_FILES]))}{more}."
 
 
 def _against_last(data: StudyData, results: StudyResults) -> str:

@@ -32,11 +32,11 @@ _WORDS = {
     "llm_ens_online": _Words("Online LLM-Ens", _SWITCHING),
     "search": _Words("Searched switching", _SWITCHING),
     "gate": _Words("Learnt gate", "a learnt choice among {}"),
-    "fused": _Words("Fused critic", "a critic learnt on top of {}"),
+    "fused": _Words("Fused network", "a network learnt from {}"),
     "selected": _Words("Selected policy"),
     "distilled": _Words("Distilled network"),
     "random_switch": _Words("Random switching"),
-    "fused_single": _Words("Fused critic on the best agent alone"),
+    "fused_single": _Words("Fused network on the best agent alone"),
     "trained_longer": _Words("Best agent trained longer"),
 }
 _LABELLERS = {"llm": "LLM labels", "student": "student labels", "cluster": "clusters", "tree": "a tree"}

@@ -14,8 +14,9 @@ from llmens.experience.budget import LENGTH_MARGIN, Budget
 from llmens.experience.jobs import RolloutStats
 from llmens.experience.names import AGENT_PREFIX, BEST, TUNED
 from llmens.methods.choices import Choices
+from llmens.methods.fused import Fused
 from llmens.methods.method import FitContext, FitResult, Method, Profile
-from llmens.methods.registry import is_named, learners, method_of, study_methods, suited_methods, wanted_names
+from llmens.methods.registry import is_named, learners, method_of, study_methods, suited_methods, wanted_names, wants
 from llmens.methods.settings import Evaluation
 from llmens.methods.tables import best_on_named_situations
 from llmens.policies.policy import Actor
@@ -30,6 +31,8 @@ _FINALISTS = 2  # of the ensembles that do not learn
 _LONGER_EPISODES = 3  # without a time limit, the test is prepared for episodes so many times longer than the members'
 _TEST_MARGIN = 1.1
 _TAILS_SHARE = 0.2  # the most for ranking the members, where only their worst episodes count
+_FREE_PART, _TEST_PART = 0.25, 0.6  # of their shares, for the methods that do not learn and the test, beside a network
+_USUAL_NETWORK_STEPS = 60_000  # of a default budget, which is chosen to be quick
 _RANDOM_SHARE = 0.1  # of the test's steps
 _EXPORT_EPISODES, _EXPORT_SHARE = 8, 0.03  # the test leaves these for scoring an exported file, beside the spare share
 
@@ -47,6 +50,8 @@ class Evaluator:
         for spec, stats in profile.sampled:
             self._validated.add(spec, stats)
         self.counts = EpisodeCounts(settings)
+        self._learns_network = env_info(settings.env).kind == "vector" and wants(settings.evaluate, Fused.name)
+        self._favours_network = self._learns_network and budget.is_given and not settings.evaluate.methods
 
     def choose(self) -> Choices:
         """Make every choice for the whole pool, and then for each of its subsets."""
@@ -86,7 +91,11 @@ class Evaluator:
         needed = tests * LENGTH_MARGIN * self.counts.fewest_episodes * length / parts
         if limit:  # the selected policy may last far longer than any member
             needed += min(self.counts.fewest * max(limit - length, 0), shares.TEST * size)
-        return max(min(shares.TEST * size, enough), needed)
+        return max(min(shares.TEST * self._part(size, _TEST_PART), enough), needed)
+
+    def _part(self, size: float, part: float) -> float:
+        """On vectors a step gains most in `fused`, so the other parts of a run leave it more."""
+        return shares.beside_learning(size, part) if self._favours_network else size
 
     def _fit_and_select(self, context: FitContext) -> Choices:
         """Fit the wanted methods, select one on validation episodes, and then fit the whole pool's controls."""
@@ -96,8 +105,9 @@ class Evaluator:
         methods = [method for method in suited_methods(settings) if method.role != "control"]
 
         budget.kept += (shares.CHOOSING + shares.DISTILLING) * budget.size
+        size, budget.size = budget.size, self._part(budget.size, _FREE_PART)
         results = self._fit([method for method in methods if not method.learns], context, ensembles)
-        leaders = validation.ranking(_candidates(context))[:_FINALISTS]
+        leaders, budget.size = validation.ranking(_candidates(context))[:_FINALISTS], size
         context, for_controls = self._with_learning_steps(context)
         if budget.is_given and not context.learning_steps:  # no learner can use what is left, so the race goes on
             leaders = validation.race(_candidates(context), budget.left, USUAL_BLOCKS)[:_FINALISTS]
@@ -156,7 +166,8 @@ class Evaluator:
         controls = sum(1 + one.overhead for one in wanted if one.role == "control" and not context.subset.name)
         count = max(sum(one.role != "control" for one in wanted) + controls, 1)
         named = settings.search.learning_steps
-        steps = budget.allow(budget.left / (count if budget.is_given else 1), named) if wanted else 0
+        usual = min(budget.left, _USUAL_NETWORK_STEPS if self._learns_network else math.inf)
+        steps = budget.allow(budget.left / count if budget.is_given else usual, named) if wanted else 0
         if steps < min(FEWEST_LEARNING_STEPS, named or math.inf):
             is_asked_for = any(is_named(settings.evaluate, one.name) for one in wanted)
             steps = budget.allow(steps, FEWEST_LEARNING_STEPS) if is_asked_for else 0
@@ -247,7 +258,7 @@ def _candidates(context: FitContext) -> dict[str, PolicySpec]:
     return {
         name: spec
         for name, spec in context.ensembles.items()
-        if context.may_select(spec) and len(context.ranking) > 1 and not spec.is_one_member
+        if context.may_select(spec) and (len(context.ranking) > 1 or spec.weights_name) and not spec.is_one_member
     }
 
 

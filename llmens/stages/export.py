@@ -210,7 +210,7 @@ def _origin(workspace: Workspace, plan: EvaluatePlan, method: str) -> Origin:
     scores, best_scores = (_test_scores(workspace, plan.study, one) for one in (method, "best_single"))
     own, best = (Score.of(one, plan.seed) if one else None for one in (scores, best_scores))
     made_of = evaluated_spec(workspace, plan.study, "selected" if method == DISTILLED else method)
-    needed, given = made_of.simplest().needs([one.name for one in plan.members]), as_given(workspace)
+    needed, given = made_of.sources([one.name for one in plan.members]), as_given(workspace)
 
     def source(member: TrainedMember | FileMember | FunctionMember) -> str:
         if isinstance(member, TrainedMember):

@@ -30,7 +30,7 @@ from llmens.experience.rollout import rollout
 from llmens.methods.critics import learning as critic_learning
 from llmens.methods.critics.critic import CriticTrainer, Segment, Steps, corrected_returns
 from llmens.methods.critics.discrete import DiscreteCritic, GateCritic
-from llmens.methods.critics.fused import CriticJob
+from llmens.methods.fused import CriticJob
 from llmens.methods.critics.gate import GateJob, trust_by_situation
 from llmens.methods.critics.policy import FusedSpec, GateSpec
 from llmens.methods.critics.projection import PcaProjection

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.core.settings import Settings
-from llmens.methods.critics.fused import CriticJob, Fused, LearntCritic
 from llmens.methods.critics.policy import GateSpec
-from llmens.methods.critics.settings import CriticSettings
+from llmens.methods.critics.settings import CriticSettings, unused_settings
+from llmens.methods.fused import CriticJob, Fused, Learnt
 from llmens.methods.method import FitContext
 from llmens.policies.combiners import Array
 from llmens.policies.policy import Actor
@@ -62,7 +62,7 @@ def trust_by_situation(values: Array, situations: NDArray[np.int64], names: Sequ
 
 
 class GateJob(CriticJob):
-    def _result(self, learner: "CriticLearner") -> LearntCritic:
+    def _result(self, learner: "CriticLearner") -> Learnt:
         import torch
 
         from llmens.methods.critics.discrete import GateCritic
@@ -80,7 +80,7 @@ class GateJob(CriticJob):
             reward_unit=counters.reward_unit,
             situations=trust_by_situation(np.concatenate(values) * counters.value_unit, situations, names),
         )
-        return LearntCritic(details={"gate": account})
+        return Learnt(details={"gate": account})
 
 
 class Gate(Fused):
@@ -88,14 +88,18 @@ class Gate(Fused):
     description = "At every step, the member whose proposed action a learnt critic values most."
     opt_in = ("gate",)
     action_kinds = ("discrete",)
-    job_type = GateJob
 
     def _settings(self, context: FitContext) -> CriticSettings:
         return context.settings.search.gate
 
-    def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:
-        return super()._members(context, settings) if context.env.actions > 1 else []
+    def _notices(self, context: FitContext) -> list[str]:
+        unused = unused_settings(context.settings.search.gate, learns_network=False)
+        return [f"`search.gate.{key}` has no effect. Remove it." for key in unused]
 
-    def _spec(self, context: FitContext, members: list[Actor], **fields: Any) -> GateSpec:
+    def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:
+        return context.ranking[: settings.members] if len(context.ranking) > 1 and context.env.actions > 1 else []
+
+    def _job(self, context: FitContext, members: list[Actor], spec: dict[str, Any], **fields: Any) -> GateJob:
         labeller = next((name for name in _EXPLAINING_LABELLERS if name in context.profile.audits), None)
-        return GateSpec(actors=members, interval=context.settings.interval, labeller=labeller, **fields)
+        gate = GateSpec(actors=members, interval=context.settings.interval, labeller=labeller, **spec)
+        return GateJob(spec=gate, **fields)

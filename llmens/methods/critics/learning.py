@@ -6,7 +6,7 @@ explores, and learns from the replay after each update interval. The replay hold
 runs the members again.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 
 import numpy as np
@@ -81,12 +81,12 @@ class CriticLearner:
         usual = min(_WARM_UP_STEPS, (steps or self._budget) // 10 + 1, _WARM_UP_VALUES // sum(self._widths))
         return self._settings.warm_up_steps or usual
 
-    def learn(self, method: str, sources: Sequence[str] | None) -> None:
+    def learn(self, method: str, learns_from: Callable[[str], bool]) -> None:
         """Play and update the critic in turn, end with passes at a falling learning rate, and save the critic."""
         settings, state, counters, collector = self._settings, self.state, self.state.counters, self._collector
         policy = Policy(collector.resources.pool, self._spec.actors, self._spec.epsilon, self)
         if not state.model:
-            self._learn_from_stored(policy, sources)
+            self._learn_from_stored(policy, learns_from)
         step_count().played += counters.steps  # those before a save
         log = collector.recorder("search", method, self._spec.actors, self._spec.labeller_name)
         saved_at = monotonic()
@@ -111,12 +111,12 @@ class CriticLearner:
         self._update(round(settings.passes * _LAST_UPDATE_SHARE * counters.stored), is_last=True)
         self.selector.critic.save(collector.weights_path(self._spec.weights), state.model[0])
 
-    def _learn_from_stored(self, policy: Policy, sources: Sequence[str] | None) -> None:
+    def _learn_from_stored(self, policy: Policy, learns_from: Callable[[str], bool]) -> None:
         """Fill the replay with the run's stored episodes, and learn from them. They are not labelled again."""
         state, selector, steps = self.state, self.selector, 0
         most = min(_STORED_STEPS, self._settings.replay_size)
         self.selector = selector._replace(labeller=None)
-        for batch in self._collector.play_back(policy, most, lambda method: sources is None or method in sources):
+        for batch in self._collector.play_back(policy, most, learns_from):
             self._running, steps = batch, steps + len(batch)
             self._store_ended()
             if not state.model and steps >= self._warm_up_steps(most):

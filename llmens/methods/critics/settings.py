@@ -14,7 +14,7 @@ Weight = Annotated[float, Field(ge=0, le=100)]
 class CriticSettings(SparseSettings):
     """The defaults are the gate's. `fused_settings` replaces some of them."""
 
-    members: Annotated[Count, Field(ge=2)] = 6
+    members: Count = 6
     num_envs: NumEnvs = 16
     warm_up_steps: Annotated[Count, Field(le=20_000)] | None = None
     components: Annotated[Count, Field(le=2048)] = 192
@@ -22,7 +22,7 @@ class CriticSettings(SparseSettings):
     epsilon_end: Share = 0.1
     epsilon_share: Fraction = 0.1
     replay_size: Annotated[Count, Field(ge=100)] = 1_000_000
-    """In steps. Each takes two bytes for each component, in memory and on disk."""
+    """In steps."""
     update_interval: Count | None = None
     passes: Annotated[Count, Field(le=1000)] = 20
     """More passes, like more heads, need fewer steps of play and more CPU time."""
@@ -42,27 +42,41 @@ class CriticSettings(SparseSettings):
     pull_end: Weight = 0.0
     correction: Positive = 0.5
     value_size: Weight = 0.0
+    n_step: Annotated[Count, Field(le=100)] = 3
+    history: Annotated[Count, Field(le=256)] | None = None
 
 
-_FUSED = {"epsilon_start": 0.1, "epsilon_end": 0.03, "epsilon_share": 0.5, "pull_start": 0.1, "pull_end": 0.03}
-_FUSED_ON_VECTORS = {
-    "components": 32,
-    "epsilon_start": 0.3,
+_ONLY_FOR_FEATURES = {"components", "trace_decay", "reward_power", "life_cost", "correction"}
+_ONLY_FOR_NETWORKS = {"n_step", "history"}
+_ON_IMAGES = {"epsilon_start": 0.1, "epsilon_end": 0.03, "epsilon_share": 0.5, "pull_start": 0.1, "pull_end": 0.03}
+_ON_IMAGES_WITH_BOXES = {"members": 3, "heads": 2, "passes": 10, "averaging": 0.05, "value_size": 15.0}
+_ON_VECTORS = {
+    "num_envs": 8,
+    "epsilon_start": 0.15,
     "epsilon_end": 0.05,
+    "epsilon_share": 0.5,
+    "passes": 64,
+    "batch_size": 128,
+    "heads": 2,
     "layers": 2,
     "hidden": 128,
     "gamma": 0.99,
     "weight_decay": 0.01,
     "shrinkage": 0.01,
-    "averaging": 0.02,
-    "value_size": 5.0,
-    "pull_end": 0.01,
+    "pull_start": 0.1,
+    "value_size": 10.0,
 }
-_FUSED_ON_BOXES = {"members": 3, "heads": 2, "passes": 10, "epsilon_start": 0.1, "averaging": 0.05, "value_size": 15.0}
+_ON_VECTORS_WITH_BOXES = {"num_envs": 4, "epsilon_end": 0.15, "passes": 128}
 
 
 def fused_settings(given: CriticSettings, env: EnvInfo) -> CriticSettings:
     """Return a copy in which every setting that was not given has the default of `fused` for this environment."""
-    for_vectors = _FUSED_ON_VECTORS if env.kind == "vector" else {}
-    for_boxes = _FUSED_ON_BOXES if env.action_space.kind == "box" else {}
-    return CriticSettings.model_validate({**_FUSED, **for_vectors, **for_boxes, **given.model_dump()})
+    usual, boxes = (
+        (_ON_VECTORS, _ON_VECTORS_WITH_BOXES) if env.kind == "vector" else (_ON_IMAGES, _ON_IMAGES_WITH_BOXES)
+    )
+    return CriticSettings.model_validate(usual | (boxes if env.action_space.kind == "box" else {}) | given.model_dump())
+
+
+def unused_settings(given: CriticSettings, *, learns_network: bool) -> list[str]:
+    """List the given keys that only the other kind of learning reads."""
+    return sorted(given.model_fields_set & (_ONLY_FOR_FEATURES if learns_network else _ONLY_FOR_NETWORKS))

@@ -104,11 +104,11 @@ class Distilled(Method):
     description = "One network, taught to play as the selected policy."
 
     def fit(self, context: FitContext) -> FitResult:
-        """A selected member is distilled only if `evaluate.methods` spells this method's name out."""
+        """A policy that is one network or member is distilled only if `evaluate.methods` spells out its name."""
         settings, budget = context.settings, context.budget
         assert context.selected
         name, teacher = context.selected[0], context.selected[1].simplest()
-        if teacher.is_one_member and NAME not in settings.evaluate.patterns:
+        if (teacher.is_one_member or isinstance(teacher, LearntNetworkSpec)) and NAME not in settings.evaluate.patterns:
             return FitResult()
         if teacher.labeller_name and not teacher.for_export().labeller_name:  # the gate's labels only explain it
             teacher = teacher.for_export()
