@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ from llmens.policies.policy import Actor, Policy
 logger = logging.getLogger(__name__)
 
 _FIRST_EPISODES, _EPISODES = 3, 20  # only an agent that looks short in the first few plays them all
-_RECENT_EPISODES = 5
+_QUICK_EPISODES, _RECENT_EPISODES = 2, 5
 _FAR_SHORT, _NEAR_RECORD = 0.25, 0.75  # places on the scale from random play to the recorded returns
 _ERRORS = 3.0  # a difference counts once it is this many standard errors
 _TRAINED_STEPS = 10_000
@@ -108,7 +109,12 @@ def check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: Env
 def _check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: EnvConfig, seed: int) -> None:
     records = {name: one.record for name, one in checkpoints.items() if one.record}
     players = [_Player(one, seed) for one in _possible_training_envs(env)]
-    shares = {name: _best_share(players, checkpoints[name]) for name, record in records.items() if _has_returns(record)}
+    recorded = [name for name, record in records.items() if _has_returns(record)]
+    doubted = [name for name in recorded if not _reaches_record(players[0], checkpoints[name])]
+    shares = {name: _best_share(players, checkpoints[name]) for name in doubted}
+    short_runs = {records[name].run for name, share in shares.items() if isinstance(share, _Shortfall)} - {""}
+    relatives = [name for name in recorded if name not in shares and records[name].run in short_runs]
+    shares |= {name: _best_share(players, checkpoints[name]) for name in relatives}
     # One checkpoint of a run can be far worse than the episodes before it. If another plays well, the inputs are right.
     sound_runs = {
         records[name].run for name, share in shares.items() if isinstance(share, float) and share > _NEAR_RECORD
@@ -122,7 +128,7 @@ def _check_scores(checkpoints: Mapping[str, Checkpoint], pool_size: int, env: En
     if short:
         more = [f"So do {len(short) - 5} more."] * (len(short) > 5)
         raise _refusal(["imported agents fall far short of the returns that their files record.", *short[:5], *more])
-    unrecorded = [name for name in records if name not in shares and _is_trained(checkpoints[name])]
+    unrecorded = [name for name in records if name not in recorded and _is_trained(checkpoints[name])]
     beat_random = (_beats_random(player, checkpoints[name]) for name in unrecorded for player in players)
     if 0 < len(unrecorded) == pool_size and not any(beat_random):
         raise _refusal([f"no agent of the pool plays better than random, in {_EPISODES} episodes each."])
@@ -147,6 +153,13 @@ def _possible_training_envs(env: EnvConfig) -> list[EnvConfig]:
         if plain not in env.variants and not interface_difference(env_info(plain), env_info(env)):
             return [*env.variants, plain]
     return env.variants
+
+
+def _reaches_record(player: _Player, checkpoint: Checkpoint) -> bool:
+    """Most agents pass here, in a few episodes and with no random play. Nothing is known against the others yet."""
+    assert checkpoint.record
+    tries = islice(player.agent(checkpoint, _QUICK_EPISODES), 2)
+    return any(played.returns.mean() >= checkpoint.record.returns.mean() for played in tries)
 
 
 def _best_share(players: list[_Player], checkpoint: Checkpoint) -> float | _Shortfall | None:

@@ -31,8 +31,8 @@ _FINALISTS = 2  # of the ensembles that do not learn
 _LONGER_EPISODES = 3  # without a time limit, the test is prepared for episodes so many times longer than the members'
 _TEST_MARGIN = 1.1
 _TAILS_SHARE = 0.2  # the most for ranking the members, where only their worst episodes count
-_FREE_PART, _TEST_PART = 0.25, 0.6  # of their shares, for the methods that do not learn and the test, beside a network
-_USUAL_NETWORK_STEPS = 60_000  # of a default budget, which is chosen to be quick
+_FREE_PART, _TEST_PART = 0.25, 0.5  # of their shares, for the methods that do not learn and the test, beside a network
+_USUAL_NETWORK_STEPS = 40_000  # of a default budget, which is chosen to be quick
 _RANDOM_SHARE = 0.1  # of the test's steps
 _EXPORT_EPISODES, _EXPORT_SHARE = 8, 0.03  # the test leaves these for scoring an exported file, beside the spare share
 

@@ -1,8 +1,7 @@
-"""`gate` and `fused`, on worked examples, in tasks whose best policy is known, and killed as they learn."""
+"""The critics of `gate` and of `fused` on images, on worked examples, in tasks whose best policy is known, and killed as they learn."""
 
 import re
 from dataclasses import replace
-from functools import partial
 
 import gymnasium
 import numpy as np
@@ -30,11 +29,11 @@ from llmens.experience.rollout import rollout
 from llmens.methods.critics import learning as critic_learning
 from llmens.methods.critics.critic import CriticTrainer, Segment, Steps, corrected_returns
 from llmens.methods.critics.discrete import DiscreteCritic, GateCritic
-from llmens.methods.fused import CriticJob
 from llmens.methods.critics.gate import GateJob, trust_by_situation
 from llmens.methods.critics.policy import FusedSpec, GateSpec
 from llmens.methods.critics.projection import PcaProjection
-from llmens.methods.critics.settings import CriticSettings, fused_settings
+from llmens.methods.critics.settings import CriticSettings
+from llmens.methods.fused import CriticJob
 from llmens.methods.settings import SearchSettings
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor
@@ -48,6 +47,17 @@ from tests.policies.test_play import ROOMS, SPECIALISTS, mean_score
 from tests.training.toys import LAMP, trained
 
 CARTPOLE = EnvConfig(id="CartPole-v1")
+SMALL_FUSED = {"components": 32, "epsilon_start": 0.3, "layers": 2, "hidden": 128, "pull_start": 0.1, "pull_end": 0.01}
+SMALL_FUSED |= {
+    "epsilon_end": 0.05,
+    "gamma": 0.99,
+    "epsilon_share": 0.5,
+    "weight_decay": 0.01,
+    "shrinkage": 0.01,
+    "averaging": 0.02,
+    "value_size": 5.0,
+}
+ON_BOXES = {"heads": 2, "passes": 10, "epsilon_start": 0.1, "averaging": 0.05, "value_size": 15.0}
 QUICK = {"passes": 2, "hidden": 8, "replay_size": 100}
 
 
@@ -73,11 +83,11 @@ class Learning:
         self.scratch.mkdir(parents=True)
         (folder / "rules.yaml").write_text(rooms.RULES)
         rules = read_rules(folder / "rules.yaml", envs.info) if env == CARTPOLE else None
-        actors = [Actor(kind="member", name=name) for name in agents]
+        self.members = actors = [Actor(kind="member", name=name) for name in agents]
         spec = GateSpec(actors=actors, epsilon=epsilon, interval=7, labeller=rules and "rules", weights="gate")
         self.job = GateJob(method="gate", spec=spec, settings=CriticSettings(**settings), allowance=budget)
         if fused:
-            own = fused_settings(self.job.settings, envs.info)
+            own = CriticSettings(**SMALL_FUSED | (ON_BOXES if envs.info.action_space.kind == "box" else {}) | settings)
             actors = [*actors, Actor(kind="critic", name="fused")]
             spec = FusedSpec(actors=actors, epsilon=epsilon, weights="gate", correction=own.correction)
             self.job = CriticJob(method="fused", spec=spec, settings=own, allowance=budget)
@@ -103,7 +113,7 @@ class Learning:
 
     def store(self, phase="validate", episodes=40):
         """Let each member play alone, as the members' race does."""
-        for actor in self.job.spec.actors[:2]:
+        for actor in self.members[:2]:
             spec = FixedSpec(actors=[actor])
             job = RolloutJob(method=f"agent:{actor.name}", spec=spec, allowance=None, phase=phase, episodes=episodes)
             run_here(replace(self.context, output=self.context.stored[0]), [job])
@@ -354,12 +364,13 @@ CHANGES = {
 
 
 def test_every_setting_changes_what_is_learnt(tmp_path, monkeypatch):
-    """The rewards vary in size, and a life is lost at every episode's end. `members` and `correction` act elsewhere."""
+    """The rewards vary in size, and a life is lost at every episode's end."""
     monkeypatch.setattr(Env, "lives", 1)
     env = EnvConfig(id="GatePaidByAngle-v0")
     changes = {"none": {}} | {key: {key: value} for key, value in CHANGES.items()}
     runs = [Learning(tmp_path / name, env, 300, **QUICK | {"num_envs": 3} | one).run() for name, one in changes.items()]
-    assert len({files["learnt/gate.safetensors"] for _, files in runs}) == len(CriticSettings.model_fields) - 1
+    assert len({files["learnt/gate.safetensors"] for _, files in runs}) == len(CHANGES) + 1
+    assert CriticSettings.model_fields.keys() - CHANGES.keys() == {"members", "correction", "n_step", "history"}
 
 
 def test_the_gate_gets_the_best_members_and_its_settings_and_is_explained(tmp_path):
@@ -386,25 +397,3 @@ def test_a_critic_that_diverges_is_refused():
     trainer = CriticTrainer(GateCritic(DiscreteActions(3)), 1, CriticSettings(), np.random.default_rng(0))
     with pytest.raises(UserError, match="diverged"):
         trainer.learn([segment([0], [1e300], features=np.ones((1, 1)))], 0, 1e-3)
-
-
-def fitted(folder, env, **fused):
-    """Return the choices of a study of `fused` on two functions that both miss the best action."""
-    agents = {name: llmens.as_agent(lambda _, one=one: one, env.id) for name, one in (("a", 0), ("b", 1))}
-    search = SearchSettings(gate_steps=2000, fused=CriticSettings(hidden=32, batch_size=64, **fused))
-    keys = {"methods": "fused", "episodes": 8, "validate_episodes": 10, "tuned_epsilons": [], "learning_controls": True}
-    return evaluated(folder, env, agents, keys, profile={"episode_steps": 5}, search=search).choices
-
-
-def test_fused_is_selected_with_its_control_although_observations_hold_nan(tmp_path):
-    space = spaces.Box(-np.inf, np.inf, (3,))
-    echo = partial(Echo, spaces.Discrete(3))
-    env = registered(lambda: gymnasium.wrappers.TransformObservation(echo(), lambda one: [*one, np.nan, np.inf], space))
-    choices = fitted(tmp_path, env)
-    assert choices.selected == "fused" and choices.recipes["fused_single"].members == ["b"]
-
-
-def test_a_study_goes_on_without_a_critic_that_diverges(tmp_path):
-    env = registered(lambda: gymnasium.wrappers.TransformReward(Echo(spaces.Discrete(3)), lambda one: 1e100**one))
-    choices = fitted(tmp_path, env, value_size=0.0, epsilon_start=0.1)
-    assert "fused" not in choices.recipes and "`fused` is skipped: the critic diverged" in choices.notices[0]

@@ -169,7 +169,7 @@ def test_the_answer_names_the_users_files_and_the_average_exports(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     write_run(tmp_path / "runs" / "a", 20)
     result = llmens.fit(["runs/"], ROOMS, out="runs/best", **QUICK)
-    made_of = "selected is made of runs/a/net_2000_steps.safetensors, runs/a/net_3000_steps.safetensors."
+    made_of = "selected is made from runs/a/net_2000_steps.safetensors, runs/a/net_3000_steps.safetensors."
     last = "runs/a/net_20000_steps.safetensors scores 0.0. The gain of selected over it: +60.0, interval "
     for text in (result.answer, result.report.read_text()):
         assert made_of in text and last in text and "20 checkpoints were screened" in text

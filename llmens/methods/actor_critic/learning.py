@@ -89,7 +89,7 @@ class Learner:
             policy.store(batch)
             counters.steps += len(batch)
             if counters.updates:
-                self._keep_if_best([episode.score for episode in batch if episode.done])
+                self._keep_if_best([episode.objective_score for episode in batch if episode.done])
             elif counters.steps >= self._warm_up:
                 self._copy()
             if counters.steps - updated_at >= max(settings.update_interval or _UPDATE_INTERVAL, steps_an_update):
@@ -196,12 +196,13 @@ class Learner:
     def _open_save(self) -> tuple[_Counters, Arrays]:
         """Return what was saved, unless it is past this job's steps. Delete the logs that came after it."""
         counters, arrays = _Counters(), Arrays()
+        if not self._state_file.exists():
+            return counters, arrays
         try:
-            if self._state_file.exists():
-                fields, saved = read_arrays(self._state_file, "actor_critic")
-                if fields["steps"] <= self._steps:
-                    counters, arrays = _Counters(**fields), saved
-                    logger.info("The learning of fused resumes at step %d.", counters.steps)
+            fields, saved = read_arrays(self._state_file, "actor_critic")
+            if fields["steps"] <= self._steps:
+                counters, arrays = _Counters(**fields), saved
+                logger.info("The learning of fused resumes at step %d.", counters.steps)
         except (UserError, OSError):
             logger.warning("The saved state of fused is damaged, so its learning starts again.")
         for name in set(files_below(self._output)) - set(counters.logs):

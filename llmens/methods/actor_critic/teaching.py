@@ -95,7 +95,8 @@ class Taught(Policy):
         """Add the step that these episodes have just taken to the replay."""
         memories: list[Any] = [episode.selector_state for episode in episodes]
         columns = zip(
-            *((one.actions[-1], one.rewards[-1], one.done and not one.truncated) for one in episodes), strict=True
+            *((one.actions[-1], one.objective_rewards[-1], one.done and not one.truncated) for one in episodes),
+            strict=True,
         )
         actions, rewards, terminated = columns
         numbers = self.replay.add(self._latest, actions, rewards, terminated, [one.last_step for one in memories])

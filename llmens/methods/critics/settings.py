@@ -55,7 +55,7 @@ _ON_VECTORS = {
     "epsilon_start": 0.15,
     "epsilon_end": 0.05,
     "epsilon_share": 0.5,
-    "passes": 64,
+    "passes": 128,
     "batch_size": 128,
     "heads": 2,
     "layers": 2,
@@ -66,7 +66,7 @@ _ON_VECTORS = {
     "pull_start": 0.1,
     "value_size": 10.0,
 }
-_ON_VECTORS_WITH_BOXES = {"num_envs": 4, "epsilon_end": 0.15, "passes": 128}
+_ON_VECTORS_WITH_BOXES = {"num_envs": 4, "epsilon_end": 0.15}
 
 
 def fused_settings(given: CriticSettings, env: EnvInfo) -> CriticSettings:
