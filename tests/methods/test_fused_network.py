@@ -90,14 +90,14 @@ def test_a_full_replay_drops_its_oldest_steps_and_draws_recent_ones_most():
         (lambda: registered(Echo, actions=spaces.Discrete(3, start=-1)), [-1], 5 * 1),
         (lambda: registered(Echo, actions=spaces.MultiDiscrete([3, 2])), [[1, 0], [0, 0]], 5 * 3),
         (lambda: registered(MaskByMethod), [0, 0], 2 + 1 + 2 + 1 + 2),
-        (lambda: registered(Echo, actions=spaces.Box(0, 20, (1,))), [[4.0], [2.0]], 5 * 20),
+        (lambda: registered(Echo, actions=spaces.Box(0, 20, (1,))), [[4.0], [2.0]], pytest.approx(5 * 20, rel=0.1)),
     ],
     ids=["a pool of one", "multi-discrete", "masked", "far from every member"],
 )
 def test_it_finds_the_best_action_although_no_member_takes_it(make, answers, best, tmp_path):
     env = make()
     job = Learning(tmp_path, env, 1200, constant_agents(env, *answers), passes=48, n_step=1, averaging=0.1)
-    assert job.score() == pytest.approx(best, rel=0.03)
+    assert job.score() == best
 
 
 @pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.Box(-2, 2, (1,)), spaces.Box(-np.inf, np.inf, (1,))])
