@@ -13,6 +13,7 @@ studies:
     labellers: [llm, rules, tree, cluster]
     interval: 10
     tree: {steps: 50000}
+    search: {gate_steps: 40000}
   pacman:
     env: ALE/MsPacman-v5
     pool: dqn_seeds

@@ -47,7 +47,7 @@ def rooms_params(url=None, **sections):
         "interval": 10,
         "llm": {"backend": "openai", "base_url": url} if url else {},
         "sample": {"episodes": 5},
-        "search": {"budget_steps": 1500, "intervals": []},
+        "search": {"budget_steps": 1500, "intervals": [], "fused": {"passes": 2}},
         "evaluate": {"episodes": 20, "validate_episodes": 6, "episodes_for": {"llm_ens": 12}},
         "runtime": {"workers": 1},
         **sections,
