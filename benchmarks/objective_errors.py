@@ -65,7 +65,8 @@ def miss_rates(case: str, size: int, trials: int) -> tuple[float, float]:
     """Return the shares of trials whose intervals miss the true gain, and the first policy's true figure."""
     name, *draws = CASES[case]
     objective, rng, misses = Objective(name=name), np.random.default_rng(0), []
-    ours, theirs = (objective.terms(objective.sign * one(rng, rng.random(_TRUTH_EPISODES))).mean() for one in draws)
+    every_seed = rng.random(_TRUTH_EPISODES)
+    ours, theirs = (objective.terms(objective.sign * one(np.random.default_rng(1), every_seed)).mean() for one in draws)
     for start in range(0, trials, _AT_ONCE):
         count = min(_AT_ONCE, trials - start)
         values = [draw(rng, seeds) for seeds in rng.random((count, size)) for draw in draws]

@@ -76,7 +76,10 @@ class PairedScores:
         self.by_episode = paired_scores(episodes)
         self.table = self.by_episode.apply(lambda own: self._terms(own.dropna()).reindex(own.index))
         """Values whose mean is each method's objective. They are the scores, unless only the worst share counts."""
-        is_rate = self.objective.measure != "return" and (self.objective.sign * episodes["score"]).isin([0, 1]).all()
+        is_flag = self.objective.measure != "return" and episodes["score"].any()  # zeros alone show no unit
+        is_rate = self.objective.name == "success" or (
+            is_flag and episodes["score"].isin([0, self.objective.sign]).all()
+        )
         self._attrs = {"is_rate": is_rate, "sign": self.objective.sign, "fewest": self.objective.fewest_episodes}
         self._scale = float(episodes["score"].abs().max())
         self._same_episode = "same_episode" in episodes and bool(episodes["same_episode"].any())

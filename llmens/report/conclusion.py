@@ -42,11 +42,11 @@ def conclude(data: StudyData, results: StudyResults) -> Conclusion:
     validated = _validation_table(data, results)
     functions, inputs = needs_of(data, method)
     remarks = [
-        *measure_remarks(data, results.scores, results.seed),
         *_what_the_scores_hold_for(data, results, method),
         _advice(data, selected, ranking),
         source_of_gain(data, results),
         _distilled(data, results),
+        *measure_remarks(data, results.scores, results.seed),
     ]
     answer = Answer(
         study=data.study,

@@ -22,8 +22,8 @@ def cells_beside(objective: Objective, means: pd.DataFrame) -> pd.DataFrame:
         cells["success"] = means["success"].map(_percent)
     for key, limit in objective.limits.items():
         totals, alone = means.get(f"info:{key}", pd.Series(0.0, means.index)), Objective(limits={key: limit})
-        marks = [" (breaks)" * bool(alone.excess([{f"info:{key}": total}])) for total in totals]
-        cells[f"{key} <= {limit:g}"] = totals.apply(number, decimals=decimals_for([*totals, limit])) + marks
+        marks = [f" (over {limit:g})" * bool(alone.excess([{f"info:{key}": total}])) for total in totals]
+        cells[f"total {key}"] = totals.apply(number, decimals=decimals_for([*totals, limit])) + marks
     return cells
 
 
@@ -53,7 +53,9 @@ def limit_remarks(scores: PairedScores, methods: Mapping[str, str], seed: int) -
     for key, limit in scores.objective.limits.items():
         totals = {name: interval_of(scores.measure(f"info:{key}").of(one), seed) for name, one in methods.items()}
         each = (f"{name} {_standing(key, limit, total)} {_with_interval(total)}" for name, total in totals.items())
-        yield f"The limit of {limit:g} on {key}: {'; '.join(each)}."
+        even = [scores.table[methods[name]].count() for name, total in totals.items() if total.low == total.high]
+        unseen = f" Totals rarer than about 3 in {min(even):,} episodes would not have shown." if even else ""
+        yield f"The limit of {limit:g} on {key}: {'; '.join(each)}.{unseen}"
 
 
 def measure_notices(data: StudyData, scores: PairedScores) -> Iterator[str]:
@@ -62,8 +64,8 @@ def measure_notices(data: StudyData, scores: PairedScores) -> Iterator[str]:
         cure = "Add an agent that keeps them, or loosen `limits`."
         if kept:
             cure = "Some kept them in validation, so tighten `limits` to leave a margin, or add a safer agent."
-        words = f"in the test{' or in validation' * (not kept)}. The policy given is the tested one that comes closest"
-        yield f"No policy keeps the limits {words}. {cure}"
+        where = f"in the test{' or in validation' * (not kept)}"
+        yield f"No policy keeps the limits {where}, so the recommended one breaks them too. {cure}"
     if scores.objective.name != "success" and scores.tells_success:
         before = pd.concat([data.reference, data.members_played])
         groups = [scores.episodes, before] if data.test_env else [pd.concat([scores.episodes, before])]
@@ -110,7 +112,7 @@ def _on_both(data: StudyData, scores: PairedScores, seed: int) -> str:
     least = here_gain.low if math.isfinite(here_gain.low) else here_gain.mean
     most = there_gain.high if math.isfinite(there_gain.high) else there_gain.mean
     lost = "That gain does not carry over" if there_gain.mean <= 0 else "Only part of that gain carries over"
-    return words + f" {lost}: the policy is overfitted to `env`." * (least > max(most, 0))
+    return words + f" {lost}: selected is overfitted to `env`." * (least > max(most, 0))
 
 
 def _standing(key: str, limit: float, total: Interval) -> str:

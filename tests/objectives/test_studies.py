@@ -122,7 +122,7 @@ def test_the_test_environment_exposes_an_overfitted_ensemble(overfitted):
     result, *_ = overfitted
     here, there = map(float, re.search(r"on env is (\S+), .* On test_env it is (\S+),", repr(result)).groups())
     assert (here, there) == pytest.approx((3.5, -7.5), abs=1)
-    assert row(result)["verdict"] == "worse" and "the policy is overfitted" in repr(result)
+    assert row(result)["verdict"] == "worse" and "selected is overfitted" in repr(result)
     assert result.policy.predict(np.float32([1, -1, -1]))[0] == 1  # which the majority would not do
 
 
@@ -142,6 +142,16 @@ def test_only_the_test_is_played_again_when_its_environment_has_changed(overfitt
     monkeypatch.setenv("LATE_PAY", "2")
     result, tally = overfitted[3]()
     assert row(result, "best_single")["mean"] == 30 and tally.count("e") < 400
+
+
+def test_long_test_episodes_are_refused_with_a_budget_that_does(tmp_path):
+    settings = {"env_kwargs": {"tally": str(tally := tmp_path / "tally")}, "test_env_kwargs": {"days": 150}}
+    with pytest.raises(UserError, match="too small for a verdict") as refusal:
+        fit_market(budget=2_500, **settings)
+    assert tally.stat().st_size <= 2_500
+    tally.write_text("")
+    budget = int(re.search(r"would do is about ([\d,]+)", str(refusal.value))[1].replace(",", ""))
+    assert row(fit_market(budget=budget, **settings))["verdict"] == "better" and tally.stat().st_size <= budget
 
 
 def test_the_answer_on_a_fixed_series_names_the_test_environment_and_has_no_notices():
