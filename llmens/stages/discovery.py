@@ -139,7 +139,7 @@ def _budget(pool: SamplePlan, settings: DiscoveryPlan, run: StageRun) -> Budget:
     context, sampled = run.context(pool, 0, pool.max_steps), Sampled.load(run.finished("sample"))
     size, own = pool.budget or sampled.default_budget, settings.revision.most_episodes if settings.revision else 0
     later = (
-        LENGTH_MARGIN * sampled.episode_steps * max((1 + sampled.test_ratio) / 2, 1) * (pool.needs.episodes - own)
+        LENGTH_MARGIN * sampled.episode_steps * (1 + (sampled.test_ratio or 1)) / 2 * (pool.needs.episodes - own)
         + pool.needs.steps
     )
     steps = size * (1 - SPARE) - run.charged(0, pool) - later if pool.budget else size

@@ -14,18 +14,17 @@ from llmens.workspace.plans import TrainPlan
 
 
 def probe(plan: TrainPlan, resources: Resources, specs: Specs, max_steps: int, steps: float, run: StageRun) -> float:
-    """Refuse an objective that `resources.envs` never reports. Return the steps of the first policy's episodes.
+    """Refuse an objective that `resources.envs` never reports. Return the mean steps of these policies' episodes.
 
     If none ended within so many `steps`, return infinity.
     """
     assert resources.envs
     collector = Collector(resources, resources.envs, plan.seed, max_steps, objective=plan.objective)
     budget, episodes = Budget(partial(run_here, collector), 0, True, steps), PairedEpisodes("validate")
-    name, first = next(iter(specs.items()))
     is_test = resources.envs.config == plan.test_env
     with run.checking((0, "check", "test episodes" if is_test else "objective")):
-        episodes.play({name: first}, 1, budget, steps)
-        if not set(plan.objective.keys) <= set(episodes.of(first).reported):
-            env = "the test environment " * is_test + resources.envs.config.id
-            refuse_unreported(plan.objective, env, episodes, specs, budget, budget.left)
-    return episodes.length(first) if episodes.of(first).scores else math.inf
+        episodes.play(specs, 1, budget, steps)
+        env = "the test environment " * is_test + resources.envs.config.id
+        refuse_unreported(plan.objective, env, episodes, specs, budget, budget.left)
+    lengths = [episodes.length(spec) for spec in specs.values() if episodes.of(spec).scores]
+    return sum(lengths) / len(lengths) if lengths else math.inf

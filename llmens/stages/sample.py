@@ -36,6 +36,7 @@ from llmens.workspace.pool_record import with_playing_members
 logger = logging.getLogger(__name__)
 
 USUAL_EPISODES = 10
+_PROBING_MEMBERS = 3
 
 
 class Sampled(Settings):
@@ -92,7 +93,12 @@ def _sample(plan: SamplePlan, specs: dict[str, FixedSpec], run: StageRun, repeat
 
 
 def _test_ratio(plan: SamplePlan, specs: dict[str, FixedSpec], played: dict[str, RolloutStats], run: StageRun) -> float:
-    """Play an episode on the test environment, and refuse a budget that does not pay for a test of such episodes."""
+    """Let the best few members play an episode on the test environment, and refuse a budget too small for such.
+
+    So few episodes may be short by chance, so the test is never planned for shorter ones than the study's own.
+    """
+    best = sorted(played, key=lambda name: -plan.objective.terms(played[name].scores).mean())[:_PROBING_MEMBERS]
+    specs, own = {AGENT_PREFIX + name: specs[AGENT_PREFIX + name] for name in best}, [played[name] for name in best]
     episodes = plan.needs.episodes  # half of them are on the test environment
     steps = max(plan.budget - run.charged(0, plan), 0) / 3 if plan.budget else math.inf
     with ExitStack() as open_models:
@@ -100,12 +106,12 @@ def _test_ratio(plan: SamplePlan, specs: dict[str, FixedSpec], played: dict[str,
         length = probe(plan, resources, specs, plan.max_steps, steps, run)
     if plan.budget:
         bound: Bound = "about" if math.isfinite(length) else "at least"
-        mean = (min(length, steps) + _mean_length(list(played.values()))) / 2
+        mean = (max(min(length, steps / len(best)), _mean_length(own)) + _mean_length(own)) / 2
         other = plan.needs.steps + run.charged(0, plan) - CHECK_STEPS
         if plan.budget < smallest_budget(episodes, mean, other):
             needed = smallest_budget(episodes, mean, other, taken=SAMPLE + TRIALS)
             raise too_small(plan.budget, needed, episodes, mean, bound)
-    return length / _mean_length([next(iter(played.values()))])
+    return max(length / _mean_length(own), 1.0)
 
 
 def _check_budget(plan: SamplePlan, spent: int, length: float, bound: Bound) -> None:

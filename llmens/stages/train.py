@@ -175,7 +175,9 @@ def _write_findings(path: Path, checked: CheckedEnv) -> None:
 
 def _probe_before_training(plan: TrainPlan, ready: Pool, run: StageRun) -> None:
     """Other pools show what the environment reports in their first episodes. Here random play and functions must."""
-    specs = {AGENT_PREFIX + name: FixedSpec(actors=[Actor(kind="member", name=name)]) for name in ready.agents}
+    specs = {
+        AGENT_PREFIX + name: FixedSpec(actors=[Actor(kind="member", name=name)]) for name in list(ready.agents)[:3]
+    }
     specs["random"] = FixedSpec(actors=[Actor(kind="random", name="random")])
     for config in filter(None, [plan.env, plan.test_env]):
         steps = _PROBING_SHARE * (plan.budget or math.inf)

@@ -147,8 +147,8 @@ def test_only_the_test_is_played_again_when_its_environment_has_changed(overfitt
 def test_long_test_episodes_are_refused_with_a_budget_that_does(tmp_path):
     settings = {"env_kwargs": {"tally": str(tally := tmp_path / "tally")}, "test_env_kwargs": {"days": 150}}
     with pytest.raises(UserError, match="too small for a verdict") as refusal:
-        fit_market(budget=2_500, **settings)
-    assert tally.stat().st_size <= 2_500
+        fit_market(budget=3_000, **settings)
+    assert tally.stat().st_size <= 3_000
     tally.write_text("")
     budget = int(re.search(r"would do is about ([\d,]+)", str(refusal.value))[1].replace(",", ""))
     assert row(fit_market(budget=budget, **settings))["verdict"] == "better" and tally.stat().st_size <= budget
