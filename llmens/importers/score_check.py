@@ -64,15 +64,15 @@ class _Player:
         self._random: dict[tuple[float | None, int, int], _Sample] = {}
 
     def agent(self, checkpoint: Checkpoint, episodes: int) -> Iterator[_Sample]:
-        """Play the agent greedily, and then as it may have explored in training, with which it may do far better."""
+        """Play the agent greedily and as it may have explored in training, with which it may do far better."""
         assert checkpoint.record
-        greedy = Actor(kind="member", name="agent")
-        yield self._play(checkpoint, greedy, 0.0, episodes)
-        if checkpoint.spec.kind == "values":
-            yield self._play(checkpoint, greedy, max(checkpoint.record.epsilon, 0.01), episodes)
-            return
-        for temperature in _NOISES if checkpoint.spec.kind == "actions" else [1.0]:
-            yield self._play(checkpoint, Actor(kind="member", name="agent", temperature=temperature), 0.0, episodes)
+        ways: dict[str, list[tuple[float | None, float]]] = {  # temperatures and epsilons, the likeliest first
+            "values": [(None, 0.0), (None, max(checkpoint.record.epsilon, 0.01))],
+            "logits": [(1.0, 0.0), (None, 0.0)],
+            "actions": [(noise, 0.0) for noise in (None, *_NOISES)],
+        }
+        for temperature, epsilon in ways[checkpoint.spec.kind]:
+            yield self._play(checkpoint, Actor(kind="member", name="agent", temperature=temperature), epsilon, episodes)
 
     def random(self, checkpoint: Checkpoint, episodes: int) -> _Sample:
         """Play at random under the conditions in which this agent is played."""

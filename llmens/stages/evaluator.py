@@ -104,7 +104,8 @@ class Evaluator:
         context, for_test = replace(context, ensembles=ensembles), budget.kept
         methods = [method for method in suited_methods(settings) if method.role != "control"]
 
-        budget.kept += (shares.CHOOSING + shares.DISTILLING) * budget.size
+        for_distilling = 0 if self._favours_network else shares.DISTILLING * budget.size
+        budget.kept += shares.CHOOSING * budget.size + for_distilling
         size, budget.size = budget.size, self._part(budget.size, _FREE_PART)
         results = self._fit([method for method in methods if not method.learns], context, ensembles)
         leaders, budget.size = validation.ranking(_candidates(context))[:_FINALISTS], size
@@ -113,7 +114,7 @@ class Evaluator:
             leaders = validation.race(_candidates(context), budget.left, USUAL_BLOCKS)[:_FINALISTS]
         results += self._fit([method for method in methods if method.learns], context, ensembles)
 
-        budget.kept = for_test + for_controls + shares.DISTILLING * budget.size
+        budget.kept = for_test + for_controls + for_distilling
         specs, notices, details = _finish(results, budget)
         ensembles.update({name: spec for name, spec in specs.items() if method_of(name).role == "ensemble"})
         finalists = [BEST, TUNED, *leaders, *(name for name in _candidates(context) if method_of(name).learns)]
