@@ -43,7 +43,7 @@ def default_budget(episode_steps: float, time_limit: int | None) -> int:
 
 
 def beside_learning(size: float, part: float) -> float:
-    """Return the steps that shares are taken of, where only this `part` is left to them and the rest goes to learning."""
+    """Return the steps that shares are taken of, where they keep only this `part` and learning gets the rest."""
     return max(part * size, min(size, _SMALL_BUDGET))
 
 

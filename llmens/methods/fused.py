@@ -1,4 +1,4 @@
-"""The method `fused` and its controls. On vectors it learns a network of its own, and on images a critic of features."""
+"""The method `fused` and its controls. It learns a network of its own on vectors, and a critic on images."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self

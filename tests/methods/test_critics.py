@@ -1,4 +1,4 @@
-"""The critics of `gate` and of `fused` on images, on worked examples, in tasks whose best policy is known, and killed as they learn."""
+"""The critics of `gate` and of `fused` on images: worked examples, known best policies, and killed jobs."""
 
 import re
 from dataclasses import replace

@@ -61,7 +61,7 @@ class Adam:
     """AdamW on the parameters that have gradients. It spares the seconds that `torch.optim` takes to import."""
 
     def __init__(self, network: nn.Module, weight_decay: float) -> None:
-        self._parameters, self._weight_decay = list(network.parameters()), weight_decay
+        self._parameters, self._weight_decay = list[Tensor](network.parameters()), weight_decay
         self._means, self._squares = ([torch.zeros_like(one) for one in self._parameters] for _ in range(2))
         self._counts = [torch.zeros(()) for _ in self._parameters]
         self.tensors = [*self._parameters, *self._means, *self._squares, *self._counts]
@@ -82,9 +82,10 @@ class ActorCritic(ABC):
         self._settings, hidden = settings, [settings.hidden] * settings.layers
         self.observed, self._sizes = actor[0], [actor[0], *hidden, actor[1]]
         self.actor, self.critics = mlp(self._sizes), Critics(settings.heads, [critic[0], *hidden, critic[1]])
-        self.slow_actor, self.slow_critics = (deepcopy(one).requires_grad_(False) for one in (self.actor, self.critics))
-        self._fast = [*self.actor.parameters(), *self.critics.parameters()]
-        self._slow = [*self.slow_actor.parameters(), *self.slow_critics.parameters()]
+        self.slow_actor = deepcopy(self.actor).requires_grad_(False)
+        self.slow_critics = deepcopy(self.critics).requires_grad_(False)
+        self._fast: list[Tensor] = [*self.actor.parameters(), *self.critics.parameters()]
+        self._slow: list[Tensor] = [*self.slow_actor.parameters(), *self.slow_critics.parameters()]
         self._actor_adam, self._critic_adam = (Adam(one, settings.weight_decay) for one in (self.actor, self.critics))
         self._state = [*self._actor_adam.tensors, *self._critic_adam.tensors, *self._slow]
         self.updates = 0
