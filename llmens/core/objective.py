@@ -35,6 +35,14 @@ def checked_name(name: str) -> str:
     return name
 
 
+def is_over(total: float, limit: float) -> bool:
+    return _share_above(total, limit) > _ROUNDING
+
+
+def _share_above(total: float, limit: float) -> float:
+    return (total - limit) / (abs(limit) or 1)
+
+
 ObjectiveName = Annotated[str, AfterValidator(checked_name)]
 
 
@@ -95,10 +103,14 @@ class Objective(Settings):
         shortfalls = np.minimum(values - quantile, 0) / self.share
         return np.asarray(worst_mean + (shortfalls - shortfalls.mean()))
 
+    def terms_of(self, episodes: Sequence[Mapping[str, float]]) -> NDArray[np.float64]:
+        """Return the `terms` of episodes that are given by their measures."""
+        return self.terms([self.sign * one.get(self.measure, 0.0) for one in episodes])
+
     def overshoot(self, episodes: Sequence[Mapping[str, float]]) -> float:
         """Return the largest share of a limit by which the mean of these episodes' measures lies above it."""
         shares = (
-            (float(np.mean([one.get(f"info:{key}", 0.0) for one in episodes])) - limit) / (abs(limit) or 1)
+            _share_above(float(np.mean([one.get(f"info:{key}", 0.0) for one in episodes])), limit)
             for key, limit in (self.limits.items() if episodes else ())
         )
         return max(shares, default=0.0)

@@ -40,7 +40,7 @@ class InfoTotals:
 
 
 def _numbers(info: dict[Any, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, float]]:
-    """An array or a tensor counts if it holds one number."""
+    """An array counts if it holds one number. A `success` of 0 or 1 stands in for a missing `is_success`."""
     for key, value in info.items():
         if isinstance(value, dict):
             yield from _numbers(value, f"{prefix}{key}.", depth + 1) if depth < _MAX_DEPTH else ()
@@ -48,3 +48,5 @@ def _numbers(info: dict[Any, Any], prefix: str = "", depth: int = 1) -> Iterator
         with suppress(ValueError, TypeError, RuntimeError, OverflowError):
             if isinstance(number := value.item() if hasattr(value, "item") else value, int | float):
                 yield f"{prefix}{key}", float(number)
+                if (prefix, key) == ("", "success") and number in (0, 1) and SUCCESS_KEY not in info:
+                    yield SUCCESS_KEY, float(number)

@@ -11,7 +11,7 @@ import numpy as np
 from llmens.agents.agent import Kind
 from llmens.core.errors import UserError
 from llmens.core.files import CONTENTS, files_below, is_untouched, list_contents, read_contents, read_json, write_json
-from llmens.core.objective import RETURN, Objective
+from llmens.core.objective import RETURN, Measures, Objective
 from llmens.core.settings import Name, Settings, omitted, parse
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.policies.spec import AnySpec
@@ -62,6 +62,9 @@ class Origin(Settings):
     """The index of the first test episode's seed."""
     objective: Objective = omitted(RETURN)
     """What it was chosen by. The scores are returns all the same."""
+    measures: list[Measures] = omitted([])
+    best_measures: list[Measures] = omitted([])
+    """Those of each of its test episodes, and of the best single agent's. They are empty if only the return counts."""
     has_test_env: bool = omitted(False)
     """Whether the test played another environment. The scores are then those of its seeds on the study's own."""
     sources: dict[str, str]

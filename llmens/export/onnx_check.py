@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.agents.onnx_agent import open_session
+from llmens.core.objective import RETURN, Measures, Objective
 from llmens.core.seeding import Phase, episode_seed
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
@@ -40,16 +41,15 @@ class Recording(NamedTuple):
     """It is read only if a member presses FIRE at each new life."""
     actions: Sequence[Any]
     """As in `Episode.actions`."""
-    score: float
 
 
 class Checked(NamedTuple):
     """The file that keeps the policy's score, or else the last that was tried."""
 
     file: OnnxPolicy
-    scores: list[float]
+    measures: list[Measures]
     """The file's, on the first of the policy's episodes."""
-    wanted: list[float]
+    wanted: list[Measures]
     """The policy's, on the same episodes."""
     keeps_score: bool
     rounds_observations: bool
@@ -114,26 +114,27 @@ def check_files(
     env: EnvConfig,
     recordings: Sequence[Recording],
 ) -> Checked:
-    """Find the first of a policy's files that keeps the test score of `manifest`, within the present allowance.
+    """Find the first of a policy's files that keeps the objective and the limits, within the present allowance.
 
     `recordings` are the policy's first test episodes, in order. Where a file repeats every action of one, it has that
     episode's score. It plays the others. Without a test, the policy first plays a few short episodes for comparison.
     Raise `OutOfStepsError` if the allowance pays for too few episodes.
     """
     origin, max_steps, count = manifest.origin, manifest.max_steps or sys.maxsize, step_count()
+    objective, fewest = origin.objective if origin else RETURN, _FEWEST_EPISODES
     if origin and origin.score:
-        wanted = origin.scores or [origin.score.mean] * origin.score.episodes  # earlier releases stored only the mean
+        returns = origin.scores or [origin.score.mean] * origin.score.episodes  # earlier releases stored only the mean
+        wanted, fewest = origin.measures or [{"return": one} for one in returns], max(fewest, objective.fewest_episodes)
         seeds, errors = _seeds(origin.seed, "test", len(wanted), origin.first_seed), [0] * (len(files) - 1) + [2]
     else:
         seeds, errors = _seeds(0, "validate", _TRIAL_EPISODES), [2] * len(files)
         share = count.left / (_TRIAL_EPISODES * (1 + len(files)))
         max_steps = int(max(1, min(max_steps, _TRIAL_STEPS[policy.pool.env.kind], share)))
-        recordings = _record(policy, files[0].inputs, env, seeds, max_steps)
-        wanted = [recording.score for recording in recordings]
-    fewest, seeds = min(len(seeds), _FEWEST_EPISODES), dict(islice(seeds.items(), len(wanted)))
+        recordings, wanted = _record(policy, files[0].inputs, env, seeds, max_steps, objective)
+    fewest, seeds = min(len(seeds), fewest), dict(islice(seeds.items(), len(wanted)))
     for place, file in enumerate(files):
         player, share = _FilePolicy(file, policy), count.left / (len(files) - place)
-        known = {index: one.score for index, one in enumerate(recordings) if not file.draws and player.repeats(one)}
+        known = {index: wanted[index] for index, one in enumerate(recordings) if not file.draws and player.repeats(one)}
         if len(known) < len(wanted):
             envs = EnvPool(env)
             known = known if envs.checked.reproducible else {}  # or else the repeated episodes are a biased sample
@@ -141,23 +142,32 @@ def check_files(
             for episodes, limit in ((fewest, count.limit), (len(wanted), count.played + share)):
                 left = {index: seed for index, seed in islice(seeds.items(), episodes) if index not in known}
                 with count.up_to(limit):
-                    known |= {episode.index: episode.score for episode in _play(player, envs, left, max_steps)}
-        scores = [known[index] for index in takewhile(known.__contains__, seeds)]
-        if len(scores) < fewest:
+                    known |= {one.index: one.measures for one in _play(player, envs, left, max_steps, objective)}
+        own = [known[index] for index in takewhile(known.__contains__, seeds)]
+        if len(own) < fewest:
             raise OutOfStepsError
-        if keeps := _keeps_score(scores, wanted[: len(scores)], origin, errors[place]):
+        # The short episodes of a policy without a test may end before they show the objective.
+        judges = [objective] if origin and origin.score else [objective, RETURN]
+        if keeps := all(_keeps_score(own, wanted[: len(own)], judge, origin, errors[place]) for judge in judges):
             break
-    return Checked(file, scores, wanted[: len(scores)], keeps, player.rounds_observations)
+    return Checked(file, own, wanted[: len(own)], keeps, player.rounds_observations)
 
 
-def _keeps_score(scores: list[float], wanted: list[float], origin: Origin | None, errors: int) -> bool:
-    """A file may lose half of the gain over the best single agent, or 5% of a score without a gain.
+def _keeps_score(
+    measures: list[Measures], wanted: list[Measures], objective: Objective, origin: Origin | None, errors: int
+) -> bool:
+    """A file may lose half of the gain over the best single agent, or 5% of a score without a gain, but no limit.
 
     It may also lose `errors` standard errors of the paired difference, so that bad luck does not refuse it.
     """
-    losses, allowed = np.subtract(wanted, scores), 0.05 * abs(np.mean(wanted))
+    if objective.excess(measures) > objective.excess(wanted):
+        return False
+    terms = objective.terms_of(wanted)
+    losses, allowed = terms - objective.terms_of(measures), 0.05 * abs(terms.mean())
     if origin and origin.score and origin.best_single:
         own, best = origin.score.mean, origin.best_single.mean
+        if origin.measures:
+            own, best = (objective.terms_of(one).mean() for one in (origin.measures, origin.best_measures))
         allowed = (own - best) / 2 if own > best and not math.isclose(own, best) else allowed
     return bool(losses.mean() <= max(allowed, errors * losses.std() / math.sqrt(max(len(losses) - 1, 1))))
 
@@ -176,8 +186,8 @@ def _seen(inputs: OnnxInputs, episode: Episode) -> tuple[NDArray[Any], NDArray[n
 
 
 def _record(
-    policy: Policy, inputs: OnnxInputs, env: EnvConfig, seeds: dict[int, int], max_steps: int
-) -> list[Recording]:
+    policy: Policy, inputs: OnnxInputs, env: EnvConfig, seeds: dict[int, int], max_steps: int, objective: Objective
+) -> tuple[list[Recording], list[Measures]]:
     seen = defaultdict[int, list[Any]](list)
     preprocessors = policy.pool.preprocessors(consulted(policy.actors, policy.pool.agents))
 
@@ -185,8 +195,9 @@ def _record(
         episode.observe(preprocessors, watch_lives=inputs.takes_new_life)
         seen[episode.index].append(_seen(inputs, episode))
 
-    played = _play(policy, EnvPool(env), seeds, max_steps, before_step)
-    return [Recording._make([*zip(*seen[one.index], strict=True), one.actions, one.score]) for one in played]
+    played = _play(policy, EnvPool(env), seeds, max_steps, objective, before_step)
+    recordings = [Recording._make([*zip(*seen[one.index], strict=True), one.actions]) for one in played]
+    return recordings, [one.measures for one in played]
 
 
 def _play(
@@ -194,9 +205,10 @@ def _play(
     envs: EnvPool,
     seeds: dict[int, int],
     max_steps: int,
+    objective: Objective,
     before_step: Callable[[Episode], None] | None = None,
 ) -> list[Episode]:
     """Play the seeds, by their index. Return the first episodes, as many as the allowance pays for."""
-    episodes = (Episode(index, seed) for index, seed in seeds.items())
+    episodes = (Episode(index, seed, objective=objective) for index, seed in seeds.items())
     with playing("the check of the ONNX file"):
         return list(rollout(policy, envs, episodes, max_steps, before_step, min(max_steps, _TRIAL_STEPS["vector"])))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmens.core.errors import UserError
+from llmens.core.objective import RETURN, Objective
 from llmens.envs.config import EnvConfig
 from llmens.envs.env import mask_in, mask_method
 from llmens.envs.make import create_env, env_info
@@ -14,7 +15,7 @@ from llmens.export.folder import ONNX_FILE, Manifest, Score, earlier_export, wri
 from llmens.export.onnx_actors import NotExactError
 from llmens.export.onnx_check import Checked, Recording, check_files
 from llmens.export.onnx_policy import write_policy
-from llmens.export.readme import OnnxUse, onnx_readme, score_in_words
+from llmens.export.readme import OnnxUse, judged_in_words, onnx_readme, score_in_words
 from llmens.policies.policy import Policy
 
 _DTYPES = {"onnx": "float32", "onnx-float64": "float64"}
@@ -51,6 +52,7 @@ def export_onnx(
     """
     earlier_export(folder, ONNX_FILE)  # refuses now what the writing would refuse after the check
     manifest, origin, info, replaces = wanted.manifest, wanted.manifest.origin, env_info(env), ""
+    objective = origin.objective if origin else RETURN
     if (info.space, info.actions) != (manifest.env_info.space, manifest.env_info.actions):
         raise UserError(f"this policy was made for {manifest.env_info.name}, whose spaces are not those of {env.id}.")
 
@@ -61,7 +63,7 @@ def export_onnx(
         plain, drawing = (write_policy(policy, _DTYPES[file_format], draws=draws) for draws in (False, True))
         files = [plain] if drawing.model == plain.model else [plain, drawing]
         # A distilled network that acts as its teacher did has the teacher's score.
-        return check_files(files, policy, wanted.manifest, env, candidate.recordings or wanted.recordings)
+        return check_files(files, policy, wanted.manifest, env, wanted.recordings)
 
     try:
         checked = check(wanted)
@@ -75,21 +77,23 @@ def export_onnx(
         except NotExactError as again:
             raise UserError(f"{why_not} Nor can one play as the distilled network, since {again}.") from None
     if not checked.keeps_score:
-        raise UserError(_refusal(checked, is_distilled=bool(replaces)))
+        raise UserError(_refusal(checked, objective, is_distilled=bool(replaces)))
     score, remarks = None, [replaces]
     if origin and origin.score:
-        score = Score.of(checked.scores, origin.seed)
-        if score != origin.score:
-            remarks.append(f"The policy that was tested scores {score_in_words(origin.score)}.")
+        score = Score.of([one["return"] for one in checked.measures], origin.seed)
+        own, tested = (judged_in_words(objective, one) for one in (checked.measures, origin.measures))
+        if (score, own) != (origin.score, tested):
+            remarks.append(f"The policy that was tested scores {score_in_words(origin.score)}{tested}.")
     masks, model = _mask_expression(env) if info.masked else "", checked.file.model
-    readme = onnx_readme(manifest, OnnxUse(checked.file, env, masks, score, " ".join(filter(None, remarks))))
+    use = OnnxUse(checked.file, env, masks, score, checked.measures, " ".join(filter(None, remarks)))
+    readme = onnx_readme(manifest, use)
     write_folder(folder, ONNX_FILE, {ONNX_FILE: lambda path: path.write_bytes(model)}, readme)
     sentences = [f"Wrote {folder / ONNX_FILE} ({len(model) / 1000:,.0f} KB)."]
-    sentences += [f"The file scores {score_in_words(score)}."] if score else []
+    sentences += [f"The file scores {score_in_words(score)}{own}."] if score else []
     return Written(" ".join(filter(None, sentences + remarks)), bool(replaces))
 
 
-def _refusal(checked: Checked, *, is_distilled: bool) -> str:
+def _refusal(checked: Checked, objective: Objective, *, is_distilled: bool) -> str:
     cure = "Export the format `llmens`, which is the policy itself."
     cause = ""
     if is_distilled:
@@ -98,10 +102,13 @@ def _refusal(checked: Checked, *, is_distilled: bool) -> str:
     elif checked.rounds_observations:
         cause = " Its float32 input rounds the environment's observations."
         cure = "Export the format `onnx-float64`, whose input keeps every digit."
-    own, wanted = (statistics.fmean(scores) for scores in (checked.scores, checked.wanted))
+    own, wanted = (
+        f"{statistics.fmean(one['return'] for one in episodes):.6g}{judged_in_words(objective, episodes)}"
+        for episodes in (checked.measures, checked.wanted)
+    )
     return (
-        f"the ONNX file scores {own:.6g} where the policy scores {wanted:.6g}, on the same {len(checked.scores)} "
-        f"episodes, so it is not written.{cause} {cure}"
+        f"the ONNX file scores {own}{',' * (objective != RETURN)} where the policy scores {wanted}, on the same "
+        f"{len(checked.measures)} episodes, so it is not written.{cause} {cure}"
     )
 
 

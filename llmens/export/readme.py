@@ -2,10 +2,10 @@
 
 import keyword
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from llmens.core.objective import RETURN
+from llmens.core.objective import RETURN, Measures, Objective, is_over
 from llmens.core.user_code import IN_PROCESS
 from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import Preprocessor
@@ -29,6 +29,7 @@ class OnnxUse(NamedTuple):
     masks: str
     """The expression that gives the allowed actions."""
     score: Score | None
+    measures: Sequence[Measures]
     """The file's own, on the seeds of the test."""
     remarks: str
     """How the file differs from the policy that was asked for."""
@@ -43,6 +44,21 @@ def score_in_words(score: Score) -> str:
         "" if score.low == score.high else f" (95% interval {score.low:.{decimals}f} to {score.high:.{decimals}f})"
     )
     return f"{score.mean:.{decimals}f}{interval} over {score.episodes} test episodes"
+
+
+def judged_in_words(objective: Objective, episodes: Sequence[Measures]) -> str:
+    """Return the clause that follows a mean return, with the figures of any other objective and of the limits."""
+    if objective == RETURN or not episodes:
+        return ""
+    key = objective.measure.partition(":")[2]
+    name = objective.in_words.removesuffix(key) + _literal(key) * bool(key)
+    figures = [f"{name} of {objective.terms_of(episodes).mean():z.4g}"]
+    figures *= objective.name != "return"
+    for key, limit in objective.limits.items():
+        total = Objective(name=f"info:{key}").terms_of(episodes).mean()
+        side = "over" if is_over(total, limit) else "within"
+        figures.append(f"mean total of {_literal(key)} of {total:.4g} ({side} {limit:g})")
+    return f", with a {' and a '.join(figures)}"
 
 
 def llmens_readme(manifest: Manifest, preprocessors: Mapping[str, Preprocessor]) -> str:
@@ -90,6 +106,7 @@ def llmens_readme(manifest: Manifest, preprocessors: Mapping[str, Preprocessor])
     return _page(
         manifest,
         manifest.origin.score if manifest.origin else None,
+        manifest.origin.measures if manifest.origin else [],
         [],
         preprocessing,
         "These lines need llmens.",
@@ -106,21 +123,29 @@ def onnx_readme(manifest: Manifest, use: OnnxUse) -> str:
         )
     needs = "The file needs only onnxruntime, and these lines also Gymnasium."
     interface = _onnx_interface(use.file.inputs)
-    return _page(manifest, use.score, [use.remarks, chance], interface, needs, _onnx_lines(manifest, use))
+    return _page(manifest, use.score, use.measures, [use.remarks, chance], interface, needs, _onnx_lines(manifest, use))
 
 
 def _page(
-    manifest: Manifest, score: Score | None, remarks: list[str], preprocessing: list[str], needs: str, lines: list[str]
+    manifest: Manifest,
+    score: Score | None,
+    measures: Sequence[Measures],
+    remarks: list[str],
+    preprocessing: list[str],
+    needs: str,
+    lines: list[str],
 ) -> str:
     origin, conditions = manifest.origin, manifest.env.conditions if manifest.env else []
-    result = (
-        f"It scores {score_in_words(score)}." if score else "It was not tested. `llmens.evaluate` measures a score."
-    )
+    objective, result = origin.objective if origin else RETURN, "It was not tested. `llmens.evaluate` measures a score."
+    if score:
+        result = f"It scores {score_in_words(score)}{judged_in_words(objective, measures)}."
     if origin and origin.best_single:
-        result += f" The best single agent scores {score_in_words(origin.best_single)}."
-    if origin and origin.objective != RETURN:
-        limits = "".join(f", with {_literal(key)} at most {most:g}" for key, most in origin.objective.limits.items())
-        result += f" Scores are returns. The policy was chosen by {_literal(origin.objective.name)}{limits}."
+        judged = judged_in_words(objective, origin.best_measures)
+        result += f" The best single agent scores {score_in_words(origin.best_single)}{judged}."
+    if objective.name != "return":
+        result += f" Scores are returns, and the study's objective was {_literal(objective.name)}."
+    if objective.limits and not score:
+        result += " Whether it keeps the study's limits is not known."
     if score and origin and origin.has_test_env:
         result += " These episodes are of the environment that it was chosen on. The report has those of `test_env`."
     if score and conditions:

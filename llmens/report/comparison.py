@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 
-from llmens.core.objective import Objective
+from llmens.core.objective import RETURN, Objective
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.statistics import (
     LEVEL,
@@ -24,6 +24,7 @@ from llmens.core.statistics import (
     smallest_sample,
 )
 from llmens.experience.names import BEST, parse_name
+from llmens.experience.parquet import SCHEMAS
 from llmens.methods.method import Role
 from llmens.methods.registry import METHODS, method_of
 from llmens.report.text import natural_key
@@ -67,8 +68,9 @@ class PairedScores:
 
     The optional column `same_policy` marks methods that play alike in every repeat, whose episodes count as one repeat.
     The optional column `same_episode` marks a study in which every seed gives one episode, which is one observation.
+    The optional column `plays_best` marks the other names of the best member, which can have no gain over it.
     The columns that `Objective.scored` adds are optional too. The `attrs` of each series that this gives say which
-    interval it needs: whether it `is_rate`, with which `sign`, and the `fewest` values that have one.
+    interval it needs: whether it `is_rate`, and of which `objective` it is.
     """
 
     def __init__(self, episodes: pd.DataFrame) -> None:
@@ -80,12 +82,13 @@ class PairedScores:
         is_rate = self.objective.name == "success" or (
             is_flag and episodes["score"].isin([0, self.objective.sign]).all()
         )
-        self._attrs = {"is_rate": is_rate, "sign": self.objective.sign, "fewest": self.objective.fewest_episodes}
+        self._attrs = {"is_rate": is_rate, "objective": self.objective}
         self._scale = float(episodes["score"].abs().max())
         self._same_episode = "same_episode" in episodes and bool(episodes["same_episode"].any())
-        self._same_policy = set()
-        if "same_policy" in episodes:
-            self._same_policy = set(self.table) - set(episodes.loc[~episodes["same_policy"], "method"])
+        self._same_policy, self._plays_best = (
+            set(self.table) - set(episodes.loc[~episodes[flag], "method"]) if flag in episodes else set()
+            for flag in ("same_policy", "plays_best")
+        )
 
     @property
     def method_to_use(self) -> str:
@@ -100,6 +103,10 @@ class PairedScores:
             return 0
         return self.objective.excess(self.episodes[self.episodes["method"] == method].to_dict("records"))
 
+    def clearly_breaks(self, method: str, seed: int, level: float) -> bool:
+        totals = ((self.measure(f"info:{key}").of(method), most) for key, most in self.objective.limits.items())
+        return any(interval_of(total, seed, level).low > most for total, most in totals)
+
     def measure(self, name: str) -> "PairedScores":
         """Return the same episodes, scored by one of their measures."""
         measures = self.episodes.drop(columns=self.episodes.filter(regex="^limit:").columns)
@@ -109,6 +116,23 @@ class PairedScores:
     @property
     def tells_success(self) -> bool:
         return "success" in self.episodes and bool(self.episodes["success"].notna().any())
+
+    def summaries(self, methods: Iterable[str], seed: int) -> dict[str, dict[str, Any]]:
+        """Return, for each method, those columns of `results` that compare it with no other."""
+        returns = self.measure("return").table
+        rates = self.measure("success").table.mean() if self.tells_success else {}
+        return {
+            method: {
+                **dict(zip(("mean", "ci_low", "ci_high"), interval_of(self.of(method), seed), strict=True)),
+                "n": self.by_episode[method].count(),
+                "std": self.by_episode[method].std(),
+                "objective": self.objective.name,
+                "mean_return": returns[method].mean(),
+                "success_rate": rates.get(method, np.nan),
+                "keeps_limits": not self.excess(method) if self.objective.limits else None,
+            }
+            for method in methods
+        }
 
     def of(self, method: str) -> pd.Series:
         scores = self.table[method].copy()
@@ -123,7 +147,7 @@ class PairedScores:
         shared = self.by_episode[[method, rival]].dropna()  # the worst share is that of the seeds which both played
         ours, theirs = (self.objective.terms(shared.iloc[:, place]) for place in (0, 1))
         lead = pd.Series(paired_differences(ours, theirs, self._scale), shared.index).reindex(self.table.index)
-        lead.attrs = {} if method == rival else self._attrs
+        lead.attrs = {} if method == rival or {method, rival} <= self._plays_best else self._attrs
         return lead
 
     def trails_random(self, method: str) -> bool:
@@ -165,16 +189,18 @@ def by_repeat(column: pd.Series) -> list[Sample]:
 
 
 def interval_of(column: pd.Series, seed: int, level: float = LEVEL, *, is_lead: bool = False) -> Interval:
-    repeats, is_rate = by_repeat(column), column.attrs.get("is_rate")
+    repeats, is_rate, objective = by_repeat(column), column.attrs.get("is_rate"), column.attrs.get("objective", RETURN)
     values = np.concatenate([[], *repeats])
-    if len(values) < max(column.attrs.get("fewest", 1), smallest_sample(level)):
+    # A total that has not occurred may still be of any size.
+    is_unseen = objective.measure.startswith("info:") and not (is_rate or is_lead or values.any())
+    if is_unseen or len(values) < max(objective.fewest_episodes, smallest_sample(level)):
         return Interval(float(values.mean()) if len(values) else math.nan, -math.inf, math.inf)
     # Every interval starts from the same seed, so that methods with equal scores get equal bounds.
     rng = np.random.default_rng(seed)
     if not is_rate:
         return mean_interval(values, rng, level) if len(repeats) == 1 else repeats_interval(repeats, rng, level)
     mean, low, high = paired_rates_interval(values, level) if is_lead else rate_interval(np.abs(values), level)
-    if not is_lead and column.attrs["sign"] < 0:
+    if not is_lead and objective.sign < 0:
         mean, low, high = -mean, -high, -low
     over_repeats = repeats_interval(repeats, rng, level) if len(repeats) > 1 else Interval(mean, low, high)
     return Interval(mean, min(low, over_repeats.low), max(high, over_repeats.high))
@@ -186,6 +212,12 @@ def gain_of(lead: pd.Series, seed: int, level: float = LEVEL) -> Interval:
     if math.isfinite(gain.low) and not lead.attrs.get("is_rate") and are_all_equal(values):
         return equal_values_interval(gain.mean, len(values), level)
     return gain
+
+
+def results_frame(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
+    """Return a table with the columns of `results`, and no value where a row has none or an infinite one."""
+    table = pd.DataFrame(list(rows), columns=SCHEMAS["results"].names).replace([np.inf, -np.inf], np.nan)
+    return table.astype({"episodes_to_settle": "Int64", "keeps_limits": "boolean"})
 
 
 def verdict_of(gain: Interval) -> Verdict:
@@ -202,6 +234,5 @@ def episodes_to_settle(differences: pd.Series, level: float) -> float:
     if len(repeats) > 1:
         means = np.array([values.mean() for values in repeats if len(values)])
         needed = max(needed, size_to_settle(means, level) * max(map(len, repeats)))
-    return (
-        max(needed, smallest_sample(level), differences.attrs.get("fewest", 1)) if needed <= MAX_EPISODES else math.inf
-    )
+    fewest = max(smallest_sample(level), differences.attrs.get("objective", RETURN).fewest_episodes)
+    return max(needed, fewest) if needed <= MAX_EPISODES else math.inf

@@ -104,7 +104,7 @@ def _sentence(data: StudyData, results: StudyResults, selected: Entry, ranking: 
         other = rival if method == BEST else data.files.get(member, member)
         outcome += f", and so does {rival}" if method == "selected" else f", so the policy is {other}"
     elif results.scores.excess(BEST):
-        outcome = f"{subject} keeps the limits, which {rival}{',' * bool(best)} breaks"
+        outcome = f"{subject} keeps the limits in the test, which {rival}{',' * bool(best)} breaks"
     elif gain.mean < 0:
         outcome = f"{subject} {'did worse' if selected.verdict == 'worse' else 'scored less'} in the test"
         outcome += f", so the policy is {rival}"

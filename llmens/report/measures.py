@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from llmens.core.objective import Objective
+from llmens.core.objective import Objective, is_over
 from llmens.core.statistics import LEVEL, Interval, interval_decimals
 from llmens.experience.names import AGENT_PREFIX, BEST, parse_name
 from llmens.report.comparison import PairedScores, gain_of, interval_of
@@ -21,8 +21,8 @@ def cells_beside(objective: Objective, means: pd.DataFrame) -> pd.DataFrame:
     if "success" in means and objective.name != "success":
         cells["success"] = means["success"].map(_percent)
     for key, limit in objective.limits.items():
-        totals, alone = means.get(f"info:{key}", pd.Series(0.0, means.index)), Objective(limits={key: limit})
-        marks = [f" (over {limit:g})" * bool(alone.excess([{f"info:{key}": total}])) for total in totals]
+        totals = means.get(f"info:{key}", pd.Series(0.0, means.index))
+        marks = [f" (over {limit:g})" * is_over(total, limit) for total in totals]
         cells[f"total {key}"] = totals.apply(number, decimals=decimals_for([*totals, limit])) + marks
     return cells
 
@@ -34,28 +34,28 @@ def tested_means(scores: PairedScores) -> pd.DataFrame:
 
 def measure_remarks(data: StudyData, scores: PairedScores, seed: int) -> Iterator[str]:
     """Give the figures of the policy to use, and of the one that it was held against, with their intervals."""
-    objective = scores.objective
     shown = dict.fromkeys([scores.method_to_use, "selected", BEST])
     shown.pop("selected" if data.kept_the_best_member else "", None)
-    if objective.name != "return":
-        yield f"Each score is the objective, the {objective.in_words}."
+    yield from objective_remarks(scores, {name: name for name in shown}, seed)
     if scores.tells_success:
         rates = scores.measure("success")
         each = (f"{name} {_with_interval(interval_of(rates.of(name), seed), is_rate=True)}" for name in shown)
         yield f"Success rate: {'; '.join(each)}."
-    yield from limit_remarks(scores, {name: name for name in shown}, seed)
     if data.test_env:
         yield _on_both(data, scores, seed)
 
 
-def limit_remarks(scores: PairedScores, methods: Mapping[str, str], seed: int) -> Iterator[str]:
-    """Give each limit with the intervals of these methods, each under the name that is its key."""
+def objective_remarks(scores: PairedScores, methods: Mapping[str, str], seed: int) -> Iterator[str]:
+    """Name the objective, and give each limit with the intervals of these methods, each under its key as its name."""
+    if scores.objective.name != "return":
+        yield f"Each score is the objective, the {scores.objective.in_words}."
     for key, limit in scores.objective.limits.items():
-        totals = {name: interval_of(scores.measure(f"info:{key}").of(one), seed) for name, one in methods.items()}
-        each = (f"{name} {_standing(key, limit, total)} {_with_interval(total)}" for name, total in totals.items())
-        even = [scores.table[methods[name]].count() for name, total in totals.items() if total.low == total.high]
-        unseen = f" Totals rarer than about 3 in {min(even):,} episodes would not have shown." if even else ""
-        yield f"The limit of {limit:g} on {key}: {'; '.join(each)}.{unseen}"
+        totals = {name: scores.measure(f"info:{key}").of(method).dropna() for name, method in methods.items()}
+        each = (f"{name} {_standing(own, limit, seed)}" for name, own in totals.items())
+        words = f"The limit of {limit:g} on {key}: {'; '.join(each)}."
+        if sizes := [len(own) for own in totals.values() if _never_varies(own) and not is_over(own.mean(), limit)]:
+            words += f" That is no proof: a higher total in up to about 3 of {min(sizes):,} episodes may not show."
+        yield words
 
 
 def measure_notices(data: StudyData, scores: PairedScores) -> Iterator[str]:
@@ -115,10 +115,18 @@ def _on_both(data: StudyData, scores: PairedScores, seed: int) -> str:
     return words + f" {lost}: selected is overfitted to `env`." * (least > max(most, 0))
 
 
-def _standing(key: str, limit: float, total: Interval) -> str:
-    if Objective(limits={key: limit}).excess([{f"info:{key}": total.mean}]):
-        return "breaks it with" if total.low > limit else "breaks it, though not clearly, with"
-    return "keeps it with" if total.high <= limit or total.mean == limit == 0 else "keeps it, though not clearly, with"
+def _never_varies(totals: pd.Series) -> bool:
+    """Such totals say nothing of a rare higher one, and so never show that a limit is kept."""
+    return len(totals) > 3 and totals.nunique() == 1 and not totals.attrs["is_rate"]
+
+
+def _standing(totals: pd.Series, limit: float, seed: int) -> str:
+    total = interval_of(totals, seed)
+    if is_over(total.mean, limit):
+        return f"breaks it{', though not clearly,' * (total.low <= limit)} with {_with_interval(total)}"
+    if _never_varies(totals):
+        return f"had {total.mean:zg} in every episode"
+    return f"keeps it{', though not clearly,' * (total.high > limit)} with {_with_interval(total)}"
 
 
 def _with_interval(figure: Interval, *, is_rate: bool = False) -> str:

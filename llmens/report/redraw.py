@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 
 from llmens.core.errors import UserError
 from llmens.core.files import digest, write_text
+from llmens.experience.names import BEST
 from llmens.report import table
+from llmens.report.measures import objective_remarks
 from llmens.report.overview import overview_tables
 from llmens.report.plotting import as_svg, report_style
 from llmens.report.results import Results
@@ -74,6 +76,8 @@ def _draw(episodes: pd.DataFrame, name: str) -> tuple[str, dict[str, str]]:
         parts.append(table.as_markdown(results.rows))
         for own in results.studies:
             parts.append(f"## {markdown(own.study)}")
+            shown = {method: method for method in (own.scores.method_to_use, "selected", BEST)}
+            parts += map(markdown, objective_remarks(own.scores, shown, _SEED))
             if len(subsets := own.subset_rows):
                 parts += [subsets_caption(subsets), picture(subsets_figure(subsets), own.study, "subsets")]
             else:

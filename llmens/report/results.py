@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from llmens.core.statistics import LEVEL, Interval, corrected_level
@@ -17,8 +16,8 @@ from llmens.report.comparison import (
     episodes_to_settle,
     gain_of,
     in_order,
-    interval_of,
     leads_of,
+    results_frame,
     verdict_of,
     with_method_columns,
 )
@@ -51,18 +50,12 @@ class StudyResults:
 
     def judge(self, scores: PairedScores, levels: Mapping[str, float], subset: str = "") -> pd.DataFrame:
         """Return a row for each method that has a confidence level in `levels`."""
-        rows, returns = [], scores.measure("return").table
-        rates = scores.measure("success").table.mean() if scores.tells_success else {}
-        for method in scores.table.columns.intersection(list(levels)):
-            played, score = scores.by_episode[method], interval_of(scores.of(method), self.seed)
-            gain, verdict, needed = _verdict(method, scores, self.seed, levels[method])
-            summary = played.count(), score.mean, played.std(), score.low, score.high
-            keeps = not scores.excess(method) if scores.objective.limits else None
-            beside = scores.objective.name, returns[method].mean(), rates.get(method, np.nan), keeps
-            rows.append((self.study, self.env_id, method, *summary, *gain, verdict, needed, *beside))
-        table = pd.DataFrame(rows, columns=SCHEMAS["results"].names).astype({"keeps_limits": "boolean"})
-        table = table.replace([np.inf, -np.inf], np.nan)
-        return table.astype({"episodes_to_settle": "Int64"}).assign(subset=subset).join(self._methods, on="method")
+        rows = scores.summaries(scores.table.columns.intersection(list(levels)), self.seed)
+        for method, row in rows.items():
+            (gain, low, high), verdict, needed = _verdict(method, scores, self.seed, levels[method])
+            row.update(study=self.study, env=self.env_id, method=method, verdict=verdict, episodes_to_settle=needed)
+            row.update(gain=gain, gain_low=low, gain_high=high)
+        return results_frame(rows.values()).assign(subset=subset).join(self._methods, on="method")
 
     def _judge_subsets(self, subsets: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
         """A method's verdicts hold together over the subsets."""
@@ -145,16 +138,12 @@ def ensembles_of(subset_rows: pd.DataFrame) -> list[str]:
 
 def _verdict_by_limits(method: str, of_gain: Verdict, scores: PairedScores, seed: int, level: float) -> Verdict | None:
     """Keeping the limits counts before any gain. Return None where the gain decides."""
-
-    def clearly_breaks(name: str) -> bool:
-        limits = scores.objective.limits.items()
-        return any(interval_of(scores.measure(f"info:{key}").of(name), seed, level).low > most for key, most in limits)
-
     if scores.excess(method):
-        return "worse" if not scores.excess(BEST) and (of_gain == "worse" or clearly_breaks(method)) else "unclear"
+        is_clear = of_gain == "worse" or scores.clearly_breaks(method, seed, level)
+        return "worse" if is_clear and not scores.excess(BEST) else "unclear"
     if not scores.excess(BEST):
         return None
-    if clearly_breaks(BEST) and not scores.trails_random(method):
+    if scores.clearly_breaks(BEST, seed, level) and not scores.trails_random(method):
         return "better"
     return None if of_gain == "better" else "unclear"
 

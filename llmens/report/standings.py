@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from llmens.core.errors import without_backticks
@@ -13,10 +12,9 @@ from llmens.core.objective import Objective
 from llmens.core.statistics import Interval, corrected_level, interval_decimals
 from llmens.experience.jobs import RolloutStats
 from llmens.experience.names import AGENT_PREFIX
-from llmens.experience.parquet import SCHEMAS
 from llmens.report.answer import aligned
-from llmens.report.comparison import PairedScores, episodes_to_settle, gain_of, interval_of, verdict_of
-from llmens.report.measures import cells_beside, limit_remarks, tested_means
+from llmens.report.comparison import PairedScores, episodes_to_settle, gain_of, results_frame, verdict_of
+from llmens.report.measures import cells_beside, objective_remarks, tested_means
 from llmens.report.text import decimals_for, gain_in_words, number, one_line, span
 
 _LISTED = 8  # of those that lost a race
@@ -56,26 +54,10 @@ class Standings:
         unclear = [one["episodes_to_settle"] for one in verdicts.values() if one["verdict"] != "worse"]
         over_all = {"verdict": "unclear" if unclear else "better", "episodes_to_settle": max(unclear, default=math.inf)}
         verdicts[best] = self._verdict(best, second) | over_all
-        table = pd.DataFrame([self._score(name) | verdicts.get(name, {}) for name in (*self._ranking, *raced)])
-        table = table.reindex(columns=SCHEMAS["results"].names).replace([np.inf, -np.inf], np.nan)
-        self.rows = table.astype({"episodes_to_settle": "Int64", "keeps_limits": "boolean"})
+        names = [*self._ranking, *raced]
+        own = scores.summaries([AGENT_PREFIX + name for name in names], seed)
+        self.rows = results_frame({"method": one, **own[AGENT_PREFIX + one], **verdicts.get(one, {})} for one in names)
         """Each gain is over the first row. Its own is over the second, and it is `better` if all others are worse."""
-
-    def _score(self, name: str) -> dict[str, Any]:
-        scores, method = self._scores, AGENT_PREFIX + name
-        mean, low, high = interval_of(scores.of(method), self._seed)
-        return {
-            "method": name,
-            "n": scores.by_episode[method].count(),
-            "mean": mean,
-            "std": scores.by_episode[method].std(),
-            "ci_low": low,
-            "ci_high": high,
-            "objective": scores.objective.name,
-            "mean_return": self._measures["return"][name],
-            "success_rate": self._measures.loc[name].get("success", np.nan),
-            "keeps_limits": not self._excess[name] if scores.objective.limits else None,
-        }
 
     def _gain(self, name: str, rival: str, scores: PairedScores | None = None) -> Interval:
         return gain_of(
@@ -83,11 +65,12 @@ class Standings:
         )
 
     def _verdict(self, name: str, rival: str) -> dict[str, Any]:
-        """A clear lead of an agent that ranks lower is one that it has by breaking a limit, and is no `better`."""
+        """Keeping the limits counts before any gain, so an agent that clearly breaks what its rival keeps is worse."""
         gain, lead = self._gain(name, rival), self._scores.lead(AGENT_PREFIX + name, AGENT_PREFIX + rival)
         is_open = verdict_of(gain) == "unclear" and self._excess[name] == self._excess[rival]
+        breaks = not self._excess[rival] and self._scores.clearly_breaks(AGENT_PREFIX + name, self._seed, self._level)
         return dict(zip(("gain", "gain_low", "gain_high"), gain, strict=True)) | {
-            "verdict": "worse" if verdict_of(gain) == "worse" else "unclear",
+            "verdict": "worse" if breaks or verdict_of(gain) == "worse" else "unclear",
             "episodes_to_settle": episodes_to_settle(lead, self._level) if is_open else math.inf,
         }
 
@@ -127,7 +110,7 @@ class Standings:
 
     def _verb(self, name: str, rival: str) -> str:
         if self._excess[name] < self._excess[rival]:
-            return "comes nearer to the limits than" if self._excess[name] else "keeps the limits, unlike"
+            return "comes nearer to the limits than" if self._excess[name] else "keeps the limits in this test, unlike"
         if (gain := self._gain(name, rival)).mean == 0:
             return "ties with"
         if self._is_one_episode:
@@ -150,9 +133,7 @@ class Standings:
 
     def _remarks(self) -> Iterator[str]:
         best, objective, first = self._ranking[0], self._scores.objective, self.rows.iloc[0]
-        if objective.name != "return":
-            yield f"Each score is the objective, the {objective.in_words}."
-        yield from limit_remarks(self._scores, {name: AGENT_PREFIX + name for name in self._ranking}, self._seed)
+        yield from objective_remarks(self._scores, {name: AGENT_PREFIX + name for name in self._ranking}, self._seed)
         if self._excess[best]:
             yield "No tested agent keeps the limits. Those that come nearest are first."
         if self._is_one_episode:

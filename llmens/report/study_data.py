@@ -25,7 +25,7 @@ class StudyData:
     capped: bool
     """Whether episodes were cut shorter than the published human and random scores assume."""
     episodes: pd.DataFrame
-    """The test episodes, of subsets too, with the columns `same_policy` and `same_episode` of `PairedScores`.
+    """The test episodes, of subsets too, with the optional columns of `PairedScores`.
 
     As in `reference` and `members_played`, `score` is the objective's.
     """

@@ -44,6 +44,7 @@ def caption(results: pd.DataFrame) -> str:
     words = f" The paper's rule is llm_ens; as {' and '.join(rules)} it plays on that labeller in place of an LLM."
     return (
         CAPTION
+        + " A method that breaks a limit has no place." * (not results["keeps_limits"].all())
         + words * bool(rules)
         + (f" A large pool shows its {MAX_AGENTS} best agents; table.csv has them all." if cut else "")
     )
@@ -113,7 +114,7 @@ def _headings(results: pd.DataFrame) -> pd.Series:
 
 def _places(results: pd.DataFrame) -> pd.Series:
     """Rank by the paired gain, since a mean of fewer episodes depends on their seeds. Equal gains share a place."""
-    rivals = results[results["role"] != "control"]
+    rivals = results[(results["role"] != "control") & results["keeps_limits"].fillna(True)]
     ranks = rivals["gain"].round(9).groupby(rivals["study"]).rank(method="dense", ascending=False)
     return ranks.map({1: "best", 2: "second"}).reindex(results.index).fillna("")
 

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from llmens.core.files import write_text
-from llmens.core.objective import Objective
 from llmens.experience.parquet import write_table
 from llmens.report.answer import save_answers
 from llmens.report.conclusion import Conclusion, conclude
-from llmens.report.episode_files import COLUMNS
+from llmens.report.episode_files import write_episodes
 from llmens.report.latex import ranked_tables
 from llmens.report.page import write_page
 from llmens.report.results import Results
@@ -27,10 +26,8 @@ def write_report(folder: Path, studies: Sequence[StudyData], seed: int) -> pd.Da
         data.episodes.assign(study=data.study, env=data.env_id).sort_values(["method", "repeat", "seed"])
         for data in studies
     )
-    flags = ["same_policy", *["same_episode"] * any(data.same_episode for data in studies)]
-    named = ["objective"] * any(Objective.of(data.episodes).name != "return" for data in studies)
-    write_csv(folder / "episodes.csv", episodes[[*COLUMNS[:6], *flags, *named]].astype(dict.fromkeys(flags, int)))
-    results = Results(episodes.reset_index(drop=True), seed)
+    write_episodes(folder / "episodes.csv", episodes := episodes.reset_index(drop=True))
+    results = Results(episodes, seed)
     write_table(folder, "results", stored := results.stored())
     write_csv(folder / "results.csv", stored)
 

@@ -16,6 +16,7 @@ from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.checkpoint import Checkpoint
 from llmens.core.errors import UserError
 from llmens.core.files import DamagedFileError, is_untouched, read_contents, read_json
+from llmens.core.objective import RETURN, Measures
 from llmens.envs.config import EnvInfo, rebuild
 from llmens.envs.step_count import OutOfStepsError, counting_steps
 from llmens.experience.collector import weights_path
@@ -135,7 +136,7 @@ def recordings(workspace: Workspace, study: str, method: str) -> list[Recording]
         states = [StoredState(row, info, space) for row in stored.observations]
         masks = [np.ones(info.actions, bool) if one.action_mask is None else one.action_mask for one in states]
         seen = [state.state for state in states], masks, ()
-        found.append(Recording(*seen, stored.actions, stored.row["score"]))
+        found.append(Recording(*seen, stored.actions))
     return found
 
 
@@ -199,15 +200,16 @@ def _scored_phase(workspace: Workspace, study: str) -> str:
     return "reference" if as_evaluated(workspace, study).test_env else "test"
 
 
-def _test_scores(workspace: Workspace, study: str, method: str) -> list[float]:
-    columns = ["phase", "repeat", "method", "episode", "score"]
-    episodes = read_table(workspace.finished(study, "evaluate"), "episodes", columns).to_pandas()
-    tested = episodes.query(f"phase == '{_scored_phase(workspace, study)}' and repeat == 0").sort_values("episode")
-    return list(tested["score"][tested["method"] == method])
+def _test_measures(workspace: Workspace, plan: EvaluatePlan, method: str) -> list[Measures]:
+    episodes = scored_episodes(workspace.finished(plan.study, "evaluate"), plan.objective)
+    tested = episodes.query(f"phase == '{_scored_phase(workspace, plan.study)}' and repeat == 0")
+    names = dict.fromkeys(["return", plan.objective.measure, *(f"info:{key}" for key in plan.objective.limits)])
+    return list(tested.loc[tested["method"] == method, list(names)].to_dict("records"))
 
 
 def _origin(workspace: Workspace, plan: EvaluatePlan, method: str) -> Origin:
-    scores, best_scores = (_test_scores(workspace, plan.study, one) for one in (method, "best_single"))
+    measures, best_measures = (_test_measures(workspace, plan, one) for one in (method, "best_single"))
+    scores, best_scores = ([one["return"] for one in episodes] for episodes in (measures, best_measures))
     own, best = (Score.of(one, plan.seed) if one else None for one in (scores, best_scores))
     made_of = evaluated_spec(workspace, plan.study, "selected" if method == DISTILLED else method)
     needed, given = made_of.sources([one.name for one in plan.members]), as_given(workspace)
@@ -227,6 +229,8 @@ def _origin(workspace: Workspace, plan: EvaluatePlan, method: str) -> Origin:
         first_seed=first_seed,
         sources=sources,
         objective=plan.objective,
+        measures=measures * (plan.objective != RETURN),
+        best_measures=best_measures * (plan.objective != RETURN),
         has_test_env=bool(plan.test_env),
     )
 

@@ -120,8 +120,12 @@ def _counting_checks(env: EnvConfig, settings: Mapping[str, Any]) -> Iterator[Sp
         random_walk(env)
     spending = Spending({ENVIRONMENT: count.played})
     if "test_env" in settings:
-        with counting_steps() as count:
-            checked_env(EnvConfig(id=settings["test_env"], kwargs=settings["test_env_kwargs"], wrappers=env.wrappers))
+        config = EnvConfig(id=settings["test_env"], kwargs=settings["test_env_kwargs"], wrappers=env.wrappers)
+        try:
+            with counting_steps() as count:
+                checked_env(config)
+        except UserError as error:
+            raise UserError(f"test_env: {error}") from error.__cause__
         spending[TEST_ENVIRONMENT] = count.played
     with counting_steps(budget and min(SCORES_SHARE * budget, budget - spending.total())) as count:
         yield spending

@@ -15,7 +15,7 @@ from llmens.core.seeding import HELD_OUT
 from llmens.core.settings import parse
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.experience.measures import scored_episodes
-from llmens.experience.names import AGENT_PREFIX
+from llmens.experience.names import AGENT_PREFIX, BEST, parse_name
 from llmens.experience.views import Connection, sql_file, translate_errors, views_over
 from llmens.methods.choices import Choices
 from llmens.policies.policy import consulted
@@ -66,6 +66,7 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
     if played["success"].notna().any():  # an environment may report it only on success
         played["success"] = played["success"].fillna(0)
     played["same_policy"] = played["method"].isin(_same_in_every_repeat(choices, trained))
+    played["plays_best"] = played["method"].isin(_names_of_the_best(choices))
     episodes, reference = (played[played["phase"] == phase].reset_index(drop=True) for phase in HELD_OUT)
     episodes["same_episode"] = notes.get("same_episode", False)
     reference["same_episode"] = notes.get("same_reference", False)
@@ -197,6 +198,15 @@ def _same_in_every_repeat(choices: list[Choices], trained: list[str]) -> list[st
         if all(method in own and own[method].key == spec.key for own in others)
         and not (others and consulted(spec.simplest().actors, trained))
     ]
+
+
+def _names_of_the_best(choices: list[Choices]) -> set[str]:
+    """Return the methods that are the best member of their pool or subset in every repeat."""
+    names = []
+    for specs in (one.every_spec() for one in choices):
+        best = {name: specs[parse_name(BEST).in_subset(parse_name(name).subset)] for name in specs}
+        names.append({name for name, spec in specs.items() if spec.key == best[name].key})
+    return set.intersection(*names)
 
 
 def _timeline(views: Connection, choices: Choices, tested: set[str]) -> pd.DataFrame:

@@ -43,7 +43,7 @@ def record_video(plan: EvaluatePlan, workspace: Workspace, method: str, episode:
         envs = resources.envs
         assert envs
         if not envs.info.renders:
-            raise UserError(f"{plan.env.id} does not render `rgb_array` frames, so there is nothing to record.")
+            raise UserError(f"{context.plan.env.id} does not render `rgb_array` frames, so there is nothing to record.")
         seed, steps = seeds[episode], plan.evaluate.max_steps
         sides = {name: _video_frames(resources, name, spec, seed, steps) for name, spec in specs.items()}
         if conditions := context.plan.env.conditions:

@@ -194,7 +194,8 @@ class Gamble(gymnasium.Env):
         ({"objective": "cvar:0.1"}, r"safe is better than bold: 1.00 against -5.00"),
         (
             {"limits": {"cost": 0.5}},
-            r"safe keeps the limits, unlike bold.*limit of 0.5 on cost: safe keeps it .*; bold breaks it",
+            r"safe keeps the limits in this test, unlike bold.* better\n.* worse\n"
+            r".*limit of 0.5 on cost: safe keeps it .*; bold breaks it",
         ),
         ({"limits": {"cost": -1}}, r"safe comes nearer to the limits than bold.*No tested agent keeps"),
     ],

@@ -24,16 +24,8 @@ def drive(seen, speed):
     return np.float32(np.clip([(speed - 5 * (vx * cos + vy * sin)) / 2, 2 * angle], -1, 1))
 
 
-class TellsSuccess(gymnasium.Wrapper):
-    """The maze reports `success`, where Stable-Baselines3 and llmens read `is_success`."""
-
-    def step(self, action):
-        *outcome, info = self.env.step(action)
-        return *outcome, {"is_success": info["success"]}
-
-
 def maze():
-    return TellsSuccess(gymnasium.make("gymnasium_robotics:PointMaze_UMaze-v3", max_episode_steps=100))
+    return gymnasium.make("gymnasium_robotics:PointMaze_UMaze-v3", max_episode_steps=100)
 
 
 def roll(seen, speed):
@@ -57,7 +49,7 @@ def plain_loop(env, agent, episodes):
         while not is_over:
             seen, _, terminated, truncated, info = env.step(agent(seen))
             is_over = terminated or truncated
-        successes += bool(info["is_success"])
+        successes += bool(info["success"] if "success" in info else info["is_success"])
     return successes / episodes
 
 

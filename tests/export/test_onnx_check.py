@@ -1,6 +1,7 @@
 """An ONNX file keeps the score of the policy that was tested, and its README gives the score of that very file."""
 
 import re
+from contextlib import nullcontext
 from typing import ClassVar
 
 import gymnasium
@@ -13,6 +14,7 @@ from llmens.agents import layers
 from llmens.agents.agent import AgentSpec
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.networks import NetworkAgent
+from llmens.core.objective import RETURN, Objective
 from llmens.core.seeding import episode_seed
 from llmens.envs.checking import checked_env
 from llmens.envs.preprocessing import Preprocessor
@@ -51,7 +53,15 @@ class Signs(gymnasium.Env):
     def step(self, action):
         self.played.append(action)
         reward, self.time = self.pay(action), self.time + 1
-        return self.look(), reward, self.time == STEPS, False, {}
+        info = {"is_success": action == self.above, "cost": action != self.above}
+        return self.look(), reward, self.time == STEPS, False, info
+
+
+class Unpaid(Signs):
+    """Only its `info` tells a right action from a wrong one."""
+
+    def pay(self, action):
+        return 1.0
 
 
 class Surprises(Signs):
@@ -69,19 +79,22 @@ def ensemble_for(env, centre=0.0, slope=1.0, method="agent0", **more):
     return llmens.build_ensemble([agent], registered(lambda: env(centre)), method, **more)
 
 
-def as_tested(ensemble, best=0.0):
+def as_tested(ensemble, best=0.0, objective=RETURN):
     """Play the test episodes. Return the candidate, with their scores and recordings."""
-    env, recordings = gymnasium.make(ensemble._env.id), []
+    env, recordings, measures = gymnasium.make(ensemble._env.id), [], []
     for seed in SEEDS:
-        observations, actions, score = [env.reset(seed=seed)[0]], [], 0.0
+        observations, actions, score, cost = [env.reset(seed=seed)[0]], [], 0.0, 0.0
         ensemble.reset(seed)
         for _ in range(STEPS):
             actions.append(ensemble.predict(observations[-1])[0])
-            observation, reward, *_ = env.step(actions[-1])
-            observations, score = [*observations, observation], score + reward
-        recordings.append(Recording(observations[:-1], [], [], actions, score))
-    scores = [one.score for one in recordings]
+            observation, reward, *_, info = env.step(actions[-1])
+            observations, score, cost = [*observations, observation], score + reward, cost + float(info["cost"])
+        recordings.append(Recording(observations[:-1], [], [], actions))
+        measures.append({"return": score, "success": float(info["is_success"]), "info:cost": cost})
+    scores = [one["return"] for one in measures]
     origin = Origin(seed=0, score=Score.of(scores, 0), best_single=Score.of([best], 0), scores=scores, sources={})
+    if objective != RETURN:
+        origin = origin.model_copy(update={"objective": objective, "measures": measures, "best_measures": measures})
     manifest = manifest_of(ensemble._spec, ensemble._resources.pool, ensemble._env)
     manifest = manifest.model_copy(update={"origin": origin, "max_steps": 100})
     checked_env(ensemble._env)
@@ -119,7 +132,7 @@ def test_a_file_that_repeats_the_recorded_actions_has_the_tested_score_without_a
 
 def test_only_the_episodes_that_differ_are_played_and_the_readme_has_the_files_own_score(tmp_path, monkeypatch):
     wanted = as_tested(ensemble_for(Signs, epsilon=0.1))
-    differing = sum(one.score < 20 for one in wanted.recordings)
+    differing = sum(score < 20 for score in wanted.manifest.origin.scores)
     written = export(tmp_path, wanted)
     assert 0 < differing < 10 and len(Signs.played) == differing * STEPS
     assert stated(tmp_path) == played(tmp_path, monkeypatch) == 20
@@ -170,3 +183,22 @@ def test_a_distilled_network_that_loses_the_gain_does_not_stand_in(tmp_path):
     teacher = llmens.build_ensemble([llmens.as_agent(lambda seen: int(seen[0] > 0), env_id)], env_id, "agent0")
     with pytest.raises(llmens.UserError, match=r"scores 0 where the policy scores 20, .* --method distilled"):
         export(tmp_path, as_tested(teacher, best=10.0), distilled=as_tested(student))
+
+
+@pytest.mark.parametrize(
+    ("objective", "said"),
+    [
+        (Objective(name="success"), "success rate of 0, where the policy scores 20, with a success rate of 1,"),
+        (Objective(name="-info:cost"), "negated mean total of `cost` of -20, where .* of 0,"),
+        (Objective(limits={"cost": 19}), r"`cost` of 20 \(over 19\), where .* of 0 \(within 19\)"),
+        (Objective(limits={"cost": 25}), None),
+    ],
+)
+def test_a_file_with_the_same_return_must_keep_the_objective_and_the_limits(tmp_path, objective, said):
+    env_id = (student := ensemble_for(Unpaid, slope=-1.0))._env.id
+    teacher = llmens.build_ensemble([llmens.as_agent(lambda seen: int(seen[0] > 0), env_id)], env_id, "agent0")
+    wanted, distilled = as_tested(teacher, objective=objective), as_tested(student, objective=objective)
+    with pytest.raises(llmens.UserError, match=said) if said else nullcontext():
+        export(tmp_path, wanted, distilled=distilled)
+        readme = (tmp_path / "README.md").read_text()
+        assert re.search(r"It scores [^`]*`cost` of 20 \(within 25\).*was tested [^`]*`cost` of 0 ", readme, re.S)

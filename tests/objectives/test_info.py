@@ -25,6 +25,21 @@ def test_numbers_and_booleans_are_summed_and_all_else_is_left_out():
     assert (info.last["cost"], info.last["hit"], info.success) == (2, 0, True)
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"success": np.True_}, True),
+        ({"success": 0.0}, False),
+        ({"is_success": False, "success": True}, False),
+        ({"success": 0.3}, None),
+        ({"grasp": {"success": True}}, None),
+    ],
+)
+def test_success_stands_in_for_is_success(given, expected):
+    (info := InfoTotals()).add(given)
+    assert info.success is expected
+
+
 def test_keys_beyond_the_limit_are_kept_only_if_they_are_needed():
     info = InfoTotals(["cost"])
     info.add({f"key{number}": 1 for number in range(100)} | {"cost": 1, "is_success": False})

@@ -1,5 +1,6 @@
 """The objectives' figures against known answers, and their intervals against simulated truths."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -12,7 +13,10 @@ from llmens.core.objective import Objective
 from llmens.core.statistics import Interval, paired_rates_interval, rate_interval
 from llmens.export.folder import Score
 from llmens.export.readme import score_in_words
+from llmens.report import redraw
 from llmens.report.comparison import PairedScores
+from llmens.report.episode_files import read_episodes, write_episodes
+from llmens.report.measures import objective_remarks
 from llmens.report.results import results_table
 from llmens.report.text import gain_in_words, span
 from llmens.workspace.params import resolve, typed_limits
@@ -76,6 +80,34 @@ def test_keeping_a_limit_counts_before_any_gain(gain, costs, to_use, expected):
     methods = {name: (returns + levels[name], cost + noise) for name, cost in zip(levels, [*costs, 9], strict=True)}
     episodes = scored(Objective(limits={"cost": 1}), **methods)
     assert (PairedScores(episodes).method_to_use, verdict(episodes)) == (to_use, expected)
+
+
+def test_a_cost_that_never_occurred_has_no_interval_and_shows_no_limit_to_be_kept():
+    methods = dict.fromkeys(["selected", "best_single", "random"], (np.arange(20.0), 0.0))
+    episodes = scored(Objective(name="-info:cost", limits={"cost": 1}), **methods)
+    assert results_table("", "", episodes, 0)[["ci_low", "ci_high"]].isna().all(axis=None)
+    *_, remark = objective_remarks(PairedScores(episodes), {"it": "selected"}, 0)
+    assert "keeps" not in remark and "no proof: a higher total in up to about 3 of 20 episodes" in remark
+
+
+def test_two_policies_that_always_succeed_may_still_differ():
+    methods = dict.fromkeys(["selected", "best_single", "random"], (np.ones(20), 0))
+    episodes = Objective(name="success").scored(scored(Objective(), **methods).assign(success=1.0))
+    for plays_best, high in ((False, 0.126), (True, 0)):
+        rows = results_table("", "", episodes.assign(plays_best=plays_best), 0).set_index("method")
+        assert rows.at["selected", "gain_high"] == pytest.approx(high, abs=1e-3)
+
+
+def test_a_redrawn_page_gives_no_place_to_a_method_that_breaks_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(redraw, "as_svg", lambda figure: "")
+    returns, noise = np.random.default_rng(0).random((2, 30))
+    methods = {"selected": (returns + 5 + noise, 3 + noise), "best_single": (returns, noise), "random": (-returns, 9)}
+    episodes = scored(Objective(limits={"cost": 1}), **methods).assign(env="e", same_policy=True, same_episode=False)
+    unlimited = episodes.drop(columns="limit:cost").assign(study="free")
+    write_episodes(path := tmp_path / "e.csv", pd.concat([episodes.assign(study="held"), unlimited], ignore_index=True))
+    page = redraw.redraw(read_episodes(path), "page", tmp_path).read_text()
+    assert re.search(r"\| held .* worse \|\n\| free .* better \|", page) and "selected breaks it with 3." in page
+    assert re.search(r"\| selected +\| +6\.[^*|]*\| +\*\*6\.", page)
 
 
 def test_an_interval_has_as_many_digits_as_it_needs():

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
 import llmens
 from llmens.core.errors import UserError
@@ -14,7 +15,7 @@ from llmens.workspace.paths import Workspace
 from llmens.workspace.project import Project
 from llmens.workspace.views import workspace_views
 from llmens_flows import cli
-from tests.objectives.toys import QUICK, Market, Styles, first, fit_market, fit_styles, style_of
+from tests.objectives.toys import QUICK, STEPS, Market, Styles, first, fit_market, fit_styles, style_of
 
 
 def query(folder, text):
@@ -61,14 +62,15 @@ def test_each_objective_chooses_another_policy_than_the_return(objective, style,
     result = fit_styles(objective=objective)
     assert style_of(result.policy) == style
     assert list(row(result)[["mean", "mean_return"]]) == pytest.approx([score, mean_return], abs=0.1)
-    redrawn = Results(read_episodes(result.report.with_name("episodes.csv")), 0).stored()
-    assert np.allclose(redrawn[["mean", "gain_low"]], result.results[["mean", "gain_low"]], equal_nan=True)
+    assert list(row(result)[["gain_low", "gain_high"]]) == [0, 0]  # it is the best member itself
+    redrawn, figures = Results(read_episodes(result.report.with_name("episodes.csv")), 0).stored(), ["mean", "gain_low"]
+    assert np.allclose(redrawn[figures], result.results[figures], equal_nan=True)
 
 
 def test_a_limit_turns_the_choice_and_a_changed_cost_is_noticed(tmp_path, monkeypatch):
     result = fit_styles(["greedy", "steady", "thrifty"], limits={"cost": 3}, out=tmp_path)
     assert style_of(result.policy) == "steady" and row(result)["keeps_limits"]
-    assert "The limit of 3 on cost: best_single keeps it with 2.00 in every episode" in repr(result)
+    assert "The limit of 3 on cost: best_single had 2 in every episode. That is no proof" in repr(result)
     monkeypatch.setenv("STYLES_COST", "2")
     assert style_of(fit_styles(["greedy", "steady", "thrifty"], limits={"cost": 3}, out=tmp_path).policy) == "thrifty"
 
@@ -165,6 +167,53 @@ def test_a_test_environment_may_be_made_with_objects_and_must_fit():
     assert row(result, "best_single")["mean"] == 10
     with pytest.raises(UserError, match="test_env: it differs from `env` in the shape of observations"):
         llmens.fit([first], Market, test_env=Styles, progress=False)
+    with pytest.raises(UserError, match=r"test_env: cannot make .*'dais'"):
+        fit_market(test_env_kwargs={"dais": 5})
+
+
+class FilmedStyles(Styles):
+    metadata = {"render_modes": ["rgb_array"]}
+    later_steps = 0
+
+    def __init__(self, render_mode=None, later=False):
+        super().__init__()
+        self.render_mode, self._later = render_mode, later
+
+    def step(self, action):
+        FilmedStyles.later_steps += self._later
+        return super().step(action)
+
+    def render(self):
+        return np.zeros((32, 32, 3), np.uint8)
+
+
+@pytest.fixture(scope="module")
+def screened(tmp_path_factory):
+    """Of 16 checkpoints only the first succeeds, and it has the lowest return."""
+    (runs := (folder := tmp_path_factory.mktemp("screened")) / "runs").mkdir()
+    for place, style in enumerate([1, *[0, 4, 4] * 5], start=1):
+        weights = {"network.0.weight": torch.zeros(5, 1), "network.0.bias": place * torch.eye(5)[style]}
+        torch.save(weights, runs / f"model_{place}00_steps.pt")
+    settings = {"objective": "success", "limits": {"cost": 7}, "test_env_kwargs": {"later": True}}
+    env, quiet = f"{__name__}:FilmedStyles", {"progress": False, "runtime": {"workers": 1}}
+    return llmens.fit([runs], env, out=folder / "out", **QUICK | settings | quiet), folder
+
+
+def test_the_objective_governs_the_screening_of_a_folder(screened):
+    result, folder = screened
+    assert query(folder / "out", "SELECT count(DISTINCT method) FROM episodes WHERE phase = 'screen'") == [(16,)]
+    assert style_of(result.policy) == "warm"
+
+
+def test_an_onnx_file_has_the_figures_of_env_and_a_video_is_of_test_env(screened):
+    result, folder = screened
+    FilmedStyles.later_steps, [study] = 0, set(result.results["study"])
+    cli.invoke(["export", study, str(folder / "onnx"), "--format", "onnx", "-w", str(folder / "out")])
+    said = r"It scores 1[56]\.[^`]*, with a success rate of 1 and a mean total of `cost` of 6 \(within 7\)\."
+    assert re.search(said, (folder / "onnx" / "README.md").read_text())
+    assert FilmedStyles.later_steps == 0
+    cli.invoke(["watch", study, "-w", str(folder / "out")])
+    assert FilmedStyles.later_steps == 2 * STEPS
 
 
 def test_the_flags_of_the_command_reach_the_parameters(tmp_path, monkeypatch):
