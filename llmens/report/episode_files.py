@@ -31,7 +31,7 @@ def write_episodes(path: Path, episodes: pd.DataFrame) -> None:
     for name, limits in episodes.filter(regex="^limit:").items():
         total = name.replace("limit", "info", 1)
         table[total], table[name] = episodes[total].where(limits.notna()), limits
-    write_csv(path, table)
+    write_csv(path, table.rename(columns=lambda name: name.replace(",", " ")))  # the header is split at every comma
 
 
 def read_episodes(path: Path) -> pd.DataFrame:

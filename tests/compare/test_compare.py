@@ -288,4 +288,4 @@ def test_the_command_prints_the_answer_and_writes_nothing(tmp_path, monkeypatch,
 def test_the_command_takes_an_objective_and_limits(capsys):
     agents = [f"tests.pipeline.rooms:{name}" for name in ("left", "right")]
     command("compare", "--env", f"{__name__}:Gamble", "--objective", "-info:cost", "--limit", "cost=0.5", *agents)
-    assert capsys.readouterr().out.startswith("left keeps the limits, unlike right: 0.00 against -1.00")
+    assert capsys.readouterr().out.startswith("left keeps the limits in this test, unlike right: 0.00 against -1.00")

@@ -103,7 +103,8 @@ def test_a_redrawn_page_gives_no_place_to_a_method_that_breaks_a_limit(tmp_path,
     returns, noise = np.random.default_rng(0).random((2, 30))
     methods = {"selected": (returns + 5 + noise, 3 + noise), "best_single": (returns, noise), "random": (-returns, 9)}
     episodes = scored(Objective(limits={"cost": 1}), **methods).assign(env="e", same_policy=True, same_episode=False)
-    unlimited = episodes.drop(columns="limit:cost").assign(study="free")
+    episodes = episodes.rename(columns=lambda name: name.replace("cost", "Cost, in kWh"))
+    unlimited = episodes.drop(columns="limit:Cost, in kWh").assign(study="free")
     write_episodes(path := tmp_path / "e.csv", pd.concat([episodes.assign(study="held"), unlimited], ignore_index=True))
     page = redraw.redraw(read_episodes(path), "page", tmp_path).read_text()
     assert re.search(r"\| held .* worse \|\n\| free .* better \|", page) and "selected breaks it with 3." in page
