@@ -17,6 +17,7 @@ from llmens.envs.images import has_channels_first, is_image
 from llmens.envs.wrappers import parse_wrapper
 
 MAX_CONDITIONS = 32
+_LARGEST_VECTOR = 4_096
 _FIXED_SIZE = (spaces.Box, spaces.MultiBinary, spaces.Discrete, spaces.MultiDiscrete, spaces.Tuple, spaces.Dict)
 
 Kwargs = dict[str, JsonValue]
@@ -114,6 +115,11 @@ class EnvInfo(Settings):
     """A `Box` or `MultiDiscrete` action space, as `describe_actions` writes it."""
     masked: bool = omitted(False)
     """Whether the environment says which actions are allowed."""
+
+    @property
+    def is_small_vector(self) -> bool:
+        """A larger vector, such as a flattened screen, is stored and learnt from as images are."""
+        return self.kind == "vector" and self.shape[0] <= _LARGEST_VECTOR
 
     @property
     def action_space(self) -> ActionSpace:

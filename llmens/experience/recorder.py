@@ -21,7 +21,6 @@ from llmens.policies.episode import Episode
 
 OBSERVATION_BYTES = 256 * 2**20
 """The most that one job keeps of observations. Once it has so many, it drops those of the episodes under way."""
-_LARGEST_VECTOR = 4_096  # values. Larger observations count as images, which are kept only in the phase `sample`
 _ROWS_A_PART = 100_000
 _FRAMES_A_PART = 2_000
 
@@ -47,8 +46,9 @@ class Recorder:
         self._prefix = f"r{key.repeat}-{key.phase}-{name.without_subset.replace(':', '-')}{subset}"
         self._agents = pa.array(agents)
         self._labeller = labeller
-        self._is_small = env.kind == "vector" and env.shape[0] <= _LARGEST_VECTOR
-        self._room = OBSERVATION_BYTES if folder and (self._is_small or key.phase == "sample") else 0
+        self._is_small = env.is_small_vector
+        can_restore = not env.space.get("unread")  # text and sequences have no fixed layout
+        self._room = OBSERVATION_BYTES if folder and can_restore and (self._is_small or key.phase == "sample") else 0
         self._rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self._episodes: list[Episode] = []
         self._snapshots: dict[int, list[dict[str, Any]]] = defaultdict(list)

@@ -37,6 +37,8 @@ _CODEC = pa.Codec("zstd")
 def observation_bytes(env: Env) -> tuple[bytes, str]:
     """Return the present observation as bytes, with their type."""
     observation, space = env.observation, env.gym_env.observation_space
+    if env.info.space.get("unread"):
+        return env.state.tobytes(), env.state.dtype.str
     array = np.asarray(observation if isinstance(space, spaces.Box) else spaces.flatten(space, observation))
     return array.tobytes(), array.dtype.str
 

@@ -171,23 +171,26 @@ class Fused(Method):
         return fused_settings(context.settings.search.fused, context.env)
 
     def _notices(self, context: FitContext) -> list[str]:
-        unused = unused_settings(context.settings.search.fused, learns_network=context.env.kind == "vector")
+        unused = unused_settings(context.settings.search.fused, learns_network=context.env.is_small_vector)
         return [f"`search.fused.{key}` has no effect on these observations. Remove it." for key in unused]
 
     def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:
-        return context.ranking[: settings.members] if len(context.ranking) > 1 or context.env.kind == "vector" else []
+        return context.ranking[: settings.members] if len(context.ranking) > 1 or context.env.is_small_vector else []
 
     def _job(self, context: FitContext, members: list[Actor], spec: dict[str, Any], **fields: Any) -> LearningJob:
         """`spec` holds the fields that the learnt policy has in any case."""
-        if context.env.kind != "vector":
+        variables = context.profile.fused_inputs if self.reads_variables else None
+        if not context.env.is_small_vector:
             actors, correction = [*members, Actor(kind="critic", name=self.name)], fields["settings"].correction
-            return CriticJob(spec=FusedSpec(actors=actors, correction=correction, **spec), **fields)
+            return CriticJob(
+                spec=FusedSpec(actors=actors, correction=correction, variables=variables, **spec), **fields
+            )
         teachers: dict[str, PolicySpec] = {one.name: context.alone(one) for one in members}
         actors = [Actor(kind="member", name=self.name)]
         return NetworkJob(
             spec=FusedNetworkSpec(actors=actors, teachers=sorted(teachers), **spec),
             teachers=(_leading_ensemble(context) if len(members) > 1 else {}) | teachers,
-            variables=context.profile.fused_inputs if self.reads_variables else None,
+            variables=variables,
             **fields,
         )
 

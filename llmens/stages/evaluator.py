@@ -50,7 +50,7 @@ class Evaluator:
         for spec, stats in profile.sampled:
             self._validated.add(spec, stats)
         self.counts = EpisodeCounts(settings)
-        self._learns_network = env_info(settings.env).kind == "vector" and wants(settings.evaluate, Fused.name)
+        self._learns_network = env_info(settings.env).is_small_vector and wants(settings.evaluate, Fused.name)
         self._favours_network = self._learns_network and budget.is_given and not settings.evaluate.methods
 
     def choose(self) -> Choices:

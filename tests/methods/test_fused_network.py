@@ -27,7 +27,7 @@ from tests.envs.toys import registered
 from tests.methods import test_critics
 from tests.methods.studies import evaluated
 from tests.pipeline import rooms
-from tests.policies.test_action_spaces import Echo, MaskByMethod
+from tests.policies.test_action_spaces import Echo, MaskByMethod, MaskInInfo
 from tests.policies.test_play import ROOMS, SPECIALISTS, mean_score
 
 SMALL = {"hidden": 32, "batch_size": 64, "passes": 24, "learning_rate": 3e-3, "gamma": 0.5, "num_envs": 8}
@@ -65,7 +65,7 @@ def step_of(*inputs):
 
 def test_returns_follow_each_episode_and_stop_at_its_termination():
     """Two episodes take turns. One earns 1, 2 and 4 and terminates, and the other earns 8 at every step."""
-    replay, previous = Replay(step_of(0), 100), [-1, -1]
+    replay, previous = Replay(1, 0, 1, 1, 100), [-1, -1]
     for step, reward in enumerate([1, 2, 4]):
         previous = replay.add(step_of(step, 5 + step), [0, 0], [reward, 8], [step == 2, False], previous)
     drawn = replay.draw(500, 2, 0.5, np.random.default_rng(0))
@@ -75,7 +75,7 @@ def test_returns_follow_each_episode_and_stop_at_its_termination():
 
 
 def test_a_full_replay_drops_its_oldest_steps_and_draws_recent_ones_most():
-    replay, previous = Replay(step_of(0), 4), [-1]
+    replay, previous = Replay(1, 0, 1, 1, 4), [-1]
     for step in range(10):
         previous = replay.add(step_of(step), [0], [0], [False], previous)
     drawn = replay.draw(16_000, 1, 1, np.random.default_rng(0))
@@ -100,12 +100,49 @@ def test_it_finds_the_best_action_although_no_member_takes_it(make, answers, bes
     assert job.score() == best
 
 
-@pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.Box(-2, 2, (1,)), spaces.Box(-np.inf, np.inf, (1,))])
+@pytest.mark.parametrize(
+    "space", [spaces.Discrete(3), spaces.Box(-2, 2, (1,)), spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(-1, 1e9)]
+)
 def test_it_starts_as_a_copy_of_the_first_teacher(space, tmp_path):
     env = registered(lambda: gymnasium.wrappers.TransformReward(Echo(space), lambda _: 0.0))
     job = Learning(tmp_path, env, 600, constant_agents(env, 1, 0), warm_up_steps=599)
     job.run()
     assert np.ravel([episode.actions for episode in job.play()]) == pytest.approx(1, abs=0.1)
+
+
+class PaysAtTheLimit(Echo):
+    """Leaving pays 3. Staying until the time limit pays 1."""
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([self.time]), 3.0 if action else float(self.time == 3), bool(action), self.time == 3, {}
+
+
+class MaskedAfterTheReset(MaskInInfo):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {}
+
+    def mask(self):
+        return np.array([1, 1, self.time == 0, self.time == 0], np.int8)
+
+
+@pytest.mark.parametrize(
+    ("make", "best"),
+    [(lambda: registered(PaysAtTheLimit, actions=spaces.Discrete(2)), 3), (lambda: registered(MaskedAfterTheReset), 5)],
+    ids=["a reward at the time limit counts once", "a mask that the reset does not give"],
+)
+def test_it_plays_at_least_as_well_as_its_teacher(make, best, tmp_path):
+    env = make()
+    assert Learning(tmp_path, env, 600, constant_agents(env, 1), gamma=0.99, epsilon_start=0.9).score() >= best
+
+
+def test_a_study_learns_where_observations_hold_text(tmp_path):
+    space = spaces.Dict(time=spaces.Box(0, 5, (1,)), mission=spaces.Text(5))
+    echo = partial(Echo, spaces.Discrete(3))
+    env = registered(
+        lambda: gymnasium.wrappers.TransformObservation(echo(), lambda one: {"time": one, "mission": "go"}, space)
+    )
+    assert fitted(tmp_path, env).means["selected"] == 10
 
 
 class Cue(Echo):
@@ -179,10 +216,11 @@ def test_a_job_that_is_killed_twice_still_learns_and_logs_each_episode_once(tmp_
     assert len(set(job.logged("episode"))) == len(job.logged("episode")) and mean_score(job.play()) == 60
 
 
-def test_a_damaged_save_is_dropped(tmp_path, caplog):
+@pytest.mark.parametrize("pattern", ["scratch/*", "output/observations/*"])
+def test_a_damaged_save_is_dropped(pattern, tmp_path, caplog):
     job = Learning(tmp_path, EnvConfig(id=ROOMS), 40)
     whole = job.run()
-    [save] = job.scratch.iterdir()
+    [save] = tmp_path.glob(pattern)
     save.write_bytes(save.read_bytes()[:-1] + b"?")
     assert job.run() == whole and "its learning starts again" in caplog.text
 

@@ -20,7 +20,8 @@ from llmens.core.seeding import MAX_EPISODES
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.step_count import step_count
 from llmens.experience.collector import Collector
-from llmens.methods.actor_critic.networks import ActorCritic, ContinuousActorCritic, DiscreteActorCritic
+from llmens.experience.parquet import read_part
+from llmens.methods.actor_critic.networks import ActorCritic, ContinuousActorCritic, DiscreteActorCritic, usable_bounds
 from llmens.methods.actor_critic.replay import LARGEST_INPUT, Steps
 from llmens.methods.actor_critic.teaching import Taught
 from llmens.methods.critics.critic import DivergedError
@@ -41,7 +42,6 @@ _RECENT_EPISODES = 10
 _TAUGHT_SHARE = 0.5  # of the steps. After them the actor plays alone, or it would never meet its own mistakes
 _AVERAGED_SHARE = 0.08  # of the updates so far: the mean age of the weights in the result
 _LAST_RATE = 0.1  # as a share of `learning_rate`
-_REACH = 3.0  # an unbounded action may be so many times the largest proposal
 
 
 @dataclass
@@ -50,7 +50,7 @@ class _Counters:
     episodes: int = 0
     """The episodes that have begun."""
     updates: int = 0
-    reach: float = 0
+    bounds: list[list[float]] = field(default_factory=list)
     recent_scores: list[float] = field(default_factory=list)
     snapshot_score: float = 0
     logs: list[str] = field(default_factory=list)
@@ -112,15 +112,13 @@ class Learner:
 
     @property
     def networks(self) -> ActorCritic:
-        """They are made once the replay shows the size of the inputs and of the teachers' actions."""
+        """They are made once the size of the teachers' actions is known."""
         if self._networks is None:
             replay, env, counters = self._policy.replay, self._policy.pool.env, self._counters
             space, sizes = env.action_space, (self._policy.preprocessor.shape(env)[0], len(replay.mean))
             if isinstance(space, BoxActions):
-                counters.reach = counters.reach or _REACH * float(
-                    np.abs(replay.proposals - space.centre).max(initial=1)
-                )
-                self._networks = ContinuousActorCritic(space, counters.reach, *sizes, self._settings)
+                counters.bounds = counters.bounds or usable_bounds(space, self._policy.proposals)
+                self._networks = ContinuousActorCritic(space, counters.bounds, *sizes, self._settings)
             else:
                 assert isinstance(space, MultiDiscreteActions)
                 self._networks = DiscreteActorCritic(space, *sizes, self._settings)
@@ -201,6 +199,8 @@ class Learner:
         try:
             fields, saved = read_arrays(self._state_file, "actor_critic")
             if fields["steps"] <= self._steps:
+                for name in fields["logs"]:
+                    read_part(self._output / name)
                 counters, arrays = _Counters(**fields), saved
                 logger.info("The learning of fused resumes at step %d.", counters.steps)
         except (UserError, OSError):

@@ -34,6 +34,7 @@ _TARGET_NOISE, _LARGEST_TARGET_NOISE = (
 _OPTIMISM = 0.25  # the weight of the highest critic's value in a target, beside the lowest
 _SATURATION_COST = 1e-4
 _COPYING_PULL = 0.1  # as large as later gradients, which share Adam's moments
+_VAST, _REACH = 1e4, 4.0  # as multiples of the largest proposal
 _ACTOR_INTERVAL = 2  # updates of the critics
 
 
@@ -160,15 +161,21 @@ class ActorCritic(ABC):
             self._state[int(place)].data.copy_(torch.tensor(array).view_as(self._state[int(place)]))
 
 
+def usable_bounds(space: BoxActions, proposals: NDArray[np.float32]) -> list[list[float]]:
+    """Return the lowest and highest action. Where a bound is infinite or vast, stay near the teachers' proposals."""
+    size = np.abs(proposals).max(axis=(0, 1), initial=1).astype(np.float64)
+    bounds = np.array([space.low, space.high])
+    return list(np.where(np.abs(bounds) < _VAST * size, bounds, np.sign(bounds) * _REACH * size).tolist())
+
+
 class ContinuousActorCritic(ActorCritic):
     """TD3, whose networks measure actions from -1 to 1 between their bounds."""
 
-    def __init__(self, space: BoxActions, reach: float, observed: int, inputs: int, settings: CriticSettings) -> None:
-        """A value without bounds stays within `reach` of its space's centre."""
+    def __init__(self, space: BoxActions, bounds: Any, observed: int, inputs: int, settings: CriticSettings) -> None:
+        """`bounds` holds the lowest and the highest action that it may take."""
         super().__init__([observed, space.size], [inputs + space.size, 1], settings)
         self._space = space
-        self._low = np.where(np.isfinite(space.low), space.low, space.centre - reach).astype(np.float32)
-        self._high = np.where(np.isfinite(space.high), space.high, space.centre + reach).astype(np.float32)
+        self._low, self._high = np.array(bounds, np.float32)
         self._centre = torch.from_numpy(self._low / 2 + self._high / 2)
         self._half_range = torch.from_numpy(self._high / 2 - self._low / 2)
         self._unit = self._half_range.where(self._half_range > 0, 1)
@@ -232,7 +239,7 @@ class DiscreteActorCritic(ActorCritic):
 
     def _by_part(self, function: Any, scores: Tensor, masks: Tensor) -> Tensor:
         """Apply a function such as `torch.softmax` to the allowed choices of each part, and join the results."""
-        allowed = scores.where(masks, _FORBIDDEN) if masks.numel() else scores
+        allowed = scores.where(masks, _FORBIDDEN)
         return torch.cat([function(allowed[:, part], 1).view(len(scores), -1) for part in self._space.parts], dim=1)
 
     def _places(self, actions: Tensor) -> Tensor:
@@ -250,7 +257,7 @@ class DiscreteActorCritic(ActorCritic):
         chosen = np.zeros((len(actions), self._space.size))
         np.put_along_axis(chosen, actions.astype(int) + self._starts.numpy(), 1, axis=1)
         amounts = np.full(len(actions), amount)
-        return self._space.explore(chosen, masks if masks.size else None, amounts, amounts, [rng] * len(actions))
+        return self._space.explore(chosen, masks, amounts, amounts, [rng] * len(actions))
 
     def _state_values(self, steps: Steps) -> Tensor:
         actions = self._by_part(torch.argmax, self.slow_actor(self._observations(steps)), steps.masks)

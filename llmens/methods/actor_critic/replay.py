@@ -19,7 +19,7 @@ class Steps(NamedTuple):
     inputs: Any
     """[batch, inputs]: the actor's observation, and then any variables that only the critics read."""
     masks: Any
-    """[batch, choices], or [batch, 0] where all actions are allowed."""
+    """[batch, choices]. Continuous actions have no choices."""
     proposals: Any
     """[batch, teachers, values of an action]."""
 
@@ -31,30 +31,34 @@ class Transitions(NamedTuple):
     """The discounted rewards up to `later`."""
     later: Steps
     discounts: Tensor
-    """What the value of `later` counts for. It is 0 after a termination."""
+    """What the value of `later` counts for. It is 0 after an episode's end."""
+
+
+def horizon(gamma: float) -> float:
+    """Return the sum of the discounts, up to 1,000."""
+    return 1 / max(1 - gamma, 1e-3)
 
 
 class Replay:
-    """A ring of steps, each linked to the next of its episode.
+    """A ring of steps, each linked to the next of its episode. The latest of an episode is linked to itself."""
 
-    The observation after a truncation is not kept, so such a step is linked to itself, as is the latest of an episode.
-    """
-
-    def __init__(self, example: Steps, size: int) -> None:
-        size = min(size, int(_MOST_BYTES / sum(column[0].nbytes for column in example)))
-        self._steps = Steps(*(np.zeros((size, *column.shape[1:]), column.dtype) for column in example))
-        self._actions = np.zeros((size, example.proposals.shape[-1]), np.float32)
+    def __init__(self, inputs: int, choices: int, teachers: int, values: int, size: int) -> None:
+        """The first four numbers are the widths of `Steps`."""
+        size = min(size, int(_MOST_BYTES / (4 * inputs + choices + 4 * (teachers + 1) * values)))
+        proposals = np.zeros((size, teachers, values), np.float32)
+        self._steps = Steps(np.zeros((size, inputs), np.float32), np.zeros((size, choices), bool), proposals)
+        self._actions = np.zeros((size, values), np.float32)
         self._rewards = np.zeros(size)
         self._goes_on = np.zeros(size, bool)
         self._next = np.zeros(size, np.int64)
         self.added = 0
-        self.mean, self.std = np.zeros(example.inputs.shape[1], np.float32), np.ones(1, np.float32)
+        self.mean, self.std = np.zeros(inputs, np.float32), np.ones(inputs, np.float32)
         self.reward_unit = 1.0
 
     def __len__(self) -> int:
         return min(self.added, len(self._next))
 
-    def add(self, steps: Steps, actions: Any, rewards: Any, terminated: Any, previous: Any) -> NDArray[np.int64]:
+    def add(self, steps: Steps, actions: Any, rewards: Any, ended: Any, previous: Any) -> NDArray[np.int64]:
         """Add a step of each of some episodes, and return their numbers. `previous` has those of the last, or -1."""
         size, previous = len(self._next), np.asarray(previous)
         numbers = self.added + np.arange(len(previous))
@@ -62,7 +66,7 @@ class Replay:
         for column, new in zip(self._steps, steps, strict=True):
             column[rows] = new
         self._actions[rows], self._rewards[rows] = np.reshape(actions, (len(rows), -1)), rewards
-        self._goes_on[rows], self._next[rows] = np.logical_not(terminated), rows
+        self._goes_on[rows], self._next[rows] = np.logical_not(ended), rows
         is_held = previous >= max(self.added - size, 0)
         self._next[previous[is_held] % size] = rows[is_held]
         return numbers
@@ -78,7 +82,7 @@ class Replay:
         self.mean = sample.mean(axis=0).astype(np.float32)
         self.std = np.where(spread > 1e-5 * size, spread, np.maximum(size, 1)).astype(np.float32)
         rewards = np.abs(self._rewards[: len(self)])
-        usual_return = max(rewards.mean() / max(1 - gamma, 1e-3), rewards.max())
+        usual_return = max(rewards.mean() * horizon(gamma), rewards.max())
         self.reward_unit = usual_return / value_size if usual_return and value_size else 1.0
 
     def standardised(self, steps: Steps) -> Steps:

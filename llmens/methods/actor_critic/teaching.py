@@ -1,17 +1,17 @@
 """The policy that plays while `fused` learns on vectors. It asks every teacher at every step, and fills the replay."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from llmens.agents.agent import Agent
-from llmens.agents.functions import FunctionAgent
 from llmens.agents.pool import action_masks
-from llmens.envs.config import EnvInfo
+from llmens.envs.actions import MultiDiscreteActions
 from llmens.envs.preprocessing import Preprocessor, finite
-from llmens.methods.actor_critic.replay import Replay, Steps
+from llmens.methods.actor_critic.replay import Replay, Steps, horizon
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
@@ -19,6 +19,7 @@ from llmens.policies.spec import PolicySpec, Resources
 from llmens.situations.variables import NetworkInputs
 
 _RECURRENT_HISTORY = 8
+_RECENT_REWARDS = 100
 
 
 @dataclass
@@ -33,7 +34,7 @@ class _Memory:
 
 
 class Taught(Policy):
-    """Its actors are the teachers, and last the learner. Until `explorer` is set, it takes the first one's proposal."""
+    """Its actors are the teachers, and last the learner. `explorer` decides who acts, and how."""
 
     def __init__(
         self,
@@ -47,23 +48,21 @@ class Taught(Policy):
         super().__init__(resources.pool, actors, 0, one_at_a_time=any(one.one_at_a_time for one in self._teachers))
         env, agents = self.pool.env, self.pool.agents
         members = [agents[name] for teacher in teachers.values() for name in teacher.needs(list(agents))]
-        self.preprocessor = Preprocessor(
-            kind="vector",
-            stack=settings.history or max(_history(member, env) for member in members),
-            finite=all(isinstance(member, FunctionAgent) for member in members),
-        )
+        history = settings.history or max(map(_history, members))
+        self.preprocessor = Preprocessor(kind="vector", stack=history, finite=True)
         self._derived = variables.function(env.shape[0]) if variables else None
-        self._size = settings.replay_size
-        self.replay: Replay
-        self.explorer: Any = None
+        self._gamma, space = settings.gamma, env.action_space
+        inputs = self.preprocessor.shape(env)[0] + (
+            self._derived(np.zeros((1, *env.shape))).size if self._derived else 0
+        )
+        parts = len(space.parts) if isinstance(space, MultiDiscreteActions) else 0
+        self._choices = space.size if parts else 0
+        self.replay = Replay(inputs, self._choices, len(teachers), parts or space.size, settings.replay_size)
+        self.explorer: Callable[[Sequence[Episode], Steps], tuple[Any, Any]] = _first_teacher
 
     def act(self, episodes: Sequence[Episode], *, deterministic: bool = False) -> list[Any]:
         self._latest = steps = self._observe(episodes)
-        if not hasattr(self, "replay"):
-            self.replay = Replay(steps, self._size)
-        actors, actions = (
-            self.explorer(episodes, steps) if self.explorer else ([0] * len(episodes), steps.proposals[:, 0])
-        )
+        actors, actions = self.explorer(episodes, steps)
         for episode, actor, action in zip(episodes, actors, actions, strict=True):
             episode.actors.append(int(actor))
             episode.actions.append(action)
@@ -76,9 +75,8 @@ class Taught(Policy):
             inputs = np.hstack([inputs, self._derived(np.array([one.env_state.state for one in episodes]))])
         by_teacher = zip(self._teachers, zip(*(memory.copies for memory in memories), strict=True), strict=True)
         proposals = np.array([teacher.act(copies, deterministic=True) for teacher, copies in by_teacher], np.float32)
-        masks = np.ones((len(episodes), self.pool.env.actions * self.pool.env.masked), bool)
-        if masks.size and (given := action_masks(episodes)) is not None:
-            masks = given
+        if not self._choices or (masks := action_masks(episodes)) is None:
+            masks = np.ones((len(episodes), self._choices), bool)
         proposals = proposals.reshape(len(self._teachers), len(episodes), -1).swapaxes(0, 1)
         return Steps(finite(inputs).astype(np.float32), masks, proposals)
 
@@ -91,21 +89,36 @@ class Taught(Policy):
             copy.actions[-1:] = episode.actions[-1:]
         return memory
 
+    @property
+    def proposals(self) -> NDArray[np.float32]:
+        """Those so far, as [steps, teachers, values of an action]."""
+        return np.concatenate([self.replay.proposals, self._latest.proposals])
+
     def store(self, episodes: Sequence[Episode]) -> None:
         """Add the step that these episodes have just taken to the replay."""
         memories: list[Any] = [episode.selector_state for episode in episodes]
-        columns = zip(
-            *((one.actions[-1], one.objective_rewards[-1], one.done and not one.truncated) for one in episodes),
-            strict=True,
-        )
-        actions, rewards, terminated = columns
-        numbers = self.replay.add(self._latest, actions, rewards, terminated, [one.last_step for one in memories])
+        actions, ended = [one.actions[-1] for one in episodes], [one.done for one in episodes]
+        rewards = [one.objective_rewards[-1] + self._after_truncation(one) for one in episodes]
+        numbers = self.replay.add(self._latest, actions, rewards, ended, [one.last_step for one in memories])
         for memory, number in zip(memories, numbers, strict=True):
             memory.last_step = number
 
+    def _after_truncation(self, episode: Episode) -> float:
+        """Estimate the rest of a truncated episode's return, as if its recent rewards went on.
 
-def _history(member: Agent, env: EnvInfo) -> int:
+        The observation that follows is not kept. The last reward is left out, since it may be paid only at the end.
+        """
+        recent = episode.objective_rewards[-_RECENT_REWARDS:-1] if episode.truncated else []
+        return float(np.mean(recent)) * self._gamma * horizon(self._gamma) if recent else 0.0
+
+
+def _first_teacher(episodes: Sequence[Episode], steps: Steps) -> tuple[Any, Any]:
+    return [0] * len(episodes), steps.proposals[:, 0]
+
+
+def _history(member: Agent) -> int:
     """Return how many observations a network needs in order to see what a member sees."""
-    if getattr(member, "is_recurrent", False):
-        return _RECURRENT_HISTORY
-    return max((member.spec.input_shape or env.shape)[0] // env.shape[0], getattr(member, "frame_stack", 1))
+    preprocessor: Preprocessor = getattr(member.spec.preprocessor, "inner", member.spec.preprocessor)
+    wrappers = " ".join(preprocessor.wrapping.wrappers) if preprocessor.wrapping else ""
+    has_memory = getattr(member, "is_recurrent", False) or "History" in wrappers or "Stack" in wrappers
+    return max(preprocessor.stack * getattr(member, "frame_stack", 1), _RECURRENT_HISTORY * has_memory)

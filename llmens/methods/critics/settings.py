@@ -71,9 +71,7 @@ _ON_VECTORS_WITH_BOXES = {"num_envs": 4, "epsilon_end": 0.15}
 
 def fused_settings(given: CriticSettings, env: EnvInfo) -> CriticSettings:
     """Return a copy in which every setting that was not given has the default of `fused` for this environment."""
-    usual, boxes = (
-        (_ON_VECTORS, _ON_VECTORS_WITH_BOXES) if env.kind == "vector" else (_ON_IMAGES, _ON_IMAGES_WITH_BOXES)
-    )
+    usual, boxes = (_ON_VECTORS, _ON_VECTORS_WITH_BOXES) if env.is_small_vector else (_ON_IMAGES, _ON_IMAGES_WITH_BOXES)
     return CriticSettings.model_validate(usual | (boxes if env.action_space.kind == "box" else {}) | given.model_dump())
 
 
