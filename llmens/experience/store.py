@@ -130,9 +130,10 @@ class Experience:
         rows = [
             row for row in self.rows() if row["phase"] not in HELD_OUT and row["observed"] and wanted(row["method"])
         ]
-        parts = list(dict.fromkeys(row["part"] for row in rows))
-        places = dict(zip(parts, rng.permutation(len(parts)), strict=True))  # each file is then read once
-        drawn = sorted(rows, key=lambda row: places[row["part"]])
+        # The order ignores how episodes were split among files, which reuse changes. Each file is still read once.
+        groups = sorted({(row["phase"], row["method"]) for row in rows})
+        places = dict(zip(groups, rng.permutation(len(groups)), strict=True))
+        drawn = sorted(rows, key=lambda row: (places[row["phase"], row["method"]], row["episode"]))
         return drawn[: int(np.searchsorted(np.cumsum([row["steps"] for row in drawn]), steps, "right"))]
 
 

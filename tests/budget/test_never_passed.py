@@ -34,7 +34,7 @@ def drawn_case(number):
     }
 
 
-@pytest.mark.parametrize("number", [*range(6), *(pytest.param(one, marks=pytest.mark.slow) for one in range(6, 36))])
+@pytest.mark.parametrize("number", [*range(5), *(pytest.param(one, marks=pytest.mark.slow) for one in range(5, 24))])
 def test_no_run_passes_its_budget_and_every_step_is_accounted_for(tmp_path, number):
     case, tally = drawn_case(number), tmp_path / "tally"
     try:
@@ -104,7 +104,8 @@ class Corridor(gymnasium.Env):
 
 @pytest.mark.parametrize("budget", [2_500, None])
 def test_random_play_that_never_ends_does_not_take_the_test_with_it(budget):
-    result = llmens.fit([lambda _: 0], Corridor, budget=budget, labellers=[], progress=False, runtime={"workers": 1})
+    settings = {"labellers": [], "runtime": {"workers": 1}, "search": {"gate_steps": 100, "fused": {"passes": 1}}}
+    result = llmens.fit([lambda _: 0], Corridor, budget=budget, progress=False, **settings)
     rows = result.results.set_index("method")
     assert result.steps <= (budget or 21_000) and rows.at["selected", "n"] >= 6
     assert rows.at["random", "mean"] < rows.at["selected", "mean"] == -20

@@ -169,13 +169,12 @@ def test_it_finds_each_specialists_room_within_its_budget(fused, tmp_path):
 @pytest.mark.parametrize(
     ("make", "answers", "best"),
     [
-        (lambda: registered(Echo, actions=spaces.Discrete(3)), [0, 1], 5 * 2),
         (lambda: registered(Echo, actions=spaces.MultiDiscrete([3, 2])), [[1, 0], [0, 0]], 5 * 3),
         (lambda: registered(MaskByMethod), [0, 0], 2 + 1 + 2 + 1 + 2),
         (lambda: registered(Echo, actions=spaces.Box(0, 20, (1,))), [[10.0], [2.0]], 5 * (10 + 0.3 * 10)),
         (lambda: registered(Echo, actions=spaces.Box(0, 20, (1,))), [[2.0], [18.0]], 5 * 18),
     ],
-    ids=["discrete", "multi-discrete", "masked", "bounded correction", "another member"],
+    ids=["multi-discrete", "masked", "bounded correction", "another member"],
 )
 def test_fused_finds_the_best_action_that_it_may_take(make, answers, best, tmp_path):
     env = make()

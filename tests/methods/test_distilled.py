@@ -105,6 +105,7 @@ def test_the_network_of_a_vote_of_functions_scores_as_the_vote_does(tmp_path, ki
 def test_a_critic_teaches_by_its_values(tmp_path, monkeypatch):
     taught = []
     monkeypatch.setattr(distilled_rounds, "soft_targets", lambda values: taught.append(values) or soft_targets(values))
+    monkeypatch.setattr("llmens.envs.config._LARGEST_VECTOR", 0)  # so that `fused` is a critic, as on images
     choices, means = evaluate(tmp_path, "masked", ["fused", "distil*"])
     assert choices.selected == "fused" and means["distilled"] == means["selected"] == 10
     assert np.isneginf(taught[0][:, 3]).all() and np.isfinite(taught[0][:, :3]).all()

@@ -146,7 +146,8 @@ def test_a_users_combiner_plays_under_its_name(evaluate):
         evaluate(methods=["wrong"], combiners={"wrong": "mine:one_number"})
 
 
-def test_every_spec_is_stored_with_its_own_fields_only_and_read_back(evaluate, tmp_path):
+def test_every_spec_is_stored_with_its_own_fields_only_and_read_back(evaluate, tmp_path, monkeypatch):
+    monkeypatch.setattr("llmens.stages.evaluator._USUAL_NETWORK_STEPS", 1000)
     choices, *_ = evaluate(methods=["*", "lookahead"])
     choices.save(tmp_path / "choices.json")
     assert Choices.load(tmp_path / "choices.json") == choices

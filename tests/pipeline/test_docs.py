@@ -33,7 +33,7 @@ STUDY = {"studies": {"cartpole": {"env": "CartPole-v1", "pool": "weak"}}, "pools
 README, CHECKPOINTS, LLM = (
     CHECKOUT / name for name in ("README.md", "docs/tutorial-checkpoints.md", "docs/tutorial-llm.md")
 )
-SMALL = {"budget": 6000, "evaluate": {"max_steps": 40}, "runtime": {"workers": 1}}
+SMALL = {"budget": 6000, "evaluate": {"max_steps": 40}, "runtime": {"workers": 1}, "search": {"fused": {"passes": 4}}}
 SMALL_OPTIONS = " ".join(f"--set '{key}={json.dumps(value)}'" for key, value in SMALL.items())
 SMALL_COMMAND = f'llmens() {{ [ $1 != ensemble ] || set -- "$@" {SMALL_OPTIONS}; command llmens "$@"; }}\n'
 SMALL_FIT = f"import functools, llmens; llmens.fit = functools.partial(llmens.fit, **{SMALL})\n"

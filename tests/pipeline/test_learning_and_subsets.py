@@ -93,7 +93,7 @@ def test_trained_longer_goes_on_learning_and_is_never_selected(root):
 def test_the_smallest_counts_are_raised_until_a_clear_gain_is_selected_and_better(root):
     # Six comparisons need 8 episodes, so 4 in each of the two repeats.
     assert query(root, "SELECT DISTINCT n FROM results WHERE study = 'few'") == [(8,)]
-    assert query(root, "SELECT verdict FROM results WHERE study = 'few' AND method = 'llm_ens:rules'") == [("better",)]
+    assert query(root, "SELECT verdict FROM results WHERE study = 'few' AND method = 'selected'") == [("better",)]
     assert Choices.load(root / "data/studies/few/evaluate/choices/r1.json").selected == "llm_ens:rules"
     said = (root / "data/report/table.md").read_text()
     assert "is raised from 1 to 4" in said and "is raised from 2 to 3" in said

@@ -18,7 +18,7 @@ from tests.pipeline.workspaces import everything_played, query, run, write_input
 SMALL = {
     "labellers": ["cluster"],
     "sample": {"episodes": 3},
-    "search": {"budget_steps": 1500, "intervals": []},
+    "search": {"budget_steps": 1500, "intervals": [], "fused": {"passes": 4}},
     "evaluate": {"episodes": 8, "validate_episodes": 3, "tuned_epsilons": [], "methods": ["weight_average"]},
     "runtime": {"workers": 1},
 }
@@ -88,6 +88,7 @@ def test_the_command_stays_within_its_budget_across_worker_processes(tmp_path, p
     shutil.copy(rooms.__file__, tmp_path)
     (tmp_path / "mine.py").write_text(COUNTED)
     words = ["--env", "mine:Counted", "--out", "best", "--budget", "7000", "--set", "runtime.workers=2"]
+    words += ["--set", "search.fused.passes=2"]
     output = run(tmp_path, "llmens", "ensemble", *words, "rooms:left", "rooms:right", env=prefect)
     tallies = [path.stat().st_size for path in tmp_path.glob("steps-*")]
     [(reported,)] = query(tmp_path / "best", "SELECT sum(steps) FROM spending")

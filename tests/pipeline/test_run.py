@@ -8,6 +8,7 @@ import pytest
 
 import llmens
 from llmens.core.typed_files import read_yaml
+from llmens.stages.label import LabelSummary
 from llmens.stages.watch import record_video
 from llmens.workspace.params import overridden, resolve
 from llmens.workspace.paths import Workspace
@@ -91,14 +92,14 @@ def test_watch_films_a_whole_episode(rooms_run, tmp_path):
     assert imageio_ffmpeg.count_frames_and_secs(str(tmp_path / "film.mp4"))[0] >= 60
 
 
-def test_a_sheet_that_the_user_fills_in_teaches_the_student(copy, caplog):
+def test_a_sheet_that_the_user_fills_in_teaches_the_student(copy):
     command("frames", "rooms", copy / "data/inputs/sheet", "-w", copy)
     sheet = copy / "data/inputs/sheet/labels.csv"
     header, *rows = sheet.read_text(encoding="utf-8-sig").splitlines()
     sheet.write_text("\r\n".join([header, *(row.replace(".png,", ".png,Blue") for row in rows)]).replace(",", ";"))
     settings = ["labellers=[student]", "student.teacher=data/inputs/sheet/labels.csv"]
     run_stages(copy, *settings, stages=["label"])
-    assert '100% of its labels are "blue"' in caplog.text
+    assert '100% of its labels are "blue"' in LabelSummary.load(copy / "data/studies/rooms/label").audits[0].summary
     Project(copy, settings).check_stage("aggregate", "rooms")  # the sheet is not taken for an edited one
 
 

@@ -152,7 +152,7 @@ def test_a_run_ends_with_the_sentence_the_five_best_methods_and_the_command():
         "  rank_vote       267  +104  better   Ranked vote, selected",
         "  mine            200   +37  better   Mine",
         "  search:rules    190   +27  better   Searched switching on rules",
-        "  fused           180   +17  better   Fused critic",
+        "  fused           180   +17  better   Fused network",
         "  gate            170    +7  better   Learnt gate",
     ]
     assert "\n  llmens export bare bare_policy -w lander\nThen, in Python:" in closing_text([answer], "lander")

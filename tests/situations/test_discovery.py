@@ -10,6 +10,7 @@ import pytest
 
 import llmens
 from llmens.core.errors import UserError
+from llmens.core.files import read_json
 from llmens.envs.make import env_info
 from llmens.experience.parquet import read_table
 from llmens.methods.choices import Choices
@@ -138,7 +139,7 @@ def test_states_that_no_student_can_read_reach_the_report_and_the_refusal_of_onn
     overrides = [*env, "tree.steps=100", "evaluate.methods=[distilled]"]
     workspace = run(tmp_path, *overrides, until="evaluate")
     assert "tree" in load_study_data(planned(tmp_path, *overrides).report, workspace).sampled.labelled
-    with pytest.raises(UserError, match=r"is code. `distilled` is skipped: some observations .* `--format llmens`.$"):
+    with pytest.raises(UserError, match=r"is code. `distilled` is skipped: some observations .* `--format llmens`"):
         export_method_as_onnx("field", workspace, "selected", tmp_path / "onnx")
 
 
@@ -172,7 +173,7 @@ def revised(tmp_path_factory):
     ]
     methods = "evaluate.methods=['search:*', fused, fused_plain]"
     with ScriptedServer(Say("Yes."), *(Say({"sets": sets}) for sets in rounds)) as server:
-        overrides = [*with_model(server), methods, "evaluate.learning_controls=false"]
+        overrides = [*with_model(server), methods, "evaluate.learning_controls=false", "search.fused.passes=4"]
         yield run(tmp_path_factory.mktemp("revised"), *overrides, until="evaluate"), server, overrides
 
 
@@ -199,12 +200,13 @@ def test_the_loop_improves_a_bad_first_proposal_and_keeps_its_best_round(revised
     assert scores["search:rules"] > max(scores["search:first_rules"], scores["search:shuffled"]) + 8
 
 
-def test_fused_plays_with_and_without_the_derived_variables_and_exports_them(revised, tmp_path):
+def test_only_the_critics_of_fused_read_the_derived_variables(revised, tmp_path):
     workspace = revised[0]
-    specs = Choices.load(choices_path(workspace.output("field", "evaluate"), 0)).recipes
-    assert (specs["fused"].variables.names, specs["fused_plain"].variables) == (["diagonal", "odd"], None)
+    jobs = [read_json(path, "result")["job"] for path in workspace.jobs.glob("field/evaluate/*/output/result.json")]
+    variables = {job["method"]: job["variables"] for job in jobs if "teachers" in job}
+    assert (variables["fused"]["names"], variables["fused_plain"]) == (["diagonal", "odd"], None)
     export_method("field", workspace, "fused", tmp_path / "export")
-    policy = llmens.load(tmp_path / "export", functions={"left": fields.left, "right": fields.right})
+    policy = llmens.load(tmp_path / "export")
     query = """SELECT seed, list(action ORDER BY step) FROM steps JOIN episodes USING (phase, method, episode)
         WHERE phase = 'test' AND method = 'fused' GROUP BY seed ORDER BY seed"""
     seed, logged = workspace_views(workspace).sql(query).fetchall()[0]
