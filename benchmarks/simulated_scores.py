@@ -88,6 +88,6 @@ def _is_ensemble(spec: Any) -> bool:
 
 def _name(spec: Any) -> str:
     if spec.rule != "fixed":
-        return str(spec.actors[-1].name if spec.rule == "fused" else spec.rule)
+        return str(spec.actors[-1].name if spec.rule.startswith("fused") else spec.rule)
     actor = spec.actors[0]
     return "@".join(str(one) for one in (actor.name, actor.temperature, spec.epsilon, *actor.members) if one)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 AGENT_PREFIX = "agent:"
 SHUFFLED = "shuffled_labels"
-BEST, TUNED = "best_single", "best_single_tuned"
+BEST, TUNED, LAST = "best_single", "best_single_tuned", "last_checkpoint"
 PAIRED = (BEST, "random")
 """Every method is compared with these, so they play every test seed that any method does."""
 LEARNING_CONTROLS = ("fused_single", "trained_longer")

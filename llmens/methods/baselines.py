@@ -1,7 +1,7 @@
 """The baselines that every ensemble is held against: random play, each member alone, and the best member."""
 
 from llmens.agents.agent import FileMember
-from llmens.experience.names import AGENT_PREFIX, LEARNING_CONTROLS
+from llmens.experience.names import AGENT_PREFIX, LAST, LEARNING_CONTROLS
 from llmens.methods.method import FitContext, FitResult, Method
 from llmens.methods.settings import Evaluation
 from llmens.policies.policy import Actor
@@ -59,7 +59,7 @@ class BestSingleTuned(Method):
 
 
 class LastCheckpoint(Method):
-    name, role = "last_checkpoint", "baseline"
+    name, role = LAST, "baseline"
     description = "The last checkpoint of training. Of several runs, it is the last one that validated best."
 
     def fit(self, context: FitContext) -> FitResult:

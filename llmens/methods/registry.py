@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from llmens.core.errors import did_you_mean
 from llmens.envs.make import env_info
-from llmens.experience.names import AGENT_PREFIX, parse_name, settings_name
+from llmens.experience.names import AGENT_PREFIX, LAST, parse_name, settings_name
 from llmens.methods.baselines import Agents, BestSingle, BestSingleTuned, LastCheckpoint, Random, Selected
 from llmens.methods.committees import COMMITTEES, TopCommittee, user_committee
 from llmens.methods.controls import RandomSwitch, ShuffledLabels
@@ -98,7 +98,7 @@ def check_method_names(settings: Evaluation) -> None:
         raise ValueError(f'combiners: "{name}" is the name of a method. Give your combiner another.')
     any_labeller = settings.model_copy(update={"labellers": [*LABELLERS, *settings.labellers]})
     known = [settings_name(name) for method in study_methods(evaluate) for name in method.names(any_labeller)]
-    known.append("last_checkpoint")
+    known.append(LAST)
     for key, patterns in (("methods", evaluate.patterns), ("episodes_for", evaluate.episodes_for)):
         for pattern in patterns:
             if not parse_name(pattern).is_agent and not any(fnmatchcase(one, pattern) for one in [*known, "agent:*"]):

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from llmens.core.statistics import Interval, corrected_level
-from llmens.experience.names import BEST, LEARNING_CONTROLS, parse_name
+from llmens.experience.names import BEST, LAST, LEARNING_CONTROLS, parse_name
 from llmens.methods.registry import method_of
 from llmens.report.comparison import PairedScores, count_comparisons, gain_of, verdict_of
 from llmens.report.results import StudyResults
@@ -87,11 +87,11 @@ def _files(data: StudyData) -> str:
 
 def _against_last(data: StudyData, results: StudyResults) -> str:
     """Say what was gained over shipping the last checkpoint. This comparison is secondary, and not corrected."""
-    if (last := "last_checkpoint") not in results.scores.table:
+    if LAST not in results.scores.table:
         return ""
-    files = " or ".join(dict.fromkeys(data.file_of(choice.recipes[last].actors[0].name) for choice in data.choices))
-    gain = {"it": gain_of(results.scores.lead("selected", last), results.seed)}
-    score = number(results.scores.table[last].mean(), results.decimals)
+    files = " or ".join(dict.fromkeys(data.file_of(choice.recipes[LAST].actors[0].name) for choice in data.choices))
+    gain = {"it": gain_of(results.scores.lead("selected", LAST), results.seed)}
+    score = number(results.scores.table[LAST].mean(), results.decimals)
     return f"{files} scores {score}. {_against(gain, 'selected', results.decimals)}"
 
 

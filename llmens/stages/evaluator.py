@@ -12,7 +12,7 @@ from llmens.envs.make import env_info
 from llmens.experience import budget as shares
 from llmens.experience.budget import LENGTH_MARGIN, Budget
 from llmens.experience.jobs import RolloutStats
-from llmens.experience.names import AGENT_PREFIX, BEST, TUNED
+from llmens.experience.names import AGENT_PREFIX, BEST, LAST, TUNED
 from llmens.methods.choices import Choices
 from llmens.methods.fused import Fused
 from llmens.methods.method import FitContext, FitResult, Method, Profile
@@ -23,7 +23,7 @@ from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
 from llmens.selection.subsets import Subset, subsets_of
 from llmens.selection.validation import CHOOSING_BLOCKS, USUAL_BLOCKS, PairedEpisodes, Validation
-from llmens.workspace.episode_counts import FEWEST_LEARNING_STEPS, USUAL_EPISODES, EpisodeCounts
+from llmens.workspace.episode_counts import FEW_EPISODES, FEWEST_LEARNING_STEPS, USUAL_EPISODES, EpisodeCounts
 
 logger = logging.getLogger(__name__)
 
@@ -184,10 +184,9 @@ class Evaluator:
         tested.known_lengths = {key: ratio * length for key, length in self._validated.known_lengths.items()}
         counts, steps = self._fit_test(specs, tested)
         random = self._play_random(specs["random"], counts["random"], steps, first_seed)
-        others = {name: specs[name] for name in counts if name != "random"}
-        own, steps = self._fit_test(others, tested)
-        tested.play(others, own, budget, steps)
-        return {"random": random} | {name: tested.of(spec) for name, spec in others.items()}, counts | own
+        own, steps = self._fit_test({name: specs[name] for name in counts if name != "random"}, tested)
+        tested.play({name: specs[name] for name in own}, own, budget, steps)
+        return {"random": random} | {name: tested.of(specs[name]) for name in own}, {"random": counts["random"]} | own
 
     def reference(self, specs: Mapping[str, PolicySpec], first_seed: int = 0) -> dict[str, RolloutStats]:
         """Before a test on another environment, play its seeds on the study's own, with steps for half as many."""
@@ -218,13 +217,21 @@ class Evaluator:
             counts = self.counts.test_episodes(specs, most)
             return dict.fromkeys(safest, counts[BEST]) | counts
 
+        def with_last(most: int) -> dict[str, int]:
+            """The last checkpoint is what its owner would ship, so it plays a few episodes where steps allow."""
+            counts = episodes(most)
+            if LAST not in specs or LAST in counts:
+                return counts
+            alike = [count for name, count in counts.items() if specs[name].key == specs[LAST].key]
+            return counts | {LAST: max(alike, default=min(FEW_EPISODES, counts[BEST]))}
+
         budget, safest = self._budget, self._safest_member(specs)
         fewest = episodes(self.counts.fewest)
         if self.counts.are_named and not budget.is_given:
-            return episodes(USUAL_EPISODES), math.inf
+            return with_last(USUAL_EPISODES), math.inf
         for_export = min(_EXPORT_EPISODES * tested.length(specs["selected"]), _EXPORT_SHARE * budget.size)
         left = budget.left - budget.is_given * for_export
-        options = map(episodes, range(USUAL_EPISODES, self.counts.fewest, -1))
+        options = map(with_last, range(USUAL_EPISODES, self.counts.fewest - 1, -1))
         counts = next((one for one in options if _TEST_MARGIN * cost(one) <= left), fewest)
         return counts, budget.for_episodes(math.inf, named=LENGTH_MARGIN * cost(fewest) > budget.left)
 

@@ -15,7 +15,7 @@ from llmens.selection.subsets import subset_count
 USUAL_EPISODES = 100
 """The most test episodes, unless `evaluate.episodes` is given."""
 FEWEST_LEARNING_STEPS = 1_000
-_FEW_EPISODES = 10  # of `random`, and of the methods that are costly to play
+FEW_EPISODES = 10  # of `random`, and of the methods that are costly to play
 _SMALLEST_BLOCK = 3
 _NAMED_BLOCKS = 12  # about so many blocks are played in all races together
 _ALWAYS_TESTED = ("selected", BEST, "random")
@@ -71,7 +71,7 @@ class EpisodeCounts:
             if plain in _ALWAYS_TESTED or is_named(settings, plain) or (method.learns and method.role == "control"):
                 key, asked = settings.episodes_setting(plain)
                 is_few = key == "episodes" and (plain in method.costly or plain == "random")
-                counts[name] = max(min(asked or most, _FEW_EPISODES if is_few else MAX_EPISODES), self.fewest)
+                counts[name] = max(min(asked or most, FEW_EPISODES if is_few else MAX_EPISODES), self.fewest)
         return counts | {name: max(counts.values()) for name in counts if parse_name(name).family == BEST}
 
     def notices(self, methods: Iterable[str]) -> list[str]:

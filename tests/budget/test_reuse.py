@@ -74,7 +74,13 @@ def test_work_is_done_again_for_a_member_that_acts_otherwise(first, again, monke
 
 
 def test_a_finished_run_of_an_environment_that_cannot_be_seeded_is_never_reused(tmp_path):
-    settings = {"out": tmp_path / "out", "kind": "unseedable", "budget": 1_500, "labellers": [], "search": SMALL["search"]}
+    settings = {
+        "out": tmp_path / "out",
+        "kind": "unseedable",
+        "budget": 1_500,
+        "labellers": [],
+        "search": SMALL["search"],
+    }
     for _ in range(2):
         result, counted = fit(tmp_path / "tally", **settings)
         assert counted == result.steps
