@@ -17,7 +17,7 @@ RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 def results(means, study="s", **episodes):
     rows = [(study, method, episodes.get(method, 10), mean, 2.0) for method, mean in means.items()]
     table = with_method_columns(pd.DataFrame(rows, columns=["study", "method", "n", "mean", "std"]))
-    return table.assign(gain=table["mean"] - means.get("best_single", 0))
+    return table.assign(gain=table["mean"] - means.get("best_single", 0), keeps_limits=None)
 
 
 SMALL = results(
