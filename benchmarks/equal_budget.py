@@ -14,8 +14,8 @@
 Each arm runs on one thread with three seeds, and is scored on the same 50 episodes, which no arm learns from. The
 recipe is in equal_budget_tasks.py, and some tasks need the packages in benchmarks/requirements.txt.
 
-A cell is one task, arm and repeat. `play` skips the cells that are finished or that another process is playing. To play
-one again, delete its file in FOLDER/cells.
+A cell is one task, arm and repeat. `play` skips the cells that are finished, published or being played by another
+process. To play published cells again, give `--results` another folder.
 """
 
 import argparse
@@ -68,7 +68,14 @@ def all_cells() -> list[Cell]:
     return sorted(cells, key=turn)
 
 
-def outcome(cell: Cell, folder: Path) -> arms.Outcome | None:
+def cpu_seconds(cell: Cell, folder: Path, results: Path) -> float | None:
+    """Return what a cell took, or None if it has not been played."""
+    if finished := cell.read(folder):
+        return finished.cpu_seconds
+    return published(results, "costs").set_index(list(Cell._fields))["cpu_seconds"].to_dict().get(cell)
+
+
+def outcome(cell: Cell, folder: Path, results: Path) -> arms.Outcome | None:
     """Play the cell, or return None if it needs the CPU time of a `llmens` cell that is not finished."""
     if cell.method == "scratch":
         return arms.scratch(TASKS[cell.study], cell.repeat, BUDGET)
@@ -82,17 +89,17 @@ def outcome(cell: Cell, folder: Path) -> arms.Outcome | None:
             return arms.shipped(pool, list(pool.learners), cell.repeat, BUDGET)
         case "single":
             return arms.shipped(pool, [pool.best], cell.repeat, BUDGET)
-    ours = cell._replace(method="llmens").read(folder)
-    return arms.continued_for(pool, cell.repeat, ours.cpu_seconds) if ours else None
+    ours = cpu_seconds(cell._replace(method="llmens"), folder, results)
+    return arms.continued_for(pool, cell.repeat, ours) if ours else None
 
 
-def play(cell: Cell, folder: Path) -> None:
+def play(cell: Cell, folder: Path, results: Path) -> None:
     file = cell.file(folder)
     file.parent.mkdir(parents=True, exist_ok=True)
     with suppress(Timeout), FileLock(file.with_suffix(".lock"), blocking=False), arms.one_thread():
-        if file.exists():
+        if cpu_seconds(cell, folder, results) is not None:
             return
-        if (result := outcome(cell, folder)) is None:
+        if (result := outcome(cell, folder, results)) is None:
             print(f"{file.stem}: skipped until `llmens` is played", flush=True)
             return
         write_text(file, json.dumps(asdict(result)))
@@ -146,7 +153,7 @@ def main() -> None:
     ]
     if options.command == "play":
         for cell in cells:
-            play(cell, options.folder)
+            play(cell, options.folder, options.results)
     elif options.command == "collect":
         collect(cells, options.folder, options.results)
     else:

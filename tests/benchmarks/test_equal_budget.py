@@ -87,6 +87,8 @@ def test_every_arm_is_played_once_and_published(bench, run, shrink):
     assert len(re.findall("CPU seconds", run(f"play {cells}"))) == 6
     assert run(f"play {cells}") == ""
     run("collect")
+    Path("work/cells/acrobot.llmens.0.json").unlink()
+    assert run(f"play {cells}") == ""
     episodes = pd.read_csv("out/equal_budget.csv")
     assert list(episodes) == ["study", "env", "method", "seed", "score", "repeat"]
     assert episodes.groupby("method")["seed"].agg(tuple).tolist() == [tuple(bench.arms.OUTSIDE_SEEDS)] * 6
