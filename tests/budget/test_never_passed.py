@@ -34,7 +34,9 @@ def drawn_case(number):
     }
 
 
-@pytest.mark.parametrize("number", [*range(5), *(pytest.param(one, marks=pytest.mark.slow) for one in range(5, 24))])
+@pytest.mark.parametrize(
+    "number", [one if one in (0, 1, 3, 4) else pytest.param(one, marks=pytest.mark.slow) for one in range(24)]
+)
 def test_no_run_passes_its_budget_and_every_step_is_accounted_for(tmp_path, number):
     case, tally = drawn_case(number), tmp_path / "tally"
     try:

@@ -91,6 +91,7 @@ def test_the_readme(tmp_path, prefect):
     assert ["best_single" in output for output in follow(README, tmp_path, prefect)] == [True, True]
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_checkpoints_ends_with_an_onnx_file_that_plays(tutorial):
     folder, (_, answer, *_, score) = tutorial
     assert len(list(folder.glob("runs/*/*.zip"))) == 12

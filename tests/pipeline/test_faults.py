@@ -70,6 +70,7 @@ def test_a_kill_during_a_write_changes_no_result(rooms_run, copy, prefect):
     assert not list(copy.glob("data/studies/**/*.partial"))
 
 
+@pytest.mark.slow
 def test_a_cap_and_a_kill_cost_only_the_calls_in_flight(rooms_run, tmp_path, prefect, server):
     root = write_inputs(tmp_path, run_params(server.url))
     with pytest.raises(UserError, match="max_calls"):

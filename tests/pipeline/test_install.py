@@ -96,6 +96,7 @@ def test_the_lowest_versions_work_beside_an_older_stable_baselines3(source, tmp_
         subprocess.run(words, cwd=CHECKOUT, check=True)
 
 
+@pytest.mark.slow
 def test_a_git_url_installs_and_makes_an_ensemble_of_public_agents(source, tmp_path, prefect, shared_agents):
     env = installed(tmp_path / "site", f"git+{source.as_uri()}") | prefect
     files = sorted(shared_agents.glob("*/Acrobot-v1_1/*.zip"))

@@ -84,6 +84,7 @@ class Counted(rooms.Rooms):
 """
 
 
+@pytest.mark.slow
 def test_the_command_stays_within_its_budget_across_worker_processes(tmp_path, prefect):
     shutil.copy(rooms.__file__, tmp_path)
     (tmp_path / "mine.py").write_text(COUNTED)
