@@ -76,7 +76,8 @@ def aggregate(root: Path, parts: int = 400) -> None:
         steps = {name: [value] * len(step) for name, value in origin.items()} | {"episode": episode + 250 * part}
         played = {"agent": [str(part % 4)] * len(step), "action": rng.integers(9, size=len(step))}
         rewards = 10.0 * (rng.random(len(step)) < 0.1)
-        played |= {"action_vector": [None] * len(step), "step": step, "reward": rewards}
+        played |= {"step": step, "reward": rewards}
+        played |= {name: [None] * len(step) for name in ("action_vector", "objective_reward")}
         write_table(root, "steps", steps | played, str(part))
         labels = [
             origin | {"episode": 250 * part + one, "step": at, "labeller": "rules", "situation": (one + at) % 7}

@@ -55,7 +55,7 @@ def study(world: World, budget: int) -> dict[str, float]:
 
     each = min(max(int(SAMPLE * budget / LENGTH / len(MEMBERS)), 1), USUAL_EPISODES)
     members = [FixedSpec(actors=[Actor(kind="member", name=name)]) for name in MEMBERS]
-    profile = Profile(LENGTH, LENGTH, [(spec, play(spec, "validate", 0, each)) for spec in members])
+    profile = Profile(LENGTH, LENGTH, sampled=[(spec, play(spec, "validate", 0, each)) for spec in members])
     steps = budget * (1 - SPARE) - CHECK_STEPS - episodes * LENGTH
     evaluator = Evaluator(SETTINGS, Budget(run_jobs, budget, True, steps), profile)
     specs = evaluator.choose().recipes

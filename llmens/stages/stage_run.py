@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from llmens.envs.checking import MOST_STEPS
@@ -88,10 +89,10 @@ class StageRun:
                 self.spending[account] += count.played
 
     def played(self, repeat: int | None = None) -> Spending:
-        """Return what the run has played so far, in this stage and in those that it reads."""
+        """Return what the run has played so far, in this stage and in those before it."""
         spending = self.spending.copy()
-        for stage in STAGES[self.stage].needs:
-            for row in read_table(self.finished(stage), "spending").to_pylist():
+        for stage in takewhile(lambda one: one != self.stage, STAGES):
+            for row in read_table(self.workspace.output(self.study, stage), "spending").to_pylist():
                 spending[row["repeat"], row["phase"], row["method"]] += row["steps"]
         return Counter({key: steps for key, steps in spending.items() if repeat in (None, key[0])})
 

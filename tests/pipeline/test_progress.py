@@ -36,7 +36,7 @@ def test_every_stage_counts_the_runs_steps_out_of_its_budget(tmp_path, own_impor
         for stage in ("train", "sample", "situations", "label", "aggregate", "evaluate"):
             run_stages(root, stages=[stage])
             [(played,)] = query(root, "SELECT sum(steps) FROM spending")
-            if stage in ("sample", "label", "evaluate"):
+            if stage not in ("train", "situations"):
                 assert run.status().stage.startswith(f"{stage} rooms") and run.status()[1:3] == (played, 8000)
 
 
