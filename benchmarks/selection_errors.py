@@ -75,7 +75,7 @@ def study(world: World, budget: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200, help="for each kind of score and each pool")
-    parser.add_argument("--budget", type=int, default=80_000, help=f"episodes have {LENGTH} steps")
+    parser.add_argument("--budget", type=int, default=130_000, help=f"episodes have {LENGTH} steps")
     parser.add_argument("--kinds", nargs="+", default=list(KINDS), choices=KINDS)
     parser.add_argument("--pools", nargs="+", default=list(POOLS), choices=POOLS)
     parser.add_argument("--csv", help="a file for the outcome of every run")

@@ -14,7 +14,7 @@ def show_table(name: str, table: pd.DataFrame, description: str) -> None:
 
     It is not attached to the flow run, whose artifacts the UI lists in random order: there the answer stands alone.
     """
-    key, rows = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-"), table.round(4).to_json(orient="records")
+    key, rows = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-"), table.to_json(orient="records", double_precision=4)
     artifact = ArtifactCreate(key=key, type="table", data=rows, description=description, task_run_id=UUID(task_run.id))
     with get_client(sync_client=True) as client:
         client.create_artifact(artifact)

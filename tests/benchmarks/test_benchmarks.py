@@ -48,7 +48,7 @@ def run(load, monkeypatch, capsys):
 
 
 def test_selection_errors_finds_a_gain_among_the_simulated_scores(run):
-    run("selection_errors", "--runs", "10", "--kinds", "hard_episodes", "--csv", "runs.csv")
+    run("selection_errors", "--runs", "50", "--kinds", "hard_episodes", "--csv", "runs.csv")
     means = pd.read_csv("runs.csv").drop(columns="kind").groupby("pool").mean()
     assert means.loc[["vote_gains", "learner_gains"], "shipped"].min() > 0.2
     assert means.loc["all_worse", "shipped"] > -0.05 and means["false better"].mean() <= 0.05

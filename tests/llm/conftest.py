@@ -7,9 +7,10 @@ from tests.llm.scripted_server import ScriptedServer
 
 
 @pytest.fixture(autouse=True)
-def _no_certificates(monkeypatch):
+def _no_certificates(monkeypatch, request):
     """The scripted server speaks plain HTTP, and reading the certificates is the slowest part of a new client."""
-    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_, **__: None)
+    if not request.node.get_closest_marker("slow"):  # a slow test may download a model
+        monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_, **__: None)
 
 
 @pytest.fixture
