@@ -1,6 +1,7 @@
 """Training and play on a CUDA GPU, against the CPU and against themselves. Without one, these tests are skipped."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,10 +17,11 @@ from llmens.workspace.jobs import run_job
 from tests.agents.test_network_agent import IMAGES
 from tests.importers.models import CUSTOM, IMAGE, LSTM, NOISE, model_of, our_actions, own_actions, vec_env
 from tests.training.test_resume import finish, interrupt
-from tests.training.toys import LAMP, PACMAN, greedy_mean
+from tests.training.toys import LAMP, PACMAN, Lamp, greedy_mean
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
+BIG_LAMP = partial(Lamp, side=40)
 BRIEF = {
     "dqn": {"learning_starts": 60, "games": 1},
     "pqn": {"games": 2},
@@ -98,6 +100,24 @@ def test_live_models_on_the_gpu_reach_the_workers(caplog):
         for workers in (1, 2)
     )
     assert one.equals(two) and "One process does all the work" not in caplog.text
+
+
+def test_a_whole_run_learns_from_pixels_and_its_export_plays_on_the_cpu(tmp_path):
+    members = [DQN("CnnPolicy", BIG_LAMP(), buffer_size=10, seed=seed, device="cuda") for seed in (0, 1)]
+    evaluate = {"methods": ["fused", "distilled", "weight_average"], "episodes": 50}
+    result = llmens.fit(members, BIG_LAMP, budget=8000, evaluate=evaluate, runtime={"device": "cuda", "workers": 2})
+    means = result.results.set_index("method")["mean"]
+    assert means["best_single"] < 0.8 and min(means["fused"], means["distilled"], means["selected"]) > 0.9
+    result.policy.save(tmp_path / "best")
+    policies, env, right = [llmens.load(tmp_path / "best", device=one) for one in ("cpu", "cuda")], BIG_LAMP(), 0
+    for seed in range(30):
+        picture, _ = env.reset(seed=seed)
+        for policy in policies:
+            policy.reset(seed=seed)
+        on_cpu, on_gpu = (policy.predict(picture)[0] for policy in policies)
+        assert on_cpu == on_gpu
+        right += on_cpu == env.lit
+    assert right >= 25
 
 
 def test_a_job_that_fills_the_gpu_names_the_cure():
