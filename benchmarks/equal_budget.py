@@ -2,7 +2,7 @@
 
     python benchmarks/equal_budget.py play [--tasks ...] [--arms ...] [--repeats ...]
     python benchmarks/equal_budget.py collect    # copies the finished cells from --folder to --results
-    python benchmarks/equal_budget.py table      # prints the tables of --results, and draws the plot there
+    python benchmarks/equal_budget.py table      # prints the tables of --results, and writes them and the plot there
 
     best                  the best member, chosen on 30 episodes of its own
     continued             `model.learn` on the best member, with its statistics
@@ -132,7 +132,9 @@ def collect(cells: list[Cell], folder: Path, results: Path) -> None:
 
 def show(results: Path) -> None:
     episodes, costs, curves = (published(results, table) for table in TABLES)
-    print(report.score_table(episodes), report.target_table(episodes), report.cost_table(costs), sep="\n\n")
+    tables = "\n\n".join([report.score_table(episodes), report.target_table(episodes), report.cost_table(costs)])
+    print(tables)
+    write_text(results / "equal_budget.md", f"# What {BUDGET:,} steps buy\n\n{tables}\n")
     if len(episodes):
         report.draw(episodes, curves, costs, results / "equal_budget" / "curves.svg")
 

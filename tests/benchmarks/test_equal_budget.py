@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from dataclasses import replace
 from importlib import import_module
@@ -98,6 +99,13 @@ def test_every_arm_is_played_once_and_published(bench, run, shrink):
     assert costs.loc["continued_equal_time", "cpu_seconds"] >= costs.loc["llmens", "cpu_seconds"]
     assert pd.read_csv("out/equal_budget/curves.csv")["steps"].tolist() == [400, 800, 1200, 1600] * 2
     assert run("table").count("(1 of 3 seeds)") == 5 and ">llmens<" in Path("out/equal_budget/curves.svg").read_text()
+
+
+def test_the_published_page_follows_from_its_episodes(run):
+    published = BENCHMARKS.parent / "docs/results"
+    shutil.copytree(published, "out", ignore=shutil.ignore_patterns("*.md"))
+    run("table")
+    assert Path("out/equal_budget.md").read_text() == (published / "equal_budget.md").read_text()
 
 
 @pytest.mark.parametrize("name", NEEDS)
