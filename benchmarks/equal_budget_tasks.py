@@ -28,7 +28,7 @@ class Task:
     env: str | Callable[..., gymnasium.Env]
     members: tuple[Learner, ...]
     member_steps: int
-    scratch: Learner
+    scratch: Learner | None = None
     specialists: bool = False
     """Member i is trained only on part i of the task."""
 
