@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from llmens.envs.state import Frame
 from llmens.llm.client import Llm
 from llmens.llm.settings import LlmSettings
+from llmens.rules.situation import Situation
 from llmens.situations.audit import agreement
 from llmens.situations.generate import shipped_description
 from llmens.situations.label_sheet import LabelledFrames, shipped_labels
-from llmens.situations.labeller import Situation
 from llmens.situations.labellers.llm import label_request
 
 

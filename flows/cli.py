@@ -364,10 +364,10 @@ def watch(study: str, method: str, episode: int, out: Path | None, workspace: Pa
 @click.option(
     "--format",
     "file_format",
-    type=click.Choice(["llmens", "onnx", "onnx-float64"]),
+    type=click.Choice(["llmens", "onnx", "onnx-float64", "python"]),
     default="llmens",
     show_default=True,
-    help="A folder for llmens.load, or policy.onnx, which needs only onnxruntime.",
+    help="A folder for llmens.load, policy.onnx, which needs only onnxruntime, or a controller's Python function.",
 )
 @_workspace
 @_set
@@ -375,11 +375,13 @@ def export(
     study: str, folder: Path, method: str | None, file_format: str, workspace: Path, overrides: Sequence[str]
 ) -> None:
     """Write the selected policy, with a README that shows how to run it."""
-    from llmens.stages.export import export_method, export_method_as_onnx
+    from llmens.stages.export import export_method, export_method_as_onnx, export_method_as_python
 
     folder, project = folder.absolute(), _open(workspace, overrides)
     project.check_outputs(study)
-    if file_format != "llmens":
+    if file_format == "python":
+        print(export_method_as_python(study, project.workspace, method, folder))
+    elif file_format != "llmens":
         print(export_method_as_onnx(study, project.workspace, method, folder, file_format))
     else:
         export_method(study, project.workspace, method, folder)

@@ -274,7 +274,8 @@ def evaluate(
     if evaluator.counts.fewest > episodes:
         logger.warning("episodes=%d is too few for a verdict, so %d are played.", episodes, evaluator.counts.fewest)
     context = evaluator.context(Subset("", list(pool.agents)), budget)
-    tested, _ = evaluator.test({**Random().fit(context).specs, "best_single": context.best, "selected": ensemble._spec})
+    best = context.best if pool.agents else ensemble._spec  # a controller may have no members
+    tested, _ = evaluator.test({**Random().fit(context).specs, "best_single": best, "selected": ensemble._spec})
     rows = [
         {"method": method, "repeat": 0, "seed": episode_seed(seed, 0, "test", index), "score": score}
         for method, stats in tested.items()

@@ -21,6 +21,7 @@ Kind = Literal["values", "logits", "actions"]
 """What an agent gives: a value or a logit for each discrete choice, or a continuous action itself."""
 MASKED = -1e30
 """The preference for an action that is not allowed. It is finite, so that combiners can add and subtract it."""
+CONTROLLER_SUFFIXES = (".yaml", ".yml")
 
 
 class AgentSpec(Settings):
@@ -119,6 +120,11 @@ class FileMember(Settings):
     """Whether it is left out with a notice, and not refused, if it cannot be used or repeats another member."""
     screen: bool = omitted(False)
     """Whether it must survive the screening of many checkpoints in order to play."""
+
+    @property
+    def is_controller(self) -> bool:
+        """A shell's glob may bring other YAML files, which are then optional and only tried as agents."""
+        return self.file.lower().endswith(CONTROLLER_SUFFIXES) and not self.optional
 
     @property
     def references(self) -> list[str]:

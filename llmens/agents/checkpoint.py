@@ -14,6 +14,7 @@ from llmens.core.settings import Count, Positive, Settings, omitted, parse
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import Preprocessor
 from llmens.envs.wrapping import FindCode, Wrapping
+from llmens.rules.rule_set import RuleSet
 
 OnnxMeaning = Literal["choice", "scores", "probabilities", "action", "unit_action"]
 """A discrete action from 0, a number for each, or a continuous action in the environment's units or from -1 to 1."""
@@ -59,6 +60,7 @@ class _Description(Settings):
     traits: AgentSpec
     layers: list[Layer]
     onnx: OnnxInterface | None = omitted(None)
+    controller: RuleSet | None = omitted(None)
 
 
 class TrainingRecord(NamedTuple):
@@ -85,6 +87,8 @@ class Checkpoint:
     """An agent that has this plays from an ONNX graph, and has no layers."""
     statistics: Path | None = None
     """The file of VecNormalize statistics that an imported agent was read with. It is not saved."""
+    controller: RuleSet | None = None
+    """An agent that has this acts by its formulas, and has no layers."""
 
     def with_wrapping(self, wrapping: Wrapping) -> "Checkpoint":
         preprocessor = self.spec.preprocessor.model_copy(update={"wrapping": wrapping})
@@ -96,11 +100,13 @@ class Checkpoint:
         return self.with_wrapping(wrapping.with_code(find_code)) if wrapping else self
 
     def save(self, path: Path) -> None:
-        description = _Description(traits=self.spec, layers=self.layers, onnx=self.onnx)
+        description = _Description(traits=self.spec, layers=self.layers, onnx=self.onnx, controller=self.controller)
         write_arrays(path, "agent", description.model_dump(mode="json", by_alias=True), self.weights)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         stored, weights = read_arrays(path, "agent")
         description = parse(_Description, stored, str(path))
-        return cls(description.traits, description.layers, weights, onnx=description.onnx)
+        return cls(
+            description.traits, description.layers, weights, onnx=description.onnx, controller=description.controller
+        )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llmens.agents.agent import AgentSpec, Kind, Preferences
-from llmens.agents.controllers import copy_controller
+from llmens.agents.function_copies import copy_function
 from llmens.agents.stateful import StepPreprocessor
 from llmens.core.seeding import training_seed
 from llmens.core.user_code import USER_FAILURES, describe_exception
@@ -59,7 +59,7 @@ class FunctionAgent:
         self.actions = actions
         self.name = name
         preprocessor = Preprocessor(kind="raw")
-        self.is_recurrent = copy_controller(function).has_state
+        self.is_recurrent = copy_function(function).has_state
         if self.is_recurrent:
             preprocessor = StepPreprocessor(kind="raw", inner=preprocessor, step=self._advance)
         kind = "actions" if actions.kind == "box" else kind
@@ -74,17 +74,17 @@ class FunctionAgent:
         function, saved, since = previous.function, previous.saved, previous.since
         previous.function = None
         if function is None:
-            function = copy_controller(saved).function
+            function = copy_function(saved).function
             for observation in since:
                 self._call(function, observation)
         if len(since) >= _COPY_INTERVAL:
-            saved, since = copy_controller(function).function, ()
+            saved, since = copy_function(function).function, ()
         observation = copy.deepcopy(env_state.observation)
         return _Turn(self._call(function, observation), function, saved, (*since, observation))
 
     def _new_copy(self) -> _Function:
         """Copy the function, and call its object's `reset()` if it has one, as its owner's loop would."""
-        function = copy_controller(self.function).function
+        function = copy_function(self.function).function
         reset = getattr(getattr(function, "__self__", function), "reset", None)
         if reset and _takes_no_arguments(reset):
             self._run(reset)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from llmens.agents.agent import Agent, FeaturesAndPreferences, Preferences
 from llmens.agents.checkpoint import Checkpoint
+from llmens.agents.controller_agent import ControllerAgent
 from llmens.agents.layers import build_network
 from llmens.envs.config import EnvInfo
 
@@ -71,7 +72,9 @@ class NetworkAgent:
 
 
 def build_agent(checkpoint: Checkpoint, env: EnvInfo, device: str = "cpu") -> Agent:
-    """Make the agent that plays from a checkpoint, which holds either our layers or an ONNX graph."""
+    """Make the agent that plays from a checkpoint, which holds our layers, a controller or an ONNX graph."""
+    if checkpoint.controller:
+        return ControllerAgent(checkpoint, env)
     if checkpoint.onnx is None:
         return NetworkAgent(checkpoint, device)
     from llmens.agents.onnx_agent import OnnxAgent

@@ -57,7 +57,7 @@ def action_masks(episodes: Sequence[RunningEpisode]) -> Mask | None:
     return np.array([np.ones_like(given) if mask is None else mask for mask in masks])
 
 
-def _masked(preferences: Preferences, episodes: Sequence[RunningEpisode]) -> Preferences:
+def masked(preferences: Preferences, episodes: Sequence[RunningEpisode]) -> Preferences:
     masks = action_masks(episodes)
     return preferences if masks is None else np.where(masks, preferences.clip(MASKED), MASKED)
 
@@ -136,7 +136,7 @@ class Pool:
         if name in self._needing_fire:
             new_lives = [episode.new_life for episode in episodes]
             preferences[new_lives, self.env.fire_action] = preferences[new_lives].max(axis=-1) + 100
-        return _masked(preferences, episodes)
+        return masked(preferences, episodes)
 
     def all_preferences(self, episodes: Sequence[RunningEpisode]) -> Preferences:
         """Return every member's preferences, as [members, batch, actions]."""
@@ -154,7 +154,7 @@ class Pool:
         if np.isnan(preferences).any():
             for name, own in zip(names, preferences, strict=True):
                 self._refuse_nan_output(name, own)
-        return _masked(preferences, episodes)
+        return masked(preferences, episodes)
 
     @cached_property
     def _groups(self) -> list[tuple[list[int], "NetworkGroup | None"]]:

@@ -20,6 +20,7 @@ CHECK_STEPS = 800
 SCORES, SCREENING = 0.1, 0.25  # the most for checking imported agents, and for a folder of many checkpoints
 SAMPLE, RANKING = 0.06, 0.03
 TRIALS, RACES, SEARCHES = 0.04, 0.12, 0.08
+ROUNDS, TUNING = 0.12, 0.18  # for trying the controllers that a model writes, and for tuning one
 CHOOSING, DISTILLING, TEST = 0.10, 0.03, 0.25
 SPARE, REPLAYING = 0.02, 0.01  # the first is for replaying stored episodes, and for the checks of an export
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from llmens.experience.parquet import read_part, read_table, table_parts
-from llmens.situations.formula import Variable
+from llmens.rules.formula import Variable
 from llmens.situations.regions import find_region, in_words, within
 from llmens.situations.variables import variable_values
 
@@ -107,12 +107,6 @@ class Endings:
             f" {'All' if there.all() else there.sum()} of these ended when {in_words(region)}. "
             f"Such states are {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of play."
         )
-
-
-def failure_sentences(sample: Path, variables: Sequence[Variable]) -> list[str]:
-    """Say how the pool's episodes end, and then how each member's do."""
-    endings = Endings.read(sample)
-    return [*endings.of_pool(variables), *endings.of_members(variables)]
 
 
 def _first_repeat(sample: Path, table: str) -> list[Path]:

@@ -92,6 +92,7 @@ _COLUMNS = {
         "score": _FLOAT,  # the mean of the whole set of rules over `episodes` episodes
         "is_first": pa.bool_(),
         "is_final": pa.bool_(),
+        "action": _TEXT,  # the member that acts, or the formulas
     },
     "llm_calls": {
         "study": _TEXT,

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from llmens.envs.state import StoredSnapshot
 from llmens.experience.parquet import read_part, read_table, table_parts
-from llmens.situations.labeller import Situation
+from llmens.rules.situation import Situation
 from llmens.situations.labellers.base import FrameSample
 
 MAX_DRAWN = 5_000

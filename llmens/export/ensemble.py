@@ -13,6 +13,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import NDArray
 
+from llmens.agents.controller_agent import ControllerAgent
 from llmens.agents.functions import FunctionAgent
 from llmens.core.errors import UserError
 from llmens.core.user_code import object_scope, scope_objects
@@ -21,6 +22,7 @@ from llmens.envs.config import EnvConfig, EnvInfo, rebuild
 from llmens.envs.step_count import counting_steps
 from llmens.envs.user_env import UserEnvState, innermost, one_each
 from llmens.export.folder import LABELLER, Manifest, Writers
+from llmens.export.python_controller import export_python
 from llmens.export.saving import manifest_of, write_export
 from llmens.policies.episode import Episode
 from llmens.policies.spec import PolicySpec, Resources
@@ -138,23 +140,28 @@ class Ensemble:
     def save(
         self,
         folder: str | PathLike[str],
-        format: Literal["llmens", "onnx", "onnx-float64"] = "llmens",
+        format: Literal["llmens", "onnx", "onnx-float64", "python"] = "llmens",
         *,
         env: EnvArgument | None = None,
     ) -> None:
-        """Write an export for `llmens.load`, or `policy.onnx`. An earlier export is replaced, and other files stay.
+        """Write an export for `llmens.load`, `policy.onnx`, or a controller's Python function.
 
-        The ONNX file is checked in episodes of `env`, which is needed only where the ensemble cannot make it itself.
+        An earlier export is replaced, and other files stay. The ONNX file is checked in episodes of `env`, which is
+        needed only where the ensemble cannot make it itself.
         """
         if not isinstance(folder, str | PathLike):
             raise UserError(f"folder should be a path, not {folder!r:.80}.")
-        if not isinstance(format, str) or format not in ("llmens", "onnx", "onnx-float64"):
-            raise UserError(f'format should be "llmens", "onnx" or "onnx-float64", not {format!r:.80}.')
+        if not isinstance(format, str) or format not in ("llmens", "onnx", "onnx-float64", "python"):
+            raise UserError(f'format should be "llmens", "onnx", "onnx-float64" or "python", not {format!r:.80}.')
         path = Path(folder).expanduser()
         manifest = self._manifest or manifest_of(self._spec, self._resources.pool, self._env)
         try:
             if format == "llmens":
                 self._save_folder(path, manifest)
+            elif format == "python":
+                agents = self._resources.pool.agents.items()
+                own = {name: one.controller.rule_set for name, one in agents if isinstance(one, ControllerAgent)}
+                export_python(path, manifest, own)
             else:
                 self._save_onnx(path, format, manifest, env)
         except OSError as error:

@@ -15,7 +15,7 @@ from llmens.core.objective import RETURN, Measures, Objective
 from llmens.core.settings import Name, Settings, omitted, parse
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.policies.spec import AnySpec
-from llmens.situations.labeller import Situation
+from llmens.rules.situation import Situation
 
 MANIFEST = "ensemble.json"
 LABELLER = "labeller.safetensors"

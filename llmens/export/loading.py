@@ -10,6 +10,7 @@ from gymnasium.spaces import flatdim
 
 import llmens.methods.registry  # noqa: F401  # defines every rule
 from llmens.agents.agent import FunctionMember
+from llmens.agents.controller_agent import ControllerAgent
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import load_pool
 from llmens.core.errors import UserError
@@ -24,7 +25,7 @@ from llmens.llm.client import Llm
 from llmens.llm.settings import LlmSettings
 from llmens.methods.committees import COMMITTEES
 from llmens.policies.spec import Resources
-from llmens.situations.formula import state_size
+from llmens.rules.formula import state_size
 from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.llm import LlmLabeller
 from llmens.situations.labellers.registry import LABELLERS, load_labeller, needs_llm
@@ -70,6 +71,9 @@ def _check_manifest(manifest: Manifest) -> None:
             raise ValueError(f'there is no combiner "{actor.name}", or it has no members')
         if absent := {*actor.members, *[actor.name] * (actor.kind == "member")} - set(names):
             raise ValueError(f'{MANIFEST} lacks the member "{min(absent)}"')
+        written_for = actor.controller and (actor.controller.size, actor.controller.members)
+        if written_for != ((state_size(env), actor.members) if actor.kind == "controller" else None):
+            raise ValueError("its controller was written for another state or other members")
     if min([env.actions, *manifest.member_temperatures.values()]) <= 0:
         raise ValueError("the number of actions and the temperatures must be positive")
     if flatdim(rebuild(env.space)) != np.prod(env.shape):
@@ -115,6 +119,6 @@ def stored_resources(
     }
     pool = load_pool(members, env, manifest.member_temperatures, device, find_code)
     for name, agent in pool.agents.items():
-        if isinstance(agent, NetworkAgent):
+        if isinstance(agent, NetworkAgent | ControllerAgent):
             check_checkpoint(folder / member_file(name), agent.checkpoint, env)
     return Resources(pool, labeller, lambda _: folder / manifest.weights_file, find_code, device=device)

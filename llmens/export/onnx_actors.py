@@ -18,8 +18,11 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.pixels import GREY_WEIGHTS, area_weights
 from llmens.envs.preprocessing import LARGEST_VALUE, LastAxisPreprocessor, Preprocessor
 from llmens.export.onnx_embedding import embed_agent, opset_of
+from llmens.export.onnx_formula import FormulaWriter
 from llmens.export.onnx_layers import Graph, Real, Value, write_layers
 from llmens.policies.policy import Actor, Policy, consulted
+from llmens.rules.controller import Controller
+from llmens.rules.rule_set import RuleSet
 
 
 class NotExactError(Exception):
@@ -125,6 +128,8 @@ class PolicyWriter:
         layers, observation = checkpoint.layers, self._preprocess(self._preprocessors[name])
         real: Real = np.float64 if self._preprocessors[name].kind == "vector" else np.float32
         *inputs, preferences = write_layers(graph, layers, checkpoint.weights, observation, real)
+        if checkpoint.controller:
+            preferences = self._controlled(checkpoint.controller)
         if checkpoint.onnx:
             observation = graph.cast(observation, np.float32)
             try:
@@ -139,12 +144,17 @@ class PolicyWriter:
         features = [inputs[place] for place in weighted[1:] if layers[place].op == "linear"]
         return MemberValues(features, self.masked(preferences, MASKED))
 
+    def _controlled(self, rule_set: RuleSet) -> Value:
+        formulas = FormulaWriter(self.graph, self.state, rule_set.with_constants)
+        controller = Controller(rule_set, self.pool.env.action_space)
+        return self.masked(formulas.preferences(controller, lambda name: self.member(name).preferences), MASKED)
+
     def masked(self, scores: Value, forbidden: float) -> Value:
         return self.graph.op("Where", self.masks, scores, np.float64(forbidden)) if self.masks else scores
 
     def actor(self, actor: Actor) -> Value:
         """Return [batch, actions]: a continuous action, or the actions' odds. Without draws only their order counts."""
-        if actor.kind not in ("member", "committee"):
+        if actor.kind not in ("member", "committee", "controller"):
             raise NotExactError("it acts at random")
         if actor.function:
             raise NotExactError(f"the combiner {actor.name} is code")
@@ -157,7 +167,7 @@ class PolicyWriter:
                 return self._blend(actor, stacked, len(names))
             own = np.array([[temperatures[name]] for name in names])
             return self.by_part(lambda part, size: self._combine(actor, part, size, own), stacked)
-        preferences = self.member(actor.name).preferences
+        preferences = self._controlled(actor.controller) if actor.controller else self.member(actor.name).preferences
         if not self._draws or (isinstance(space, BoxActions) and not actor.temperature):
             return preferences
         if not actor.temperature:

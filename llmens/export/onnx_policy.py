@@ -40,8 +40,8 @@ def _write_table(selector: TableSelector, writer: PolicyWriter) -> Value:
     if table.interval > 1:
         raise NotExactError(f"it keeps an actor for {table.interval} steps")
     if isinstance(labeller, RulesLabeller):
-        formulas = FormulaWriter(graph, writer.state, labeller.variables)
-        conditions = [formulas.condition(rule.when) for rule in labeller.rules]
+        formulas = FormulaWriter(graph, writer.state, labeller.rule_set.with_constants)
+        conditions = [formulas.condition(rule.when) for rule in labeller.rule_set.rules]
     elif isinstance(labeller, ClusterLabeller) and labeller.features is None:
         point = op("Div", op("Sub", writer.state, labeller.mean), labeller.deviation)
         point = op("Unsqueeze", graph.clip(point, np.float64(-CLIP), np.float64(CLIP)), [1])

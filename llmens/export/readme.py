@@ -126,6 +126,25 @@ def onnx_readme(manifest: Manifest, use: OnnxUse) -> str:
     return _page(manifest, use.score, use.measures, [use.remarks, chance], interface, needs, _onnx_lines(manifest, use))
 
 
+def python_readme(manifest: Manifest, members: Sequence[str]) -> str:
+    env, origin = manifest.env_info, manifest.origin
+    seen = "the game's RAM" if env.kind == "atari" else "the observation, as `gymnasium.spaces.flatten` gives it"
+    paragraphs = [
+        f"# The controller {_literal(manifest.method)} for {_literal(env.name)}",
+        f"It scores {score_in_words(origin.score)}." if origin and origin.score else "It was not tested.",
+        "That score includes random actions, which the function does not take." * bool(manifest.recipe.epsilon),
+        f"`controller.py` needs only Python. Its function `act` takes {seen}, and returns the action"
+        + (" as a list." if env.vector_actions else ".")
+        + " Pass the allowed actions as `action_masks`." * env.masked,
+        f"In some situations it calls {', '.join(map(_literal, members))}. Pass `members`, which maps each of these "
+        "names to a function from that observation to an action. One with memory must see the other steps too."
+        * bool(members),
+        "`controller.yaml` is the same controller, to edit and put in a pool.",
+        README_MARK,
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
 def _page(
     manifest: Manifest,
     score: Score | None,
@@ -167,7 +186,7 @@ def _page(
         "## Members",
         "It is one network, taught by a policy of these agents:" * (manifest.method == "distilled"),
         "It is one network, which learnt from these agents:" * ([one.name for one in manifest.members] == ["fused"]),
-        members,
+        members or "It acts by formulas alone.",
         README_MARK,
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"

@@ -10,8 +10,9 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import AgentSpec, FileMember
+from llmens.agents.agent import CONTROLLER_SUFFIXES, AgentSpec, FileMember
 from llmens.agents.checkpoint import Checkpoint
+from llmens.agents.controller_agent import controller_checkpoint
 from llmens.agents.networks import build_agent
 from llmens.agents.pool import Pool
 from llmens.core.errors import UserError
@@ -23,6 +24,7 @@ from llmens.importers.sb3 import read_sb3
 from llmens.importers.sources import AgentFiles, find_files
 from llmens.importers.target_env import TargetEnv
 from llmens.importers.zoo_config import read_zoo_config
+from llmens.situations.rules_file import read_controller
 
 Reader = Callable[[AgentFiles, FileMember, TargetEnv], Checkpoint | None]
 """Converts an agent's file without running anything in it. It returns None for a file of another format."""
@@ -48,9 +50,21 @@ def _read_onnx(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpo
     return read_onnx(files, member, env)
 
 
+def _read_controller(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint | None:
+    if files.agent.suffix.lower() not in CONTROLLER_SUFFIXES:
+        return None
+    if members := (controller := read_controller(files.agent, env.info)).members:
+        raise UserError(
+            f"{files.agent} lets {members[0]} act, so it is no agent on its own. Give it and its members to "
+            "`llmens ensemble`, where it plays as the method `controller`."
+        )
+    return controller_checkpoint(controller, env.info)
+
+
 READERS: dict[str, Reader] = {
     'a Stable-Baselines3 zip (with "data" and "policy.pth" at its top)': read_sb3,
     "an .onnx file": _read_onnx,
+    "a controller's .yaml": _read_controller,
     "a CleanRL PyTorch file": read_cleanrl,
     "our .safetensors": _read_ours,
 }

@@ -125,6 +125,7 @@ class Llm:
         reply_type: type[_ReplyType],
         check: Callable[[_ReplyType], None],
         limit_factor: int = _LIMIT_FACTOR,
+        attempts: int = MAX_ATTEMPTS,
     ) -> _ReplyType:
         """Ask until a reply is a valid `reply_type` and passes `check`, which raises ValueError on a bad one.
 
@@ -146,7 +147,7 @@ class Llm:
             return reply, "ok"
 
         complaint = ""
-        for attempt in range(MAX_ATTEMPTS):
+        for attempt in range(attempts):
             request = generation_request(self.settings, prompt, reply_type, attempt, complaint, limit_factor)
             reply = self.ask(request, parse)
             if not isinstance(reply, str):
@@ -155,7 +156,7 @@ class Llm:
             logger.info("Reply %d of %s could not be used: %s", attempt + 1, self.settings.model_name, complaint)
         cure = self._give_up_on_unfinished(1) or "Reword the description, or choose a stronger llm.model."
         raise NoUsableReplyError(
-            f'"{self.settings.model_name}" gave no usable reply in {MAX_ATTEMPTS} attempts (the last: {complaint}). '
+            f'"{self.settings.model_name}" gave no usable reply in {attempts} attempts (the last: {complaint}). '
             f"{cure} Or give the study its own situations or rules file."
         )
 

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from llmens.agents.agent import FunctionMember
 from llmens.core.files import digest
-from llmens.core.settings import Settings
+from llmens.core.settings import Settings, omitted
 from llmens.experience.budget import CHOOSING
 from llmens.experience.collector import Collector
 from llmens.experience.jobs import Played, PoolJob
 from llmens.experience.names import AGENT_PREFIX, BEST, LEARNING_CONTROLS, parse_name
+from llmens.methods.controller import NAME as CONTROLLER
 from llmens.methods.critics.policy import CriticSpec, FusedSpec
 from llmens.methods.critics.settings import CriticSettings, fused_settings, unused_settings
 from llmens.methods.method import FitContext, FitResult, Method, Role
@@ -24,6 +25,7 @@ if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
 
 _RACE_SHARE = 0.6  # of the steps of the final race, which reuses these episodes
 _FEW_MORE_STEPS = 1.05
+_CONTROLLER = "the controller"  # its name among the teachers, which no member can have
 _STATE_LABELLERS = (None, "rules", "first_rules", "tree", "cluster")  # they need no frames, which are not stored
 
 
@@ -33,12 +35,15 @@ class FusedNetworkSpec(LearntNetworkSpec):
     rule: Literal["fused_network"] = "fused_network"
     teachers: list[str]
     """The members that taught it."""
+    controller: str = omitted("")
+    """If a controller taught it too, a digest of the study's controllers before tuning."""
 
     def sources(self, pool: Sequence[str]) -> list[str]:
         return self.teachers
 
     def describe(self, situations: Mapping[int, str]) -> str:
-        return f"Every action comes from one network, which learnt from {', '.join(self.teachers)} and its own play."
+        teachers = ", ".join([*self.teachers, *[_CONTROLLER] * bool(self.controller)])
+        return f"Every action comes from one network, which learnt from {teachers} and its own play."
 
 
 class Learnt(Settings):
@@ -130,7 +135,7 @@ class Fused(Method):
     role: Role = "ensemble"
     description = "A network that learns from the members, from all stored steps and from its own play."
     learns = True
-    reads_variables = True
+    reads_variables = learns_from_controller = True
 
     def fit(self, context: FitContext) -> FitResult:
         """A subset, or a control on one member, learns only from what its own members played alone."""
@@ -143,7 +148,8 @@ class Fused(Method):
         if not context.learning_steps:
             context.budget.skipped.append(self.name)
             return FitResult()
-        is_alone = len(members) == 1 < len(context.ranking)
+        has_others = len(context.ranking) > 1 or (CONTROLLER in context.ensembles and not self.learns_from_controller)
+        is_alone = len(members) == 1 and has_others
         job = self._job(
             context,
             members,
@@ -186,10 +192,13 @@ class Fused(Method):
                 spec=FusedSpec(actors=actors, correction=correction, variables=variables, **spec), **fields
             )
         teachers: dict[str, PolicySpec] = {one.name: context.alone(one) for one in members}
-        actors = [Actor(kind="member", name=self.name)]
+        spec |= {"actors": [Actor(kind="member", name=self.name)], "teachers": sorted(teachers)}
+        if CONTROLLER in context.ensembles and self.learns_from_controller:
+            teachers[_CONTROLLER] = context.ensembles[CONTROLLER]
+            spec["controller"] = digest([one.model_dump() for one in context.profile.controllers.values()])
         return NetworkJob(
-            spec=FusedNetworkSpec(actors=actors, teachers=sorted(teachers), **spec),
-            teachers=(_leading_ensemble(context) if len(members) > 1 else {}) | teachers,
+            spec=FusedNetworkSpec(**spec),
+            teachers=(_leading_ensemble(context) if len(teachers) > 1 else {}) | teachers,
             variables=variables,
             **fields,
         )
@@ -206,13 +215,14 @@ def _leading_ensemble(context: FitContext) -> dict[str, PolicySpec]:
         if spec.labeller_name in _STATE_LABELLERS and not (spec.weights_name or spec.is_one_member)
     }
     winner, *_ = context.validation.race({BEST: context.best} | able, 0, USUAL_BLOCKS)
-    return {} if winner == BEST else {winner: able[winner]}
+    return {} if winner == BEST else {_CONTROLLER if winner == CONTROLLER else winner: able[winner]}
 
 
 class FusedSingle(Fused):
     name, role = "fused_single", "control"
     description = "The same learning as in fused, on the best member alone."
     opt_in = ("fused_single",)
+    learns_from_controller = False
 
     def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:
         return context.ranking[:1]

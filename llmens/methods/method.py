@@ -12,6 +12,7 @@ from llmens.experience.jobs import PoolJob, RolloutStats
 from llmens.methods.settings import Evaluation
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
+from llmens.rules.rule_set import RuleSet
 from llmens.selection.subsets import Subset
 from llmens.selection.validation import Validation
 from llmens.situations.audit import Audit
@@ -60,6 +61,8 @@ class Profile:
     """Where to start a search, for each labeller that was fitted to the members' advantages."""
     fused_inputs: NetworkInputs | None = None
     """The variables that the study's rules offer to `fused`."""
+    controllers: Mapping[str, RuleSet] = field(default_factory=dict)
+    """Those of the pool by their names, and the study's rules if they are one."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,8 @@ class FitContext:
     """Scores and ranks any specs on validation episodes."""
     learning_steps: int = 0
     """The steps that each method which learns may play. It is 0 where the budget leaves too few."""
+    tuning_steps: float = 0
+    """The steps that `controller` may play."""
     wanted: Sequence[str] = ()
     """The names of this method that the settings ask for."""
     ensembles: Mapping[str, PolicySpec] = field(default_factory=dict)
@@ -135,6 +140,8 @@ class Method(Protocol):
     """Whether it learns from `FitContext.learning_steps` further steps."""
     overhead: float = 0
     """The steps that it plays besides those, as a share of them."""
+    is_finalist: bool = False
+    """Whether it enters the final race without having to lead the other ensembles, as the methods that learn do."""
     action_kinds: Sequence[ActionKind] = get_args(ActionKind)
 
     def suits(self, env: EnvInfo) -> bool:

@@ -7,6 +7,7 @@ from llmens.envs.make import env_info
 from llmens.experience.names import AGENT_PREFIX, LAST, parse_name, settings_name
 from llmens.methods.baselines import Agents, BestSingle, BestSingleTuned, LastCheckpoint, Random, Selected
 from llmens.methods.committees import COMMITTEES, TopCommittee, user_committee
+from llmens.methods.controller import TunedController
 from llmens.methods.controls import RandomSwitch, ShuffledLabels
 from llmens.methods.critics.gate import Gate
 from llmens.methods.distilled.method import Distilled
@@ -29,6 +30,7 @@ METHODS: list[Method] = [
     *COMMITTEES,
     TopCommittee(),
     WeightAverage(),
+    TunedController(),
     LlmEns(),
     LlmEnsOnline(),
     Search(),
@@ -96,7 +98,7 @@ def check_method_names(settings: Evaluation) -> None:
     evaluate = settings.evaluate
     for name in evaluate.combiners.keys() & {method.name for method in METHODS}:
         raise ValueError(f'combiners: "{name}" is the name of a method. Give your combiner another.')
-    any_labeller = settings.model_copy(update={"labellers": [*LABELLERS, *settings.labellers]})
+    any_labeller = settings.model_copy(update={"labellers": [*LABELLERS, *settings.labellers], "has_controller": True})
     known = [settings_name(name) for method in study_methods(evaluate) for name in method.names(any_labeller)]
     known.append(LAST)
     for key, patterns in (("methods", evaluate.patterns), ("episodes_for", evaluate.episodes_for)):

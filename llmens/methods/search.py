@@ -12,6 +12,7 @@ from llmens.experience.budget import LENGTH_MARGIN, SEARCHES
 from llmens.experience.collector import Collector
 from llmens.experience.jobs import Played, PoolJob, RolloutStats
 from llmens.experience.names import AGENT_PREFIX, parse_name
+from llmens.methods.controller import NAME as CONTROLLER
 from llmens.methods.method import FitContext, FitResult
 from llmens.methods.tables import SwitchingMethod, Table, TableSpec
 from llmens.policies.policy import Actor
@@ -231,14 +232,15 @@ def _search_steps(context: FitContext, place: int, searches: int, length: float)
 
 
 def _possible_actors(context: FitContext) -> dict[str, PolicySpec]:
-    """Return who may act in a searched table: the members, the best few distinct committees, and blends."""
+    """Return who may act in a searched table: the members, the best few committees, blends and the controller."""
     committees = {name: spec for name, spec in context.ensembles.items() if isinstance(spec, FixedSpec)}
+    controller = {CONTROLLER: committees.pop(CONTROLLER)} if CONTROLLER in committees else {}
     distinct: dict[str, str] = {}
     for name in context.validation.ranking(committees, 1):
         distinct.setdefault(committees[name].key, name)
     joining = list(distinct.values())[:_SEARCHED_COMMITTEES] if context.settings.search.committees else []
     members = {AGENT_PREFIX + member.name: context.alone(member) for member in context.ranking}
-    return {**members, **{name: committees[name] for name in joining}, **_blends(context)}
+    return {**members, **{name: committees[name] for name in joining}, **_blends(context), **controller}
 
 
 def _blends(context: FitContext) -> dict[str, PolicySpec]:

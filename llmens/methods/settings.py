@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from llmens.agents.agent import FileMember, FunctionMember
 from llmens.core.objective import RETURN, Objective
 from llmens.core.seeding import MAX_EPISODES
-from llmens.core.settings import Count, OneOrMore, Positive, SettingError, Settings, Share
+from llmens.core.settings import Count, OneOrMore, Positive, SettingError, Settings, Share, omitted
 from llmens.envs.config import EnvConfig
 from llmens.experience.names import settings_name
 from llmens.methods.critics.settings import CriticSettings
@@ -34,6 +34,8 @@ class SearchSettings(Settings):
     steps_each: Count | None = Field(None, exclude_if=lambda given: given is None)
     """The steps of every search for a table, so that labellers are compared at equal budgets."""
     gate_steps: Count | None = None
+    tuning_steps: Count | None = omitted(None)
+    """The steps of the method `controller`."""
     committees: bool = True
     intervals: list[Count] = [4]
     gate: CriticSettings = Field(CriticSettings(), exclude_if=lambda given: not given.model_fields_set)
@@ -94,6 +96,7 @@ class Evaluation(Settings):
     interval: int = 30
     labellers: list[str] = []
     subsets: Subsets = []
+    has_controller: bool = False
     search: SearchSettings = SearchSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
 

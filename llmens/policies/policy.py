@@ -7,19 +7,21 @@ from typing import Any, Literal
 import numpy as np
 
 from llmens.agents.agent import MASKED
-from llmens.agents.pool import Pool, action_masks
+from llmens.agents.pool import Pool, action_masks, masked
 from llmens.core.settings import Positive, Settings, omitted
 from llmens.core.user_code import import_function
 from llmens.envs.actions import Action, MultiDiscreteActions
 from llmens.policies.combiners import Array, combine, combine_actions, greedy, log_boltzmann, users_combiner
 from llmens.policies.episode import Episode
 from llmens.policies.selectors import Selector
+from llmens.rules.controller import Controller
+from llmens.rules.rule_set import RuleSet
 
 
 class Actor(Settings):
-    """Who can act: a member, a committee of members with a combiner, chance, or a critic by its own choice."""
+    """Who can act: a member, a committee of members with a combiner, a controller, chance, or a critic."""
 
-    kind: Literal["member", "committee", "random", "critic"]
+    kind: Literal["member", "committee", "controller", "random", "critic"]
     name: str
     """The name of the member, or of the committee's combiner."""
     temperature: Positive | None = None
@@ -28,16 +30,19 @@ class Actor(Settings):
     For a member's continuous actions it is the standard deviation of Gaussian noise, as a share of half their range.
     """
     members: list[str] = []
-    """The members of a committee that is not the whole pool."""
+    """The members of a committee that is not the whole pool, or those that a controller lets act."""
     function: str | None = omitted(None)
     """The `module:name` of a combiner that the user wrote."""
     weights: list[float] = omitted([])
     """The share of each of `members` in a blend of continuous actions."""
+    controller: RuleSet | None = omitted(None)
 
     @property
     def in_words(self) -> str:
         if self.kind == "random":
             return "random play"
+        if self.controller:
+            return "the controller"
         if self.weights:
             return " + ".join(f"{share:.0%} {name}" for share, name in zip(self.weights, self.members, strict=True))
         name = f"the pool's {self.name}" if self.kind == "committee" else self.name
@@ -85,6 +90,11 @@ class Policy:
         self._epsilons = np.array([1.0 if is_box and actor.kind == "random" else epsilon for actor in actors])
         self._noise = np.array([(actor.kind == "member" and actor.temperature) or 0.0 for actor in actors])
         self._functions = {actor.name: find_function(actor.function) for actor in actors if actor.function}
+        self._controllers = [actor.controller and Controller(actor.controller, self._space) for actor in actors]
+
+    def constants(self, episodes: Sequence[Episode]) -> Array | None:
+        """Return [batch, constants] to play in place of a controller's own."""
+        return None
 
     def act(self, episodes: Sequence[Episode], *, deterministic: bool = False) -> list[Action]:
         """Choose and log an action in each episode. Only who acts is run, and exploration applies once, at the end."""
@@ -137,6 +147,8 @@ class Policy:
         actor, pool, space = self.actors[index], self.pool, self._space
         if actor.kind == "random":
             preferences = np.zeros((len(episodes), space.size))
+        elif controller := self._controllers[index]:
+            preferences = self._controlled(controller, episodes)
         else:
             preferences = np.array(known) if len(known) == len(episodes) else pool.preferences(actor.name, episodes)
         if not isinstance(space, MultiDiscreteActions):
@@ -145,6 +157,14 @@ class Policy:
             return space.by_part(greedy, preferences)
         temperature = self._temperatures[index][list(pool.agents).index(actor.name)]
         return space.by_part(lambda part: np.exp(log_boltzmann(part, temperature)), preferences)
+
+    def _controlled(self, controller: Controller, episodes: Sequence[Episode]) -> Array:
+        states = np.array([episode.env_state.state for episode in episodes])
+        situations, preferences = controller.decide(states, self.constants(episodes))
+        for situation, rule in enumerate(controller.rule_set.rules):
+            if rule.member and (rows := np.flatnonzero(situations == situation).tolist()):
+                preferences[rows] = self.pool.preferences(rule.member, [episodes[row] for row in rows])
+        return masked(preferences, episodes)
 
     def _combined(self, index: int, episodes: Sequence[Episode], preferences: Array, *, deterministic: bool) -> Array:
         actor, space, rows = self.actors[index], self._space, self._member_rows[index] or slice(None)

@@ -127,6 +127,9 @@ class FixedSpec(PolicySpec):
     rule: Literal["fixed"] = "fixed"
 
     def describe(self, situations: Mapping[int, str]) -> str:
+        if controller := self.actors[0].controller:
+            duties = (f'{rule.member or "formulas"} in "{rule.name}"' for rule in controller.rules)
+            return f"A controller acts, by {'; by '.join(duties)}."
         return f"Every action comes from {self.actors[0].in_words}."
 
     @property

@@ -71,7 +71,8 @@ def needs_of(data: StudyData, method: str) -> tuple[list[str], list[str]]:
     functions += dict.fromkeys(actor.name for actor in spec.actors if actor.function)
     functions += dict.fromkeys(wrapper for name in members for wrapper in data.wrappers.get(name, []))
     functions += filter(is_reference, [spec.for_export().labeller_name or ""])
-    reads_emulator = data.env.kind == "atari" and not data.files.keys().isdisjoint(members)
+    reads_ram = any(actor.controller for actor in spec.actors)
+    reads_emulator = data.env.kind == "atari" and (reads_ram or not data.files.keys().isdisjoint(members))
     labels_more = spec.labeller_name and (data.env.kind == "atari" or spec.labeller_name in ("student", "llm"))
     needs_env = bool(data.env.masked or reads_emulator or labels_more)
     return functions, ["env"] * needs_env + ["reward"] * spec.reads_rewards

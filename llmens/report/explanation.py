@@ -79,7 +79,7 @@ def _files(data: StudyData) -> str:
     if data.files.keys().isdisjoint([best, *members]):
         return ""
     words = f"The best single agent{' of the first repeat' * (len(data.choices) > 1)} is {data.file_of(best)}."
-    if members == [best]:
+    if members in ([best], []):
         return words
     more = f", and {len(members) - _NAMED_FILES} more" * (len(members) > _NAMED_FILES)
     return f"{words} selected is made from {', '.join(map(data.file_of, members[:_NAMED_FILES]))}{more}."

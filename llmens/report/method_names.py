@@ -31,6 +31,7 @@ _WORDS = {
     "llm_ens": _Words("LLM-Ens", _SWITCHING),
     "llm_ens_online": _Words("Online LLM-Ens", _SWITCHING),
     "search": _Words("Searched switching", _SWITCHING),
+    "controller": _Words("Controller", "a controller that uses {}"),
     "gate": _Words("Learnt gate", "a learnt choice among {}"),
     "fused": _Words("Fused network", "a network learnt from {}"),
     "selected": _Words("Selected policy"),
@@ -57,6 +58,10 @@ def title_of(method: str) -> str:
 def phrase_of(method: str, spec: PolicySpec, agents: str) -> str:
     """Say what a method's policy is made of, as in "a ranked vote of your 4 agents"."""
     family, plain = parse_name(method).family, spec.simplest()
+    if isinstance(plain, FixedSpec) and (controller := plain.actors[0].controller):
+        return _WORDS["controller"].phrase.format(agents) if controller.members else "a controller of formulas"
+    if any(actor.controller for actor in plain.actors) or getattr(plain, "controller", ""):
+        agents = f"{agents} and a controller"
     if isinstance(plain, FixedSpec) and (actor := plain.actors[0]).kind == "committee":
         if actor.weights:
             return f"a weighted blend of {agents}"

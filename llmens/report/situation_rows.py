@@ -11,8 +11,8 @@ from scipy.special import stdtrit
 from llmens.core.statistics import corrected_level
 from llmens.experience.failures import Endings
 from llmens.report.text import counted, decimals_for, number
+from llmens.rules.formula import Floats
 from llmens.situations.regions import Columns, find_region, in_words
-from llmens.situations.variables import Floats
 
 _FEWEST_VALUES = 3
 _CLUSTER_BOUNDS = 4

@@ -10,6 +10,7 @@ import pandas as pd
 from llmens.envs.config import Condition, EnvInfo
 from llmens.methods.choices import Choices
 from llmens.report.situation_rows import SampledPlay
+from llmens.rules.rule_set import RuleSet
 from llmens.situations.audit import Audit
 
 _CURVE_POINTS = 50
@@ -56,6 +57,8 @@ class StudyData:
     """A row for each screened checkpoint, the best first: agent, trained_steps, episodes, steps, mean and went_on."""
     functions: list[str] = field(default_factory=list)
     """The members that are the user's own code."""
+    controllers: dict[str, RuleSet] = field(default_factory=dict)
+    """The controllers that play, by the name of their method."""
     wrappers: dict[str, list[str]] = field(default_factory=dict)
     """For each member from a file, the `module:Class` of its observation wrappers that are the user's own code."""
     settings: dict[str, Any] = field(default_factory=dict)

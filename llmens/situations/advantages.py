@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.situations.variables import Floats, quantiles
+from llmens.rules.formula import Floats
+from llmens.situations.variables import quantiles
 
 Labels = NDArray[np.intp]
 """The situation of each trial. -1 stands for none."""
@@ -33,6 +34,10 @@ class Estimate(NamedTuple):
         if len(values) < 2:
             return cls(np.nan, np.nan)
         return cls(float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values))))
+
+    def as_columns(self, name: str) -> dict[str, float | None]:
+        mean, error = (value if np.isfinite(value) else None for value in self)
+        return {name: mean, "standard_error": error}
 
 
 @dataclass(frozen=True)
@@ -90,13 +95,6 @@ def findings(trials: Trials, labels: Labels, situations: int) -> list[Finding]:
         lead = Estimate.of(advantages[:, best] - advantages[:, 0])
         found.append(Finding(float(own.mean()), best, len(advantages), list(map(Estimate.of, advantages.T)), lead))
     return found
-
-
-def held_out_lead(trials: Trials, labels: Labels, table: Sequence[int]) -> Estimate:
-    """Estimate the mean lead, at each switch, of a table of members over the member that is best alone."""
-    advantages = trials.pick(trials.held_out).weighted_advantages
-    chosen = np.array([*table, 0])[labels[trials.held_out]]  # the label -1 picks the appended best member
-    return Estimate.of(advantages[np.arange(len(advantages)), chosen] - advantages[:, 0])
 
 
 class Condition(NamedTuple):

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from llmens.core.settings import Settings
 from llmens.envs.pixels import resize_area
 from llmens.envs.state import Frame, Snapshot, encode_png
+from llmens.rules.situation import Situation
 from llmens.situations.label_sheet import LabelledFrames
-from llmens.situations.labeller import Label, Situation
+from llmens.situations.labeller import Label
 
 
 class Agreement(Settings):

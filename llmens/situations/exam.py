@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from llmens.envs.state import Snapshot
+from llmens.rules.situation import Situation
 from llmens.situations.features import distinct_frames
 from llmens.situations.label_sheet import LabelledFrames
-from llmens.situations.labeller import Label, Labeller, Situation
+from llmens.situations.labeller import Label, Labeller
 
 MAX_FRAMES = 48
 """The most frames that one part shows. They all differ, since a repeated frame would get its stored reply."""

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from llmens.core.files import Arrays
 from llmens.envs.pixels import area_weights, resize_nearest
 from llmens.envs.state import Frame, Snapshot, frame_hash
-from llmens.situations.variables import Floats
+from llmens.rules.formula import Floats
 
 Codes = NDArray[np.uint16]
 

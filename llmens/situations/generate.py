@@ -14,12 +14,13 @@ from llmens.core.typed_files import read_yaml
 from llmens.envs.config import EnvInfo
 from llmens.llm.client import Llm
 from llmens.llm.settings import LlmSettings
+from llmens.rules.formula import Variable
+from llmens.rules.rule_set import Rule, RuleSet
+from llmens.rules.situation import MAX_SITUATIONS, Situation, check_situations
 from llmens.situations.advantages import Comparison, Condition, first_match
-from llmens.situations.formula import Variable
-from llmens.situations.labeller import MAX_SITUATIONS, Situation
-from llmens.situations.labellers.rules import Rule, RulesLabeller, shipped_rules
-from llmens.situations.revision import Named
-from llmens.situations.situation_file import check_situations
+from llmens.situations.labellers.rules import RulesLabeller
+from llmens.situations.proposals import Named
+from llmens.situations.rules_file import shipped_rule_set
 
 
 @cache
@@ -120,7 +121,7 @@ def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
 
     It fills in comparisons of a variable with a number, since a schema can enforce that form but not a formula's.
     """
-    shipped = shipped_rules(env)
+    shipped = shipped_rule_set(env)
     if shipped is None:
         raise UserError(
             f"the LLM cannot write rules for {env.name}, whose state variables have no shipped names. "
@@ -135,7 +136,7 @@ def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
             when = " and ".join(f"{one.variable} {one.comparison} {one.threshold!r}" for one in each.conditions)
             rules.append(Rule(name=each.name, description=each.description, when=when))
         rules.append(Rule(name=reply.otherwise.name, description=reply.otherwise.description, when="otherwise"))
-        return RulesLabeller(variables, rules, shipped.size)
+        return RulesLabeller(RuleSet(variables=variables, rules=rules, size=shipped.size))
 
     def check(reply: Any) -> None:
         labeller(reply)

@@ -18,8 +18,8 @@ from llmens.core.errors import UserError, did_you_mean
 from llmens.core.files import FORMAT_VERSION, DamagedFileError, atomic, check_version, write_text
 from llmens.core.typed_files import dump_yaml, open_sheet
 from llmens.envs.state import Snapshot, StoredSnapshot, decode_png, encode_png
-from llmens.situations.labeller import Situation
-from llmens.situations.situation_file import folded, read_situations, situations_hash
+from llmens.rules.situation import Situation, folded
+from llmens.situations.situation_file import read_situations, situations_hash
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,13 @@
-"""Situations, labels, and what a policy needs of a labeller."""
+"""Labels, and what a policy needs of a labeller."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from pydantic import StringConstraints
-
-from llmens.core.settings import Settings
 from llmens.envs.state import Snapshot
-
-MAX_SITUATIONS = 26
+from llmens.rules.situation import Situation
 
 Status = Literal["ok", "no_match", "unreadable", "refused", "cut_off"]
 LooksAt = Literal["frame", "state"]
-
-
-class Situation(Settings):  # a docstring here would enter the LLM's schema, and so the keys of stored replies
-    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
-    description: Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000)] = ""
 
 
 class Label(NamedTuple):

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from llmens.situations.variables import Floats, quantiles, rounded
+from llmens.rules.formula import Floats
+from llmens.situations.variables import quantiles, rounded
 
 Columns = Mapping[str, Floats]
 """Each variable's value in each of some states."""

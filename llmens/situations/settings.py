@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from llmens.core.settings import Count, Settings, Whole, omitted
-from llmens.situations.labeller import MAX_SITUATIONS
+from llmens.rules.situation import MAX_SITUATIONS
 
 
 class StudentSettings(Settings):
@@ -31,14 +31,9 @@ class TreeSettings(Settings):
 
 class RevisionSettings(Settings):
     rounds: Annotated[Whole, Field(le=4)] = 2
-    """A third round has not been seen to help. With 0, the model writes rules before any agent has played."""
-    episodes: Annotated[Count, Field(ge=2, le=10_000)] = 30
-    """The whole episodes that each leading set of rules plays."""
-
-    @property
-    def most_episodes(self) -> int:
-        """The best member, the tree and two sets of each round play once, and three finalists twice more."""
-        return (8 + 2 * self.rounds) * self.episodes
+    """With 0, the model writes rules before any agent has played, and no controller."""
+    episodes: Annotated[Count, Field(ge=2, le=10_000)] | None = None
+    """The most episodes that a controller plays in the rounds. By default they follow from the budget."""
 
 
 class AuditSettings(Settings):

@@ -1,4 +1,4 @@
-"""Situations as a user types them, and what any set of situations must satisfy."""
+"""Situations, and other named entries, as a user types them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from llmens.core.errors import UserError
 from llmens.core.files import digest
 from llmens.core.settings import parse
 from llmens.core.typed_files import read_yaml
-from llmens.situations.labeller import MAX_SITUATIONS, Situation
+from llmens.rules.situation import Situation, check_situations
 
 
 def read_situations(path: Path) -> list[Situation]:
@@ -29,23 +29,6 @@ def parse_situations(given: object, source: str) -> list[Situation]:
     except ValueError as error:
         raise UserError(f"{source}: {error}") from None
     return situations
-
-
-def check_situations(situations: Sequence[Situation]) -> None:
-    if not 2 <= len(situations) <= MAX_SITUATIONS:
-        raise ValueError(f"there must be from 2 to {MAX_SITUATIONS} situations, not {len(situations)}.")
-    names: dict[str, str] = {}
-    descriptions: dict[str, str] = {}
-    for situation in situations:
-        name, description = folded(situation.name), folded(situation.description)
-        if name in names:
-            raise ValueError(f'"{names[name]}" and "{situation.name}" are the same name. Give each situation its own.')
-        if description and description in descriptions:
-            raise ValueError(
-                f'"{descriptions[description]}" and "{situation.name}" have the same description. '
-                "Say what tells them apart."
-            )
-        names[name] = descriptions[description] = situation.name
 
 
 def situations_hash(situations: Sequence[Situation]) -> str:
@@ -87,8 +70,3 @@ def _entry(name: object, body: object, source: str, shorthand: str) -> dict[str,
 def _plain_spaces(value: object) -> object:
     """Replace the line breaks and no-break spaces that text pasted from a page has."""
     return " ".join(value.split()) if isinstance(value, str) else value
-
-
-def folded(text: str) -> str:
-    """Remove letter case, spaces and underscores, none of which tells two names apart."""
-    return "".join(text.replace("_", " ").casefold().split())

@@ -1,7 +1,7 @@
 """The names of a state's fields: those of a study's `variables`, the shipped ones, and those of a `Dict`'s keys."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,10 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from llmens.core.errors import UserError
 from llmens.core.settings import Settings, parse
 from llmens.envs.config import EnvInfo, rebuild
-from llmens.situations.formula import MAX_VARIABLES, Variable, parse_formula, parse_variables, state_size
+from llmens.rules.formula import MAX_VARIABLES, Floats, Variable, Variables, parse_formula, state_size
 from llmens.situations.situation_file import named_entries
-
-Floats = NDArray[np.float64]
 
 MAX_NAMED = MAX_VARIABLES - 40
 """The most fields that get a name without being asked for. The rest of the limit is left for derived variables."""
@@ -54,7 +52,7 @@ def parse_study_variables(given: object, env: EnvInfo) -> list[Variable]:
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f'"{twice[0]}" stands twice. Give each variable its own name.')
     try:
-        parse_variables(variables, size)
+        Variables(variables, size)
     except ValueError as error:
         raise UserError(str(error)) from None
     return variables
@@ -80,21 +78,7 @@ def with_other_fields(named: Sequence[Variable], env: EnvInfo) -> list[Variable]
 def variable_values(variables: Sequence[Variable], states: ArrayLike) -> dict[str, Floats]:
     """Return each variable's value in each of the states, which are [states, fields]."""
     points = np.asarray(states, np.float64)
-    return _evaluator(variables, points.shape[1])(points)
-
-
-def _evaluator(variables: Sequence[Variable], size: int) -> Callable[[Floats], dict[str, Floats]]:
-    formulas, places = parse_variables(variables, size)
-
-    def evaluate(states: Floats) -> dict[str, Floats]:
-        rows = states.tolist()
-        for row in rows:
-            for formula in formulas:
-                row.append(formula(row))
-        values = np.array(rows).reshape(len(states), size + len(formulas))
-        return {name: values[:, place] for name, place in places.items()}
-
-    return evaluate
+    return Variables(variables, points.shape[1]).by_name(points)
 
 
 class NetworkInputs(Settings):
@@ -108,7 +92,7 @@ class NetworkInputs(Settings):
 
         A variable's range becomes -1 to 1, and bounds it. One without a range is compressed by arsinh. NaN becomes 0.
         """
-        evaluate, ranges = _evaluator(self.variables, size), {one.name: one.range for one in self.variables}
+        evaluate, ranges = Variables(self.variables, size).by_name, {one.name: one.range for one in self.variables}
 
         def scaled(values: Floats, bounds: list[float] | None) -> Floats:
             is_bounded = bounds is not None and bounds[0] < bounds[1]
@@ -120,16 +104,6 @@ class NetworkInputs(Settings):
             return np.nan_to_num(columns).astype(np.float32)
 
         return inputs
-
-
-def needed_by(formulas: Iterable[str], variables: Sequence[Variable]) -> list[Variable]:
-    """Return the variables that these formulas read, directly or through one another, in their order."""
-    words, needed = set(re.findall(r"\w+", " ".join(formulas).casefold())), []
-    for variable in reversed(variables):
-        if variable.name in words:
-            words = words - {variable.name} | set(re.findall(r"\w+", variable.value.casefold()))
-            needed.append(variable)
-    return needed[::-1]
 
 
 def rounded(values: ArrayLike, among: Floats) -> Floats:

@@ -24,12 +24,12 @@ from llmens.methods.distilled.method import MOST_LLM_CALLS
 from llmens.methods.registry import wants
 from llmens.methods.search import MIN_EPISODES
 from llmens.methods.settings import Evaluation
+from llmens.rules.situation import Situation
 from llmens.selection.subsets import subset_count
 from llmens.selection.validation import CHOOSING_BLOCKS, USUAL_BLOCK
 from llmens.situations.exam import USUAL_FRAMES
 from llmens.situations.generate import situations_question
 from llmens.situations.label_sheet import has_shipped_labels
-from llmens.situations.labeller import Situation
 from llmens.situations.labellers.llm import label_request
 from llmens.situations.labellers.registry import needs_llm
 from llmens.stages.sample import USUAL_EPISODES
@@ -64,7 +64,7 @@ _ASSUMED = {
     ("local", "generate"): _Call(0, 100, 10.0),
     ("local", "label"): _Call(50, 1, 1.0),
 }
-_ROUND = _Call(2_500, 2_000, 40.0)  # the first call that writes rules from evidence
+_ROUND = _Call(2_500, 3_000, 60.0)  # the first call that writes controllers from evidence
 
 
 def estimate_usage(

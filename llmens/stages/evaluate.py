@@ -18,10 +18,12 @@ from llmens.experience.names import BEST
 from llmens.experience.parquet import read_table
 from llmens.experience.store import Experience, read_episodes, repeats
 from llmens.methods.choices import Choices
+from llmens.methods.controller import NAME as CONTROLLER
 from llmens.methods.method import Profile
 from llmens.methods.settings import Evaluation
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
+from llmens.situations.rules_file import write_rules_file
 from llmens.stages.evaluator import Evaluator
 from llmens.stages.label import LabelSummary
 from llmens.stages.sample import Sampled
@@ -40,6 +42,7 @@ from llmens.workspace.pool_record import (
 logger = logging.getLogger(__name__)
 
 _TESTS = 10  # so many series of test seeds fit in a repeat's range
+_OF_THE_RULES = "(rules)"  # no member can have this name
 
 
 def build(plan: EvaluatePlan, run: StageRun) -> None:
@@ -74,6 +77,8 @@ def build(plan: EvaluatePlan, run: StageRun) -> None:
     for repeat, chosen in enumerate(choices):
         kept = {name: spec for name, spec in chosen.recipes.items() if name not in withdrawn}
         chosen.model_copy(update={"recipes": kept}).save(choices_path(run.staging_dir, repeat))
+        if CONTROLLER in kept and (controller := kept[CONTROLLER].actors[0].controller):
+            write_rules_file(run.staging_dir / "controllers" / f"r{repeat}.yaml", controller)
     for name in withdrawn:  # the episodes that it finished are its short ones, so their mean is biased
         for part in [one for phase in HELD_OUT for one in run.staging_dir.glob(f"*/r*-{phase}-{name}-*.parquet")]:
             part.unlink()
@@ -170,6 +175,7 @@ def _profile(plan: EvaluatePlan, run: StageRun, sampled: Sampled, envs: EnvPool,
         runs=files.runs,
         suggestions=labelled.suggestions,
         fused_inputs=labelled.fused_inputs,
+        controllers=plan.controllers | ({_OF_THE_RULES: labelled.controller} if labelled.controller else {}),
     )
 
 

@@ -33,6 +33,7 @@ _TEST_MARGIN = 1.1
 _TAILS_SHARE = 0.2  # the most for ranking the members, where only their worst episodes count
 _FREE_PART, _TEST_PART = 0.25, 0.5  # of their shares, for the methods that do not learn and the test, beside a network
 _USUAL_NETWORK_STEPS = 40_000  # of a default budget, which is chosen to be quick
+_TUNING_ALONE = 0.6  # of the steps that are left, where no method learns
 _RANDOM_SHARE = 0.1  # of the test's steps
 _EXPORT_EPISODES, _EXPORT_SHARE = 8, 0.03  # the test leaves these for scoring an exported file, beside the spare share
 
@@ -106,6 +107,8 @@ class Evaluator:
 
         for_distilling = 0 if self._favours_network else shares.DISTILLING * budget.size
         budget.kept += shares.CHOOSING * budget.size + for_distilling
+        tuning = shares.TUNING * budget.size if learners(settings) else budget.left * _TUNING_ALONE
+        context = replace(context, tuning_steps=tuning)
         size, budget.size = budget.size, self._part(budget.size, _FREE_PART)
         results = self._fit([method for method in methods if not method.learns], context, ensembles)
         leaders, budget.size = validation.ranking(_candidates(context))[:_FINALISTS], size
@@ -117,7 +120,8 @@ class Evaluator:
         budget.kept = for_test + for_controls + for_distilling
         specs, notices, details = _finish(results, budget)
         ensembles.update({name: spec for name, spec in specs.items() if method_of(name).role == "ensemble"})
-        finalists = [BEST, TUNED, *leaders, *(name for name in _candidates(context) if method_of(name).learns)]
+        seeded = [name for name in _candidates(context) if method_of(name).learns or method_of(name).is_finalist]
+        finalists = [BEST, TUNED, *leaders, *seeded]
         steps = budget.share(shares.CHOOSING)
         selected = validation.race({name: specs[name] for name in finalists}, steps, CHOOSING_BLOCKS)[0]
         reason = _reason(selected, specs, validation)
@@ -266,7 +270,8 @@ def _candidates(context: FitContext) -> dict[str, PolicySpec]:
     return {
         name: spec
         for name, spec in context.ensembles.items()
-        if context.may_select(spec) and (len(context.ranking) > 1 or spec.weights_name) and not spec.is_one_member
+        if context.may_select(spec) and not spec.is_one_member
+        if len(context.ranking) > 1 or spec.weights_name or any(one.controller for one in spec.simplest().actors)
     }
 
 

@@ -29,6 +29,7 @@ from llmens.export.loading import stored_resources
 from llmens.export.onnx_actors import NotExactError
 from llmens.export.onnx_check import Recording
 from llmens.export.onnx_export import Candidate, export_onnx
+from llmens.export.python_controller import export_python
 from llmens.export.saving import write_export
 from llmens.methods.choices import Choices
 from llmens.methods.distilled.method import NAME as DISTILLED
@@ -86,6 +87,11 @@ def export_method_as_onnx(
     wanted = Candidate(_manifest(workspace, study, method), build, recordings(workspace, study, method))
     with export_budget(workspace, study):
         return export_onnx(folder, file_format, wanted, distilled, env, cure).text
+
+
+def export_method_as_python(study: str, workspace: Workspace, method: str | None, folder: Path) -> str:
+    manifest = _manifest(workspace, study, method or default_method(workspace, study))
+    return export_python(folder, manifest, as_evaluated(workspace, study).controllers)
 
 
 def _onnx_cure(workspace: Workspace, study: str, method: str) -> str:

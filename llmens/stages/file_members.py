@@ -11,6 +11,7 @@ from pathlib import Path
 
 from llmens.agents.agent import FileMember, check_compatible
 from llmens.agents.checkpoint import Checkpoint, TrainingRecord
+from llmens.agents.controller_agent import controller_checkpoint
 from llmens.core.errors import UserError
 from llmens.core.files import digest, file_digest
 from llmens.core.user_code import import_function
@@ -82,7 +83,7 @@ class Files:
     """The members that come from files. Each is converted and saved at once, since hundreds may not fit in memory."""
 
     def __init__(self, plan: TrainPlan, root: Path, staging_dir: Path) -> None:
-        self._root, self._staging_dir = root, staging_dir
+        self._root, self._staging_dir, self._controllers = root, staging_dir, plan.controllers
         self._has_others = not all(isinstance(one, FileMember) for one in plan.members)
         self.env = TargetEnv.of(plan.env)
         self.members = {one.name: one for one in plan.members if isinstance(one, FileMember)}
@@ -141,7 +142,10 @@ class Files:
     def _read(self, member: FileMember) -> None:
         name = member.name
         try:
-            checkpoint = read_checkpoint(member, self._root, self.env)
+            if name in self._controllers:  # planning has read it, with the study's variables
+                checkpoint = controller_checkpoint(self._controllers[name], self.env.info)
+            else:
+                checkpoint = read_checkpoint(member, self._root, self.env)
         except UserError as error:
             if not member.optional:
                 raise

@@ -10,21 +10,24 @@ from pydantic import Field
 
 from llmens.core.errors import UserError
 from llmens.core.files import read_json, write_json
-from llmens.core.settings import Settings, parse
+from llmens.core.settings import Settings, omitted, parse
 from llmens.envs.make import env_info
 from llmens.experience.parquet import read_table, write_table
 from llmens.experience.snapshots import draw_frames, frame_parts, stored_situations
 from llmens.methods.method import Suggestion
+from llmens.rules.formula import Variable, needed_by
+from llmens.rules.rule_set import RuleSet
+from llmens.rules.situation import Situation
 from llmens.situations.audit import Audit, audit, compare
 from llmens.situations.exam import ExamResult, by_situation, label_reordered, take_exam
-from llmens.situations.formula import Variable
 from llmens.situations.label_sheet import LabelledFrames, has_shipped_labels, read_sheet, shipped_labels
-from llmens.situations.labeller import Label, Situation
+from llmens.situations.labeller import Label
 from llmens.situations.labellers.base import FittedLabeller, FrameSample, LabellerContext
 from llmens.situations.labellers.llm import LlmLabeller
 from llmens.situations.labellers.registry import labeller_class, needs_llm, needs_to_fit
-from llmens.situations.labellers.rules import RulesLabeller, shipped_rules
-from llmens.situations.variables import NetworkInputs, needed_by, with_other_fields
+from llmens.situations.labellers.rules import RulesLabeller
+from llmens.situations.rules_file import shipped_rule_set
+from llmens.situations.variables import NetworkInputs, with_other_fields
 from llmens.stages.discovery import discover, write_advantages
 from llmens.stages.progress import RunProgress
 from llmens.stages.situations import RULES_FILE, situation_rows
@@ -49,6 +52,8 @@ class LabelSummary(Settings):
     """For each labeller that was fitted to the members' advantages, the table that they suggest."""
     fused_inputs: NetworkInputs | None = None
     """The variables that the study's rules offer to `fused`."""
+    controller: RuleSet | None = omitted(None)
+    """The study's rules, if they say how to act."""
     discovery_steps: int = Field(0, exclude=True)
     """Only release 0.2 stored this."""
 
@@ -61,7 +66,7 @@ def build(plan: LabelPlan, run: StageRun) -> None:
     workspace, staging_dir, device = run.workspace, run.staging_dir, run.device
     sample, defined = run.finished("sample"), run.finished("situations")
     env = env_info(plan.env)
-    shipped = shipped_rules(env)
+    shipped = shipped_rule_set(env)
     variables = with_other_fields(plan.variables or (shipped.variables if shipped else []), env)
     with open_llm(plan.llm, workspace, plan.study, "label", staging_dir, device) if plan.llm else nullcontext() as llm:
         found = discover(plan, variables, llm, run)
@@ -82,7 +87,10 @@ def build(plan: LabelPlan, run: StageRun) -> None:
             discovered=found.labellers,
         )
         names, exam_notices = _after_exam(plan, context)
-        names = [name for name in names if name in found.labellers or "trials" not in labeller_class(name).needs]
+        lacking = {"trials", "revision"}  # these labellers come from play, or not at all
+        if plan.discovery and plan.discovery.revision and "rules" not in found.labellers:
+            lacking.add("rules")
+        names = [name for name in names if name in found.labellers or lacking.isdisjoint(labeller_class(name).needs)]
         fitted = {name: labeller_class(name).fit(name, context) for name in names}
         labels = _label_snapshots(plan, sample, staging_dir, fitted, context.sample, run.progress)
         audits = [_audit_labeller(context, name, fitted, labels, plan.audit.frames) for name in fitted]
@@ -101,22 +109,22 @@ def build(plan: LabelPlan, run: StageRun) -> None:
     ]
     for warning in warnings if plan.llm else []:  # the answer has the others, under its results
         logger.warning("%s", warning)
+    own = fitted["rules"].labeller if "rules" in fitted else None
+    rules = found.controller or (own.rule_set if isinstance(own, RulesLabeller) else None)
     summary = LabelSummary(
         audits=audits,
-        llm_requests=requests,
+        llm_requests=requests | ({"rules": found.requests} if found.requests else {}),
         notices=plan.notices + found.notices + warnings,
         variables=variables,
         suggestions=write_advantages(plan.study, staging_dir, found, fitted),
-        fused_inputs=_fused_inputs(fitted) if env.kind == "vector" else None,
+        fused_inputs=_fused_inputs(rules) if rules and rules.fused_inputs and env.kind == "vector" else None,
+        controller=rules.without_unread() if rules and rules.is_controller else None,
     )
     write_json(staging_dir / "audit.json", "audit", summary.model_dump(mode="json"))
 
 
-def _fused_inputs(fitted: Mapping[str, FittedLabeller]) -> NetworkInputs | None:
-    rules = fitted["rules"].labeller if "rules" in fitted else None
-    if not isinstance(rules, RulesLabeller) or not rules.fused_inputs:
-        return None
-    return NetworkInputs(variables=needed_by(rules.fused_inputs, rules.variables), names=rules.fused_inputs)
+def _fused_inputs(rules: RuleSet) -> NetworkInputs:
+    return NetworkInputs(variables=needed_by(rules.fused_inputs, rules.with_constants), names=rules.fused_inputs)
 
 
 def _after_exam(plan: LabelPlan, context: LabellerContext) -> tuple[list[str], list[str]]:

@@ -18,6 +18,7 @@ from llmens.experience.measures import scored_episodes
 from llmens.experience.names import AGENT_PREFIX, BEST, parse_name
 from llmens.experience.views import Connection, sql_file, translate_errors, views_over
 from llmens.methods.choices import Choices
+from llmens.methods.controller import NAME as CONTROLLER
 from llmens.policies.policy import consulted
 from llmens.report.study_data import StudyData
 from llmens.report.text import shortened
@@ -75,6 +76,7 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
     record, given = PoolRecord.load(folders["train"]), as_given(workspace)
     files = {one.name: given(one.file) for one in trained_with.members if isinstance(one, FileMember)}
     files = {name: file for name, file in files.items() if file}
+    in_pool = {AGENT_PREFIX + name: one for name, one in trained_with.controllers.items()}
     return StudyData(
         study=plan.study,
         env_id=plan.env.id,
@@ -103,6 +105,11 @@ def load_study_data(plan: ReportPlan, workspace: Workspace) -> StudyData:
         statistics={name: normpath(Path(files.get(name, "")).parent / path) for name, path in record.borrowed.items()},
         screening=_screening(played, record, trained_with.objective),
         functions=[member.name for member in members if isinstance(member, FunctionMember)],
+        controllers={
+            name: controller
+            for name, spec in choices[0].recipes.items()
+            if (controller := spec.actors[0].controller if name == CONTROLLER else in_pool.get(name))
+        },
         wrappers={member.name: member.references for member in members if isinstance(member, FileMember)},
         settings=_settings(made_with),
         sources={one.name: _source(one, files) for one in members},

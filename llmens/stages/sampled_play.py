@@ -12,11 +12,13 @@ from llmens.envs.state import StoredSnapshot
 from llmens.experience.failures import Endings
 from llmens.experience.views import sql_file, views_over
 from llmens.report.situation_rows import LabelledPlay, SampledPlay
+from llmens.rules.formula import Floats
 from llmens.situations.labeller import Labeller
 from llmens.situations.labellers.cluster import ClusterLabeller
 from llmens.situations.labellers.registry import LABELLERS, load_labeller
-from llmens.situations.labellers.rules import RulesLabeller, shipped_rules
-from llmens.situations.variables import Floats, variable_values, with_other_fields
+from llmens.situations.labellers.rules import RulesLabeller
+from llmens.situations.rules_file import shipped_rule_set
+from llmens.situations.variables import variable_values, with_other_fields
 from llmens.stages.label import LabelSummary
 from llmens.workspace.paths import labeller_path
 from llmens.workspace.stage_graph import Stage
@@ -26,7 +28,7 @@ _KEYS = ["method", "episode"]
 
 def load_sampled_play(folders: Mapping[Stage, Path], env: EnvInfo, summary: LabelSummary) -> SampledPlay:
     sample, label = folders["sample"], folders["label"]
-    endings, shipped = Endings.read(sample), shipped_rules(env)
+    endings, shipped = Endings.read(sample), shipped_rule_set(env)
     variables = summary.variables or with_other_fields(shipped.variables if shipped else [], env)
     views = views_over([label], ["labels", "advantages"], views_over([sample], ["steps"]))
     interval = read_json(sample / "made_from.json", "made_from")["plan"]["interval"]
@@ -47,7 +49,7 @@ def load_sampled_play(folders: Mapping[Stage, Path], env: EnvInfo, summary: Labe
             last = endings.episodes.merge(latest, "left", on=_KEYS)["situation"].to_numpy()
             own = rewards[rewards["labeller"] == name]
             shares = np.bincount(own["situation"], own["steps"], count) / endings.episodes["steps"].sum()
-        formulas = [rule.when for rule in labeller.rules] if isinstance(labeller, RulesLabeller) else []
+        formulas = [rule.when for rule in labeller.rule_set.rules] if isinstance(labeller, RulesLabeller) else []
         labelled[name] = LabelledPlay(play, last, shares, formulas)
     return SampledPlay(
         endings=endings,

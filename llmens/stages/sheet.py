@@ -7,8 +7,8 @@ import numpy as np
 from llmens.core.errors import UserError
 from llmens.envs.make import env_info
 from llmens.experience.snapshots import draw_frames, stored_situations
+from llmens.rules.situation import Situation
 from llmens.situations.label_sheet import export_sheet, has_shipped_labels, shipped_labels
-from llmens.situations.labeller import Situation
 from llmens.situations.labellers.student import varied_subset
 from llmens.situations.situation_file import read_situations
 from llmens.workspace.paths import Workspace

@@ -9,9 +9,9 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.make import env_info
 from llmens.experience.parquet import write_table
 from llmens.llm.client import Llm
+from llmens.rules.situation import Situation
 from llmens.situations.generate import generate_situations, write_rules
 from llmens.situations.label_sheet import shipped_labels
-from llmens.situations.labeller import Situation
 from llmens.situations.labellers.rules import RulesLabeller, read_rules, shipped_rules
 from llmens.situations.situation_file import read_situations
 from llmens.stages.stage_run import StageRun

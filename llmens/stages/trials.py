@@ -1,4 +1,4 @@
-"""The episodes from which situations are found: trials of members drawn at random, and tests of proposed rules.
+"""The episodes from which situations are found: trials of members drawn at random.
 
 A trial is one turn of one member. Since the member is drawn without regard to the state, the turn's advantage measures
 the member and not the state in which it took over.
@@ -6,7 +6,7 @@ the member and not the state in which it took over.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,19 +17,15 @@ from llmens.core.settings import Settings
 from llmens.experience.collector import Collector
 from llmens.experience.jobs import Played, PoolJob
 from llmens.methods.controls import RandomSwitchSpec
-from llmens.methods.tables import AssignedSpec, Table, TableSelector
 from llmens.policies.episode import Episode
-from llmens.policies.spec import Resources
+from llmens.rules.formula import Floats
 from llmens.situations.advantages import Trials
 from llmens.situations.features import standard_scale, standardise
-from llmens.situations.labellers.rules import RulesLabeller, StoredRules
-from llmens.situations.variables import Floats
 
 TRIALS_METHOD = "search:tree@trials"
 
 # A table search and a critic start at the first seed of `search`, and so meet other episodes than these.
 _FIRST_TRIAL = MAX_EPISODES // 2
-FIRST_SCORED = MAX_EPISODES * 4 // 5
 FEWEST_EPISODES = 6
 _MOST_EPISODES = 5_000
 _MOST_TRIALS = 10_000
@@ -154,15 +150,3 @@ class TrialsJob(PoolJob[PlayedTrials]):
 
 def _finite(states: Sequence[Floats]) -> Floats:
     return np.nan_to_num(np.array(states, np.float64)).clip(-_LARGEST, _LARGEST)
-
-
-class ProposedRulesSpec(AssignedSpec):
-    """A table on rules that are no labeller of the study yet."""
-
-    rule: Literal["proposed_rules"] = "proposed_rules"
-    rules: StoredRules
-
-    deployable = False
-
-    def selector(self, resources: Resources) -> TableSelector:
-        return TableSelector(RulesLabeller(**dict(self.rules)), Table(tuple(self.table), self.interval))

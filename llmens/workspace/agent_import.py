@@ -17,7 +17,9 @@ from llmens.export.folder import MANIFEST, earlier_export
 from llmens.importers.formats import read_member
 from llmens.importers.sources import find_files, member_files, member_names
 from llmens.situations.labellers.user import is_reference
+from llmens.situations.rules_file import read_controller
 from llmens.workspace.copies import update_copies
+from llmens.workspace.label_planning import study_variables
 from llmens.workspace.members import MAX_POOL
 from llmens.workspace.params import Study, resolve
 from llmens.workspace.paths import Workspace
@@ -147,7 +149,11 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
         if "folder" in entry or entry.get("optional"):
             _point_at_originals(entry, workspace)
         elif isinstance(member := members.get(entry.get("name", "")), FileMember):
-            originals |= _plan_copies(member, read_member(member, Path(), study.env).statistics, entry, workspace)
+            if member.is_controller:  # it may read the study's variables, and let members act
+                env = env_info(study.env)
+                read_controller(find_files(member, Path()).agent, env, study_variables(study, env))
+            statistics = None if member.is_controller else read_member(member, Path(), study.env).statistics
+            originals |= _plan_copies(member, statistics, entry, workspace)
     return {copy.as_posix(): original for copy, original in originals.items()}
 
 

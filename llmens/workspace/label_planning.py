@@ -1,19 +1,22 @@
 """Which labellers a study can use, and where their situations, rules and labels come from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from llmens.core.errors import UserError
+from llmens.core.errors import UserError, did_you_mean
 from llmens.core.files import digest, file_digest
 from llmens.core.typed_files import read_text
 from llmens.core.user_code import IN_PROCESS
 from llmens.envs.config import EnvInfo
 from llmens.experience.names import switching_method
 from llmens.llm.settings import LlmSettings
-from llmens.situations.formula import state_size
+from llmens.methods.controller import NAME as CONTROLLER
+from llmens.methods.registry import wants
+from llmens.rules.formula import Variable, state_size
+from llmens.rules.rule_set import RuleSet
 from llmens.situations.generate import shipped_description
 from llmens.situations.label_sheet import has_shipped_labels, read_sheet, sheet_files
 from llmens.situations.labellers.base import Need
@@ -35,13 +38,14 @@ class Labelling(NamedTuple):
     label: plans.LabelPlan
     llm_at_play: LlmSettings | None
     """The model that labels frames while a method plays."""
+    has_controller: bool
+    """Whether the study's rules say how to act."""
 
 
 def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePlan) -> Labelling:
     """`pool` is how the members play, which they do again where situations are found from play."""
     settings = study.settings
-    with study.error_context("variables"):
-        variables = parse_study_variables(settings.variables, env) if settings.variables else []
+    variables = study_variables(study, env)
     with study.error_context("description_file"):
         description = _description(root, settings, env)
     student = settings.student.model_copy(update={"teacher": _teacher(settings, env)})
@@ -50,8 +54,9 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
     needs = _needs(labellers, student.teacher)
     llm_labels = "llm" in needs
     situations = (settings.situations or "llm") if llm_labels else None
+    revises = revises_rules(settings, env) and ("rules" in needs or wants(settings.evaluate, CONTROLLER))
     rules = (settings.rules or "shipped") if "rules" in needs or situations == "rules" else None
-    revises = rules == "llm" and revises_rules(settings)
+    rules, has_controller = "llm" if revises else rules, revises
     files = [settings.description_file]
     with study.error_context("situations"):
         if situations == "shipped":
@@ -61,7 +66,9 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
             files.insert(0, situations)
     with study.error_context("rules"):
         if rules and rules not in ("shipped", "llm"):
-            read_rules(root / rules, env, variables)
+            rule_set = read_rules(root / rules, env, variables).rule_set
+            check_acting_members(rule_set, rules, [member.name for member in pool.members])
+            has_controller = rule_set.is_controller
             files.append(rules)
         elif revises:
             _check_revision(env, description)
@@ -74,7 +81,8 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
         label_inputs = _check_teacher(root, student.teacher, env) if "teacher" in needs else {}
     with study.error_context("labellers"):
         label_inputs |= _check_user_labellers(root, labellers, env)
-    discovery = plans.DiscoveryPlan(pool=pool, tree=settings.tree, revision=settings.revision if revises else None)
+    revision, is_optional = settings.revision if revises else None, revises and settings.rules is None
+    discovery = plans.DiscoveryPlan(pool=pool, tree=settings.tree, revision=revision, is_optional=is_optional)
 
     return Labelling(
         situations=plans.SituationsPlan(
@@ -105,16 +113,30 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
             discovery=discovery if revises or "trials" in needs else None,
         ),
         llm_at_play=settings.llm if any(map(needs_llm, labellers)) else None,
+        has_controller=has_controller,
     )
+
+
+def study_variables(study: Study, env: EnvInfo) -> list[Variable]:
+    with study.error_context("variables"):
+        return parse_study_variables(study.settings.variables, env) if study.settings.variables else []
+
+
+def check_acting_members(rule_set: RuleSet, source: str, members: Sequence[str]) -> None:
+    for name in (name for name in rule_set.members if name not in members):
+        raise UserError(f'{source}: the pool has no member "{name}". {did_you_mean(name, members)}')
 
 
 def _needs(labellers: Iterable[str], teacher: str) -> set[Need]:
     return {need for name in labellers for need in needs_to_fit(name, teacher)}
 
 
-def revises_rules(settings: StudySettings) -> bool:
+def revises_rules(settings: StudySettings, env: EnvInfo) -> bool:
     """Whether a model writes the rules after seeing play. `situations: rules` needs them before play, so it cannot."""
-    return settings.rules == "llm" and settings.revision.rounds > 0 and settings.situations != "rules"
+    is_described = bool(settings.description or settings.description_file)
+    is_usual = settings.llm.configured and is_described and _has_small_vector(env)
+    by_default = settings.rules is None and is_usual and wants(settings.evaluate, CONTROLLER)
+    return (settings.rules == "llm" or by_default) and settings.revision.rounds > 0 and settings.situations != "rules"
 
 
 def _check_revision(env: EnvInfo, description: str | None) -> None:
@@ -155,7 +177,7 @@ def check_model_configured(study: Study, plan: plans.LabelPlan) -> None:
             raise UserError(f"{cause}, and no model is configured. {_SET_LLM}. Or {other_cure}.")
 
     asked, live = _needs(settings.labellers, plan.student.teacher), list(filter(needs_llm, settings.labellers))
-    if settings.rules == "llm" and "rules" in _needs(plan.labellers, plan.student.teacher):
+    if plan.llm_wrote_rules:
         refuse("rules", "a model is to write the rules", "give a rules file, or leave `rules` out for the shipped ones")
     if settings.student.teacher == "llm" and "teacher" in asked:
         other = "shipped, or a sheet from `llmens frames`"
@@ -224,12 +246,12 @@ def _lacking(settings: StudySettings, env: EnvInfo, description: str | None) -> 
         lacking["llm"] = ". ".join(no_model)
     if not env.renders:
         lacking["frames"] = f"{settings.env} does not render `rgb_array` frames"
-    if settings.rules is None and shipped_rules(env) is None:
+    if settings.rules is None and shipped_rules(env) is None and not revises_rules(settings, env):
         name = settings.env.removeprefix(f"{IN_PROCESS}:")
         lacking["rules"] = f"none are shipped for {name}. Give the study a `rules` file"
     if not _has_small_vector(env):
         lacking["trials"] = f"it reads a vector or a Dict of at most {_LARGEST_STATE} values"
-    if not revises_rules(settings):
+    if not revises_rules(settings, env):
         lacking["revision"] = "no model revises the rules. Set the study's `rules` to `llm`"
     return lacking
 

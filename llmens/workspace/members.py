@@ -40,6 +40,11 @@ class _Folder(Settings):
     """The start of its members' names."""
 
 
+class _Controller(Settings):
+    controller: str
+    name: Name = "_"
+
+
 def expand_pool(entries: list[Any], source: str, key: str, root: Path = Path()) -> list[Member]:
     """Return a pool's members. The folders that it names are looked for from `root`."""
     members: list[Member] = []
@@ -94,12 +99,18 @@ def _function_name(member: FunctionMember, names: Counter[str]) -> str:
 
 def _expand_entry(entry: Any, source: str, key: str) -> list[Member]:
     given = entry if isinstance(entry, dict) else {}
+    if "controller" in given:
+        entry = parse(_Controller, given, source, key)
+        if not (member := FileMember(file=entry.controller, name=entry.name)).is_controller:
+            raise UserError(f"{source}: {key}.controller: name a file that ends in .yaml, not {entry.controller}.")
+        return [member]
     if "file" in given:
         return [parse(FileMember, given, source, key)]
     if "function" in given:
         return [parse(FunctionMember, given, source, key)]
     if "learner" not in given:
-        raise UserError(f"{source}: {key}: a member needs one of the keys `learner`, `file`, `folder` and `function`.")
+        keys = "`learner`, `file`, `folder`, `function` and `controller`"
+        raise UserError(f"{source}: {key}: a member needs one of the keys {keys}.")
     learner = str(given["learner"])
     if learner not in LEARNERS:
         raise UserError(f'{source}: {key}.learner: no learner "{learner}". {did_you_mean(learner, LEARNERS)}')

@@ -8,13 +8,17 @@ from llmens.core.errors import UserError
 from llmens.core.user_code import import_function
 from llmens.envs.config import EnvInfo
 from llmens.envs.make import default_max_steps, env_info, interface_difference
-from llmens.importers.sources import member_files
+from llmens.importers.sources import find_files, member_files
 from llmens.methods.settings import EvaluateSettings, Evaluation
+from llmens.rules.formula import Variable
+from llmens.rules.rule_set import RuleSet
+from llmens.situations.rules_file import read_controller
 from llmens.training.feasibility import check_trainable
 from llmens.training.settings import TrainedMember
 from llmens.workspace import plans
 from llmens.workspace.episode_counts import EpisodeCounts
-from llmens.workspace.label_planning import plan_labelling, revises_rules
+from llmens.workspace.label_planning import check_acting_members, plan_labelling, revises_rules, study_variables
+from llmens.workspace.members import Member
 from llmens.workspace.params import Study
 from llmens.workspace.user_files import argument_files, file_hashes, module_files
 
@@ -29,7 +33,9 @@ def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> 
         env = env_info(study.env)
     with study.error_context("test_env"):
         test_env_source = _check_test_env(root, study, env, working_folder)
+    variables = study_variables(study, env)
     with study.error_context("pool"):
+        controllers, members = _controllers(root, study, env, variables)
         env_code = [path for reference in study.env.references for path in module_files(reference)]
         _check_training_envs(study, env)
         own_envs = [one.training_env(study.env) for one in _specialists(study)]
@@ -52,9 +58,11 @@ def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> 
         "test_env": study.test_env,
         "test_env_source": list(test_env_source.values()),
         "objective": study.objective,
-        "members": study.members,
+        "members": members,
+        "controllers": controllers,
+        "has_controller": bool(controllers),
     }
-    known["needs"] = _needs(study, Evaluation(**{key: known[key] for key in Evaluation.model_fields}))
+    known["needs"] = _needs(study, env, Evaluation(**{key: known[key] for key in Evaluation.model_fields}))
 
     def plan_for(kind: type[plans.AnyPlan], **own: object) -> plans.AnyPlan:
         return kind.model_validate({key: known[key] for key in kind.model_fields if key in known} | own)
@@ -68,6 +76,7 @@ def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> 
     )
     labelling = plan_labelling(root, study, env, sampling)
     known |= {"description": labelling.label.description, "labellers": labelling.label.labellers}
+    known["has_controller"] = bool(controllers) or labelling.has_controller
     return plans.StudyPlan(
         train=plan_for(plans.TrainPlan, inputs=pool_inputs, screen=_screening(study, evaluate)),
         situations=labelling.situations,
@@ -89,6 +98,18 @@ def check_memory(study: Study, workers: int) -> None:
             check_trainable(member.settings, env, min(workers, study.settings.repeats * len(trained)))
 
 
+def _controllers(
+    root: Path, study: Study, env: EnvInfo, variables: list[Variable]
+) -> tuple[dict[str, RuleSet], list[Member]]:
+    """Read the pool's controllers. Return also the members, which those that let others act are not."""
+    files = {one.name: one for one in study.members if isinstance(one, FileMember) and one.is_controller}
+    controllers = {name: read_controller(find_files(one, root).agent, env, variables) for name, one in files.items()}
+    members = [one for one in study.members if one.name not in controllers or not controllers[one.name].members]
+    for name, controller in controllers.items():
+        check_acting_members(controller, files[name].file, [member.name for member in members])
+    return controllers, members
+
+
 def _screening(study: Study, evaluate: EvaluateSettings) -> plans.ScreenSettings | None:
     """Return how a pool of many checkpoints is screened. A study of subsets needs the whole pool."""
     size = sum(isinstance(one, FileMember) and one.screen for one in study.members)
@@ -99,10 +120,11 @@ def _screening(study: Study, evaluate: EvaluateSettings) -> plans.ScreenSettings
     return plans.ScreenSettings(episodes=episodes, max_steps=evaluate.max_steps, epsilon=evaluate.epsilon)
 
 
-def _needs(study: Study, evaluation: Evaluation) -> plans.Needs:
+def _needs(study: Study, env: EnvInfo, evaluation: Evaluation) -> plans.Needs:
     if study.settings.budget is None:
         return plans.Needs()
-    counts, revision = EpisodeCounts(evaluation), study.settings.revision.most_episodes * revises_rules(study.settings)
+    is_asked_for = study.settings.rules == "llm" and revises_rules(study.settings, env)
+    counts, revision = EpisodeCounts(evaluation), plans.fewest_round_episodes(study.settings.revision) * is_asked_for
     episodes = len(study.envs) * counts.fewest_episodes + counts.search_episodes + revision
     return plans.Needs(episodes=episodes, steps=counts.learning_steps)
 

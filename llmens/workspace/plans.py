@@ -11,9 +11,11 @@ from llmens.envs.config import EnvConfig
 from llmens.experience.rewards import AggregateSettings
 from llmens.llm.settings import LlmSettings
 from llmens.methods.settings import EvaluateSettings, SearchSettings
+from llmens.rules.formula import Variable
+from llmens.rules.rule_set import RuleSet
 from llmens.selection.subsets import Subsets
-from llmens.situations.formula import Variable
 from llmens.situations.labellers.registry import LabellerName, needs_to_fit
+from llmens.situations.proposals import PROPOSALS
 from llmens.situations.settings import AuditSettings, ClusterSettings, RevisionSettings, StudentSettings, TreeSettings
 from llmens.workspace.members import Member
 
@@ -57,6 +59,8 @@ class TrainPlan(Plan):
     seed: int
     repeats: int
     members: list[Member]
+    controllers: dict[str, RuleSet] = omitted({})
+    """The pool's controllers by name. One that lets members act is no member itself."""
     budget: int | None = Field(default=None, exclude_if=lambda budget: budget is None)
     needs: Needs = Field(default=Needs(), exclude_if=lambda needs: needs == Needs())
     screen: ScreenSettings | None = Field(default=None, exclude_if=lambda screen: screen is None)
@@ -96,6 +100,17 @@ class DiscoveryPlan(Settings):
     tree: TreeSettings
     revision: RevisionSettings | None
     """It is None unless a model is to write the rules."""
+    is_optional: bool = omitted(False)
+    """Whether the model writes them by default, so that the study goes on where it cannot."""
+
+    @property
+    def fewest_episodes(self) -> int:
+        return fewest_round_episodes(self.revision) if self.revision and not self.is_optional else 0
+
+
+def fewest_round_episodes(settings: RevisionSettings) -> int:
+    """Return what a given budget must pay for: two episodes of each proposal and of the best member."""
+    return 2 * (PROPOSALS * settings.rounds + 1)
 
 
 class LabelPlan(Plan):
@@ -135,6 +150,7 @@ class EvaluatePlan(TrainPlan):
     search: SearchSettings
     evaluate: EvaluateSettings
     subsets: Subsets = []
+    has_controller: bool = omitted(False)
 
 
 class ReportPlan(Plan):

@@ -36,7 +36,7 @@ from llmens.methods.critics.policy import FusedSpec, GateSpec
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec
-from llmens.situations.formula import Variable, parse_formula
+from llmens.rules.formula import Variable, parse_formula
 from llmens.situations.variables import NetworkInputs
 from tests.importers import models
 from tests.importers.foreign import Samples, registered, saved

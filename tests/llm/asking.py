@@ -6,7 +6,7 @@ import numpy as np
 
 from llmens.llm.client import Llm
 from llmens.llm.settings import LlmSettings
-from llmens.situations.labeller import Situation
+from llmens.rules.situation import Situation
 from llmens.situations.labellers.llm import LlmLabeller
 from tests.llm.scripted_server import SITUATIONS
 

@@ -18,8 +18,8 @@ from llmens.llm.cache import request_key
 from llmens.llm.client import Llm
 from llmens.llm.messages import Request, strict_schema
 from llmens.llm.settings import LlmSettings
+from llmens.rules.situation import Situation
 from llmens.situations.generate import generate_situations, shipped_description
-from llmens.situations.labeller import Situation
 from llmens.situations.labellers.llm import LlmLabeller
 from tests.llm.asking import snapshot
 

@@ -15,7 +15,7 @@ from llmens.experience.jobs import RolloutJob
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, Resources
 from llmens.report.situation_rows import LabelledPlay, SampledPlay, clear_leader, situation_table
-from llmens.situations.formula import Variable
+from llmens.rules.formula import Variable
 from llmens.situations.variables import variable_values
 
 VARIABLES = [Variable(name="height", value="state[0]"), Variable(name="fuel", value="state[1]")]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from llmens.envs.state import StoredSnapshot, encode_png
+from llmens.rules.situation import Situation
 from llmens.situations.label_sheet import LabelledFrames
-from llmens.situations.labeller import Situation
 
 SITUATIONS = [
     Situation(name="no ball", description="The field is empty."),

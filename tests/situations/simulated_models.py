@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from llmens.rules.situation import Situation
 from llmens.situations.exam import take_exam
 from llmens.situations.label_sheet import LabelledFrames
-from llmens.situations.labeller import Label, Situation
+from llmens.situations.labeller import Label
 
 
 @dataclass

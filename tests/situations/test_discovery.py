@@ -94,11 +94,11 @@ def test_the_critic_and_the_advantages_of_turns_have_known_answers():
 def test_the_tree_finds_the_edge_and_is_a_rules_file(tmp_path, overrides, variable, members):
     workspace = run(tmp_path, *overrides, "tree.situations=2")
     label, tree = workspace.output("field", "label"), rules_of(workspace, "tree")
-    assert [rule.name for rule in tree.rules] == [f"low {variable}", f"high {variable}"]
-    assert threshold(tree.rules[0]) == pytest.approx(fields.EDGE, abs=0.08)
+    assert [rule.name for rule in tree.rule_set.rules] == [f"low {variable}", f"high {variable}"]
+    assert threshold(tree.rule_set.rules[0]) == pytest.approx(fields.EDGE, abs=0.08)
     assert LabelSummary.load(label).suggestions["tree"].members == members
     edited = read_rules(label / "rules" / "tree.yaml", env_info(planned(tmp_path, *overrides).label.env))
-    assert edited.stored == tree.stored
+    assert edited.rule_set == tree.rule_set
     best = read_table(label, "advantages").to_pandas().query("labeller == 'tree' and best")
     assert best["agent"].tolist() == members
     assert (abs(best["advantage"] - 2) < 3 * best["standard_error"]).all()  # 4 steps of 1 against the average's 0.5
@@ -143,14 +143,20 @@ def test_states_that_no_student_can_read_reach_the_report_and_the_refusal_of_onn
         export_method_as_onnx("field", workspace, "selected", tmp_path / "onnx")
 
 
-def rule_set(formula, guess=0, name="west", **derived):
-    condition = {"formula": formula, "comparison": "<", "threshold": guess}
+def controller(when, guess=0, name="west", agent="right", **derived):
     return {
-        "idea": f"Split by {formula}.",
+        "idea": f"Split by {when}.",
+        "constants": [{"name": "edge", "description": "The border.", "value": guess, "low": -1, "high": 1}],
         "variables": [{"name": key, "formula": value, "description": "Derived."} for key, value in derived.items()],
-        "situations": [{"name": name, "description": "One side.", "conditions": [condition]}],
-        "otherwise": {"name": "east", "description": "The other side."},
+        "situations": [
+            {"name": name, "description": "One side.", "when": f"{when} < edge", "action": ["0"], "agent": ""},
+            {"name": "east", "description": "The other side.", "when": "otherwise", "action": [], "agent": agent},
+        ],
     }
+
+
+def replies(*rounds):
+    return [Say("Yes."), *(Say({"controllers": controllers}) for controllers in rounds)]
 
 
 def with_model(server):
@@ -167,37 +173,40 @@ def with_model(server):
 @pytest.fixture(scope="module")
 def revised(tmp_path_factory):
     rounds = [
-        [rule_set("wind"), rule_set("open('written', 'w')")],
-        [rule_set("x", 0.1), rule_set("diagonal", -0.6, diagonal="x + y", odd="1 / (x - x)")],
-        [rule_set("y")],
+        [controller("wind"), controller("open('written', 'w')")],
+        [controller("x", -0.5), controller("diagonal", -0.1, diagonal="x + y", odd="1 / (x - x)")],
+        [controller("y", -0.9)],
     ]
-    methods = "evaluate.methods=['search:*', fused, fused_plain]"
-    with ScriptedServer(Say("Yes."), *(Say({"sets": sets}) for sets in rounds)) as server:
-        overrides = [*with_model(server), methods, "evaluate.learning_controls=false", "search.fused.passes=4"]
+    methods = "evaluate.methods=['search:*', controller, fused, fused_plain]"
+    with ScriptedServer(*replies(*rounds)) as server:
+        overrides = [*with_model(server), methods, "search.tuning_steps=4000", "search.fused.passes=4"]
         yield run(tmp_path_factory.mktemp("revised"), *overrides, until="evaluate"), server, overrides
 
 
-def test_the_model_sees_evidence_and_then_its_results_in_one_call_a_round(revised):
+def test_the_model_sees_evidence_and_then_its_results_in_one_call_a_round_and_none_in_play(revised):
     workspace, server, overrides = revised
     _, first, second, third = map(prompt_of, server.requests)
     assert estimate_study(planned(workspace.root, *overrides), workspace).usage.calls == 4
-    assert "Cross the {field}." in first and "Our own attempt" in first and "Your set" not in first
+    assert "Cross the {field}." in first and "Where agents differ" in first and "Your controller" not in first
     assert re.search(r"- wind \(-0\.9\d, -0\.\d+, .*\): Pays a bonus", first)
-    assert re.search(r'"west", when wind < \S+: \d+% of steps. Best agent: \w+. Advantages: \w+ \S+ ±', second)
-    assert "It could not be used: \"open('written', 'w')\" is not allowed" in second
-    assert "diagonal = x + y" in third and third.count("Whole episodes:") == 4
+    assert "highest mean return" in first and "step | x | y | wind | action | reward\n0 | " in first
+    assert re.search(r'"east", when otherwise: agent right \(\d+% of its steps\)\nIt scored .* led left by', second)
+    assert "\"open('written', 'w')\" is not allowed" in second.partition("It could not be used")[2]
+    assert "diagonal = x + y" in third and third.count("It scored") == 3 and third.count("Its worst episode") == 2
 
 
-def test_the_loop_improves_a_bad_first_proposal_and_keeps_its_best_round(revised):
+def test_the_loop_improves_a_bad_first_proposal_and_its_best_is_tuned(revised):
     workspace = revised[0]
-    assert rules_of(workspace, "first_rules").rules[0].when.startswith("wind <")
-    assert threshold(rules_of(workspace, "rules").rules[0]) == pytest.approx(fields.EDGE, abs=0.12)
+    assert rules_of(workspace, "first_rules").rule_set.rules[0].when == "wind < edge"
+    assert rules_of(workspace, "rules").rule_set.rules[0].when == "diagonal < edge"
+    [actor] = Choices.load(choices_path(workspace.output("field", "evaluate"), 0)).recipes["controller"].actors
+    assert actor.controller.constants[0].value == pytest.approx(fields.EDGE, abs=0.15)
     views = workspace_views(workspace)
-    final = views.sql("SELECT round, proposal, name, agent FROM rule_rounds WHERE is_final ORDER BY situation")
-    assert final.fetchall() == [(2, 2, "west", "left"), (2, 2, "east", "right")]
+    final = views.sql("SELECT round, proposal, name, agent, action FROM rule_rounds WHERE is_final ORDER BY situation")
+    assert final.fetchall() == [(2, 2, "west", "left", "0"), (2, 2, "east", "right", "right")]
     assert views.sql("SELECT round, proposal FROM rule_rounds WHERE problem IS NOT NULL").fetchall() == [(1, 2)]
     scores = dict(views.sql("SELECT method, avg(score) FROM episodes WHERE phase = 'test' GROUP BY ALL").fetchall())
-    assert scores["search:rules"] > max(scores["search:first_rules"], scores["search:shuffled"]) + 8
+    assert scores["controller"] > max(scores["search:first_rules"], scores["search:shuffled"]) + 8
 
 
 def test_only_the_critics_of_fused_read_the_derived_variables(revised, tmp_path):
@@ -222,19 +231,47 @@ def test_a_rerun_without_stored_jobs_asks_nothing_new(revised, tmp_path):
     shutil.copytree(workspace.cache, Workspace(tmp_path).cache)
     again = run(tmp_path, *overrides)
     assert len(server.requests) == 4
-    assert rules_of(again, "rules").stored == rules_of(workspace, "rules").stored
+    assert rules_of(again, "rules").rule_set == rules_of(workspace, "rules").rule_set
 
 
-def test_unusable_replies_are_fed_back_and_a_failed_later_round_keeps_the_earlier_rules(tmp_path):
-    bad = [rule_set("z"), rule_set("x", x="y"), rule_set("x", name="East")], [rule_set("1"), rule_set("x", min="y")]
-    script = [Say("Yes."), *(Say({"sets": sets}) for sets in (*bad, [rule_set("x")]))]
-    with ScriptedServer(*script, respond=lambda body: Say("No.")) as server:
+def test_unusable_replies_are_fed_back_and_all_rounds_take_at_most_six_calls(tmp_path):
+    first = [controller("z"), controller("x", x="y"), controller("x", name="East")]
+    second = [controller("x", agent="rihgt"), controller("x", min="y"), controller("x", agent="")]
+    with ScriptedServer(*replies(first, second, [controller("x")]), respond=lambda body: Say("No.")) as server:
         workspace = run(tmp_path, *with_model(server), "tree.steps=1000")
     complaints = [prompt_of(one).partition("Your last reply could not be used")[2] for one in server.requests[2:4]]
     assert all(part in complaints[0] for part in ('no variable "z"', '"x" already', "same name"))
-    assert 'every state is "east"' in complaints[1] and '"min" cannot name a variable' in complaints[1]
-    assert len(server.requests) == 1 + 3 + 4
-    assert "no usable rules in round 2" in LabelSummary.load(workspace.output("field", "label")).notices[0]
+    assert all(part in complaints[1] for part in ('no agent "rihgt"', '"min" cannot name', "give either"))
+    assert len(server.requests) == 6
+    summary = LabelSummary.load(workspace.output("field", "label"))
+    assert "no usable rules in round 2" in summary.notices[0] and summary.controller.members == ["right"]
+
+
+BY_DEFAULT = ["evaluate={}", "revision={}", "tree={}", "search={}"]
+
+
+def test_a_model_and_a_description_are_enough_and_one_situation_is_a_controller_but_no_labeller(tmp_path):
+    whole = controller("x")
+    whole["situations"] = [{"name": "all", "description": "", "when": "otherwise", "action": ["x > 0.3"], "agent": ""}]
+    with ScriptedServer(*replies([whole], [whole])) as server:
+        model = [NAMED, f"llm={{backend: openai, base_url: '{server.url}'}}", *BY_DEFAULT, "budget=9000"]
+        workspace = run(tmp_path, *model, "search.fused.passes=1", until="evaluate")
+    choices = Choices.load(choices_path(workspace.output("field", "evaluate"), 0))
+    assert choices.selected == "controller" and "search:rules" not in choices.recipes
+    assert workspace_views(workspace).sql("SELECT sum(steps) FROM spending").fetchall()[0][0] <= 9000
+    for off in ("studies.field.description=null", "revision.rounds=0", "evaluate.methods=[fused]", "llm={}"):
+        assert planned(tmp_path, *model, off).label.discovery.revision is None
+
+
+@pytest.mark.parametrize(("budget", "notice", "calls"), [(9000, "goes on without", 5), (1900, "too small to try", 1)])
+def test_by_default_neither_a_poor_model_nor_a_small_budget_stops_a_study(tmp_path, budget, notice, calls):
+    with ScriptedServer(respond=lambda body: Say("No.")) as server:
+        model = [NAMED, f"llm={{backend: openai, base_url: '{server.url}'}}", *BY_DEFAULT, f"budget={budget}"]
+        workspace = run(tmp_path, *model, "search.fused.passes=1", until="evaluate")
+        assert len(server.requests) == calls
+        assert any(notice in one for one in LabelSummary.load(workspace.output("field", "label")).notices)
+        with pytest.raises(UserError, match=r"no usable reply|too small for a verdict"):
+            run(tmp_path, *model, "studies.field.rules=llm")
 
 
 def test_a_model_needs_a_description_and_images_have_no_tree(tmp_path):

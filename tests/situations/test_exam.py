@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
+from llmens.rules.situation import Situation
 from llmens.situations.exam import log_likelihood_ratio, take_exam
 from llmens.situations.label_sheet import LabelledFrames
-from llmens.situations.labeller import Situation
 from tests.situations import simulated_models as models
 
 TWO, THREE = [0.6, 0.4], [0.6, 0.3, 0.1]

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from llmens.core.errors import UserError
+from llmens.rules.situation import Situation
 from llmens.situations.label_sheet import export_sheet, read_rows, read_sheet, sheet_files
-from llmens.situations.labeller import Situation
 from tests.situations.drawn_frames import SITUATIONS, ball_game
 
 SNAPSHOTS = ball_game(3, seed=0).snapshots

@@ -9,7 +9,7 @@ from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.envs.state import StoredSnapshot
-from llmens.situations.formula import parse_formula
+from llmens.rules.formula import parse_formula
 from llmens.situations.labeller import Label
 from llmens.situations.labellers.rules import RulesLabeller, read_rules, shipped_rules
 
@@ -66,7 +66,7 @@ FORMULAS = st.recursive(
 
 @given(FORMULAS, st.lists(st.floats(), min_size=2, max_size=2))
 def test_a_formula_gives_a_number_whatever_the_state(text, values):
-    assert isinstance(parse_formula(text, PLACES, 2)(values), float | bool)
+    assert np.asarray(parse_formula(text, PLACES, 2)(values)).dtype == float
 
 
 def test_the_first_match_wins_and_no_match_is_unlabelled(tmp_path):
@@ -83,6 +83,7 @@ def test_the_first_match_wins_and_no_match_is_unlabelled(tmp_path):
         "- {name: out, when: [angle > 0, spin > 0]}\n- {Name: in, When: Otherwise, description: The rest.}",
         "out:\n  when: |\n    angle > 0\n    and spin > 0\nin: otherwise",
         "variables:\n  Lean: state[2]\n  low: {value: 'min(lean, spin)'}\nsituations: {out: low > 0, in: otherwise}",
+        "variables: {sign: angle, pi: spin}\nsituations: {out: sign(sign) > 0 and pi > 0, in: otherwise}",
         "variables:\n  angle: -angle\nsituations:\n  out: angle < 0 < spin\n  in: otherwise",
     ],
 )
@@ -111,7 +112,8 @@ def test_an_environment_without_shipped_variables_uses_the_users(tmp_path):
         ("variables: {pole angle: angle}\nsituations: {one: spin, two: otherwise}", "cannot name a variable"),
         ("variables: {x: y, y: spin}\nsituations: {one: x, two: otherwise}", 'variable "x": no variable "y"'),
         ("variable: {x: spin}\nsituations: {one: x, two: otherwise}", 'Did you mean "variables"'),
-        ("one: 9 ** 9 ** 9\ntwo: otherwise", "not allowed"),
+        ("one: 9 << 9\ntwo: otherwise", "not allowed"),
+        ("one: clip(angle, 1)\ntwo: otherwise", "not allowed"),
         ("one: angle.real\ntwo: otherwise", "not allowed"),
         (f"one: {'-' * 40}angle\ntwo: otherwise", "limit of 30"),
         (f"one: {'(' * 400}angle{')' * 400}\ntwo: otherwise", "cannot read"),

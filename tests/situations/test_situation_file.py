@@ -1,7 +1,7 @@
 import pytest
 
 from llmens.core.errors import UserError
-from llmens.situations.labeller import Situation
+from llmens.rules.situation import Situation
 from llmens.situations.situation_file import read_situations, situations_hash
 
 EXPECTED = [Situation(name="calm", description="All is well."), Situation(name="no", description="Act now.")]

@@ -10,8 +10,9 @@ from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import create_env
 from llmens.envs.state import StoredSnapshot, encode_png
+from llmens.rules.situation import Situation
 from llmens.situations.label_sheet import LabelledFrames
-from llmens.situations.labeller import Label, Situation
+from llmens.situations.labeller import Label
 from llmens.situations.labellers.student import Forest, StudentLabeller, fit_student, held_out_agreement, varied_subset
 from tests.situations.drawn_frames import GREEN, RED, ball_game, drawn
 

@@ -6,7 +6,7 @@ from llmens.core.typed_files import parse_yaml
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
 from llmens.envs.state import StoredSnapshot
-from llmens.situations.formula import Variable
+from llmens.rules.formula import Variable
 from llmens.situations.labellers.shuffled import ShuffledLabeller
 from llmens.situations.variables import NetworkInputs, parse_study_variables, with_other_fields
 

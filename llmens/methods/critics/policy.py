@@ -20,8 +20,9 @@ from llmens.envs.config import EnvInfo
 from llmens.policies.episode import Episode
 from llmens.policies.selectors import Decision, State, due_rows, label_rows
 from llmens.policies.spec import PolicySpec, Resources
+from llmens.rules.formula import Floats
 from llmens.situations.labeller import Labeller
-from llmens.situations.variables import Floats, NetworkInputs
+from llmens.situations.variables import NetworkInputs
 
 if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
     from llmens.methods.critics.critic import Critic, CriticChoice, Proposals

@@ -12,8 +12,9 @@ import numpy as np
 from llmens.envs.config import EnvInfo
 from llmens.envs.state import StoredSnapshot
 from llmens.llm.client import Llm
+from llmens.rules.situation import Situation
 from llmens.situations.audit import Agreement
-from llmens.situations.labeller import Labeller, Situation
+from llmens.situations.labeller import Labeller
 from llmens.situations.settings import ClusterSettings, StudentSettings
 
 Need = Literal["frames", "llm", "rules", "teacher", "trials", "revision"]

@@ -11,10 +11,11 @@ from llmens.core.errors import UserError
 from llmens.core.files import read_arrays, write_arrays
 from llmens.envs.config import EnvInfo
 from llmens.envs.state import Snapshot
+from llmens.rules.formula import Floats
+from llmens.rules.situation import Situation
 from llmens.situations.features import FrameFeatures, standard_scale, standardise
-from llmens.situations.labeller import Label, Situation
+from llmens.situations.labeller import Label
 from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
-from llmens.situations.variables import Floats
 
 _FITTED_SNAPSHOTS = 2000
 _LARGEST = 1e30  # it replaces infinity, and can still be squared

@@ -15,7 +15,8 @@ from llmens.envs.state import Snapshot, frame_hash
 from llmens.llm.client import Llm
 from llmens.llm.messages import Answer, Request, json_object, without_thoughts
 from llmens.llm.settings import LlmSettings
-from llmens.situations.labeller import Label, Situation, Status
+from llmens.rules.situation import Situation
+from llmens.situations.labeller import Label, Status
 from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
 
 MAX_REASON_CHARACTERS = 500

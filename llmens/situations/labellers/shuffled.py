@@ -10,10 +10,11 @@ import numpy as np
 
 from llmens.core.files import read_arrays, write_arrays
 from llmens.envs.state import Snapshot
-from llmens.situations.labeller import Label, Situation
+from llmens.rules.formula import Floats
+from llmens.rules.situation import Situation
+from llmens.situations.labeller import Label
 from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
 from llmens.situations.labellers.rules import RulesLabeller
-from llmens.situations.variables import Floats
 
 
 @dataclass

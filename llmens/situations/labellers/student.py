@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from llmens.core.errors import UserError
 from llmens.core.files import read_arrays, write_arrays
 from llmens.envs.state import Snapshot
+from llmens.rules.situation import Situation
 from llmens.situations.audit import Agreement, compare
 from llmens.situations.features import FrameFeatures, distinct_frames, standard_scale, standardise
 from llmens.situations.label_sheet import LabelledFrames, read_sheet, shipped_labels
-from llmens.situations.labeller import Label, Situation
+from llmens.situations.labeller import Label
 from llmens.situations.labellers.base import FittableLabeller, FittedLabeller, LabellerContext
 from llmens.situations.labellers.llm import LlmLabeller
 

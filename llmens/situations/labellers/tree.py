@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from llmens.rules.formula import Floats, Variable, needed_by
+from llmens.rules.rule_set import Rule, RuleSet
 from llmens.situations.advantages import Condition, Conditions, Trials, best_members, first_match, fit_thresholds
-from llmens.situations.formula import Variable
-from llmens.situations.labellers.rules import Rule, RulesLabeller
-from llmens.situations.variables import Floats, needed_by, rounded, variable_values
+from llmens.situations.labellers.rules import RulesLabeller
+from llmens.situations.variables import rounded, variable_values
 
 _DEPTH = 3
 _SMALLEST_LEAF = 0.08  # of the trials
@@ -51,7 +52,9 @@ def fit_tree(trials: Trials, variables: Sequence[Variable], most_leaves: int) ->
         Rule(name=name, description=definition, when=when)
         for name, definition, when in zip(names, definitions, [*definitions[:-1], "otherwise"], strict=True)
     ]
-    return TreeLabeller(needed_by(definitions, variables), written, trials.states.shape[1])
+    return TreeLabeller(
+        RuleSet(variables=needed_by(definitions, variables), rules=written, size=trials.states.shape[1])
+    )
 
 
 def _grow(columns: Mapping[str, Floats], advantages: Floats, leaves: int) -> Conditions:

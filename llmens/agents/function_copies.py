@@ -1,4 +1,4 @@
-"""Copies of a hand-written controller that share no state with it, so that each episode can have its own.
+"""Copies of a user's function that share no state with it, so that each episode can have its own.
 
 `copy.deepcopy` would not do. It shares functions and classes, and so their closures, globals and class attributes, and
 it copies random generators, so that every episode would draw the same numbers.
@@ -35,7 +35,7 @@ class Copy(NamedTuple):
     """Whether it can reach anything that it may change. If not, the original serves as well."""
 
 
-def copy_controller(function: Callable[[Any], Any]) -> Copy:
+def copy_function(function: Callable[[Any], Any]) -> Copy:
     copier = _Copier(str(getattr(getattr(function, "func", function), "__module__", "")).partition(".")[0])
     try:
         return Copy(copier.copy(function), copier.has_state)
@@ -75,7 +75,7 @@ class _Copier:
     def __init__(self, package: str) -> None:
         self.has_state = False
         self._package = "" if package in sys.stdlib_module_names else package
-        """The controller's own package, which counts as the user's code even where it is installed."""
+        """The function's own package, which counts as the user's code even where it is installed."""
         self._twins: dict[int, tuple[Any, Any]] = {}
         """Each original and its copy, by the id of the original."""
         self._in_library_object = False
