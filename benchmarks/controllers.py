@@ -12,8 +12,8 @@
     linear       the same optimiser on a linear policy, with the whole budget to itself
 
 Every arm is scored on the same 50 episodes, which none learns from. controller_tasks.yaml holds all that the model is
-told of each task. `play` skips the cells that --folder holds. A run that waits for a reply goes on when it is played
-again.
+told of each task. `play` skips the cells that --folder holds. A run that stops for want of a reply starts again the
+next time.
 """
 
 import argparse
@@ -102,6 +102,7 @@ def play(name: str, arm: str, repeat: int, options: argparse.Namespace) -> None:
             policy, steps = tuned_linear_policy(task.env, BUDGET, repeat)
             cells = {arm: asdict(arms.Outcome(scores_of(task, policy), steps))}
         else:
+            shutil.rmtree(out, ignore_errors=True)  # a resumed run would spend steps on replays
             try:
                 cells = fitted_cells(name, repeat, pool, llm if arm == "with_llm" else None, out)
             except llmens.UserError as error:

@@ -75,11 +75,14 @@ def _tag_env_words(node: Node, is_for_env: bool) -> None:
             node.tag = "tag:yaml.org,2002:str"
 
 
-def dump_yaml(content: object) -> str:
-    """Return text that `parse_yaml` reads back. It has no aliases, on which `dvc exp run -S` is silently lost."""
+def dump_yaml(content: object, *, compact: bool = False) -> str:
+    """Return text that `parse_yaml` reads back. It has no aliases, on which `dvc exp run -S` is silently lost.
+
+    A `compact` text has its innermost lists and mappings in brackets.
+    """
     yaml, text = YAML(), io.StringIO()
     yaml.Representer = _Representer
-    yaml.width = 120
+    yaml.width, yaml.default_flow_style = 120, None if compact else False
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(content, text)
     return text.getvalue()

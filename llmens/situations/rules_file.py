@@ -10,7 +10,7 @@ from llmens.core.settings import Settings, listed, parse
 from llmens.core.typed_files import dump_yaml, read_yaml
 from llmens.envs.config import EnvInfo
 from llmens.rules.controller import Controller
-from llmens.rules.formula import Variable, state_size
+from llmens.rules.formula import Variable, needed_by, state_size
 from llmens.rules.rule_set import Constant, ParsedRules, Rule, RuleSet
 from llmens.situations.situation_file import folded_keys, named_entries
 
@@ -52,7 +52,8 @@ def write_rules_file(path: Path, rule_set: RuleSet) -> None:
         return {one.name: one.model_dump(exclude={"name"}, exclude_defaults=True) for one in entries}
 
     contents = by_name(rule_set.constants), by_name(rule_set.variables), by_name(rule_set.rules), rule_set.fused_inputs
-    write_text(path, dump_yaml({key: content for key, content in zip(_SECTIONS, contents, strict=True) if content}))
+    sections = {key: content for key, content in zip(_SECTIONS, contents, strict=True) if content}
+    write_text(path, dump_yaml(sections, compact=True))
 
 
 def _parse(given: object, source: str, known: list[Variable], env: EnvInfo) -> RuleSet:
@@ -68,8 +69,11 @@ def _parse(given: object, source: str, known: list[Variable], env: EnvInfo) -> R
         named = named_entries(sections.get(f"{word}s") or [], f"{source}: {word}s", shorthand)
         return [parse(kind, entry, source, f'{word} "{entry.get("name", "")}"') for entry in named]
 
+    constants = entries(Constant, "constant", "value")
+    if taken := {one.name for one in constants} & {one.name for one in known}:  # the file's own names come first
+        known = [one for one in known if taken.isdisjoint(read.name for read in needed_by([one.name], known))]
     rule_set = RuleSet(
-        constants=entries(Constant, "constant", "value"),
+        constants=constants,
         variables=known + entries(Variable, "variable", "value"),
         rules=entries(Rule, "situation", "when"),
         size=state_size(env),

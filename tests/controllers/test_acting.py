@@ -194,3 +194,8 @@ def test_a_mistake_is_named_with_its_file(tmp_path, old, new, cause):
     (path := tmp_path / "mine.yaml").write_text(CLEAN.replace(old, new))
     with pytest.raises(llmens.UserError, match=f"mine.yaml.*{cause}"):
         llmens.load_agent(path, "Plane-v0", env_kwargs={"actions": "box"})
+
+
+def test_a_constant_may_have_the_name_of_a_shipped_variable(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("constants: {spin: 1}\nsituations: {all: {when: true, action: spin}}")
+    assert llmens.load_agent(path, "CartPole-v1").preferences([np.zeros(4)]).argmax() == 1
