@@ -7,15 +7,19 @@ is the answer: at once if that file is there, and otherwise as soon as it appear
 seconds is refused, which stops the run and loses nothing. Point a study at the relay with
 
     llm: {backend: openai, base_url: "http://127.0.0.1:8765/v1", model: NAME_OF_THE_MODEL, timeout_seconds: 3700}
+
+`replaying` serves the stored replies of a folder from within a program.
 """
 
 import argparse
 import hashlib
 import json
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from llmens.core.files import write_text
@@ -45,6 +49,30 @@ class Relay(ThreadingHTTPServer):
                 raise TimeoutError(f"There is no {reply.name} yet. Write it, and run the same command again")
             earlier = text
             time.sleep(_POLL_SECONDS)
+
+
+class _Replay(Relay):
+    def reply_to(self, prompt: str) -> str:
+        """Agents train to other weights on other machines, so the figures in a request may differ a little."""
+        stored = {path: path.read_text(encoding="utf-8") for path in sorted(self.folder.glob("*.request.md"))}
+        words = set(prompt.split())
+        nearest = min(stored, key=lambda path: len(words ^ set(stored[path].split())))
+        if stored[nearest] != prompt + "\n":
+            print(f"This request is not stored. It gets the reply to the most similar one, {nearest.name}.", flush=True)
+        return nearest.with_name(nearest.name.replace("request.md", "reply.txt")).read_text(encoding="utf-8-sig")
+
+
+@contextmanager
+def replaying(folder: str | Path) -> Iterator[str]:
+    """Yield the address of a server that answers from the stored replies alone, and writes nothing."""
+    if not any(Path(folder).glob("*.request.md")):
+        raise FileNotFoundError(f"{folder} holds no stored request. Run this in the folder of the clone.")
+    with _Replay(Path(folder), 0, 0) as relay:
+        Thread(target=relay.serve_forever, daemon=True).start()
+        try:
+            yield relay.url
+        finally:
+            relay.shutdown()
 
 
 class _Handler(BaseHTTPRequestHandler):

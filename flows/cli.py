@@ -118,7 +118,7 @@ def ensemble(
 ) -> None:
     """Turn existing agents into an ensemble.
 
-    Each FILE is a file, a folder of checkpoints, hf://owner/repo, or module:function.
+    Each FILE is an agent's or a controller's file, a folder of checkpoints, hf://owner/repo, or module:function.
     """
     with showing_progress():
         from llmens.envs.arguments import typed_config

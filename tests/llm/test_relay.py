@@ -3,10 +3,11 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.relay import Relay
+from benchmarks.relay import Relay, replaying
 from llmens.core.errors import UserError
 from llmens.llm.client import Llm
 from llmens.llm.messages import Request
@@ -47,3 +48,12 @@ def test_a_run_that_is_not_answered_stops_and_goes_on_later(relay, tmp_path):
         ask(relay, tmp_path)
     answer(*relay.folder.glob("*.request.md"))
     assert ask(relay, tmp_path) == "1 to 3 ✓"
+
+
+def test_a_replay_answers_with_the_nearest_stored_request_and_says_so(tmp_path, capsys):
+    for name, request in (("a", "Why is it so?"), ("b", "What is 3 ± 1?")):
+        (tmp_path / f"{name}.request.md").write_text(f"{request}\n", encoding="utf-8")
+        (tmp_path / f"{name}.reply.txt").write_text(name)
+    with replaying(tmp_path) as url:
+        assert ask(SimpleNamespace(url=url), tmp_path / "cache") == "b"
+    assert "not stored" in capsys.readouterr().out and len(list(tmp_path.glob("*.md"))) == 2

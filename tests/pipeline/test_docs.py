@@ -128,7 +128,7 @@ def test_yaml(text, tmp_path):
     if path.name == "params.yaml":
         studies = resolve(STUDY | parse_yaml(text, "")).studies.values()
         assert [plan_study(tmp_path, study) for study in studies]
-    elif path.name == "rules.yaml":
+    elif path.name in ("rules.yaml", "controller.yaml"):
         assert read_rules(path, env_info(EnvConfig(id="CartPole-v1"))).situations
     else:
         assert read_situations(path)
