@@ -21,7 +21,6 @@ Kind = Literal["values", "logits", "actions"]
 """What an agent gives: a value or a logit for each discrete choice, or a continuous action itself."""
 MASKED = -1e30
 """The preference for an action that is not allowed. It is finite, so that combiners can add and subtract it."""
-CONTROLLER_SUFFIXES = (".yaml", ".yml")
 
 
 class AgentSpec(Settings):
@@ -123,8 +122,7 @@ class FileMember(Settings):
 
     @property
     def is_controller(self) -> bool:
-        """A shell's glob may bring other YAML files, which are then optional and only tried as agents."""
-        return self.file.lower().endswith(CONTROLLER_SUFFIXES) and not self.optional
+        return self.file.lower().endswith((".yaml", ".yml"))
 
     @property
     def references(self) -> list[str]:

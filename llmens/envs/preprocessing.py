@@ -12,6 +12,7 @@ from llmens.envs.pixels import resize_area, to_grey
 from llmens.envs.state import EnvState, State
 from llmens.envs.wrapping import Wrapping
 
+RAM_BYTES = 128
 LARGEST_VALUE = 1e15  # its square still fits single precision
 
 
@@ -49,7 +50,7 @@ class Preprocessor(Settings):
         if self.kind == "image":
             height, width, channels = env.shape
             return [channels * self.stack, height, width]
-        return [env.shape[0] * self.stack]
+        return [(RAM_BYTES if env.kind == "atari" else env.shape[0]) * self.stack]
 
     def advance(self, previous: Any, env_state: EnvState) -> Any:
         """Return the agent's new observation. `previous` is its last one, or None at the start, and is not changed."""

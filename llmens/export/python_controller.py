@@ -10,7 +10,7 @@ from pathlib import Path
 
 from llmens.core.errors import UserError
 from llmens.core.files import write_text
-from llmens.envs.actions import MultiDiscreteActions
+from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.export import python_helpers
 from llmens.export.folder import Manifest, Writers, write_folder
 from llmens.export.readme import python_readme
@@ -43,7 +43,7 @@ def export_python(folder: Path, manifest: Manifest, controllers: Mapping[str, Ru
     if others or not rule_set:
         raise UserError(
             f"only a controller can be written as Python, and {manifest.method} is none. Export the method "
-            "`controller`, or the format `llmens` or `onnx`."
+            "`controller`, or `agent:NAME` for one of the pool. Or use the format `llmens` or `onnx`."
         )
     source = python_source(Controller(rule_set, manifest.env_info.action_space))
     files: Writers = {
@@ -79,15 +79,23 @@ def _action(rule: Rule, controller: Controller, writer: "_Writer") -> str:
     if rule.member:
         return f"members[{rule.member!r}](observation)"
     space, values = controller.actions, [writer.source(text) for text in rule.action]
-    if not isinstance(space, MultiDiscreteActions):
+    if isinstance(space, BoxActions):
         ends = zip(values, space.low.tolist(), space.high.tolist(), strict=True)
-        return f"[{', '.join(f'bounded({value}, {_number(low)}, {_number(high)})' for value, low, high in ends)}]"
+        return _nested([f"bounded({one}, {_number(low)}, {_number(high)})" for one, low, high in ends], space.shape)
+    assert isinstance(space, MultiDiscreteActions)
     parts = []
     for place, (part, start) in enumerate(zip(space.parts, space.start.ravel().tolist(), strict=True)):
         mask = f"allowed(action_masks, {part.start}, {part.stop}, {start})"
         is_scored = controller.gives_scores(rule)
         parts.append(f"best([{', '.join(values[part])}], {mask})" if is_scored else f"nearest({values[place]}, {mask})")
-    return parts[0] if space.kind == "discrete" else f"[{', '.join(parts)}]"
+    return _nested(parts, space.start.shape)
+
+
+def _nested(values: list[str], shape: tuple[int, ...]) -> str:
+    if not shape:
+        return values[0]
+    size = len(values) // shape[0]
+    return f"[{', '.join(_nested(values[start : start + size], shape[1:]) for start in range(0, len(values), size))}]"
 
 
 def _called(lines: Iterable[str]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from llmens.agents.agent import CONTROLLER_SUFFIXES, AgentSpec, FileMember
+from llmens.agents.agent import AgentSpec, FileMember
 from llmens.agents.checkpoint import Checkpoint
 from llmens.agents.controller_agent import controller_checkpoint
 from llmens.agents.networks import build_agent
@@ -51,7 +51,7 @@ def _read_onnx(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpo
 
 
 def _read_controller(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoint | None:
-    if files.agent.suffix.lower() not in CONTROLLER_SUFFIXES:
+    if not member.is_controller:
         return None
     if members := (controller := read_controller(files.agent, env.info)).members:
         raise UserError(

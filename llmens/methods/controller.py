@@ -24,7 +24,7 @@ NAME = "controller"
 _SPREAD = 0.4  # of the first generation, where each end of a constant's range lies 1 from its first guess
 _USUAL_GENERATIONS, _FEWEST_GENERATIONS = 25, 2
 _START_SHARE, _RACE_SHARE = 0.05, 0.15  # of the method's steps: for choosing what to tune, and for checking the result
-_DIGITS = 4
+_DIGITS = 3  # of the way from a first guess to an end of its range, so that people can read the result
 
 PlayConstants = Callable[[Sequence[tuple[Floats, int]], float], RolloutStats]
 """It plays (constants, index of a seed) pairs of a guessed length, in their order. It may run out of steps."""
@@ -55,8 +55,8 @@ def tuned_constants(
         values = np.array([one.value for one in constants])
         for (place, one), offset in zip(free.items(), point, strict=True):
             low, high = one.range or (one.value, one.value)
-            if offset:
-                values[place] = float(f"{np.interp(offset, [-1, 0, 1], [low, one.value, high]):.{_DIGITS}g}")
+            if reach := (high - one.value if offset > 0 else one.value - low) * bool(offset):
+                values[place] = round(float(one.value + offset * reach), _DIGITS - math.ceil(math.log10(reach)))
             values[place] = np.clip(values[place], low, high)
         return values
 
@@ -130,9 +130,9 @@ class TunedController(Method):
             return FitResult()
         starts, notices = _starts(context)
         if not starts:
-            cure = "Put a controller with `constants` in the pool, or give the study a model and a `description`."
+            cause = "the pool has no controller with a constant to tune, and no model has written one."
             is_missed = NAME in context.settings.evaluate.patterns and not notices
-            return self.skipped(f"there is none to tune. {cure}") if is_missed else FitResult(notices=notices)
+            return self.skipped(cause) if is_missed else FitResult(notices=notices)
         validation, budget, epsilon = context.validation, context.budget, context.best.epsilon
         steps = budget.allow(context.tuning_steps, context.settings.search.tuning_steps)
         specs, before = {name: controller_spec(one, epsilon) for name, one in starts.items()}, budget.spent

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from llmens.experience.names import SHUFFLED, parse_name
+from llmens.methods.fused import FusedNetworkSpec
 from llmens.policies.spec import FixedSpec, PolicySpec
 
 
@@ -60,7 +61,7 @@ def phrase_of(method: str, spec: PolicySpec, agents: str) -> str:
     family, plain = parse_name(method).family, spec.simplest()
     if isinstance(plain, FixedSpec) and (controller := plain.actors[0].controller):
         return _WORDS["controller"].phrase.format(agents) if controller.members else "a controller of formulas"
-    if any(actor.controller for actor in plain.actors) or getattr(plain, "controller", ""):
+    if any(actor.controller for actor in plain.actors) or (isinstance(plain, FusedNetworkSpec) and plain.controller):
         agents = f"{agents} and a controller"
     if isinstance(plain, FixedSpec) and (actor := plain.actors[0]).kind == "committee":
         if actor.weights:

@@ -33,6 +33,8 @@ class Controller(ParsedRules):
             raise ValueError(f"{owner}: give it either an `action` of formulas, or the `member` that acts.")
         is_name = len(rule.action) == 1 and re.fullmatch(r"[^\W\d][\w.=-]*", rule.action[0])
         hint = " (to let a member act, write `member:` in place of `action:`)" if is_name else ""
+        if any(text.count("(") != text.count(")") for text in rule.action):
+            hint = " (in a list, put each formula in quotes)"
         formulas = [self.variables.parse(text, owner + hint) for text in rule.action]
         if formulas and len(formulas) not in (len(self.actions.low), self.actions.size):
             raise ValueError(f"{owner}: its action needs {wanted_form(self.actions)}. It has {len(formulas)}.")

@@ -20,6 +20,7 @@ from pydantic import AfterValidator, Field, field_validator
 from llmens.core.errors import did_you_mean
 from llmens.core.settings import Settings
 from llmens.envs.config import EnvInfo
+from llmens.envs.preprocessing import RAM_BYTES
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 30
@@ -142,7 +143,6 @@ def _build(node: ast.expr, places: Mapping[str, int], state_size: int, depth: in
 
 
 MAX_VARIABLES = 200
-_RAM_BYTES = 128
 
 
 def _usable_in_formulas(name: str) -> str:
@@ -173,7 +173,7 @@ class Variable(Settings):
 
 
 def state_size(env: EnvInfo) -> int:
-    return {"vector": env.shape[0], "atari": _RAM_BYTES, "image": 0}[env.kind]
+    return {"vector": env.shape[0], "atari": RAM_BYTES, "image": 0}[env.kind]
 
 
 class Variables:

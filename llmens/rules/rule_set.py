@@ -1,5 +1,6 @@
 """A rule set: situations as conditions on named variables, of which the first that holds applies."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +27,8 @@ class Constant(Settings):
     def _within_its_range(self) -> Self:
         if self.range and not self.range[0] <= self.value <= self.range[1]:
             raise ValueError(f"{self.value:g} is outside {self.range}. Give a range [lowest, highest] that holds it.")
+        if self.range and not math.isfinite(self.range[1] - self.range[0]):
+            raise ValueError(f"the range {self.range} is too wide to search. Narrow it.")
         return self
 
     @property

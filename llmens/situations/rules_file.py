@@ -48,8 +48,10 @@ def read_controller(path: Path, env: EnvInfo, variables: Sequence[Variable] = ()
 def write_rules_file(path: Path, rule_set: RuleSet) -> None:
     """Write the rules as a file that a user can edit, and name as a study's `rules` or as a controller."""
 
-    def by_name(entries: Sequence[Constant | Variable | Rule]) -> dict[str, Any]:
-        return {one.name: one.model_dump(exclude={"name"}, exclude_defaults=True) for one in entries}
+    def by_name(entries: Sequence[Constant | Variable | Rule]) -> Any:
+        """A variable may hide an earlier one, and then only a list can hold both."""
+        named = {one.name: one.model_dump(exclude={"name"}, exclude_defaults=True) for one in entries}
+        return named if len(named) == len(entries) else [one.model_dump(exclude_defaults=True) for one in entries]
 
     contents = by_name(rule_set.constants), by_name(rule_set.variables), by_name(rule_set.rules), rule_set.fused_inputs
     sections = {key: content for key, content in zip(_SECTIONS, contents, strict=True) if content}

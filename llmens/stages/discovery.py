@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from llmens.envs.make import env_info
 from llmens.envs.state import StoredSnapshot
 from llmens.experience.budget import LENGTH_MARGIN, SPARE, TRIALS, Budget
 from llmens.experience.measures import scored_episodes
@@ -20,7 +21,8 @@ from llmens.rules.formula import Variable
 from llmens.rules.rule_set import RuleSet
 from llmens.situations.advantages import Trials, findings
 from llmens.situations.labellers.base import FittedLabeller
-from llmens.situations.labellers.rules import RulesLabeller
+from llmens.situations.labellers.registry import labeller_class
+from llmens.situations.labellers.rules import RulesLabeller, shipped_rules
 from llmens.situations.labellers.tree import fit_tree
 from llmens.situations.revision import Revision
 from llmens.situations.rules_file import write_rules_file
@@ -80,6 +82,7 @@ def discover(plan: LabelPlan, variables: Sequence[Variable], llm: Llm | None, ru
                 if not settings.is_optional:
                     raise
                 found.notices.append(f"The study goes on without a controller. {error}")
+        _replace_missing_rules(found, plan)
     for name, fitted in found.labellers.items():
         assert isinstance(fitted.labeller, RulesLabeller)
         write_rules_file(run.staging_dir / "rules" / f"{name}.yaml", fitted.labeller.rule_set)
@@ -97,6 +100,17 @@ def _take_over(found: Discovery, revision: Revision, llm: Llm) -> None:
                 source = f"rules written by {llm.settings.model_name} from evidence, in round {one.round}"
                 found.labellers[name] = FittedLabeller(RulesLabeller(one.rules), source)
                 break
+
+
+def _replace_missing_rules(found: Discovery, plan: LabelPlan) -> None:
+    """Where the model gave no labeller, use the shipped rules or say that there is none."""
+    if "rules" not in found.labellers and (shipped := shipped_rules(env_info(plan.env))):
+        found.labellers["rules"] = FittedLabeller(shipped, "rules shipped with llmens")
+    found.notices += [
+        f"The labeller `{name}` is skipped: the model wrote no rules with two situations or more."
+        for name in plan.labellers
+        if "rules" in labeller_class(name).needs and (name if name == "first_rules" else "rules") not in found.labellers
+    ]
 
 
 def write_advantages(

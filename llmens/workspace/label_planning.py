@@ -48,6 +48,11 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
     variables = study_variables(study, env)
     with study.error_context("description_file"):
         description = _description(root, settings, env)
+    with study.error_context("rules"):
+        has_file = settings.rules not in (None, "shipped", "llm") and state_size(env) > 0
+        is_controller = has_file and read_rules(root / str(settings.rules), env, variables).rule_set.is_controller
+    if is_controller:  # the `label` stage finds it among its labellers
+        settings = settings.model_copy(update={"labellers": list(dict.fromkeys([*settings.labellers, "rules"]))})
     student = settings.student.model_copy(update={"teacher": _teacher(settings, env)})
     labellers, notices = _usable_labellers(settings, student.teacher, env, description)
 
@@ -56,7 +61,7 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
     situations = (settings.situations or "llm") if llm_labels else None
     revises = revises_rules(settings, env) and ("rules" in needs or wants(settings.evaluate, CONTROLLER))
     rules = (settings.rules or "shipped") if "rules" in needs or situations == "rules" else None
-    rules, has_controller = "llm" if revises else rules, revises
+    rules = "llm" if revises else rules
     files = [settings.description_file]
     with study.error_context("situations"):
         if situations == "shipped":
@@ -68,7 +73,6 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
         if rules and rules not in ("shipped", "llm"):
             rule_set = read_rules(root / rules, env, variables).rule_set
             check_acting_members(rule_set, rules, [member.name for member in pool.members])
-            has_controller = rule_set.is_controller
             files.append(rules)
         elif revises:
             _check_revision(env, description)
@@ -113,7 +117,7 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
             discovery=discovery if revises or "trials" in needs else None,
         ),
         llm_at_play=settings.llm if any(map(needs_llm, labellers)) else None,
-        has_controller=has_controller,
+        has_controller=revises or is_controller,
     )
 
 

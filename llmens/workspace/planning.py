@@ -1,6 +1,7 @@
 """Check a study against its environment and files, and work out the plan of each stage."""
 
 import math
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from llmens.agents.agent import FileMember, FunctionMember
@@ -103,7 +104,10 @@ def _controllers(
 ) -> tuple[dict[str, RuleSet], list[Member]]:
     """Read the pool's controllers. Return also the members, which those that let others act are not."""
     files = {one.name: one for one in study.members if isinstance(one, FileMember) and one.is_controller}
-    controllers = {name: read_controller(find_files(one, root).agent, env, variables) for name, one in files.items()}
+    controllers = {}
+    for name, one in files.items():
+        with suppress(UserError) if one.optional else nullcontext():  # `train` leaves it out, and says why
+            controllers[name] = read_controller(find_files(one, root).agent, env, variables)
     members = [one for one in study.members if one.name not in controllers or not controllers[one.name].members]
     for name, controller in controllers.items():
         check_acting_members(controller, files[name].file, [member.name for member in members])

@@ -28,6 +28,7 @@ from llmens.situations.rules_file import read_controller, write_rules_file
 SPACES = {
     "box": Box(np.float32([-1, 0.5]), np.float32([1, np.inf])),
     "free": Box(-np.inf, np.inf, (1,)),
+    "square": Box(0, 9, (2, 2)),
     "discrete": Discrete(4, start=-1),
     "parts": MultiDiscrete([2, 3], start=[0, 5]),
 }
@@ -99,6 +100,7 @@ def test_the_functions_of_control_match_worked_answers(text, expected):
             None,
             {(0.25, 2): [0.25, 2], (-7, -7): [-1, 0.5], (NAN, NAN): [0, 0.5], (INF, INF): [1, 1e15]},
         ),
+        ("square", ["x", "y", "3", "4"], None, {(1, 2): [[1, 2], [3, 4]]}),
         ("discrete", ["x"], None, {(0.5, 0): 1, (-0.5, 0): 0, (-9, 0): -1, (INF, 0): 2, (NAN, 0): 0}),
         ("discrete", ["x"], [1, 0, 1, 0], {(0, 0): -1, (1, 0): 1, (2, 0): 1, (NAN, 0): -1}),
         ("discrete", ["x", "y", "1", "0"], [1, 1, 0, 1], {(2, 3): 0, (-1, -1): 2, (INF, 0): -1, (-1, NAN): 0}),
@@ -178,6 +180,8 @@ def test_every_way_of_typing_a_controller_acts_alike_and_survives_being_written(
         ("action: [0, 2]", "action: [0, 2], member: ppo", "either an `action`"),
         ("action: [0, 2]", "action: ppo", "write `member:` in place of `action:`"),
         ("action: [0, 2]", "member: ppo", "lets ppo act, so it is no agent on its own"),
+        ("[0, 2]}", "[min(1, 2), 2]}", "put each formula in quotes"),
+        ("[0, 5]", "[-1e308, 1e308]", "too wide"),
         ("otherwise", '"state[1] > 0"', "must always act"),
         ("[0, 5]", "[3, 5]", "2 is outside"),
         ("[0, 5]", "[5, 0]", "lowest, highest"),
@@ -199,3 +203,16 @@ def test_a_mistake_is_named_with_its_file(tmp_path, old, new, cause):
 def test_a_constant_may_have_the_name_of_a_shipped_variable(tmp_path):
     (path := tmp_path / "mine.yaml").write_text("constants: {spin: 1}\nsituations: {all: {when: true, action: spin}}")
     assert llmens.load_agent(path, "CartPole-v1").preferences([np.zeros(4)]).argmax() == 1
+
+
+def test_a_variable_that_hides_a_shipped_one_survives_being_written(tmp_path):
+    text = "variables: {lean: angle + spin, angle: angle * 57}\nsituations: {all: {when: true, action: lean > angle}}"
+    (path := tmp_path / "mine.yaml").write_text(text)
+    env = env_info(EnvConfig(id="CartPole-v1"))
+    write_rules_file(tmp_path / "again.yaml", rule_set := read_controller(path, env))
+    assert read_controller(tmp_path / "again.yaml", env) == rule_set
+
+
+def test_a_controller_reads_the_ram_of_an_atari_game(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("all: {when: otherwise, action: 'state[127]'}")
+    assert llmens.load_agent(path, "ALE/Breakout-v5").preferences([np.arange(128) % 5]).argmax() == 2

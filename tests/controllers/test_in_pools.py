@@ -132,3 +132,12 @@ def test_mistakes_in_a_pool_are_refused_before_any_play(tmp_path):
         planned(tmp_path, NAMED, with_controller(tmp_path, HANDING.replace("right", "mine"), "right"))
     with pytest.raises(llmens.UserError, match=r"controller: name a file that ends in \.yaml"):
         planned(tmp_path, "pools.pair=[{controller: mine.py}]")
+
+
+def test_a_controller_is_tuned_as_the_rules_whatever_the_labellers_and_among_many_files(tmp_path):
+    (tmp_path / "mine.yaml").write_text(MINE)
+    (tmp_path / "config.yml").write_text("n_envs: 8")
+    as_rules = planned(tmp_path, NAMED, "studies.field.rules=mine.yaml", "labellers=[cluster]").evaluate
+    assert as_rules.has_controller and as_rules.labellers == ["cluster", "rules"]
+    globbed = "pools.pair=[{file: mine.yaml, optional: true}, {file: config.yml, optional: true}]"
+    assert list(planned(tmp_path, NAMED, globbed).evaluate.controllers) == ["mine"]

@@ -66,3 +66,13 @@ def test_the_responses_are_the_known_dynamics(is_discrete):
     assert found["x"].terms == pytest.approx({"v": 0.1})
     assert found["v"].terms == pytest.approx({"(action == 1)" if is_discrete else "action": 2, "v": -0.5})
     assert (found["clock"].terms, found["clock"].offset, found["v"].explained) == ({}, 1, pytest.approx(1))
+
+
+def test_a_narrow_range_far_from_zero_is_searched():
+    def play(pairs, length):
+        scores = [-abs(float(values[0]) - 10130.6) for values, _ in pairs]
+        return RolloutStats(scores=scores, measures=[{}] * len(pairs), lengths=[1] * len(pairs))
+
+    edge = Constant(name="edge", value=10130, range=[10129, 10131])
+    [found] = tuned_constants([edge], play, 100, 1, RETURN, np.random.default_rng(0))
+    assert found == pytest.approx(10130.6, abs=0.02)

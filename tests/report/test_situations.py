@@ -10,7 +10,7 @@ from llmens.agents.pool import Pool
 from llmens.envs.checking import EnvPool
 from llmens.envs.config import EnvConfig
 from llmens.experience.collector import Collector
-from llmens.experience.failures import Endings, failure_sentences
+from llmens.experience.failures import Endings
 from llmens.experience.jobs import RolloutJob
 from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, Resources
@@ -55,6 +55,11 @@ def sample(folder, tells=True, max_steps=60, **actions):
         )
         job.run(collector)
     return folder
+
+
+def failure_sentences(folder, variables):
+    endings = Endings.read(folder)
+    return [*endings.of_pool(variables), *endings.of_members(variables)]
 
 
 def test_failures_are_those_that_the_environment_reports(tmp_path):

@@ -258,6 +258,7 @@ def test_a_model_and_a_description_are_enough_and_one_situation_is_a_controller_
         workspace = run(tmp_path, *model, "search.fused.passes=1", until="evaluate")
     choices = Choices.load(choices_path(workspace.output("field", "evaluate"), 0))
     assert choices.selected == "controller" and "search:rules" not in choices.recipes
+    assert any("`rules` is skipped" in one for one in LabelSummary.load(workspace.output("field", "label")).notices)
     assert workspace_views(workspace).sql("SELECT sum(steps) FROM spending").fetchall()[0][0] <= 9000
     for off in ("studies.field.description=null", "revision.rounds=0", "evaluate.methods=[fused]", "llm={}"):
         assert planned(tmp_path, *model, off).label.discovery.revision is None
@@ -272,6 +273,13 @@ def test_by_default_neither_a_poor_model_nor_a_small_budget_stops_a_study(tmp_pa
         assert any(notice in one for one in LabelSummary.load(workspace.output("field", "label")).notices)
         with pytest.raises(UserError, match=r"no usable reply|too small for a verdict"):
             run(tmp_path, *model, "studies.field.rules=llm")
+
+
+def test_without_a_usable_reply_the_shipped_rules_label(tmp_path):
+    with ScriptedServer(respond=lambda body: Say("No.")) as server:
+        model = [f"llm={{backend: openai, base_url: '{server.url}'}}", *BY_DEFAULT, "labellers=[rules]", "budget=3000"]
+        workspace = run(tmp_path, *model, "studies.field.env=CartPole-v1")
+    assert rules_of(workspace, "rules").situations[0].name == "falling left"
 
 
 def test_a_model_needs_a_description_and_images_have_no_tree(tmp_path):

@@ -83,7 +83,7 @@ def test_a_narrow_situation_is_not_taken_for_an_impossible_one(tmp_path):
 )
 def test_every_shipped_set_of_variables_can_be_offered(tmp_path, env, variable):
     with ScriptedServer(reply(first=[(variable, ">", 0.5)])) as server:
-        assert written(server, tmp_path, env).rules[0].when == f"{variable} > 0.5"
+        assert written(server, tmp_path, env).rule_set.rules[0].when == f"{variable} > 0.5"
 
 
 def test_asking_stops(tmp_path):
