@@ -138,7 +138,8 @@ def _subject(data: StudyData) -> tuple[str, str]:
         phrases.add(phrase_of(choice.selected, choice.recipes["selected"], agents))
     if len(phrases) > 1:
         return f"the policy that each of {len(data.choices)} repeats selected", "agent"
-    return phrases.pop(), "one"
+    phrase = phrases.pop()
+    return phrase, "one" if "agent" in phrase else "agent"
 
 
 def _better_rival(selected: Entry, ranking: list[Entry]) -> Entry | None:

@@ -105,7 +105,7 @@ def build(plan: LabelPlan, run: StageRun) -> None:
     warnings = exam_notices + [
         f"The labeller `{audit.labeller}` cannot be trusted. {audit.summary}"
         for audit in audits
-        if audit.verdict == "untrusted"
+        if audit.verdict == "untrusted" and (plan.llm is None or plan.llm_labels_frames)
     ]
     for warning in warnings if plan.llm else []:  # the answer has the others, under its results
         logger.warning("%s", warning)

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
+from benchmarks.relay import replaying
 from llmens.envs.atari import AtariEnv
 from llmens.envs.env import Env
 from llmens.llm.settings import LlmSettings
@@ -132,3 +134,18 @@ def test_overheads(load, tmp_path, capsys, prefect, monkeypatch):
     overheads.growth(tmp_path, (2,))
     overheads.aggregate(tmp_path / "logs", 1)
     assert len(re.findall(r"s \| \d+\.\d+ GiB \|", capsys.readouterr().out)) == 3
+
+
+def test_the_page_of_controllers_follows_from_its_episodes(load):
+    published = BENCHMARKS.parent / "docs/results"
+    assert load("controllers_page").page(published) == (published / "controllers.md").read_text()
+
+
+def test_controllers_plays_every_arm(run, load, tmp_path):
+    task = replace(load("controllers").TASKS["shop"], member_steps=40)
+    with replaying(BENCHMARKS.parent / "docs/results/controllers/replies") as url:
+        options = "--repeats", "0", "--base-url", url, "--folder", "work", "--results", "out"
+        run("controllers", "play", *options, TASKS={"shop": task}, BUDGET=7_000)
+    assert "`better`" in run("controllers", "table", *options)
+    runs = pd.read_csv("out/controllers/runs.csv").set_index("method")
+    assert len(runs) == 5 and runs["steps"].max() <= 7_000 and runs.at["with_llm", "llm_calls"] == 3

@@ -5,6 +5,7 @@ Blocks marked `text` are output. test_flows.py and test_new_method.py run the tw
 
 import json
 import re
+import shutil
 import sys
 
 import pytest
@@ -40,8 +41,9 @@ SMALL_FIT = f"import functools, llmens; llmens.fit = functools.partial(llmens.fi
 AUTHOR = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 
-def examples(page):
-    return re.findall(r"```(\w+)\n(.*?)```", PAGES[page], re.S)
+def examples(page, part=None):
+    text = PAGES[page].split("## Part")[part] if part else PAGES[page]
+    return re.findall(r"```(\w+)\n(.*?)```", text, re.S)
 
 
 def blocks(language, without=()):
@@ -49,10 +51,10 @@ def blocks(language, without=()):
     return [pytest.param(code, id=page.stem) for page, code in found]
 
 
-def follow(page, folder, env, overrides=()):
+def follow(page, folder, env, overrides=(), part=None):
     """Run a page's examples in order, as its reader would, and return what each printed."""
     outputs = []
-    for kind, code in examples(page):
+    for kind, code in examples(page, part):
         if kind == "sh":
             outputs.append(run(folder, "sh", "-ec", SMALL_COMMAND + code, env=env | AUTHOR))
             folder = folder.joinpath(*re.findall(r"^cd (\S+)", code, re.M))
@@ -99,18 +101,28 @@ def test_the_tutorial_on_checkpoints_ends_with_an_onnx_file_that_plays(tutorial)
 
 
 @pytest.mark.slow
+def test_the_tutorial_on_a_controller_needs_no_key(tmp_path):
+    for folder in ("benchmarks", "docs/results/controllers/replies"):
+        shutil.copytree(CHECKOUT / folder, tmp_path / folder)
+    script = tmp_path / "benchmarks/controllers.py"
+    script.write_text(script.read_text().replace("40_000", "200"))
+    _, answer, exported = follow(LLM, tmp_path, {}, part=1)
+    assert "a controller of formulas beats the best agent" in answer and "def act(observation" in exported
+
+
+@pytest.mark.slow
 def test_the_tutorial_with_an_llm(tmp_path, request):
     request.addfinalizer(lambda: run(tmp_path / "study", "sh", "-c", "llmens ui --stop || true"))
     small = ["pools.seeds.0.steps=50", "sample.episodes=2", "budget=7000", "student.frames=12"]
     small += ["evaluate.episodes=6", "evaluate.validate_episodes=3", "evaluate.max_steps=70", "runtime.workers=1"]
     with ScriptedServer(choose=knowing_the_shipped_frames()) as server:
-        outputs = follow(LLM, tmp_path, {}, [*small, f"llm.base_url={server.url}"])
+        outputs = follow(LLM, tmp_path, {}, [*small, f"llm.base_url={server.url}"], part=2)
     _, repro, audit, situations, costs, experiments = outputs
     assert "passed the exam" in repro and "Verdict" in audit and "danger" in situations and "evaluate" in costs
     assert "Stage 'train@breakout' didn't change" in experiments and re.search(r"\| 15 ", experiments)
 
 
-@pytest.mark.parametrize("code", blocks("python", without=(README, CHECKPOINTS)))
+@pytest.mark.parametrize("code", blocks("python", without=(README, CHECKPOINTS, LLM)))
 def test_python(code, tutorial, monkeypatch):
     monkeypatch.chdir(tutorial[0])
     exec(code, {})
