@@ -55,14 +55,6 @@ CHECKOUT = Path(__file__).parents[1]
 DESCRIPTIONS = read_yaml(Path(__file__).with_name("controller_tasks.yaml"))
 
 
-def scores_of(task: Task, policy: llmens.Ensemble) -> list[float]:
-    def start(seed: int) -> arms.Act:
-        policy.reset(seed=seed)
-        return lambda observation, _: policy.predict(observation)[0]
-
-    return arms.play(task, start, arms.OUTSIDE_SEEDS)
-
-
 def fitted_cells(name: str, repeat: int, pool: arms.Pool, llm: dict | None, out: Path) -> dict[str, dict]:
     """Run llmens with its defaults. Both arms get the description and the variables, which the tree can use too."""
     files, start = {member: pool.file(member) for member in pool.learners}, arms.cpu_time()
@@ -74,12 +66,12 @@ def fitted_cells(name: str, repeat: int, pool: arms.Pool, llm: dict | None, out:
         [(steps,)] = views.sql("SELECT sum(steps) FROM spending WHERE method LIKE 'controller%'").fetchall()
         [(calls,)] = views.sql("SELECT count(DISTINCT key) FROM llm_calls").fetchall()
     shipped = winner if fitted.policy._manifest.method == "selected" else "best_single"
-    cell = asdict(arms.Outcome(scores_of(pool.task, fitted.policy), int(fitted.steps), seconds))
+    cell = asdict(arms.Outcome(arms.play_policy(pool.task, fitted.policy), int(fitted.steps), seconds))
     cells = {"with_llm" if llm else "without_llm": cell | {"shipped": shipped, "llm_calls": calls}}
     if llm:
         with TemporaryDirectory() as scratch:
             export_method(workspace.study_names[0], workspace, "controller", Path(scratch))
-            cell = asdict(arms.Outcome(scores_of(pool.task, llmens.load(scratch)), int(steps)))
+            cell = asdict(arms.Outcome(arms.play_policy(pool.task, llmens.load(scratch)), int(steps)))
         [file] = workspace.studies.glob("*/evaluate/controllers/r0.yaml")
         cells["controller"] = cell | {"llm_calls": calls, "file": file.read_text()}
     return cells
@@ -100,7 +92,7 @@ def play(name: str, arm: str, repeat: int, options: argparse.Namespace) -> None:
             cells = {arm: asdict(arms.best(pool))}
         elif arm == "linear":
             policy, steps = tuned_linear_policy(task.env, BUDGET, repeat)
-            cells = {arm: asdict(arms.Outcome(scores_of(task, policy), steps))}
+            cells = {arm: asdict(arms.Outcome(arms.play_policy(task, policy), steps))}
         else:
             shutil.rmtree(out, ignore_errors=True)  # a resumed run would spend steps on replays
             try:

@@ -85,6 +85,14 @@ def play_model(task: Task, model: BaseAlgorithm, seeds: Sequence[int]) -> list[f
     return play(task, lambda _: act, seeds)
 
 
+def play_policy(task: Task, policy: llmens.Ensemble) -> list[float]:
+    def start(seed: int) -> Act:
+        policy.reset(seed=seed)
+        return lambda observation, mask: policy.predict(observation, action_masks=mask)[0]
+
+    return play(task, start, OUTSIDE_SEEDS)
+
+
 def play_randomly(task: Task, seeds: Sequence[int]) -> list[float]:
     with task.make() as env:
         actions = env.action_space
@@ -206,9 +214,4 @@ def shipped(pool: Pool, names: Sequence[str], repeat: int, budget: int) -> Outco
     start = cpu_time()
     fitted = fit(pool, names, repeat, budget)
     seconds = cpu_time() - start
-
-    def start_episode(seed: int) -> Act:
-        fitted.policy.reset(seed=seed)
-        return lambda observation, mask: fitted.policy.predict(observation, action_masks=mask)[0]
-
-    return Outcome(play(pool.task, start_episode, OUTSIDE_SEEDS), int(fitted.steps), seconds)
+    return Outcome(play_policy(pool.task, fitted.policy), int(fitted.steps), seconds)

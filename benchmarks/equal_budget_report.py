@@ -27,8 +27,11 @@ def scores_of(episodes: pd.DataFrame, task: str, arm: str) -> np.ndarray:
 
 
 def interval(scores: np.ndarray) -> Interval:
+    """The repeats share their episodes, so the interval is at least that of the episodes' means over the repeats."""
     rng = np.random.default_rng(0)
-    return mean_interval(scores[0], rng) if len(scores) == 1 else repeats_interval(list(scores), rng)
+    by_episode = mean_interval(scores.mean(axis=0), rng)
+    by_repeat = repeats_interval(list(scores), rng) if len(scores) > 1 else by_episode
+    return Interval(by_episode.mean, min(by_episode.low, by_repeat.low), max(by_episode.high, by_repeat.high))
 
 
 def gain(episodes: pd.DataFrame, task: str, rival: str) -> Interval | None:

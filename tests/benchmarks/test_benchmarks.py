@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from stable_baselines3 import A2C
 
 from benchmarks.relay import replaying
 from llmens.envs.atari import AtariEnv
@@ -94,16 +95,11 @@ def test_verdict_time(run, monkeypatch):
     assert re.search(r"\| CartPole-v1 \| [\d,]{3,5} \|", run("verdict_time", POOLS=pools))
 
 
-def test_weak_pools(run):
-    constants = {"POOL": ("dqn", "sarsa"), "RECIPE": {"CartPole-v1": (1, 8, 475)}, "SETTINGS": TINY_FIT | ONE_WORKER}
-    assert "| CartPole-v1 | 1 | " in run("weak_pools", **constants)
-
-
-def test_continuous_pools(run, load):
-    trained = {"tiny": load("continuous_pools").Recipe("Pendulum-v1", "TD3", 20, checkpoints=2)}
-    evaluate = {"methods": "mean_action", "max_steps": 5, "episodes": 7}
-    run("continuous_pools", "tiny", "--zoo", ".", "--csv", "tiny.csv", TRAINED=trained, EVALUATE=evaluate)
-    assert set(pd.read_csv("tiny.csv")["method"]) == {"random", "best_single", "selected", "mean_action"}
+def test_zoo_pools(run, tmp_path):
+    for seed in range(2):
+        A2C("MlpPolicy", "Pendulum-v1", seed=seed).save(tmp_path / f"a{seed}/Pendulum-v1_1/Pendulum-v1.zip")
+    settings = TINY_FIT | ONE_WORKER | {"evaluate": {"max_steps": 20, "methods": "mean_action"}}
+    assert "| Pendulum-v1 | 2 | 1," in run("zoo_pools", ".", "--envs", "Pendulum-v1", SETTINGS=settings)
 
 
 def test_speed(run, tmp_path):
