@@ -47,7 +47,7 @@ def page(results: Path) -> str:
             names[1:],
             costs,
             "The mean steps of a run, and how often each method was shipped. The steps of `controller` are part of "
-            f"those of `with_llm`, and leave out the members' play. No run made more than {calls} calls.",
+            f"those of `with_llm`, and leave out the sample. No run made more than {calls} calls.",
         ),
     ]
     return "\n\n".join(parts) + "\n"

@@ -8,12 +8,22 @@ import numpy as np
 import pytest
 
 import llmens
+from llmens.agents.onnx_agent import open_session
+from llmens.agents.pool import Pool
 from llmens.core.files import read_json
 from llmens.core.typed_files import read_yaml
+from llmens.envs.config import EnvConfig
+from llmens.envs.make import env_info
+from llmens.export.ensemble import Ensemble
+from llmens.export.onnx_policy import write_policy
 from llmens.methods.choices import Choices
+from llmens.methods.controller import controller_spec
+from llmens.policies.spec import Resources
+from llmens.situations.rules_file import read_controller
 from llmens.stages.export import export_method, export_method_as_onnx, export_method_as_python
 from llmens.workspace.paths import Workspace, choices_path
 from llmens.workspace.views import workspace_views
+from tests.export.test_onnx_export import network
 from tests.situations import fields
 from tests.situations.test_discovery import NAMED, planned, run
 
@@ -141,3 +151,15 @@ def test_a_controller_is_tuned_as_the_rules_whatever_the_labellers_and_among_man
     assert as_rules.has_controller and as_rules.labellers == ["cluster", "rules"]
     globbed = "pools.pair=[{file: mine.yaml, optional: true}, {file: config.yml, optional: true}]"
     assert list(planned(tmp_path, NAMED, globbed).evaluate.controllers) == ["mine"]
+
+
+def test_a_network_that_a_controller_lets_act_is_inside_its_onnx_file(tmp_path):
+    agent, env = network("CartPole-v1", 0), env_info(EnvConfig(id="CartPole-v1"))
+    (tmp_path / "mine.yaml").write_text("far: {when: abs(position) > 0.5, member: net}\nnear: {when: true, action: 1}")
+    ensemble = Ensemble(
+        controller_spec(read_controller(tmp_path / "mine.yaml", env)), Resources(Pool({"net": agent}, env))
+    )
+    states = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float32)
+    expected = np.where(abs(states[:, 0]) > 0.5, agent.preferences(states).argmax(axis=1), 1)
+    [found] = open_session(write_policy(ensemble._policy).model).run(None, {"observation": states})
+    assert found.tolist() == ensemble.predict(states)[0].tolist() == expected.tolist() != [1] * 200

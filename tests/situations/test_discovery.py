@@ -290,3 +290,14 @@ def test_a_model_needs_a_description_and_images_have_no_tree(tmp_path):
     assert (label.labellers, label.notices, label.discovery) == (["cluster"], [], None)
     blind = planned(tmp_path, *model, "studies.field.env=CartPole-v1", "revision.rounds=0")
     assert (blind.situations.rules, blind.label.discovery) == ("llm", None)
+
+
+def test_a_model_writes_a_controller_on_the_ram_of_a_game(tmp_path):
+    written = controller("ball_x") | {"constants": []}
+    written["situations"][0] |= {"when": "not ball_in_play", "action": ["1"]}
+    game = ["studies.field.env=ALE/Breakout-v5", "studies.field.rules=llm", "revision={rounds: 1, episodes: 2}"]
+    small = ["evaluate.max_steps=30", "sample.episodes=1", "tree.steps=100", "labellers=[rules]"]
+    with ScriptedServer(*replies([written])) as server:
+        workspace = run(tmp_path, *game, *small, f"llm={{backend: openai, base_url: '{server.url}'}}")
+    assert LabelSummary.load(workspace.output("field", "label")).controller.rules[0].action == ["1"]
+    assert "- ball_x (" in prompt_of(server.requests[1])
