@@ -38,7 +38,9 @@ _ALONE, _RANDOM = f"{NAME}@alone", f"{NAME}@random"
 class Rounds:
     """`scores` holds each member's sampled scores, the best member first, and `length` their episodes' steps."""
 
-    def __init__(self, plan: LabelPlan, scores: dict[str, Floats], length: float, budget: Budget, run: StageRun):
+    def __init__(
+        self, plan: LabelPlan, scores: dict[str, Floats], length: float, budget: Budget, run: StageRun
+    ) -> None:
         assert plan.discovery and plan.discovery.revision
         self._plan, self._pool, self._settings = plan, plan.discovery.pool, plan.discovery.revision
         self._scores, self._length, self._budget, self._run = scores, length, budget, run
