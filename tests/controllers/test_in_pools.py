@@ -126,6 +126,7 @@ def test_a_rules_file_with_actions_acts_in_tables_and_teaches_fused_but_not_its_
     assert "the controller" in taught["fused"][0] and taught["fused_single"] == ({"right"}, ["agent:right"])
 
 
+@pytest.mark.slow
 def test_an_edit_of_the_file_is_played(tmp_path):
     def score(text):
         overrides = [NAMED, "labellers=[]", "evaluate.methods=[best_single]", with_controller(tmp_path, text)]

@@ -80,7 +80,7 @@ def test_the_best_agent_does_not_beat_itself_by_playing_only_the_easy_seeds(tmp_
 @pytest.mark.parametrize(
     "published",
     [
-        pytest.param(path, id=path.stem, marks=[] if path.stem == "strong" else pytest.mark.slow)
+        pytest.param(path, id=path.stem, marks=pytest.mark.slow)
         for path in sorted(CHECKOUT.glob("docs/results/*.csv"))
         if path.stem not in ("equal_budget", "controllers")  # their own scripts draw them
     ],

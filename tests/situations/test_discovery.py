@@ -250,6 +250,7 @@ def test_unusable_replies_are_fed_back_and_all_rounds_take_at_most_six_calls(tmp
 BY_DEFAULT = ["evaluate={}", "revision={}", "tree={}", "search={}"]
 
 
+@pytest.mark.slow
 def test_a_model_and_a_description_are_enough_and_one_situation_is_a_controller_but_no_labeller(tmp_path):
     whole = controller("x")
     whole["situations"] = [{"name": "all", "description": "", "when": "otherwise", "action": ["x > 0.3"], "agent": ""}]
@@ -264,6 +265,7 @@ def test_a_model_and_a_description_are_enough_and_one_situation_is_a_controller_
         assert planned(tmp_path, *model, off).label.discovery.revision is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("budget", "notice", "calls"), [(9000, "goes on without", 5), (1900, "too small to try", 1)])
 def test_by_default_neither_a_poor_model_nor_a_small_budget_stops_a_study(tmp_path, budget, notice, calls):
     with ScriptedServer(respond=lambda body: Say("No.")) as server:
@@ -292,6 +294,7 @@ def test_a_model_needs_a_description_and_images_have_no_tree(tmp_path):
     assert (blind.situations.rules, blind.label.discovery) == ("llm", None)
 
 
+@pytest.mark.slow
 def test_a_model_writes_a_controller_on_the_ram_of_a_game(tmp_path):
     written = controller("ball_x") | {"constants": []}
     written["situations"][0] |= {"when": "not ball_in_play", "action": ["1"]}
