@@ -22,7 +22,6 @@ from llmens.envs.config import EnvConfig, EnvInfo, rebuild
 from llmens.envs.step_count import counting_steps
 from llmens.envs.user_env import UserEnvState, innermost, one_each
 from llmens.export.folder import LABELLER, Manifest, Writers
-from llmens.export.python_controller import export_python
 from llmens.export.saving import manifest_of, write_export
 from llmens.policies.episode import Episode
 from llmens.policies.spec import PolicySpec, Resources
@@ -159,6 +158,8 @@ class Ensemble:
             if format == "llmens":
                 self._save_folder(path, manifest)
             elif format == "python":
+                from llmens.export.python_controller import export_python
+
                 agents = self._resources.pool.agents.items()
                 own = {name: one.controller.rule_set for name, one in agents if isinstance(one, ControllerAgent)}
                 export_python(path, manifest, own)

@@ -33,8 +33,7 @@ class PairedEpisodes:
     In the test they are logged under each of their names, and otherwise under the first.
     """
 
-    def __init__(self, phase: Phase, time_limit: int | None = None, first_episode: int = 0, **job_fields: Any) -> None:
-        self._first_episode = first_episode
+    def __init__(self, phase: Phase, time_limit: int | None = None, **job_fields: Any) -> None:
         self._phase, self._job_fields, self.time_limit = phase, job_fields, time_limit
         self._played: dict[str, RolloutStats] = defaultdict(RolloutStats)
         self._names: dict[str, str] = {}
@@ -86,7 +85,7 @@ class PairedEpisodes:
             episode_steps=self.length(spec),
             phase=self._phase,
             episodes=most - first,
-            first_episode=self._first_episode + first,
+            first_episode=first,
             aliases={other: count - first for other, count in others if is_test and count > first},
             **self._job_fields,
         )

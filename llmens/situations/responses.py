@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from llmens.envs.actions import ActionSpace, MultiDiscreteActions
+from llmens.envs.preprocessing import LARGEST_VALUE
 from llmens.rules.formula import Floats, Variable, Variables
 
 _MOST_TERMS = 4
@@ -40,9 +41,13 @@ def responses(traces: Sequence[Trace], variables: Sequence[Variable], space: Act
     before = parsed.by_name(np.concatenate([one.states[:-1] for one in traces]))
     after = parsed.by_name(np.concatenate([one.states[1:] for one in traces]))
     inputs = _action_columns(np.concatenate([one.actions[:-1] for one in traces]), space) | before
-    inputs = {name: column for name, column in inputs.items() if (np.abs(column) < 1e15).all() and np.ptp(column)}
+    inputs = {
+        name: column for name, column in inputs.items() if (np.abs(column) < LARGEST_VALUE).all() and np.ptp(column)
+    }
     changes = {name: after[name] - before[name] for name in before if name in inputs}
-    return {name: _fit(own, inputs) for name, own in changes.items() if own.any() and (np.abs(own) < 1e15).all()}
+    return {
+        name: _fit(own, inputs) for name, own in changes.items() if own.any() and (np.abs(own) < LARGEST_VALUE).all()
+    }
 
 
 def _action_columns(actions: Floats, space: ActionSpace) -> dict[str, Floats]:

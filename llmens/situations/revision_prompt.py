@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from llmens.rules.controller import wanted_form
-from llmens.rules.formula import GRAMMAR, Variables
+from llmens.rules.formula import GRAMMAR
 from llmens.rules.rule_set import ParsedRules, RuleSet
 from llmens.situations.advantages import Estimate
 from llmens.situations.proposals import PROPOSALS, Evidence, Outcome, Proposal
 from llmens.situations.responses import Response, responses
-from llmens.situations.variables import quantiles, rounded
+from llmens.situations.variables import quantiles, rounded, variable_values
 
 _LEVELS = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
 _SHOWN_EPISODES = 2  # of the best controllers so far, each its worst
@@ -63,7 +63,7 @@ def revision_prompt(
     evidence: Evidence, known: Sequence[Proposal], ranking: Sequence[Proposal], alone: Outcome, number: int, rounds: int
 ) -> str:
     """`known` holds all proposals so far, `ranking` the usable ones, and `alone` the best member's play."""
-    values, best = Variables(evidence.variables, evidence.states.shape[1]).by_name(evidence.states), [*evidence.scores]
+    values, best = variable_values(evidence.variables, evidence.states), [*evidence.scores]
     variables = [
         f"- {one.name} ({', '.join(f'{value:g}' for value in quantiles(values[one.name], _LEVELS))})"
         + (f": {one.description}" if one.description else "")
@@ -117,7 +117,8 @@ def _results(proposal: Proposal, evidence: Evidence, alone: Outcome, is_leader: 
         return "\n".join([*lines, f"These are each agent's gain over the average in {evidence.trials.steps} steps."])
     lines += [", ".join(f"{one.name} = {one.value:g}" for one in rules.constants)] * bool(rules.constants)
     lines += [f"{one.name} = {one.value}" for one in rules.variables if one.name in rules.fused_inputs]
-    met = [ParsedRules(rules).apply(one.states)[0] for one in outcome.traces]
+    parsed = ParsedRules(rules)
+    met = [parsed.apply(one.states)[0] for one in outcome.traces]
     for place, rule in enumerate(rules.rules):
         share = f" ({np.mean(np.concatenate(met) == place):.0%} of its steps)" if met else ""
         lines.append(f'- "{rule.name}", when {rule.when}: {"agent " * bool(rule.member)}{rule.action_in_words}{share}')
@@ -146,7 +147,7 @@ def _worst_episode(title: str, outcome: Outcome, evidence: Evidence, rules: Rule
     states, actions, rewards = min(outcome.traces, key=lambda one: one.rewards.sum())
     spread = np.linspace(0, len(states) - 1, _SHOWN_STEPS).round().astype(int).tolist()
     steps = sorted({*spread, *range(len(states))[-_LAST_STEPS:]})
-    values = Variables(evidence.variables[:_SHOWN_VARIABLES], states.shape[1]).by_name(states)
+    values = variable_values(evidence.variables[:_SHOWN_VARIABLES], states)
     columns = {"step": list(map(str, steps))}
     for name, own in (*values.items(), ("action", actions), ("reward", rewards)):
         shown = rounded(own[steps], own).reshape(len(steps), -1)

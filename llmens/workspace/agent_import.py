@@ -152,7 +152,9 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
             if member.is_controller:  # it may read the study's variables, and let members act
                 env = env_info(study.env)
                 read_controller(find_files(member, Path()).agent, env, study_variables(study, env))
-            statistics = None if member.is_controller else read_member(member, Path(), study.env).statistics
+                statistics = None
+            else:
+                statistics = read_member(member, Path(), study.env).statistics
             originals |= _plan_copies(member, statistics, entry, workspace)
     return {copy.as_posix(): original for copy, original in originals.items()}
 

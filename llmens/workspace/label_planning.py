@@ -50,7 +50,8 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
         description = _description(root, settings, env)
     with study.error_context("rules"):
         has_file = settings.rules not in (None, "shipped", "llm") and state_size(env) > 0
-        is_controller = has_file and read_rules(root / str(settings.rules), env, variables).rule_set.is_controller
+        rule_set = read_rules(root / str(settings.rules), env, variables).rule_set if has_file else None
+    is_controller = rule_set is not None and rule_set.is_controller
     if is_controller:  # the `label` stage finds it among its labellers
         settings = settings.model_copy(update={"labellers": list(dict.fromkeys([*settings.labellers, "rules"]))})
     student = settings.student.model_copy(update={"teacher": _teacher(settings, env)})
@@ -71,7 +72,7 @@ def plan_labelling(root: Path, study: Study, env: EnvInfo, pool: plans.SamplePla
             files.insert(0, situations)
     with study.error_context("rules"):
         if rules and rules not in ("shipped", "llm"):
-            rule_set = read_rules(root / rules, env, variables).rule_set
+            rule_set = rule_set or read_rules(root / rules, env, variables).rule_set
             check_acting_members(rule_set, rules, [member.name for member in pool.members])
             files.append(rules)
         elif revises:
