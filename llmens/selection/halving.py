@@ -58,9 +58,9 @@ def successive_halving(
         while True:
             episodes = min(max(2 * episodes, first), goal)
             steps -= contest.play(alive, episodes)
-            played = {one: contest.played(one).part(0, episodes) for one in alive}
+            played = {one: contest.played(one) for one in candidates}
             scores = {one: objective.terms(stats.scores).tolist() for one, stats in played.items()}
-            order = _best_first([one for one in candidates if one in scores], scores)
+            order = [one for one in _best_first(scores) if one in alive]
             order.sort(key=lambda one: objective.excess(played[one].measures) if scores[one] else math.inf)
             safe = survivors + (episodes < goal and episodes < 2 * _FIRST_ROUND)  # the leader may have rare falls
             exposed = [] if objective.limits else order[safe:]  # the leader may yet turn out to break one
@@ -72,18 +72,20 @@ def successive_halving(
     return alive + dropped
 
 
-def _best_first(candidates: Sequence[Entrant], scores: dict[Entrant, list[float]]) -> list[Entrant]:
-    """Order by the mean lead over the others on the same seeds, since a job may have ended before its last episode."""
-    played = [one for one in candidates if scores[one]]
+def _best_first(scores: dict[Entrant, list[float]]) -> list[Entrant]:
+    """Order by the mean score less each seed's effect, fitted by least squares. So every episode counts, and fairly."""
+    if not (played := [one for one in scores if scores[one]]):
+        return list(scores)
     table = np.full((len(played), max(map(len, scores.values()))), np.nan)
     for row, one in zip(table, played, strict=True):
         row[: len(scores[one])] = scores[one]
-    if not played:
-        return list(candidates)
+    has_played = ~np.isnan(table)
+    equations = np.diag(has_played.sum(axis=0)) - (has_played.T / has_played.sum(axis=1)) @ has_played
+    residuals = np.nansum(table.T - np.nanmean(table, axis=1), axis=1)
+    means = np.nanmean(table - np.linalg.lstsq(equations, residuals, rcond=_ROUNDING)[0], axis=1)
     unit = _ROUNDING * np.nanmax(np.abs(table)) or 1.0
-    leads = np.nanmean(table - np.nanmean(table, axis=0), axis=1)
-    order = np.argsort(np.round((leads.max() - leads) / unit), kind="stable")
-    return [*(played[row] for row in order), *(one for one in candidates if not scores[one])]
+    order = np.argsort(np.round((means.max() - means) / unit), kind="stable")
+    return [*(played[row] for row in order), *(one for one in scores if not scores[one])]
 
 
 def _is_hopeless(ours: Sequence[float], leaders: Sequence[float], objective: Objective) -> bool:

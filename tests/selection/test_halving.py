@@ -66,6 +66,14 @@ def test_episodes_that_were_played_before_cost_nothing():
     assert contest.race(episodes=0) == ["steady", "lucky"] and contest.counts == [12, 12]
 
 
+@pytest.mark.parametrize("members_episodes", [5, 19])
+def test_a_race_with_no_steps_left_counts_every_episode_that_was_played(members_episodes):
+    """The learnt policy falls on the only two seeds that a weak rival has played."""
+    contest = Contest(dict.fromkeys(["member", "tuned", "learnt"]))
+    contest.scores |= {"member": [370] * members_episodes, "tuned": [477] * 2, "learnt": [459, 452, *[4200] * 4]}
+    assert contest.race(episodes=0) == ["learnt", "tuned", "member"]
+
+
 def test_steps_for_fewer_episodes_than_candidates_leave_the_last_ones_out():
     contest = Contest({name: lambda _, name=name: name for name in range(5)})
     assert contest.race(episodes=3) == [2, 1, 0, 3, 4] and contest.counts == [1, 1, 1, 0, 0]
