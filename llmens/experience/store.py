@@ -177,7 +177,7 @@ def play_back(
             episode.actions[step] = as_taken(one.actions[step], info)
             episode.add_rewards(one.rewards[step], one.objective_rewards[step])
             if episode.step == len(one.actions):
-                episode.done, episode.truncated = True, one.row["truncated"]
+                episode.done, episode.truncated, episode.cut = True, one.row["truncated"], bool(one.row["cut"])
             else:
                 episode.env_state = StoredState(one.observations[episode.step], info, space)
         yield batch, chosen

@@ -60,28 +60,45 @@ def constant_agents(env, *answers):
 
 
 def step_of(*inputs):
-    return Steps(np.float32(inputs)[:, None], np.ones((len(inputs), 0), bool), np.zeros((len(inputs), 1, 1), "f"))
+    return Steps(np.float32([inputs, inputs]).T, np.ones((len(inputs), 0), bool), np.zeros((len(inputs), 1, 1), "f"))
 
 
 def test_returns_follow_each_episode_and_stop_at_its_termination():
     """Two episodes take turns. One earns 1, 2 and 4 and terminates, and the other earns 8 at every step."""
-    replay, previous = Replay(1, 0, 1, 1, 100), [-1, -1]
+    replay, previous = Replay(2, 0, 1, 1, 100, 0.5), [-1, -1]
     for step, reward in enumerate([1, 2, 4]):
         previous = replay.add(step_of(step, 5 + step), [0, 0], [reward, 8], [step == 2, False], previous)
-    drawn = replay.draw(500, 2, 0.5, np.random.default_rng(0))
+    drawn = replay.draw(500, 2, np.random.default_rng(0))
     columns = drawn.steps.inputs[:, 0], drawn.returns, drawn.discounts, drawn.later.inputs[:, 0]
     rows = set(zip(*(column.tolist() for column in columns), strict=True))
     assert {row for row in rows if row[0] < 6} == {(0, 2, 0.25, 2), (1, 4, 0, 2), (2, 4, 0, 2), (5, 12, 0.25, 7)}
 
 
 def test_a_full_replay_drops_its_oldest_steps_and_draws_recent_ones_most():
-    replay, previous = Replay(1, 0, 1, 1, 4), [-1]
+    replay, previous = Replay(2, 0, 1, 1, 4, 1), [-1]
     for step in range(10):
         previous = replay.add(step_of(step), [0], [0], [False], previous)
-    drawn = replay.draw(16_000, 1, 1, np.random.default_rng(0))
-    steps, counts = np.unique(drawn.steps.inputs, return_counts=True)
+    drawn = replay.draw(16_000, 1, np.random.default_rng(0))
+    steps, counts = np.unique(drawn.steps.inputs[:, 0], return_counts=True)
     assert steps.tolist() == [6, 7, 8, 9] and counts / 1000 == pytest.approx([1, 3, 5, 7], abs=0.2)
-    assert (drawn.later.inputs == (drawn.steps.inputs + 1).clamp(max=9)).all()
+    assert (drawn.later.inputs[:, 0] == (drawn.steps.inputs[:, 0] + 1).clamp(max=9)).all()
+
+
+def test_the_critics_read_how_near_the_time_limit_is_once_an_episode_has_met_it():
+    replay = Replay(2, 0, 1, 1, 4, 0.9)
+    assert replay.standardised(step_of(0, 40, 50)).inputs[:, 1].tolist() == [0, 0, 0]
+    replay.time_limit = 50
+    assert replay.standardised(step_of(0, 40, 50, 60)).inputs[:, 1].numpy() == pytest.approx(3 * np.exp([-5, -1, 0, 0]))
+
+
+def test_a_rare_flag_is_not_scaled_up_as_a_rare_number_is():
+    scales = []
+    for rare in (1, 2):
+        replay = Replay(2, 0, 1, 1, 100, 0.9)
+        replay.add(step_of(rare, *[0] * 99), [0] * 100, [0] * 100, [True] * 100, [-1] * 100)
+        replay.fit_scales(10)
+        scales.append(replay.std[0])
+    assert scales == pytest.approx([1, 0.2])
 
 
 @pytest.mark.parametrize(
@@ -118,6 +135,14 @@ class PaysAtTheLimit(Echo):
         return np.float32([self.time]), 3.0 if action else float(self.time == 3), bool(action), self.time == 3, {}
 
 
+class Spends(Echo):
+    """Over three steps, working pays 1 a step. Leaving pays 5, which only an endless episode would make a loss."""
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([0]), 5.0 if action else 1.0, bool(action), self.time == 3, {}
+
+
 class MaskedAfterTheReset(MaskInInfo):
     def reset(self, **arguments):
         return super().reset(**arguments)[0], {}
@@ -128,8 +153,12 @@ class MaskedAfterTheReset(MaskInInfo):
 
 @pytest.mark.parametrize(
     ("make", "best"),
-    [(lambda: registered(PaysAtTheLimit, actions=spaces.Discrete(2)), 3), (lambda: registered(MaskedAfterTheReset), 5)],
-    ids=["a reward at the time limit counts once", "a mask that the reset does not give"],
+    [
+        (lambda: registered(PaysAtTheLimit, actions=spaces.Discrete(2)), 3),
+        (lambda: registered(Spends, actions=spaces.Discrete(2)), 5),
+        (lambda: registered(MaskedAfterTheReset), 5),
+    ],
+    ids=["a reward at the time limit counts once", "nothing is earned after it", "a mask that the reset does not give"],
 )
 def test_it_plays_at_least_as_well_as_its_teacher(make, best, tmp_path):
     env = make()
@@ -142,7 +171,7 @@ def test_a_study_learns_where_observations_hold_text(tmp_path):
     env = registered(
         lambda: gymnasium.wrappers.TransformObservation(echo(), lambda one: {"time": one, "mission": "go"}, space)
     )
-    assert fitted(tmp_path, env).means["selected"] == 10
+    assert fitted(tmp_path, env, passes=48).means["selected"] == 10
 
 
 class Cue(Echo):
@@ -230,7 +259,7 @@ def test_a_snapshot_from_before_a_collapse_is_kept(tmp_path, monkeypatch):
 
     def later_with_wrong_rewards(*arguments):
         drawn = draw(*arguments)
-        return drawn._replace(returns=-drawn.returns) if step_count().played > 1500 else drawn
+        return drawn._replace(returns=-drawn.returns) if step_count().played > 1000 else drawn
 
     monkeypatch.setattr(Replay, "draw", later_with_wrong_rewards)
     assert job.score() < 40

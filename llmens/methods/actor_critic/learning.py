@@ -39,7 +39,7 @@ _UPDATE_INTERVAL = 32
 _SCALE_INTERVAL = 500  # updates
 _BATCHES_AT_ONCE = 8
 _RECENT_EPISODES = 10
-_TAUGHT_SHARE = 0.5  # of the steps. After them the actor plays alone, or it would never meet its own mistakes
+_TAUGHT_SHARE = 0.35  # of the steps. After them the actor plays alone, or it would never meet its own mistakes
 _AVERAGED_SHARE = 0.08  # of the updates so far: the mean age of the weights in the result
 _LAST_RATE = 0.1  # as a share of `learning_rate`
 
@@ -125,7 +125,7 @@ class Learner:
             self._networks.restore(unnest(self._saved, "networks"))
             self._networks.updates = counters.updates
             if len(replay):
-                replay.fit_scales(self._settings.gamma, self._settings.value_size)
+                replay.fit_scales(self._settings.value_size)
         return self._networks
 
     def _falling(self, start: float, end: float, share: float, power: int = 1) -> float:
@@ -142,7 +142,7 @@ class Learner:
             actors, actions = networks.choose(self._policy.replay.standardised(steps))
         else:
             actors = np.full(len(episodes), teachers)
-            actions = networks.own_actions(self._policy.replay.standardised(steps)).detach().numpy()
+            actions = networks.own_actions(self._policy.replay.standardised(steps)).numpy()
         amount = self._falling(settings.epsilon_start, settings.epsilon_end, settings.epsilon_share)
         return actors, networks.explore(actions, steps.masks, amount, self._rng)
 
@@ -157,8 +157,8 @@ class Learner:
         for first in range(0, count, _BATCHES_AT_ONCE):
             batches = min(count - first, _BATCHES_AT_ONCE)
             if networks.updates % _SCALE_INTERVAL < batches:
-                replay.fit_scales(settings.gamma, settings.value_size)
-            drawn = replay.draw(batches * settings.batch_size, settings.n_step, settings.gamma, self._rng)
+                replay.fit_scales(settings.value_size)
+            drawn = replay.draw(batches * settings.batch_size, settings.n_step, self._rng)
             networks.update(drawn, rate, pull)
         self._counters.updates = networks.updates
         if networks.has_diverged:

@@ -1,8 +1,8 @@
 """The actor and the critics of `fused` on vectors, and their update for each kind of action.
 
 The critics are normalised by layer and learn from n-step returns, and the teachers' proposals compete with the actor's
-action in play, as in IBRL (Hu et al., 2023). The actor is drawn towards the proposal that the critics prefer, as in CUP
-(Zhang et al., 2022).
+action in play, as in IBRL (Hu et al., 2023). The actor is drawn towards a proposal that the critics prefer to its own
+action, as in CUP (Zhang et al., 2022).
 """
 
 from abc import ABC, abstractmethod
@@ -26,11 +26,9 @@ from llmens.methods.critics.critic import mlp, mlp_layers
 from llmens.methods.critics.settings import CriticSettings
 
 _FORBIDDEN = -1e9
-_TEMPERATURE = 0.05  # of discrete actions' values
-_TARGET_NOISE, _LARGEST_TARGET_NOISE = (
-    0.2,
-    0.5,
-)  # in halves of the range, as in TD3 (Fujimoto et al., 2018)
+_TEMPERATURE, _COPYING_TEMPERATURE = 0.1, 0.05  # of discrete actions' values
+_PRIOR_WEIGHT, _LOWEST_PRIOR = 0.9, -8.0  # of the averaged actor's log-probabilities
+_TARGET_NOISE, _LARGEST_TARGET_NOISE = 0.2, 0.5  # in halves of the range, as in TD3 (Fujimoto et al., 2018)
 _OPTIMISM = 0.25  # the weight of the highest critic's value in a target, beside the lowest
 _SATURATION_COST = 1e-4
 _COPYING_PULL = 0.1  # as large as later gradients, which share Adam's moments
@@ -93,7 +91,7 @@ class ActorCritic(ABC):
 
     @abstractmethod
     def own_actions(self, steps: Steps) -> Tensor:
-        """Return the actor's actions, as [batch, values of an action]."""
+        """Return the actor's actions in play, as [batch, values of an action]."""
 
     @abstractmethod
     def values(self, inputs: Tensor, actions: Tensor) -> Tensor:
@@ -183,6 +181,7 @@ class ContinuousActorCritic(ActorCritic):
     def _scaled(self, actions: Tensor) -> Tensor:
         return (actions - self._centre) / self._unit
 
+    @torch.no_grad()
     def own_actions(self, steps: Steps) -> Tensor:
         return self._centre + self._half_range * torch.tanh(self.actor(self._observations(steps)))
 
@@ -214,7 +213,9 @@ class ContinuousActorCritic(ActorCritic):
         if not pull:
             return loss
         rows = torch.arange(max(len(actions) // steps.proposals.shape[1], 1))  # so that more teachers cost no more
-        preferred = steps.proposals[rows, self.values(steps.inputs[rows], steps.proposals[rows]).argmax(dim=1)]
+        own = self._centre + self._half_range * actions[rows, None].detach()
+        candidates = torch.cat([own, steps.proposals[rows]], dim=1)
+        preferred = candidates[rows, self.values(steps.inputs[rows], candidates).argmax(dim=1)]
         return loss + pull * functional.mse_loss(actions[rows], self._scaled(preferred))
 
     def layers(self) -> list[Layer]:
@@ -225,9 +226,10 @@ class ContinuousActorCritic(ActorCritic):
 
 
 class DiscreteActorCritic(ActorCritic):
-    """The actor learns the softmax of the critics' values, which are duelling (Wang et al., 2016).
+    """The actor learns by mirror descent, which averages out the critics' noise (Vieillard et al., 2020).
 
-    The value of a multi-discrete action is the sum of those of its parts (Tavakoli et al., 2018).
+    The critics are duelling (Wang et al., 2016). The value of a multi-discrete action is the sum of those of its parts
+    (Tavakoli et al., 2018).
     """
 
     def __init__(self, space: MultiDiscreteActions, observed: int, inputs: int, settings: CriticSettings) -> None:
@@ -245,8 +247,11 @@ class DiscreteActorCritic(ActorCritic):
     def _places(self, actions: Tensor) -> Tensor:
         return actions.long() + self._starts
 
+    @torch.no_grad()
     def own_actions(self, steps: Steps) -> Tensor:
-        return self._by_part(torch.argmax, self.actor(self._observations(steps)), steps.masks).float()
+        """They are drawn from the softmax of its logits."""
+        logits = self.actor(self._observations(steps))
+        return self._by_part(torch.argmax, logits - torch.empty_like(logits).exponential_().log(), steps.masks).float()
 
     def values(self, inputs: Tensor, actions: Tensor) -> Tensor:
         advantages: Tensor = self.slow_critics(inputs).mean(dim=0)[:, 1:]
@@ -279,7 +284,12 @@ class DiscreteActorCritic(ActorCritic):
             torch.zeros_like(self._advantages).scatter_(1, self._places(one).flatten(1), 1.0)
             for one in (steps.proposals, steps.proposals[:, 0])
         )
-        merits = first if pull is None else self._advantages + pull * (proposed + first) / 2
-        wanted = self._by_part(torch.softmax, merits / _TEMPERATURE, steps.masks)
+        if pull is None:
+            logits = first / _COPYING_TEMPERATURE
+        else:
+            prior = self._by_part(torch.log_softmax, self.slow_actor(self._observations(steps)), steps.masks)
+            merits = self._advantages + pull * (proposed + first) / 2
+            logits = merits / _TEMPERATURE + _PRIOR_WEIGHT * prior.clamp(min=_LOWEST_PRIOR)
+        wanted = self._by_part(torch.softmax, logits, steps.masks)
         logs = self._by_part(torch.log_softmax, self.actor(self._observations(steps)), steps.masks)
         return -(wanted * logs).sum(dim=1).mean()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 _MOST_BYTES = 500e6
 _SCALE_SAMPLE = 5_000
+_TIME_WEIGHT = 3.0  # the input at the time limit, in standard deviations of the others
 LARGEST_INPUT = 10.0
 """Standardised inputs are clipped to so many standard deviations."""
 
@@ -17,7 +18,7 @@ class Steps(NamedTuple):
     """What is known of some steps before their actions are taken. Every array starts with the batch."""
 
     inputs: Any
-    """[batch, inputs]: the actor's observation, and then any variables that only the critics read."""
+    """[batch, inputs]: the actor's observation, and then what only the critics read: any variables, and the time."""
     masks: Any
     """[batch, choices]. Continuous actions have no choices."""
     proposals: Any
@@ -34,15 +35,13 @@ class Transitions(NamedTuple):
     """What the value of `later` counts for. It is 0 after an episode's end."""
 
 
-def horizon(gamma: float) -> float:
-    """Return the sum of the discounts, up to 1,000."""
-    return 1 / max(1 - gamma, 1e-3)
-
-
 class Replay:
-    """A ring of steps, each linked to the next of its episode. The latest of an episode is linked to itself."""
+    """A ring of steps, each linked to the next of its episode. The latest of an episode is linked to itself.
 
-    def __init__(self, inputs: int, choices: int, teachers: int, values: int, size: int) -> None:
+    A score ends at the time limit, so a return does too, and the critics are told how near it is (Pardo et al., 2018).
+    """
+
+    def __init__(self, inputs: int, choices: int, teachers: int, values: int, size: int, gamma: float) -> None:
         """The first four numbers are the widths of `Steps`."""
         size = min(size, int(_MOST_BYTES / (4 * inputs + choices + 4 * (teachers + 1) * values)))
         proposals = np.zeros((size, teachers, values), np.float32)
@@ -51,7 +50,10 @@ class Replay:
         self._rewards = np.zeros(size)
         self._goes_on = np.zeros(size, bool)
         self._next = np.zeros(size, np.int64)
+        self._gamma, self._horizon = gamma, 1 / max(1 - gamma, 1e-3)
         self.added = 0
+        self.time_limit = 0
+        """The length of the longest episode that was truncated, if any was."""
         self.mean, self.std = np.zeros(inputs, np.float32), np.ones(inputs, np.float32)
         self.reward_unit = 1.0
 
@@ -75,28 +77,31 @@ class Replay:
     def proposals(self) -> NDArray[np.float32]:
         return np.asarray(self._steps.proposals[: len(self)])
 
-    def fit_scales(self, gamma: float, value_size: float) -> None:
+    def fit_scales(self, value_size: float) -> None:
         """Measure the inputs and the rewards. Returns then have about `value_size`, however dense the rewards are."""
         sample = self._steps.inputs[: len(self) : 1 + len(self) // _SCALE_SAMPLE].astype(np.float64)
         spread, size = np.maximum(sample.std(axis=0), np.ptp(sample, axis=0) / LARGEST_INPUT), np.abs(sample[0])
         self.mean = sample.mean(axis=0).astype(np.float32)
         self.std = np.where(spread > 1e-5 * size, spread, np.maximum(size, 1)).astype(np.float32)
+        self.std[np.isin(sample, (0, 1)).all(axis=0)] = 1  # or the rarest flags would weigh the most
         rewards = np.abs(self._rewards[: len(self)])
-        usual_return = max(rewards.mean() * horizon(gamma), rewards.max())
+        usual_return = max(rewards.mean() * self._horizon, rewards.max())
         self.reward_unit = usual_return / value_size if usual_return and value_size else 1.0
 
     def standardised(self, steps: Steps) -> Steps:
         inputs = ((steps.inputs - self.mean) / self.std).clip(-LARGEST_INPUT, LARGEST_INPUT)
+        steps_left = (self.time_limit - steps.inputs[:, -1]).clip(0)
+        inputs[:, -1] = _TIME_WEIGHT * np.exp(-steps_left / self._horizon) if self.time_limit else 0
         return Steps(*map(torch.from_numpy, steps._replace(inputs=inputs)))
 
-    def draw(self, count: int, n_step: int, gamma: float, rng: np.random.Generator) -> Transitions:
+    def draw(self, count: int, n_step: int, rng: np.random.Generator) -> Transitions:
         """A step's chance falls linearly with its age, since recent steps are those of the best policy so far."""
         ages = rng.triangular(0, 0, len(self), size=count).astype(np.int64)
         rows = later = (self.added - 1 - ages) % len(self._next)
         returns, discounts = np.zeros(count), np.ones(count)
         for _ in range(n_step):
             returns += discounts * self._rewards[later] / self.reward_unit
-            discounts *= gamma * self._goes_on[later]
+            discounts *= self._gamma * self._goes_on[later]
             later = self._next[later]
         now, then = (self.standardised(Steps(*(one.take(at, axis=0) for one in self._steps))) for at in (rows, later))
         actions, totals, weights = (torch.from_numpy(one).float() for one in (self._actions[rows], returns, discounts))

@@ -11,7 +11,7 @@ from llmens.agents.agent import Agent
 from llmens.agents.pool import action_masks
 from llmens.envs.actions import MultiDiscreteActions
 from llmens.envs.preprocessing import Preprocessor, finite
-from llmens.methods.actor_critic.replay import Replay, Steps, horizon
+from llmens.methods.actor_critic.replay import Replay, Steps
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Actor, Policy
@@ -19,7 +19,6 @@ from llmens.policies.spec import PolicySpec, Resources
 from llmens.situations.variables import NetworkInputs
 
 _RECURRENT_HISTORY = 8
-_RECENT_REWARDS = 100
 
 
 @dataclass
@@ -51,13 +50,12 @@ class Taught(Policy):
         history = settings.history or max(map(_history, members))
         self.preprocessor = Preprocessor(kind="vector", stack=history, finite=True)
         self._derived = variables.function(env.shape[0]) if variables else None
-        self._gamma, space = settings.gamma, env.action_space
-        inputs = self.preprocessor.shape(env)[0] + (
-            self._derived(np.zeros((1, *env.shape))).size if self._derived else 0
-        )
+        derived = self._derived(np.zeros((1, *env.shape))).size if self._derived else 0
+        inputs, space = self.preprocessor.shape(env)[0] + derived + 1, env.action_space
         parts = len(space.parts) if isinstance(space, MultiDiscreteActions) else 0
         self._choices = space.size if parts else 0
-        self.replay = Replay(inputs, self._choices, len(teachers), parts or space.size, settings.replay_size)
+        widths = inputs, self._choices, len(teachers), parts or space.size
+        self.replay = Replay(*widths, settings.replay_size, settings.gamma)
         self.explorer: Callable[[Sequence[Episode], Steps], tuple[Any, Any]] = _first_teacher
 
     def act(self, episodes: Sequence[Episode], *, deterministic: bool = False) -> list[Any]:
@@ -70,9 +68,8 @@ class Taught(Policy):
 
     def _observe(self, episodes: Sequence[Episode]) -> Steps:
         memories = [self._memory(episode) for episode in episodes]
-        inputs = np.array([memory.observation for memory in memories])
-        if self._derived:
-            inputs = np.hstack([inputs, self._derived(np.array([one.env_state.state for one in episodes]))])
+        derived = [self._derived(np.array([one.env_state.state for one in episodes]))] if self._derived else []
+        inputs = np.column_stack([[one.observation for one in memories], *derived, [one.step for one in episodes]])
         by_teacher = zip(self._teachers, zip(*(memory.copies for memory in memories), strict=True), strict=True)
         proposals = np.array([teacher.act(copies, deterministic=True) for teacher, copies in by_teacher], np.float32)
         if not self._choices or (masks := action_masks(episodes)) is None:
@@ -97,19 +94,13 @@ class Taught(Policy):
     def store(self, episodes: Sequence[Episode]) -> None:
         """Add the step that these episodes have just taken to the replay."""
         memories: list[Any] = [episode.selector_state for episode in episodes]
-        actions, ended = [one.actions[-1] for one in episodes], [one.done for one in episodes]
-        rewards = [one.objective_rewards[-1] + self._after_truncation(one) for one in episodes]
+        actions, rewards = [one.actions[-1] for one in episodes], [one.objective_rewards[-1] for one in episodes]
+        ended = [one.done and not one.cut for one in episodes]
         numbers = self.replay.add(self._latest, actions, rewards, ended, [one.last_step for one in memories])
-        for memory, number in zip(memories, numbers, strict=True):
+        for episode, memory, number in zip(episodes, memories, numbers, strict=True):
             memory.last_step = number
-
-    def _after_truncation(self, episode: Episode) -> float:
-        """Estimate the rest of a truncated episode's return, as if its recent rewards went on.
-
-        The observation that follows is not kept. The last reward is left out, since it may be paid only at the end.
-        """
-        recent = episode.objective_rewards[-_RECENT_REWARDS:-1] if episode.truncated else []
-        return float(np.mean(recent)) * self._gamma * horizon(self._gamma) if recent else 0.0
+            if episode.truncated and not episode.cut:
+                self.replay.time_limit = max(self.replay.time_limit, episode.step)
 
 
 def _first_teacher(episodes: Sequence[Episode], steps: Steps) -> tuple[Any, Any]:

@@ -55,18 +55,27 @@ _ON_VECTORS = {
     "epsilon_start": 0.15,
     "epsilon_end": 0.05,
     "epsilon_share": 0.5,
-    "passes": 128,
+    "passes": 96,
     "batch_size": 128,
     "heads": 2,
     "layers": 2,
     "hidden": 128,
     "gamma": 0.99,
-    "weight_decay": 0.01,
+    "weight_decay": 0.2,
+    "averaging": 0.02,
     "shrinkage": 0.01,
-    "pull_start": 0.1,
+    "pull_start": 0.03,
     "value_size": 10.0,
 }
-_ON_VECTORS_WITH_BOXES = {"num_envs": 4, "epsilon_end": 0.15}
+_ON_VECTORS_WITH_BOXES = {
+    "num_envs": 4,
+    "passes": 64,
+    "epsilon_start": 0.2,
+    "epsilon_end": 0.1,
+    "epsilon_share": 1.0,
+    "weight_decay": 0.1,
+    "pull_start": 0.1,
+}
 
 
 def fused_settings(given: CriticSettings, env: EnvInfo) -> CriticSettings:
