@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pandas as pd
-from equal_budget_report import interval, scores_of, verdict
+from equal_budget_report import interval, markdown_table, scores_of, verdict
 
 from llmens.core.statistics import Interval, paired_differences
 
@@ -15,11 +15,6 @@ LEADS = (("with_llm", "without_llm"), ("controller", "best_single"), ("controlle
 def _with_interval(figure: Interval, sign: str = "") -> str:
     decimals = 0 if abs(figure.mean) >= 100 else 1 if abs(figure.mean) >= 10 else 2
     return f"{figure.mean:{sign},.{decimals}f} ({figure.low:,.{decimals}f} to {figure.high:,.{decimals}f})"
-
-
-def _table(heads: list[str], rows: dict[str, list[str]], caption: str) -> str:
-    lines = [f"| Task | {' | '.join(heads)} |", "|---" + "|--:" * len(heads) + "|"]
-    return "\n".join([*lines, *(f"| {task} | {' | '.join(cells)} |" for task, cells in rows.items()), "", caption])
 
 
 def _cost(runs: pd.DataFrame) -> str:
@@ -39,11 +34,11 @@ def page(results: Path) -> str:
     names, calls = [f"`{arm}`" for arm in ARMS], runs["llm_calls"].max()
     parts = [
         "# What a model-written controller adds",
-        _table(names, scores, "Mean scores, with 95% intervals that cover the episodes and the three seeds."),
-        _table(
+        markdown_table(names, scores, "Mean scores, with 95% intervals that cover the episodes and the three seeds."),
+        markdown_table(
             [f"`{a}` over `{b}`" for a, b in LEADS], leads, "Gains on the same episodes, each with its own interval."
         ),
-        _table(
+        markdown_table(
             names[1:],
             costs,
             "The mean steps of a run, and how often each method was shipped. The steps of `controller` are part of "

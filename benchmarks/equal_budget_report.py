@@ -1,5 +1,6 @@
 """The table, the targets and the plot of `equal_budget.py`, from its published files alone."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -59,9 +60,9 @@ def _cell(scores: np.ndarray, arm: str, gained: Interval | None) -> str:
     return f"{mean} ({low} to {high})" + (f" `{verdict(gained)}`" if gained else "")
 
 
-def _markdown(arms: tuple[str, ...], rows: dict[str, list[str]]) -> str:
-    head = "| Task | " + " | ".join(f"`{arm}`" for arm in arms) + " |\n|---" + "|--:" * len(arms) + "|"
-    return "\n".join([head, *(f"| {task} | {' | '.join(cells)} |" for task, cells in rows.items())])
+def markdown_table(heads: Sequence[str], rows: dict[str, list[str]], caption: str) -> str:
+    lines = [f"| Task | {' | '.join(heads)} |", "|---" + "|--:" * len(heads) + "|"]
+    return "\n".join([*lines, *(f"| {task} | {' | '.join(cells)} |" for task, cells in rows.items()), "", caption])
 
 
 def score_table(episodes: pd.DataFrame) -> str:
@@ -73,7 +74,7 @@ def score_table(episodes: pd.DataFrame) -> str:
         "Mean scores, with 95% intervals that cover the episodes and the training seeds. "
         "A verdict says how `llmens` compares with that rival on the same episodes."
     )
-    return f"{_markdown(arms, rows)}\n\n{caption}"
+    return markdown_table([f"`{arm}`" for arm in arms], rows, caption)
 
 
 def target_table(episodes: pd.DataFrame) -> str:
@@ -98,7 +99,8 @@ def cost_table(costs: pd.DataFrame) -> str:
     means = costs.groupby(["study", "method"])[["cpu_seconds", "steps"]].mean()
     cells = {key: f"{seconds:,.0f} s, {steps:,.0f} steps" for key, seconds, steps in means.itertuples()}
     rows = {task: [cells.get((task, arm), "missing") for arm in arms] for task in TASKS}
-    return f"{_markdown(arms, rows)}\n\nThe mean CPU time and steps of a run, without its scoring."
+    caption = "The mean CPU time and steps of a run, without its scoring."
+    return markdown_table([f"`{arm}`" for arm in arms], rows, caption)
 
 
 def draw(episodes: pd.DataFrame, curves: pd.DataFrame, costs: pd.DataFrame, file: Path) -> None:

@@ -1,6 +1,7 @@
 """Work on a pool that can run in any process, and the job that plays one policy's episodes."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
@@ -11,7 +12,9 @@ from llmens.core.settings import Settings
 from llmens.envs.failures import playing
 from llmens.envs.step_count import OutOfStepsError, counting_steps, step_count
 from llmens.experience.collector import Collector
+from llmens.experience.recorder import Recorder
 from llmens.policies.episode import Episode
+from llmens.policies.policy import Policy
 from llmens.policies.selectors import CannotPlayError
 from llmens.policies.spec import AnySpec
 
@@ -64,8 +67,11 @@ class PoolJob(Settings, Generic[Result]):
         return self.model_dump(mode="json", exclude={"allowance", "episode_steps"})
 
     def is_answered_by(self, earlier: Self, played: Played[Result]) -> bool:
-        """Say whether a stored job of the same identity, which kept within this allowance, will do."""
-        return True
+        """Say whether a stored job of the same identity, which kept within this allowance, will do.
+
+        A job that cannot go on from where it ended is done again only with more than twice the steps.
+        """
+        return self.allowance is None or earlier.allowance is None or self.allowance <= 2 * earlier.allowance
 
 
 def run_here(collector: Collector, jobs: Sequence[PoolJob[Result]]) -> list[Played[Result]]:
@@ -111,6 +117,21 @@ class RolloutStats(Settings):
 
     def part(self, start: int, stop: int) -> "RolloutStats":
         return self.model_copy(update={name: getattr(self, name)[start:stop] for name in _BY_EPISODE})
+
+
+PlayCandidates = Callable[[Sequence[tuple[Any, int]], float], RolloutStats]
+"""It plays (candidate, index of a seed) pairs of a guessed length, in their order. It may run out of steps."""
+
+
+def candidate_player(collector: Collector, policy: Policy, log: Recorder) -> PlayCandidates:
+    """Each episode's state is the candidate that it plays, so that a generation of a search plays in one batch."""
+    indices = itertools.count()
+
+    def play(pairs: Sequence[tuple[Any, int]], length: float) -> RolloutStats:
+        episodes = (collector.episode("search", next(indices), seed, candidate) for candidate, seed in pairs)
+        return RolloutStats.of(collector.play(policy, episodes, log, length))
+
+    return play
 
 
 class RolloutJob(PoolJob[RolloutStats]):

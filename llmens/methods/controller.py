@@ -1,15 +1,13 @@
 """The method `controller`: the best of a study's controllers, with its constants tuned by CMA-ES (Hansen, 2016)."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Sequence
 
 import numpy as np
 
 from llmens.core.objective import Objective
 from llmens.experience.collector import Collector
-from llmens.experience.jobs import Played, PoolJob, RolloutStats
+from llmens.experience.jobs import PlayCandidates, PoolJob, candidate_player
 from llmens.methods.method import FitContext, FitResult, Method
 from llmens.methods.settings import Evaluation
 from llmens.policies.episode import Episode
@@ -26,9 +24,6 @@ _USUAL_GENERATIONS, _FEWEST_GENERATIONS = 25, 2
 _START_SHARE, _RACE_SHARE = 0.05, 0.15  # of the method's steps: for choosing what to tune, and for checking the result
 _DIGITS = 3  # of the way from a first guess to an end of its range, so that people can read the result
 
-PlayConstants = Callable[[Sequence[tuple[Floats, int]], float], RolloutStats]
-"""It plays (constants, index of a seed) pairs of a guessed length, in their order. It may run out of steps."""
-
 
 def controller_spec(rule_set: RuleSet, epsilon: float = 0.0) -> FixedSpec:
     actor = Actor(kind="controller", name=NAME, members=rule_set.members, controller=rule_set)
@@ -37,7 +32,7 @@ def controller_spec(rule_set: RuleSet, epsilon: float = 0.0) -> FixedSpec:
 
 def tuned_constants(
     constants: Sequence[Constant],
-    play: PlayConstants,
+    play: PlayCandidates,
     steps: float,
     length: float,
     objective: Objective,
@@ -78,8 +73,6 @@ def tuned_constants(
 
 
 class _Candidates(Policy):
-    """Each episode's state is the constants that it plays, so that a generation plays in one batch."""
-
     def constants(self, episodes: Sequence[Episode]) -> Floats:
         return np.array([episode.selector_state for episode in episodes])
 
@@ -92,15 +85,11 @@ class TuningJob(PoolJob[RuleSet]):
     result_type = RuleSet
 
     def run(self, collector: Collector) -> RuleSet:
-        [actor], indices = self.spec.actors, itertools.count()
+        [actor] = self.spec.actors
         assert actor.controller
         policy = _Candidates(collector.resources.pool, [actor], self.spec.epsilon)
-        log, guesses = collector.recorder("search", self.method, [actor]), actor.controller.constants
-
-        def play(pairs: Sequence[tuple[Floats, int]], length: float) -> RolloutStats:
-            episodes = (collector.episode("search", next(indices), seed, values) for values, seed in pairs)
-            return RolloutStats.of(collector.play(policy, episodes, log, length))
-
+        play = candidate_player(collector, policy, collector.recorder("search", self.method, [actor]))
+        guesses = actor.controller.constants
         values = tuned_constants(
             guesses, play, self.allowance, self.episode_steps, collector.objective, collector.rng()
         )
@@ -110,10 +99,6 @@ class TuningJob(PoolJob[RuleSet]):
     @property
     def title(self) -> str:
         return f"tune {self.method}"
-
-    def is_answered_by(self, earlier: Self, played: Played[RuleSet]) -> bool:
-        """Tuning cannot go on from where it ended, so it is done again only with more than twice the steps."""
-        return self.allowance <= 2 * earlier.allowance
 
 
 class TunedController(Method):

@@ -1,16 +1,14 @@
 """Search for a situation-to-actor table by whole-episode score: the cross-entropy method, then successive halving."""
 
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Self
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from llmens.core.objective import RETURN, Objective
 from llmens.experience.budget import LENGTH_MARGIN, SEARCHES
 from llmens.experience.collector import Collector
-from llmens.experience.jobs import Played, PoolJob, RolloutStats
+from llmens.experience.jobs import PlayCandidates, PoolJob, RolloutStats, candidate_player
 from llmens.experience.names import AGENT_PREFIX, parse_name
 from llmens.methods.controller import NAME as CONTROLLER
 from llmens.methods.method import FitContext, FitResult
@@ -19,12 +17,6 @@ from llmens.policies.policy import Actor
 from llmens.policies.spec import FixedSpec, PolicySpec
 from llmens.selection.halving import successive_halving
 from llmens.selection.validation import USUAL_BLOCKS
-
-PlayTables = Callable[[Sequence[tuple[Table, int]], float], RolloutStats]
-"""It plays (table, index of a seed) pairs of a guessed length, in their order.
-
-It may stop early, for want of steps.
-"""
 
 _GENERATIONS = 8
 _GROUP = 6  # tables that play one seed, and are judged against each other
@@ -49,7 +41,7 @@ class TableSearch:
 
     def __init__(
         self,
-        play: PlayTables,
+        play: PlayCandidates,
         budget_steps: int,
         episode_steps: float,
         rng: np.random.Generator,
@@ -142,15 +134,10 @@ class SearchJob(PoolJob[TableSpec]):
     result_type = TableSpec
 
     def run(self, collector: Collector) -> TableSpec:
-        start, indices = self.spec, itertools.count()
-        policy = start.build(collector.resources)
+        start = self.spec
         log = collector.recorder("search", self.method, start.actors, start.labeller)
-
-        def play_tables(pairs: Sequence[tuple[Table, int]], length: float) -> RolloutStats:
-            episodes = (collector.episode("search", next(indices), seed, table) for table, seed in pairs)
-            return RolloutStats.of(collector.play(policy, episodes, log, length))
-
-        search = TableSearch(play_tables, self.allowance, self.episode_steps, collector.rng(), collector.objective)
+        play = candidate_player(collector, start.build(collector.resources), log)
+        search = TableSearch(play, self.allowance, self.episode_steps, collector.rng(), collector.objective)
         suggested = _table([*self.suggested, -1], self.intervals) if self.suggested else None
         table = search.run(len(start.table), len(start.actors), self.intervals, suggested)
         return start.model_copy(update={"table": list(table.actors), "interval": table.interval})
@@ -158,10 +145,6 @@ class SearchJob(PoolJob[TableSpec]):
     @property
     def title(self) -> str:
         return f"search {self.method.removeprefix('search:')}"
-
-    def is_answered_by(self, earlier: Self, played: Played[TableSpec]) -> bool:
-        """A search cannot go on from where it ended, so it is done again only with more than twice the steps."""
-        return self.allowance <= 2 * earlier.allowance
 
 
 class Search(SwitchingMethod):

@@ -6,7 +6,7 @@ the member and not the state in which it took over.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from scipy.signal import lfilter
 from llmens.core.seeding import MAX_EPISODES
 from llmens.core.settings import Settings
 from llmens.experience.collector import Collector
-from llmens.experience.jobs import Played, PoolJob
+from llmens.experience.jobs import PoolJob
 from llmens.methods.controls import RandomSwitchSpec
 from llmens.policies.episode import Episode
 from llmens.rules.formula import Floats
@@ -139,9 +139,6 @@ class TrialsJob(PoolJob[PlayedTrials]):
         return episodes, [
             Trajectory(_finite(own), np.array(one.objective_rewards)) for one, own in zip(episodes, states, strict=True)
         ]
-
-    def is_answered_by(self, earlier: Self, played: Played[PlayedTrials]) -> bool:
-        return self.allowance <= 2 * earlier.allowance
 
     @property
     def title(self) -> str:

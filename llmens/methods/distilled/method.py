@@ -1,7 +1,7 @@
 """The method `distilled`: one network, taught by DAgger (Ross and others, 2011) to play as the selected policy."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
@@ -9,7 +9,7 @@ from llmens.core.settings import Settings
 from llmens.envs.step_count import step_count
 from llmens.experience.budget import DISTILLING
 from llmens.experience.collector import Collector
-from llmens.experience.jobs import Played, PoolJob
+from llmens.experience.jobs import PoolJob
 from llmens.methods.method import FitContext, FitResult, Method
 from llmens.methods.settings import DistilledSettings
 from llmens.methods.trained_longer import LearntNetworkSpec
@@ -92,9 +92,6 @@ class DistilJob(PoolJob[LearntNetwork]):
 
     def members(self, pool: Sequence[str]) -> list[str]:
         return [self.best_member, *super().members(pool)]
-
-    def is_answered_by(self, earlier: Self, played: Played[LearntNetwork]) -> bool:
-        return self.allowance <= 2 * earlier.allowance
 
 
 class Distilled(Method):
