@@ -6,11 +6,14 @@ from contextlib import suppress
 from llmens.envs.checking import EnvPool
 from llmens.envs.env import Env
 from llmens.envs.failures import PlayError
+from llmens.envs.make import time_limit_of
 from llmens.envs.step_count import step_count
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
 
 Running = tuple[Episode, Env]
+
+_OVERRUN = 6  # without a time limit, the oldest episode may be so many times as long as the longest so far
 
 
 def rollout(
@@ -49,16 +52,18 @@ def rollout_steps(
     """Play episodes side by side, until they or the allowance of steps end. After each step, yield all that took it.
 
     With a `usual_length`, the episodes are meant to be finished. Only as many play as the steps that are left would
-    finish if each were half as long again as the longest so far, and the others wait.
+    finish if each were half as long again as the longest so far, and the others wait. The oldest keeps the steps to
+    reach the time limit, since no later one counts without it.
     """
     waiting, running, count, longest = iter(episodes), list[Running](), step_count(), usual_length or 0
     num_envs = 1 if policy.one_at_a_time else min(envs.num_envs, most_envs or envs.num_envs)
+    time_limit = time_limit_of(envs.config, max_steps)
     try:
         while count.left > 0:
             width = int(min(num_envs, count.left))
             if usual_length:
-                length = min(1.5 * longest, max_steps)
-                width = _affordable(running, width, length, count.left) if width * length > count.left else width
+                oldest = time_limit or min(_OVERRUN * longest, max_steps)
+                width = _affordable(running, width, oldest, min(1.5 * longest, oldest), count.left)
             while len(running) < width and (episode := next(waiting, None)):
                 episode.env_state = env = envs.take()
                 running.append((episode, env))
@@ -80,10 +85,12 @@ def rollout_steps(
         envs.release()
 
 
-def _affordable(running: Sequence[Running], most: int, length: float, steps: float) -> int:
-    """Count the episodes, the running ones first, that these steps can bring to this length. One always plays."""
+def _affordable(running: Sequence[Running], most: int, oldest: float, others: float, steps: float) -> int:
+    """Count the episodes, the running ones first, that these steps can bring to those lengths. One always plays."""
+    if oldest + most * others <= steps:
+        return most
     for place in range(most):
-        steps -= max(length - (running[place][0].step if place < len(running) else 0), 1)
+        steps -= max((others if place else oldest) - (running[place][0].step if place < len(running) else 0), 1)
         if steps < 0:
             return max(place, 1)
     return most

@@ -163,7 +163,7 @@ class _Race:
         steps = max(_OVERRUN * self.cost(candidates, episodes), len(candidates) * (paired.time_limit or 0))
         specs = {parse_name(name).in_subset(self.validation.subset): self.specs[name] for name in candidates}
         paired.play(specs, episodes, budget, budget.for_episodes(steps, named=self.is_unlimited))
-        # Episodes that play side by side can use up the steps before any ends. That must not rank the longest last.
+        # A first episode may be longer than the policy's part of the steps. That must not rank the longest last.
         if unfinished := {name: spec for name, spec in specs.items() if not paired.of(spec).scores}:
             steps = len(unfinished) * (paired.time_limit or _OVERRUN * steps / len(candidates))
             paired.play(unfinished, 1, budget, budget.for_episodes(steps, named=self.is_unlimited))
