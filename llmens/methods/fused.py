@@ -115,7 +115,7 @@ class NetworkJob(LearningJob):
         from llmens.methods.actor_critic.learning import Learner
         from llmens.methods.actor_critic.teaching import Taught
 
-        policy = Taught(self.teachers, self.variables, self.settings, collector.resources)
+        policy = Taught(self.teachers, self.variables, self.settings, collector.resources, collector.max_steps)
         final, snapshot = Learner(policy, self.settings, self.allowance, collector).learn(self.method, self.learns_from)
         final.save(collector.weights_path(self.spec.weights))
         if snapshot:

@@ -1,6 +1,7 @@
 """`fused` on vectors: its replay on worked examples, tasks whose best policy is known, and jobs that go on."""
 
 import re
+from dataclasses import replace
 from functools import partial
 
 import gymnasium
@@ -18,6 +19,7 @@ from llmens.envs.step_count import step_count
 from llmens.experience.collector import Collector
 from llmens.methods.actor_critic import learning
 from llmens.methods.actor_critic.replay import Replay, Steps
+from llmens.methods.actor_critic.teaching import Taught
 from llmens.methods.critics.settings import CriticSettings, fused_settings, unused_settings
 from llmens.methods.fused import FusedNetworkSpec, NetworkJob
 from llmens.methods.settings import SearchSettings
@@ -163,6 +165,19 @@ class MaskedAfterTheReset(MaskInInfo):
 def test_it_plays_at_least_as_well_as_its_teacher(make, best, tmp_path):
     env = make()
     assert Learning(tmp_path, env, 600, constant_agents(env, 1), gamma=0.99, epsilon_start=0.9).score() >= best
+
+
+@pytest.mark.parametrize(("max_steps", "time_limit"), [(4, 4), (60, 0)])
+def test_a_return_ends_at_max_steps_but_not_where_a_job_cut_its_episode_short(max_steps, time_limit, tmp_path):
+    learning = Learning(tmp_path, EnvConfig(id=ROOMS), 4)
+    job, collector = learning.job, replace(learning.context, max_steps=4)
+    policy = Taught(job.teachers, None, job.settings, collector.resources, max_steps)
+    policy.explorer = lambda *_: ([0], [0])
+    log = collector.recorder("search", "fused", policy.actors)
+    for batch in collector.play_steps(policy, [collector.episode("search", 0)], log, 1):
+        policy.store(batch)
+    discounts = policy.replay.draw(100, 1, np.random.default_rng(0)).discounts
+    assert (policy.replay.time_limit, discounts.min()) == (time_limit, 0 if time_limit else 0.5)
 
 
 def test_a_study_learns_where_observations_hold_text(tmp_path):

@@ -41,7 +41,9 @@ class Taught(Policy):
         variables: NetworkInputs | None,
         settings: CriticSettings,
         resources: Resources,
+        max_steps: int,
     ) -> None:
+        self._max_steps = max_steps
         self._teachers = [teacher.build(resources) for teacher in teachers.values()]
         actors = [Actor(kind="critic", name=name) for name in (*teachers, "fused")]
         super().__init__(resources.pool, actors, 0, one_at_a_time=any(one.one_at_a_time for one in self._teachers))
@@ -92,14 +94,14 @@ class Taught(Policy):
         return np.concatenate([self.replay.proposals, self._latest.proposals])
 
     def store(self, episodes: Sequence[Episode]) -> None:
-        """Add the step that these episodes have just taken to the replay."""
+        """Add the step that these episodes have just taken to the replay. One that a job cut short has not ended."""
         memories: list[Any] = [episode.selector_state for episode in episodes]
         actions, rewards = [one.actions[-1] for one in episodes], [one.objective_rewards[-1] for one in episodes]
-        ended = [one.done and not one.cut for one in episodes]
+        ended = [one.done and (not one.cut or one.step >= self._max_steps) for one in episodes]
         numbers = self.replay.add(self._latest, actions, rewards, ended, [one.last_step for one in memories])
-        for episode, memory, number in zip(episodes, memories, numbers, strict=True):
+        for episode, memory, number, has_ended in zip(episodes, memories, numbers, ended, strict=True):
             memory.last_step = number
-            if episode.truncated and not episode.cut:
+            if has_ended and episode.truncated:
                 self.replay.time_limit = max(self.replay.time_limit, episode.step)
 
 
