@@ -98,7 +98,7 @@ class Pool:
 
     def preferences(self, name: str, episodes: Sequence[RunningEpisode]) -> Preferences:
         """Return one member's preferences, as [batch, actions]."""
-        return self._as_played(name, episodes, self.agents[name].preferences(self._observations(name, episodes)))
+        return self._as_played(name, episodes, self.agents[name].preferences(self.observations(name, episodes)))
 
     def forward(self, names: Sequence[str], episodes: Sequence[RunningEpisode]) -> MemberOutputs:
         """Run these members, and return their features beside their preferences. Only a network has features."""
@@ -112,10 +112,11 @@ class Pool:
     def _forward_member(self, name: str, episodes: Sequence[RunningEpisode]) -> FeaturesAndPreferences:
         if (forward := getattr(self.agents[name], "forward", None)) is None:
             return [], self.preferences(name, episodes)
-        features, preferences = forward(self._observations(name, episodes))
+        features, preferences = forward(self.observations(name, episodes))
         return features, self._as_played(name, episodes, preferences)
 
-    def _observations(self, name: str, episodes: Sequence[RunningEpisode]) -> Any:
+    def observations(self, name: str, episodes: Sequence[RunningEpisode]) -> Any:
+        """Return what one member sees in each episode."""
         key = self._keys[name]
         observations = [episode.observations[key] for episode in episodes]
         if self._preprocessors[name].kind != "vector":
@@ -149,7 +150,7 @@ class Pool:
             else:
                 key = self._keys[names[rows[0]]]
                 if key not in batches:
-                    batches[key] = self._observations(names[rows[0]], episodes)
+                    batches[key] = self.observations(names[rows[0]], episodes)
                 preferences[rows] = group.preferences(batches[key])
         if np.isnan(preferences).any():
             for name, own in zip(names, preferences, strict=True):

@@ -144,6 +144,11 @@ class PolicyWriter:
         features = [inputs[place] for place in weighted[1:] if layers[place].op == "linear"]
         return MemberValues(features, self.masked(preferences, MASKED))
 
+    def encoded(self, member: str, encoder: Checkpoint) -> Value:
+        """Return the outputs of a network on the images that this member sees."""
+        images = self._preprocess(self._preprocessors[member])
+        return write_layers(self.graph, encoder.layers, encoder.weights, images, np.float32)[-1]
+
     def _controlled(self, rule_set: RuleSet) -> Value:
         formulas = FormulaWriter(self.graph, self.state, rule_set.with_constants)
         controller = Controller(rule_set, self.pool.env.action_space)

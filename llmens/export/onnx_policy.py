@@ -76,6 +76,9 @@ def _write_critic(selector: CriticSelector, writer: PolicyWriter) -> Value:
     if selector.reads_proposals or not features:
         marked = op("Where", op("Unsqueeze", writer.masks, [1]), proposals, -np.ones(1)) if writer.masks else proposals
         features.append(op("Flatten", marked))
+    if selector.encoder:
+        member, network = selector.encoder
+        features.append(graph.rounded(writer.encoded(member, network.checkpoint)))
     inputs = graph.join(features)
     if isinstance(critic, DiscreteCritic):
         return _discrete_choice(critic, writer, inputs, proposals)

@@ -95,9 +95,11 @@ class CriticJob(LearningJob):
 
     def _learn(self, collector: Collector) -> Learnt:
         from llmens.methods.critics.learning import CriticLearner
+        from llmens.training.model import training_modes
 
         learner = CriticLearner(self.spec, self.settings, self.allowance, collector)
-        learner.learn(self.method, self.learns_from)
+        with training_modes():
+            learner.learn(self.method, self.learns_from)
         return self._result(learner)
 
     def _result(self, learner: "CriticLearner") -> Learnt:

@@ -10,7 +10,6 @@ from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from llmens.agents.agent import AgentSpec
 from llmens.agents.checkpoint import Checkpoint
@@ -22,6 +21,7 @@ from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import training_preprocessor
 from llmens.training.feasibility import check_trainable
 from llmens.training.learner import Learner, LearnerContext
+from llmens.training.model import training_modes
 from llmens.training.settings import LearnerSettings
 from llmens.training.transitions import Observations
 from llmens.training.vec_env import VecEnv
@@ -63,17 +63,7 @@ def train(
     `snapshots` maps steps to the files in which the checkpoints of those steps are saved.
     """
     reuse_freed_memory()
-    with ExitStack() as cleanup:
-        # Sums round differently with the number of threads, and a result must not depend on the number of workers.
-        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
-        # The gradients and moments of idle units sink into denormal numbers, on which a CPU is many times slower.
-        cleanup.callback(torch.set_flush_denormal, False)
-        torch.set_flush_denormal(True)
-        # cuDNN's fastest gradients add in no fixed order, so one seed would train a different agent each time.
-        for flag, value in (("deterministic", True), ("benchmark", False)):
-            cleanup.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
-            setattr(torch.backends.cudnn, flag, value)
+    with training_modes(), ExitStack() as cleanup:
         checked = checked_env(env)
         info = checked.maker.info
         check_trainable(settings, info, at_once=1)

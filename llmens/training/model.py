@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import cast
 
@@ -66,6 +66,23 @@ def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def training_modes() -> Iterator[None]:
+    """Set PyTorch up for the block so that training repeats exactly, and does not slow down as it goes."""
+    with ExitStack() as cleanup:
+        # Sums round differently with the number of threads, and a result must not depend on the number of workers.
+        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        # The gradients and moments of idle units sink into denormal numbers, on which a CPU is many times slower.
+        cleanup.callback(torch.set_flush_denormal, False)
+        torch.set_flush_denormal(True)
+        # cuDNN's fastest gradients add in no fixed order, so one seed would train a different agent each time.
+        for flag, value in (("deterministic", True), ("benchmark", False)):
+            cleanup.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
+            setattr(torch.backends.cudnn, flag, value)
+        yield
+
+
 class Network:
     """A network whose float32 weights are in `module`.
 
@@ -116,6 +133,12 @@ class Network:
         copy = Network(self.layers, str(self.device), rng)
         copy.load_weights(self.weights())
         return copy
+
+    def approach(self, other: "Network", share: float) -> None:
+        """Move the weights this share of the way to those of a network with the same layers."""
+        for own, goal in zip(self.module.parameters(), other.module.parameters(), strict=True):
+            own.detach().lerp_(goal.detach(), share)
+        self._renew_copies()
 
     def _renew_copies(self) -> None:
         for weights, copy in self._copies:

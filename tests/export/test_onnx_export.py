@@ -138,7 +138,7 @@ def test_a_critic_is_exact(tmp_path, monkeypatch, rule, env_id):
     width = env.shape[0] + 3 * 8 + (rule == "fused") * (2 + 3 * env.actions)
     sizes = selector.critic.sizes(width, CriticSettings(heads=2, hidden=8))
     selector.critic.networks, selector.critic.pull = {name: mlp(one) for name, one in sizes.items()}, 0.02
-    selector.critic.save(tmp_path / "critic", type("Unprojected", (), {"folded_into": lambda weights: weights}))
+    selector.critic.save(tmp_path / "critic", type("Unprojected", (), {"folded_into": lambda weights: weights}), {})
     ensemble = Ensemble(spec, replace(resources, weights=lambda _: tmp_path / "critic"), env=EnvConfig(id=env_id))
     assert_plays_as_we_do(ensemble, env_id, tmp_path / "out", monkeypatch)
 

@@ -237,16 +237,22 @@ def test_a_stored_gate_gives_the_values_of_the_critic_that_it_came_from(tmp_path
     features = np.hstack([rng.normal(5, 3, (300, 254)), np.ones((300, 2))], dtype=np.float32)
     projection, state = PcaProjection.fit(features, [4, 250, 2], 192, rng), torch.get_rng_state()
     critic, stored = DiscreteCritic(DiscreteActions(3)), DiscreteCritic(DiscreteActions(3))
-    trainer, critic.pull = CriticTrainer(critic, projection.size, CriticSettings(layers=2), rng), 0.25
+    trainer, critic.pull = CriticTrainer(critic, projection, None, CriticSettings(layers=2), rng), 0.25
     taught = segment(rng.integers(3, size=300), rng.normal(size=300), features=projection(features))
     for _ in range(30):
         trainer.learn([taught], 0.1, 1e-3)
-    critic.save(tmp_path / "critic", projection)
+    trainer.save(tmp_path / "critic")
     stored.load(tmp_path / "critic")
     values = critic.values(torch.from_numpy(projection(features))).numpy()
     assert stored.pull == 0.25 and values.std(axis=0).min() > 0.01
     assert stored.values(torch.from_numpy(features).double()).numpy() == pytest.approx(values, abs=1e-4)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_features_that_differ_only_by_rounding_give_no_component():
+    rng = np.random.default_rng(0)
+    features = (rng.uniform(0.1, 9, 50) * (1 + 1e-7 * rng.normal(size=(300, 50)))).astype(np.float32)
+    assert not PcaProjection.fit(features, [50], 8, rng)(features).any()
 
 
 def test_the_account_credits_a_tie_to_the_better_member():
@@ -393,6 +399,8 @@ def test_a_warm_up_as_long_as_the_budget_is_refused():
 
 
 def test_a_critic_that_diverges_is_refused():
-    trainer = CriticTrainer(GateCritic(DiscreteActions(3)), 1, CriticSettings(), np.random.default_rng(0))
+    rng = np.random.default_rng(0)
+    projection = PcaProjection.fit(np.ones((2, 1), np.float32), [1], 1, rng)
+    trainer = CriticTrainer(GateCritic(DiscreteActions(3)), projection, None, CriticSettings(), rng)
     with pytest.raises(UserError, match="diverged"):
         trainer.learn([segment([0], [1e300], features=np.ones((1, 1)))], 0, 1e-3)

@@ -16,10 +16,13 @@ from torch import Tensor, nn
 from llmens.agents.layers import Activation, Layer, LayerNorm, Linear, build_network
 from llmens.core.errors import UserError
 from llmens.core.files import Arrays, nest, read_arrays, unnest, write_arrays
+from llmens.methods.critics.encoder import EncoderTrainer
 from llmens.methods.critics.projection import PcaProjection
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.combiners import Array
 from llmens.training.model import seeded_torch
+
+_ENCODING_HEAD = "critic0"  # its gradients train the encoder
 
 Proposals = NDArray[Any]
 """[batch, members, outputs]: the action of each member, the best member first, in the form that a critic keeps."""
@@ -41,6 +44,8 @@ class Segment(NamedTuple):
     """The label of each step, or -1. Only the report reads them."""
     end: Literal["terminal", "truncated", "open"]
     """An open segment's episode goes on, and the next segment begins with its last step."""
+    images: Sequence[bytes] = ()
+    """What the encoder sees at each step, compressed. It is empty where there is no encoder."""
 
 
 class Steps(NamedTuple):
@@ -90,6 +95,8 @@ class Critic(ABC):
     """Networks that choose an action from the members' features and proposals. A subclass suits a kind of action."""
 
     networks: dict[str, nn.Sequential]
+    encoder_weights: Arrays
+    """Those of a loaded critic's encoder, whose features come after all others. It is empty where there is none."""
     pull: float = 0.0
     """A bonus on the value of the best member's proposal, which another action must exceed to be taken.
 
@@ -125,10 +132,12 @@ class Critic(ABC):
     def loss(self, name: str, network: nn.Module, steps: Steps, returns: Tensor, shrinkage: float) -> Tensor:
         """Return the loss of the copy of network `name` that is being trained."""
 
-    def save(self, path: Path, projection: PcaProjection) -> None:
+    def save(self, path: Path, projection: PcaProjection, encoder_weights: Arrays) -> None:
         """Save it as a critic of the raw features. The projection is linear, so each first layer takes it in."""
         weights = {name: projection.folded_into(_as_arrays(one.state_dict())) for name, one in self.networks.items()}
-        write_arrays(path, "gate", {"networks": list(weights), "pull": self.pull}, nest(**weights))
+        write_arrays(
+            path, "gate", {"networks": list(weights), "pull": self.pull}, nest(**weights, encoder=encoder_weights)
+        )
 
     def load(self, path: Path) -> None:
         """Load the networks in double precision, so that no choice depends on the batch."""
@@ -136,7 +145,7 @@ class Critic(ABC):
         if not description:  # release 0.1 stored one network, without the output for the state's value
             arrays |= {name: np.insert(arrays[name], 0, 0, axis=0) for name in ("3.weight", "3.bias")}
             description, arrays = {"networks": ["critic0"], "pull": 0.0}, nest(critic0=arrays)
-        self.networks, self.pull = {}, description["pull"]
+        self.networks, self.pull, self.encoder_weights = {}, description["pull"], unnest(arrays, "encoder")
         for name in description["networks"]:
             weights = unnest(arrays, name)
             shapes = [weights[f"{place}.weight"].shape for place in range(0, 3 * (len(weights) // 4 + 1), 3)]
@@ -154,10 +163,20 @@ class Critic(ABC):
 class CriticTrainer:
     """It trains copies of a critic's networks. The critic's own are their running averages, which are steadier."""
 
-    def __init__(self, critic: Critic, features: int, settings: CriticSettings, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        critic: Critic,
+        projection: PcaProjection,
+        encoder: EncoderTrainer | None,
+        settings: CriticSettings,
+        rng: np.random.Generator,
+    ) -> None:
         self._critic = critic
+        self.projection = projection
+        self.encoder = encoder
         self._settings = settings
         self._rng = rng
+        features = projection.size + (encoder.size if encoder else 0)
         with seeded_torch(rng):
             self._networks = {name: mlp(sizes) for name, sizes in critic.sizes(features, settings).items()}
         for network in self._networks.values():
@@ -167,11 +186,17 @@ class CriticTrainer:
         parameters = [parameter for network in self._networks.values() for parameter in network.parameters()]
         self._adam = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
 
+    def features(self, projected: NDArray[Any], images: Sequence[bytes]) -> Tensor:
+        """Return the critic's inputs: the projected features of the members, and then those of the encoder."""
+        frozen = torch.from_numpy(projected).float()
+        return torch.cat([frozen, self.encoder.encode(images)], dim=1) if self.encoder else frozen
+
     def learn(self, segments: Sequence[Segment], epsilon: float, learning_rate: float) -> None:
         """Make one pass over these segments, towards the values of a critic that plays with this `epsilon`."""
         settings, critic = self._settings, self._critic
-        columns = list(zip(*segments, strict=True))[:3]
-        steps = Steps(*(torch.from_numpy(np.concatenate(column)).float() for column in columns))
+        projected, *columns = map(np.concatenate, list(zip(*segments, strict=True))[:3])
+        images = [image for segment in segments for image in segment.images]
+        steps = Steps(self.features(projected, images), *(torch.from_numpy(column).float() for column in columns))
         starts = np.cumsum([len(one.actions) for one in segments[:-1]], dtype=int)
         taken, expected = (np.split(values.double().numpy(), starts) for values in critic.state_values(steps, epsilon))
         by_segment = zip(segments, taken, expected, strict=True)
@@ -184,7 +209,13 @@ class CriticTrainer:
             for rows in order.tensor_split(max(1, len(targets) // settings.batch_size)):
                 batch = Steps(*(column[rows] for column in steps))
                 self._adam.zero_grad()
-                critic.loss(name, network, batch, targets[rows], settings.shrinkage).backward()  # type: ignore[no-untyped-call]
+                if self.encoder and name == _ENCODING_HEAD:
+                    seen = self.encoder.encode_for_learning([images[row] for row in rows.tolist()])
+                    batch = batch._replace(features=torch.cat([batch.features[:, : self.projection.size], seen], 1))
+                    loss = critic.loss(name, network, batch, targets[rows], settings.shrinkage)
+                    self.encoder.minimise(loss, learning_rate)
+                else:
+                    critic.loss(name, network, batch, targets[rows], settings.shrinkage).backward()  # type: ignore[no-untyped-call]
                 self._adam.step()
                 for slow, fast in zip(average, latest, strict=True):
                     slow.lerp_(fast.detach(), settings.averaging)
@@ -194,23 +225,39 @@ class CriticTrainer:
                     "or, if some rewards are far larger than the rest, reward_power."
                 )
 
+    def weights(self) -> Arrays:
+        """Return those with which the critic plays."""
+        encoder = self.encoder.average.weights() if self.encoder else {}
+        return _weights_of(self._critic.networks) | nest(encoder=encoder)
+
+    def load_weights(self, weights: Arrays) -> None:
+        _set_weights(self._critic.networks, weights)
+        if self.encoder:
+            self.encoder.average.load_weights(unnest(weights, "encoder"))
+
+    def save(self, path: Path) -> None:
+        self._critic.save(path, self.projection, unnest(self.weights(), "encoder"))
+
     def state(self) -> Arrays:
         adam = {f"adam{index}": _as_arrays(one) for index, one in self._adam.state_dict()["state"].items()}
-        return nest(trained=weights_of(self._networks), average=weights_of(self._critic.networks), **adam)
+        encoder = self.encoder.state() if self.encoder else {}
+        return nest(trained=_weights_of(self._networks), average=self.weights(), encoder=encoder, **adam)
 
     def restore(self, state: Arrays) -> None:
-        set_weights(self._networks, unnest(state, "trained"))
-        set_weights(self._critic.networks, unnest(state, "average"))
+        _set_weights(self._networks, unnest(state, "trained"))
+        self.load_weights(unnest(state, "average"))
+        if self.encoder:
+            self.encoder.restore(unnest(state, "encoder"))
         saved = self._adam.state_dict()
         moments = {index: _as_tensors(unnest(state, f"adam{index}")) for index in saved["param_groups"][0]["params"]}
         self._adam.load_state_dict(saved | {"state": moments})
 
 
-def weights_of(networks: Mapping[str, nn.Module]) -> Arrays:
+def _weights_of(networks: Mapping[str, nn.Module]) -> Arrays:
     return nest(**{name: _as_arrays(network.state_dict()) for name, network in networks.items()})
 
 
-def set_weights(networks: Mapping[str, nn.Module], weights: Arrays) -> None:
+def _set_weights(networks: Mapping[str, nn.Module], weights: Arrays) -> None:
     for name, network in networks.items():
         network.load_state_dict(_as_tensors(unnest(weights, name)))
 

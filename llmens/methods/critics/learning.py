@@ -7,17 +7,18 @@ runs the members again.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from time import monotonic
 
 import numpy as np
-import torch
 from numpy.random import Generator
 from scipy.signal import lfilter
 
 from llmens.core.seeding import MAX_EPISODES
 from llmens.envs.step_count import step_count
 from llmens.experience.collector import Collector
-from llmens.methods.critics.critic import CriticTrainer, Segment, set_weights, weights_of
+from llmens.methods.critics.critic import CriticTrainer, Segment
+from llmens.methods.critics.encoder import Encoder, compressed
 from llmens.methods.critics.policy import CriticSpec
 from llmens.methods.critics.projection import PcaProjection
 from llmens.methods.critics.settings import CriticSettings
@@ -30,6 +31,7 @@ from llmens.policies.selectors import Decision
 _SAVE_SECONDS = 45.0  # leaves room within the minute for an update and for the writing itself
 _WARM_UP_STEPS = 5_000
 _WARM_UP_VALUES = 100_000_000  # its raw features are held in memory
+_IMAGE_BYTES = 1e9  # of the compressed images in the replay
 _UPDATES = 100
 _SHORTEST_INTERVAL = 500
 _LAST_UPDATE_SHARE = 0.05  # of the budget
@@ -43,14 +45,15 @@ _ATARI_REWARD_POWER = 0.8  # a rare bonus should count, but not drown the rest
 class CriticLearner:
     """It is the selector of the policy that it plays, and resumes from the last save in the job's scratch folder.
 
-    For each step that is not in the replay yet, an episode's `extras` hold the lives, the features and the proposals.
+    For each step that is not in the replay yet, an episode's `extras` hold its lives, features, proposals and image.
     """
 
     def __init__(self, spec: CriticSpec, settings: CriticSettings, steps: int, collector: Collector) -> None:
         self._spec, self._settings, self._budget, self._collector = spec, settings, steps, collector
         self._interval = settings.update_interval or max(steps // _UPDATES, min(_SHORTEST_INTERVAL, steps // 10 + 1))
         self.selector = spec.untrained(collector.resources)
-        self.state = CriticState.open(collector, self.selector.critic, settings, steps)
+        encoder = Encoder.of(collector.resources.pool, spec.members) if settings.encoder_rate else None
+        self.state = CriticState.open(collector, self.selector.critic, encoder, settings, steps)
         self._running: list[Episode] = []
         self._warm_up: list[tuple[Segment, bool]] = []
         """Segments with raw features and rewards, and whether each ends in a lost life."""
@@ -63,13 +66,15 @@ class CriticLearner:
     def select(self, batch: Sequence[Episode], states: Sequence[Generator]) -> dict[int, Decision[Generator]]:
         critic, (kinds, proposals) = self.selector.critic, self.selector.inputs(batch)
         features = np.concatenate(kinds, axis=1)
-        if self.state.model:
-            features = self.state.model[0](features)
-            choice, features = critic.choose(torch.from_numpy(features), proposals), features.astype(np.float16)
+        encoder, trainer = self.state.encoder, self.state.trainer
+        images = list(map(compressed, self.selector.pool.observations(encoder.member, batch))) if encoder else []
+        if trainer:
+            features = trainer.projection(features)
+            choice, features = critic.choose(trainer.features(features, images), proposals), features.astype(np.float16)
         else:
             choice, self._widths = critic.follow(proposals, np.zeros(len(batch), int)), [len(one.T) for one in kinds]
         choice = critic.explore(choice, proposals, self._epsilon(), states)
-        extras = list(zip((episode.env_state.lives for episode in batch), features, proposals, strict=True))
+        extras = list(zip_longest((episode.env_state.lives for episode in batch), features, proposals, images))
         return self.selector.decisions(batch, states, choice, extras)
 
     def _epsilon(self) -> float:
@@ -85,7 +90,7 @@ class CriticLearner:
         """Play and update the critic in turn, end with passes at a falling learning rate, and save the critic."""
         settings, state, counters, collector = self._settings, self.state, self.state.counters, self._collector
         policy = Policy(collector.resources.pool, self._spec.actors, self._spec.epsilon, self)
-        if not state.model:
+        if not state.trainer:
             self._learn_from_stored(policy, learns_from)
         step_count().played += counters.steps  # those before a save
         log = collector.recorder("search", method, self._spec.actors, self._spec.labeller_name)
@@ -98,18 +103,18 @@ class CriticLearner:
                 -_RECENT_EPISODES:
             ]
             self._has_new_scores |= bool(ended)
-            if counters.steps - counters.updated_at >= (self._interval if state.model else self._warm_up_steps()):
+            if counters.steps - counters.updated_at >= (self._interval if state.trainer else self._warm_up_steps()):
                 self._update(settings.passes * (counters.steps - counters.updated_at))
-            if state.model and monotonic() - saved_at >= _SAVE_SECONDS:
+            if state.trainer and monotonic() - saved_at >= _SAVE_SECONDS:
                 log.flush()
                 state.save()
                 saved_at = monotonic()
         self._store_running()
         self._running = []
-        state.model = state.model or self._end_warm_up()
+        trainer = state.trainer or self._end_warm_up()
         state.save()  # a larger budget goes on from here, before the learning rate has fallen
         self._update(round(settings.passes * _LAST_UPDATE_SHARE * counters.stored), is_last=True)
-        self.selector.critic.save(collector.weights_path(self._spec.weights), state.model[0])
+        trainer.save(collector.weights_path(self._spec.weights))
 
     def _learn_from_stored(self, policy: Policy, learns_from: Callable[[str], bool]) -> None:
         """Fill the replay with the run's stored episodes, and learn from them. They are not labelled again."""
@@ -119,9 +124,9 @@ class CriticLearner:
         for batch in self._collector.play_back(policy, most, learns_from):
             self._running, steps = batch, steps + len(batch)
             self._store_ended()
-            if not state.model and steps >= self._warm_up_steps(most):
+            if not state.trainer and steps >= self._warm_up_steps(most):
                 self._store_running()
-                state.model = self._end_warm_up()
+                self._end_warm_up()
         self.selector = selector
         if steps and steps >= self._warm_up_steps():
             self._update(round(_STORED_PASSES * self._settings.passes * steps))
@@ -132,11 +137,11 @@ class CriticLearner:
         The final critic has not played since its last and longest update, so nothing shows that it is as good.
         """
         state, counters, critic = self.state, self.state.counters, self.selector.critic
-        if not (state.model and state.snapshot):
+        if not (state.trainer and state.snapshot):
             return False
-        set_weights(critic.networks, state.snapshot)
+        state.trainer.load_weights(state.snapshot)
         critic.pull = counters.snapshot_pull
-        critic.save(self._collector.weights_path(name), state.model[0])
+        state.trainer.save(self._collector.weights_path(name))
         return True
 
     def _new_episodes(self) -> Iterator[Episode]:
@@ -158,7 +163,8 @@ class CriticLearner:
 
     def _store(self, episode: Episode) -> None:
         """Move an episode's new steps to the replay. A lost life has a cost, and ends the return."""
-        lives, features, proposals = map(np.array, zip(*episode.extras, strict=True))
+        *arrays, images = zip(*episode.extras, strict=True)
+        lives, features, proposals = map(np.array, arrays)
         first, lost = episode.step - len(lives), np.diff(lives, append=episode.lives_left) < 0
         situations = np.full(len(lives), -1)
         for step, label, _ in episode.labels[-len(lives) :]:
@@ -168,8 +174,9 @@ class CriticLearner:
         for steps in np.split(np.arange(len(lives)), np.flatnonzero(lost[:-1]) + 1):
             ends = lost[steps[-1]] or (episode.done and not episode.truncated)
             end = "terminal" if ends else "truncated" if episode.done else "open"
-            segment = Segment._make([*(column[steps] for column in columns), end])
-            if self.state.model:
+            seen = [images[step] for step in steps] if self.state.encoder else []
+            segment = Segment._make([*(column[steps] for column in columns), end, seen])
+            if self.state.trainer:
                 self.state.add(self._rewarded(segment, lost[steps[-1]]))
             else:
                 self._warm_up.append((segment, lost[steps[-1]]))
@@ -188,7 +195,7 @@ class CriticLearner:
         rewards[-1] -= self.state.counters.life_cost * lost_life
         return segment._replace(rewards=rewards)
 
-    def _end_warm_up(self) -> tuple[PcaProjection, CriticTrainer]:
+    def _end_warm_up(self) -> CriticTrainer:
         """Fit the projection, find the scale of the rewards, and fill the replay with the steps so far."""
         settings, state, counters = self._settings, self.state, self.state.counters
         segments, lost = zip(*self._warm_up, strict=True)
@@ -198,6 +205,8 @@ class CriticLearner:
             returns = [lfilter([1], [1, -settings.gamma], self._scaled(one.rewards)[::-1]) for one in segments]
             counters.value_unit = float(np.sqrt(np.mean(np.concatenate(returns) ** 2))) / settings.value_size
         counters.life_cost = settings.life_cost * abs(self._scaled(rewards).sum()) / max(sum(lost), len(segments))
+        image_bytes = sum(len(image) for segment in segments for image in segment.images) / len(rewards)
+        counters.replay_size = min(settings.replay_size, int(_IMAGE_BYTES / max(image_bytes, 1)))
         sample = np.concatenate([segment.features for segment in segments])
         projection = PcaProjection.fit(sample, self._widths, settings.components, state.rng)
         for segment, lost_life in self._warm_up:
@@ -205,27 +214,27 @@ class CriticLearner:
             state.add(self._rewarded(segment._replace(features=projected), lost_life))
         for episode in self._running:
             episode.extras = [
-                (lives, projection(features[None])[0].astype(np.float16), proposals)
-                for lives, features, proposals in episode.extras
+                (lives, projection(features[None])[0].astype(np.float16), *others)
+                for lives, features, *others in episode.extras
             ]
         self._warm_up = []
-        return projection, CriticTrainer(self.selector.critic, projection.size, settings, state.rng)
+        return state.start_training(projection)
 
     def _update(self, steps: int, *, is_last: bool = False) -> None:
         """Learn from about so many steps of random segments. In the last update the learning rate falls to 0."""
         settings, state, counters, critic = self._settings, self.state, self.state.counters, self.selector.critic
         self._store_running()
-        has_score = state.model and self._has_new_scores and len(counters.recent_scores) == _RECENT_EPISODES
+        has_score = state.trainer and self._has_new_scores and len(counters.recent_scores) == _RECENT_EPISODES
+        trainer = state.trainer or self._end_warm_up()
         self._has_new_scores = False  # they say nothing of the weights after this update
         if has_score and (not state.snapshot or np.mean(counters.recent_scores) >= counters.snapshot_score):
             counters.snapshot_score, counters.snapshot_pull = float(np.mean(counters.recent_scores)), critic.pull
-            state.snapshot = weights_of(critic.networks)
-        _, trainer = state.model = state.model or self._end_warm_up()
+            state.snapshot = trainer.weights()
         counters.updated_at = counters.steps
         critic.pull = counters.pull = float(
             np.interp(counters.steps, [0, self._budget / 2], [settings.pull_start, settings.pull_end])
         )
-        replay = state.replay = latest(state.replay, settings.replay_size)
+        replay = state.replay = latest(state.replay, counters.replay_size)
         lengths = np.array([len(segment.actions) for segment in replay])
         passes = max(1, round(steps / min(_STEPS_A_PASS, lengths.sum())))
         for learning_rate in (settings.learning_rate * (1 - is_last * done / passes) for done in range(passes)):

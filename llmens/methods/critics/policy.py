@@ -7,6 +7,7 @@ and a member that wins such a stretch may still lose the episode.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -25,6 +26,7 @@ from llmens.situations.labeller import Labeller
 from llmens.situations.variables import NetworkInputs
 
 if TYPE_CHECKING:  # planning imports this module, and must not wait for torch
+    from llmens.agents.networks import NetworkAgent
     from llmens.methods.critics.critic import Critic, CriticChoice, Proposals
 
 
@@ -41,6 +43,8 @@ class CriticSelector(NamedTuple):
     """It turns states into one more kind of feature."""
     variables: NetworkInputs | None = None
     """The formulas of `derived`."""
+    encoder: "tuple[str, NetworkAgent] | None" = None
+    """The member whose observations the critic's own network on images takes, and that network."""
 
     def initial_state(self, rng: np.random.Generator) -> None:
         return None
@@ -52,6 +56,9 @@ class CriticSelector(NamedTuple):
         import torch
 
         kinds, proposals = self.inputs(batch)
+        if self.encoder:
+            member, network = self.encoder
+            kinds.append(network.preferences(self.pool.observations(member, batch)).astype(np.float32))
         features = torch.from_numpy(np.concatenate(kinds, axis=1, dtype=np.float64))
         return self.critic.choose(features, proposals)
 
@@ -88,20 +95,23 @@ class CriticSpec(PolicySpec):
     def selector(self, resources: Resources) -> CriticSelector:
         selector = self.untrained(resources)
         selector.critic.load(resources.weights(self.weights))
-        _check_fits(selector)
-        return selector
+        try:
+            return _fitted(selector, resources.device)
+        except RuntimeError:
+            raise ValueError("its critic was trained for other members") from None
 
     @property
     def members(self) -> list[str]:
         return [actor.name for actor in self.actors if actor.kind == "member"]
 
 
-def _check_fits(selector: CriticSelector) -> None:
-    """Raise `ValueError` unless the critic takes these members' features and gives the environment's actions."""
+def _fitted(selector: CriticSelector, device: str) -> CriticSelector:
+    """Add the loaded critic's encoder. PyTorch raises an error unless both fit these members and the actions."""
     import torch
 
     from llmens.agents.networks import NetworkAgent
     from llmens.importers.formats import blank_input
+    from llmens.methods.critics.encoder import Encoder
 
     env, agents = selector.pool.env, [selector.pool.agents[name] for name in selector.members]
     networks = [agent for agent in agents if isinstance(agent, NetworkAgent)]
@@ -110,10 +120,11 @@ def _check_fits(selector: CriticSelector) -> None:
     inputs = sum(layer.shape[1] for layer in layers) + (env.kind == "vector") * env.shape[0]
     inputs += selector.derived(np.zeros((1, env.shape[0]))).size if selector.derived else 0
     inputs += proposals.size if selector.reads_proposals or not inputs else 0
-    try:
-        selector.critic.choose(torch.zeros(1, inputs, dtype=torch.float64), proposals)
-    except RuntimeError:
-        raise ValueError("its critic was trained for other members") from None
+    if (weights := selector.critic.encoder_weights) and (encoder := Encoder.of(selector.pool, selector.members)):
+        network = NetworkAgent(replace(encoder.checkpoint, weights=weights), device)
+        selector, inputs = selector._replace(encoder=(encoder.member, network)), inputs + encoder.size
+    selector.critic.choose(torch.zeros(1, inputs, dtype=torch.float64), proposals)
+    return selector
 
 
 class GateSpec(CriticSpec):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from llmens.core.settings import Count, Positive, Share, SparseSettings
+from llmens.core.settings import Count, Positive, Share, SparseSettings, Whole
 from llmens.envs.config import EnvInfo
 from llmens.training.learner import BatchSize, Fraction, NumEnvs
 
@@ -41,6 +41,9 @@ class CriticSettings(SparseSettings):
     pull_start: Weight = 0.0
     pull_end: Weight = 0.0
     correction: Positive = 0.5
+    encoder_rate: Weight = 0.0
+    """The encoder's learning rate, as a share of `learning_rate`. With 0 there is no encoder."""
+    shift: Annotated[Whole, Field(le=32)] = 2
     value_size: Weight = 0.0
     n_step: Annotated[Count, Field(le=100)] = 3
     history: Annotated[Count, Field(le=256)] | None = None

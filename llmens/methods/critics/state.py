@@ -7,6 +7,7 @@ the logs so far. The episodes that were under way are not taken up again.
 import json
 import logging
 from dataclasses import asdict, dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from llmens.core.errors import UserError
 from llmens.core.files import Arrays, files_below, nest, read_arrays, unnest, write_arrays
 from llmens.experience.collector import Collector
 from llmens.methods.critics.critic import Critic, CriticTrainer, Segment
+from llmens.methods.critics.encoder import Encoder, EncoderTrainer
 from llmens.methods.critics.projection import PcaProjection
 from llmens.methods.critics.settings import CriticSettings
 
@@ -35,6 +37,8 @@ class Counters:
     recent_scores: list[float] = field(default_factory=list)
     snapshot_score: float = 0.0
     snapshot_pull: float = 0.0
+    replay_size: int = 0
+    """In steps. It is below the setting where so many images would take too much memory."""
     stored: int = 0
     """The steps that have been added to the replay."""
     saves: list[int] = field(default_factory=list)
@@ -44,18 +48,24 @@ class Counters:
 
 
 class CriticState:
-    def __init__(self, collector: Collector, critic: Critic, settings: CriticSettings) -> None:
+    def __init__(self, collector: Collector, critic: Critic, encoder: Encoder | None, settings: CriticSettings) -> None:
         self._collector = collector
         self._critic = critic
+        self.encoder = encoder
         self._settings = settings
         self.rng = collector.rng()
         self.counters = Counters()
         self.snapshot: Arrays = {}
         """The weights with which the recent episodes scored best."""
-        self.model: tuple[PcaProjection, CriticTrainer] | None = None
+        self.trainer: CriticTrainer | None = None
         """It is None until the warm-up has ended."""
         self.replay: list[Segment] = []
         self._unsaved: list[Segment] = []
+
+    def start_training(self, projection: PcaProjection) -> CriticTrainer:
+        encoder = self.encoder and EncoderTrainer(self.encoder, self._collector.resources, self._settings, self.rng)
+        self.trainer = CriticTrainer(self._critic, projection, encoder, self._settings, self.rng)
+        return self.trainer
 
     def add(self, segment: Segment) -> None:
         self.replay.append(segment)
@@ -64,25 +74,28 @@ class CriticState:
 
     def save(self) -> None:
         counters, segments, self._unsaved = self.counters, self._unsaved, []
-        if not (self._collector.scratch and self._collector.output and self.model):
+        if not (self._collector.scratch and self._collector.output and self.trainer):
             return
         if segments:
             counters.saves.append(counters.stored)
-            columns = list(zip(*segments, strict=True))[:-1]
-            ends = [(len(segment.actions), segment.end) for segment in segments]
+            *columns, _, images = zip(*segments, strict=True)
+            ends = [(len(one.actions), one.end, list(map(len, one.images))) for one in segments]
             arrays = {str(place): np.concatenate(column) for place, column in enumerate(columns)}
+            arrays["images"] = np.frombuffer(b"".join(map(b"".join, images)), np.uint8)
             self._write(f"segments-{counters.stored}", ends, arrays)
         counters.logs = [name for name in files_below(self._collector.output) if name.endswith(".parquet")]
-        arrays = nest(snapshot=self.snapshot, projection=self.model[0].state, critic=self.model[1].state())
+        arrays = nest(snapshot=self.snapshot, projection=self.trainer.projection.state, critic=self.trainer.state())
         self._write("state", [asdict(counters), self.rng.bit_generator.state], arrays)
         for steps in counters.saves:
             if not self._is_in_replay(steps):
                 self._path(f"segments-{steps}").unlink(missing_ok=True)
 
     @classmethod
-    def open(cls, collector: Collector, critic: Critic, settings: CriticSettings, most_steps: int) -> Self:
+    def open(
+        cls, collector: Collector, critic: Critic, encoder: Encoder | None, settings: CriticSettings, most_steps: int
+    ) -> Self:
         """Return the saved state, unless it has played more than `most_steps`. Delete the logs that came after it."""
-        state = cls(collector, critic, settings)
+        state = cls(collector, critic, encoder, settings)
         if not (collector.scratch and collector.output and any(collector.scratch.glob("*"))):
             return state
         try:
@@ -90,10 +103,10 @@ class CriticState:
         except (UserError, OSError) as error:
             logger.warning("The critic's saved state is damaged or incomplete, so its learning starts again.")
             logger.debug("The cause: %s", error)
-            state = cls(collector, critic, settings)
+            state = cls(collector, critic, encoder, settings)
         if state.counters.steps > most_steps:
-            state = cls(collector, critic, settings)
-        elif state.model:
+            state = cls(collector, critic, encoder, settings)
+        elif state.trainer:
             logger.info("The critic's learning resumes at step %d.", state.counters.steps)
         for name in set(files_below(collector.output)) - set(state.counters.logs):
             (collector.output / name).unlink()
@@ -102,20 +115,20 @@ class CriticState:
     def _load(self) -> None:
         (counters, rng), arrays = self._read("state")
         self.counters, self.snapshot = Counters(**counters), unnest(arrays, "snapshot")
-        projection = PcaProjection(unnest(arrays, "projection"))
-        self.model = projection, CriticTrainer(self._critic, projection.size, self._settings, self.rng)
-        self.model[1].restore(unnest(arrays, "critic"))
+        self.start_training(PcaProjection(unnest(arrays, "projection"))).restore(unnest(arrays, "critic"))
         self._critic.pull = self.counters.pull
         self.rng.bit_generator.state = rng
         for steps in filter(self._is_in_replay, self.counters.saves):
             ends, columns = self._read(f"segments-{steps}")
-            starts = np.cumsum([length for length, _ in ends[:-1]], dtype=int)
-            parts = [np.split(columns[str(place)], starts) for place in range(len(columns))]
-            self.replay += map(Segment._make, zip(*parts, (end for _, end in ends), strict=True))
+            lengths, kinds, sizes = zip(*ends, strict=True)
+            content = BytesIO(columns.pop("images").tobytes())
+            images = [list(map(content.read, own)) for own in sizes]
+            parts = [np.split(columns[str(place)], np.cumsum(lengths[:-1], dtype=int)) for place in range(len(columns))]
+            self.replay += map(Segment._make, zip(*parts, kinds, images, strict=True))
 
     def _is_in_replay(self, saved_at: int) -> bool:
         """Whether the steps that have followed a save are too few to fill the replay by themselves."""
-        return self.counters.saves[-1] - saved_at < self._settings.replay_size
+        return self.counters.saves[-1] - saved_at < self.counters.replay_size
 
     def _path(self, name: str) -> Path:
         assert self._collector.scratch

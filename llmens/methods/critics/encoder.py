@@ -1,0 +1,107 @@
+"""The encoder: a copy of a member's hidden layers on images, which learns with the critic to see new things.
+
+It learns from randomly shifted images, as in DrQ (Kostrikov et al., 2021), or it would learn its replay by heart.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from llmens.agents.agent import Agent
+from llmens.agents.checkpoint import Checkpoint
+from llmens.agents.layers import LayerNorm, Linear
+from llmens.agents.networks import NetworkAgent
+from llmens.agents.pool import Pool
+from llmens.core.files import Arrays
+from llmens.methods.critics.settings import CriticSettings
+from llmens.policies.spec import Resources
+from llmens.training.model import Model
+
+_CODEC = pa.Codec("zstd")
+_BATCH = 64  # of images that are only encoded. More would push the activations out of the cache
+
+
+class Encoder(NamedTuple):
+    member: str
+    """The member that it began as, whose observations it takes."""
+    checkpoint: Checkpoint
+
+    @classmethod
+    def of(cls, pool: Pool, members: Sequence[str]) -> Self | None:
+        """Copy the first of these members that has convolutions."""
+        return next((cls(name, own) for name in members if (own := _hidden_layers(pool.agents[name]))), None)
+
+    @property
+    def size(self) -> int:
+        """The number of its features."""
+        return len(self.checkpoint.weights[f"{len(self.checkpoint.layers) - 1}.bias"])
+
+
+def _hidden_layers(member: Agent) -> Checkpoint | None:
+    """Return a member with a normalisation in place of its output layer."""
+    if not (isinstance(member, NetworkAgent) and member.takes_images):
+        return None
+    layers = member.checkpoint.layers
+    end = max((place for place, layer in enumerate(layers) if layer.op == "linear"), default=0)
+    if not (isinstance(output := layers[end], Linear) and any(layer.op == "conv" for layer in layers[:end])):
+        return None
+    weights = {name: one for name, one in member.checkpoint.weights.items() if int(name.partition(".")[0]) < end}
+    weights |= {f"{end}.weight": np.ones(output.inputs, np.float32), f"{end}.bias": np.zeros(output.inputs, np.float32)}
+    return Checkpoint(member.spec, [*layers[:end], LayerNorm(channels=output.inputs)], weights)
+
+
+def compressed(image: NDArray[Any]) -> bytes:
+    """A stack of four Atari screens shrinks from 28 kB to about 2."""
+    return bytes(_CODEC.compress(np.ascontiguousarray(image, np.uint8).data, asbytes=True))
+
+
+def shifted(images: NDArray[np.uint8], most: int, rng: np.random.Generator) -> NDArray[np.uint8]:
+    """Move [batch, channels, height, width] by up to `most` pixels along each side, and repeat the edges."""
+    rows, columns = (np.clip(np.arange(side) + rng.integers(-most, most + 1), 0, side - 1) for side in images.shape[2:])
+    return images.take(rows, axis=2).take(columns, axis=3)
+
+
+class EncoderTrainer:
+    """It trains a copy of an encoder. The running average of that copy gives the features in play and in targets."""
+
+    def __init__(
+        self, start: Encoder, resources: Resources, settings: CriticSettings, rng: np.random.Generator
+    ) -> None:
+        self.size, self._settings, self._rng = start.size, settings, rng
+        [preprocessor] = resources.pool.preprocessors([start.member]).values()
+        self._shape = start.checkpoint.spec.input_shape or preprocessor.shape(resources.pool.env)
+        self._model = Model(start.checkpoint.layers, resources.device, rng)
+        self._model.load_weights(start.checkpoint.weights)
+        self.average = self._model.frozen_copy(rng)
+
+    def _images(self, stored: Sequence[bytes]) -> NDArray[np.uint8]:
+        size = int(np.prod(self._shape))
+        content = b"".join(_CODEC.decompress(one, size, asbytes=True) for one in stored)
+        return np.frombuffer(content, np.uint8).reshape(-1, *self._shape)
+
+    def encode(self, stored: Sequence[bytes]) -> Tensor:
+        """Return the average's features of compressed images, as [batch, features]."""
+        batches = (self._images(stored[first : first + _BATCH]) for first in range(0, len(stored), _BATCH))
+        return torch.from_numpy(np.concatenate([self.average.predict(batch) for batch in batches]))
+
+    def encode_for_learning(self, stored: Sequence[bytes]) -> Tensor:
+        """Return the trained copy's features of these images after a shift, with their gradients."""
+        parts = [self._images(stored[first : first + _BATCH]) for first in range(0, len(stored), _BATCH)]
+        return torch.cat([self._model(shifted(part, self._settings.shift, self._rng)).cpu() for part in parts])
+
+    def minimise(self, loss: Tensor, learning_rate: float) -> None:
+        """Take a gradient step. The critic's gradients are left for its own optimizer."""
+        self._model.optimizer_step([loss], self._settings.encoder_rate * learning_rate)
+        self.average.approach(self._model, self._settings.averaging)
+
+    def state(self) -> Arrays:
+        """Return that of the trained copy."""
+        return self._model.state()
+
+    def restore(self, state: Arrays) -> None:
+        self._model.restore(state)
