@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from llmens.agents.agent import FunctionMember
 from llmens.core.files import digest
 from llmens.core.settings import Settings, omitted
+from llmens.envs.config import EnvInfo
 from llmens.experience.budget import CHOOSING
 from llmens.experience.collector import Collector
 from llmens.experience.jobs import Played, PoolJob
@@ -132,6 +133,11 @@ class NetworkJob(LearningJob):
         return {key: value for key, value in super().identity().items() if key != "teachers"}
 
 
+def has_inputs(members: Sequence[object], env: EnvInfo) -> bool:
+    """Say whether there is anything to learn from. On images that takes features, and a function has none."""
+    return env.kind == "vector" or not all(isinstance(member, FunctionMember) for member in members)
+
+
 class Fused(Method):
     name = "fused"
     role: Role = "ensemble"
@@ -144,8 +150,8 @@ class Fused(Method):
         settings, subset = self._settings(context), context.subset.name
         if not (members := self._members(context, settings)):
             return FitResult()
-        functions = {member.name for member in context.settings.members if isinstance(member, FunctionMember)}
-        if functions >= {actor.name for actor in members} and context.env.kind != "vector":
+        names = {actor.name for actor in members}
+        if not has_inputs([one for one in context.settings.members if one.name in names], context.env):
             return self.skipped("on images it needs a member that is a network.")
         if not context.learning_steps:
             context.budget.skipped.append(self.name)
@@ -179,11 +185,11 @@ class Fused(Method):
         return fused_settings(context.settings.search.fused, context.env)
 
     def _notices(self, context: FitContext) -> list[str]:
-        unused = unused_settings(context.settings.search.fused, learns_network=context.env.is_small_vector)
+        unused = unused_settings(context.settings.search.fused, "network" if context.env.is_small_vector else "critic")
         return [f"`search.fused.{key}` has no effect on these observations. Remove it." for key in unused]
 
     def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:
-        return context.ranking[: settings.members] if len(context.ranking) > 1 or context.env.is_small_vector else []
+        return context.ranking[: settings.members]
 
     def _job(self, context: FitContext, members: list[Actor], spec: dict[str, Any], **fields: Any) -> LearningJob:
         """`spec` holds the fields that the learnt policy has in any case."""

@@ -14,7 +14,7 @@ from llmens.experience.budget import LENGTH_MARGIN, Budget
 from llmens.experience.jobs import RolloutStats
 from llmens.experience.names import AGENT_PREFIX, BEST, LAST, TUNED
 from llmens.methods.choices import Choices
-from llmens.methods.fused import Fused
+from llmens.methods.fused import Fused, has_inputs
 from llmens.methods.method import FitContext, FitResult, Method, Profile
 from llmens.methods.registry import is_named, learners, method_of, study_methods, suited_methods, wanted_names, wants
 from llmens.methods.settings import Evaluation
@@ -31,7 +31,7 @@ _FINALISTS = 2  # of the ensembles that do not learn
 _LONGER_EPISODES = 3  # without a time limit, the test is prepared for episodes so many times longer than the members'
 _TEST_MARGIN = 1.1
 _TAILS_SHARE = 0.2  # the most for ranking the members, where only their worst episodes count
-_FREE_PART, _TEST_PART = 0.25, 0.5  # of their shares, for the methods that do not learn and the test, beside a network
+_FREE_PART, _TEST_PART = 0.25, 0.5  # of their shares, for the methods that do not learn and the test, beside `fused`
 _USUAL_NETWORK_STEPS = 40_000  # of a default budget, which is chosen to be quick
 _TUNING_ALONE = 0.6  # of the steps that are left, where no method learns
 _RANDOM_SHARE = 0.1  # of the test's steps
@@ -51,8 +51,10 @@ class Evaluator:
         for spec, stats in profile.sampled:
             self._validated.add(spec, stats)
         self.counts = EpisodeCounts(settings)
-        self._learns_network = env_info(settings.env).is_small_vector and wants(settings.evaluate, Fused.name)
-        self._favours_network = self._learns_network and budget.is_given and not settings.evaluate.methods
+        env = env_info(settings.env)
+        learns = wants(settings.evaluate, Fused.name) and has_inputs(settings.members, env)
+        self._learns_network = learns and env.is_small_vector
+        self._favours_learning = learns and budget.is_given and not settings.evaluate.methods
 
     def choose(self) -> Choices:
         """Make every choice for the whole pool, and then for each of its subsets."""
@@ -95,8 +97,8 @@ class Evaluator:
         return max(min(shares.TEST * self._part(size, _TEST_PART), enough), needed)
 
     def _part(self, size: float, part: float) -> float:
-        """On vectors a step gains most in `fused`, so the other parts of a run leave it more."""
-        return shares.beside_learning(size, part) if self._favours_network else size
+        """A step gains most in `fused`, so the other parts of a run leave it more."""
+        return shares.beside_learning(size, part) if self._favours_learning else size
 
     def _fit_and_select(self, context: FitContext) -> Choices:
         """Fit the wanted methods, select one on validation episodes, and then fit the whole pool's controls."""
@@ -105,7 +107,7 @@ class Evaluator:
         context, for_test = replace(context, ensembles=ensembles), budget.kept
         methods = [method for method in suited_methods(settings) if method.role != "control"]
 
-        for_distilling = 0 if self._favours_network else shares.DISTILLING * budget.size
+        for_distilling = 0 if self._favours_learning and self._learns_network else shares.DISTILLING * budget.size
         budget.kept += shares.CHOOSING * budget.size + for_distilling
         tuning = shares.TUNING * budget.size if learners(settings) else budget.left * _TUNING_ALONE
         context = replace(context, tuning_steps=tuning)

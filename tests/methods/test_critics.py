@@ -375,7 +375,8 @@ def test_every_setting_changes_what_is_learnt(tmp_path, monkeypatch):
     changes = {"none": {}} | {key: {key: value} for key, value in CHANGES.items()}
     runs = [Learning(tmp_path / name, env, 300, **QUICK | {"num_envs": 3} | one).run() for name, one in changes.items()]
     assert len({files["learnt/gate.safetensors"] for _, files in runs}) == len(CHANGES) + 1
-    assert CriticSettings.model_fields.keys() - CHANGES.keys() == {"members", "correction", "n_step", "history"}
+    others = {"members", "correction", "n_step", "history", "encoder_rate", "shift"}
+    assert CriticSettings.model_fields.keys() - CHANGES.keys() == others
 
 
 def test_the_gate_gets_the_best_members_and_its_settings_and_is_explained(tmp_path):

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from stable_baselines3 import DQN, PPO
 
 import llmens
+from llmens.agents.agent import FileMember
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.onnx_agent import open_session
 from llmens.agents.pool import Pool
@@ -16,7 +17,11 @@ from llmens.envs.make import env_info
 from llmens.export.onnx_policy import write_policy
 from llmens.methods.critics import learning as critic_learning
 from llmens.methods.critics.encoder import Encoder, shifted
+from llmens.methods.critics.settings import CriticSettings
+from llmens.methods.fused import CriticJob, Learnt
+from llmens.methods.settings import SearchSettings
 from tests.envs.toys import registered
+from tests.methods.studies import evaluated
 from tests.methods.test_critics import Learning
 from tests.policies.test_play import mean_score
 from tests.training.toys import LAMP, Lamp, trained
@@ -66,7 +71,8 @@ def test_it_learns_to_see_what_frozen_features_cannot_show(member, tmp_path):
     frozen = Learning(tmp_path / "frozen", LAMP, 600, {"blind": member}, fused=True, **SETTINGS | {"encoder_rate": 0.0})
     learning.run()
     frozen.run()
-    assert mean_score(played := learning.play()) == 1 and mean_score(frozen.play()) < 0.75
+    played = learning.play()
+    assert mean_score(played) == 1 and mean_score(frozen.play()) < 0.75
     assert [episode.actions for episode in played] == [episode.actions for episode in learning.play(num_envs=1)]
     assert_onnx_acts_alike(learning, played, LAMP)
     assert not member.checkpoint.weights["1.weight"].any()
@@ -79,7 +85,8 @@ def test_it_starts_from_an_imported_network(algorithm, task, least, tmp_path):
     agents = {"blind": blind(imported(algorithm, env, tmp_path))}
     learning = Learning(tmp_path / "job", env, 1500, agents, fused=True, **SETTINGS)
     learning.run()
-    assert mean_score(played := learning.play()) >= least
+    played = learning.play()
+    assert mean_score(played) >= least
     assert_onnx_acts_alike(learning, played, env)
 
 
@@ -92,6 +99,15 @@ def test_it_copies_the_best_member_that_has_convolutions(member):
 def test_a_save_holds_the_encoder_and_the_images(member, tmp_path):
     learning = Learning(tmp_path, LAMP, 200, {"blind": member}, fused=True, **SETTINGS)
     assert learning.run() == learning.run()
+
+
+def test_its_settings_change_what_is_learnt(member, tmp_path):
+    changes = {"none": {}, "rate": {"encoder_rate": 0.5}, "shift": {"shift": 0}}
+    jobs = [
+        Learning(tmp_path / name, LAMP, 100, {"blind": member}, fused=True, **SETTINGS | one)
+        for name, one in changes.items()
+    ]
+    assert len({job.run()[1]["learnt/gate.safetensors"] for job in jobs}) == 3
 
 
 def test_a_snapshot_has_the_encoder_of_its_time(member, tmp_path):
@@ -114,3 +130,30 @@ def test_a_shift_moves_a_whole_stack_and_repeats_its_edges():
     images, rng = np.tile(np.arange(4, dtype=np.uint8), (2, 3, 4, 1)), np.random.default_rng(0)
     rows = {tuple(np.unique(shifted(images, 1, rng).reshape(-1, 4), axis=0).ravel()) for _ in range(30)}
     assert rows == {(0, 0, 1, 2), (0, 1, 2, 3), (1, 2, 3, 3)}
+
+
+def test_a_pool_of_one_is_enough(member, tmp_path):
+    study = evaluated(
+        tmp_path,
+        LAMP,
+        {"blind": member},
+        {},
+        budget=2500,
+        profile={"episode_steps": 1, "time_limit": 1},
+        members=[FileMember(name="blind", file="unused")],
+        search=SearchSettings(fused=CriticSettings(**SETTINGS)),
+    )
+    assert study.choices.selected == "fused" and study.means["selected"] == 1
+
+
+def test_the_test_leaves_half_of_its_share_to_learning_unless_methods_are_named(member, tmp_path, monkeypatch):
+    """Only the allowance matters here, so the job plays nothing."""
+    monkeypatch.setattr(CriticJob, "_learn", lambda *_: Learnt(failure="it was not played."))
+
+    def allowance(name, methods):
+        (tmp_path / name).mkdir()
+        settings = {"budget": 40_000, "members": [FileMember(name="blind", file="unused")]}
+        study = evaluated(tmp_path / name, LAMP, {"blind": member}, {"methods": methods}, **settings)
+        return next(job.allowance for job in study.jobs if isinstance(job, CriticJob))
+
+    assert allowance("default", None) - allowance("named", ["fused"]) == pytest.approx(40_000 * 0.25 / 2, rel=0.1)

@@ -284,9 +284,9 @@ def test_a_snapshot_from_before_a_collapse_is_kept(tmp_path, monkeypatch):
 
 def test_every_setting_changes_what_is_learnt_or_is_named_as_unused(tmp_path):
     changes = test_critics.CHANGES | {"n_step": 1, "history": 2, "heads": 3, "layers": 1, "members": 1, "correction": 1}
-    changes["pull_start"] = 9
+    changes |= {"pull_start": 9, "encoder_rate": 1, "shift": 1}
     assert changes.keys() == CriticSettings.model_fields.keys()
-    unused = unused_settings(CriticSettings(**changes), learns_network=True)
+    unused = unused_settings(CriticSettings(**changes), "network")
 
     def learnt(name, **change):
         job = Learning(tmp_path / name, test_critics.CARTPOLE, 200, **{"passes": 8, "gamma": 0.9} | change)

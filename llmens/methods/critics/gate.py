@@ -93,7 +93,7 @@ class Gate(Fused):
         return context.settings.search.gate
 
     def _notices(self, context: FitContext) -> list[str]:
-        unused = unused_settings(context.settings.search.gate, learns_network=False)
+        unused = unused_settings(context.settings.search.gate, "gate")
         return [f"`search.gate.{key}` has no effect. Remove it." for key in unused]
 
     def _members(self, context: FitContext, settings: CriticSettings) -> list[Actor]:

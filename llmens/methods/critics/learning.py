@@ -19,7 +19,7 @@ from llmens.envs.step_count import step_count
 from llmens.experience.collector import Collector
 from llmens.methods.critics.critic import CriticTrainer, Segment
 from llmens.methods.critics.encoder import Encoder, compressed
-from llmens.methods.critics.policy import CriticSpec
+from llmens.methods.critics.policy import CriticSpec, FusedSpec
 from llmens.methods.critics.projection import PcaProjection
 from llmens.methods.critics.settings import CriticSettings
 from llmens.methods.critics.state import CriticState
@@ -52,7 +52,8 @@ class CriticLearner:
         self._spec, self._settings, self._budget, self._collector = spec, settings, steps, collector
         self._interval = settings.update_interval or max(steps // _UPDATES, min(_SHORTEST_INTERVAL, steps // 10 + 1))
         self.selector = spec.untrained(collector.resources)
-        encoder = Encoder.of(collector.resources.pool, spec.members) if settings.encoder_rate else None
+        has_encoder = isinstance(spec, FusedSpec) and settings.encoder_rate
+        encoder = Encoder.of(collector.resources.pool, spec.members) if has_encoder else None
         self.state = CriticState.open(collector, self.selector.critic, encoder, settings, steps)
         self._running: list[Episode] = []
         self._warm_up: list[tuple[Segment, bool]] = []

@@ -1,6 +1,6 @@
 """The sections `search.gate` and `search.fused` of `params.yaml`. docs/parameters.md explains each setting."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -49,8 +49,10 @@ class CriticSettings(SparseSettings):
     history: Annotated[Count, Field(le=256)] | None = None
 
 
-_ONLY_FOR_FEATURES = {"components", "trace_decay", "reward_power", "life_cost", "correction"}
-_ONLY_FOR_NETWORKS = {"n_step", "history"}
+_FOR_FEATURES = {"components", "trace_decay", "reward_power", "life_cost", "correction"}
+_FOR_ENCODERS = {"encoder_rate", "shift"}
+_FOR_NETWORKS = {"n_step", "history"}
+_UNUSED = {"network": _FOR_FEATURES | _FOR_ENCODERS, "critic": _FOR_NETWORKS, "gate": _FOR_NETWORKS | _FOR_ENCODERS}
 _ON_IMAGES = {"epsilon_start": 0.1, "epsilon_end": 0.03, "epsilon_share": 0.5, "pull_start": 0.1, "pull_end": 0.03}
 _ON_IMAGES_WITH_BOXES = {"members": 3, "heads": 2, "passes": 10, "averaging": 0.05, "value_size": 15.0}
 _ON_VECTORS = {
@@ -87,6 +89,6 @@ def fused_settings(given: CriticSettings, env: EnvInfo) -> CriticSettings:
     return CriticSettings.model_validate(usual | (boxes if env.action_space.kind == "box" else {}) | given.model_dump())
 
 
-def unused_settings(given: CriticSettings, *, learns_network: bool) -> list[str]:
-    """List the given keys that only the other kind of learning reads."""
-    return sorted(given.model_fields_set & (_ONLY_FOR_FEATURES if learns_network else _ONLY_FOR_NETWORKS))
+def unused_settings(given: CriticSettings, learner: Literal["network", "critic", "gate"]) -> list[str]:
+    """List the given keys that only the other kinds of learning read."""
+    return sorted(given.model_fields_set & _UNUSED[learner])
