@@ -1,6 +1,7 @@
 """Training and play on a CUDA GPU, against the CPU and against themselves. Without one, these tests are skipped."""
 
 import itertools
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,9 @@ from llmens.training.settings import LEARNERS
 from llmens.workspace.jobs import run_job
 from tests.agents.test_network_agent import IMAGES
 from tests.importers.models import CUSTOM, IMAGE, LSTM, NOISE, model_of, our_actions, own_actions, vec_env
+from tests.methods import test_encoder
+from tests.methods.test_critics import Learning
+from tests.policies.test_play import mean_score
 from tests.training.test_resume import finish, interrupt
 from tests.training.toys import LAMP, PACMAN, Lamp, greedy_mean
 
@@ -123,3 +127,11 @@ def test_a_whole_run_learns_from_pixels_and_its_export_plays_on_the_cpu(tmp_path
 def test_a_job_that_fills_the_gpu_names_the_cure():
     with pytest.raises(llmens.UserError, match=r"out of memory.*runtime\.workers"):
         run_job("train", lambda device, _: torch.empty(2**45, device=device), "auto", calls_llm=False)
+
+
+def test_the_encoder_of_fused_learns_and_plays(tmp_path, host_settings):
+    member = test_encoder.blind(train(LAMP, "dqn", tmp_path, steps=4, hidden=16))
+    learning = Learning(tmp_path / "job", LAMP, 600, {"blind": member}, fused=True, **test_encoder.SETTINGS)
+    learning.context = replace(learning.context, resources=replace(learning.context.resources, device="cuda"))
+    learning.run()
+    assert mean_score(learning.play()) == 1

@@ -68,7 +68,7 @@ class LearningJob(PoolJob[Learnt]):
     learns_weights = True
 
     def run(self, collector: Collector) -> Learnt:
-        from llmens.methods.critics.critic import DivergedError
+        from llmens.training.model import DivergedError
 
         try:
             return self._learn(collector)

@@ -28,6 +28,10 @@ _CONVOLUTIONS = {
 }
 
 
+class DivergedError(UserError):
+    """A network's weights or gradients are no longer finite."""
+
+
 def architecture(network: str, hidden: int, env: EnvInfo, *, layer_norm: bool) -> list[Layer]:
     """List the layers of a network: convolutions and one hidden layer, or for `mlp` two hidden layers."""
 
@@ -175,7 +179,7 @@ class Model(Network):
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients).item()
         if not np.isfinite(norm):
-            raise UserError(
+            raise DivergedError(
                 "training diverged: a gradient is not finite. "
                 "Lower learning_rate, and check that the observations are finite and of moderate size."
             )

@@ -20,6 +20,7 @@ from llmens.methods.critics.encoder import Encoder, shifted
 from llmens.methods.critics.settings import CriticSettings
 from llmens.methods.fused import CriticJob, Learnt
 from llmens.methods.settings import SearchSettings
+from llmens.training import model
 from tests.envs.toys import registered
 from tests.methods.studies import evaluated
 from tests.methods.test_critics import Learning
@@ -108,6 +109,19 @@ def test_its_settings_change_what_is_learnt(member, tmp_path):
         for name, one in changes.items()
     ]
     assert len({job.run()[1]["learnt/gate.safetensors"] for job in jobs}) == 3
+
+
+def test_an_encoder_that_diverges_costs_only_its_method(member, tmp_path, monkeypatch):
+    monkeypatch.setattr(critic_learning.CriticLearner, "_scaled", lambda _, rewards: np.full(len(rewards), np.nan))
+    played, _ = Learning(tmp_path, LAMP, 100, {"blind": member}, fused=True, **SETTINGS).run()
+    assert "a gradient is not finite" in played.result.failure
+
+
+def test_it_also_learns_where_the_cpu_computes_in_bfloat16(member, tmp_path, monkeypatch):
+    monkeypatch.setattr(model, "cpu_has_bfloat16", lambda: True)
+    learning = Learning(tmp_path, LAMP, 600, {"blind": member}, fused=True, **SETTINGS)
+    learning.run()
+    assert mean_score(learning.play()) == 1
 
 
 def test_a_snapshot_has_the_encoder_of_its_time(member, tmp_path):

@@ -24,10 +24,9 @@ from llmens.experience.parquet import read_part
 from llmens.methods.actor_critic.networks import ActorCritic, ContinuousActorCritic, DiscreteActorCritic, usable_bounds
 from llmens.methods.actor_critic.replay import LARGEST_INPUT, Steps
 from llmens.methods.actor_critic.teaching import Taught
-from llmens.methods.critics.critic import DivergedError
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.episode import Episode
-from llmens.training.model import seeded_torch
+from llmens.training.model import DivergedError, seeded_torch
 
 logger = logging.getLogger(__name__)
 

@@ -14,22 +14,17 @@ from scipy.signal import lfilter
 from torch import Tensor, nn
 
 from llmens.agents.layers import Activation, Layer, LayerNorm, Linear, build_network
-from llmens.core.errors import UserError
 from llmens.core.files import Arrays, nest, read_arrays, unnest, write_arrays
 from llmens.methods.critics.encoder import EncoderTrainer
 from llmens.methods.critics.projection import PcaProjection
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.combiners import Array
-from llmens.training.model import seeded_torch
+from llmens.training.model import DivergedError, seeded_torch
 
 _ENCODING_HEAD = "critic0"  # its gradients train the encoder
 
 Proposals = NDArray[Any]
 """[batch, members, outputs]: the action of each member, the best member first, in the form that a critic keeps."""
-
-
-class DivergedError(UserError):
-    """A critic's weights are no longer finite."""
 
 
 class Segment(NamedTuple):
@@ -135,9 +130,8 @@ class Critic(ABC):
     def save(self, path: Path, projection: PcaProjection, encoder_weights: Arrays) -> None:
         """Save it as a critic of the raw features. The projection is linear, so each first layer takes it in."""
         weights = {name: projection.folded_into(_as_arrays(one.state_dict())) for name, one in self.networks.items()}
-        write_arrays(
-            path, "gate", {"networks": list(weights), "pull": self.pull}, nest(**weights, encoder=encoder_weights)
-        )
+        description = {"networks": list(weights), "pull": self.pull}
+        write_arrays(path, "gate", description, nest(**weights, encoder=encoder_weights))
 
     def load(self, path: Path) -> None:
         """Load the networks in double precision, so that no choice depends on the batch."""

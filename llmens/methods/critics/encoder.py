@@ -18,6 +18,7 @@ from llmens.agents.layers import LayerNorm, Linear
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.core.files import Arrays
+from llmens.importers.formats import blank_input
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.spec import Resources
 from llmens.training.model import Model
@@ -63,7 +64,7 @@ def compressed(image: NDArray[Any]) -> bytes:
 def shifted(images: NDArray[np.uint8], most: int, rng: np.random.Generator) -> NDArray[np.uint8]:
     """Move [batch, channels, height, width] by up to `most` pixels along each side, and repeat the edges."""
     rows, columns = (np.clip(np.arange(side) + rng.integers(-most, most + 1), 0, side - 1) for side in images.shape[2:])
-    return images.take(rows, axis=2).take(columns, axis=3)
+    return np.asarray(images.take(rows, axis=2).take(columns, axis=3))
 
 
 class EncoderTrainer:
@@ -73,8 +74,7 @@ class EncoderTrainer:
         self, start: Encoder, resources: Resources, settings: CriticSettings, rng: np.random.Generator
     ) -> None:
         self.size, self._settings, self._rng = start.size, settings, rng
-        [preprocessor] = resources.pool.preprocessors([start.member]).values()
-        self._shape = start.checkpoint.spec.input_shape or preprocessor.shape(resources.pool.env)
+        self._shape = blank_input(start.checkpoint.spec, resources.pool.env).shape
         self._model = Model(start.checkpoint.layers, resources.device, rng)
         self._model.load_weights(start.checkpoint.weights)
         self.average = self._model.frozen_copy(rng)

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.agents.pool import action_masks
-from llmens.core.errors import UserError
 from llmens.envs.actions import MultiDiscreteActions
 from llmens.envs.step_count import step_count
 from llmens.experience.collector import Collector
@@ -22,6 +21,7 @@ from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
 from llmens.policies.selectors import Decision
 from llmens.policies.spec import PolicySpec
+from llmens.training.model import DivergedError
 
 _NETWORK_KEY = -1  # among an episode's observations, where members' keys count from 0
 _LARGEST_FEATURE = 1e15
@@ -141,7 +141,7 @@ class Dagger(Policy):
             targets = space.by_part(soft_targets, targets)
         try:
             self.network.learn(features, targets, masks)
-        except UserError as error:
+        except DivergedError as error:
             raise CannotLearnError("its training diverged. Lower search.distilled.learning_rate.") from error
         self._has_learnt = True
 
