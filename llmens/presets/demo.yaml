@@ -12,20 +12,21 @@ studies:
     pool: unlike
     labellers: [llm, rules, tree, cluster]
     interval: 10
-    tree: {steps: 50000}
-    search: {gate_steps: 40000}
+    tree: {steps: 20000}
+    search: {budget_steps: 25000, gate_steps: 15000}
   pacman:
     env: ALE/MsPacman-v5
     pool: dqn_seeds
     labellers: [llm, student, rules]  # the rules read RAM, and the audit holds the student against them
     student: {teacher: shipped}
+    search: {gate_steps: 80000}
     evaluate:
-      episodes: 24
-      episodes_for: {selected: 60, fused: 60, distilled: 60}
-      validate_episodes: 20
+      episodes: 12
+      episodes_for: {selected: 48, fused: 48}
+      validate_episodes: 6
       max_steps: 1000
       epsilon: 0.05
-      tuned_epsilons: [0.2]
+      tuned_epsilons: [0]
       methods:
         - "agent:*"
         - majority_vote
@@ -37,7 +38,6 @@ studies:
         - "llm_ens:student"
         - shuffled_labels
         - fused
-        - distilled
 
 pools:
   unlike:
@@ -47,11 +47,10 @@ pools:
     - {learner: reinforce, steps: 3000}
     - {learner: q_learning, steps: 3000}
   dqn_seeds:
-    - {learner: dqn, seeds: [0, 1, 2], steps: 20000, n_step: 3, learning_rate: 5e-4, target_every: 500}
+    - {learner: dqn, seeds: [0, 1, 2], steps: 12000, n_step: 3, learning_rate: 5e-4, target_every: 500}
 
 interval: 30
 sample: {episodes: 10}
-search: {budget_steps: 150000, gate_steps: 100000}
 # Without `methods`, only the selected policy, the best agent and random play are tested, which takes far fewer steps.
-evaluate: {episodes: 60, validate_episodes: 40, epsilon: 0.0, methods: ["*", lookahead]}
+evaluate: {episodes: 30, validate_episodes: 15, epsilon: 0.0, methods: ["*"]}
 runtime: {workers: null, device: auto}
