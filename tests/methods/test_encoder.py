@@ -97,6 +97,11 @@ def test_it_copies_the_best_member_that_has_convolutions(member):
     assert Encoder.of(pool, list(agents)).member == "first" and Encoder.of(pool, ["function"]) is None
 
 
+def test_it_says_when_no_member_can_be_copied(tmp_path, caplog):
+    Learning(tmp_path, LAMP, 20, {"dark": llmens.as_agent(lambda _: 0, LAMP.id)}, fused=True, **SETTINGS).run()
+    assert "no member has convolutions" in caplog.text
+
+
 def test_a_save_holds_the_encoder_and_the_images(member, tmp_path):
     learning = Learning(tmp_path, LAMP, 200, {"blind": member}, fused=True, **SETTINGS)
     assert learning.run() == learning.run()

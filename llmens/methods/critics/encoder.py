@@ -1,6 +1,6 @@
 """The encoder: a copy of a member's hidden layers on images, which learns with the critic to see new things.
 
-It learns from randomly shifted images, as in DrQ (Kostrikov et al., 2021), or it would learn its replay by heart.
+Against overfitting, it learns from randomly shifted images, as in DrQ (Kostrikov et al., 2021).
 """
 
 from collections.abc import Sequence

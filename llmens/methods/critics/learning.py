@@ -6,6 +6,7 @@ explores, and learns from the replay after each update interval. The replay hold
 runs the members again.
 """
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from time import monotonic
@@ -27,6 +28,8 @@ from llmens.policies.combiners import Array
 from llmens.policies.episode import Episode
 from llmens.policies.policy import Policy
 from llmens.policies.selectors import Decision
+
+logger = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 45.0  # leaves room within the minute for an update and for the writing itself
 _WARM_UP_STEPS = 5_000
@@ -52,8 +55,10 @@ class CriticLearner:
         self._spec, self._settings, self._budget, self._collector = spec, settings, steps, collector
         self._interval = settings.update_interval or max(steps // _UPDATES, min(_SHORTEST_INTERVAL, steps // 10 + 1))
         self.selector = spec.untrained(collector.resources)
-        has_encoder = isinstance(spec, FusedSpec) and settings.encoder_rate
-        encoder = Encoder.of(collector.resources.pool, spec.members) if has_encoder else None
+        wants_encoder = isinstance(spec, FusedSpec) and settings.encoder_rate
+        encoder = Encoder.of(collector.resources.pool, spec.members) if wants_encoder else None
+        if wants_encoder and not encoder:
+            logger.warning("`search.fused.encoder_rate` has no effect: no member has convolutions that can be copied.")
         self.state = CriticState.open(collector, self.selector.critic, encoder, settings, steps)
         self._running: list[Episode] = []
         self._warm_up: list[tuple[Segment, bool]] = []

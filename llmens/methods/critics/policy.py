@@ -95,10 +95,7 @@ class CriticSpec(PolicySpec):
     def selector(self, resources: Resources) -> CriticSelector:
         selector = self.untrained(resources)
         selector.critic.load(resources.weights(self.weights))
-        try:
-            return _fitted(selector, resources.device)
-        except RuntimeError:
-            raise ValueError("its critic was trained for other members") from None
+        return _fitted(selector, resources.device)
 
     @property
     def members(self) -> list[str]:
@@ -106,7 +103,7 @@ class CriticSpec(PolicySpec):
 
 
 def _fitted(selector: CriticSelector, device: str) -> CriticSelector:
-    """Add the loaded critic's encoder. PyTorch raises an error unless both fit these members and the actions."""
+    """Add the loaded critic's encoder. Raise `ValueError` unless both fit these members and the actions."""
     import torch
 
     from llmens.agents.networks import NetworkAgent
@@ -120,10 +117,13 @@ def _fitted(selector: CriticSelector, device: str) -> CriticSelector:
     inputs = sum(layer.shape[1] for layer in layers) + (env.kind == "vector") * env.shape[0]
     inputs += selector.derived(np.zeros((1, env.shape[0]))).size if selector.derived else 0
     inputs += proposals.size if selector.reads_proposals or not inputs else 0
-    if (weights := selector.critic.encoder_weights) and (encoder := Encoder.of(selector.pool, selector.members)):
-        network = NetworkAgent(replace(encoder.checkpoint, weights=weights), device)
-        selector, inputs = selector._replace(encoder=(encoder.member, network)), inputs + encoder.size
-    selector.critic.choose(torch.zeros(1, inputs, dtype=torch.float64), proposals)
+    try:
+        if (weights := selector.critic.encoder_weights) and (encoder := Encoder.of(selector.pool, selector.members)):
+            network = NetworkAgent(replace(encoder.checkpoint, weights=weights), device)
+            selector, inputs = selector._replace(encoder=(encoder.member, network)), inputs + encoder.size
+        selector.critic.choose(torch.zeros(1, inputs, dtype=torch.float64), proposals)
+    except RuntimeError:
+        raise ValueError("its critic was trained for other members") from None
     return selector
 
 
