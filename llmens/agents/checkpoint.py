@@ -90,6 +90,11 @@ class Checkpoint:
     controller: RuleSet | None = None
     """An agent that has this acts by its formulas, and has no layers."""
 
+    def first_layers(self, count: int) -> tuple[list[Layer], Arrays]:
+        """Return so many of its layers, and their weights."""
+        weights = {name: one for name, one in self.weights.items() if int(name.partition(".")[0]) < count}
+        return self.layers[:count], weights
+
     def with_wrapping(self, wrapping: Wrapping) -> "Checkpoint":
         preprocessor = self.spec.preprocessor.model_copy(update={"wrapping": wrapping})
         return replace(self, spec=self.spec.model_copy(update={"preprocessor": preprocessor}))

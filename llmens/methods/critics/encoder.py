@@ -3,7 +3,7 @@
 Against overfitting, it learns from randomly shifted images, as in DrQ (Kostrikov et al., 2021).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,7 +24,7 @@ from llmens.policies.spec import Resources
 from llmens.training.model import Model
 
 _CODEC = pa.Codec("zstd")
-_BATCH = 64  # of images that are only encoded. More would push the activations out of the cache
+_BATCH = 64  # images at a time. More would push the activations out of the cache
 
 
 class Encoder(NamedTuple):
@@ -51,9 +51,9 @@ def _hidden_layers(member: Agent) -> Checkpoint | None:
     end = max((place for place, layer in enumerate(layers) if layer.op == "linear"), default=0)
     if not (isinstance(output := layers[end], Linear) and any(layer.op == "conv" for layer in layers[:end])):
         return None
-    weights = {name: one for name, one in member.checkpoint.weights.items() if int(name.partition(".")[0]) < end}
+    hidden, weights = member.checkpoint.first_layers(end)
     weights |= {f"{end}.weight": np.ones(output.inputs, np.float32), f"{end}.bias": np.zeros(output.inputs, np.float32)}
-    return Checkpoint(member.spec, [*layers[:end], LayerNorm(channels=output.inputs)], weights)
+    return Checkpoint(member.spec, [*hidden, LayerNorm(channels=output.inputs)], weights)
 
 
 def compressed(image: NDArray[Any]) -> bytes:
@@ -79,20 +79,20 @@ class EncoderTrainer:
         self._model.load_weights(start.checkpoint.weights)
         self.average = self._model.frozen_copy(rng)
 
-    def _images(self, stored: Sequence[bytes]) -> NDArray[np.uint8]:
+    def _batches(self, stored: Sequence[bytes]) -> Iterator[NDArray[np.uint8]]:
         size = int(np.prod(self._shape))
-        content = b"".join(_CODEC.decompress(one, size, asbytes=True) for one in stored)
-        return np.frombuffer(content, np.uint8).reshape(-1, *self._shape)
+        for first in range(0, len(stored), _BATCH):
+            content = b"".join(_CODEC.decompress(one, size, asbytes=True) for one in stored[first : first + _BATCH])
+            yield np.frombuffer(content, np.uint8).reshape(-1, *self._shape)
 
     def encode(self, stored: Sequence[bytes]) -> Tensor:
         """Return the average's features of compressed images, as [batch, features]."""
-        batches = (self._images(stored[first : first + _BATCH]) for first in range(0, len(stored), _BATCH))
-        return torch.from_numpy(np.concatenate([self.average.predict(batch) for batch in batches]))
+        return torch.from_numpy(np.concatenate([self.average.predict(batch) for batch in self._batches(stored)]))
 
     def encode_for_learning(self, stored: Sequence[bytes]) -> Tensor:
         """Return the trained copy's features of these images after a shift, with their gradients."""
-        parts = [self._images(stored[first : first + _BATCH]) for first in range(0, len(stored), _BATCH)]
-        return torch.cat([self._model(shifted(part, self._settings.shift, self._rng)).cpu() for part in parts])
+        batches = (shifted(batch, self._settings.shift, self._rng) for batch in self._batches(stored))
+        return torch.cat([self._model(batch).cpu() for batch in batches])
 
     def minimise(self, loss: Tensor, learning_rate: float) -> None:
         """Take a gradient step. The critic's gradients are left for its own optimizer."""

@@ -150,9 +150,8 @@ def _convolutions(agent: Agent, env: EnvInfo) -> Checkpoint | None:
         return None
     if agent.spec.input_shape not in (None, preprocessor.shape(env)):
         return None
-    weights = {name: one for name, one in agent.checkpoint.weights.items() if int(name.partition(".")[0]) < end}
     spec = agent.spec.model_copy(update={"preprocessor": preprocessor.model_copy(update={"max_pool": False})})
-    return Checkpoint(spec, agent.checkpoint.layers[:end], weights)
+    return Checkpoint(spec, *agent.checkpoint.first_layers(end))
 
 
 def _fresh_preprocessor(agents: Sequence[Agent], env: EnvInfo) -> Preprocessor:
