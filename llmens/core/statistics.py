@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,16 @@ def paired_differences(ours: Sample, theirs: Sample, scale: float = 0.0) -> Samp
         is_single = (ours.astype(np.float32) == ours) & (theirs.astype(np.float32) == theirs)
     noise = np.where(is_single, 3e-7, 1e-11) * np.maximum(np.abs(ours), np.abs(theirs)) + 1e-14 * scale
     return np.where(np.abs(ours - theirs) <= noise, 0.0, ours - theirs)
+
+
+def varies(spread: NDArray[Any], example: NDArray[Any]) -> NDArray[np.bool_]:
+    """Tell for each feature whether its spread is more than the rounding of a value such as its `example`."""
+    return np.asarray(spread > 1e-5 * np.abs(example))
+
+
+def unit_of(spread: NDArray[Any], example: NDArray[Any]) -> NDArray[Any]:
+    """Return what each feature is divided by: its spread, or its size if that would only blow up its rounding."""
+    return np.where(varies(spread, example), spread, np.maximum(np.abs(example), 1))
 
 
 def are_all_equal(differences: Sample) -> bool:

@@ -28,7 +28,7 @@ class Preprocessor(Settings):
     """The number of latest observations that are joined along the first axis, oldest first."""
     pad: Literal["repeat", "zeros"] = "repeat"
     """What fills the stack when an episode starts."""
-    fill: Annotated[tuple[float, ...], Field(strict=False)] = Field(default=(), exclude_if=lambda fill: not fill)
+    fill: Annotated[tuple[float, ...], Field(strict=False)] = omitted(())
     """Under `pad="zeros"`, a flattened observation that fills the stack in place of zeros."""
     size: int = 84
     max_pool: bool = False
@@ -36,7 +36,7 @@ class Preprocessor(Settings):
     resize_first: bool = False
     finite: bool = omitted(False)
     """Whether NaN and infinity in a vector count as 0."""
-    wrapping: Wrapping | None = Field(default=None, exclude_if=lambda wrapping: wrapping is None)
+    wrapping: Wrapping | None = omitted(None)
     """The agent's own observation wrappers. They come first, so `advance` takes the state that they give."""
 
     def observed(self, env: EnvInfo) -> EnvInfo:

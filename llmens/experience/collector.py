@@ -3,12 +3,13 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from llmens.core.objective import RETURN, Objective
-from llmens.core.seeding import Phase, episode_seed
+from llmens.core.seeding import MAX_EPISODES, Phase, episode_seed
 from llmens.envs.checking import EnvPool
 from llmens.experience.recorder import LogKey, Recorder
 from llmens.experience.rollout import rollout, rollout_steps
@@ -44,6 +45,10 @@ class Collector:
         """Start an episode, on the seed of its index unless `seed_index` is given."""
         seed = episode_seed(self.seed, self.repeat, phase, index if seed_index is None else seed_index)
         return Episode(index, seed, state, self.objective)
+
+    def search_episodes(self, first: int = 0) -> Iterator[Episode]:
+        """Start new episodes without end, from this index on."""
+        return (self.episode("search", index, index % MAX_EPISODES) for index in count(first))
 
     def recorder(self, phase: Phase, method: str, actors: Iterable[Actor], labeller: str | None = None) -> Recorder:
         key = LogKey(self.study, self.repeat, phase, method)

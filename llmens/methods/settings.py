@@ -31,7 +31,7 @@ class DistilledSettings(Settings):
 
 class SearchSettings(Settings):
     budget_steps: Count | None = None
-    steps_each: Count | None = Field(None, exclude_if=lambda given: given is None)
+    steps_each: Count | None = omitted(None)
     """The steps of every search for a table, so that labellers are compared at equal budgets."""
     gate_steps: Count | None = None
     tuning_steps: Count | None = omitted(None)
@@ -40,7 +40,7 @@ class SearchSettings(Settings):
     intervals: list[Count] = [4]
     gate: CriticSettings = Field(CriticSettings(), exclude_if=lambda given: not given.model_fields_set)
     fused: CriticSettings = Field(CriticSettings(), exclude_if=lambda given: not given.model_fields_set)
-    distilled: DistilledSettings = Field(DistilledSettings(), exclude_if=lambda given: given == DistilledSettings())
+    distilled: DistilledSettings = omitted(DistilledSettings())
 
     @model_validator(mode="after")
     def _leave_steps_after_the_warm_up(self) -> Self:
@@ -69,7 +69,7 @@ class EvaluateSettings(Settings):
     allow_llm_at_play: bool = False
     learning_controls: bool = False
     """Whether the controls of a learnt method play when it is selected, without being named in `methods`."""
-    combiners: dict[Annotated[str, Field(pattern=r"^\w{1,60}$")], str] = Field({}, exclude_if=lambda given: not given)
+    combiners: dict[Annotated[str, Field(pattern=r"^\w{1,60}$")], str] = omitted({})
     """The user's own, each as `module:function`."""
 
     @property

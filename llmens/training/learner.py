@@ -26,7 +26,7 @@ NumEnvs = Annotated[Count, Field(le=256)]
 BatchSize = Annotated[Count, Field(le=65_536)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 
-_SMALLEST_IMAGE = {"small": 20, "nature": 36}  # the shortest side that each network's convolutions fit
+SMALLEST_IMAGE = {"small": 20, "nature": 36}  # the shortest side that each network's convolutions fit
 
 
 class LearnerContext(NamedTuple):
@@ -103,7 +103,7 @@ class NeuralSettings(TrainingSettings):
 
     def check(self, env: EnvInfo, at_once: int) -> None:
         _, *sides = training_preprocessor(env).shape(env)
-        suited = [network for network, side in _SMALLEST_IMAGE.items() if sides and min(sides) >= side] or ["mlp"]
+        suited = [network for network, side in SMALLEST_IMAGE.items() if sides and min(sides) >= side] or ["mlp"]
         if self.network not in suited:
             observations = f"images of {sides[0]} × {sides[1]}" if sides else "vectors"
             raise UserError(
@@ -113,7 +113,7 @@ class NeuralSettings(TrainingSettings):
 
     def _defaults(self, env: EnvInfo) -> dict[str, Any]:
         defaults = super()._defaults(env)
-        if env.kind != "vector" and min(env.shape[:2]) >= _SMALLEST_IMAGE["small"]:
+        if env.kind != "vector" and min(env.shape[:2]) >= SMALLEST_IMAGE["small"]:
             defaults |= {"network": "small", "hidden": 512 if self.network == "nature" else 128}
         return defaults
 

@@ -1,7 +1,7 @@
 """The networks that our learners train: their layers, gradient steps, and a state that restores exactly."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import cast
@@ -9,7 +9,6 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from llmens.agents.layers import Activation, Conv, Divide, Flatten, Layer, LayerNorm, Linear, build_network
 from llmens.agents.networks import image_batch
@@ -18,6 +17,7 @@ from llmens.core.files import Arrays, nest, unnest
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import training_preprocessor
 from llmens.training.transitions import Actions, Floats, Observations
+from llmens.training.updates import Adam, approach, as_arrays, fill, numbered
 
 _MAX_GRADIENT_NORM = 10.0
 # Channels, kernel and stride: `nature` from Mnih et al. (2015), `small` from their 2013 paper.
@@ -34,24 +34,24 @@ class DivergedError(UserError):
 
 def architecture(network: str, hidden: int, env: EnvInfo, *, layer_norm: bool) -> list[Layer]:
     """List the layers of a network: convolutions and one hidden layer, or for `mlp` two hidden layers."""
-
-    def activation(channels: int, *, image: bool) -> list[Layer]:
-        return [LayerNorm(channels=channels, image=image), Activation()] if layer_norm else [Activation()]
-
-    width, *sides = training_preprocessor(env).shape(env)
-    layers: list[Layer] = []
-    if sides:
-        layers.append(Divide(by=255.0))
-        for channels, kernel, stride in _CONVOLUTIONS[network]:
-            layers.append(Conv(inputs=width, outputs=channels, kernel=kernel, stride=stride))
-            layers += activation(channels, image=True)
-            width, sides = channels, [(side - kernel) // stride + 1 for side in sides]
-        layers.append(Flatten())
-        width *= math.prod(sides)
+    layers, width = input_layers(network, training_preprocessor(env).shape(env), layer_norm=layer_norm)
     for _ in range(2 if network == "mlp" else 1):
-        layers += [Linear(inputs=width, outputs=hidden), *activation(hidden, image=False)]
+        layers += [Linear(inputs=width, outputs=hidden), *[LayerNorm(channels=hidden)] * layer_norm, Activation()]
         width = hidden
     return [*layers, Linear(inputs=width, outputs=env.actions)]
+
+
+def input_layers(network: str, shape: Sequence[int], *, layer_norm: bool = False) -> tuple[list[Layer], int]:
+    """Return a network's layers up to its flat features, and the number of those. A vector needs no layers."""
+    width, *sides = shape
+    if not sides:
+        return [], width
+    layers: list[Layer] = [Divide(by=255.0)]
+    for channels, kernel, stride in _CONVOLUTIONS[network]:
+        layers.append(Conv(inputs=width, outputs=channels, kernel=kernel, stride=stride))
+        layers += [*[LayerNorm(channels=channels, image=True)] * layer_norm, Activation()]
+        width, sides = channels, [(side - kernel) // stride + 1 for side in sides]
+    return [*layers, Flatten()], width * math.prod(sides)
 
 
 def cpu_has_bfloat16() -> bool:
@@ -126,10 +126,10 @@ class Network:
             return self(observations).cpu().numpy()
 
     def weights(self) -> Arrays:
-        return _as_arrays(self.module.state_dict())
+        return as_arrays(self.module.state_dict())
 
     def load_weights(self, weights: Arrays) -> None:
-        _fill(self.module.state_dict(), weights)
+        fill(self.module.state_dict(), weights)
         self._renew_copies()
 
     def frozen_copy(self, rng: np.random.Generator) -> "Network":
@@ -140,8 +140,7 @@ class Network:
 
     def approach(self, other: "Network", share: float) -> None:
         """Move the weights this share of the way to those of a network with the same layers."""
-        for own, goal in zip(self.module.parameters(), other.module.parameters(), strict=True):
-            own.detach().lerp_(goal.detach(), share)
+        approach(self.module.parameters(), other.module.parameters(), share)
         self._renew_copies()
 
     def _renew_copies(self) -> None:
@@ -150,18 +149,11 @@ class Network:
 
 
 class Model(Network):
-    """A network with its Adam optimizer.
-
-    Adam is called as a function. Its class imports PyTorch's compiler, which takes seconds, and on loading keeps the
-    memory layout of the saved moments, which the fused kernel needs to be that of the weights.
-    """
+    """A network with its optimizer."""
 
     def __init__(self, layers: list[Layer], device: str, rng: np.random.Generator) -> None:
         super().__init__(layers, device, rng)
-        self._parameters: list[Tensor] = list(self.module.parameters())
-        self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self._updates = [torch.zeros((), device=self.device) for _ in self._parameters]
+        self._adam = Adam(self.module)
 
     def regress(self, observations: Observations, actions: Actions, targets: Floats, learning_rate: float) -> None:
         """Take one gradient step on the squared error of the values of the actions taken."""
@@ -176,51 +168,22 @@ class Model(Network):
             for weights, copy in self._copies:
                 gradient, copy.grad = cast(Tensor, copy.grad).float(), None
                 weights.grad = gradient if weights.grad is None else weights.grad.add_(gradient)
-        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        gradients = [parameter.grad for parameter in self._adam.parameters if parameter.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients).item()
         if not np.isfinite(norm):
             raise DivergedError(
                 "training diverged: a gradient is not finite. "
                 "Lower learning_rate, and check that the observations are finite and of moderate size."
             )
-        with torch.no_grad():
-            if norm > _MAX_GRADIENT_NORM:
-                for gradient in gradients:
-                    gradient.mul_(_MAX_GRADIENT_NORM / norm)
-            adam(
-                self._parameters,
-                gradients,
-                self._means,
-                self._squares,
-                [],
-                self._updates,
-                fused=True,
-                lr=learning_rate,
-                beta1=0.9,
-                beta2=0.999,
-                eps=1e-8,
-                weight_decay=0.0,
-                amsgrad=False,
-                maximize=False,
-            )
-        self.module.zero_grad()
+        if norm > _MAX_GRADIENT_NORM:
+            for gradient in gradients:
+                gradient.mul_(_MAX_GRADIENT_NORM / norm)
+        self._adam.step(learning_rate)
         self._renew_copies()
 
     def state(self) -> Arrays:
-        return nest(weights=self.weights(), adam=_as_arrays(self._moments()))
+        return nest(weights=self.weights(), adam=as_arrays(numbered(self._adam.moments)))
 
     def restore(self, state: Arrays) -> None:
         self.load_weights(unnest(state, "weights"))
-        _fill(self._moments(), unnest(state, "adam"))
-
-    def _moments(self) -> dict[str, Tensor]:
-        return {str(index): tensor for index, tensor in enumerate(self._means + self._squares + self._updates)}
-
-
-def _as_arrays(tensors: dict[str, Tensor]) -> Arrays:
-    return {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
-
-
-def _fill(tensors: dict[str, Tensor], arrays: Arrays) -> None:
-    for name, tensor in tensors.items():
-        tensor.copy_(torch.from_numpy(arrays[name]))
+        fill(numbered(self._adam.moments), unnest(state, "adam"))

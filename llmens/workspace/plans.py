@@ -61,9 +61,9 @@ class TrainPlan(Plan):
     members: list[Member]
     controllers: dict[str, RuleSet] = omitted({})
     """The pool's controllers by name. One that lets members act is no member itself."""
-    budget: int | None = Field(default=None, exclude_if=lambda budget: budget is None)
-    needs: Needs = Field(default=Needs(), exclude_if=lambda needs: needs == Needs())
-    screen: ScreenSettings | None = Field(default=None, exclude_if=lambda screen: screen is None)
+    budget: int | None = omitted(None)
+    needs: Needs = omitted(Needs())
+    screen: ScreenSettings | None = omitted(None)
     """Only the plan of `train` has it, and only for a pool with many checkpoints."""
 
     @property
@@ -80,7 +80,7 @@ class SituationsPlan(Plan):
     """`llm`, `shipped`, `rules` or a file. None when no labeller needs them."""
     rules: str | None
     """`llm`, `shipped` or a file. None when there are none, or when a model is to write them from evidence."""
-    variables: list[Variable] = Field([], exclude_if=lambda variables: not variables)
+    variables: list[Variable] = omitted([])
     """The study's own, which its rules file may use."""
     llm: LlmSettings | None
     """The study's LLM, or None when no stage calls one."""
@@ -127,9 +127,9 @@ class LabelPlan(Plan):
     audit: AuditSettings
     llm_wrote_rules: bool
     notices: list[str]
-    variables: list[Variable] = Field([], exclude_if=lambda variables: not variables)
+    variables: list[Variable] = omitted([])
     """The study's own."""
-    discovery: DiscoveryPlan | None = Field(default=None, exclude_if=lambda discovery: discovery is None)
+    discovery: DiscoveryPlan | None = omitted(None)
 
     @property
     def llm_labels_frames(self) -> bool:

@@ -325,14 +325,14 @@ def test_a_save_rewrites_no_old_segment_and_deletes_those_that_the_replay_has_dr
     assert {name: len(arrays["0"]) for name, arrays in saved.items()} == {"segments-420": 60, "segments-480": 60}
 
 
-@pytest.mark.parametrize("pattern", ["state*", "segments-*"])
+@pytest.mark.parametrize("pattern", ["scratch/state*", "scratch/segments-*", "output/steps/*"])
 @pytest.mark.parametrize(
     "harm", [lambda path: path.write_bytes(path.read_bytes()[:-1] + b"?"), lambda path: path.unlink()]
 )
 def test_a_damaged_save_is_dropped(pattern, harm, tmp_path, saving_at_every_step, monkeypatch, caplog):
     unbroken, broken = (Learning(tmp_path / name, CARTPOLE, 200, num_envs=3, **QUICK) for name in "ab")
     broken.kill(at=100)
-    for path in broken.scratch.glob(pattern):
+    for path in list(broken.scratch.parent.glob(pattern)):
         harm(path)
     (broken.output / "steps/written-after-the-save.parquet").touch()
     monkeypatch.setattr(critic_learning, "_SAVE_SECONDS", 1e9)

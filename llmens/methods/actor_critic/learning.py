@@ -5,7 +5,7 @@ is never saved: a job that goes on fills it again from its own logs.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from time import monotonic
 from typing import Any
@@ -15,15 +15,14 @@ import numpy as np
 from llmens.agents.checkpoint import Checkpoint, imported_spec
 from llmens.agents.layers import Standardise
 from llmens.core.errors import UserError
-from llmens.core.files import Arrays, files_below, nest, read_arrays, unnest, write_arrays
-from llmens.core.seeding import MAX_EPISODES
+from llmens.core.files import Arrays, nest, read_arrays, unnest, write_arrays
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.step_count import step_count
 from llmens.experience.collector import Collector
-from llmens.experience.parquet import read_part
 from llmens.methods.actor_critic.networks import ActorCritic, ContinuousActorCritic, DiscreteActorCritic, usable_bounds
 from llmens.methods.actor_critic.replay import LARGEST_INPUT, Steps
 from llmens.methods.actor_critic.teaching import Taught
+from llmens.methods.counters import LearningCounters
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.episode import Episode
 from llmens.training.model import DivergedError, seeded_torch
@@ -44,16 +43,9 @@ _LAST_RATE = 0.1  # as a share of `learning_rate`
 
 
 @dataclass
-class _Counters:
-    steps: int = 0
-    episodes: int = 0
-    """The episodes that have begun."""
+class _Counters(LearningCounters):
     updates: int = 0
     bounds: list[list[float]] = field(default_factory=list)
-    recent_scores: list[float] = field(default_factory=list)
-    snapshot_score: float = 0
-    logs: list[str] = field(default_factory=list)
-    """The files in the job's output at the last save."""
 
 
 class Learner:
@@ -84,11 +76,12 @@ class Learner:
         settings, counters, policy = self._settings, self._counters, self._policy
         log, saved_at = self._collector.recorder("search", method, policy.actors), monotonic()
         updated_at, steps_an_update = float(max(counters.steps, self._warm_up)), settings.batch_size / settings.passes
-        for batch in self._collector.play_steps(policy, self._new_episodes(), log, settings.num_envs):
+        episodes = self._collector.search_episodes(counters.episodes)
+        for batch in self._collector.play_steps(policy, episodes, log, settings.num_envs):
             policy.store(batch)
-            counters.steps += len(batch)
+            counters.add(batch)
             if counters.updates:
-                self._keep_if_best([episode.objective_score for episode in batch if episode.done])
+                self._keep_if_best([episode for episode in batch if episode.done])
             elif counters.steps >= self._warm_up:
                 self._copy()
             if counters.steps - updated_at >= max(settings.update_interval or _UPDATE_INTERVAL, steps_an_update):
@@ -103,12 +96,6 @@ class Learner:
             self._copy()
         self._save()
 
-    def _new_episodes(self) -> Iterator[Episode]:
-        counters = self._counters
-        while True:
-            counters.episodes += 1
-            yield self._collector.episode("search", counters.episodes - 1, (counters.episodes - 1) % MAX_EPISODES)
-
     @property
     def networks(self) -> ActorCritic:
         """They are made once the size of the teachers' actions is known."""
@@ -121,7 +108,8 @@ class Learner:
             else:
                 assert isinstance(space, MultiDiscreteActions)
                 self._networks = DiscreteActorCritic(space, *sizes, self._settings)
-            self._networks.restore(unnest(self._saved, "networks"))
+            if self._saved:
+                self._networks.restore(unnest(self._saved, "networks"))
             self._networks.updates = counters.updates
             if len(replay):
                 replay.fit_scales(self._settings.value_size)
@@ -171,10 +159,10 @@ class Learner:
         latest = {f"{place}.{name}": array for place, own in enumerate(by_layer) for name, array in own.items()}
         self._average = {key: old + share * (latest[key] - old) for key, old in (self._average or latest).items()}
 
-    def _keep_if_best(self, scores: list[float]) -> None:
+    def _keep_if_best(self, ended: Sequence[Episode]) -> None:
         counters = self._counters
-        counters.recent_scores = [*counters.recent_scores, *scores][-_RECENT_EPISODES:]
-        if scores and len(counters.recent_scores) == _RECENT_EPISODES:
+        counters.add_scores(ended, _RECENT_EPISODES)
+        if ended and len(counters.recent_scores) == _RECENT_EPISODES:
             mean = float(np.mean(counters.recent_scores))
             if not self._snapshot or mean > counters.snapshot_score:
                 counters.snapshot_score, self._snapshot = mean, self._average
@@ -186,7 +174,7 @@ class Learner:
         return Checkpoint(imported_spec(policy.pool.env, "logits", policy.preprocessor, "fused"), layers, weights)
 
     def _save(self) -> None:
-        self._counters.logs = [name for name in files_below(self._output) if name.endswith(".parquet")]
+        self._counters.note_logs(self._output)
         arrays = nest(networks=self.networks.state(), average=self._average, snapshot=self._snapshot)
         write_arrays(self._state_file, "actor_critic", asdict(self._counters), arrays)
 
@@ -198,12 +186,10 @@ class Learner:
         try:
             fields, saved = read_arrays(self._state_file, "actor_critic")
             if fields["steps"] <= self._steps:
-                for name in fields["logs"]:
-                    read_part(self._output / name)
+                _Counters(**fields).check_logs(self._output)
                 counters, arrays = _Counters(**fields), saved
                 logger.info("The learning of fused resumes at step %d.", counters.steps)
         except (UserError, OSError):
             logger.warning("The saved state of fused is damaged, so its learning starts again.")
-        for name in set(files_below(self._output)) - set(counters.logs):
-            (self._output / name).unlink()
+        counters.delete_later_logs(self._output)
         return counters, arrays

@@ -16,7 +16,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.optim.adamw import adamw
 
 from llmens.agents.layers import Layer, ToBounds
 from llmens.core.files import Arrays
@@ -24,6 +23,7 @@ from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.methods.actor_critic.replay import Steps, Transitions
 from llmens.methods.critics.critic import mlp, mlp_layers
 from llmens.methods.critics.settings import CriticSettings
+from llmens.training.updates import Adam, approach, as_arrays, fill, numbered
 
 _FORBIDDEN = -1e9
 _TEMPERATURE, _COPYING_TEMPERATURE = 0.1, 0.05  # of discrete actions' values
@@ -56,23 +56,6 @@ class Critics(nn.Module):
         return torch.baddbmm(self.last_bias, self.last_weight, values.mT).mT.unflatten(1, inputs.shape[:-1])  # type: ignore[no-untyped-call,no-any-return]
 
 
-class Adam:
-    """AdamW on the parameters that have gradients. It spares the seconds that `torch.optim` takes to import."""
-
-    def __init__(self, network: nn.Module, weight_decay: float) -> None:
-        self._parameters, self._weight_decay = list[Tensor](network.parameters()), weight_decay
-        self._means, self._squares = ([torch.zeros_like(one) for one in self._parameters] for _ in range(2))
-        self._counts = [torch.zeros(()) for _ in self._parameters]
-        self.tensors = [*self._parameters, *self._means, *self._squares, *self._counts]
-
-    def minimise(self, loss: Tensor, rate: float) -> None:
-        gradients = [one.contiguous() for one in torch.autograd.grad(loss, self._parameters)]
-        usual: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
-        with torch.no_grad():
-            state = self._means, self._squares, list[Tensor](), self._counts
-            adamw(self._parameters, gradients, *state, fused=True, lr=rate, weight_decay=self._weight_decay, **usual)
-
-
 class ActorCritic(ABC):
     """It trains one actor and its critics. Their running averages give the targets."""
 
@@ -86,7 +69,7 @@ class ActorCritic(ABC):
         self._fast: list[Tensor] = [*self.actor.parameters(), *self.critics.parameters()]
         self._slow: list[Tensor] = [*self.slow_actor.parameters(), *self.slow_critics.parameters()]
         self._actor_adam, self._critic_adam = (Adam(one, settings.weight_decay) for one in (self.actor, self.critics))
-        self._state = [*self._actor_adam.tensors, *self._critic_adam.tensors, *self._slow]
+        self._state = numbered([*self._fast, *self._slow, *self._actor_adam.moments, *self._critic_adam.moments])
         self.updates = 0
 
     @abstractmethod
@@ -136,8 +119,7 @@ class ActorCritic(ABC):
                 self._actor_adam.minimise(self._actor_loss(Steps(*(one[rows] for one in drawn.steps)), pull), rate)
             self.updates += 1
         weight = max(self._settings.averaging, 1 / (1 + self.updates / 10))
-        with torch.no_grad():
-            torch._foreach_lerp_(self._slow, self._fast, 1 - (1 - weight) ** (len(targets) / size))
+        approach(self._slow, self._fast, 1 - (1 - weight) ** (len(targets) / size))
 
     @property
     def has_diverged(self) -> bool:
@@ -149,14 +131,13 @@ class ActorCritic(ABC):
 
     def weights(self) -> list[Arrays]:
         """Return the weights of each of those layers."""
-        return [{name: one.numpy().copy() for name, one in layer.state_dict().items()} for layer in self.slow_actor]
+        return [as_arrays(layer.state_dict()) for layer in self.slow_actor]
 
     def state(self) -> Arrays:
-        return {str(place): one.detach().numpy().copy() for place, one in enumerate(self._state)}
+        return as_arrays(self._state)
 
     def restore(self, state: Arrays) -> None:
-        for place, array in state.items():
-            self._state[int(place)].data.copy_(torch.tensor(array).view_as(self._state[int(place)]))
+        fill(self._state, state)
 
 
 def usable_bounds(space: BoxActions, proposals: NDArray[np.float32]) -> list[list[float]]:

@@ -7,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from llmens.core.statistics import unit_of
+
 _MOST_BYTES = 500e6
 _SCALE_SAMPLE = 5_000
 _TIME_WEIGHT = 3.0  # the input at the time limit, in standard deviations of the others
@@ -80,9 +82,9 @@ class Replay:
     def fit_scales(self, value_size: float) -> None:
         """Measure the inputs and the rewards. Returns then have about `value_size`, however dense the rewards are."""
         sample = self._steps.inputs[: len(self) : 1 + len(self) // _SCALE_SAMPLE].astype(np.float64)
-        spread, size = np.maximum(sample.std(axis=0), np.ptp(sample, axis=0) / LARGEST_INPUT), np.abs(sample[0])
+        spread = np.maximum(sample.std(axis=0), np.ptp(sample, axis=0) / LARGEST_INPUT)
         self.mean = sample.mean(axis=0).astype(np.float32)
-        self.std = np.where(spread > 1e-5 * size, spread, np.maximum(size, 1)).astype(np.float32)
+        self.std = unit_of(spread, sample[0]).astype(np.float32)
         self.std[np.isin(sample, (0, 1)).all(axis=0)] = 1  # or the rarest flags would weigh the most
         rewards = np.abs(self._rewards[: len(self)])
         usual_return = max(rewards.mean() * self._horizon, rewards.max())

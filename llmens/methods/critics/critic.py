@@ -1,7 +1,7 @@
 """What the critics of `gate` and `fused` share: their networks, their file, and learning by Q(lambda)."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from itertools import pairwise
 from pathlib import Path
@@ -20,6 +20,7 @@ from llmens.methods.critics.projection import PcaProjection
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.combiners import Array
 from llmens.training.model import DivergedError, seeded_torch
+from llmens.training.updates import Adam, approach, as_arrays, fill, numbered
 
 _ENCODING_HEAD = "critic0"  # its gradients train the encoder
 
@@ -129,7 +130,7 @@ class Critic(ABC):
 
     def save(self, path: Path, projection: PcaProjection, encoder_weights: Arrays) -> None:
         """Save it as a critic of the raw features. The projection is linear, so each first layer takes it in."""
-        weights = {name: projection.folded_into(_as_arrays(one.state_dict())) for name, one in self.networks.items()}
+        weights = {name: projection.folded_into(as_arrays(one.state_dict())) for name, one in self.networks.items()}
         description = {"networks": list(weights), "pull": self.pull}
         write_arrays(path, "gate", description, nest(**weights, encoder=encoder_weights))
 
@@ -177,8 +178,11 @@ class CriticTrainer:
             for parameter in network[-1].parameters():
                 torch.nn.init.zeros_(parameter)  # every action ties, so that an untrained critic plays the best member
         critic.networks = {name: deepcopy(one).requires_grad_(False) for name, one in self._networks.items()}
-        parameters = [parameter for network in self._networks.values() for parameter in network.parameters()]
-        self._adam = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
+        self._adams = {name: Adam(network, settings.weight_decay) for name, network in self._networks.items()}
+        self._trained = numbered([one for adam in self._adams.values() for one in (*adam.parameters, *adam.moments)])
+        self._averages = {
+            f"{name}/{key}": one for name, network in critic.networks.items() for key, one in network.named_parameters()
+        }
 
     def features(self, projected: NDArray[Any], images: Sequence[bytes]) -> Tensor:
         """Return the critic's inputs: the projected features of the members, and then those of the encoder."""
@@ -196,13 +200,11 @@ class CriticTrainer:
         by_segment = zip(segments, taken, expected, strict=True)
         returns = [corrected_returns(*one, settings.gamma, settings.trace_decay) for one in by_segment]
         targets = torch.from_numpy(np.concatenate(returns)).float()
-        self._adam.param_groups[0]["lr"] = learning_rate
         for name, network in self._networks.items():
             order = torch.from_numpy(self._rng.permutation(len(targets)))
-            average, latest = list(critic.networks[name].parameters()), list(network.parameters())
+            average, adam = list(critic.networks[name].parameters()), self._adams[name]
             for rows in order.tensor_split(max(1, len(targets) // settings.batch_size)):
                 batch = Steps(*(column[rows] for column in steps))
-                self._adam.zero_grad()
                 if self.encoder and name == _ENCODING_HEAD:
                     seen = self.encoder.encode_for_learning([images[row] for row in rows.tolist()])
                     batch = batch._replace(features=torch.cat([batch.features[:, : self.projection.size], seen], 1))
@@ -210,9 +212,8 @@ class CriticTrainer:
                     self.encoder.minimise(loss, learning_rate)
                 else:
                     critic.loss(name, network, batch, targets[rows], settings.shrinkage).backward()  # type: ignore[no-untyped-call]
-                self._adam.step()
-                for slow, fast in zip(average, latest, strict=True):
-                    slow.lerp_(fast.detach(), settings.averaging)
+                adam.step(learning_rate)
+                approach(average, adam.parameters, settings.averaging)
             if not all(parameter.isfinite().all() for parameter in average):
                 raise DivergedError(
                     "the critic diverged: a weight is not finite. In search.fused or search.gate, lower learning_rate "
@@ -222,10 +223,10 @@ class CriticTrainer:
     def weights(self) -> Arrays:
         """Return those with which the critic plays."""
         encoder = self.encoder.average.weights() if self.encoder else {}
-        return _weights_of(self._critic.networks) | nest(encoder=encoder)
+        return as_arrays(self._averages) | nest(encoder=encoder)
 
     def load_weights(self, weights: Arrays) -> None:
-        _set_weights(self._critic.networks, weights)
+        fill(self._averages, weights)
         if self.encoder:
             self.encoder.average.load_weights(unnest(weights, "encoder"))
 
@@ -233,32 +234,11 @@ class CriticTrainer:
         self._critic.save(path, self.projection, unnest(self.weights(), "encoder"))
 
     def state(self) -> Arrays:
-        adam = {f"adam{index}": _as_arrays(one) for index, one in self._adam.state_dict()["state"].items()}
         encoder = self.encoder.state() if self.encoder else {}
-        return nest(trained=_weights_of(self._networks), average=self.weights(), encoder=encoder, **adam)
+        return nest(trained=as_arrays(self._trained), average=self.weights(), encoder=encoder)
 
     def restore(self, state: Arrays) -> None:
-        _set_weights(self._networks, unnest(state, "trained"))
+        fill(self._trained, unnest(state, "trained"))
         self.load_weights(unnest(state, "average"))
         if self.encoder:
             self.encoder.restore(unnest(state, "encoder"))
-        saved = self._adam.state_dict()
-        moments = {index: _as_tensors(unnest(state, f"adam{index}")) for index in saved["param_groups"][0]["params"]}
-        self._adam.load_state_dict(saved | {"state": moments})
-
-
-def _weights_of(networks: Mapping[str, nn.Module]) -> Arrays:
-    return nest(**{name: _as_arrays(network.state_dict()) for name, network in networks.items()})
-
-
-def _set_weights(networks: Mapping[str, nn.Module], weights: Arrays) -> None:
-    for name, network in networks.items():
-        network.load_state_dict(_as_tensors(unnest(weights, name)))
-
-
-def _as_arrays(tensors: dict[str, Tensor]) -> Arrays:
-    return {name: tensor.numpy().copy() for name, tensor in tensors.items()}
-
-
-def _as_tensors(arrays: Arrays) -> dict[str, Tensor]:
-    return {name: torch.tensor(array) for name, array in arrays.items()}

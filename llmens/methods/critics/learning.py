@@ -7,7 +7,7 @@ runs the members again.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from time import monotonic
 
@@ -15,7 +15,6 @@ import numpy as np
 from numpy.random import Generator
 from scipy.signal import lfilter
 
-from llmens.core.seeding import MAX_EPISODES
 from llmens.envs.step_count import step_count
 from llmens.experience.collector import Collector
 from llmens.methods.critics.critic import CriticTrainer, Segment
@@ -101,13 +100,11 @@ class CriticLearner:
         step_count().played += counters.steps  # those before a save
         log = collector.recorder("search", method, self._spec.actors, self._spec.labeller_name)
         saved_at = monotonic()
-        for batch in collector.play_steps(policy, self._new_episodes(), log, settings.num_envs):
-            counters.steps += len(batch)
+        for batch in collector.play_steps(policy, collector.search_episodes(counters.episodes), log, settings.num_envs):
+            counters.add(batch)
             self._running = [*(one for one in self._running if one not in batch), *batch]
             ended = self._store_ended()
-            counters.recent_scores = [*counters.recent_scores, *(one.objective_score for one in ended)][
-                -_RECENT_EPISODES:
-            ]
+            counters.add_scores(ended, _RECENT_EPISODES)
             self._has_new_scores |= bool(ended)
             if counters.steps - counters.updated_at >= (self._interval if state.trainer else self._warm_up_steps()):
                 self._update(settings.passes * (counters.steps - counters.updated_at))
@@ -149,12 +146,6 @@ class CriticLearner:
         critic.pull = counters.snapshot_pull
         state.trainer.save(self._collector.weights_path(name))
         return True
-
-    def _new_episodes(self) -> Iterator[Episode]:
-        counters = self.state.counters
-        while True:
-            counters.episodes += 1
-            yield self._collector.episode("search", counters.episodes - 1, (counters.episodes - 1) % MAX_EPISODES)
 
     def _store_ended(self) -> list[Episode]:
         ended = [episode for episode in self._running if episode.done]

@@ -12,10 +12,9 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
 from llmens.agents.pool import Features, Pool
-from llmens.core.settings import Count, Name, Positive
+from llmens.core.settings import Count, Name, Positive, omitted
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
 from llmens.policies.episode import Episode
@@ -158,7 +157,7 @@ class FusedSpec(CriticSpec):
     rule: Literal["fused"] = "fused"
     correction: Positive
     """The largest correction of a continuous action, in halves of its range."""
-    variables: NetworkInputs | None = Field(default=None, exclude_if=lambda variables: variables is None)
+    variables: NetworkInputs | None = omitted(None)
     """Formulas of the state that the critic reads too."""
 
     def untrained(self, resources: Resources) -> CriticSelector:

@@ -8,11 +8,11 @@ import torch
 
 from llmens.agents.pool import Features
 from llmens.core.files import Arrays
+from llmens.core.statistics import varies
 from llmens.policies.combiners import Array
 from llmens.training.model import seeded_torch
 
 _LARGEST_FEATURE = 100.0  # standard deviations; far more would overflow half precision
-_ROUNDING = 1e-5  # of a feature's size. One that varies by less is constant, and its noise must not be blown up
 
 
 class PcaProjection:
@@ -50,11 +50,11 @@ class PcaProjection:
 def _components(sample: Features, most: int, rng: np.random.Generator) -> Array:
     """Return [features, components]. They are whitened only halfway, since the faintest are mostly noise."""
     deviations = sample.std(axis=0)
-    varies = (deviations > 1e-4 * deviations.max()) & (np.ptp(sample, axis=0) > _ROUNDING * np.abs(sample[0]))
-    if not varies.any():
+    kept = (deviations > 1e-4 * deviations.max()) & varies(np.ptp(sample, axis=0), sample[0])
+    if not kept.any():
         return np.zeros((len(deviations), 1))
-    scales = varies / (deviations + deviations[varies].mean())  # a unit that seldom fires must not be blown up
-    count = min(most, int(varies.sum()), len(sample))
+    scales = kept / (deviations + deviations[kept].mean())  # a unit that seldom fires must not be blown up
+    count = min(most, int(kept.sum()), len(sample))
     with seeded_torch(rng):
         centred = torch.from_numpy((sample - sample.mean(axis=0)) * scales).float()
         _, spreads, axes = (part.numpy() for part in torch.svd_lowrank(centred, count, niter=1))

@@ -14,8 +14,9 @@ from typing import Any, Self
 import numpy as np
 
 from llmens.core.errors import UserError
-from llmens.core.files import Arrays, files_below, nest, read_arrays, unnest, write_arrays
+from llmens.core.files import Arrays, nest, read_arrays, unnest, write_arrays
 from llmens.experience.collector import Collector
+from llmens.methods.counters import LearningCounters
 from llmens.methods.critics.critic import Critic, CriticTrainer, Segment
 from llmens.methods.critics.encoder import Encoder, EncoderTrainer
 from llmens.methods.critics.projection import PcaProjection
@@ -25,17 +26,12 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Counters:
-    steps: int = 0
-    episodes: int = 0
-    """The episodes that have begun."""
+class Counters(LearningCounters):
     updated_at: int = 0
     pull: float = 0.0
     reward_unit: float = 1.0
     value_unit: float = 1.0
     life_cost: float = 0.0
-    recent_scores: list[float] = field(default_factory=list)
-    snapshot_score: float = 0.0
     snapshot_pull: float = 0.0
     replay_size: int = 0
     """In steps. It is below the setting where so many images would take too much memory."""
@@ -43,8 +39,6 @@ class Counters:
     """The steps that have been added to the replay."""
     saves: list[int] = field(default_factory=list)
     """The value of `stored` at each save that added files, which are named after it."""
-    logs: list[str] = field(default_factory=list)
-    """The files in the job's output at the last save."""
 
 
 class CriticState:
@@ -83,7 +77,7 @@ class CriticState:
             arrays = {str(place): np.concatenate(column) for place, column in enumerate(columns)}
             arrays["images"] = np.frombuffer(b"".join(map(b"".join, images)), np.uint8)
             self._write(f"segments-{counters.stored}", ends, arrays)
-        counters.logs = [name for name in files_below(self._collector.output) if name.endswith(".parquet")]
+        counters.note_logs(self._collector.output)
         arrays = nest(snapshot=self.snapshot, projection=self.trainer.projection.state, critic=self.trainer.state())
         self._write("state", [asdict(counters), self.rng.bit_generator.state], arrays)
         for steps in counters.saves:
@@ -100,6 +94,7 @@ class CriticState:
             return state
         try:
             state._load()
+            state.counters.check_logs(collector.output)
         except (UserError, OSError) as error:
             logger.warning("The critic's saved state is damaged or incomplete, so its learning starts again.")
             logger.debug("The cause: %s", error)
@@ -108,8 +103,7 @@ class CriticState:
             state = cls(collector, critic, encoder, settings)
         elif state.trainer:
             logger.info("The critic's learning resumes at step %d.", state.counters.steps)
-        for name in set(files_below(collector.output)) - set(state.counters.logs):
-            (collector.output / name).unlink()
+        state.counters.delete_later_logs(collector.output)
         return state
 
     def _load(self) -> None:

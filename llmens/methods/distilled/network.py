@@ -1,6 +1,5 @@
 """The network that `distilled` teaches: its layers, its loss, and its checkpoint."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,21 +10,22 @@ from torch import Tensor, nn
 
 from llmens.agents.agent import MASKED, Agent, AgentSpec
 from llmens.agents.checkpoint import Checkpoint
-from llmens.agents.layers import Activation, Conv, Divide, Flatten, Layer, Linear, ToBounds
+from llmens.agents.layers import Activation, Layer, Linear, ToBounds
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.core.files import Arrays
+from llmens.core.statistics import unit_of
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import Preprocessor, training_preprocessor
 from llmens.methods.settings import DistilledSettings
 from llmens.policies.combiners import Array
-from llmens.training.model import Model
+from llmens.training.learner import SMALLEST_IMAGE
+from llmens.training.model import Model, input_layers
 
 _BATCH = 256
 _IMAGE_BATCH = 64
 _HUBER_WIDTH = 0.05  # in halves of an action's range. A narrow loss takes a side where the teacher's action jumps.
-_SMALLEST_SIDE = 20  # of an image that both convolutions fit
 
 
 class DistilledNetwork:
@@ -50,7 +50,8 @@ class DistilledNetwork:
         if self._frozen:
             width = self._frozen.preferences([np.zeros(shape, np.uint8)]).shape[1]
         else:
-            layers, width = _fresh_convolutions(shape) if len(shape) > 1 else ([], shape[0])
+            fits = min(shape[1:], default=0) >= SMALLEST_IMAGE["small"]
+            layers, width = input_layers("small" if fits else "mlp", shape)
         is_vector = len(shape) == 1
         hidden = settings.hidden or (128 if is_vector else 256)
         for _ in range(settings.layers or (2 if is_vector else 1)):
@@ -91,8 +92,7 @@ class DistilledNetwork:
         """Return each feature's standard deviation, raised so that one which seldom varies is not blown up."""
         spread = features.std(axis=0)
         spread = spread + 0.3 * spread.mean() if self._frozen else np.maximum(spread, np.ptp(features, axis=0) / 20)
-        size = np.abs(features[0])
-        return np.asarray(np.where(spread > 1e-5 * size, spread, np.maximum(size, 1)))
+        return unit_of(spread, features[0])
 
     def _standardised(self, features: NDArray[Any]) -> NDArray[Any]:
         return features if self._scale is None else (features - self._scale[0]) / self._scale[1]
@@ -159,13 +159,3 @@ def _fresh_preprocessor(agents: Sequence[Agent], env: EnvInfo) -> Preprocessor:
     usual = training_preprocessor(env)
     own = [getattr(agent.spec.preprocessor, "inner", agent.spec.preprocessor) for agent in agents]
     return usual.model_copy(update={"stack": max(preprocessor.stack for preprocessor in [usual, *own])})
-
-
-def _fresh_convolutions(shape: Sequence[int]) -> tuple[list[Layer], int]:
-    """Return the layers of Mnih and others (2013) up to the flattened feature maps, and the number of those."""
-    width, *sides = shape
-    layers: list[Layer] = [Divide(by=255.0)]
-    for channels, kernel, stride in [(16, 8, 4), (32, 4, 2)] if min(sides) >= _SMALLEST_SIDE else []:
-        layers += [Conv(inputs=width, outputs=channels, kernel=kernel, stride=stride), Activation()]
-        width, sides = channels, [(side - kernel) // stride + 1 for side in sides]
-    return [*layers, Flatten()], width * math.prod(sides)

@@ -116,7 +116,7 @@ class Dagger(Policy):
         collector, episodes = self._collector, steps / episode_steps
         usual = int(np.clip(episodes / _EPISODES_A_ROUND, 1, 6 if collector.envs.info.kind == "vector" else 3))
         rounds, count, means = self._settings.rounds or usual, step_count(), []
-        new = (collector.episode("search", index) for index in itertools.count())
+        new = collector.search_episodes()
         for number in range(1, rounds + 1):
             before, scores, width = count.played, [], int(max(episodes / rounds / 2, 1))
             with closing(collector.play_steps(self, new, log, width)) as batches:
