@@ -1,12 +1,19 @@
 """How far a learner has got, which it saves so that a killed job or a larger budget goes on."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self, TypeVar
 
+from llmens.core.errors import UserError
 from llmens.core.files import files_below
 from llmens.experience.parquet import read_part
 from llmens.policies.episode import Episode
+
+logger = logging.getLogger(__name__)
+
+Saved = TypeVar("Saved")
 
 
 @dataclass
@@ -30,11 +37,25 @@ class LearningCounters:
     def note_logs(self, output: Path) -> None:
         self.logs = [name for name in files_below(output) if name.endswith(".parquet")]
 
-    def check_logs(self, output: Path) -> None:
-        """Raise `DamagedFileError` unless all the logs of the last save can be read."""
-        for name in self.logs:
-            read_part(output / name)
+    @classmethod
+    def resume(
+        cls, read: Callable[[], tuple[dict[str, Any], Saved]], output: Path, most_steps: int
+    ) -> tuple[Self, Saved | None]:
+        """Return the counters and the rest of a save, unless it or a log is damaged or it is past `most_steps`.
 
-    def delete_later_logs(self, output: Path) -> None:
-        for name in set(files_below(output)) - set(self.logs):
+        The logs in `output` that the returned counters do not name are deleted.
+        """
+        counters, saved = cls(), None
+        try:
+            fields, rest = read()
+            if fields["steps"] <= most_steps:
+                for name in fields["logs"]:
+                    read_part(output / name)
+                counters, saved = cls(**fields), rest
+                logger.info("Learning resumes at step %d.", counters.steps)
+        except (UserError, OSError) as error:
+            logger.warning("A learnt method's saved state is damaged or incomplete, so its learning starts again.")
+            logger.debug("The cause: %s", error)
+        for name in set(files_below(output)) - set(counters.logs):
             (output / name).unlink()
+        return counters, saved

@@ -4,9 +4,9 @@ The result is an average of the actor's recent weights, which plays far more ste
 is never saved: a job that goes on fills it again from its own logs.
 """
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -14,7 +14,6 @@ import numpy as np
 
 from llmens.agents.checkpoint import Checkpoint, imported_spec
 from llmens.agents.layers import Standardise
-from llmens.core.errors import UserError
 from llmens.core.files import Arrays, nest, read_arrays, unnest, write_arrays
 from llmens.envs.actions import BoxActions, MultiDiscreteActions
 from llmens.envs.step_count import step_count
@@ -26,8 +25,6 @@ from llmens.methods.counters import LearningCounters
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.episode import Episode
 from llmens.training.model import DivergedError, seeded_torch
-
-logger = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 45.0
 _STORED_STEPS = 200_000
@@ -179,17 +176,8 @@ class Learner:
         write_arrays(self._state_file, "actor_critic", asdict(self._counters), arrays)
 
     def _open_save(self) -> tuple[_Counters, Arrays]:
-        """Return what was saved, unless it is past this job's steps. Delete the logs that came after it."""
-        counters, arrays = _Counters(), Arrays()
         if not self._state_file.exists():
-            return counters, arrays
-        try:
-            fields, saved = read_arrays(self._state_file, "actor_critic")
-            if fields["steps"] <= self._steps:
-                _Counters(**fields).check_logs(self._output)
-                counters, arrays = _Counters(**fields), saved
-                logger.info("The learning of fused resumes at step %d.", counters.steps)
-        except (UserError, OSError):
-            logger.warning("The saved state of fused is damaged, so its learning starts again.")
-        counters.delete_later_logs(self._output)
-        return counters, arrays
+            return _Counters(), {}
+        read = partial(read_arrays, self._state_file, "actor_critic")
+        counters, arrays = _Counters.resume(read, self._output, self._steps)
+        return counters, arrays or {}

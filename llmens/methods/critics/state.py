@@ -5,7 +5,6 @@ the logs so far. The episodes that were under way are not taken up again.
 """
 
 import json
-import logging
 from dataclasses import asdict, dataclass, field
 from io import BytesIO
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from llmens.core.errors import UserError
 from llmens.core.files import Arrays, nest, read_arrays, unnest, write_arrays
 from llmens.experience.collector import Collector
 from llmens.methods.counters import LearningCounters
@@ -21,8 +19,6 @@ from llmens.methods.critics.critic import Critic, CriticTrainer, Segment
 from llmens.methods.critics.encoder import Encoder, EncoderTrainer
 from llmens.methods.critics.projection import PcaProjection
 from llmens.methods.critics.settings import CriticSettings
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -92,21 +88,10 @@ class CriticState:
         state = cls(collector, critic, encoder, settings)
         if not (collector.scratch and collector.output and any(collector.scratch.glob("*"))):
             return state
-        try:
-            state._load()
-            state.counters.check_logs(collector.output)
-        except (UserError, OSError) as error:
-            logger.warning("The critic's saved state is damaged or incomplete, so its learning starts again.")
-            logger.debug("The cause: %s", error)
-            state = cls(collector, critic, encoder, settings)
-        if state.counters.steps > most_steps:
-            state = cls(collector, critic, encoder, settings)
-        elif state.trainer:
-            logger.info("The critic's learning resumes at step %d.", state.counters.steps)
-        state.counters.delete_later_logs(collector.output)
-        return state
+        _, loaded = Counters.resume(state._load, collector.output, most_steps)
+        return loaded or cls(collector, critic, encoder, settings)
 
-    def _load(self) -> None:
+    def _load(self) -> tuple[dict[str, Any], Self]:
         (counters, rng), arrays = self._read("state")
         self.counters, self.snapshot = Counters(**counters), unnest(arrays, "snapshot")
         self.start_training(PcaProjection(unnest(arrays, "projection"))).restore(unnest(arrays, "critic"))
@@ -119,6 +104,7 @@ class CriticState:
             images = [list(map(content.read, own)) for own in sizes]
             parts = [np.split(columns[str(place)], np.cumsum(lengths[:-1], dtype=int)) for place in range(len(columns))]
             self.replay += map(Segment._make, zip(*parts, kinds, images, strict=True))
+        return counters, self
 
     def _is_in_replay(self, saved_at: int) -> bool:
         """Whether the steps that have followed a save are too few to fill the replay by themselves."""
