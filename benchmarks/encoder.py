@@ -1,10 +1,10 @@
 """Does the encoder help? `fused` with and without it on Atari's development games, beside the best member trained on.
 
-    python benchmarks/encoder.py [--games MsPacman Breakout] [--steps 100000 200000]
+    python benchmarks/encoder.py [--games MsPacman Breakout] [--arms best frozen ...] [--steps 200000]
 
-Each game has three DQNs. The two critics go on from each number of steps to the next, and `trained_longer` plays the
-last number at once. The final weights are scored, with no race against a snapshot, on validation episodes that none
-has learnt from. A game takes about an hour of one core. Members and `trained_longer` are kept in `--folder`.
+Each game has three DQNs. The critics learn in two halves, as they do in a run. The final weights are scored, with no
+race against a snapshot, on validation episodes that none has learnt from. A game takes about an hour and a half of one
+core. Members and rivals are kept in `--folder`.
 """
 
 import argparse
@@ -29,7 +29,13 @@ from llmens.policies.spec import FixedSpec, PolicySpec, Resources
 from llmens.training.dqn import DqnSettings
 from llmens.training.loop import train
 
-CRITICS = {"frozen": CriticSettings(), "encoder": CriticSettings(encoder_rate=0.3, passes=10, batch_size=128)}
+CRITICS = {"frozen": {"encoder_rate": 0}, "encoder": {"encoder_rate": 0.3, "passes": 10, "batch_size": 128, "shift": 1}}
+RIVALS = {  # in place of the member's own settings
+    "trained_longer": {},
+    "longer_slower": {"learning_rate": 2.5e-4, "replay_size": 100_000, "target_every": 1000},
+    "longer_10_step": {"learning_rate": 2.5e-4, "replay_size": 400_000, "target_every": 2000, "n_step": 10},
+}
+ARMS = ["best", *CRITICS, *RIVALS]
 EPSILON, MAX_STEPS = 0.1, 1000
 RANKING_EPISODES = 20
 SCORING_SEED, LONGER_SEED = 99, 7
@@ -63,39 +69,41 @@ class Game:
         job = RolloutJob(method=arm, spec=spec, allowance=None, phase="validate", episodes=episodes)
         return run_here(replace(self._collector(arm), output=None, seed=SCORING_SEED), [job])[0].result.scores
 
-    def report(self, steps: list[int], episodes: int) -> None:
-        def show(arm: str, spec: PolicySpec, learnt: int, began: float) -> None:
-            cost, scores = f"{learnt:,} steps, {process_time() - began:.0f} CPU s", self._scores(arm, spec, episodes)
-            print(
-                f"{self._name} {arm}: {np.mean(scores):.1f} ± {np.std(scores) / episodes**0.5:.1f}, {cost}", flush=True
-            )
-
+    def _learn(self, arm: str, steps: int) -> PolicySpec:
         members = [spec.actors[0] for spec in self._ranking]
-        show("best", self._ranking[0], 0, process_time())
-        actors = [*members, Actor(kind="critic", name="fused")]
-        for arm, given in CRITICS.items():
-            settings, began = fused_settings(given, self._envs.info), process_time()
+        if arm in CRITICS:
+            settings = fused_settings(CriticSettings(**CRITICS[arm]), self._envs.info)
+            actors = [*members, Actor(kind="critic", name="fused")]
             spec = FusedSpec(actors=actors, epsilon=EPSILON, weights="weights", correction=settings.correction)
-            jobs = [CriticJob(method="fused", spec=spec, settings=settings, allowance=total) for total in steps]
+            totals = (steps // 2, steps)
+            jobs = [CriticJob(method="fused", spec=spec, settings=settings, allowance=total) for total in totals]
             run_here(self._collector(arm), jobs)
-            show(arm, spec, steps[-1], began)
-        settings, began = longer_settings(self._member.suited_to(self._envs.info), steps[-1]), process_time()
-        self._trained("trained_longer", settings, LONGER_SEED, members[0].name)
-        spec = TrainedLongerSpec(actors=members[:1], epsilon=EPSILON, weights="weights")
-        show("trained_longer", spec, steps[-1], began)
+            return spec
+        own = self._member.model_copy(update=RIVALS[arm]).suited_to(self._envs.info)
+        self._trained(arm, longer_settings(own, steps), LONGER_SEED, members[0].name)
+        return TrainedLongerSpec(actors=members[:1], epsilon=EPSILON, weights="weights")
+
+    def report(self, arm: str, steps: int, episodes: int) -> None:
+        began = process_time()
+        spec, steps = (self._ranking[0], 0) if arm == "best" else (self._learn(arm, steps), steps)
+        cost, scores = f"{steps:,} steps, {process_time() - began:.0f} CPU s", self._scores(arm, spec, episodes)
+        print(f"{self._name} {arm}: {np.mean(scores):.1f} ± {np.std(scores) / episodes**0.5:.1f}, {cost}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--games", nargs="+", default=["MsPacman", "Breakout"])
-    parser.add_argument("--steps", nargs="+", type=int, default=[100_000, 200_000])
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
+    parser.add_argument("--steps", type=int, default=200_000)
     parser.add_argument("--member-steps", type=int, default=100_000)
     parser.add_argument("--episodes", type=int, default=96)
     parser.add_argument("--folder", type=Path, default=Path(__file__).parents[1] / "build" / "encoder")
     options = parser.parse_args()
     torch.set_num_threads(1)
     for name in options.games:
-        Game(name, options.member_steps, options.folder).report(options.steps, options.episodes)
+        game = Game(name, options.member_steps, options.folder)
+        for arm in options.arms:
+            game.report(arm, options.steps, options.episodes)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ Checking parameters imports every learner's file and must not wait for PyTorch. 
 the modules that use it, only inside functions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -26,7 +26,12 @@ NumEnvs = Annotated[Count, Field(le=256)]
 BatchSize = Annotated[Count, Field(le=65_536)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 
-SMALLEST_IMAGE = {"small": 20, "nature": 36}  # the shortest side that each network's convolutions fit
+_SMALLEST_IMAGE = {"small": 20, "nature": 36}  # the shortest side that each network's convolutions fit
+
+
+def suited_networks(shape: Sequence[int]) -> list[str]:
+    """List the networks that take observations of this shape, channels first. The smallest is the first."""
+    return [network for network, side in _SMALLEST_IMAGE.items() if min(shape[1:], default=0) >= side] or ["mlp"]
 
 
 class LearnerContext(NamedTuple):
@@ -102,9 +107,8 @@ class NeuralSettings(TrainingSettings):
     hidden: Annotated[Count, Field(le=8192)] = 64
 
     def check(self, env: EnvInfo, at_once: int) -> None:
-        _, *sides = training_preprocessor(env).shape(env)
-        suited = [network for network, side in SMALLEST_IMAGE.items() if sides and min(sides) >= side] or ["mlp"]
-        if self.network not in suited:
+        _, *sides = shape = training_preprocessor(env).shape(env)
+        if self.network not in (suited := suited_networks(shape)):
             observations = f"images of {sides[0]} × {sides[1]}" if sides else "vectors"
             raise UserError(
                 f'network "{self.network}" does not suit {env.name}, whose observations are {observations}. '
@@ -113,7 +117,7 @@ class NeuralSettings(TrainingSettings):
 
     def _defaults(self, env: EnvInfo) -> dict[str, Any]:
         defaults = super()._defaults(env)
-        if env.kind != "vector" and min(env.shape[:2]) >= SMALLEST_IMAGE["small"]:
+        if "small" in suited_networks(training_preprocessor(env).shape(env)):
             defaults |= {"network": "small", "hidden": 512 if self.network == "nature" else 128}
         return defaults
 

@@ -168,7 +168,7 @@ class Model(Network):
             for weights, copy in self._copies:
                 gradient, copy.grad = cast(Tensor, copy.grad).float(), None
                 weights.grad = gradient if weights.grad is None else weights.grad.add_(gradient)
-        gradients = [parameter.grad for parameter in self._adam.parameters if parameter.grad is not None]
+        gradients = self._adam.take_gradients()
         norm = torch.nn.utils.get_total_norm(gradients).item()
         if not np.isfinite(norm):
             raise DivergedError(
@@ -178,7 +178,7 @@ class Model(Network):
         if norm > _MAX_GRADIENT_NORM:
             for gradient in gradients:
                 gradient.mul_(_MAX_GRADIENT_NORM / norm)
-        self._adam.step(learning_rate)
+        self._adam.step(gradients, learning_rate)
         self._renew_copies()
 
     def state(self) -> Arrays:

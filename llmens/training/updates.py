@@ -26,16 +26,17 @@ class Adam:
         self.moments = [*self._means, *self._squares, *self._counts]
 
     def minimise(self, loss: Tensor, rate: float) -> None:
-        self._step([one.contiguous() for one in torch.autograd.grad(loss, self.parameters)], rate)
+        self.step([one.contiguous() for one in torch.autograd.grad(loss, self.parameters)], rate)
 
-    def step(self, rate: float) -> None:
-        """Follow the gradients that the parameters have gathered, and clear them."""
-        self._step([one.grad for one in self.parameters if one.grad is not None], rate)
+    def take_gradients(self) -> list[Tensor]:
+        """Return the gradient that each parameter has gathered, and clear it."""
+        gradients = [torch.zeros_like(one) if one.grad is None else one.grad for one in self.parameters]
         for parameter in self.parameters:
             parameter.grad = None
+        return gradients
 
     @torch.no_grad()
-    def _step(self, gradients: list[Tensor], rate: float) -> None:
+    def step(self, gradients: list[Tensor], rate: float) -> None:
         state = self._means, self._squares, list[Tensor](), self._counts
         adamw(self.parameters, gradients, *state, lr=rate, weight_decay=self._weight_decay, **_USUAL)
 

@@ -27,7 +27,7 @@ from tests.methods.test_critics import Learning
 from tests.policies.test_play import mean_score
 from tests.training.toys import LAMP, Lamp, trained
 
-SETTINGS = {"components": 4, "hidden": 16, "layers": 1, "batch_size": 32, "passes": 6, "encoder_rate": 1.0}
+SETTINGS = {"components": 4, "hidden": 16, "layers": 1, "batch_size": 32, "passes": 20, "encoder_rate": 1.0}
 SETTINGS |= {"value_size": 0.0, "averaging": 0.1, "num_envs": 8}
 
 
@@ -84,7 +84,7 @@ def test_it_starts_from_an_imported_network(algorithm, task, least, tmp_path):
     """No constant action scores above 0.6 on the dimmer."""
     env = registered(lambda: task(36))
     agents = {"blind": blind(imported(algorithm, env, tmp_path))}
-    learning = Learning(tmp_path / "job", env, 1500, agents, fused=True, **SETTINGS)
+    learning = Learning(tmp_path / "job", env, 800, agents, fused=True, **SETTINGS)
     learning.run()
     played = learning.play()
     assert mean_score(played) >= least
@@ -119,7 +119,7 @@ def test_its_settings_change_what_is_learnt(member, tmp_path):
 def test_an_encoder_that_diverges_costs_only_its_method(member, tmp_path, monkeypatch):
     monkeypatch.setattr(critic_learning.CriticLearner, "_scaled", lambda _, rewards: np.full(len(rewards), np.nan))
     played, _ = Learning(tmp_path, LAMP, 100, {"blind": member}, fused=True, **SETTINGS).run()
-    assert "a gradient is not finite" in played.result.failure
+    assert "is not finite" in played.result.failure
 
 
 def test_it_also_learns_where_the_cpu_computes_in_bfloat16(member, tmp_path, monkeypatch):

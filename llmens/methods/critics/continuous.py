@@ -28,6 +28,8 @@ class ContinuousCritic(Critic):
     also lead by the pull.
     """
 
+    averages_heads = False
+
     def __init__(self, space: BoxActions, bound: float) -> None:
         self._space = space
         self.bound = bound

@@ -15,14 +15,14 @@ from torch import Tensor, nn
 
 from llmens.agents.layers import Activation, Layer, LayerNorm, Linear, build_network
 from llmens.core.files import Arrays, nest, read_arrays, unnest, write_arrays
-from llmens.methods.critics.encoder import EncoderTrainer
+from llmens.methods.critics.encoder import FEATURES, EncoderTrainer
 from llmens.methods.critics.projection import PcaProjection
 from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.combiners import Array
 from llmens.training.model import DivergedError, seeded_torch
 from llmens.training.updates import Adam, approach, as_arrays, fill, numbered
 
-_ENCODING_HEAD = "critic0"  # its gradients train the encoder
+_ENCODER_HEAD = "critic_encoder"
 
 Proposals = NDArray[Any]
 """[batch, members, outputs]: the action of each member, the best member first, in the form that a critic keeps."""
@@ -93,6 +93,8 @@ class Critic(ABC):
     networks: dict[str, nn.Sequential]
     encoder_weights: Arrays
     """Those of a loaded critic's encoder, whose features come after all others. It is empty where there is none."""
+    averages_heads = True
+    """If not, the heads must agree, so one that cannot see what the others see would overrule them."""
     pull: float = 0.0
     """A bonus on the value of the best member's proposal, which another action must exceed to be taken.
 
@@ -156,7 +158,12 @@ class Critic(ABC):
 
 
 class CriticTrainer:
-    """It trains copies of a critic's networks. The critic's own are their running averages, which are steadier."""
+    """It trains copies of a critic's networks. The critic's own are their running averages, which are steadier.
+
+    An encoder gets a further head, which reads it alone and trains it. Where the heads are averaged, the others read
+    the frozen features alone, so that their errors differ from that head's and partly cancel. What a network must not
+    read is 0 in its training, so its weights for that stay 0.
+    """
 
     def __init__(
         self,
@@ -171,10 +178,15 @@ class CriticTrainer:
         self.encoder = encoder
         self._settings = settings
         self._rng = rng
-        features = projection.size + (encoder.size if encoder else 0)
+        features = projection.size + FEATURES * bool(encoder)
+        self._unread = slice(projection.size if critic.averages_heads else features, features)  # by the other networks
+        sizes = critic.sizes(features, settings)
+        sizes |= {_ENCODER_HEAD: sizes["critic0"]} if encoder else {}
         with seeded_torch(rng):
-            self._networks = {name: mlp(sizes) for name, sizes in critic.sizes(features, settings).items()}
-        for network in self._networks.values():
+            self._networks = {name: mlp(own) for name, own in sizes.items()}
+        for name, network in self._networks.items():
+            unread = slice(projection.size) if name == _ENCODER_HEAD else self._unread
+            torch.nn.init.zeros_(network.get_parameter("0.weight")[:, unread])
             for parameter in network[-1].parameters():
                 torch.nn.init.zeros_(parameter)  # every action ties, so that an untrained critic plays the best member
         critic.networks = {name: deepcopy(one).requires_grad_(False) for name, one in self._networks.items()}
@@ -200,19 +212,20 @@ class CriticTrainer:
         by_segment = zip(segments, taken, expected, strict=True)
         returns = [corrected_returns(*one, settings.gamma, settings.trace_decay) for one in by_segment]
         targets = torch.from_numpy(np.concatenate(returns)).float()
+        steps.features[:, self._unread] = 0
         for name, network in self._networks.items():
             order = torch.from_numpy(self._rng.permutation(len(targets)))
             average, adam = list(critic.networks[name].parameters()), self._adams[name]
             for rows in order.tensor_split(max(1, len(targets) // settings.batch_size)):
                 batch = Steps(*(column[rows] for column in steps))
-                if self.encoder and name == _ENCODING_HEAD:
+                if self.encoder and name == _ENCODER_HEAD:
                     seen = self.encoder.encode_for_learning([images[row] for row in rows.tolist()])
-                    batch = batch._replace(features=torch.cat([batch.features[:, : self.projection.size], seen], 1))
+                    batch = batch._replace(features=nn.functional.pad(seen, (self.projection.size, 0)))
                     loss = critic.loss(name, network, batch, targets[rows], settings.shrinkage)
                     self.encoder.minimise(loss, learning_rate)
                 else:
                     critic.loss(name, network, batch, targets[rows], settings.shrinkage).backward()  # type: ignore[no-untyped-call]
-                adam.step(learning_rate)
+                adam.step(adam.take_gradients(), learning_rate)
                 approach(average, adam.parameters, settings.averaging)
             if not all(parameter.isfinite().all() for parameter in average):
                 raise DivergedError(

@@ -1,4 +1,4 @@
-"""The encoder: a copy of a member's hidden layers on images, which learns with the critic to see new things.
+"""The encoder: a copy of a member's convolutions, which learns with the critic to see new things.
 
 Against overfitting, it learns from randomly shifted images, as in DrQ (Kostrikov et al., 2021).
 """
@@ -12,9 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from llmens.agents.agent import Agent
 from llmens.agents.checkpoint import Checkpoint
-from llmens.agents.layers import LayerNorm, Linear
+from llmens.agents.layers import Activation, Layer, LayerNorm, Linear
 from llmens.agents.networks import NetworkAgent
 from llmens.agents.pool import Pool
 from llmens.core.files import Arrays
@@ -23,6 +22,7 @@ from llmens.methods.critics.settings import CriticSettings
 from llmens.policies.spec import Resources
 from llmens.training.model import Model
 
+FEATURES = 256
 _CODEC = pa.Codec("zstd")
 _BATCH = 64  # images at a time. More would push the activations out of the cache
 
@@ -30,30 +30,27 @@ _BATCH = 64  # images at a time. More would push the activations out of the cach
 class Encoder(NamedTuple):
     member: str
     """The member that it began as, whose observations it takes."""
-    checkpoint: Checkpoint
+    convolutions: Checkpoint
+    """That member's layers before its first linear one."""
+    width: int
+    """The number of their outputs."""
 
     @classmethod
     def of(cls, pool: Pool, members: Sequence[str]) -> Self | None:
         """Copy the first of these members that has convolutions."""
-        return next((cls(name, own) for name in members if (own := _hidden_layers(pool.agents[name]))), None)
+        for name in members:
+            if isinstance(agent := pool.agents[name], NetworkAgent) and agent.takes_images:
+                layers = agent.checkpoint.layers
+                end = next((place for place, layer in enumerate(layers) if layer.op == "linear"), 0)
+                if isinstance(first := layers[end], Linear) and any(layer.op == "conv" for layer in layers[:end]):
+                    return cls(name, Checkpoint(agent.spec, *agent.checkpoint.first_layers(end)), first.inputs)
+        return None
 
     @property
-    def size(self) -> int:
-        """The number of its features."""
-        return len(self.checkpoint.weights[f"{len(self.checkpoint.layers) - 1}.bias"])
-
-
-def _hidden_layers(member: Agent) -> Checkpoint | None:
-    """Return a member with a normalisation in place of its output layer."""
-    if not (isinstance(member, NetworkAgent) and member.takes_images):
-        return None
-    layers = member.checkpoint.layers
-    end = max((place for place, layer in enumerate(layers) if layer.op == "linear"), default=0)
-    if not (isinstance(output := layers[end], Linear) and any(layer.op == "conv" for layer in layers[:end])):
-        return None
-    hidden, weights = member.checkpoint.first_layers(end)
-    weights |= {f"{end}.weight": np.ones(output.inputs, np.float32), f"{end}.bias": np.zeros(output.inputs, np.float32)}
-    return Checkpoint(member.spec, [*hidden, LayerNorm(channels=output.inputs)], weights)
+    def layers(self) -> list[Layer]:
+        """A new layer follows the convolutions, since most units of a trained DQN's own never fire."""
+        new = Linear(inputs=self.width, outputs=FEATURES), LayerNorm(channels=FEATURES), Activation()
+        return [*self.convolutions.layers, *new]
 
 
 def compressed(image: NDArray[Any]) -> bytes:
@@ -73,10 +70,10 @@ class EncoderTrainer:
     def __init__(
         self, start: Encoder, resources: Resources, settings: CriticSettings, rng: np.random.Generator
     ) -> None:
-        self.size, self._settings, self._rng = start.size, settings, rng
-        self._shape = blank_input(start.checkpoint.spec, resources.pool.env).shape
-        self._model = Model(start.checkpoint.layers, resources.device, rng)
-        self._model.load_weights(start.checkpoint.weights)
+        self._settings, self._rng = settings, rng
+        self._shape = blank_input(start.convolutions.spec, resources.pool.env).shape
+        self._model = Model(start.layers, resources.device, rng)
+        self._model.load_weights(self._model.weights() | start.convolutions.weights)
         self.average = self._model.frozen_copy(rng)
 
     def _batches(self, stored: Sequence[bytes]) -> Iterator[NDArray[np.uint8]]:

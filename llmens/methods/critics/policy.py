@@ -107,7 +107,7 @@ def _fitted(selector: CriticSelector, device: str) -> CriticSelector:
 
     from llmens.agents.networks import NetworkAgent
     from llmens.importers.formats import blank_input
-    from llmens.methods.critics.encoder import Encoder
+    from llmens.methods.critics.encoder import FEATURES, Encoder
 
     env, agents = selector.pool.env, [selector.pool.agents[name] for name in selector.members]
     networks = [agent for agent in agents if isinstance(agent, NetworkAgent)]
@@ -118,8 +118,8 @@ def _fitted(selector: CriticSelector, device: str) -> CriticSelector:
     inputs += proposals.size if selector.reads_proposals or not inputs else 0
     try:
         if (weights := selector.critic.encoder_weights) and (encoder := Encoder.of(selector.pool, selector.members)):
-            network = NetworkAgent(replace(encoder.checkpoint, weights=weights), device)
-            selector, inputs = selector._replace(encoder=(encoder.member, network)), inputs + encoder.size
+            network = NetworkAgent(replace(encoder.convolutions, layers=encoder.layers, weights=weights), device)
+            selector, inputs = selector._replace(encoder=(encoder.member, network)), inputs + FEATURES
         selector.critic.choose(torch.zeros(1, inputs, dtype=torch.float64), proposals)
     except RuntimeError:
         raise ValueError("its critic was trained for other members") from None

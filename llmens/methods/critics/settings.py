@@ -43,7 +43,7 @@ class CriticSettings(SparseSettings):
     correction: Positive = 0.5
     encoder_rate: Weight = 0.0
     """The encoder's learning rate, as a share of `learning_rate`. With 0 there is no encoder."""
-    shift: Annotated[Whole, Field(le=32)] = 2
+    shift: Annotated[Whole, Field(le=32)] = 1
     value_size: Weight = 0.0
     n_step: Annotated[Count, Field(le=100)] = 3
     history: Annotated[Count, Field(le=256)] | None = None

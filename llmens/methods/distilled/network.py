@@ -20,7 +20,7 @@ from llmens.envs.config import EnvInfo
 from llmens.envs.preprocessing import Preprocessor, training_preprocessor
 from llmens.methods.settings import DistilledSettings
 from llmens.policies.combiners import Array
-from llmens.training.learner import SMALLEST_IMAGE
+from llmens.training.learner import suited_networks
 from llmens.training.model import Model, input_layers
 
 _BATCH = 256
@@ -50,8 +50,7 @@ class DistilledNetwork:
         if self._frozen:
             width = self._frozen.preferences([np.zeros(shape, np.uint8)]).shape[1]
         else:
-            fits = min(shape[1:], default=0) >= SMALLEST_IMAGE["small"]
-            layers, width = input_layers("small" if fits else "mlp", shape)
+            layers, width = input_layers(suited_networks(shape)[0], shape)
         is_vector = len(shape) == 1
         hidden = settings.hidden or (128 if is_vector else 256)
         for _ in range(settings.layers or (2 if is_vector else 1)):
