@@ -145,3 +145,20 @@ def test_controllers_plays_every_arm(run, load, tmp_path):
     assert "`better`" in run("controllers", "table", *options)
     runs = pd.read_csv("out/controllers/runs.csv").set_index("method")
     assert len(runs) == 5 and runs["steps"].max() <= 7_000 and runs.at["with_llm", "llm_calls"] == 3
+
+
+def test_strong_gives_the_rival_every_step_before_the_test(run, load, prefect, monkeypatch):
+    for name, value in prefect.items():
+        monkeypatch.setenv(name, value)
+    small = {"pools": {"seeds": [{"learner": "dqn", "seeds": [0, 1], "steps": 8}]}, "labellers": []}
+    small |= {"studies": {"pole": {"env": "CartPole-v1", "pool": "seeds"}}, "budget": 3000}
+    constants = {"PARAMS": load("strong").PARAMS | small | {"evaluate": {"max_steps": 20}}}
+    for command in ("train", "play", "collect"):
+        printed = run("strong", command, "--folder", "work", "--results", "out", **constants)
+    [costs], episodes = pd.read_csv("out/strong/costs.csv").to_dict("records"), pd.read_csv("out/strong.csv")
+    logs = pd.concat(map(pd.read_parquet, Path("work/pole/data/studies").glob("*/*/episodes/*.parquet")))
+    assert logs.query("phase != 'test'")["steps"].sum() <= costs["steps_before_test"] <= costs["trained_longer_steps"]
+    assert costs["steps_before_test"] + logs.query("phase == 'test'")["steps"].sum() <= 3000
+    assert episodes["method"].value_counts().to_dict() == load("strong").EPISODES
+    assert set(logs.query("phase == 'test'")["seed"]) <= set(episodes["seed"])
+    assert "Copied 1 of 1" in printed and "trained_longer" in Path("out/strong.md").read_text()

@@ -198,7 +198,6 @@ def test_every_preset_can_be_planned(tmp_path, name, studies):
         "paper": ["agent:dqn_s0", "majority_vote", "rank_vote", "aggregation", "boltzmann_multiply", "llm_ens"],
         "atari13": ["boltzmann_add", "llm_ens:student", "gate", "fused_single", "trained_longer", "lookahead"],
         "gate": ["gate", "fused_single", "trained_longer", "lookahead"],
-        "strong": ["top_committee", "search:student", "fused", "fused_single", "trained_longer", "distilled"],
     }.items(),
 )
 def test_a_preset_fits_and_tests_the_rows_of_its_table(tmp_path, name, rows):
