@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import ModuleType
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, cast
 
 import cloudpickle
 import gymnasium
@@ -21,28 +21,23 @@ from llmens.envs.config import EnvConfig
 from llmens.workspace.user_files import users_modules
 
 
-class CodeSnapshot(NamedTuple):
-    pickled: bytes | None
-    """The objects of the present scope, and Gymnasium's registry. None if one cannot be copied."""
+def take_snapshot() -> bytes | None:
+    """Pickle the objects of the present scope, and Gymnasium's registry. Return None if one cannot be copied."""
+    modules = users_modules()
+    with suppress(*USER_FAILURES):
+        content = scope_objects(), _registrations(modules)
+        with _by_value(modules):
+            return bytes(cloudpickle.dumps(content))
+    return None
 
-    @classmethod
-    def take(cls) -> Self:
-        modules = users_modules()
-        try:
-            content = scope_objects(), _registrations(modules)
-            with _by_value(modules):
-                return cls(cloudpickle.dumps(content))
-        except USER_FAILURES:
-            return cls(None)
 
-    def restore(self, env: EnvConfig) -> None:
-        """Give a worker the objects and the registrations."""
-        assert self.pickled
-        objects, registrations = pickle.loads(self.pickled)
-        set_scope_objects(objects)
-        if env.id not in objects and (module := env.id.rpartition(":")[0]):
-            importlib.import_module(module)  # or else it would later replace the registration
-        gymnasium.registry.update(registrations)
+def restore_snapshot(snapshot: bytes, env: EnvConfig) -> None:
+    """Give a worker the objects and the registrations."""
+    objects, registrations = pickle.loads(snapshot)
+    set_scope_objects(objects)
+    if env.id not in objects and (module := env.id.rpartition(":")[0]):
+        importlib.import_module(module)  # or else it would later replace the registration
+    gymnasium.registry.update(registrations)
 
 
 def _registrations(modules: dict[str, ModuleType]) -> dict[str, EnvSpec]:

@@ -22,7 +22,7 @@ from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
 from llmens.envs.step_count import counting_steps
 from llmens.importers.live import probe
-from llmens.stages.code_snapshot import CodeSnapshot
+from llmens.stages.code_snapshot import restore_snapshot, take_snapshot
 from llmens.stages.stage_run import ENVIRONMENT, Spending
 from llmens.workspace.jobs import WORKER_KILLED, Job, run_job
 from llmens.workspace.params import RuntimeSettings, Study
@@ -72,7 +72,7 @@ class LocalWorkers:
         if self._runtime.worker_count == 1 or not (asked or checked.side_by_side):  # a simulator may be shared
             return None
         problem: str | None = "one of the objects that were passed cannot be pickled"
-        if (code := CodeSnapshot.take()).pickled:
+        if code := take_snapshot():
             arguments = code, self._study.env, os.getpid()
             try:
                 self._started.append(
@@ -115,7 +115,7 @@ def _compare(study: Study, play: object, answers: list[Preferences]) -> str | No
     return None if same else "an agent answers otherwise in a new process"
 
 
-def _start_worker(code: CodeSnapshot, env: EnvConfig, parent: int) -> None:
+def _start_worker(code: bytes, env: EnvConfig, parent: int) -> None:
     """Set up a worker, which leaves Ctrl-C to the process that started it and never outlives that process."""
     global _problem
 
@@ -126,6 +126,6 @@ def _start_worker(code: CodeSnapshot, env: EnvConfig, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
     try:
-        code.restore(env)
+        restore_snapshot(code, env)
     except USER_FAILURES as error:
         _problem = f"a worker cannot load the objects that were passed ({error!s:.200})"
