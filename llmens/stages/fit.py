@@ -29,7 +29,7 @@ from llmens.export.loading import load_ensemble
 from llmens.methods.settings import Evaluation
 from llmens.report.answer import Answer, load_answers
 from llmens.report.text import markdown, one_line
-from llmens.stages.export import distilled_candidate, export_budget, export_method, recordings
+from llmens.stages.export import EvaluatedMethod, export_budget
 from llmens.stages.fit_arguments import fit_params
 from llmens.stages.host import host_left_as_found
 from llmens.stages.local_workers import LocalWorkers
@@ -96,7 +96,7 @@ def fit_study(agents: Any, env: EnvConfig, out: Path | None, settings: Mapping[s
         project = Project(workspace.root)
         with workspace.locked():
             _run(project, name, run, spending)
-            policy = _load_policy(project, name)
+            policy = _exported_policy(project, name)
         with workspace_views(workspace) as views:
             results = views.sql("FROM results").df()
             [(steps,)] = views.sql("SELECT sum(steps)::BIGINT FROM spending").fetchall()
@@ -146,11 +146,10 @@ def _run(project: Project, name: str, run: RunProgress, spending: Spending) -> N
             run_stage(project, name, stage, partial(workers.run_jobs, spending=own), spending=own)
         run.begin("report")
         report_studies([project.plan(name).report], workspace)
-    export_method(name, workspace, None, workspace.export)
 
 
 def _add_to_scope(reference: str) -> None:
-    """Put code that was named as text among the scope's objects, so that `CodeSnapshot` covers it too."""
+    """Put code that was named as text among the scope's objects, so that `take_snapshot` covers it too."""
     scope_objects()[reference] = import_function(reference)
 
 
@@ -161,17 +160,16 @@ def _create_workspace(folder: Path, params: str) -> None:
     write_text(workspace.params, params)
 
 
-def _load_policy(project: Project, name: str) -> Ensemble:
-    study = project.params.study(name)
+def _exported_policy(project: Project, name: str) -> Ensemble:
+    workspace, study = project.workspace, project.params.study(name)
+    method = EvaluatedMethod(workspace, name)
+    method.export(workspace.export)
     named = {one.name: one.function for one in study.members if isinstance(one, FunctionMember)}
     named |= study.settings.evaluate.combiners
     named |= {one: one for member in study.members if isinstance(member, FileMember) for one in member.references}
     functions = scope_objects() | {key: import_function(reference) for key, reference in named.items()}
-    policy = load_ensemble(project.workspace.export, functions, project.content.get("llm"), "cpu")
-    assert policy._manifest and policy._manifest.env
-    policy._env, policy._env_objects = policy._manifest.env, dict(scope_objects())
-    workspace, method = project.workspace, policy._manifest.method
-    policy._distilled = distilled_candidate(workspace, name, method)
-    policy._recordings = recordings(workspace, name, method)
+    policy = load_ensemble(workspace.export, functions, project.content.get("llm"), "cpu")
+    policy._env, policy._env_objects = method.plan.env, dict(scope_objects())
+    policy._distilled, policy._recordings = method.distilled(), method.recordings()
     policy._export_budget = lambda: export_budget(workspace, name) if workspace.studies.exists() else counting_steps()
     return policy

@@ -18,7 +18,7 @@ from llmens.agents.networks import NetworkAgent
 from llmens.core.seeding import episode_seed
 from llmens.envs.preprocessing import Preprocessor
 from llmens.experience.parquet import table_parts
-from llmens.stages.export import default_method, export_method, export_method_as_onnx
+from llmens.stages.export import EvaluatedMethod, export_method, export_method_as_onnx
 from llmens.workspace.paths import Workspace
 from llmens.workspace.views import workspace_views
 from tests.envs.toys import registered
@@ -143,7 +143,7 @@ def test_exports_that_must_play_are_logged_and_refused_once_the_budget_is_spent(
 
 def test_the_best_member_is_exported_if_the_selected_policy_scored_below_it(fitted, tmp_path):
     _, workspace, study = fitted
-    assert default_method(workspace, study) == "selected"
+    assert EvaluatedMethod(workspace, study).name == "selected"
     export_method(study, with_scores(workspace, study, tmp_path / "copy", "selected", 1.0), None, tmp_path / "out")
     assert (tmp_path / "out/README.md").read_text().startswith("# The policy `best_single`")
 
