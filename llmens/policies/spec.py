@@ -137,6 +137,13 @@ class FixedSpec(PolicySpec):
         return False
 
 
+RANDOM_PLAY = FixedSpec(actors=[Actor(kind="random", name="random")])
+
+
+def member_alone(name: str, epsilon: float = 0.0) -> FixedSpec:
+    return FixedSpec(actors=[Actor(kind="member", name=name)], epsilon=epsilon)
+
+
 def _parse_spec(given: Any) -> Any:
     if not isinstance(given, dict):
         return given

@@ -10,10 +10,10 @@ import numpy as np
 
 from llmens.core.objective import RETURN, Measures, Objective
 from llmens.core.seeding import HELD_OUT, Phase
-from llmens.experience.budget import RACES, Budget
+from llmens.experience.budget import RACES, Bound, Budget
 from llmens.experience.jobs import RolloutJob, RolloutStats
-from llmens.experience.names import parse_name
-from llmens.policies.spec import PolicySpec
+from llmens.experience.names import AGENT_PREFIX, parse_name
+from llmens.policies.spec import PolicySpec, member_alone
 from llmens.selection.halving import successive_halving
 
 Specs = Mapping[str, PolicySpec]
@@ -25,6 +25,11 @@ USUAL_BLOCKS = 2
 CHOOSING_BLOCKS = 4
 _USUAL_CANDIDATES = 16  # among which the share of the races is split
 _OVERRUN = 3  # episodes of a new policy may be so many times longer than those so far, or reach the time limit
+
+
+def each_alone(members: Iterable[str], epsilon: float = 0.0) -> dict[str, PolicySpec]:
+    """Return the policy of each member alone, by its name in the logs."""
+    return {AGENT_PREFIX + name: member_alone(name, epsilon) for name in members}
 
 
 class PairedEpisodes:
@@ -73,6 +78,14 @@ class PairedEpisodes:
             for (spec, _, _), stats in zip(paid, results, strict=True):
                 self.add(spec, stats)
             waiting = [group for (_, group, _), stats in zip(paid, results, strict=True) if stats.scores]
+
+    def play_first(self, specs: Specs, budget: Budget, time_limit: int | None) -> tuple[float, Bound]:
+        """Play one episode of each. Return their mean length, or a bound on it if the steps did not end them all."""
+        steps = budget.left
+        self.play(specs, 1, budget, steps)
+        if all(lengths := [self.of(spec).lengths for spec in specs.values()]):
+            return float(np.mean([own[0] for own in lengths])), "about"
+        return (time_limit, "at most") if time_limit else (max(steps / len(specs), 1), "at least")
 
     def _job(self, spec: PolicySpec, wanted: Mapping[str, int], allowance: float) -> RolloutJob:
         first = len(self.of(spec).scores)

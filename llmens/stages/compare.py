@@ -21,19 +21,17 @@ from llmens.envs.config import EnvConfig
 from llmens.envs.make import default_max_steps, time_limit_of
 from llmens.envs.step_count import OutOfStepsError, counting_steps, step_count
 from llmens.experience import budget as shares
-from llmens.experience.budget import LENGTH_MARGIN, Bound, Budget
+from llmens.experience.budget import LENGTH_MARGIN, Budget
 from llmens.experience.collector import Collector
 from llmens.experience.jobs import Played, PoolJob, RolloutStats, run_here
 from llmens.experience.names import AGENT_PREFIX
 from llmens.experience.store import Experience, read_episodes, repeats
 from llmens.export.ensemble import Ensemble
 from llmens.methods.settings import Episodes
-from llmens.policies.policy import Actor
-from llmens.policies.spec import FixedSpec
 from llmens.report.standings import Standings, level_of_pairs
 from llmens.report.text import natural_key
 from llmens.selection.reporting import refuse_unreported
-from llmens.selection.validation import PairedEpisodes, Validation
+from llmens.selection.validation import PairedEpisodes, Specs, Validation, each_alone
 from llmens.stages.compared_agents import ComparedAgents
 from llmens.stages.fit_arguments import AGENT_KEYS, as_data, refuse_unknown
 from llmens.stages.host import host_left_as_found
@@ -176,11 +174,8 @@ class _Comparison:
 
     def _measure(self, episodes: PairedEpisodes, names: Sequence[str], for_test: float) -> float:
         """Return the mean length of one episode of each. Refuse a test that so many steps cannot bring to a verdict."""
-        budget, specs, steps = self._budget, self._specs(names), self._budget.left
-        episodes.play(specs, 1, budget, steps)
-        lengths = [stats.lengths[0] for stats in self._played(episodes, names).values() if stats.lengths]
-        bound: Bound = "about" if len(lengths) == len(names) else "at most" if self._time_limit else "at least"
-        length = float(np.mean(lengths)) if bound == "about" else self._time_limit or max(steps / len(names), 1)
+        budget, specs = self._budget, self._specs(names)
+        length, bound = episodes.play_first(specs, budget, self._time_limit)
         count = self._fewest * self._size
         if self._settings.budget and (bound != "about" or LENGTH_MARGIN * count * length > for_test):
             count = math.ceil(count / (1 - _RACES * bool(self._races)))
@@ -217,12 +212,9 @@ class _Comparison:
         usual = len(self._agents.names) * max(_STEPS_EACH, _EPISODES_EACH * length)
         return self._settings.budget or min(usual, shares.default_budget(length, self._time_limit))
 
-    def _specs(self, names: Sequence[str]) -> dict[str, FixedSpec]:
+    def _specs(self, names: Sequence[str]) -> Specs:
         """An ensemble gets one too, since the specs of two exports may be equal although their members differ."""
-        epsilon = self._settings.evaluate.epsilon
-        return {
-            AGENT_PREFIX + one: FixedSpec(actors=[Actor(kind="member", name=one)], epsilon=epsilon) for one in names
-        }
+        return each_alone(names, self._settings.evaluate.epsilon)
 
     def _played(self, episodes: PairedEpisodes, names: Sequence[str]) -> dict[str, RolloutStats]:
         return dict(zip(names, map(episodes.of, self._specs(names).values()), strict=True))

@@ -21,8 +21,7 @@ from llmens.methods.choices import Choices
 from llmens.methods.controller import NAME as CONTROLLER
 from llmens.methods.method import Profile
 from llmens.methods.settings import Evaluation
-from llmens.policies.policy import Actor
-from llmens.policies.spec import FixedSpec, PolicySpec
+from llmens.policies.spec import PolicySpec, member_alone
 from llmens.situations.rules_file import write_rules_file
 from llmens.stages.evaluator import Evaluator
 from llmens.stages.label import LabelSummary
@@ -186,7 +185,4 @@ def _as_validation(
     settings, evaluate = read_json(sample / "made_from.json", "made_from")["plan"], plan.evaluate
     if not sampled.repeats or (settings["epsilon"], settings["max_steps"]) != (evaluate.epsilon, evaluate.max_steps):
         return []
-    return [
-        (FixedSpec(actors=[Actor(kind="member", name=name)], epsilon=evaluate.epsilon), stats)
-        for name, stats in sampled.repeats[repeat].items()
-    ]
+    return [(member_alone(name, evaluate.epsilon), stats) for name, stats in sampled.repeats[repeat].items()]

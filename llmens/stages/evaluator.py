@@ -19,10 +19,9 @@ from llmens.methods.method import FitContext, FitResult, Method, Profile
 from llmens.methods.registry import is_named, learners, method_of, study_methods, suited_methods, wanted_names, wants
 from llmens.methods.settings import Evaluation
 from llmens.methods.tables import best_on_named_situations
-from llmens.policies.policy import Actor
-from llmens.policies.spec import FixedSpec, PolicySpec
+from llmens.policies.spec import PolicySpec
 from llmens.selection.subsets import Subset, subsets_of
-from llmens.selection.validation import CHOOSING_BLOCKS, USUAL_BLOCKS, PairedEpisodes, Validation
+from llmens.selection.validation import CHOOSING_BLOCKS, USUAL_BLOCKS, PairedEpisodes, Validation, each_alone
 from llmens.workspace.episode_counts import FEW_EPISODES, FEWEST_LEARNING_STEPS, USUAL_EPISODES, EpisodeCounts
 
 logger = logging.getLogger(__name__)
@@ -73,10 +72,7 @@ class Evaluator:
         """Rank these members, which is where every method starts from. Their sampled episodes count."""
         settings = self._settings
         validation = Validation(self._validated, budget, self.counts.block, subset.name, settings.objective)
-        agents = {
-            AGENT_PREFIX + name: FixedSpec(actors=[Actor(kind="member", name=name)], epsilon=settings.evaluate.epsilon)
-            for name in subset.members
-        }
+        agents = each_alone(subset.members, settings.evaluate.epsilon)
         first = self._validated.cost(agents.values(), 1)
         tails = self._validated.cost(agents.values(), settings.objective.fewest_episodes)
         steps = max(shares.RANKING * budget.size, first, min(tails, budget.share(_TAILS_SHARE)))

@@ -15,8 +15,7 @@ from llmens.experience.parquet import write_table
 from llmens.experience.store import Experience, StoredEpisode, StoredState, as_taken, read_episodes
 from llmens.llm.client import Llm
 from llmens.methods.controller import NAME, controller_spec
-from llmens.policies.policy import Actor
-from llmens.policies.spec import FixedSpec
+from llmens.policies.spec import RANDOM_PLAY, member_alone
 from llmens.rules.formula import Floats, Variable
 from llmens.rules.rule_set import RuleSet
 from llmens.selection.validation import PairedEpisodes, Validation
@@ -58,9 +57,9 @@ class Rounds:
         """A little random play comes first, since the members' own actions may vary too little to show their effect."""
         budget, sample = self._budget, self._run.finished("sample")
         budget.kept = max(budget.left - _OVERRUN * self._settings.rounds * self._round_steps, 0)
-        steps, random = budget.share(_RANDOM_SHARE), FixedSpec(actors=[Actor(kind="random", name="random")])
+        steps = budget.share(_RANDOM_SHARE)
         chance = PairedEpisodes("search", first_seed=_FIRST_SEED, max_steps=int(min(self._length, steps / 2)) + 1)
-        chance.play({_RANDOM: random}, int(steps / self._length) + 2, budget, steps)
+        chance.play({_RANDOM: RANDOM_PLAY}, int(steps / self._length) + 2, budget, steps)
         stored = Experience([sample, self._run.staging_dir])
         rows, endings = (
             stored.to_learn_from(_READ_STEPS, lambda _: True, np.random.default_rng(0)),
@@ -85,7 +84,7 @@ class Rounds:
     def _race(self, proposals: Sequence[Proposal]) -> tuple[list[Proposal], Outcome]:
         named, epsilon = {f"{NAME}@{one.round}.{one.number}": one for one in proposals}, self._pool.epsilon
         specs = {name: controller_spec(one.rules, epsilon) for name, one in named.items() if one.rules}
-        specs[_ALONE] = FixedSpec(actors=[Actor(kind="member", name=next(iter(self._scores)))], epsilon=epsilon)
+        specs[_ALONE] = member_alone(next(iter(self._scores)), epsilon)
         ranking = self._validation.race(specs, self._round_steps if proposals else 2 * self._length, 1)
         rows = [row for row in Experience([self._run.staging_dir]).rows() if row["observed"]]
         outcomes = {}

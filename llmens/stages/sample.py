@@ -1,6 +1,5 @@
 """`sample`: each member plays alone. These are also its first episodes in validation, and learners start from them."""
 
-import logging
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -24,16 +23,12 @@ from llmens.experience.budget import (
 from llmens.experience.jobs import RolloutStats
 from llmens.experience.names import AGENT_PREFIX
 from llmens.experience.parquet import read_table
-from llmens.policies.policy import Actor
-from llmens.policies.spec import FixedSpec
 from llmens.selection.reporting import refuse_unreported
-from llmens.selection.validation import PairedEpisodes
+from llmens.selection.validation import PairedEpisodes, Specs, each_alone
 from llmens.stages.probing import probe
 from llmens.stages.stage_run import StageRun
 from llmens.workspace.plans import SamplePlan
 from llmens.workspace.pool_record import with_playing_members
-
-logger = logging.getLogger(__name__)
 
 USUAL_EPISODES = 10
 _PROBING_MEMBERS = 3
@@ -60,30 +55,24 @@ class Sampled(Settings):
 def build(plan: SamplePlan, run: StageRun) -> None:
     """Every step is logged, and the frame kept every K steps."""
     plan = with_playing_members(plan, run.workspace)
-    specs = {
-        AGENT_PREFIX + member.name: FixedSpec(actors=[Actor(kind="member", name=member.name)], epsilon=plan.epsilon)
-        for member in plan.members
-    }
+    specs = each_alone([member.name for member in plan.members], plan.epsilon)
     played = [_sample(plan, specs, run, repeat) for repeat in range(plan.repeats)]
     length = _mean_length([stats for own in played for stats in own.values()])
     size = default_budget(length, time_limit_of(plan.env, plan.max_steps))
-    ratio = _test_ratio(plan, specs, played[0], run) if plan.test_env else 0.0
+    ratio = _test_ratio(plan, played[0], run) if plan.test_env else 0.0
     sampled = Sampled(episode_steps=length, default_budget=size, repeats=played, test_ratio=ratio)
     write_json(run.staging_dir / "sampled.json", "sampled", sampled.model_dump(mode="json"))
 
 
-def _sample(plan: SamplePlan, specs: dict[str, FixedSpec], run: StageRun, repeat: int) -> dict[str, RolloutStats]:
+def _sample(plan: SamplePlan, specs: Specs, run: StageRun, repeat: int) -> dict[str, RolloutStats]:
     """One episode of each member shows how long episodes are, and so how many more the sample's share pays for."""
     context, charged = run.context(plan, repeat, plan.max_steps), run.charged(repeat, plan)
     steps = math.inf if plan.budget is None else plan.budget - charged
     budget = run.budget(context, 0, steps)
     episodes, limit = PairedEpisodes("sample", keep_frames_every=plan.interval), time_limit_of(plan.env, plan.max_steps)
-    episodes.play(specs, 1, budget, budget.left)
-    first = [episodes.of(spec) for spec in specs.values()]
-    is_whole = all(stats.scores for stats in first)
-    length = _mean_length(first) if is_whole else limit or max(steps / len(specs), 1)
+    length, bound = episodes.play_first(specs, budget, limit)
     if plan.budget is not None:
-        _check_budget(plan, charged - CHECK_STEPS, length, "about" if is_whole else "at most" if limit else "at least")
+        _check_budget(plan, charged - CHECK_STEPS, length, bound)
         budget.kept = LENGTH_MARGIN * length * plan.needs.episodes + plan.needs.steps
     size = plan.budget or default_budget(length, limit)
     refuse_unreported(plan.objective, plan.env.id, episodes, specs, budget, SAMPLE * size)
@@ -92,13 +81,13 @@ def _sample(plan: SamplePlan, specs: dict[str, FixedSpec], run: StageRun, repeat
     return {name.removeprefix(AGENT_PREFIX): episodes.of(spec) for name, spec in specs.items()}
 
 
-def _test_ratio(plan: SamplePlan, specs: dict[str, FixedSpec], played: dict[str, RolloutStats], run: StageRun) -> float:
+def _test_ratio(plan: SamplePlan, played: dict[str, RolloutStats], run: StageRun) -> float:
     """Let the best few members play an episode on the test environment, and refuse a budget too small for such.
 
     So few episodes may be short by chance, so the test is never planned for shorter ones than the study's own.
     """
     best = sorted(played, key=lambda name: -plan.objective.terms(played[name].scores).mean())[:_PROBING_MEMBERS]
-    specs, own = {AGENT_PREFIX + name: specs[AGENT_PREFIX + name] for name in best}, [played[name] for name in best]
+    specs, own = each_alone(best, plan.epsilon), [played[name] for name in best]
     episodes = plan.needs.episodes  # half of them are on the test environment
     steps = max(plan.budget - run.charged(0, plan), 0) / 3 if plan.budget else math.inf
     with ExitStack() as open_models:

@@ -9,10 +9,8 @@ from typing import Any
 from llmens.experience.budget import SCREENING, Budget
 from llmens.experience.jobs import Played, PoolJob
 from llmens.experience.names import AGENT_PREFIX
-from llmens.policies.policy import Actor
-from llmens.policies.spec import FixedSpec
 from llmens.selection.reporting import refuse_unreported
-from llmens.selection.validation import USUAL_BLOCKS, PairedEpisodes, Validation
+from llmens.selection.validation import USUAL_BLOCKS, PairedEpisodes, Validation, each_alone
 from llmens.stages.stage_run import StageRun
 from llmens.workspace.plans import SURVIVORS, TrainPlan
 
@@ -31,10 +29,9 @@ def screen(entrants: Sequence[str], plan: TrainPlan, run: StageRun) -> dict[str,
         return run.play([(replace(context, plan=own), job) for own, job in zip(plans, jobs, strict=True)])
 
     logger.info("Screening %d checkpoints down to %d.", len(entrants), SURVIVORS)
-    actors = {AGENT_PREFIX + name: Actor(kind="member", name=name) for name in entrants}
-    specs = {name: FixedSpec(actors=[actor], epsilon=settings.epsilon) for name, actor in actors.items()}
     budget = Budget(run_jobs, 0, plan.budget is not None, SCREENING * (plan.budget or math.inf))
-    episodes, first = PairedEpisodes("screen"), dict(list(specs.items())[:3])
+    specs, first = each_alone(entrants, settings.epsilon), each_alone(entrants[:3], settings.epsilon)
+    episodes = PairedEpisodes("screen")
     episodes.play(first, 1, budget, budget.left)
     refuse_unreported(plan.objective, plan.env.id, episodes, first, budget, budget.left)
     length = sum(map(episodes.length, first.values())) / len(first)

@@ -25,13 +25,12 @@ from llmens.envs.step_count import counting_steps
 from llmens.experience.budget import refuse_if_tiny
 from llmens.experience.collector import Collector
 from llmens.experience.jobs import RolloutJob
-from llmens.experience.names import AGENT_PREFIX
 from llmens.experience.parquet import write_table
 from llmens.experience.store import Experience, read_episodes, repeats
 from llmens.importers.live import check_code_agents
 from llmens.methods.trained_longer import member_seed
-from llmens.policies.policy import Actor
-from llmens.policies.spec import FixedSpec, Resources
+from llmens.policies.spec import RANDOM_PLAY, Resources, member_alone
+from llmens.selection.validation import each_alone
 from llmens.stages.probing import probe
 from llmens.stages.stage_run import ENVIRONMENT, TEST_ENVIRONMENT, StageRun
 from llmens.training.settings import TrainedMember
@@ -97,8 +96,8 @@ class TrainJob:
         envs = EnvPool(self.env)
         resources = Resources(Pool({"member": NetworkAgent(checkpoint)}, envs.info))
         collector = Collector(resources, envs, self.seed, _RECORDED_STEPS, output=self.folder)
-        for actor in (Actor(kind="member", name="member"), Actor(kind="random", name="random")):
-            RolloutJob(method=actor.name, spec=FixedSpec(actors=[actor]), allowance=None, episodes=1).run(collector)
+        for method, spec in (("member", member_alone("member")), ("random", RANDOM_PLAY)):
+            RolloutJob(method=method, spec=spec, allowance=None, episodes=1).run(collector)
 
     def run(self, device: str, on_progress: OnProgress) -> None:
         from llmens.training.loop import TrainingProgress, train
@@ -175,10 +174,7 @@ def _write_findings(path: Path, checked: CheckedEnv) -> None:
 
 def _probe_before_training(plan: TrainPlan, ready: Pool, run: StageRun) -> None:
     """Other pools show what the environment reports in their first episodes. Here random play and functions must."""
-    specs = {
-        AGENT_PREFIX + name: FixedSpec(actors=[Actor(kind="member", name=name)]) for name in list(ready.agents)[:3]
-    }
-    specs["random"] = FixedSpec(actors=[Actor(kind="random", name="random")])
+    specs = each_alone(list(ready.agents)[:3]) | {"random": RANDOM_PLAY}
     for config in filter(None, [plan.env, plan.test_env]):
         steps = _PROBING_SHARE * (plan.budget or math.inf)
         probe(plan, Resources(ready, envs=EnvPool(config)), specs, default_max_steps(config), steps, run)
