@@ -53,7 +53,7 @@ def smallest_budget(episodes: int, episode_steps: float, other_steps: int = 0, t
     return _rounded_up((CHECK_STEPS + other_steps + LENGTH_MARGIN * episodes * episode_steps) / (1 - SPARE - taken))
 
 
-def too_small(budget: int, needed: int, episodes: int, length: float, bound: Bound = "about") -> UserError:
+def too_small(budget: int, needed: int, episodes: int, length: float, bound: Bound) -> UserError:
     """`length` is a measured mean, a time limit, or the steps in which an episode did not end."""
     return UserError(
         f"the budget is too small for a verdict. The smallest that would do is {bound} {needed:,} steps, for the "

@@ -6,8 +6,6 @@ from typing import NamedTuple
 AGENT_PREFIX = "agent:"
 SHUFFLED = "shuffled_labels"
 BEST, TUNED, LAST = "best_single", "best_single_tuned", "last_checkpoint"
-PAIRED = (BEST, "random")
-"""Every method is compared with these, so they play every test seed that any method does."""
 LEARNING_CONTROLS = ("fused_single", "trained_longer")
 """The controls that spend a learnt method's steps on the best member alone."""
 

@@ -13,6 +13,7 @@ from llmens.core.errors import UserError
 from llmens.core.files import CONTENTS, files_below, is_untouched, list_contents, read_contents, read_json, write_json
 from llmens.core.objective import RETURN, Measures, Objective
 from llmens.core.settings import Name, Settings, omitted, parse
+from llmens.core.statistics import mean_interval
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.policies.spec import AnySpec
 from llmens.rules.situation import Situation
@@ -42,8 +43,6 @@ class Score(Settings):
 
     @classmethod
     def of(cls, scores: Sequence[float], seed: int) -> Self:
-        from llmens.core.statistics import mean_interval
-
         mean, *ends = mean_interval(np.array(scores), np.random.default_rng(seed))
         low, high = ends if all(map(math.isfinite, ends)) else (None, None)
         return cls(mean=mean, low=low, high=high, episodes=len(scores))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from llmens.core.objective import RETURN, Measures, Objective, is_over
+from llmens.core.statistics import Interval, interval_decimals
 from llmens.core.user_code import IN_PROCESS
 from llmens.envs.config import EnvConfig
 from llmens.envs.preprocessing import Preprocessor
@@ -36,8 +37,6 @@ class OnnxUse(NamedTuple):
 
 
 def score_in_words(score: Score) -> str:
-    from llmens.core.statistics import Interval, interval_decimals  # loading an export does without scipy
-
     bounds = [] if score.low is None or score.high is None else [Interval(score.mean, score.low, score.high)]
     decimals = interval_decimals(bounds, max(0, 3 - len(f"{abs(score.mean):.0f}")))
     interval = (

@@ -57,9 +57,9 @@ def in_order(methods: Iterable[str]) -> list[str]:
     return sorted(set(methods), key=place)
 
 
-def paired_scores(episodes: pd.DataFrame, column: str = "score") -> pd.DataFrame:
+def paired_scores(episodes: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each (repeat, seed) and a column for each method, with NaN where it did not play."""
-    scores = episodes.pivot(index=["repeat", "seed"], columns="method", values=column)
+    scores = episodes.pivot(index=["repeat", "seed"], columns="method", values="score")
     return scores.sort_index()[in_order(scores.columns)].astype("float64")
 
 

@@ -11,7 +11,7 @@ from llmens.core.statistics import are_all_equal, interval_decimals
 from llmens.experience.names import AGENT_PREFIX, BEST
 from llmens.report.answer import Answer
 from llmens.report.explanation import explain, source_of_gain
-from llmens.report.measures import cells_beside, measure_notices, measure_remarks
+from llmens.report.measures import SAME_EPISODE, cells_beside, measure_notices, measure_remarks
 from llmens.report.method_names import phrase_of, title_of
 from llmens.report.ranking import Entry, rank_methods, validation_ranking
 from llmens.report.results import StudyResults
@@ -168,10 +168,7 @@ def _what_the_scores_hold_for(data: StudyData, results: StudyResults, method: st
             " The policy was also chosen on that episode, so a gain may be overfitting. To test on other data, such as "
             "a later period, give it as `test_env` or `test_env_kwargs`."
         )
-        yield (
-            "Every seed gives the same episode, so these scores hold for that one episode only, and there is no "
-            "verdict. To get one, let `reset` choose the data or the start with `self.np_random`."
-        ) + cure * (not data.test_env)
+        yield SAME_EPISODE + cure * (not data.test_env)
     elif results.scores.objective.share == 1 and are_all_equal(lead.to_numpy()) and len(lead) > 3:
         yield (
             f"The gain was the same in all {len(lead):,} test episodes. "

@@ -12,6 +12,11 @@ from llmens.report.comparison import PairedScores, gain_of, interval_of
 from llmens.report.study_data import StudyData
 from llmens.report.text import decimals_for, gain_in_words, number, span
 
+SAME_EPISODE = (
+    "Every seed gives the same episode, so these scores hold for that one episode only, and there is no "
+    "verdict. To get one, let `reset` choose the data or the start with `self.np_random`."
+)
+
 
 def cells_beside(objective: Objective, means: pd.DataFrame) -> pd.DataFrame:
     """Turn the mean measures of each method into the text of the columns that stand beside its score."""

@@ -14,7 +14,7 @@ from llmens.experience.jobs import RolloutStats
 from llmens.experience.names import AGENT_PREFIX
 from llmens.report.answer import aligned
 from llmens.report.comparison import PairedScores, episodes_to_settle, gain_of, results_frame, verdict_of
-from llmens.report.measures import cells_beside, objective_remarks, tested_means
+from llmens.report.measures import SAME_EPISODE, cells_beside, objective_remarks, tested_means
 from llmens.report.text import decimals_for, gain_in_words, number, one_line, span
 
 _LISTED = 8  # of those that lost a race
@@ -137,10 +137,7 @@ class Standings:
         if self._excess[best]:
             yield "No tested agent keeps the limits. Those that come nearest are first."
         if self._is_one_episode:
-            yield (
-                "Every seed gives the same episode, so these scores hold for that one episode only, and there is no "
-                "verdict. To get one, let `reset` choose the data or the start with `self.np_random`."
-            )
+            yield SAME_EPISODE
         elif pd.notna(needed := first["episodes_to_settle"]):
             yield f"Each played {first['n']:,} episodes. About {needed:,} would settle the verdict: set `episodes`."
         if self._scores.tells_success and objective.name != "success":

@@ -107,8 +107,8 @@ class StudyData:
         """Whether any repeat did. The best agent with tuned randomness is none, and must not be credited as one."""
         return any(choice.selected not in ("best_single", "best_single_tuned") for choice in self.choices)
 
-    def members_of(self, method: str, repeat: int = 0) -> list[str]:
-        return self.choices[repeat].recipes[method].simplest().needs([*self.untrained, *self.trained])
+    def members_of(self, method: str) -> list[str]:
+        return self.choices[0].recipes[method].simplest().needs([*self.untrained, *self.trained])
 
     def sources_of(self, method: str, repeat: int = 0) -> list[str]:
         return self.choices[repeat].recipes[method].sources([*self.untrained, *self.trained])

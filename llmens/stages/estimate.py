@@ -218,7 +218,6 @@ def _random_lengths(plan: StudyPlan) -> np.ndarray:
             env.reset(episode_seed(plan.sample.seed, 0, "sample", index))
             while lengths[index] < plan.sample.max_steps:
                 lengths[index] += 1
-                result = env.step(env.random_action(rng))
-                if result.terminated or result.truncated:
+                if env.step(env.random_action(rng)).done:
                     break
     return lengths

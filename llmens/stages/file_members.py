@@ -1,7 +1,6 @@
 """The part of `train` that reads the members which come from files, screens them, and checks those that are left."""
 
 import hashlib
-import logging
 import os
 import shutil
 from collections import Counter, defaultdict
@@ -26,8 +25,6 @@ from llmens.stages.stage_run import SCORES, StageRun
 from llmens.workspace.paths import agent_path
 from llmens.workspace.plans import SURVIVORS, TrainPlan
 from llmens.workspace.pool_record import PoolRecord
-
-logger = logging.getLogger(__name__)
 
 CHECKED_RUNS = 16  # the score check sees the best and the last checkpoint of so many training runs
 _SHOWN_ERRORS = 3
