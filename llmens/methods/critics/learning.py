@@ -63,7 +63,6 @@ class CriticLearner:
         self._warm_up: list[tuple[Segment, bool]] = []
         """Segments with raw features and rewards, and whether each ends in a lost life."""
         self._widths: list[int] = []
-        self._has_new_scores = False
 
     def initial_state(self, rng: Generator) -> Generator:
         return rng
@@ -105,7 +104,7 @@ class CriticLearner:
             self._running = [*(one for one in self._running if one not in batch), *batch]
             ended = self._store_ended()
             counters.add_scores(ended, _RECENT_EPISODES)
-            self._has_new_scores |= bool(ended)
+            counters.has_new_scores |= bool(ended)
             if counters.steps - counters.updated_at >= (self._interval if state.trainer else self._warm_up_steps()):
                 self._update(settings.passes * (counters.steps - counters.updated_at))
             if state.trainer and monotonic() - saved_at >= _SAVE_SECONDS:
@@ -221,9 +220,9 @@ class CriticLearner:
         """Learn from about so many steps of random segments. In the last update the learning rate falls to 0."""
         settings, state, counters, critic = self._settings, self.state, self.state.counters, self.selector.critic
         self._store_running()
-        has_score = state.trainer and self._has_new_scores and len(counters.recent_scores) == _RECENT_EPISODES
+        has_score = state.trainer and counters.has_new_scores and len(counters.recent_scores) == _RECENT_EPISODES
         trainer = state.trainer or self._end_warm_up()
-        self._has_new_scores = False  # they say nothing of the weights after this update
+        counters.has_new_scores = False  # they say nothing of the weights after this update
         if has_score and (not state.snapshot or np.mean(counters.recent_scores) >= counters.snapshot_score):
             counters.snapshot_score, counters.snapshot_pull = float(np.mean(counters.recent_scores)), critic.pull
             state.snapshot = trainer.weights()

@@ -29,6 +29,8 @@ class Counters(LearningCounters):
     value_unit: float = 1.0
     life_cost: float = 0.0
     snapshot_pull: float = 0.0
+    has_new_scores: bool = False
+    """Whether an episode has ended since the last update."""
     replay_size: int = 0
     """In steps. It is below the setting where so many images would take too much memory."""
     stored: int = 0
