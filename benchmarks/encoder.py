@@ -25,7 +25,7 @@ from llmens.methods.critics.settings import CriticSettings, fused_settings
 from llmens.methods.fused import CriticJob
 from llmens.methods.trained_longer import TrainedLongerSpec, longer_settings
 from llmens.policies.policy import Actor
-from llmens.policies.spec import FixedSpec, PolicySpec, Resources
+from llmens.policies.spec import PolicySpec, Resources, member_alone
 from llmens.training.dqn import DqnSettings
 from llmens.training.loop import train
 
@@ -47,7 +47,7 @@ class Game:
         self._member = DqnSettings(steps=member_steps, n_step=3, learning_rate=5e-4, target_every=500)
         files = {f"s{seed}": self._trained(f"s{seed}", self._member, seed) for seed in range(3)}
         self._pool = load_pool(files, self._envs.info, {}, "cpu")
-        alone = [FixedSpec(actors=[Actor(kind="member", name=one)], epsilon=EPSILON) for one in files]
+        alone = [member_alone(one, EPSILON) for one in files]
         self._ranking = sorted(alone, key=lambda spec: -np.mean(self._scores("members", spec, RANKING_EPISODES)))
 
     def _collector(self, arm: str) -> Collector:
