@@ -1,12 +1,22 @@
 """Errors that the user can put right."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class UserError(Exception):
     """An error that names a cause and its cure. The command line prints it without a traceback and exits 2."""
+
+
+@contextmanager
+def error_prefix(prefix: str, caught: type[Exception] = UserError) -> Iterator[None]:
+    """Raise an error of the block as a `UserError` whose message starts with `prefix`, such as its file or key."""
+    try:
+        yield
+    except caught as error:
+        raise UserError(f"{prefix}: {error}") from error.__cause__
 
 
 def did_you_mean(wrong: str, choices: Iterable[str]) -> str:

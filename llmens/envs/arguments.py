@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from llmens.core.errors import UserError
+from llmens.core.errors import UserError, error_prefix
 from llmens.core.settings import Settings, parse
 from llmens.core.user_code import reference_to
 from llmens.envs.config import EnvConfig, NamedConditions
@@ -74,10 +74,8 @@ def settings_of_test_env(
         return {}
     if test_env in (None, env) and isinstance(kwargs, Mapping | None):
         kwargs = {**(env_kwargs or {}), **(kwargs or {})}
-    try:
+    with error_prefix("test_env"):
         config = env_config(env if test_env is None else test_env, kwargs)
-    except UserError as error:
-        raise UserError(f"test_env: {error}") from None
     return {"test_env": config.id, "test_env_kwargs": config.kwargs}
 
 

@@ -18,7 +18,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.wrappers import TimeLimit
 
-from llmens.core.errors import UserError, did_you_mean
+from llmens.core.errors import UserError, did_you_mean, error_prefix
 from llmens.core.user_code import IN_PROCESS, USER_FAILURES, describe_exception, import_function, scope_objects
 from llmens.core.warning_filters import raise_shield
 from llmens.envs.actions import describe_actions
@@ -122,10 +122,8 @@ def env_makers(config: EnvConfig) -> list[EnvMaker]:
         return [_maker(config)]
     makers, first = [], config.conditions[0].name
     for condition, variant in zip(config.conditions, config.variants, strict=True):
-        try:
+        with error_prefix(f'the condition "{condition.name}"'):
             makers.append(_maker(variant))
-        except UserError as error:
-            raise UserError(f'the condition "{condition.name}": {error}') from error.__cause__
         if difference := interface_difference(makers[0].info, makers[-1].info):
             raise UserError(
                 f'the conditions "{first}" and "{condition.name}" differ in {difference}, and one policy must play '
@@ -336,10 +334,8 @@ def _describe(config: EnvConfig, env_name: str, gym_env: gymnasium.Env[Any, Any]
     for name in ("action_space", "observation_space"):
         if not isinstance(getattr(gym_env, name, None), spaces.Space):
             raise UserError(f'"{config.id}" has no {name} from gymnasium.spaces. Give it one, not the old gym\'s.')
-    try:
+    with error_prefix(f'"{config.id}"'):
         vector_actions = describe_actions(actions := gym_env.action_space)
-    except UserError as error:
-        raise UserError(f'"{config.id}": {error}') from None
     space = gym_env.observation_space
     return EnvInfo(
         name=env_name,

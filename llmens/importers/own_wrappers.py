@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from llmens.agents.functions import random_walk
-from llmens.core.errors import UserError
+from llmens.core.errors import UserError, error_prefix
 from llmens.core.user_code import import_function
 from llmens.envs.member_wrappers import BUILT_IN, InnerEnv
 from llmens.envs.wrappers import parse_wrapper
@@ -44,14 +44,12 @@ def config_wrappers(path: Path, config: ZooConfig, env: TargetEnv) -> list[str]:
 
 def build_wrapping(path: Path, wrappers: Sequence[str], env: TargetEnv) -> tuple[Wrapping, TargetEnv]:
     """Build an agent's wrappers, and describe the environment as the agent meets it behind them."""
-    try:
+    with error_prefix(str(path)):
         wrapping = Wrapping.of(
             wrappers, InnerEnv(env.info.name, env.space, env.action_space, env.time_limit), import_function
         )
         if user_references(wrappers):
             _check_no_memory(wrapping, env)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from error.__cause__
     names = [parse_wrapper(wrapper).reference.replace(":", ".").rpartition(".")[2] for wrapper in wrappers]
     wrapped = replace(
         env, info=wrapping.info(env.info), space=wrapping.observation_space, wrappers=env.wrappers + names

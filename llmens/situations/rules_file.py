@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from llmens.core.errors import UserError, did_you_mean
+from llmens.core.errors import UserError, did_you_mean, error_prefix
 from llmens.core.files import write_text
 from llmens.core.settings import Settings, listed, parse
 from llmens.core.typed_files import dump_yaml, read_yaml
@@ -81,8 +81,6 @@ def _parse(given: object, source: str, known: list[Variable], env: EnvInfo) -> R
         size=state_size(env),
         fused_inputs=[str(name).strip().casefold() for name in listed(sections.get("fused_inputs") or [])],
     )
-    try:
+    with error_prefix(source, ValueError):
         Controller(rule_set, env.action_space) if rule_set.is_controller else ParsedRules(rule_set)
-    except ValueError as error:
-        raise UserError(f"{source}: {error}") from None
     return rule_set

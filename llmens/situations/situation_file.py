@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from llmens.core.errors import UserError
+from llmens.core.errors import UserError, error_prefix
 from llmens.core.files import digest
 from llmens.core.settings import parse
 from llmens.core.typed_files import read_yaml
@@ -24,10 +24,8 @@ def parse_situations(given: object, source: str) -> list[Situation]:
         parse(Situation, entry, source, f"situation {number}")
         for number, entry in enumerate(named_entries(given, source, "description"), start=1)
     ]
-    try:
+    with error_prefix(source, ValueError):
         check_situations(situations)
-    except ValueError as error:
-        raise UserError(f"{source}: {error}") from None
     return situations
 
 

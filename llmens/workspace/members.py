@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from llmens.agents.agent import FileMember, FunctionMember
-from llmens.core.errors import UserError, did_you_mean
+from llmens.core.errors import UserError, did_you_mean, error_prefix
 from llmens.core.settings import MAX_NAME_BYTES, Name, OneOrMore, Settings, Whole, parse
 from llmens.envs.config import Kwargs
 from llmens.importers.folders import find_agents, names_in_folder
@@ -81,10 +81,8 @@ def _expand_folder(given: dict[str, Any], prefix: str, root: Path, source: str, 
     entry = parse(_Folder, {name: given[name] for name in _Folder.model_fields if name in given}, source, key)
     settings = {name: value for name, value in given.items() if name not in _Folder.model_fields}
     template = parse(FileMember, {"file": entry.folder, "optional": True, "screen": True} | settings, source, key)
-    try:
+    with error_prefix(f"{source}: {key}.folder"):
         paths = find_agents(root / Path(entry.folder).expanduser())
-    except UserError as error:
-        raise UserError(f"{source}: {key}.folder: {error}") from None
     return [
         template.model_copy(update={"file": (Path(entry.folder) / path).as_posix(), "name": name})
         for path, name in zip(paths, names_in_folder(paths, entry.name or prefix), strict=True)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from llmens.core.errors import UserError
+from llmens.core.errors import error_prefix
 from llmens.core.files import DamagedFileError, read_arrays, write_arrays
 from llmens.core.settings import parse
 from llmens.envs.config import EnvInfo
@@ -69,7 +69,5 @@ def shipped_rules(env: EnvInfo) -> RulesLabeller | None:
 
 
 def read_rules(path: Path, env: EnvInfo, variables: Sequence[Variable] = ()) -> RulesLabeller:
-    try:
+    with error_prefix(str(path), ValueError):
         return RulesLabeller(read_rule_set(path, env, variables))
-    except ValueError as error:
-        raise UserError(f"{path}: {error}") from None
