@@ -10,7 +10,6 @@ from llmens.agents.agent import FileMember, FunctionMember
 from llmens.core.errors import UserError
 from llmens.core.files import digest, write_text
 from llmens.core.typed_files import dump_yaml, read_text, read_yaml
-from llmens.core.user_code import import_function
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info, is_factory
 from llmens.export.folder import MANIFEST, earlier_export
@@ -24,7 +23,7 @@ from llmens.workspace.members import MAX_POOL
 from llmens.workspace.params import Study, resolve
 from llmens.workspace.paths import Workspace
 from llmens.workspace.provenance import check_export_is_current
-from llmens.workspace.user_files import argument_files, is_users, module_files
+from llmens.workspace.user_files import env_files, function_files, is_users
 
 _INPUTS = Path("data", "inputs")
 _MANY_FILES = 12
@@ -161,11 +160,8 @@ def _import_agents(study: Study, entries: list[dict[str, Any]], workspace: Works
 
 def _used_here(study: Study) -> list[str]:
     """Import the user's code. Name its modules, and the environment's data files, that lie in the working folder."""
-    files = [path for env in study.envs for one in env.variants for path in argument_files(Path.cwd(), one)]
-    for reference in code_references(study):
-        import_function(reference)
-    references = [*(one for env in study.envs for one in env.references), *code_references(study)]
-    files += [path for one in references for path in module_files(one)]
+    files = [path for env in study.envs for path in env_files(Path.cwd(), env)]
+    files += [path for reference in code_references(study) for path in function_files(reference)]
     here = [path.relative_to(Path.cwd()) for path in files if is_users(path) and path.is_relative_to(Path.cwd())]
     return sorted({path.parts[0] for path in here})
 

@@ -4,7 +4,7 @@ import json
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,7 +19,6 @@ from llmens.llm.client import Llm
 from llmens.llm.messages import Call
 from llmens.llm.settings import LlmSettings
 from llmens.workspace.paths import Workspace
-from llmens.workspace.plans import SituationsPlan
 
 logger = logging.getLogger(__name__)
 
@@ -42,14 +41,6 @@ def open_llm(
     if staging_dir and llm.calls:
         write_table(staging_dir, "llm_calls", llm.calls, part)
         budget.export(staging_dir)
-
-
-def check_models(workspace: Workspace, plans: Iterable[SituationsPlan]) -> None:
-    """Find a missing key or a wrong model before any training."""
-    for plan in plans:
-        if plan.llm:
-            with open_llm(plan.llm, workspace, plan.study, "plan", None) as llm:
-                llm.check(vision=plan.situations is not None)
 
 
 @contextmanager

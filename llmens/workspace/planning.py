@@ -5,8 +5,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from llmens.agents.agent import FileMember, FunctionMember
-from llmens.core.errors import UserError
-from llmens.core.user_code import import_function
+from llmens.core.errors import UserError, error_prefix
 from llmens.envs.config import EnvInfo
 from llmens.envs.make import default_max_steps, env_info, interface_difference
 from llmens.importers.sources import find_files, member_files
@@ -21,7 +20,7 @@ from llmens.workspace.episode_counts import EpisodeCounts
 from llmens.workspace.label_planning import check_acting_members, plan_labelling, revises_rules, study_variables
 from llmens.workspace.members import Member
 from llmens.workspace.params import Study
-from llmens.workspace.user_files import argument_files, file_hashes, module_files
+from llmens.workspace.user_files import argument_files, env_files, file_hashes, function_files
 
 _SCREENED_EPISODES = 6  # for each checkpoint, on average
 _MOST_SCREENED = 50  # more checkpoints share the episodes of so many
@@ -37,16 +36,14 @@ def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> 
     variables = study_variables(study, env)
     with study.error_context("pool"):
         controllers, members = _controllers(root, study, env, variables)
-        env_code = [path for reference in study.env.references for path in module_files(reference)]
         _check_training_envs(study, env)
-        own_envs = [one.training_env(study.env) for one in _specialists(study)]
-        named = [
-            path for one in (*study.env.variants, *own_envs) for path in argument_files(working_folder or root, one)
-        ]
-        env_source = file_hashes(root, env_code + named)
+        files = env_files(working_folder or root, study.env)
+        for member in _specialists(study):
+            files += argument_files(working_folder or root, member.training_env(study.env))
+        env_source = file_hashes(root, files)
         pool_inputs = _check_members(root, study, env) | env_source | test_env_source
     with study.error_context("evaluate.combiners"):
-        combiners = [path for one in settings.evaluate.combiners.values() for path in _function_files(one)]
+        combiners = [path for one in settings.evaluate.combiners.values() for path in function_files(one)]
     evaluate, sample = settings.evaluate, settings.sample
     if "max_steps" not in evaluate.model_fields_set:
         evaluate = evaluate.model_copy(update={"max_steps": max(map(default_max_steps, study.envs))})
@@ -140,10 +137,8 @@ def _specialists(study: Study) -> list[TrainedMember]:
 def _check_training_envs(study: Study, env: EnvInfo) -> None:
     """Refuse a member whose own `env_kwargs` make an environment that is played otherwise than the study's."""
     for member in _specialists(study):
-        try:
+        with error_prefix(f"the env_kwargs of {member.name}"):
             own = env_info(member.training_env(study.env))
-        except UserError as error:
-            raise UserError(f"the env_kwargs of {member.name}: {error}") from None
         if difference := interface_difference(own.model_copy(update={"renders": env.renders}), env):
             raise UserError(
                 f"the environment in which {member.name} trains and that of the study differ in {difference}, so it "
@@ -157,8 +152,7 @@ def _check_test_env(root: Path, study: Study, env: EnvInfo, working_folder: Path
         return {}
     if difference := interface_difference(env_info(config), env):
         raise UserError(f"it differs from `env` in {difference}, and one policy must play both. Give them the same.")
-    code = [path for reference in config.references for path in module_files(reference)]
-    return file_hashes(root, [*code, *argument_files(working_folder or root, config)])
+    return file_hashes(root, env_files(working_folder or root, config))
 
 
 def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:
@@ -169,13 +163,7 @@ def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:
                 check_trainable(member.settings, env, at_once=0)  # memory is left to `check_memory`
             case FileMember():
                 files += member_files(member, root)
-                files += [path for reference in member.references for path in _function_files(reference)]
+                files += [path for reference in member.references for path in function_files(reference)]
             case FunctionMember():
-                files += _function_files(member.function)
+                files += function_files(member.function)
     return file_hashes(root, files)
-
-
-def _function_files(reference: str) -> list[Path]:
-    """Import a user's `module:function`, and return the files that it depends on."""
-    import_function(reference)
-    return module_files(reference)

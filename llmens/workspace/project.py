@@ -92,11 +92,13 @@ class Project:
         self._check_machine(self.params.studies)
 
     def check_models(self, studies: Iterable[str]) -> None:
-        """Try each study's LLM. This also copies the replies in the stages' outputs back into the cache."""
-        if plans := [self.plan(study).situations for study in studies if self.plan(study).situations.llm]:
-            from llmens.workspace.llm_access import check_models
+        """Find a missing key or a wrong model before any training. This also refills the cache of replies."""
+        for plan in [self.plan(study).situations for study in studies]:
+            if plan.llm:
+                from llmens.workspace.llm_access import open_llm
 
-            check_models(self.workspace, plans)
+                with open_llm(plan.llm, self.workspace, plan.study, "plan", None) as llm:
+                    llm.check(vision=plan.situations is not None)
 
     def _check_machine(self, studies: Iterable[str]) -> None:
         """Warn of leftovers in the workspace, and refuse a device or an amount of memory that the machine lacks."""

@@ -13,7 +13,7 @@ from llmens.agents.pool import Pool, load_pool
 from llmens.core.errors import UserError
 from llmens.core.files import file_digest
 from llmens.core.user_code import IN_PROCESS
-from llmens.envs.checking import EnvPool, Findings
+from llmens.envs.checking import EnvPool
 from llmens.experience.collector import Collector, weights_path
 from llmens.experience.jobs import PoolJob
 from llmens.experience.snapshots import stored_situations
@@ -149,8 +149,7 @@ def _digest(run: RunContext, path: Path) -> str:
 @lru_cache(maxsize=1)
 def _envs(run: RunContext) -> EnvPool:
     """The environment was checked in `train`, so no worker spends steps on checking it again."""
-    findings: list[Findings] | None = stored_findings(run._train, run.findings_file)
-    return EnvPool(run.plan.env, findings=findings)
+    return EnvPool(run.plan.env, findings=stored_findings(run._train, run.findings_file))
 
 
 @lru_cache(maxsize=1)

@@ -15,6 +15,7 @@ from types import ModuleType
 
 from llmens.core.errors import UserError
 from llmens.core.files import file_digest
+from llmens.core.user_code import import_function
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
 from llmens.envs.secrets import revealed
@@ -45,6 +46,18 @@ def module_files(reference: str) -> list[Path]:
             visited.add(name)
             files += _source_files(name, users_only=True)
     return files
+
+
+def function_files(reference: str) -> list[Path]:
+    """Import a user's `module:function`, and return the files that it depends on."""
+    import_function(reference)
+    return module_files(reference)
+
+
+def env_files(root: Path, env: EnvConfig) -> list[Path]:
+    """Return the source of an environment that has been made, and then the files that its arguments name."""
+    code = [path for reference in env.references for path in module_files(reference)]
+    return code + [path for variant in env.variants for path in argument_files(root, variant)]
 
 
 def argument_files(root: Path, env: EnvConfig) -> list[Path]:
