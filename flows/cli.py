@@ -279,9 +279,9 @@ def sql(query: str | None, form: str, workspace: Path) -> None:
 def ui(port: int | None, background: bool, stop: bool, workspace: Path) -> None:
     """Serve the Prefect UI."""
     from llmens.workspace.paths import Workspace
-    from llmens_flows.server import running_ui, start_ui
+    from llmens_flows.server import running_server, start_ui
 
-    running = running_ui(found := Workspace.find(workspace))
+    running = running_server(found := Workspace.find(workspace))
     if stop:
         if not running:
             raise UserError("no Prefect server of this workspace is running.")

@@ -1,10 +1,9 @@
 """The flows: one for each stage, and `run` for the whole pipeline. They can be called, served and deployed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from pathlib import Path
-from typing import ParamSpec
 
 from prefect import Flow, flow
 
@@ -14,43 +13,22 @@ from llmens.workspace.stage_graph import STAGES, Stage
 from llmens_flows.session import open_session, run_stage
 
 _STUDIES_AT_ONCE = 16
-_P = ParamSpec("_P")
 
 
-def _stage_flow(stage: Stage) -> Callable[[Callable[_P, Path]], Flow[_P, Path]]:
-    return flow(description=STAGES[stage].purpose, flow_run_name=stage + " {study}")
+def _stage_flow(stage: Stage) -> Flow[..., Path]:
+    def function(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
+        return run_stage(stage, study, workspace, overrides, planned)
+
+    function.__name__ = function.__qualname__ = stage  # a deployment finds its flow in this module by that name
+    return flow(description=STAGES[stage].purpose, flow_run_name=stage + " {study}")(function)
 
 
-@_stage_flow("train")
-def train(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
-    return run_stage("train", study, workspace, overrides, planned)
-
-
-@_stage_flow("situations")
-def situations(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
-    return run_stage("situations", study, workspace, overrides, planned)
-
-
-@_stage_flow("sample")
-def sample(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
-    return run_stage("sample", study, workspace, overrides, planned)
-
-
-@_stage_flow("label")
-def label(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
-    return run_stage("label", study, workspace, overrides, planned)
-
-
-@_stage_flow("aggregate")
-def aggregate(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
-    return run_stage("aggregate", study, workspace, overrides, planned)
-
-
-@_stage_flow("evaluate")
-def evaluate(study: str, workspace: Path = Path(), overrides: Sequence[str] = (), planned: bool = False) -> Path:
-    return run_stage("evaluate", study, workspace, overrides, planned)
-
-
+train = _stage_flow("train")
+situations = _stage_flow("situations")
+sample = _stage_flow("sample")
+label = _stage_flow("label")
+aggregate = _stage_flow("aggregate")
+evaluate = _stage_flow("evaluate")
 STAGE_FLOWS = {one.name: one for one in (train, situations, sample, label, aggregate, evaluate)}
 
 

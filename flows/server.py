@@ -83,14 +83,10 @@ def start_ui(workspace: Workspace, port: int | None) -> Server:
     return server
 
 
-def running_ui(workspace: Workspace) -> Server | None:
-    return _running(workspace, None)
-
-
 def _connect_to_own_server(workspace: Workspace) -> None:
     owner = _owner()
     with FileLock(workspace.prefect / "start.lock"):  # parallel experiments must not both create the database
-        server = running_ui(workspace) or _running(workspace, owner) or _launch(workspace, 0, owner)
+        server = running_server(workspace) or running_server(workspace, owner) or _launch(workspace, 0, owner)
         if server.process.ppid() == owner == os.getpid():
             atexit.register(server.stop, _LAST_EVENTS_SECONDS)  # runs after Prefect has sent its last logs and events
         os.environ.update(PREFECT_API_URL=f"{server.address}/api", PREFECT_HOME=str(workspace.prefect))
@@ -108,7 +104,7 @@ def _owner() -> int:
     return os.getpid()
 
 
-def _running(workspace: Workspace, owner: int | None) -> Server | None:
+def running_server(workspace: Workspace, owner: int | None = None) -> Server | None:
     """Return the temporary server of this owner, or without an owner the UI's server, if it is running."""
     with suppress(OSError, ValueError, KeyError, psutil.Error):
         record = json.loads((workspace.prefect / _record_name(owner)).read_bytes())

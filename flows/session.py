@@ -4,6 +4,7 @@ import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 
 from prefect import get_run_logger
@@ -32,7 +33,7 @@ def run_stage(stage: Stage, study: str, workspace: Path, overrides: Sequence[str
         project.check_models([study] if stage == "train" and not planned else [])
 
     with open_session(workspace, overrides, planned, check) as (project, workers):
-        run_jobs = workers.for_env(project.plan(study).train.env)
+        run_jobs = partial(workers.run_jobs, project.plan(study).train.env)
         output = runner.run_stage(project, study, stage, run_jobs, is_alone=is_alone, call=as_task)
     get_run_logger().info("Published %s", output)
     return output

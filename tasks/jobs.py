@@ -14,16 +14,17 @@ from prefect.task_runners import TaskRunner
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info
-from llmens.workspace.jobs import WORKER_KILLED, Job, RunJobs, RunMethod, run_job
+from llmens.workspace.jobs import WORKER_KILLED, Job, RunMethod, run_job
 from llmens.workspace.params import RuntimeSettings
-from llmens_tasks.progress import log_to_prefect, progress_of
+from llmens_tasks.progress import ProgressReporter, log_to_prefect
 
 
 def _run_job(name: str, run: RunMethod, device: str, calls_llm: bool) -> None:
     """Tasks take a job's `run` method and not the job, in whose every field Prefect would look for futures."""
     log_to_prefect()
-    with progress_of(name) as on_progress:
-        run_job(name, run, device, calls_llm, on_progress)
+    reporter = ProgressReporter(name)
+    run_job(name, run, device, calls_llm, reporter.update)
+    reporter.finish()
 
 
 def _is_worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
@@ -61,17 +62,13 @@ class Workers:
     runtime: RuntimeSettings
     runner: TaskRunner[Any] | None = None
 
-    def for_env(self, env: EnvConfig) -> RunJobs:
-        """Return the function with which a stage runs its jobs on this environment."""
-
-        def run_jobs(jobs: Sequence[Job]) -> None:
-            if self.runner:
-                self._submit(self.runner, env, [job for job in jobs if not job.calls_llm])
-            for job in jobs:
-                if job.calls_llm or not self.runner:
-                    _TASKS[job.task](job.name, job.run, self.runtime.own_device, job.calls_llm)
-
-        return run_jobs
+    def run_jobs(self, env: EnvConfig, jobs: Sequence[Job]) -> None:
+        """Run a stage's jobs on this environment."""
+        if self.runner:
+            self._submit(self.runner, env, [job for job in jobs if not job.calls_llm])
+        for job in jobs:
+            if job.calls_llm or not self.runner:
+                _TASKS[job.task](job.name, job.run, self.runtime.own_device, job.calls_llm)
 
     def _submit(self, runner: TaskRunner[Any], env: EnvConfig, jobs: Sequence[Job]) -> None:
         try:

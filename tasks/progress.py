@@ -2,8 +2,6 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from prefect import get_run_logger
@@ -11,7 +9,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 
-from llmens.workspace.jobs import OnProgress, Progress
+from llmens.workspace.jobs import Progress
 from llmens_tasks.console import log_to_console
 
 _REPORT_SECONDS = 15
@@ -32,7 +30,7 @@ def _is_informative(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith("Finished in state Completed")
 
 
-class _ProgressReporter:
+class ProgressReporter:
     """Sends nothing to the server in a job's first seconds, so that short jobs cost no requests."""
 
     def __init__(self, name: str) -> None:
@@ -63,10 +61,3 @@ class _ProgressReporter:
         done = [f"{last.done:,} steps", last.note] if (last := self._latest) else ["done"]
         seconds = time.monotonic() - self._started_at
         get_run_logger().info("%s: %s (%.1f s)", self._name, ", ".join(filter(None, done)), seconds)
-
-
-@contextmanager
-def progress_of(name: str) -> Iterator[OnProgress]:
-    reporter = _ProgressReporter(name)
-    yield reporter.update
-    reporter.finish()
