@@ -94,15 +94,11 @@ def _constructor(inner: gymnasium.Env[Any, Any], uncopied: list[str]) -> Callabl
         state = copy.deepcopy(inner.__getstate__())
         return partial(type(inner), *state["_ezpickle_args"], **state["_ezpickle_kwargs"])
     if not uncopied:
-        return partial(_empty, type(inner))
+        return partial(object.__new__, type(inner))
     if inner.spec and (entry_point := inner.spec.entry_point):
         creator: Any = entry_point if callable(entry_point) else load_env_creator(entry_point)
         return partial(creator, **inner.spec.kwargs)
     raise UserError(f"the attribute `{uncopied[0]}` of {type(inner).__name__} cannot be copied. {_CURE}")
-
-
-def _empty(kind: type[gymnasium.Env[Any, Any]]) -> gymnasium.Env[Any, Any]:
-    return object.__new__(kind)
 
 
 def _refuse_closures(env: gymnasium.Env[Any, Any]) -> None:

@@ -18,7 +18,6 @@ class Conversion:
 
     def __init__(self, path: Path, state: Arrays) -> None:
         self.path = path
-        self._names = list(state)
         self.remaining = dict(state)
         self.layers: list[Layer] = []
         self.weights: Arrays = {}
@@ -76,10 +75,6 @@ class Conversion:
 
     def has(self, prefix: str) -> bool:
         return any(name.startswith(f"{prefix}.") for name in self.remaining)
-
-    def had(self, prefix: str) -> bool:
-        """Say whether the file has such weights, even if layers have taken them."""
-        return any(name.startswith(f"{prefix}.") for name in self._names)
 
     def sequence(self, prefix: str) -> list[str]:
         """Name the linear layers of an `nn.Sequential` in which they alternate with activations."""

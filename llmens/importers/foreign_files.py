@@ -6,7 +6,6 @@ import zipfile
 from pathlib import Path
 
 from llmens.core.errors import UserError
-from llmens.importers.sources import require_file
 
 MAX_UNPACKED_BYTES = 1_000_000_000
 ZIP_SIGNATURE = b"PK\x03\x04"
@@ -35,8 +34,7 @@ def check_size(path: Path, size: int, limit: int) -> None:
 
 
 def check_file(path: Path, limit: int) -> None:
-    """Refuse a file that is missing, empty, larger than `limit` bytes, or only a Git LFS pointer."""
-    require_file(path)
+    """Refuse a file that is empty, larger than `limit` bytes, or only a Git LFS pointer."""
     check_size(path, path.stat().st_size, limit)
     if not path.stat().st_size:
         raise cut_off(path, "it is empty")

@@ -95,13 +95,14 @@ def _convert(network: Conversion, data: Data, files: AgentFiles, member: FileMem
     statistics = agent_statistics(member, files, data, config)
     saved = read_statistics(statistics) if statistics else {}
     inputs = agent_inputs(path, data["observation_space"], saved, member, config, env)
-    preprocessor = add_extractor(network, _extractor_name(network, algorithm), data, inputs, saved, env.info)
+    extractor = _extractor_name(network, algorithm)
+    preprocessor = add_extractor(network, extractor, data, inputs, saved, env.info)
 
     activation = _activation(path, data, default="Tanh" if algorithm in _ACTOR_CRITICS else "ReLU")
     if algorithm in _VALUE_NETWORKS:
         _add_value_network(network, activation, _VALUE_NETWORKS[algorithm], env.info.actions)
     elif algorithm in _ACTOR_CRITICS:
-        _add_actor_critic(network, activation)
+        _add_actor_critic(network, activation, extractor)
     elif algorithm == "ars":
         _add_ars(network, activation)
     else:
@@ -153,13 +154,13 @@ def _add_value_network(network: Conversion, activation: str, name: str, actions:
     network.check_nothing_left(f"{name}_target.", "features_extractor.")
 
 
-def _add_actor_critic(network: Conversion, activation: str) -> None:
+def _add_actor_critic(network: Conversion, activation: str, extractor: str) -> None:
     for layer in network.sequence("mlp_extractor.shared_net") + network.sequence("mlp_extractor.policy_net"):
         network.linear(layer, activation)
     network.linear("action_net")
     noise = "log_std", "sde_features_extractor."
     critic = "value_net.", "mlp_extractor.value_net.", "vf_features_extractor."
-    network.check_nothing_left(*noise, *critic, *["features_extractor."] * network.had("pi_features_extractor"))
+    network.check_nothing_left(*noise, *critic, *["features_extractor."] * (extractor == "pi_features_extractor"))
 
 
 def _add_ars(network: Conversion, activation: str) -> None:

@@ -55,7 +55,7 @@ def member_files(member: FileMember, root: Path) -> list[Path]:
     return find_files(member, root).listed()
 
 
-def require_file(path: Path) -> None:
+def _require_file(path: Path) -> None:
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name the agent's file in it, or in a pool write `folder:` for `file:`.")
     if not path.is_file():
@@ -71,7 +71,7 @@ def _locate(source: str, root: Path) -> Path:
         if source.startswith(HUB)
         else root / Path(source).expanduser()
     )
-    require_file(path)
+    _require_file(path)
     return path
 
 

@@ -62,9 +62,7 @@ class Local:
         A bias towards one option is left uncorrected. Correcting it spreads the labels without making them right, and
         so hides a bad model from the audit.
         """
-        generation = self._model.start_frame_reply(
-            request.prompt, frame, self._settings.local_image_size, _QUESTION, opening=" Answer:"
-        )
+        generation = self._model.start_frame_reply(request.prompt, frame, self._settings.local_image_size)
         letters = ascii_uppercase[: request.options]
         tokens = [self._model.encode(f" {letter}")[-1] for letter in letters]
         logprobs = generation.next_logprobs()[tokens].tolist()
@@ -124,9 +122,9 @@ class LocalModel:
             self._network.base_model.rope_deltas = None
         return Generation(self, self.encode(self._chat([self._text(prompt)])), {})
 
-    def start_frame_reply(self, before: str, frame: Frame, size: int, after: str, opening: str) -> "Generation":
-        """Start a reply with the words `opening`, to a prompt that has text `before` and `after` the frame."""
-        chat = self._chat([self._text(before), {"type": "image"}, self._text(after)]) + opening
+    def start_frame_reply(self, prompt: str, frame: Frame, size: int) -> "Generation":
+        """Start the answer to `_QUESTION`, which follows the prompt and the frame."""
+        chat = self._chat([self._text(prompt), {"type": "image"}, self._text(_QUESTION)]) + " Answer:"
         options = self._whole_frame(size) if self._network.config.model_type in _SMOLVLM else {}
         inputs = self._processor(text=[chat], images=[[Image.fromarray(frame)]], return_tensors="pt", **options)
         del inputs["attention_mask"]
