@@ -38,7 +38,7 @@ def agree(first, second):
 
 
 def unskipped(game="Breakout"):
-    return gymnasium.make(f"ALE/{game}-v5", frameskip=1, repeat_action_probability=0.0)
+    return gymnasium.make(f"ale_py:ALE/{game}-v5", frameskip=1, repeat_action_probability=0.0)
 
 
 def zoo_atari(game="Breakout"):
