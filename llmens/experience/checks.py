@@ -136,6 +136,6 @@ def _validate(
         raise UserError(f"{what} failed validation, so nothing was published:{''.join(failures)}")
     path = folder / "checks.json"
     suites = read_json(path, "checks")["suites"] if path.exists() else {}
-    suites[what] = [{"claim": claim, "success": True} for claim in expectations]
+    suites[what] = [{"claim": claim, "success": bool(by_claim[claim].success)} for claim in expectations]
     write_json(path, "checks", {"suites": suites})
     return list(expectations)
