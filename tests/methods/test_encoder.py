@@ -17,7 +17,7 @@ from llmens.envs.make import env_info
 from llmens.export.onnx_policy import write_policy
 from llmens.methods.critics import learning as critic_learning
 from llmens.methods.critics.encoder import Encoder, shifted
-from llmens.methods.critics.settings import CriticSettings
+from llmens.methods.critics.settings import CriticSettings, fused_settings
 from llmens.methods.fused import CriticJob, Learnt
 from llmens.methods.settings import SearchSettings
 from llmens.training import model
@@ -97,7 +97,18 @@ def test_it_copies_the_best_member_that_has_convolutions(member):
     assert Encoder.of(pool, list(agents)).member == "first" and Encoder.of(pool, ["function"]) is None
 
 
+def test_it_is_on_by_default_for_discrete_actions_on_images():
+    def settings(env, **given):
+        own = fused_settings(CriticSettings(**given), env_info(env))
+        return own.encoder_rate, own.passes, own.batch_size
+
+    assert settings(LAMP) == (0.3, 10, 128) and settings(LAMP, encoder_rate=1, passes=3) == (1, 3, 128)
+    assert settings(LAMP, encoder_rate=0) == (0, 20, 256)
+    assert settings(registered(lambda: Dimmer(36)))[0] == 0
+
+
 def test_it_says_when_no_member_can_be_copied(tmp_path, caplog):
+    caplog.set_level("INFO", "llmens")
     Learning(tmp_path, LAMP, 20, {"dark": llmens.as_agent(lambda _: 0, LAMP.id)}, fused=True, **SETTINGS).run()
     assert "no member has convolutions" in caplog.text
 

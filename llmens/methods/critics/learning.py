@@ -57,7 +57,7 @@ class CriticLearner:
         wants_encoder = isinstance(spec, FusedSpec) and settings.encoder_rate
         encoder = Encoder.of(collector.resources.pool, spec.members) if wants_encoder else None
         if wants_encoder and not encoder:
-            logger.warning("`search.fused.encoder_rate` has no effect: no member has convolutions that can be copied.")
+            logger.info("`fused` learns without an encoder: no member has convolutions that can be copied.")
         self.state = CriticState.open(collector, self.selector.critic, encoder, settings, steps)
         self._running: list[Episode] = []
         self._warm_up: list[tuple[Segment, bool]] = []

@@ -54,6 +54,7 @@ _FOR_ENCODERS = {"encoder_rate", "shift"}
 _FOR_NETWORKS = {"n_step", "history"}
 _UNUSED = {"network": _FOR_FEATURES | _FOR_ENCODERS, "critic": _FOR_NETWORKS, "gate": _FOR_NETWORKS | _FOR_ENCODERS}
 _ON_IMAGES = {"epsilon_start": 0.1, "epsilon_end": 0.03, "epsilon_share": 0.5, "pull_start": 0.1, "pull_end": 0.03}
+_WITH_ENCODER = {"encoder_rate": 0.3, "passes": 10, "batch_size": 128}
 _ON_IMAGES_WITH_BOXES = {"members": 3, "heads": 2, "passes": 10, "averaging": 0.05, "value_size": 15.0}
 _ON_VECTORS = {
     "num_envs": 8,
@@ -86,7 +87,11 @@ _ON_VECTORS_WITH_BOXES = {
 def fused_settings(given: CriticSettings, env: EnvInfo) -> CriticSettings:
     """Return a copy in which every setting that was not given has the default of `fused` for this environment."""
     usual, boxes = (_ON_VECTORS, _ON_VECTORS_WITH_BOXES) if env.is_small_vector else (_ON_IMAGES, _ON_IMAGES_WITH_BOXES)
-    return CriticSettings.model_validate(usual | (boxes if env.action_space.kind == "box" else {}) | given.model_dump())
+    if env.action_space.kind == "box":
+        usual = usual | boxes
+    elif env.kind != "vector" and given.model_dump().get("encoder_rate") != 0:
+        usual = usual | _WITH_ENCODER
+    return CriticSettings.model_validate(usual | given.model_dump())
 
 
 def unused_settings(given: CriticSettings, learner: Literal["network", "critic", "gate"]) -> list[str]:
