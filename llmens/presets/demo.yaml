@@ -19,10 +19,10 @@ studies:
     pool: dqn_seeds
     labellers: [llm, student, rules]  # the rules read RAM, and the audit holds the student against them
     student: {teacher: shipped}
-    search: {gate_steps: 80000}
+    search: {gate_steps: 120000, fused: {encoder_rate: 0}}  # an encoder would take four times as long
     evaluate:
       episodes: 12
-      episodes_for: {selected: 48, fused: 48}
+      episodes_for: {selected: 96, fused: 96}
       validate_episodes: 6
       max_steps: 1000
       epsilon: 0.05
