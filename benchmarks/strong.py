@@ -42,7 +42,7 @@ from llmens_flows.scaffold import preset
 
 PARAMS = yaml.safe_load(preset("strong"))
 EPISODES = {"random": 10, "best_single": 100, "selected": 100, RIVAL: 100}
-RIVAL_SETTINGS = {}
+RIVAL_SETTINGS = {"learning_rate": 2.5e-4, "replay_size": 100_000, "target_every": 1000}
 """In place of the member's own. Of those tried on the development games, these scored most."""
 CHECKOUT = Path(__file__).parents[1]
 TABLES = {"episodes.csv": "strong.csv", "costs.csv": "strong/costs.csv"}  # in a game's folder, and below --results
