@@ -60,6 +60,7 @@ class StageRun:
         store = self.workspace.jobs / self.study / self.stage
         stored = [StoredJob.of(job, context, store, self.progress_folder) for context, job in jobs]
         unfinished = [one for one in stored if not one.is_finished()]
+        unfinished.sort(key=lambda one: -one.job.expected_steps)  # so that no worker starts a long job last
         with self.progress.watching(self.progress_folder):
             self.run_jobs(unfinished)
         results = [one.played() for one in stored]
