@@ -13,17 +13,20 @@ studies:
     labellers: [llm, rules, tree, cluster]
     interval: 10
     tree: {steps: 20000}
-    search: {budget_steps: 25000, gate_steps: 15000}
+    search: {budget_steps: 15000}
+    evaluate:  # add `fused` for a far higher score, at another minute or two
+      methods: ["agent:*", "*_vote", aggregation, "boltzmann_*", llm_ens, "llm_ens:*", "search:*", shuffled_labels]
   pacman:
     env: ALE/MsPacman-v5
     pool: dqn_seeds
     labellers: [llm, student, rules]  # the rules read RAM, and the audit holds the student against them
     student: {teacher: shipped}
-    search: {gate_steps: 120000, fused: {encoder_rate: 0}}  # an encoder would take four times as long
+    sample: {episodes: 6}
+    search: {gate_steps: 100000, fused: {encoder_rate: 0}}  # an encoder would take four times as long
     evaluate:
-      episodes: 12
-      episodes_for: {selected: 96, fused: 96}
-      validate_episodes: 6
+      episodes: 10
+      episodes_for: {selected: 60, fused: 60}
+      validate_episodes: 5
       max_steps: 1000
       epsilon: 0.05
       tuned_epsilons: [0]
@@ -47,10 +50,10 @@ pools:
     - {learner: reinforce, steps: 3000}
     - {learner: q_learning, steps: 3000}
   dqn_seeds:
-    - {learner: dqn, seeds: [0, 1, 2], steps: 12000, n_step: 3, learning_rate: 5e-4, target_every: 500}
+    - {learner: dqn, seeds: [0, 1, 2], steps: 8000, n_step: 3, learning_rate: 5e-4, target_every: 500}
 
 interval: 30
 sample: {episodes: 10}
-# Without `methods`, only the selected policy, the best agent and random play are tested, which takes far fewer steps.
-evaluate: {episodes: 30, validate_episodes: 15, epsilon: 0.0, methods: ["*"]}
+# A study without `methods` tries them all, and tests only the selected policy, the best agent and random play.
+evaluate: {episodes: 30, validate_episodes: 15, epsilon: 0.0}
 runtime: {workers: null, device: auto}
