@@ -34,6 +34,11 @@ def test_an_interrupted_stage_runs_only_what_is_left_or_damaged_and_gives_the_sa
     assert again and same == steps
 
 
+def test_the_longest_jobs_start_first(root):
+    ran, _ = evaluate(root, "evaluate.methods=['agent:*', rank_vote]", "evaluate.episodes_for={rank_vote: 40}")
+    assert ran.index("test rooms rank_vote") < ran.index("test rooms agent:left")
+
+
 def test_more_test_episodes_search_and_learn_nothing(root):
     methods = "evaluate.methods=['search:rules', gate]"
     first, _ = evaluate(root, methods)
