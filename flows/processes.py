@@ -51,6 +51,7 @@ def report_stopped() -> int:
 
 def start_worker() -> None:
     """Set up a worker, which leaves Ctrl-C to the process that started it and never outlives that process."""
+    from llmens.workspace.run_context import forget_loaded_pool
 
     def follow_parent() -> None:
         if parent := multiprocessing.parent_process():
@@ -58,5 +59,6 @@ def start_worker() -> None:
             os._exit(1)
 
     defer_garbage_collection()
+    atexit.register(forget_loaded_pool)  # frees its emulators
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()

@@ -68,6 +68,13 @@ def test_an_export_repeats_the_actions_of_a_test_episode(root, tmp_path, method,
         observation, *_ = env.step(action)
 
 
+@pytest.mark.slow
+def test_workers_free_their_emulators_quietly_at_exit(tmp_path, prefect):
+    root = write_inputs(tmp_path, PARAMS | {"runtime": {"workers": 2}})
+    run_stages(root, stages=["train"])
+    assert "nanobind" not in run(root, "llmens", "sample", "pacman", env=prefect)
+
+
 def test_an_emulator_in_uncollected_garbage_is_freed_quietly_at_exit(tmp_path):
     program = """
 from ale_py import ALEInterface
