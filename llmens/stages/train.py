@@ -204,6 +204,7 @@ def _train(jobs: list[TrainJob], plan: TrainPlan, run: StageRun) -> None:
     run.progress.begin(f"train {plan.study}", 0, sum(job.member.settings.steps for job in unfinished))
     with run.progress.watching(run.progress_folder):
         run.run_jobs(unfinished)
+    run.progress.done = run.progress.total
 
 
 def _import_files(plan: TrainPlan, run: StageRun) -> tuple[PoolRecord, list[str]]:

@@ -31,12 +31,16 @@ def test_the_steps_of_running_jobs_count_and_give_the_time_left(tmp_path, monkey
 
 
 def test_every_stage_counts_the_runs_steps_out_of_its_budget(tmp_path, own_imports):
-    root = write_inputs(tmp_path, rooms_params(budget=8000, evaluate={"methods": ["llm_ens:rules"]}))
+    params = rooms_params(budget=8000, evaluate={"methods": ["llm_ens:rules"]})
+    params["pools"]["pair"].append({"learner": "q_learning", "steps": 40})
+    root = write_inputs(tmp_path, params)
     with showing_progress(shown=False) as run:
         for stage in ("train", "sample", "situations", "label", "aggregate", "evaluate"):
             run_stages(root, stages=[stage])
             [(played,)] = query(root, "SELECT sum(steps) FROM spending")
-            if stage not in ("train", "situations"):
+            if stage == "train":
+                assert run.status()[:3] == ("train rooms", 40, 40)
+            elif stage != "situations":
                 assert run.status().stage.startswith(f"{stage} rooms") and run.status()[1:3] == (played, 8000)
 
 
