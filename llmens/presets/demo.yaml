@@ -1,5 +1,5 @@
-# Weak agents on CartPole and MsPacman. docs/parameters.md describes every key.
-# No model is downloaded or called: rules label CartPole, and a student of shipped model-labelled frames MsPacman.
+# Three weak agents on MsPacman, with the table of the LLM-Ens paper. docs/parameters.md describes every key.
+# No model is downloaded or called: a student of shipped model-labelled frames labels the situations.
 # To have a model name the situations and label the frames too, uncomment one of these lines (docs/llm.md):
 # llm: {backend: openai}  # needs OPENAI_API_KEY
 # llm: {backend: openai, base_url: "http://localhost:11434/v1", model: "qwen3-vl:8b-instruct"}  # Ollama
@@ -7,53 +7,33 @@
 seed: 0
 
 studies:
-  cartpole:
-    env: CartPole-v1
-    pool: unlike
-    labellers: [llm, rules, tree, cluster]
-    interval: 10
-    tree: {steps: 20000}
-    search: {budget_steps: 15000}
-    evaluate:  # add `fused` for a far higher score, at another minute or two
-      methods: ["agent:*", "*_vote", aggregation, "boltzmann_*", llm_ens, "llm_ens:*", "search:*", shuffled_labels]
-  pacman:
-    env: ALE/MsPacman-v5
-    pool: dqn_seeds
-    labellers: [llm, student, rules]  # the rules read RAM, and the audit holds the student against them
-    student: {teacher: shipped}
-    sample: {episodes: 6}
-    search: {gate_steps: 100000, fused: {encoder_rate: 0}}  # an encoder would take four times as long
-    evaluate:
-      episodes: 10
-      episodes_for: {selected: 60, fused: 60}
-      validate_episodes: 5
-      max_steps: 1000
-      epsilon: 0.05
-      tuned_epsilons: [0]
-      methods:
-        - "agent:*"
-        - majority_vote
-        - rank_vote
-        - aggregation
-        - boltzmann_add
-        - boltzmann_multiply
-        - llm_ens  # plays once a model is configured
-        - "llm_ens:student"
-        - shuffled_labels
-        - fused
+  pacman: {env: ALE/MsPacman-v5, pool: dqn_seeds}
 
 pools:
-  unlike:
-    - {learner: dqn, steps: 3000}
-    - {learner: pqn, steps: 3000}
-    - {learner: sarsa, steps: 3000}
-    - {learner: reinforce, steps: 3000}
-    - {learner: q_learning, steps: 3000}
   dqn_seeds:
     - {learner: dqn, seeds: [0, 1, 2], steps: 8000, n_step: 3, learning_rate: 5e-4, target_every: 500}
 
+labellers: [llm, student, rules]  # the rules read RAM, and the audit holds the student against them
+student: {teacher: shipped}
 interval: 30
-sample: {episodes: 10}
-# A study without `methods` tries them all, and tests only the selected policy, the best agent and random play.
-evaluate: {episodes: 30, validate_episodes: 15, epsilon: 0.0}
+sample: {episodes: 6}
+search: {gate_steps: 100000, fused: {encoder_rate: 0}}  # an encoder would take four times as long
+evaluate:
+  episodes: 10
+  episodes_for: {selected: 60, fused: 60}
+  validate_episodes: 5
+  max_steps: 1000
+  epsilon: 0.05
+  tuned_epsilons: [0]
+  methods:  # without these, all are tried, and only the selected one, the best agent and random play are tested
+    - "agent:*"
+    - majority_vote
+    - rank_vote
+    - aggregation
+    - boltzmann_add
+    - boltzmann_multiply
+    - llm_ens  # plays once a model is configured
+    - "llm_ens:student"
+    - shuffled_labels
+    - fused
 runtime: {workers: null, device: auto}

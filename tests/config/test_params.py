@@ -174,7 +174,7 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, saved, message):
     ("name", "studies"),
     {
         "tiny": 1,
-        "demo": 2,
+        "demo": 1,
         "paper": 13,
         "strong": 10,
         "fused": 3,
@@ -193,7 +193,7 @@ def test_every_preset_can_be_planned(tmp_path, name, studies):
     ("name", "rows"),
     {
         "tiny": ["agent:dqn_s0", "rank_vote", "search:rules", "fused", "distilled", "random_switch", "lookahead"],
-        "demo": ["agent:pqn_s0", "rank_vote", "search:tree", "llm_ens:rules", "shuffled_labels"],
+        "demo": ["agent:dqn_s0", "rank_vote", "llm_ens:student", "fused", "shuffled_labels"],
         "article": ["sampled_vote", "average_probability", "boltzmann_average", "fused_single", "lookahead"],
         "paper": ["agent:dqn_s0", "majority_vote", "rank_vote", "aggregation", "boltzmann_multiply", "llm_ens"],
         "atari13": ["boltzmann_add", "llm_ens:student", "gate", "fused_single", "trained_longer", "lookahead"],

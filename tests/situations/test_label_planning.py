@@ -91,7 +91,7 @@ def demo_labelling(text, root):
 
 def test_the_demo_needs_no_model_and_plays_the_papers_table(tmp_path):
     labelling = demo_labelling(preset("demo"), tmp_path)
-    assert [one.situations.llm for one in labelling.values()] == [None, None]
+    assert [one.situations.llm for one in labelling.values()] == [None]
     assert "student" in labelling["pacman"].label.labellers
     evaluate = resolve(parse_yaml(preset("demo"), "demo")).study("pacman").settings.evaluate
     names = [*(method.name for method in PAPER_BASELINES), "agent:dqn_s0", "llm_ens:student", "llm_ens"]
