@@ -12,8 +12,8 @@
     linear       the same optimiser on a linear policy, with the whole budget to itself
 
 Every arm is scored on the same 50 episodes, which none learns from. controller_tasks.yaml holds all that the model is
-told of each task. `play` skips the cells that --folder holds. A run that stops for want of a reply starts again the
-next time.
+told of each task, and some tasks need the packages in benchmarks/requirements.txt. `play` takes about an hour of one
+core, and skips the cells that --folder holds. A run that stops for want of a reply starts again the next time.
 """
 
 import argparse
