@@ -14,7 +14,7 @@ import numpy as np
 
 from llmens.agents.agent import FileMember, FunctionMember
 from llmens.agents.functions import random_walk
-from llmens.core.errors import UserError, without_backticks
+from llmens.core.errors import UserError, error_prefix, without_backticks
 from llmens.core.files import write_text
 from llmens.core.settings import parse
 from llmens.core.user_code import import_function, scope_objects
@@ -121,11 +121,8 @@ def _counting_checks(env: EnvConfig, settings: Mapping[str, Any]) -> Iterator[Sp
     spending = Spending({ENVIRONMENT: count.played})
     if "test_env" in settings:
         config = EnvConfig(id=settings["test_env"], kwargs=settings["test_env_kwargs"], wrappers=env.wrappers)
-        try:
-            with counting_steps() as count:
-                checked_env(config)
-        except UserError as error:
-            raise UserError(f"test_env: {error}") from error.__cause__
+        with error_prefix("test_env"), counting_steps() as count:
+            checked_env(config)
         spending[TEST_ENVIRONMENT] = count.played
     with counting_steps(budget and min(SCORES_SHARE * budget, budget - spending.total())) as count:
         yield spending

@@ -3,8 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from glob import has_magic
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from llmens.core.errors import UserError, did_you_mean
+from llmens.core.errors import UserError, did_you_mean, error_prefix
 from llmens.core.objective import Objective, ObjectiveName
 from llmens.core.seeding import MAX_REPEATS
 from llmens.core.settings import Count, OneOrMore, SettingError, Settings, Share, Whole, parse
@@ -150,13 +150,9 @@ class Study:
     def objective(self) -> Objective:
         return Objective(name=self.settings.objective, limits=self.settings.limits)
 
-    @contextmanager
-    def error_context(self, key: str) -> Iterator[None]:
+    def error_context(self, key: str) -> AbstractContextManager[None]:
         """Start the message of a `UserError` with the study's key that caused it."""
-        try:
-            yield
-        except UserError as error:
-            raise UserError(f"{SOURCE}: studies.{self.name}.{key}: {error}") from None
+        return error_prefix(f"{SOURCE}: studies.{self.name}.{key}")
 
 
 @dataclass(frozen=True)
