@@ -54,7 +54,7 @@ class EpisodeCounts:
         search = settings.search.steps_each or min(settings.search.budget_steps or 0, SHARED_STEPS / max(searches, 1))
         self._pools, self._named_steps = 1 + subsets, learning + searches * search
 
-    def named_steps(self, budget: int, episode_steps: float, tests: float = 1) -> float:
+    def named_steps(self, budget: int, episode_steps: float, tests: float) -> float:
         """Estimate how far the episodes, the steps and the subsets that the user named raise a default budget."""
         episodes = self.are_named * tests * self.most_episodes + (self.block or 0) * _NAMED_BLOCKS
         return self._pools * (episodes * episode_steps + self._named_steps) + (self._pools - 1) * budget

@@ -28,7 +28,7 @@ _MOST_SCREENED = 50  # more checkpoints share the episodes of so many
 
 def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> plans.StudyPlan:
     """Paths in the environment's arguments start at `working_folder` if there is one, and all others at `root`."""
-    settings = study.settings
+    settings, working_folder = study.settings, working_folder or root
     with study.error_context("env"):
         env = env_info(study.env)
     with study.error_context("test_env"):
@@ -37,9 +37,9 @@ def plan_study(root: Path, study: Study, working_folder: Path | None = None) -> 
     with study.error_context("pool"):
         controllers, members = _controllers(root, study, env, variables)
         _check_training_envs(study, env)
-        files = env_files(working_folder or root, study.env)
+        files = env_files(working_folder, study.env)
         for member in _specialists(study):
-            files += argument_files(working_folder or root, member.training_env(study.env))
+            files += argument_files(working_folder, member.training_env(study.env))
         env_source = file_hashes(root, files)
         pool_inputs = _check_members(root, study, env) | env_source | test_env_source
     with study.error_context("evaluate.combiners"):
@@ -146,13 +146,13 @@ def _check_training_envs(study: Study, env: EnvInfo) -> None:
             )
 
 
-def _check_test_env(root: Path, study: Study, env: EnvInfo, working_folder: Path | None) -> dict[str, str]:
+def _check_test_env(root: Path, study: Study, env: EnvInfo, working_folder: Path) -> dict[str, str]:
     """Refuse a test environment that is played otherwise than the study's. Return the hashes of its files."""
     if not (config := study.test_env):
         return {}
     if difference := interface_difference(env_info(config), env):
         raise UserError(f"it differs from `env` in {difference}, and one policy must play both. Give them the same.")
-    return file_hashes(root, env_files(working_folder or root, config))
+    return file_hashes(root, env_files(working_folder, config))
 
 
 def _check_members(root: Path, study: Study, env: EnvInfo) -> dict[str, str]:

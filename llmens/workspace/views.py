@@ -28,9 +28,10 @@ def workspace_views(workspace: Workspace, connection: Connection | None = None) 
     stale = [
         workspace.output(study, stage) for study in workspace.study_names for stage in stale_stages(workspace, study)
     ]
-    views_over([output for output in outputs if output not in stale], connection=connection)
+    fresh = [output for output in outputs if output not in stale]
+    views_over(fresh, connection=connection)
     exports = [workspace.export_steps(study) for study in workspace.study_names]
-    views_over([*(output for output in outputs if output not in stale), *exports], ["spending"], connection)
+    views_over([*fresh, *exports], ["spending"], connection)
     views_over([*outputs, workspace.cache], ["llm_calls"], connection)
     views_over([workspace.report], ["results"], connection)
     if rerun := stale_in_report(workspace):
