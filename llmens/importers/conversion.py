@@ -14,23 +14,20 @@ from llmens.importers.foreign_files import unsupported
 
 
 class Conversion:
-    """Layers are added in the order in which they run. Each takes its weights out of `remaining`."""
+    """Layers are added in the order in which they run. Each takes its weights out of `remaining`.
 
-    def __init__(self, path: Path, state: Arrays) -> None:
+    The branches of one network, which `join` adds to it, share its `remaining`.
+    """
+
+    def __init__(self, path: Path, remaining: Arrays) -> None:
         self.path = path
-        self.remaining = dict(state)
+        self.remaining = remaining
         self.layers: list[Layer] = []
         self.weights: Arrays = {}
 
     def add(self, layer: Layer, **weights: ArrayLike) -> None:
         self.weights |= {f"{len(self.layers)}.{name}": np.asarray(array) for name, array in weights.items()}
         self.layers.append(layer)
-
-    def branch(self) -> "Conversion":
-        """Start a list of layers for `join`, which takes its weights out of the same `remaining`."""
-        branch = Conversion(self.path, {})
-        branch.remaining = self.remaining
-        return branch
 
     def join(self, branches: Sequence["Conversion"]) -> None:
         weights = {f"{row}.{name}": array for row, one in enumerate(branches) for name, array in one.weights.items()}

@@ -26,7 +26,7 @@ def add_extractor(
     preprocessor, placed = place_statistics(network.path, saved, orders, preprocessor, math.prod(given))
     branches = []
     for key, space in space_parts(data["observation_space"]).items():
-        branches.append(branch := network.branch() if key else network)
+        branches.append(branch := Conversion(network.path, network.remaining) if key else network)
         prefix, order, shape = f"{name}.extractors.{key}" if key else name, inputs[key].order, given
         order = order if (has_convolutions := network.has(f"{prefix}.cnn")) else order.ravel()
         if statistics := saved.get(key):
