@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmens.agents.agent import FileMember, Kind
-from llmens.agents.checkpoint import Checkpoint, OnnxInterface, OnnxMeaning, imported_spec
+from llmens.agents.checkpoint import Checkpoint, OnnxInterface, OnnxMeaning
 from llmens.agents.onnx_agent import OnnxAgent, open_session
 from llmens.agents.onnx_model import load_model
 from llmens.agents.stateful import Step
@@ -18,7 +18,7 @@ from llmens.envs.actions import ActionSpace, BoxActions
 from llmens.envs.config import EnvInfo
 from llmens.importers.foreign_files import how_to_set
 from llmens.importers.onnx_graph import GraphStructure
-from llmens.importers.onnx_inputs import onnx_inputs
+from llmens.importers.onnx_inputs import provisional_checkpoint
 from llmens.importers.sources import AgentFiles
 from llmens.importers.target_env import TargetEnv
 
@@ -35,15 +35,13 @@ def read_onnx(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoi
         graph = GraphStructure(model)
     except ValueError as error:
         raise UserError(f"{path} cannot be used: {error}.") from error
-    preprocessor, inputs, batch, weights = onnx_inputs(files, graph, member, env)
-    spec = imported_spec(env.info, "values", preprocessor, "onnx")
-    interface = OnnxInterface(inputs=inputs, batch=batch, output="", meaning="choice")
-    provisional = Checkpoint(spec, [], weights | {"model": graph.content()}, onnx=interface)
+    provisional = provisional_checkpoint(files, graph, member, env)
+    assert provisional.onnx
     rows = _first_rows(path, provisional, graph.outputs, env.info)
     if graph.is_rllib and actions.kind == "box" and rows["output"].size == 2 * actions.size:
         rows = {"output": rows["output"][: actions.size]}
         graph.change_output("output", "Gather", np.arange(actions.size), axis=-1)  # the mean, without the log std
-    output = _choose_output(path, graph, rows, member, interface, env.info)
+    output = _choose_output(path, graph, rows, member, provisional.onnx, env.info)
     kind, meaning = _meaning(path, graph, output, rows[output], member, actions)
     if actions.kind != "box" and np.any(start := np.asarray(actions.to_env(actions.low.astype(int)), np.int64)):
         if graph.is_ours:
@@ -54,8 +52,8 @@ def read_onnx(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoi
                 f"elsewhere. If its 0 stands for the first action, set {how_to_set('shift_actions', True)}. Otherwise "
                 "declare the action space without a start."
             )
-    interface = interface.model_copy(update={"output": output, "meaning": meaning})
-    spec, weights = spec.model_copy(update={"kind": kind}), weights | {"model": graph.content()}
+    interface = provisional.onnx.model_copy(update={"output": output, "meaning": meaning})
+    spec, weights = provisional.spec.model_copy(update={"kind": kind}), provisional.weights | {"model": graph.content()}
     return Checkpoint(spec, [], weights, onnx=interface, statistics=files.statistics)
 
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from llmens.agents.agent import FileMember
-from llmens.agents.checkpoint import OnnxInput
+from llmens.agents.checkpoint import Checkpoint, OnnxInput, OnnxInterface, imported_spec
 from llmens.agents.vec_normalize import read_statistics
 from llmens.core.errors import UserError
 from llmens.core.files import Arrays
@@ -30,13 +30,6 @@ _MAX_BATCH = 4096
 _MAX_STATE_VALUES = 10_000_000
 
 
-class Inputs(NamedTuple):
-    preprocessor: Preprocessor
-    inputs: list[OnnxInput]
-    batch: int
-    weights: Arrays
-
-
 class _Fit(NamedTuple):
     shape: list[int]
     batch: int
@@ -45,8 +38,11 @@ class _Fit(NamedTuple):
     """For an input that takes the integers themselves, the matrix that turns their one-hot codes back into them."""
 
 
-def onnx_inputs(files: AgentFiles, graph: GraphStructure, member: FileMember, env: TargetEnv) -> Inputs:
-    """Give every input its role: a part of the observation, the action mask, or a recurrent state."""
+def provisional_checkpoint(files: AgentFiles, graph: GraphStructure, member: FileMember, env: TargetEnv) -> Checkpoint:
+    """Give every input its role: a part of the observation, the action mask, or a recurrent state.
+
+    The checkpoint's graph can be run, and its output is still to be chosen.
+    """
     path, keys = files.agent, {*member.inputs, *(env.space if isinstance(env.space, spaces.Dict) else [])}
     others = [one for one in graph.inputs if one.name not in keys]
     states = {one.name: source for one in others if (source := _state_output(one.name, graph))}
@@ -78,7 +74,9 @@ def onnx_inputs(files: AgentFiles, graph: GraphStructure, member: FileMember, en
             batches.add(fit.batch)
     if len(batches) > 1 or max(batches) > _MAX_BATCH:
         raise UserError(f"{path} takes batches of {sorted(batches)} observations. Export it with a batch of one.")
-    return Inputs(preprocessor, inputs, batches.pop(), weights)
+    spec = imported_spec(env.info, "values", preprocessor, "onnx")
+    interface = OnnxInterface(inputs=inputs, batch=batches.pop(), output="", meaning="choice")
+    return Checkpoint(spec, [], weights | {"model": graph.content()}, onnx=interface)
 
 
 def _with_statistics(
