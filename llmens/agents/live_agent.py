@@ -131,7 +131,7 @@ class LiveAgent(StatefulAgent):
             if (action != np.round(action * 1.0)).any():
                 raise self._wrong(returned)
             if self._policy is None or np.any(getattr(self._policy.action_space, "start", 0)):
-                action = action.ravel() - np.ravel(self._actions.to_env(self._actions.low.astype(int)))
+                action = action.ravel() - np.ravel(self._actions.start)
             action = action.astype(np.int64)
         if (preferences := as_preferences(action, self._actions)) is None:
             raise self._wrong(returned)

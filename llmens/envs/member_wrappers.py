@@ -6,6 +6,7 @@ changed. So one wrapper serves many episodes at once, and an episode can be copi
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
@@ -146,10 +147,6 @@ class GymnasiumWrapper:
         return copy.deepcopy(self._wrapper.observation(copy.deepcopy(observation))), None
 
 
-def _from_gymnasium(name: str) -> Callable[..., MemberWrapper]:
-    return lambda *args, **kwargs: GymnasiumWrapper(getattr(gymnasium.wrappers, name), *args, **kwargs)
-
-
 class _Resize:
     """Gymnasium's wrapper, which itself needs OpenCV. Before Gymnasium 1.0 the shape was one number."""
 
@@ -174,6 +171,8 @@ BUILT_IN: dict[str, Callable[..., MemberWrapper]] = {
     "MaskVelocityWrapper": _MaskVelocity,
     "ResizeObservation": _Resize,
     "YAMLCompatResizeObservation": _Resize,
-    **{name: _from_gymnasium(name) for name in ("FlattenObservation", "FilterObservation", "GrayscaleObservation")},
+    "FlattenObservation": partial(GymnasiumWrapper, gymnasium.wrappers.FlattenObservation),
+    "FilterObservation": partial(GymnasiumWrapper, gymnasium.wrappers.FilterObservation),
+    "GrayscaleObservation": partial(GymnasiumWrapper, gymnasium.wrappers.GrayscaleObservation),
 }
 """The wrappers that the RL Zoo's configs use, by their class names. Each takes an `InnerEnv` and its own arguments."""

@@ -12,7 +12,7 @@ from pydantic import Field, PrivateAttr
 
 from llmens.core.errors import UserError, did_you_mean
 from llmens.core.settings import Settings
-from llmens.core.user_code import USER_FAILURES, describe_exception, reference_to
+from llmens.core.user_code import USER_FAILURES, describe_exception, import_function, reference_to
 from llmens.envs.actions import Mask
 from llmens.envs.config import EnvInfo, describe, observation_fields, rebuild
 from llmens.envs.failures import PlayError
@@ -64,8 +64,8 @@ class Wrapping(Settings):
     """The user's classes. A file only names them, so whoever loads it decides whether they are imported."""
 
     @classmethod
-    def of(cls, wrappers: Sequence[str], inner: InnerEnv, find_code: FindCode) -> Self:
-        code = {reference: find_code(reference) for reference in user_references(wrappers)}
+    def of(cls, wrappers: Sequence[str], inner: InnerEnv) -> Self:
+        code = {reference: import_function(reference) for reference in user_references(wrappers)}
         return cls(
             wrappers=tuple(wrappers),
             env=inner.name,

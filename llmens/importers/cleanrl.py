@@ -65,7 +65,7 @@ def _add_actor(network: Conversion, member: FileMember, env: TargetEnv) -> Agent
 
 
 def _add_dqn(network: Conversion, member: FileMember, env: TargetEnv) -> AgentSpec:
-    first = network.remaining.get("network.0.weight", np.empty(0))
+    first = network.remaining["network.0.weight"]
     if first.ndim == 4:
         network.add(Divide(by=255.0))
         network.nature_convolutions("network")

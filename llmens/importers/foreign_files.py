@@ -33,9 +33,9 @@ def check_size(path: Path, size: int, limit: int) -> None:
         raise UserError(f"{path} unpacks to {size:,} bytes, more than the limit of {limit:,}.")
 
 
-def check_file(path: Path, limit: int) -> None:
-    """Refuse a file that is empty, larger than `limit` bytes, or only a Git LFS pointer."""
-    check_size(path, path.stat().st_size, limit)
+def check_file(path: Path) -> None:
+    """Refuse a file that is empty, too large, or only a Git LFS pointer."""
+    check_size(path, path.stat().st_size, MAX_UNPACKED_BYTES)
     if not path.stat().st_size:
         raise cut_off(path, "it is empty")
     if starts_with(path, b"version https://git-lfs"):

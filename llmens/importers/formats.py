@@ -18,7 +18,7 @@ from llmens.agents.pool import Pool
 from llmens.core.errors import UserError
 from llmens.envs.config import EnvConfig, EnvInfo
 from llmens.importers.cleanrl import read_cleanrl
-from llmens.importers.foreign_files import MAX_UNPACKED_BYTES, check_file, unsupported
+from llmens.importers.foreign_files import check_file, unsupported
 from llmens.importers.own_wrappers import build_wrapping, config_wrappers
 from llmens.importers.sb3 import read_sb3
 from llmens.importers.sources import AgentFiles, find_files
@@ -79,7 +79,7 @@ def read_member(member: FileMember, root: Path, env: EnvConfig) -> Checkpoint:
 def read_checkpoint(member: FileMember, root: Path, env: TargetEnv) -> Checkpoint:
     """Read an agent's file with the first reader that knows its format, and check that it fits the environment."""
     files = find_files(member, root)
-    check_file(files.agent, MAX_UNPACKED_BYTES)
+    check_file(files.agent)
     if (wrappers := member.observation_wrappers) is None:
         wrappers = config_wrappers(files.agent, read_zoo_config(files), env)
         if wrappers and not member.check_config:  # the environment may have them under other names

@@ -10,7 +10,6 @@ from gymnasium import spaces
 
 from llmens.agents.functions import random_walk
 from llmens.core.errors import UserError, error_prefix
-from llmens.core.user_code import import_function
 from llmens.envs.member_wrappers import BUILT_IN, InnerEnv
 from llmens.envs.wrappers import parse_wrapper
 from llmens.envs.wrapping import WHOLE_ENV_CURE, WrappedState, Wrapping, user_references
@@ -45,9 +44,7 @@ def config_wrappers(path: Path, config: ZooConfig, env: TargetEnv) -> list[str]:
 def build_wrapping(path: Path, wrappers: Sequence[str], env: TargetEnv) -> tuple[Wrapping, TargetEnv]:
     """Build an agent's wrappers, and describe the environment as the agent meets it behind them."""
     with error_prefix(str(path)):
-        wrapping = Wrapping.of(
-            wrappers, InnerEnv(env.info.name, env.space, env.action_space, env.time_limit), import_function
-        )
+        wrapping = Wrapping.of(wrappers, InnerEnv(env.info.name, env.space, env.action_space, env.time_limit))
         if user_references(wrappers):
             _check_no_memory(wrapping, env)
     names = [parse_wrapper(wrapper).reference.replace(":", ".").rpartition(".")[2] for wrapper in wrappers]
