@@ -1,7 +1,7 @@
 """What the answer says beside the objective: the return, the success rate, the limits, and the test environment."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 import pandas as pd
 
@@ -41,7 +41,7 @@ def measure_remarks(data: StudyData, scores: PairedScores, seed: int) -> Iterato
     """Give the figures of the policy to use, and of the one that it was held against, with their intervals."""
     shown = dict.fromkeys([scores.method_to_use, "selected", BEST])
     shown.pop("selected" if data.kept_the_best_member else "", None)
-    yield from objective_remarks(scores, {name: name for name in shown}, seed)
+    yield from objective_remarks(scores, shown, seed)
     if scores.tells_success:
         rates = scores.measure("success")
         each = (f"{name} {_with_interval(interval_of(rates.of(name), seed), is_rate=True)}" for name in shown)
@@ -50,12 +50,12 @@ def measure_remarks(data: StudyData, scores: PairedScores, seed: int) -> Iterato
         yield _on_both(data, scores, seed)
 
 
-def objective_remarks(scores: PairedScores, methods: Mapping[str, str], seed: int) -> Iterator[str]:
-    """Name the objective, and give each limit with the intervals of these methods, each under its key as its name."""
+def objective_remarks(scores: PairedScores, methods: Collection[str], seed: int) -> Iterator[str]:
+    """Name the objective, and give each limit with the intervals of these methods."""
     if scores.objective.name != "return":
         yield f"Each score is the objective, the {scores.objective.in_words}."
     for key, limit in scores.objective.limits.items():
-        totals = {name: scores.measure(f"info:{key}").of(method).dropna() for name, method in methods.items()}
+        totals = {method: scores.measure(f"info:{key}").of(method).dropna() for method in methods}
         each = (f"{name} {_standing(own, limit, seed)}" for name, own in totals.items())
         words = f"The limit of {limit:g} on {key}: {'; '.join(each)}."
         if sizes := [len(own) for own in totals.values() if _never_varies(own) and not is_over(own.mean(), limit)]:

@@ -76,8 +76,7 @@ def _draw(episodes: pd.DataFrame, name: str) -> tuple[str, dict[str, str]]:
         parts.append(table.as_markdown(results.rows))
         for own in results.studies:
             parts.append(f"## {markdown(own.study)}")
-            shown = {method: method for method in (own.scores.method_to_use, "selected", BEST)}
-            parts += map(markdown, objective_remarks(own.scores, shown, _SEED))
+            parts += map(markdown, objective_remarks(own.scores, [own.scores.method_to_use, "selected", BEST], _SEED))
             if len(subsets := own.subset_rows):
                 parts += [subsets_caption(subsets), picture(subsets_figure(subsets), own.study, "subsets")]
             else:

@@ -11,7 +11,6 @@ from llmens.core.errors import without_backticks
 from llmens.core.objective import Objective
 from llmens.core.statistics import Interval, corrected_level, interval_decimals
 from llmens.experience.jobs import RolloutStats
-from llmens.experience.names import AGENT_PREFIX
 from llmens.report.answer import aligned
 from llmens.report.comparison import PairedScores, episodes_to_settle, gain_of, results_frame, verdict_of
 from llmens.report.measures import SAME_EPISODE, cells_beside, objective_remarks, tested_means
@@ -38,14 +37,14 @@ class Standings:
     ) -> None:
         self._seed, self._is_one_episode, self._level = seed, is_one_episode, level_of_pairs(len(tested))
         rows = [
-            {"method": AGENT_PREFIX + name, "repeat": 0, "seed": index, **measures}
+            {"method": name, "repeat": 0, "seed": index, **measures}
             for name, stats in {**tested, **raced}.items()
             for index, measures in enumerate(stats.measures)
         ]
         self._scores = scores = PairedScores(objective.scored(pd.DataFrame(rows)).assign(same_episode=is_one_episode))
-        self._measures = tested_means(scores).rename(lambda method: method.removeprefix(AGENT_PREFIX))
-        self._means = {name: float(scores.of(AGENT_PREFIX + name).mean()) for name in (*tested, *raced)}
-        self._excess = {name: scores.excess(AGENT_PREFIX + name) for name in self._means}
+        self._measures = tested_means(scores)
+        self._means = {name: float(scores.of(name).mean()) for name in (*tested, *raced)}
+        self._excess = {name: scores.excess(name) for name in self._means}
         self._ranking = sorted(tested, key=lambda name: (self._excess[name], -self._means[name]))
         self._decimals = decimals_for(self._means.values())
 
@@ -54,21 +53,18 @@ class Standings:
         unclear = [one["episodes_to_settle"] for one in verdicts.values() if one["verdict"] != "worse"]
         over_all = {"verdict": "unclear" if unclear else "better", "episodes_to_settle": max(unclear, default=math.inf)}
         verdicts[best] = self._verdict(best, second) | over_all
-        names = [*self._ranking, *raced]
-        own = scores.summaries([AGENT_PREFIX + name for name in names], seed)
-        self.rows = results_frame({"method": one, **own[AGENT_PREFIX + one], **verdicts.get(one, {})} for one in names)
+        summaries = scores.summaries([*self._ranking, *raced], seed)
+        self.rows = results_frame({"method": name, **own, **verdicts.get(name, {})} for name, own in summaries.items())
         """Each gain is over the first row. Its own is over the second, and it is `better` if all others are worse."""
 
     def _gain(self, name: str, rival: str, scores: PairedScores | None = None) -> Interval:
-        return gain_of(
-            (scores or self._scores).lead(AGENT_PREFIX + name, AGENT_PREFIX + rival), self._seed, self._level
-        )
+        return gain_of((scores or self._scores).lead(name, rival), self._seed, self._level)
 
     def _verdict(self, name: str, rival: str) -> dict[str, Any]:
         """Keeping the limits counts before any gain, so an agent that clearly breaks what its rival keeps is worse."""
-        gain, lead = self._gain(name, rival), self._scores.lead(AGENT_PREFIX + name, AGENT_PREFIX + rival)
+        gain, lead = self._gain(name, rival), self._scores.lead(name, rival)
         is_open = verdict_of(gain) == "unclear" and self._excess[name] == self._excess[rival]
-        breaks = not self._excess[rival] and self._scores.clearly_breaks(AGENT_PREFIX + name, self._seed, self._level)
+        breaks = not self._excess[rival] and self._scores.clearly_breaks(name, self._seed, self._level)
         return dict(zip(("gain", "gain_low", "gain_high"), gain, strict=True)) | {
             "verdict": "worse" if breaks or verdict_of(gain) == "worse" else "unclear",
             "episodes_to_settle": episodes_to_settle(lead, self._level) if is_open else math.inf,
@@ -133,7 +129,7 @@ class Standings:
 
     def _remarks(self) -> Iterator[str]:
         best, objective, first = self._ranking[0], self._scores.objective, self.rows.iloc[0]
-        yield from objective_remarks(self._scores, {name: AGENT_PREFIX + name for name in self._ranking}, self._seed)
+        yield from objective_remarks(self._scores, self._ranking, self._seed)
         if self._excess[best]:
             yield "No tested agent keeps the limits. Those that come nearest are first."
         if self._is_one_episode:

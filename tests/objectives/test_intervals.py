@@ -86,7 +86,7 @@ def test_a_cost_that_never_occurred_has_no_interval_and_shows_no_limit_to_be_kep
     methods = dict.fromkeys(["selected", "best_single", "random"], (np.arange(20.0), 0.0))
     episodes = scored(Objective(name="-info:cost", limits={"cost": 1}), **methods)
     assert results_table("", "", episodes, 0)[["ci_low", "ci_high"]].isna().all(axis=None)
-    *_, remark = objective_remarks(PairedScores(episodes), {"it": "selected"}, 0)
+    *_, remark = objective_remarks(PairedScores(episodes), ["selected"], 0)
     assert "keeps" not in remark and "no proof: a higher total in up to about 3 of 20 episodes" in remark
 
 
