@@ -38,15 +38,15 @@ class Endings:
     def read(cls, sample: Path) -> Self:
         episodes = read_table(sample, "episodes").to_pandas().query("repeat == 0").sort_values(_KEYS)
         last_steps, extremes = [], set[float]()
-        for part in _first_repeat(sample, "steps"):
+        for part in table_parts(sample, "steps", repeat=0):
             steps = read_part(part, [*_KEYS, "agent", "reward"]).to_pandas()
             is_last = ~steps.duplicated(_KEYS, keep="last")
             last_steps.append(steps[is_last].rename(columns={"reward": "last_reward"}))
             if len(rewards := steps.loc[~is_last, "reward"]):
                 extremes |= {float(rewards.min()), float(rewards.max())}
-        last_states, play = [], []
-        logged = sum(len(read_part(part, ["step"])) for part in _first_repeat(sample, "moments"))
-        for part in _first_repeat(sample, "moments"):
+        last_states, play, parts = [], [], table_parts(sample, "moments", repeat=0)
+        logged = sum(len(read_part(part, ["step"])) for part in parts)
+        for part in parts:
             moments = read_part(part, [*_KEYS, "step", "state"]).to_pandas()
             last_states.append(moments.drop_duplicates(_KEYS, keep="last").drop(columns="step"))
             wanted = min(_PLAY_STATES, _PLAY_VALUES // max(len(moments["state"].iloc[0]), 1))
@@ -107,7 +107,3 @@ class Endings:
             f" {'All' if there.all() else there.sum()} of these ended when {in_words(region)}. "
             f"Such states are {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of play."
         )
-
-
-def _first_repeat(sample: Path, table: str) -> list[Path]:
-    return [part for part in table_parts(sample, table) if part.name.startswith("r0-")]

@@ -162,8 +162,9 @@ def write_table(folder: Path, table: str, content: Any, part: str = "all") -> Pa
     return path
 
 
-def table_parts(folder: Path, table: str) -> list[Path]:
-    return sorted((folder / table).glob("*.parquet"))
+def table_parts(folder: Path, table: str, repeat: int | None = None) -> list[Path]:
+    """List all parts, or those that a `Recorder` wrote in one repeat."""
+    return sorted((folder / table).glob("*.parquet" if repeat is None else f"r{repeat}-*.parquet"))
 
 
 def read_part(path: Path, columns: list[str] | None = None) -> pa.Table:

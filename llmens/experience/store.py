@@ -119,9 +119,8 @@ class Experience:
 
     def rows(self) -> list[dict[str, Any]]:
         """Return the rows of `episodes`, each with the file that holds it as `part`."""
-        parts = [part for folder in self.folders for part in table_parts(folder, "episodes")]
-        own = (part for part in parts if part.name.startswith(f"r{self.repeat}-"))
-        return [row | {"part": part} for part in own for row in read_part(part).to_pylist()]
+        parts = [part for folder in self.folders for part in table_parts(folder, "episodes", self.repeat)]
+        return [row | {"part": part} for part in parts for row in read_part(part).to_pylist()]
 
     def to_learn_from(
         self, steps: int, wanted: Callable[[str], bool], rng: np.random.Generator
