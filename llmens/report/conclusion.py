@@ -133,7 +133,7 @@ def _subject(data: StudyData) -> tuple[str, str]:
         return "added randomness, with no ensemble,", "agent"
     size, phrases = max(len(data.untrained + data.trained), len(data.screening)), set()
     for repeat, choice in enumerate(data.choices):
-        used = len(data.sources_of("selected", repeat))
+        used = len(data.sources_of_selected(repeat))
         agents = f"{used} of " * (0 < used < size) + f"your {counted(size, 'agent')}"
         phrases.add(phrase_of(choice.selected, choice.recipes["selected"], agents))
     if len(phrases) > 1:
@@ -260,7 +260,10 @@ def _validation_table(data: StudyData, results: StudyResults) -> list[list[str]]
     if rows.index.isin([*results.scores.table, *dict(data.winners)]).all():
         return []
     decimals = _score_decimals(rows["mean"][:_LISTED])
-    measures = pd.concat(pd.DataFrame.from_dict(one.validate_measures, orient="index") for one in data.choices)
+    # A measure that a whole repeat lacks counts as 0, since an environment may report success only on success.
+    measures = pd.concat(
+        pd.DataFrame(one.validate_measures, columns=list(one.validate_means)).T for one in data.choices
+    ).fillna(0)
     beside = cells_beside(results.scores.objective, measures.groupby(level=0).mean().reindex(rows.index))
     return [["validation, not the test", _heading(results), *beside, "episodes", ""]] + [
         [method, number(mean, decimals), *beside.loc[method], number(episodes, 0), shortened(title_of(method), 40)]

@@ -75,7 +75,7 @@ def _selected(data: StudyData) -> str:
 
 def _files(data: StudyData) -> str:
     """Name the user's own files of the best single agent and of the members that `selected` is made of."""
-    best, members = data.choices[0].recipes[BEST].actors[0].name, data.sources_of("selected")
+    best, members = data.choices[0].recipes[BEST].actors[0].name, data.sources_of_selected()
     if data.files.keys().isdisjoint([best, *members]):
         return ""
     words = f"The best single agent{' of the first repeat' * (len(data.choices) > 1)} is {data.file_of(best)}."

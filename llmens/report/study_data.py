@@ -110,8 +110,8 @@ class StudyData:
     def members_of(self, method: str) -> list[str]:
         return self.choices[0].recipes[method].simplest().needs([*self.untrained, *self.trained])
 
-    def sources_of(self, method: str, repeat: int = 0) -> list[str]:
-        return self.choices[repeat].recipes[method].sources([*self.untrained, *self.trained])
+    def sources_of_selected(self, repeat: int = 0) -> list[str]:
+        return self.choices[repeat].recipes["selected"].sources([*self.untrained, *self.trained])
 
     def file_of(self, member: str) -> str:
         """Name a member by the user's own files, where it has any."""

@@ -261,6 +261,15 @@ def test_untested_candidates_have_their_validation_scores_and_those_that_lasted_
     ]
 
 
+def test_a_repeat_in_which_no_success_was_reported_counts_in_the_rates_of_validation():
+    data = study(267 + NOISE)
+    lucky = {"validate_means": {"gate": 300}, "validate_measures": {"gate": {"return": 300, "success": 0.5}}}
+    unlucky = {"validate_means": {"gate": 300, "fused": 200}}
+    choices = [data.choices[0].model_copy(update=changes) for changes in (lucky, unlucky)]
+    header, *rows = conclusion_of(replace(data, choices=choices)).validated
+    assert {row[0]: row[header.index("success")] for row in rows} == {"gate": "25%", "fused": "0%"}
+
+
 def test_the_steps_and_the_skipped_methods_come_last_and_are_no_notices():
     costs = pd.DataFrame([("gate", "search", 900, 0), ("selected", "test", 400, 0)], columns=COSTS)
     skipped = [f"`{name}` is skipped: too few steps." for name in ("gate", "fused")]
