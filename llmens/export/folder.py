@@ -122,7 +122,6 @@ def write_folder(folder: Path, main: str, writers: Writers, readme: str, **detai
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=_SCRATCH) as scratch:
         staging_dir = Path(scratch)
-        (staging_dir / "agents").mkdir()
         for name, write in writers.items():
             write(staging_dir / name)
         (staging_dir / (free or _READMES)[0]).write_text(readme, encoding="utf-8")

@@ -93,7 +93,7 @@ def _study(folder: Path, data: StudyData, results: StudyResults, conclusion: Con
         "repeats": len(data.choices),
         "selected": next(entry for entry in methods if entry.is_selected),
         "episodes": len(scores),
-        "comparisons": max(results.comparisons, 1),
+        "comparisons": results.comparisons,
         "decimals": results.decimals,
         "human": {method: human_normalised(data, means[method]) for method in ("best_single", "selected")},
         "gains": picture(score_figures.gains_figure(methods, width=6.2), "gains"),
