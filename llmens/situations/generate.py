@@ -15,9 +15,8 @@ from llmens.envs.config import EnvInfo
 from llmens.llm.client import Llm
 from llmens.llm.settings import LlmSettings
 from llmens.rules.formula import Variable
-from llmens.rules.rule_set import Rule, RuleSet
+from llmens.rules.rule_set import ParsedRules, Rule, RuleSet
 from llmens.rules.situation import MAX_SITUATIONS, Situation, check_situations
-from llmens.situations.advantages import Comparison, Condition, first_match
 from llmens.situations.labellers.rules import RulesLabeller
 from llmens.situations.proposals import Named
 from llmens.situations.rules_file import shipped_rule_set
@@ -139,8 +138,7 @@ def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
         return RulesLabeller(RuleSet(variables=variables, rules=rules, size=shipped.size))
 
     def check(reply: Any) -> None:
-        labeller(reply)
-        _check_all_occur(reply, ranges)
+        _check_all_occur(reply, labeller(reply).rule_set.rules, ranges)
 
     meanings = {variable.name: variable.description for variable in variables}
     listed = [f"- {name} ({low:g} to {high:g}): {meanings[name]}" for name, (low, high) in ranges.items()]
@@ -151,7 +149,7 @@ def write_rules(llm: Llm, env: EnvInfo, description: str) -> RulesLabeller:
 def _reply_type(variables: Sequence[Variable]) -> type[BaseModel]:
     fields: dict[str, Any] = {
         "variable": Literal[tuple(variable.name for variable in variables)],
-        "comparison": Comparison,
+        "comparison": Literal["<", "<=", ">", ">="],
         "threshold": Annotated[float, Field(allow_inf_nan=False)],
     }
     condition = create_model("Condition", **fields)
@@ -163,22 +161,21 @@ def _list_of(item: Any, most: int) -> Any:
     return Annotated[list[item], Field(min_length=1, max_length=most)]
 
 
-def _check_all_occur(reply: Any, ranges: Mapping[str, list[float]]) -> None:
+def _check_all_occur(reply: Any, rules: list[Rule], ranges: Mapping[str, list[float]]) -> None:
     """Try states drawn from the cells into which the thresholds cut the ranges, so that a narrow cell is not missed."""
     rng = np.random.default_rng(0)  # the same reply must always get the same verdict
-    written = [situation.conditions for situation in reply.situations]
-    rules = [[Condition(one.variable, one.comparison, one.threshold) for one in rule] for rule in written]
-    values = {}
+    conditions, columns = [one for situation in reply.situations for one in situation.conditions], []
     for name, (low, high) in ranges.items():
-        cuts = [one.threshold for rule in rules for one in rule if one.formula == name]
+        cuts = [one.threshold for one in conditions if one.variable == name]
         edges = np.unique(np.clip([low, high, *cuts], low, high))
-        values[name] = rng.choice([*edges, *(edges[1:] + edges[:-1]) / 2], _TRIED_STATES)
-    occurring = set(first_match([*rules, []], values).tolist())
+        columns.append(rng.choice([*edges, *(edges[1:] + edges[:-1]) / 2], _TRIED_STATES))
+    fields = [Variable(name=name, value=f"state[{place}]") for place, name in enumerate(ranges)]
+    occurring, _ = ParsedRules(RuleSet(variables=fields, rules=rules, size=len(fields))).apply(np.column_stack(columns))
     for index, situation in enumerate(reply.situations):
         if index not in occurring:
             raise ValueError(
                 f'"{situation.name}" can never occur: its conditions contradict each other or the ranges, '
                 "or earlier situations cover them."
             )
-    if len(rules) not in occurring:
+    if len(reply.situations) not in occurring:
         raise ValueError('"otherwise" can never occur, as the others cover everything. Move the last of them there.')
