@@ -35,7 +35,7 @@ def drawn_case(number):
 
 
 @pytest.mark.parametrize(
-    "number", [one if one in (0, 1, 3, 4) else pytest.param(one, marks=pytest.mark.slow) for one in range(24)]
+    "number", [one if one in (3, 4) else pytest.param(one, marks=pytest.mark.slow) for one in range(24)]
 )
 def test_no_run_passes_its_budget_and_every_step_is_accounted_for(tmp_path, number):
     case, tally = drawn_case(number), tmp_path / "tally"
@@ -60,6 +60,7 @@ def test_a_small_budget_is_refused_with_one_that_gives_a_verdict(tmp_path, budge
     assert result.results["gain_low"].notna().all()
 
 
+@pytest.mark.slow
 def test_named_episodes_raise_a_default_budget_and_never_a_given_one(tmp_path):
     named = {"evaluate": {"episodes": 1_200, "methods": ["best_single"]}, "labellers": [], "members": 1}
     with pytest.raises(llmens.UserError, match="too small") as refusal:

@@ -53,6 +53,7 @@ def test_a_smaller_budget_is_not_passed_by_what_was_stored(again):
     assert counted <= 3_000 and result.steps <= 3_000
 
 
+@pytest.mark.slow
 def test_further_members_leave_the_episodes_of_the_others_as_they_are(first, again):
     result, counted = again(members=5)
     assert counted < result.steps - 3 * 5 * 10
@@ -66,6 +67,7 @@ def test_work_is_done_again_when_the_environment_pays_otherwise(first, again, mo
     assert counted == result.steps <= 6_000
 
 
+@pytest.mark.slow
 def test_work_is_done_again_for_a_member_that_acts_otherwise(first, again, monkeypatch):
     monkeypatch.setenv("STEER_SHIFT_1", "0.9")
     result, _ = again()

@@ -162,6 +162,7 @@ def test_a_shift_moves_a_whole_stack_and_repeats_its_edges():
     assert rows == {(0, 0, 1, 2), (0, 1, 2, 3), (1, 2, 3, 3)}
 
 
+@pytest.mark.slow
 def test_a_pool_of_one_is_enough(member, tmp_path):
     study = evaluated(
         tmp_path,

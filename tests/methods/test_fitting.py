@@ -62,7 +62,7 @@ def evaluate(tmp_path, monkeypatch):
             labeller=rules,
             labellers=["rules"],
             interval=10,
-            search=SearchSettings(budget_steps=6000, intervals=[]),
+            search=SearchSettings(budget_steps=6000, intervals=[], fused={"passes": 2}, distilled={"passes": 1}),
         )
         return study.choices, study.means, study.jobs
 

@@ -180,6 +180,7 @@ def test_a_return_ends_at_max_steps_but_not_where_a_job_cut_its_episode_short(ma
     assert (policy.replay.time_limit, discounts.min()) == (time_limit, 0 if time_limit else 0.5)
 
 
+@pytest.mark.slow
 def test_a_study_learns_where_observations_hold_text(tmp_path):
     space = spaces.Dict(time=spaces.Box(0, 5, (1,)), mission=spaces.Text(5))
     echo = partial(Echo, spaces.Discrete(3))

@@ -38,7 +38,7 @@ def specialists(folder):
     }
 
 
-@pytest.mark.parametrize("controls", [True, False])
+@pytest.mark.parametrize("controls", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_a_selected_learnt_method_brings_its_control_with_the_same_steps(tmp_path, controls):
     learner, agents = QLearningSettings(games=1, epsilon_end=1.0, gamma=0.0), specialists(tmp_path)
     budget = 16_000 if controls else 8_000

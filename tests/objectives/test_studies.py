@@ -81,6 +81,7 @@ def test_the_answer_says_that_no_policy_keeps_a_limit():
     assert "notice: No policy keeps the limits in the test or in validation" in repr(result)
 
 
+@pytest.mark.slow
 def test_the_learner_finds_what_no_member_does_if_the_objective_pays_for_it():
     settings = {"evaluate": {"methods": "fused", "tuned_epsilons": []}, "search": {"gate_steps": 1_500}}
     assert style_of(fit_styles(["greedy", "steady"], objective="info:smoothness", **settings).policy) == "smooth"
@@ -146,6 +147,7 @@ def test_only_the_test_is_played_again_when_its_environment_has_changed(overfitt
     assert row(result, "best_single")["mean"] == 30 and tally.count("e") < 400
 
 
+@pytest.mark.slow
 def test_long_test_episodes_are_refused_with_a_budget_that_does(tmp_path):
     settings = {"env_kwargs": {"tally": str(tally := tmp_path / "tally")}, "test_env_kwargs": {"days": 150}}
     with pytest.raises(UserError, match="too small for a verdict") as refusal:
@@ -162,6 +164,7 @@ def test_the_answer_on_a_fixed_series_names_the_test_environment_and_has_no_noti
     assert "notice:" not in text and text.index("Played ") < text.index("The labeller rules is skipped")
 
 
+@pytest.mark.slow
 def test_a_test_environment_may_be_made_with_objects_and_must_fit():
     result = fit_market(test_env_kwargs={"period": "late", "weights": np.ones(2)}, budget=3_000)
     assert row(result, "best_single")["mean"] == 10
@@ -199,6 +202,7 @@ def screened(tmp_path_factory):
     return llmens.fit([runs], env, out=folder / "out", **QUICK | settings | quiet), folder
 
 
+@pytest.mark.slow
 def test_the_objective_governs_the_screening_of_a_folder(screened):
     result, folder = screened
     assert query(folder / "out", "SELECT count(DISTINCT method) FROM episodes WHERE phase = 'screen'") == [(16,)]

@@ -34,6 +34,7 @@ def root(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_logged_scores_equal_a_replay_of_the_logged_actions_in_a_bare_emulator(root):
     logged = """
         SELECT seed, score, truncated, list(action ORDER BY step)
@@ -49,12 +50,14 @@ def test_logged_scores_equal_a_replay_of_the_logged_actions_in_a_bare_emulator(r
         assert env.ale.game_over() != truncated
 
 
+@pytest.mark.slow
 def test_the_student_plays_with_no_llm_and_says_who_taught_it(root):
     assert query(root, "FROM llm_calls") == []
     assert "No model is configured" in (root / "data/report/table.md").read_text()
     assert "model-labelled" in (root / "data/report/index.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["rank_vote", "llm_ens:rules", "gate"])
 def test_an_export_repeats_the_actions_of_a_test_episode(root, tmp_path, method, own_imports):
     command("export", "pacman", tmp_path, "--method", method, "-w", root)

@@ -181,6 +181,7 @@ def test_the_answer_names_the_users_files_and_the_average_exports(tmp_path, monk
     assert f"<td>{screened:,}</td>" in result.report.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("methods", "episodes"), [(["weight_average"], 10), (["weight_average", "last_*"], 14)])
 def test_the_last_checkpoint_plays_a_few_test_episodes_unless_it_is_named(tmp_path, methods, episodes):
     settings = QUICK | {"evaluate": {"episodes": 14, "validate_episodes": 4, "methods": methods}}
@@ -189,6 +190,7 @@ def test_the_last_checkpoint_plays_a_few_test_episodes_unless_it_is_named(tmp_pa
     assert results.loc["selected", "n"] == 14
 
 
+@pytest.mark.slow
 def test_many_checkpoints_are_screened_on_one_episode_each(tmp_path, own_imports):
     write_run(tmp_path / "runs", 160)
     done = train(tmp_path, env=ROOMS)

@@ -122,8 +122,19 @@ def test_the_tutorial_with_an_llm(tmp_path, request):
     assert "Stage 'train@breakout' didn't change" in experiments and re.search(r"\| 15 ", experiments)
 
 
-@pytest.mark.parametrize("code", blocks("python", without=(README, CHECKPOINTS, LLM)))
-def test_python(code, tutorial, monkeypatch):
+PYTHON = blocks("python", without=(README, CHECKPOINTS, LLM))
+AFTER_THE_TUTORIAL = [block for block in PYTHON if 'load("best")' in block.values[0]]
+
+
+@pytest.mark.parametrize("code", [block for block in PYTHON if block not in AFTER_THE_TUTORIAL])
+def test_python(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("code", AFTER_THE_TUTORIAL)
+def test_python_in_the_tutorials_folder(code, tutorial, monkeypatch):
     monkeypatch.chdir(tutorial[0])
     exec(code, {})
 

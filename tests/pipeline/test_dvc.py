@@ -30,20 +30,30 @@ def test_the_checkout_is_the_demo_workspace():
     assert (CHECKOUT / "params.yaml").read_text() == preset("demo")
 
 
-def test_repro_runs_what_is_stale_and_a_clone_pulls_the_rest(tmp_path, prefect, server):
-    root, clone = tmp_path / 'l\'été "1" [a]', tmp_path / "clone"
+@pytest.fixture
+def reproduced(tmp_path, prefect, server):
+    root = tmp_path / 'l\'été "1" [a]'
     params = rooms_params(server.url, labellers=["llm"])
     params["pools"]["pair"].append({"learner": "dqn", "steps": 1000})
     params["evaluate"]["methods"] = ["llm_ens"]
     params["evaluate"]["tuned_epsilons"] = []
     command("init", root, "--preset", "tiny")
     write_inputs(root, params)
-    assert len(stages_run(run(root, "dvc", "repro", env=prefect))) == 8
+    return root, params, run(root, "dvc", "repro", env=prefect)
+
+
+def test_repro_runs_every_stage_and_gives_metrics_and_plots(reproduced):
+    root, _, output = reproduced
+    assert len(stages_run(output)) == 8
     assert "rooms.selected" in run(root, "dvc", "metrics", "show")
     plots = run(root, "dvc", "plots", "show", "--json")
     [curves] = json.loads(plots)["data"]["data/report/plots/learning_curves.csv"]
     assert "rooms / llm_ens" in plots and curves["content"]["encoding"]["color"]["field"] == "agent"
 
+
+@pytest.mark.slow
+def test_a_clone_pulls_the_outputs_and_runs_only_what_is_stale(reproduced, tmp_path, prefect, server):
+    (root, params, _), clone = reproduced, tmp_path / "clone"
     run(root, "dvc", "remote", "add", "-d", "folder", tmp_path / "remote")
     run(root, "git", "add", ".")
     run(root, *GIT, "commit", "-m", "Run")

@@ -98,6 +98,7 @@ def test_a_model_without_vision_is_found_before_training(tmp_path, server):
     assert query(root, "SELECT stage, status FROM llm_calls") == [("plan", "unreadable")]
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_harms_nothing(rooms_run, copy, prefect):
     prefect = prefect | at_startup(copy, SABOTAGE)
     output = run(copy, "llmens", "sample", "rooms", status=2, env={**prefect, "FAULT": "full", "AT": "2"})
@@ -142,7 +143,8 @@ def test_ctrl_c_leaves_no_process_and_a_second_run_is_refused(tmp_path):
     assert_all_end(children)
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
 def test_a_plain_kill_does_not_wait_for_the_running_jobs(tmp_path, prefect, workers):
     root = write_inputs(tmp_path, rooms_params(pools=LONG_TRAINING, runtime={"workers": workers}))
     process = start(root, "llmens", "train", "rooms", env=prefect)

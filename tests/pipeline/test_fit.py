@@ -55,6 +55,7 @@ def test_a_second_call_reuses_jobs_unless_an_object_has_changed(tmp_path):
     assert means(fit(env))["selected"] < 45
 
 
+@pytest.mark.slow
 def test_without_out_the_report_lives_as_long_as_the_result():
     def doubled(env):
         return gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)

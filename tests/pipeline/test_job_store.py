@@ -39,6 +39,7 @@ def test_the_longest_jobs_start_first(root):
     assert ran.index("test rooms rank_vote") < ran.index("test rooms agent:left")
 
 
+@pytest.mark.slow
 def test_more_test_episodes_search_and_learn_nothing(root):
     methods = "evaluate.methods=['search:rules', gate]"
     first, _ = evaluate(root, methods)

@@ -13,6 +13,8 @@ from llmens_flows.cli import invoke
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import query, rooms_params, run_stages, write_inputs
 
+pytestmark = pytest.mark.slow
+
 THREE = {"left": "left", "right": "right", "twin": "left"}
 PARAMS = rooms_params(
     search={"gate_steps": 2400},

@@ -64,11 +64,13 @@ def test_a_folder_of_normalised_checkpoints_gives_the_same_policy_by_command_and
     assert score(llmens.load(tmp_path / "best"), shifted(signs.make_env(20))) == 20
 
 
+@pytest.mark.slow
 def test_maskable_checkpoints_give_a_policy_that_takes_no_forbidden_action(tmp_path):
     train(tmp_path, signs.Masked, MaskablePPO)
     fit(tmp_path, signs.Masked)
 
 
+@pytest.mark.slow
 def test_checkpoints_with_dict_observations_give_a_policy(tmp_path):
     train(tmp_path, signs.Keyed, policy="MultiInputPolicy", norm_obs_keys=["number"])
     fit(tmp_path, signs.Keyed)
