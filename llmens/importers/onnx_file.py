@@ -14,7 +14,7 @@ from llmens.agents.onnx_agent import OnnxAgent, open_session
 from llmens.agents.onnx_model import load_model
 from llmens.agents.stateful import Step
 from llmens.core.errors import UserError, did_you_mean
-from llmens.envs.actions import ActionSpace, BoxActions
+from llmens.envs.actions import ActionSpace, BoxActions, MultiDiscreteActions
 from llmens.envs.config import EnvInfo
 from llmens.importers.foreign_files import how_to_set
 from llmens.importers.onnx_graph import GraphStructure
@@ -43,7 +43,7 @@ def read_onnx(files: AgentFiles, member: FileMember, env: TargetEnv) -> Checkpoi
         graph.change_output("output", "Gather", np.arange(actions.size), axis=-1)  # the mean, without the log std
     output = _choose_output(path, graph, rows, member, provisional.onnx, env.info)
     kind, meaning = _meaning(path, graph, output, rows[output], member, actions)
-    if actions.kind != "box" and np.any(start := np.asarray(actions.to_env(actions.low.astype(int)), np.int64)):
+    if isinstance(actions, MultiDiscreteActions) and np.any(start := np.atleast_1d(actions.start).astype(np.int64)):
         if graph.is_ours:
             graph.change_output(output, "Sub", start)
         elif not member.shift_actions:
