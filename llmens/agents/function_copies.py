@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from llmens.core.user_code import is_live_model
+from llmens.core.user_code import is_live_model, is_users
 
 _LARGEST_ARRAY = 16_000_000  # in bytes. A larger one is shared, and cannot be written to
 _LONGEST_SEARCHED = 1_000  # a longer list or dict holds data: it is copied, and its entries are shared
@@ -119,7 +119,7 @@ class _Copier:
         package, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None)
         if package in ("llmens", "numpy", "torch") or package in sys.stdlib_module_names:
             return False
-        return package == self._package or "-packages" not in str(file)
+        return package == self._package or not file or is_users(file)
 
     def _keep(self, value: Any, twin: Any) -> Any:
         self._twins[id(value)] = value, twin
@@ -127,10 +127,10 @@ class _Copier:
 
     def _function(self, function: FunctionType) -> FunctionType:
         """A library's function keeps its globals. Its closure is copied, as it may be a decorator of the user's."""
-        is_users = self._is_users(function.__globals__.get("__name__", "__main__"))
-        if not (is_users or function.__closure__):
+        is_own = self._is_users(function.__globals__.get("__name__", "__main__"))
+        if not (is_own or function.__closure__):
             return function
-        namespace = vars(self._module(function.__globals__)) if is_users else function.__globals__
+        namespace = vars(self._module(function.__globals__)) if is_own else function.__globals__
         originals = function.__closure__ or ()
         unfilled = [one for one in originals if id(one) not in self._twins]
         cells = tuple(
@@ -143,7 +143,7 @@ class _Copier:
         twin.__defaults__ = self.copy(function.__defaults__)
         twin.__kwdefaults__ = {key: self.copy(one) for key, one in (function.__kwdefaults__ or {}).items()}
         vars(twin).update({key: self.copy(one) for key, one in vars(function).items()})
-        if is_users:
+        if is_own:
             code = _read(function.__code__)
             self.has_state |= code.assigns
             self._fill(function.__globals__, code.globals, code.attributes, set())
@@ -183,11 +183,11 @@ class _Copier:
     def _object(self, value: Any) -> Any:
         kind, outer = type(value), self._in_library_object
         is_container = isinstance(value, list | dict | deque)
-        is_users = self._is_users(kind.__module__)
+        is_own = self._is_users(kind.__module__)
         is_torch = kind.__module__.startswith("torch") and kind.__name__ != "Tensor"
-        if not is_users and (is_torch or is_live_model(value)):  # networks and their weights
+        if not is_own and (is_torch or is_live_model(value)):  # networks and their weights
             return value
-        self._in_library_object = not is_users and (outer or not is_container)
+        self._in_library_object = not is_own and (outer or not is_container)
         had_state = self.has_state
         try:
             return self._parts(value)

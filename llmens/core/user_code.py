@@ -4,6 +4,7 @@ import importlib
 import inspect
 import os
 import re
+import site
 import sys
 import sysconfig
 import textwrap
@@ -12,6 +13,8 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from importlib.metadata import distributions
 from itertools import count
 from pathlib import Path
 from typing import Any, cast
@@ -114,10 +117,30 @@ def is_live_model(obj: object) -> bool:
         return False
 
 
+@cache
+def is_users(path: Path | str) -> bool:
+    """Whether the file is the user's own, and no part of an installed library."""
+    path = Path(path).resolve()
+    return library_paths().isdisjoint([path, *path.parents])
+
+
+def library_paths() -> frozenset[Path]:
+    """Return Python's own folders, and the packages that were installed in any other, as by `pip install --target`."""
+    return _library_paths(tuple(sys.path))
+
+
+@cache
+def _library_paths(search_path: tuple[str, ...]) -> frozenset[Path]:
+    places = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    for installed in distributions(path=[folder for folder in search_path if folder not in places]):
+        names = re.findall(r"^(\w+(?:\.py)?)[/,]", installed.read_text("RECORD") or "", re.MULTILINE)
+        places += [str(installed.locate_file(name)) for name in set(names)]
+    return frozenset(Path(place).resolve() for place in places)
+
+
 USER_FAILURES = (Exception, SystemExit)
 """What is caught around a user's code. Some simulators call `sys.exit` when they fail."""
 _OUR_FOLDER = Path(__file__).parents[1]
-_LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 _secrets: set[str] = set()
 
 
@@ -158,8 +181,4 @@ def describe_exception(error: BaseException) -> str:
 
 def _in_library(filename: str) -> bool:
     """Frozen modules and compiled extensions name sources that are not on this machine."""
-    return (
-        filename.startswith("<frozen")
-        or filename.endswith(".pyx")
-        or any(Path(filename).is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
-    )
+    return filename.startswith("<frozen") or filename.endswith(".pyx") or not is_users(filename)

@@ -10,6 +10,7 @@ from llmens.agents.agent import FileMember, FunctionMember
 from llmens.core.errors import UserError
 from llmens.core.files import digest, write_text
 from llmens.core.typed_files import dump_yaml, read_text, read_yaml
+from llmens.core.user_code import is_users
 from llmens.envs.config import EnvConfig
 from llmens.envs.make import env_info, is_factory
 from llmens.export.folder import MANIFEST, earlier_export
@@ -23,7 +24,7 @@ from llmens.workspace.members import MAX_POOL
 from llmens.workspace.params import Study, resolve
 from llmens.workspace.paths import Workspace
 from llmens.workspace.provenance import check_export_is_current
-from llmens.workspace.user_files import env_files, function_files, is_users
+from llmens.workspace.user_files import env_files, function_files
 
 _INPUTS = Path("data", "inputs")
 _MANY_FILES = 12

@@ -4,9 +4,7 @@ import ast
 import importlib.util
 import os
 import re
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -15,16 +13,12 @@ from types import ModuleType
 
 from llmens.core.errors import UserError
 from llmens.core.files import file_digest
-from llmens.core.user_code import import_function
+from llmens.core.user_code import import_function, is_users, library_paths
 from llmens.envs.checking import checked_env
 from llmens.envs.config import EnvConfig
 from llmens.envs.secrets import revealed
 from llmens.envs.wrappers import parse_wrapper
 
-_LIBRARIES = [
-    Path(folder).resolve()
-    for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-]
 _OURS = ("llmens", "llmens_flows", "llmens_tasks")
 _IMPORTING_FUNCTIONS = ("import_module", "__import__")
 
@@ -111,14 +105,9 @@ def _source_files(top: str, *, users_only: bool = False) -> list[Path]:
     return sorted(file for path in wanted for file in (path.rglob("*.py") if path.is_dir() else [path]))
 
 
-def is_users(path: Path) -> bool:
-    """Whether the file is the user's own, and no part of an installed library."""
-    return not any(path.resolve().is_relative_to(library) for library in _LIBRARIES)
-
-
 def users_modules() -> dict[str, ModuleType]:
     """Return the user's own modules that this process has imported, other than `__main__`."""
-    libraries = tuple(f"{folder}{os.sep}" for folder in _LIBRARIES)  # resolving thousands of paths would take long
+    libraries = tuple(f"{folder}{os.sep}" for folder in library_paths())  # resolving thousands of paths would take long
     files = {
         name: vars(module).get("__file__") for name, module in sys.modules.copy().items() if type(module) is ModuleType
     }

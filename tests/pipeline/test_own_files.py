@@ -1,5 +1,6 @@
 """No command destroys what it did not write, and nothing stale passes as fresh."""
 
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from llmens.core.errors import UserError
 from llmens.core.files import write_text
 from llmens.workspace.paths import Workspace
 from llmens.workspace.project import Project, opened
-from llmens.workspace.user_files import module_files
+from llmens.workspace.user_files import module_files, users_modules
 from tests.pipeline import rooms
 from tests.pipeline.workspaces import command, everything_played, query, run_stages
 
@@ -207,6 +208,18 @@ def test_helpers_are_found_through_imports_and_entry_points(tmp_path):
     write(tmp_path, files | {"unused.py": ""})
     sys.path.append(str(tmp_path))
     assert {path.relative_to(tmp_path).as_posix() for path in module_files("mine:act")} == set(files)
+
+
+def test_a_package_that_pip_installed_beside_the_users_code_is_a_library(tmp_path):
+    own = {"mine.py": "import deep, helper, tools.more", "helper.py": ""}
+    record = "../../bin/tool.py,,\ndeep.py,,\ntools/more.py,,\ntools-1.dist-info/RECORD,,\n"
+    write(tmp_path, own | {"deep.py": "", "tools/more.py": "", "tools-1.dist-info/RECORD": record})
+    write(tmp_path, {"mine.egg-info/SOURCES.txt": "mine.py\nhelper.py\n"})  # an editable install leaves this
+    sys.path.append(str(tmp_path))
+    importlib.import_module("mine")
+    assert {path.name for path in module_files("mine:act")} == set(own)
+    assert users_modules().keys() & {"mine", "helper", "deep", "tools.more"} == {"mine", "helper"}
+    del sys.modules["tools.more"]
 
 
 def test_a_module_that_hides_another_is_refused(copy):
