@@ -108,7 +108,7 @@ def _announce(plan: EvaluatePlan, settings: Evaluation, sampled: Sampled, run: S
     steps = plan.budget or math.ceil(run.charged(0, plan) + size * (1 - SAMPLE - TRIALS)) + run.played(0)[REPLAY]
     if plan.budget is None:
         named = counts.named_steps(size, length, 1 + sampled.test_ratio)
-        amount = f"about {round(steps + named, -3):,.0f} steps" if named else f"at most {steps:,} steps"
+        amount = f"up to about {round(steps + named, -3):,.0f} steps" if named else f"at most {steps:,} steps"
         logger.info(
             "%s will play %s%s. Set `budget` for another number.", plan.study, amount, " a repeat" * (plan.repeats > 1)
         )
