@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -73,6 +74,8 @@ class LocalWorkers:
             return None
         problem: str | None = "one of the objects that were passed cannot be pickled"
         if code := take_snapshot():
+            # loky replaces a worker that has grown by 300 MB, as each does when it starts CUDA, and suspects a leak.
+            warnings.filterwarnings("ignore", "A worker stopped while", module=r"joblib\.externals\.loky")
             arguments = code, self._study.env, os.getpid()
             try:
                 self._started.append(
