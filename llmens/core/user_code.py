@@ -121,7 +121,8 @@ def is_live_model(obj: object) -> bool:
 def is_users(path: Path | str) -> bool:
     """Whether the file is the user's own, and no part of an installed library."""
     path = Path(path).resolve()
-    return library_paths().isdisjoint([path, *path.parents])
+    is_in_site = any(part in ("site-packages", "dist-packages") for part in path.parts)  # also of another Python
+    return not is_in_site and library_paths().isdisjoint([path, *path.parents])
 
 
 def library_paths() -> frozenset[Path]:

@@ -211,14 +211,15 @@ def test_helpers_are_found_through_imports_and_entry_points(tmp_path):
 
 
 def test_a_package_that_pip_installed_beside_the_users_code_is_a_library(tmp_path):
-    own = {"mine.py": "import deep, helper, tools.more", "helper.py": ""}
+    own = {"mine.py": "import deep, helper, tools.more, worlds", "helper.py": ""}
     record = "../../bin/tool.py,,\ndeep.py,,\ntools/more.py,,\ntools-1.dist-info/RECORD,,\n"
     write(tmp_path, own | {"deep.py": "", "tools/more.py": "", "tools-1.dist-info/RECORD": record})
     write(tmp_path, {"mine.egg-info/SOURCES.txt": "mine.py\nhelper.py\n"})  # an editable install leaves this
-    sys.path.append(str(tmp_path))
+    write(tmp_path, {"other/site-packages/worlds.py": ""})
+    sys.path += [str(tmp_path), str(tmp_path / "other/site-packages")]
     importlib.import_module("mine")
     assert {path.name for path in module_files("mine:act")} == set(own)
-    assert users_modules().keys() & {"mine", "helper", "deep", "tools.more"} == {"mine", "helper"}
+    assert users_modules().keys() & {"mine", "helper", "deep", "tools.more", "worlds"} == {"mine", "helper"}
     del sys.modules["tools.more"]
 
 
