@@ -61,12 +61,15 @@ def test_a_small_budget_is_refused_with_one_that_gives_a_verdict(tmp_path, budge
 
 
 @pytest.mark.slow
-def test_named_episodes_raise_a_default_budget_and_never_a_given_one(tmp_path):
+def test_named_episodes_raise_a_default_budget_and_never_a_given_one(tmp_path, caplog):
     named = {"evaluate": {"episodes": 1_200, "methods": ["best_single"]}, "labellers": [], "members": 1}
     with pytest.raises(llmens.UserError, match="too small") as refusal:
         fit(tmp_path / "tally", budget=5_000, **named)
     assert smallest_of(refusal.value) > 1_200 * 10
-    result, _ = fit(tmp_path / "tally", **named)
+    with caplog.at_level(logging.INFO, "llmens"):
+        result, _ = fit(tmp_path / "tally", **named)
+    announced = int(re.search(r"will play up to about ([\d,]+) steps", caplog.text)[1].replace(",", ""))
+    assert 1_200 * 10 < result.steps <= announced
     assert result.results.set_index("method").at["selected", "n"] == 1_200
 
 
