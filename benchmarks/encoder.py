@@ -29,7 +29,7 @@ from llmens.policies.spec import PolicySpec, Resources, member_alone
 from llmens.training.dqn import DqnSettings
 from llmens.training.loop import train
 
-CRITICS = {"frozen": {"encoder_rate": 0}, "encoder": {}}
+CRITICS = {"frozen": {"encoder_rate": 0}, "encoder": {}, "no_pull": {"pull_start": 0, "pull_end": 0}}
 RIVALS = {  # in place of the member's own settings
     "trained_longer": {},
     "longer_slower": {"learning_rate": 2.5e-4, "replay_size": 100_000, "target_every": 1000},
